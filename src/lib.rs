@@ -1,1 +1,9 @@
+//! Streaming video analytics: cameras in, tracked objects, events and metrics out.
+//!
+//! docs/architecture.md follows a frame through the modules. Imports point downward only.
 
+pub mod backend;
+pub mod frame;
+pub mod geometry;
+pub mod object;
+pub mod ops;

@@ -1,0 +1,3 @@
+//! The two implementations of [`Backend`](crate::ops::Backend).
+
+pub mod cpu;

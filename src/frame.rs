@@ -1,0 +1,224 @@
+//! A decoded picture as the decoder left it, and the memory that it lies in.
+
+use std::sync::Arc;
+
+use crate::geometry::Size;
+
+/// The longest side of a picture that sightd accepts.
+pub const MAX_SIDE: u32 = 8192;
+
+/// Where the samples of one component lie. Planar, semi-planar and packed formats all fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Component {
+    /// Bytes from the start of the frame's memory to the first sample.
+    pub offset: usize,
+    /// Bytes from one row to the next.
+    pub pitch: usize,
+    /// Bytes from one sample to the next.
+    pub step: usize,
+    /// The component has one sample for every `1 << shift_x` pixels across.
+    pub shift_x: u32,
+    /// The component has one sample for every `1 << shift_y` pixels down.
+    pub shift_y: u32,
+}
+
+impl Component {
+    /// How many samples this component has in a picture of `size`.
+    pub fn size(&self, size: Size) -> Size {
+        Size::new(
+            size.width.div_ceil(1 << self.shift_x),
+            size.height.div_ceil(1 << self.shift_y),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Byte,
+    /// Little-endian words whose low `bits` hold the sample. P010 fills the high bits, so it has 16.
+    Word {
+        bits: u32,
+    },
+}
+
+impl Depth {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Byte => 1,
+            Self::Word { .. } => 2,
+        }
+    }
+
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Byte => 8,
+            Self::Word { bits } => bits,
+        }
+    }
+}
+
+/// What the three components mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matrix {
+    Bt601,
+    Bt709,
+    Bt2020,
+    /// Luma alone: all three components name the same samples.
+    Grey,
+    /// Red, green and blue, as still images have them.
+    Rgb,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Range {
+    /// Luma from 16 to 235, chroma from 16 to 240.
+    Limited,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    pub size: Size,
+    /// Y, Cb and Cr, unless the matrix says otherwise.
+    pub components: [Component; 3],
+    pub depth: Depth,
+    pub matrix: Matrix,
+    pub range: Range,
+}
+
+impl Format {
+    /// Rows without padding, of one grey byte a pixel or of three in RGB order.
+    fn packed(size: Size, matrix: Matrix) -> Self {
+        let step = if matrix == Matrix::Rgb { 3 } else { 1 };
+        let components = std::array::from_fn(|index| Component {
+            offset: index % step,
+            pitch: size.width as usize * step,
+            step,
+            shift_x: 0,
+            shift_y: 0,
+        });
+        Self {
+            size,
+            components,
+            depth: Depth::Byte,
+            matrix,
+            range: Range::Full,
+        }
+    }
+
+    /// How many bytes of memory reach the last sample.
+    pub fn span(&self) -> usize {
+        let end = |component: &Component| {
+            let samples = component.size(self.size);
+            let rows = component
+                .pitch
+                .saturating_mul(samples.height.saturating_sub(1) as usize);
+            let columns = component
+                .step
+                .saturating_mul(samples.width.saturating_sub(1) as usize);
+            [rows, columns, self.depth.bytes()]
+                .into_iter()
+                .fold(component.offset, usize::saturating_add)
+        };
+        self.components.iter().map(end).fold(0, usize::max)
+    }
+
+    fn is_aligned(&self) -> bool {
+        let aligned =
+            |c: &Component| (c.offset | c.pitch | c.step).is_multiple_of(self.depth.bytes());
+        self.components.iter().all(aligned)
+    }
+}
+
+/// Where a frame's bytes are.
+#[derive(Clone, Copy, Debug)]
+pub enum Location<'a> {
+    /// Ordinary memory. The CUDA back end has to copy it to pinned memory first.
+    Pageable(&'a [u8]),
+    /// Memory from a GPU's [`HostAllocator`].
+    Pinned(&'a [u8]),
+    /// Memory of the stream's GPU, which the decoder has finished writing.
+    Device { address: u64, len: usize },
+}
+
+/// Keeps a frame's bytes alive and unchanged. Dropping it hands them back to the decoder.
+pub trait FrameMemory: Send + Sync {
+    fn location(&self) -> Location<'_>;
+}
+
+impl FrameMemory for Vec<u8> {
+    fn location(&self) -> Location<'_> {
+        Location::Pageable(self)
+    }
+}
+
+/// A block of host memory, aligned to a page.
+pub trait HostBlock: AsRef<[u8]> + AsMut<[u8]> + Send + Sync {}
+
+/// Gives out the pinned memory that a GPU uploads from.
+pub trait HostAllocator: Send + Sync {
+    fn allocate(&self, len: usize) -> anyhow::Result<Box<dyn HostBlock>>;
+}
+
+/// What a decoder needs in order to put frames where a GPU wants them.
+#[derive(Clone)]
+pub struct GpuTarget {
+    pub ordinal: u32,
+    /// The `CUcontext` that the whole process uses on that GPU. `pinned` keeps it alive.
+    pub context: usize,
+    pub pinned: Arc<dyn HostAllocator>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error(
+        "a picture of {0} is outside the limits: each side must be from 1 to {MAX_SIDE} pixels"
+    )]
+    Size(Size),
+    #[error("the planes of a {0} picture do not fit its buffer")]
+    Layout(Size),
+}
+
+/// A picture whose every sample is known to lie inside its memory. Clones share that memory.
+#[derive(Clone)]
+pub struct Frame {
+    format: Format,
+    memory: Arc<dyn FrameMemory>,
+}
+
+impl Frame {
+    pub fn new(format: Format, memory: Arc<dyn FrameMemory>) -> Result<Self, FrameError> {
+        let size = format.size;
+        if size.area() == 0 || size.width.max(size.height) > MAX_SIDE {
+            return Err(FrameError::Size(size));
+        }
+        let len = match memory.location() {
+            Location::Pageable(bytes) | Location::Pinned(bytes) => bytes.len(),
+            Location::Device { len, .. } => len,
+        };
+        if format.span() > len || !format.is_aligned() {
+            return Err(FrameError::Layout(size));
+        }
+        Ok(Self { format, memory })
+    }
+
+    pub fn from_grey(size: Size, pixels: Vec<u8>) -> Result<Self, FrameError> {
+        Self::new(Format::packed(size, Matrix::Grey), Arc::new(pixels))
+    }
+
+    pub fn from_rgb(size: Size, pixels: Vec<u8>) -> Result<Self, FrameError> {
+        Self::new(Format::packed(size, Matrix::Rgb), Arc::new(pixels))
+    }
+
+    pub fn format(&self) -> &Format {
+        &self.format
+    }
+
+    pub fn size(&self) -> Size {
+        self.format.size
+    }
+
+    pub fn location(&self) -> Location<'_> {
+        self.memory.location()
+    }
+}

@@ -1,0 +1,84 @@
+//! What the analysis of a frame hands to the tracker. Coordinates are the camera's own pixels.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::geometry::{Rect, Similarity, Size, Vec2};
+
+/// The most boxes that one detector reports, and the most tracks that a stream follows, at a time.
+pub const MAX_OBJECTS: usize = 512;
+
+pub type Label = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Detection {
+    pub label: Label,
+    /// From 0 to 1.
+    pub score: f32,
+    pub rect: Rect,
+}
+
+/// Colour histograms of the upper and the lower half of a box's middle, in sample counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Appearance(pub [[u8; Self::BINS]; 2]);
+
+impl Appearance {
+    /// Four levels of luma, by three of each chroma component.
+    pub const BINS: usize = 36;
+    /// What each half's counts add up to.
+    pub const SAMPLES: usize = 128;
+}
+
+/// What optical flow measured inside a box. It includes the camera's own motion.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BoxMotion {
+    /// The median displacement since the previous frame.
+    pub shift: Vec2,
+    /// The median distance of the box's flow from `shift`: large where two motions share the box.
+    pub spread: f32,
+}
+
+/// A detection, moved up to the present frame.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub detection: Detection,
+    /// How far flow moved the box from where the detector saw it.
+    pub carried: Vec2,
+    pub motion: Option<BoxMotion>,
+    pub appearance: Option<Appearance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DetectorKind {
+    Motion,
+    Cascade,
+    Network,
+}
+
+/// One run of one detector. With no sightings it still says that the detector looked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DetectorRun {
+    /// The detector's place in the stream's list.
+    pub detector: usize,
+    pub kind: DetectorKind,
+    /// How long before the present frame the detector's frame was.
+    pub age: Duration,
+    pub sightings: Vec<Sighting>,
+}
+
+/// All that was measured on one frame.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observations {
+    pub size: Size,
+    /// How the camera's own motion moved the scene since the previous frame.
+    pub camera: Similarity,
+    /// One entry for each box that was to be followed, in order; `None` where flow has no answer.
+    pub motions: Vec<Option<BoxMotion>>,
+    /// The detector runs whose results arrived with this frame.
+    pub runs: Vec<DetectorRun>,
+    /// What the stream's own kernel wrote.
+    pub values: Vec<f32>,
+}

@@ -1,0 +1,189 @@
+//! The shapes that data takes on a device.
+
+use std::marker::PhantomData;
+
+use super::{Element, Queue, Result, Ticket, require};
+use crate::frame::Format;
+use crate::geometry::Size;
+
+/// Rows start at multiples of this many bytes, unless a pitch is asked for.
+const ROW_ALIGNMENT: usize = 32;
+
+/// A fixed number of values in a device's memory.
+pub struct Buffer<Q: Queue, T> {
+    pub(crate) memory: Q::Memory,
+    capacity: usize,
+    element: PhantomData<T>,
+}
+
+impl<Q: Queue, T: Element> Buffer<Q, T> {
+    /// `memory` must have room for `capacity` values.
+    pub(crate) fn new(memory: Q::Memory, capacity: usize) -> Self {
+        Self {
+            memory,
+            capacity,
+            element: PhantomData,
+        }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(crate) fn require_room(&self, len: usize) -> Result<()> {
+        require(len <= self.capacity, || {
+            format!("{len} values do not fit a buffer of {}", self.capacity)
+        })
+    }
+}
+
+/// A picture of one value a pixel, at least 1x1. Its buffer holds `pitch * height` values, and
+/// operators leave the padding of each row as it is.
+pub struct Image<Q: Queue, T> {
+    pub(crate) buffer: Buffer<Q, T>,
+    size: Size,
+    pitch: usize,
+}
+
+impl<Q: Queue, T: Element> Image<Q, T> {
+    pub fn zeroed(queue: &mut Q, size: Size) -> Result<Self> {
+        let pitch = (size.width as usize).next_multiple_of(ROW_ALIGNMENT.div_ceil(size_of::<T>()));
+        Self::new(queue.zeroed(pitch * size.height as usize)?, size, pitch)
+    }
+
+    /// Views `buffer` as rows that start `pitch` values apart.
+    pub fn new(buffer: Buffer<Q, T>, size: Size, pitch: usize) -> Result<Self> {
+        require(size.area() > 0 && pitch >= size.width as usize, || {
+            format!("a picture of {size} cannot have rows of {pitch} values")
+        })?;
+        buffer.require_room(pitch * size.height as usize)?;
+        Ok(Self {
+            buffer,
+            size,
+            pitch,
+        })
+    }
+
+    /// A new image from rows without padding.
+    pub fn upload(queue: &mut Q, size: Size, pixels: &[T]) -> Result<Self> {
+        require(pixels.len() == size.area(), || {
+            format!("{} values are not a picture of {size}", pixels.len())
+        })?;
+        let mut image = Self::zeroed(queue, size)?;
+        let mut padded = vec![T::zeroed(); image.buffer.capacity];
+        for (to, from) in padded
+            .chunks_mut(image.pitch)
+            .zip(pixels.chunks(size.width as usize))
+        {
+            to[..from.len()].copy_from_slice(from);
+        }
+        queue.write(&mut image.buffer, &padded)?;
+        Ok(image)
+    }
+
+    /// Waits, and returns the rows without padding.
+    pub fn download(&self, queue: &mut Q) -> Result<Vec<T>> {
+        let padded = queue.download(&self.buffer)?;
+        let rows = padded.chunks(self.pitch).take(self.size.height as usize);
+        Ok(rows
+            .flat_map(|row| &row[..self.size.width as usize])
+            .copied()
+            .collect())
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    /// Values from one row to the next.
+    pub fn pitch(&self) -> usize {
+        self.pitch
+    }
+
+    pub fn buffer(&self) -> &Buffer<Q, T> {
+        &self.buffer
+    }
+}
+
+/// Refuses two pictures that an operator needs to be of one size.
+pub fn require_same_size(first: Size, second: Size) -> Result<()> {
+    require(first == second, || {
+        format!("the pictures differ in size: {first} and {second}")
+    })
+}
+
+/// A list whose length is known only to the device.
+pub struct List<Q: Queue, T> {
+    pub(crate) items: Buffer<Q, T>,
+    /// How many items are held, then how many more were found than there is room for.
+    pub(crate) counts: Buffer<Q, u32>,
+}
+
+impl<Q: Queue, T: Element> List<Q, T> {
+    pub fn with_capacity(queue: &mut Q, capacity: usize) -> Result<Self> {
+        Ok(Self {
+            items: queue.zeroed(capacity)?,
+            counts: queue.zeroed(2)?,
+        })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.items.capacity
+    }
+
+    pub fn read(&self, queue: &mut Q) -> Result<ListTicket<T>> {
+        Ok(ListTicket {
+            items: queue.read(&self.items, self.capacity())?,
+            counts: queue.read(&self.counts, 2)?,
+        })
+    }
+
+    /// Waits, and returns the items. For stills and tests.
+    pub fn download(&self, queue: &mut Q) -> Result<Vec<T>> {
+        let ticket = self.read(queue)?;
+        queue.wait()?;
+        Ok(ticket.items(queue).to_vec())
+    }
+}
+
+/// A [`List`] on its way to the host.
+#[must_use]
+pub struct ListTicket<T> {
+    items: Ticket<T>,
+    counts: Ticket<u32>,
+}
+
+impl<T: Element> ListTicket<T> {
+    pub fn items<'q>(&self, queue: &'q impl Queue) -> &'q [T] {
+        let items = queue.fetch(&self.items);
+        &items[..items.len().min(queue.fetch(&self.counts)[0] as usize)]
+    }
+
+    /// How many items found no room.
+    pub fn overflow(&self, queue: &impl Queue) -> u32 {
+        queue.fetch(&self.counts)[1]
+    }
+}
+
+/// A frame where operators can read it. It is empty until [`Queue::load`] fills it.
+pub struct Picture<Q: Queue> {
+    pub(crate) format: Option<Format>,
+    pub(crate) pixels: Q::Pixels,
+}
+
+impl<Q: Queue> Picture<Q> {
+    pub fn format(&self) -> Result<&Format> {
+        self.format
+            .as_ref()
+            .ok_or_else(|| super::Error::Refused("no frame is loaded".into()))
+    }
+}
+
+impl<Q: Queue> Default for Picture<Q> {
+    fn default() -> Self {
+        Self {
+            format: None,
+            pixels: Q::Pixels::default(),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Each operator's parameters and contract. The back ends implement them.
+//!
+//! An operator is a trait over a [`Queue`]. It takes a batch of jobs whose pictures may differ in
+//! size, gets its output and scratch from the caller, and never waits for the device.
+
+pub mod field;
+mod memory;
+mod queue;
+
+pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
+pub use queue::{Element, Error, Queue, Result, Ticket, require};
+
+/// Declares [`Backend`] as the sum of the operators.
+macro_rules! backend {
+    ($($operator:path,)*) => {
+        /// A queue that has every operator: the one trait between the CPU and CUDA.
+        pub trait Backend: $($operator +)* Sized {}
+
+        impl<Q: $($operator +)* Sized> Backend for Q {}
+    };
+}
+
+backend! {
+    Queue,
+}
