@@ -3,7 +3,9 @@
 //! docs/architecture.md follows a frame through the modules. Imports point downward only.
 
 pub mod backend;
+pub mod cli;
 pub mod frame;
 pub mod geometry;
 pub mod object;
 pub mod ops;
+pub mod text;

@@ -1,0 +1,28 @@
+//! Where a command's result goes. `println!` panics on a closed pipe, so commands write here.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Context;
+
+/// The file that `--out` names, or else standard output. Flush it, or a failed write goes unseen.
+pub fn open(path: Option<&Path>) -> anyhow::Result<impl Write + Send + use<>> {
+    let target: Box<dyn Write + Send> = match path {
+        Some(path) => Box::new(
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
+        ),
+        None => Box::new(io::stdout()),
+    };
+    Ok(BufWriter::new(target))
+}
+
+/// Whether `error` is a write to a pipe that its reader has closed.
+pub(super) fn reader_left(error: &anyhow::Error) -> bool {
+    let cause = error.root_cause();
+    let kind = match cause.downcast_ref::<serde_json::Error>() {
+        Some(error) => error.io_error_kind(),
+        None => error.downcast_ref::<io::Error>().map(io::Error::kind),
+    };
+    kind == Some(io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,65 @@
+//! The one place that reads the text files that users write.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {problem}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is larger than the limit of {}", indicatif::BinaryBytes(*.0))]
+    TooLarge(u64),
+    #[error("it is not UTF-8 text; save it as UTF-8")]
+    NotUtf8,
+}
+
+/// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
+///
+/// Line ends stay as they are; [`str::lines`] takes both kinds.
+pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
+    let text = File::open(path)
+        .map_err(Problem::Io)
+        .and_then(|file| decode(file, limit));
+    text.map_err(|problem| Error {
+        path: path.to_owned(),
+        problem,
+    })
+}
+
+fn decode(source: impl Read, limit: u64) -> Result<String, Problem> {
+    let mut bytes = Vec::new();
+    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(Problem::TooLarge(limit));
+    }
+    let mut text = String::from_utf8(bytes).map_err(|_| Problem::NotUtf8)?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drops_a_byte_order_mark() {
+        assert_eq!(decode("\u{feff}é\r\n".as_bytes(), 7).unwrap(), "é\r\n");
+    }
+
+    #[test]
+    fn refuses_utf16_and_endless_input() {
+        let utf16 = decode(&b"\xff\xfea\0"[..], 100);
+        assert!(matches!(utf16, Err(Problem::NotUtf8)));
+        let endless = decode(io::repeat(b'a'), 100);
+        assert!(matches!(endless, Err(Problem::TooLarge(100))));
+    }
+}

@@ -1,0 +1,6 @@
+//! The commands that end by themselves, run as a user runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod usage;

@@ -1,0 +1,87 @@
+//! Helpers shared by the test binaries, each of which includes this module by its path.
+
+// No one binary uses every helper.
+#![allow(dead_code)]
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+/// How long a test waits for something that should happen soon, even on a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The binary under test. `SIGHTD_BIN` names it on a machine that did not build it.
+pub fn sightd_path() -> PathBuf {
+    std::env::var_os("SIGHTD_BIN").map_or(env!("CARGO_BIN_EXE_sightd").into(), PathBuf::from)
+}
+
+/// A command that runs the binary under test.
+pub fn sightd() -> Command {
+    isolated(Command::new(sightd_path()))
+}
+
+/// Keeps the log settings and the service manager of whoever runs the tests away from `command`.
+pub fn isolated(mut command: Command) -> Command {
+    for name in [
+        "SIGHTD_LOG",
+        "SIGHTD_LOG_FORMAT",
+        "NOTIFY_SOCKET",
+        "WATCHDOG_USEC",
+        "WATCHDOG_PID",
+        "CREDENTIALS_DIRECTORY",
+    ] {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let (output, log) = run(command);
+    assert!(output.status.success(), "{command:?} failed: {log}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Runs a command that must be refused, without a panic or a crash, and returns its standard error.
+#[track_caller]
+pub fn fails(command: &mut Command) -> String {
+    let (output, log) = run(command);
+    let status = output.status;
+    assert!(
+        matches!(status.code(), Some(1 | 2)),
+        "{command:?} ended with {status}: {log}"
+    );
+    log
+}
+
+fn run(command: &mut Command) -> (Output, String) {
+    let output = command.output().expect("the command starts");
+    let log = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output, log)
+}
+
+/// A file of the data set, for tests marked `#[ignore = "needs SIGHTD_TEST_DATA"]`.
+pub fn test_data(path: &str) -> PathBuf {
+    let root = std::env::var_os("SIGHTD_TEST_DATA").expect("SIGHTD_TEST_DATA is set");
+    PathBuf::from(root).join(path)
+}
+
+/// Asks `probe` until it has an answer.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = probe() {
+            return answer;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
