@@ -8,4 +8,6 @@ pub mod frame;
 pub mod geometry;
 pub mod object;
 pub mod ops;
+pub mod rules;
 pub mod text;
+pub mod track;

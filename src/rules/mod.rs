@@ -1,0 +1,143 @@
+//! Turns tracks into events: lines crossed, and zones entered, dwelt in and left.
+
+mod line;
+mod settings;
+mod shape;
+mod zone;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::geometry::{Rect, Size};
+use crate::object::{Detection, Label, Observations};
+use crate::track::Track;
+use line::Line;
+pub use settings::{Anchor, IgnoreSettings, Labels, LineSettings, RuleSettings, ZoneSettings};
+pub use shape::{Polygon, Polyline, ShapeError};
+use zone::Zone;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub track: u64,
+    pub label: Label,
+    /// The name of the line or zone.
+    pub rule: Arc<str>,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    LineCrossed(Direction),
+    ZoneEntered,
+    /// Raised once a stay, with its length so far.
+    ZoneDwell(Duration),
+    /// With the length of the stay.
+    ZoneLeft(Duration),
+}
+
+/// Over a line drawn from top to bottom, `In` is from left to right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    In,
+    Out,
+}
+
+/// The rules of one stream, with what they remember of each track.
+#[derive(Debug)]
+pub struct Rules {
+    lines: Vec<(Arc<str>, Line)>,
+    zones: Vec<(Arc<str>, Zone)>,
+    ignore: Vec<IgnoreSettings>,
+}
+
+impl Rules {
+    pub fn new(settings: &RuleSettings) -> Self {
+        let RuleSettings {
+            lines,
+            zones,
+            ignore,
+        } = settings.clone();
+        Self {
+            lines: (lines
+                .into_iter()
+                .map(|(name, line)| (name.into(), Line::new(line))))
+            .collect(),
+            zones: (zones
+                .into_iter()
+                .map(|(name, zone)| (name.into(), Zone::new(zone))))
+            .collect(),
+            ignore: ignore.into_values().collect(),
+        }
+    }
+
+    /// Removes the sightings in ignored regions. It comes before the tracker's step.
+    pub fn drop_ignored(&self, observations: &mut Observations) {
+        let size = observations.size;
+        let is_ignored = |detection: &Detection| {
+            self.ignore.iter().any(|region| {
+                region.labels.admit(&detection.label)
+                    && region
+                        .points
+                        .contains(size, region.anchor.of(detection.rect))
+            })
+        };
+        for run in &mut observations.runs {
+            run.sightings
+                .retain(|sighting| !is_ignored(&sighting.detection));
+        }
+    }
+
+    /// Takes in the tracks in view at video time `time`. A hidden track stays where it was last seen.
+    pub fn step(&mut self, time: Duration, size: Size, tracks: &[Track]) -> Vec<Event> {
+        let mut events = Vec::new();
+        for track in tracks {
+            for (name, line) in &mut self.lines {
+                events.extend(line.step(size, track).map(|kind| event(track, name, kind)));
+            }
+            for (name, zone) in &mut self.zones {
+                events.extend(
+                    zone.step(time, size, track)
+                        .map(|kind| event(track, name, kind)),
+                );
+            }
+        }
+        events
+    }
+
+    /// Forgets tracks that have ended, each of which leaves the zones that it was in.
+    pub fn end(&mut self, ended: &[Track]) -> Vec<Event> {
+        let mut events = Vec::new();
+        for track in ended {
+            for (_, line) in &mut self.lines {
+                line.forget(track);
+            }
+            for (name, zone) in &mut self.zones {
+                events.extend(zone.leave(track).map(|kind| event(track, name, kind)));
+            }
+        }
+        events
+    }
+
+    /// Each zone's name, and how many tracks are in it.
+    pub fn occupancy(&self) -> impl Iterator<Item = (&str, usize)> {
+        (self.zones.iter()).map(|(name, zone)| (name.as_ref(), zone.occupancy()))
+    }
+}
+
+fn event(track: &Track, rule: &Arc<str>, kind: EventKind) -> Event {
+    Event {
+        track: track.id,
+        label: track.label.clone(),
+        rule: rule.clone(),
+        kind,
+    }
+}
+
+/// How far from a line or an edge an object must be to be clear of it, in pixels.
+///
+/// Boxes jitter and people sway in proportion to their size. The cap leaves a large object room
+/// to get clear within the picture.
+fn margin(size: Size, rect: Rect) -> f32 {
+    let diagonal = (size.width as f32).hypot(size.height as f32);
+    (0.2 * rect.area().sqrt()).min(0.03 * diagonal)
+}

@@ -1,0 +1,138 @@
+//! Lines and polygons, kept in fractions of the picture and measured in its pixels.
+
+use serde::Deserialize;
+
+use crate::geometry::{Size, Vec2};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ShapeError {
+    #[error("a line needs at least 2 different points, and this one has {0}")]
+    ShortLine(usize),
+    #[error("an area needs at least 3 different points, and this one has {0}")]
+    ShortPolygon(usize),
+    #[error("these points lie on one straight line, so they enclose nothing")]
+    Flat,
+    #[error("a point is two numbers, [x, y], and {0:?} is not")]
+    NotAPoint(Vec<f32>),
+    #[error(
+        "the point [{0}, {1}] is outside 0..1; points are fractions of the picture, \
+         so divide pixels by its width and height"
+    )]
+    Outside(f32, f32),
+}
+
+/// Two or more points, joined in order.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Vec<Vec<f32>>")]
+pub struct Polyline(Vec<Vec2>);
+
+/// Three or more points, joined in order and back to the first.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Vec<Vec<f32>>")]
+pub struct Polygon(Vec<Vec2>);
+
+impl TryFrom<Vec<Vec<f32>>> for Polyline {
+    type Error = ShapeError;
+
+    fn try_from(pairs: Vec<Vec<f32>>) -> Result<Self, ShapeError> {
+        match fractions(pairs)? {
+            points if points.len() < 2 => Err(ShapeError::ShortLine(points.len())),
+            points => Ok(Self(points)),
+        }
+    }
+}
+
+impl TryFrom<Vec<Vec<f32>>> for Polygon {
+    type Error = ShapeError;
+
+    fn try_from(pairs: Vec<Vec<f32>>) -> Result<Self, ShapeError> {
+        let points = fractions(pairs)?;
+        match points[..] {
+            [] | [_] | [_, _] => Err(ShapeError::ShortPolygon(points.len())),
+            [a, b, ..] if points.iter().all(|&p| side(a, b, p).abs() < 1e-7) => {
+                Err(ShapeError::Flat)
+            }
+            _ => Ok(Self(points)),
+        }
+    }
+}
+
+fn fractions(pairs: Vec<Vec<f32>>) -> Result<Vec<Vec2>, ShapeError> {
+    let point = |pair: Vec<f32>| match pair[..] {
+        [x @ 0.0..=1.0, y @ 0.0..=1.0] => Ok(Vec2::new(x, y)),
+        [x, y] => Err(ShapeError::Outside(x, y)),
+        _ => Err(ShapeError::NotAPoint(pair)),
+    };
+    let mut points = pairs
+        .into_iter()
+        .map(point)
+        .collect::<Result<Vec<_>, _>>()?;
+    points.dedup();
+    Ok(points)
+}
+
+impl Polyline {
+    /// In fractions of the picture.
+    pub fn points(&self) -> &[Vec2] {
+        &self.0
+    }
+
+    pub(super) fn distance(&self, size: Size, point: Vec2) -> f32 {
+        distance(edges(self.0.iter(), size), point)
+    }
+
+    /// How many more times a step crosses inward than outward.
+    pub(super) fn crossings(&self, size: Size, from: Vec2, to: Vec2) -> i32 {
+        let crossing = |(a, b)| {
+            let straddles = (side(from, to, a) > 0.0) != (side(from, to, b) > 0.0);
+            let inward = i32::from(side(a, b, to) > 0.0) - i32::from(side(a, b, from) > 0.0);
+            if straddles { inward } else { 0 }
+        };
+        edges(self.0.iter(), size).map(crossing).sum()
+    }
+}
+
+impl Polygon {
+    /// In fractions of the picture.
+    pub fn points(&self) -> &[Vec2] {
+        &self.0
+    }
+
+    /// By the even-odd rule.
+    pub(super) fn contains(&self, size: Size, point: Vec2) -> bool {
+        let passes = |&(a, b): &(Vec2, Vec2)| {
+            (a.y > point.y) != (b.y > point.y) && (side(a, b, point) > 0.0) == (b.y > a.y)
+        };
+        self.edges(size).filter(passes).count() % 2 == 1
+    }
+
+    pub(super) fn distance_to_edge(&self, size: Size, point: Vec2) -> f32 {
+        distance(self.edges(size), point)
+    }
+
+    fn edges(&self, size: Size) -> impl Iterator<Item = (Vec2, Vec2)> {
+        edges(self.0.iter().chain(self.0.first()), size)
+    }
+}
+
+fn edges<'a>(
+    points: impl Iterator<Item = &'a Vec2> + Clone,
+    size: Size,
+) -> impl Iterator<Item = (Vec2, Vec2)> {
+    let pixels = points.map(move |point| point.scaled(Size::new(1, 1).scale_to(size)));
+    pixels.clone().zip(pixels.skip(1))
+}
+
+/// Above zero where `point` is to the right, in the picture, of a line drawn downward from `a` to `b`.
+fn side(a: Vec2, b: Vec2, point: Vec2) -> f32 {
+    (point.x - a.x) * (b.y - a.y) - (point.y - a.y) * (b.x - a.x)
+}
+
+fn distance(edges: impl Iterator<Item = (Vec2, Vec2)>, point: Vec2) -> f32 {
+    let to_edge = |(a, b): (Vec2, Vec2)| {
+        let (edge, offset) = (b - a, point - a);
+        let along = (offset.x * edge.x + offset.y * edge.y) / edge.length().powi(2);
+        (offset - edge * along.clamp(0.0, 1.0)).length()
+    };
+    edges.map(to_edge).fold(f32::INFINITY, f32::min)
+}

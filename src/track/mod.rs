@@ -1,0 +1,196 @@
+//! Gives objects ids and keeps them. Flow carries each box from frame to frame, and detectors
+//! correct it whenever they report. docs/tracking.md has the reasons.
+
+mod assign;
+mod associate;
+mod filter;
+mod look;
+mod target;
+
+use std::time::Duration;
+
+use crate::geometry::{Rect, Size, Vec2};
+use crate::object::{DetectorRun, Label, MAX_OBJECTS, Observations, Sighting};
+use target::Target;
+
+/// The least score that starts a track.
+const THRESHOLD: f32 = 0.4;
+/// A sighting that overlaps a present object this much is that object again.
+const DUPLICATE_OVERLAP: f32 = 0.6;
+/// A sighting that overlaps another this much shows some of the other's colours.
+const CROWDED_OVERLAP: f32 = 0.15;
+/// An object has left once less than this share of its box is in the picture.
+const LEAST_IN_PICTURE: f32 = 0.3;
+
+/// An object, in the camera's own pixels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Track {
+    /// Counts from 1, and is never used again by the same tracker.
+    pub id: u64,
+    pub label: Label,
+    /// The latest detection's.
+    pub score: f32,
+    pub rect: Rect,
+    /// In pixels a second, without the camera's own motion.
+    pub velocity: Vec2,
+    /// The video time at which it was first seen.
+    pub started: Duration,
+}
+
+/// The tracks that one frame started and ended. Each track that starts also ends, once.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Changes {
+    pub started: Vec<Track>,
+    pub ended: Vec<Track>,
+}
+
+/// The tracker of one stream.
+#[derive(Debug, Default)]
+pub struct Tracker {
+    targets: Vec<Target>,
+    boxes: Vec<Rect>,
+    shown: Vec<Track>,
+    last_id: u64,
+    time: Duration,
+    size: Size,
+}
+
+impl Tracker {
+    /// The boxes whose flow the next step wants, as [`Observations::motions`].
+    pub fn boxes(&self) -> &[Rect] {
+        &self.boxes
+    }
+
+    /// The objects in view. One that is hidden for a moment is left out, but has not ended.
+    pub fn tracks(&self) -> &[Track] {
+        &self.shown
+    }
+
+    /// Takes in the frame at video time `time`. An empty size stands for a picture without edges.
+    pub fn step(&mut self, time: Duration, observations: &Observations) -> Changes {
+        let seconds = time.saturating_sub(self.time).as_secs_f32();
+        self.time = time;
+        self.advance(seconds, observations);
+        for run in &observations.runs {
+            for sighting in self.correct(run) {
+                self.adopt(run, sighting, seconds, observations);
+            }
+        }
+        let ended = self.retire();
+        let started = self.confirm();
+
+        let picture = self.picture();
+        self.boxes.clear();
+        self.boxes.extend(self.targets.iter().map(Target::rect));
+        let shown = self.targets.iter().filter(|target| target.is_shown(time));
+        self.shown.clear();
+        self.shown
+            .extend(shown.filter_map(|target| target.track(picture)));
+        Changes { started, ended }
+    }
+
+    /// Ends every track, as at a reconnect or at shutdown. The tracker can then start afresh.
+    pub fn finish(&mut self) -> Vec<Track> {
+        let picture = self.picture();
+        self.boxes.clear();
+        self.shown.clear();
+        let targets = self.targets.drain(..);
+        targets.filter_map(|target| target.track(picture)).collect()
+    }
+
+    fn picture(&self) -> Option<Rect> {
+        (self.size.area() > 0).then(|| Rect::covering(self.size))
+    }
+
+    fn advance(&mut self, seconds: f32, observations: &Observations) {
+        let resized = self.size != observations.size && self.size.area() > 0;
+        for (index, target) in self.targets.iter_mut().enumerate() {
+            if resized {
+                target.filter.rescale(self.size.scale_to(observations.size));
+            }
+            let flow = observations.motions.get(index).copied().flatten();
+            // The flow in the box of a hidden object is that of whatever hides it.
+            let flow = flow.filter(|_| target.is_shown(self.time));
+            target.filter.advance(seconds, observations.camera, flow);
+        }
+        self.size = observations.size;
+    }
+
+    /// Applies a run to the known objects, and returns the confident sightings that are left over.
+    fn correct<'a>(&mut self, run: &'a DetectorRun) -> Vec<&'a Sighting> {
+        let owners = associate::associate(&self.targets, run, THRESHOLD);
+        for target in &mut self.targets {
+            if target.detector == run.detector {
+                target.miss(self.time);
+            }
+        }
+        let mut unknown = Vec::new();
+        for (sighting, owner) in run.sightings.iter().zip(owners) {
+            match owner {
+                Some(index) => {
+                    let crowded = sighting.appearance.is_some() && is_crowded(sighting, run);
+                    self.targets[index].hit(self.time, run, sighting, crowded);
+                }
+                None if sighting.detection.score >= THRESHOLD => unknown.push(sighting),
+                None => {}
+            }
+        }
+        unknown.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
+        unknown
+    }
+
+    fn adopt(
+        &mut self,
+        run: &DetectorRun,
+        sighting: &Sighting,
+        seconds: f32,
+        frame: &Observations,
+    ) {
+        let rect = sighting.detection.rect;
+        let is_known = self.targets.iter().any(|target| {
+            target.detector == run.detector
+                && !target.is_missed()
+                && target.rect().overlap(rect) > DUPLICATE_OVERLAP
+        });
+        if is_known || !rect.area().is_normal() || self.targets.len() >= MAX_OBJECTS {
+            return;
+        }
+        let mut target = Target::new(self.time, run, sighting);
+        if let Some(flow) = sighting.motion {
+            target.filter.observe_flow(flow, seconds, frame.camera);
+        }
+        self.targets.push(target);
+    }
+
+    fn retire(&mut self) -> Vec<Track> {
+        let picture = self.picture();
+        let has_left = |rect: Rect| {
+            picture.is_some_and(|p| rect.intersection(p).area() < LEAST_IN_PICTURE * rect.area())
+        };
+        self.targets
+            .extract_if(.., |target| target.is_given_up() || has_left(target.rect()))
+            .filter_map(|target| target.track(picture))
+            .collect()
+    }
+
+    fn confirm(&mut self) -> Vec<Track> {
+        let picture = self.picture();
+        let mut started = Vec::new();
+        for target in &mut self.targets {
+            if target.id.is_none() && target.is_proven() {
+                self.last_id += 1;
+                target.id = Some(self.last_id);
+                started.extend(target.track(picture));
+            }
+        }
+        started
+    }
+}
+
+fn is_crowded(sighting: &Sighting, run: &DetectorRun) -> bool {
+    run.sightings.iter().any(|other| {
+        !std::ptr::eq(other, sighting)
+            && other.detection.score >= THRESHOLD
+            && other.detection.rect.overlap(sighting.detection.rect) > CROWDED_OVERLAP
+    })
+}
