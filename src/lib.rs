@@ -2,10 +2,12 @@
 //!
 //! docs/architecture.md follows a frame through the modules. Imports point downward only.
 
+pub mod analysis;
 pub mod backend;
 pub mod cli;
 pub mod frame;
 pub mod geometry;
+pub mod libraries;
 pub mod object;
 pub mod ops;
 pub mod rules;

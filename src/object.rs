@@ -23,7 +23,7 @@ pub struct Detection {
 /// Colour histograms of the upper and the lower half of a box's middle, in sample counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Appearance(pub [[u8; Self::BINS]; 2]);
+pub struct Appearance(pub [[u8; Appearance::BINS]; 2]);
 
 impl Appearance {
     /// Four levels of luma, by three of each chroma component.

@@ -1,3 +1,4 @@
 //! The two implementations of [`Backend`](crate::ops::Backend).
 
 pub mod cpu;
+pub mod cuda;

@@ -56,6 +56,10 @@ impl<Q: Queue, T: Element> Image<Q, T> {
         require(size.area() > 0 && pitch >= size.width as usize, || {
             format!("a picture of {size} cannot have rows of {pitch} values")
         })?;
+        require(
+            size.width.max(size.height) <= u16::MAX.into() && buffer.capacity <= i32::MAX as usize,
+            || format!("a picture of {size} is too large for kernels to index"),
+        )?;
         buffer.require_room(pitch * size.height as usize)?;
         Ok(Self {
             buffer,

@@ -5,7 +5,9 @@
 
 pub mod field;
 mod memory;
+pub mod prepare;
 mod queue;
+pub mod stage;
 
 pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
 pub use queue::{Element, Error, Queue, Result, Ticket, require};
@@ -21,5 +23,6 @@ macro_rules! backend {
 }
 
 backend! {
-    Queue,
+    stage::Timeline,
+    prepare::Prepare,
 }

@@ -75,7 +75,7 @@ pub trait Queue: Sized + Send + 'static {
     /// Overwrites the start of `buffer`. `values` is free again when this returns.
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()>;
 
-    /// Asks for the first `len` values, as they stand when the queue is next submitted.
+    /// Asks for the first `len` values. They must not change again before the next wait.
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>>;
 
     /// Makes `frame` readable by operators, reusing the memory of `picture`.

@@ -2,5 +2,8 @@
 
 mod image;
 mod queue;
+mod stage;
+
+mod prepare;
 
 pub use queue::Cpu;

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::stage::Stopwatch;
 use crate::frame::{Frame, Location};
 use crate::ops::{Buffer, Element, Error, Picture, Queue, Result, Ticket};
 
@@ -17,6 +18,7 @@ pub struct Cpu {
     downloads: Vec<Chunk>,
     /// The downloads have been waited for, so the next `read` replaces them.
     delivered: bool,
+    pub(super) stopwatch: Stopwatch,
 }
 
 impl Queue for Cpu {
@@ -65,11 +67,13 @@ impl Queue for Cpu {
     }
 
     fn submit(&mut self) -> Result<()> {
+        self.stopwatch.stop();
         Ok(())
     }
 
     fn wait(&mut self) -> Result<()> {
         self.delivered = true;
+        self.stopwatch.finish();
         Ok(())
     }
 

@@ -1,0 +1,6 @@
+//! The order of the stages, written once for both back ends.
+
+mod detect;
+pub mod settings;
+
+pub use detect::Detect;

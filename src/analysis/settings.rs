@@ -1,0 +1,99 @@
+//! What a user can choose about the analysis of a stream.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::geometry::Size;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StreamSettings {
+    pub flow: FlowSettings,
+    /// Flow and motion see the frame reduced, by a whole factor, to no more pixels than this has.
+    pub max_size: Size,
+    /// Under overload, a stream of priority 2 keeps twice the share of one of priority 1.
+    pub priority: u32,
+    pub kernel: Option<KernelSource>,
+}
+
+impl Default for StreamSettings {
+    fn default() -> Self {
+        Self {
+            flow: FlowSettings::default(),
+            max_size: Size::new(960, 540),
+            priority: 1,
+            kernel: None,
+        }
+    }
+}
+
+/// A stage of the user's own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KernelSource {
+    /// For the compiler's messages.
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// A stream's `flow` table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FlowSettings {
+    pub engine: FlowEngine,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum FlowEngine {
+    /// Dense flow, by sightd's own kernels.
+    #[default]
+    Kernels,
+    /// Dense flow, by the GPU's optical flow engine.
+    Hardware,
+    /// The motion of tracked corners alone.
+    Sparse,
+}
+
+/// When the results of cascades and networks are applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pacing {
+    /// As soon as they are ready. A run is skipped while the last one is unfinished.
+    Live,
+    /// This much video time after their frame, whatever the wait: every run gives the same output.
+    Lag(Duration),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DetectorSettings {
+    /// Runs a second of video time. Left out, motion looks at every frame and the others at five.
+    pub fps: Option<f32>,
+    /// Skips the runs of a cascade or a network while nothing in the picture moves.
+    pub skip_still: bool,
+    pub method: Method,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Method {
+    Motion(MotionSettings),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MotionSettings {
+    /// How many grey levels a pixel must differ from the background by, besides its own noise.
+    pub threshold: f32,
+    /// The smallest object, as a fraction of the picture's area.
+    pub min_area: f32,
+    /// How long something that has stopped is still an object, before it becomes background.
+    pub hold: Duration,
+}
+
+impl Default for MotionSettings {
+    fn default() -> Self {
+        Self {
+            threshold: 18.0,
+            min_area: 0.0005,
+            hold: Duration::from_secs(20),
+        }
+    }
+}

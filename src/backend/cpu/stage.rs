@@ -1,0 +1,58 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Cpu;
+use crate::ops::Result;
+use crate::ops::stage::{Probe, Stage, Timeline};
+
+#[derive(Default)]
+struct Current(AtomicUsize);
+
+impl Probe for Current {
+    fn stage(&self) -> Stage {
+        Stage::ALL[self.0.load(Ordering::Relaxed)]
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stopwatch {
+    current: Arc<Current>,
+    since: Option<Instant>,
+    running: Vec<(Stage, Duration)>,
+    finished: Vec<(Stage, Duration)>,
+}
+
+impl Stopwatch {
+    pub(super) fn stop(&mut self) {
+        if let Some(since) = self.since.take() {
+            self.running.push((self.current.stage(), since.elapsed()));
+        }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.stop();
+        self.finished.clear();
+        self.finished.append(&mut self.running);
+    }
+}
+
+impl Timeline for Cpu {
+    fn enter(&mut self, stage: Stage) -> Result<()> {
+        self.stopwatch.stop();
+        self.stopwatch
+            .current
+            .0
+            .store(stage as usize, Ordering::Relaxed);
+        self.stopwatch.since = Some(Instant::now());
+        Ok(())
+    }
+
+    fn timings(&self) -> &[(Stage, Duration)] {
+        &self.stopwatch.finished
+    }
+
+    fn probe(&self) -> Arc<dyn Probe> {
+        self.stopwatch.current.clone()
+    }
+}

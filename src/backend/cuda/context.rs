@@ -1,0 +1,94 @@
+//! The driver, and the one context that the process has on each GPU.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, DriverError, result};
+
+use crate::ops::{Error, Result};
+
+/// CUDA 12.0, as the driver counts. Older drivers lack calls that cudarc would panic over.
+const OLDEST_DRIVER: i32 = 12_000;
+
+/// Why there is no GPU to run on.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    /// The only case in which the CPU may stand in unasked.
+    #[error("there is no NVIDIA driver: libcuda.so.1 was not found")]
+    NoDriver,
+    #[error("{0}")]
+    Broken(String),
+}
+
+/// Starts the driver and counts its GPUs, of which there is then at least one.
+pub fn device_count() -> Result<u32, Unavailable> {
+    // SAFETY: this only tries to open the driver's library.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(if Path::new("/proc/driver/nvidia").exists() {
+            Unavailable::Broken(
+                "NVIDIA's kernel module is loaded, but libcuda.so.1 was not found; \
+                 install the driver's compute libraries"
+                    .into(),
+            )
+        } else {
+            Unavailable::NoDriver
+        });
+    }
+    let broken = |error: DriverError| {
+        Unavailable::Broken(format!(
+            "the NVIDIA driver is installed but offers no GPU ({:?}); check `nvidia-smi`, \
+             CUDA_VISIBLE_DEVICES and access to /dev/nvidia*",
+            error.0
+        ))
+    };
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }
+        .result()
+        .map_err(broken)?;
+    result::init().map_err(broken)?;
+    if version < OLDEST_DRIVER {
+        return Err(Unavailable::Broken(
+            "the NVIDIA driver is too old; install 525 or later".into(),
+        ));
+    }
+    match result::device::get_count().map_err(broken)? {
+        0 => Err(broken(DriverError(CUresult::CUDA_ERROR_NO_DEVICE))),
+        count => Ok(count as u32),
+    }
+}
+
+impl From<DriverError> for Error {
+    /// Errors of earlier, asynchronous work surface in any call, so none can be taken as harmless.
+    fn from(error: DriverError) -> Self {
+        Self::Fatal(format!("CUDA failed with {:?}", error.0))
+    }
+}
+
+/// Running out of memory is the one failure that leaves the context usable.
+pub(super) fn allocation_error(bytes: usize) -> impl Fn(DriverError) -> Error {
+    move |error| match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes },
+        _ => error.into(),
+    }
+}
+
+/// A GPU's primary context, which decoders and ONNX Runtime share.
+#[derive(Clone)]
+pub(super) struct Context(pub(super) Arc<CudaContext>);
+
+impl Context {
+    /// Makes the context current on this thread, as every driver call needs.
+    pub(super) fn bind(&self) -> Result<()> {
+        // SAFETY: the context lives as long as `self`.
+        Ok(unsafe { result::ctx::set_current(self.0.cu_ctx()) }?)
+    }
+
+    /// Runs a destructor's driver call. It can only fail after a fault that a queue reports.
+    pub(super) fn release(&self, call: impl FnOnce() -> Result<(), DriverError>) {
+        if let Err(error) = self.bind().and_then(|()| Ok(call()?)) {
+            tracing::debug!(%error, "a CUDA resource could not be released");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! One GPU, and the kernels that are loaded on it.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::sys::CUdevice_attribute;
+use cudarc::driver::{CudaContext, result};
+
+use super::compiler::{Compiler, Defines};
+use super::context::{Context, device_count};
+use super::launch::{Module, Source};
+use super::queue::Cuda;
+use crate::frame::GpuTarget;
+use crate::ops::{Error, Result, require};
+
+/// Turing, the first with the optical flow engine and the oldest that CUDA 13 compiles for.
+const OLDEST_ARCHITECTURE: u32 = 75;
+
+/// Whose blocks the GPU starts first when two queues compete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    High,
+    Low,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    name: String,
+    architecture: u32,
+    multiprocessors: u32,
+    compiler: Compiler,
+    modules: Mutex<Vec<BuiltIn>>,
+}
+
+struct BuiltIn {
+    name: &'static str,
+    defines: Vec<(&'static str, i64)>,
+    module: Arc<Module>,
+}
+
+impl Device {
+    /// Compiled kernels are kept under `cache`, if there is one.
+    pub fn open(ordinal: u32, cache: Option<&Path>) -> Result<Self> {
+        let count = device_count().map_err(|error| Error::Refused(error.to_string()))?;
+        require(ordinal < count, || {
+            format!("there is no GPU {ordinal}; the driver has {count}")
+        })?;
+        let context = CudaContext::new(ordinal as usize)?;
+        let name = context.name()?;
+        let (major, minor) = context.compute_capability()?;
+        let architecture = (10 * major + minor) as u32;
+        require(architecture >= OLDEST_ARCHITECTURE, || {
+            format!("{name} has compute capability {major}.{minor}, and sightd needs 7.5 or later")
+        })?;
+        let multiprocessors =
+            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+        Ok(Self(Arc::new(Shared {
+            context: Context(context),
+            name,
+            architecture,
+            multiprocessors,
+            compiler: Compiler::new(architecture, cache)?,
+            modules: Mutex::default(),
+        })))
+    }
+
+    pub fn ordinal(&self) -> u32 {
+        self.0.context.0.ordinal() as u32
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The compute capability without its dot.
+    pub fn architecture(&self) -> u32 {
+        self.0.architecture
+    }
+
+    pub fn multiprocessors(&self) -> u32 {
+        self.0.multiprocessors
+    }
+
+    pub fn compiler(&self) -> &Compiler {
+        &self.0.compiler
+    }
+
+    /// Bytes of the GPU's memory that any process holds.
+    pub fn memory_used(&self) -> Result<usize> {
+        self.context().bind()?;
+        let (free, total) = result::mem_get_info()?;
+        Ok(total - free)
+    }
+
+    /// A new CUDA stream.
+    pub fn queue(&self, priority: Priority) -> Result<Cuda> {
+        Cuda::new(self.clone(), priority)
+    }
+
+    pub fn target(&self) -> GpuTarget {
+        GpuTarget {
+            ordinal: self.ordinal(),
+            context: self.context().0.cu_ctx() as usize,
+            pinned: Arc::new(self.context().clone()),
+        }
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Compiles and loads source that is made or read at run time. It is unloaded on drop.
+    pub(super) fn load(&self, name: &str, source: &str, defines: Defines) -> Result<Arc<Module>> {
+        Module::load(
+            self.context(),
+            &self.0.compiler.compile(name, source, defines)?,
+        )
+    }
+
+    /// One of sightd's own modules, loaded once for each set of defines.
+    pub(super) fn built_in(&self, source: &Source, defines: Defines) -> Result<Arc<Module>> {
+        let modules = || {
+            self.0
+                .modules
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        let is_wanted = |loaded: &&BuiltIn| loaded.name == source.name && loaded.defines == defines;
+        if let Some(loaded) = modules().iter().find(is_wanted) {
+            return Ok(loaded.module.clone());
+        }
+        // Unlocked meanwhile, so that one lane's compiling does not hold up another.
+        let module = self.load(source.name, source.text, defines)?;
+        modules().push(BuiltIn {
+            name: source.name,
+            defines: defines.to_vec(),
+            module: module.clone(),
+        });
+        Ok(module)
+    }
+}

@@ -1,0 +1,158 @@
+//! Device memory and pinned host memory, each freed on drop.
+
+use std::ptr::NonNull;
+
+use cudarc::driver::result;
+
+use super::context::{Context, allocation_error};
+use crate::frame::{HostAllocator, HostBlock};
+use crate::ops::Result;
+
+/// Sizes are rounded up to this, so that a kernel may read the whole 16-byte word around any value.
+pub(super) const GRANULE: usize = 32;
+
+pub struct DeviceBlock {
+    pub(super) address: u64,
+    pub(super) len: usize,
+    context: Context,
+}
+
+impl DeviceBlock {
+    pub(super) fn new(context: &Context, bytes: usize) -> Result<Self> {
+        let len = bytes
+            .clamp(1, isize::MAX as usize)
+            .next_multiple_of(GRANULE);
+        context.bind()?;
+        // SAFETY: the context is current, and the host never reads through the address.
+        let address = unsafe { result::malloc_sync(len) }.map_err(allocation_error(len))?;
+        Ok(Self {
+            address,
+            len,
+            context: context.clone(),
+        })
+    }
+
+    /// The block in `slot`, replaced first if it is missing or holds fewer than `bytes`.
+    pub(super) fn reuse<'a>(
+        slot: &'a mut Option<Self>,
+        context: &Context,
+        bytes: usize,
+    ) -> Result<&'a Self> {
+        let block = match slot.take().filter(|block| block.len >= bytes) {
+            Some(block) => block,
+            None => Self::new(context, bytes)?,
+        };
+        Ok(slot.insert(block))
+    }
+}
+
+impl Drop for DeviceBlock {
+    fn drop(&mut self) {
+        // SAFETY: this block owns the address, and cuMemFree waits for work that still uses it.
+        self.context
+            .release(|| unsafe { result::free_sync(self.address) });
+    }
+}
+
+/// Cached, not write-combined: decoders read their reference frames back from it.
+pub(super) struct PinnedBlock {
+    bytes: NonNull<[u8]>,
+    context: Context,
+}
+
+// SAFETY: the block owns its bytes as a `Box<[u8]>` would.
+unsafe impl Send for PinnedBlock {}
+// SAFETY: as above.
+unsafe impl Sync for PinnedBlock {}
+
+impl PinnedBlock {
+    pub(super) fn new(context: &Context, bytes: usize) -> Result<Self> {
+        context.bind()?;
+        // SAFETY: the context is current.
+        let start =
+            unsafe { result::malloc_host(bytes.max(1), 0) }.map_err(allocation_error(bytes))?;
+        let start =
+            NonNull::new(start.cast::<u8>()).ok_or(crate::ops::Error::OutOfMemory { bytes })?;
+        // SAFETY: the driver has just given out this many bytes.
+        unsafe { start.write_bytes(0, bytes) };
+        Ok(Self {
+            bytes: NonNull::slice_from_raw_parts(start, bytes),
+            context: context.clone(),
+        })
+    }
+
+    pub(super) fn start(&self) -> *mut u8 {
+        self.bytes.as_ptr().cast()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl AsRef<[u8]> for PinnedBlock {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes are initialised, and live as long as `self`.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl AsMut<[u8]> for PinnedBlock {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `self` is borrowed exclusively.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+impl HostBlock for PinnedBlock {}
+
+impl Drop for PinnedBlock {
+    fn drop(&mut self) {
+        // SAFETY: this block owns the bytes, and cuMemFreeHost waits for copies that use them.
+        self.context
+            .release(|| unsafe { result::free_host(self.start().cast()) });
+    }
+}
+
+impl HostAllocator for Context {
+    fn allocate(&self, len: usize) -> anyhow::Result<Box<dyn HostBlock>> {
+        Ok(Box::new(PinnedBlock::new(self, len)?))
+    }
+}
+
+/// Pinned copies of what one batch uploads, so that no upload makes the host wait.
+pub(super) struct Staging {
+    block: PinnedBlock,
+    used: usize,
+    /// Blocks that were outgrown while copies from them may still be queued.
+    outgrown: Vec<PinnedBlock>,
+}
+
+impl Staging {
+    pub(super) fn new(context: &Context, bytes: usize) -> Result<Self> {
+        Ok(Self {
+            block: PinnedBlock::new(context, bytes)?,
+            used: 0,
+            outgrown: Vec::new(),
+        })
+    }
+
+    /// A copy of `bytes` that stays unchanged until [`clear`](Self::clear).
+    pub(super) fn hold(&mut self, bytes: &[u8]) -> Result<&[u8]> {
+        if self.used + bytes.len() > self.block.len() {
+            let larger = PinnedBlock::new(&self.block.context, 2 * self.block.len() + bytes.len())?;
+            self.outgrown
+                .push(std::mem::replace(&mut self.block, larger));
+            self.used = 0;
+        }
+        let copy = &mut self.block.as_mut()[self.used..][..bytes.len()];
+        copy.copy_from_slice(bytes);
+        self.used += bytes.len().next_multiple_of(GRANULE);
+        Ok(copy)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.used = 0;
+        self.outgrown.clear();
+    }
+}

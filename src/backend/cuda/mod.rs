@@ -1,0 +1,18 @@
+//! The CUDA back end: plumbing, then one typed wrapper for each file in kernels/.
+#![allow(unsafe_code)]
+
+mod arguments;
+mod compiler;
+mod context;
+mod device;
+mod launch;
+mod memory;
+mod queue;
+mod stage;
+
+mod prepare;
+
+pub use compiler::Compiler;
+pub use context::{Unavailable, device_count};
+pub use device::{Device, Priority};
+pub use queue::Cuda;

@@ -1,0 +1,120 @@
+//! Runs one test body on both back ends, and makes its inputs.
+
+use std::sync::OnceLock;
+
+use fastrand::Rng;
+use sightd::backend::cuda::{Cuda, Device, Priority};
+use sightd::geometry::Size;
+use sightd::ops::{Element, Image, Queue};
+
+/// Fails, rather than skips, where there is no GPU: these tests only run when asked for.
+pub fn cuda() -> Cuda {
+    static DEVICE: OnceLock<Device> = OnceLock::new();
+    let cache = dirs::cache_dir().map(|folder| folder.join("sightd"));
+    let device = DEVICE.get_or_init(|| Device::open(0, cache.as_deref()).expect("a CUDA device"));
+    device.queue(Priority::High).unwrap()
+}
+
+/// Calls a generic function with a queue of each back end, and the arguments: `(cpu, cuda)`.
+macro_rules! on_both {
+    ($body:ident $(, $argument:expr)* $(,)?) => {(
+        $body(&mut sightd::backend::cpu::Cpu::default() $(, $argument)*),
+        $body(&mut $crate::harness::cuda() $(, $argument)*),
+    )};
+}
+pub(crate) use on_both;
+
+/// Sizes that no tile, word or level divides, and the smallest that there is.
+pub const ODD_SIZES: [Size; 6] = [
+    Size::new(1, 1),
+    Size::new(2, 37),
+    Size::new(41, 3),
+    Size::new(67, 45),
+    Size::new(64, 64),
+    Size::new(131, 71),
+];
+
+/// Random bits, as any type.
+pub fn noise<T: Element>(rng: &mut Rng, len: usize) -> Vec<T> {
+    let mut values = vec![T::zeroed(); len];
+    rng.fill(bytemuck::cast_slice_mut(&mut values));
+    values
+}
+
+/// A smooth picture with detail at every scale, defined between its pixels too.
+pub fn texture(seed: u64) -> impl Fn(f32, f32) -> u8 {
+    let mut rng = Rng::with_seed(seed);
+    let waves: Vec<[f32; 3]> = (0..24)
+        .map(|index| {
+            let (frequency, angle) = (
+                0.04 * 1.15f32.powi(index),
+                rng.f32() * std::f32::consts::TAU,
+            );
+            [
+                frequency * angle.cos(),
+                frequency * angle.sin(),
+                rng.f32() * std::f32::consts::TAU,
+            ]
+        })
+        .collect();
+    move |x, y| {
+        let sum: f32 = waves
+            .iter()
+            .map(|[across, down, phase]| (across * x + down * y + phase).sin())
+            .sum();
+        (128.0 + 12.0 * sum) as u8
+    }
+}
+
+pub fn draw<T>(size: Size, pixel: impl Fn(f32, f32) -> T) -> Vec<T> {
+    let width = size.width as usize;
+    (0..size.area())
+        .map(|index| pixel((index % width) as f32, (index / width) as f32))
+        .collect()
+}
+
+const GUARD: u8 = 0xA5;
+
+/// An image whose rows are followed by `padding` values that no operator may touch.
+pub fn guarded<Q: Queue, T: Element>(
+    queue: &mut Q,
+    size: Size,
+    padding: usize,
+    pixels: &[T],
+) -> Image<Q, T> {
+    let (width, pitch) = (size.width as usize, size.width as usize + padding);
+    let mut values = vec![T::zeroed(); pitch * size.height as usize];
+    bytemuck::cast_slice_mut(&mut values).fill(GUARD);
+    for (to, from) in values.chunks_mut(pitch).zip(pixels.chunks(width)) {
+        to[..width].copy_from_slice(from);
+    }
+    Image::new(queue.upload(&values).unwrap(), size, pitch).unwrap()
+}
+
+/// The pixels of a [`guarded`] image, once its guards are seen to be whole.
+pub fn unguarded<Q: Queue, T: Element>(queue: &mut Q, image: &Image<Q, T>) -> Vec<T> {
+    for row in queue
+        .download(image.buffer())
+        .unwrap()
+        .chunks(image.pitch())
+    {
+        let padding: &[u8] = bytemuck::cast_slice(&row[image.size().width as usize..]);
+        assert!(
+            padding.iter().all(|&byte| byte == GUARD),
+            "a row's padding was overwritten"
+        );
+    }
+    image.download(queue).unwrap()
+}
+
+/// Like `assert_eq!`, but names the first difference instead of printing two pictures.
+#[track_caller]
+pub fn assert_same<T: PartialEq + std::fmt::Debug>(expected: &[T], found: &[T], what: &str) {
+    assert_eq!(expected.len(), found.len(), "{what}: the lengths differ");
+    if let Some(index) = expected.iter().zip(found).position(|(a, b)| a != b) {
+        panic!(
+            "{what}: value {index} is {:?}, not {:?}",
+            found[index], expected[index]
+        );
+    }
+}

@@ -1,0 +1,6 @@
+//! Each operator gives the same on CUDA as on the CPU, which is the reference.
+
+mod harness;
+
+mod kernels;
+mod prepare;
