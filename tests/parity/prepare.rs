@@ -121,7 +121,7 @@ fn limited_range_is_stretched_and_blocks_are_averaged() {
     let mut bytes = vec![0; format.span()];
     let pitch = format.components[0].pitch;
     bytes[..5].copy_from_slice(&[16, 16, 16, 235, 235]);
-    bytes[pitch..][..5].copy_from_slice(&[16, 0, 235, 16, 255]);
+    bytes[pitch..][..5].copy_from_slice(&[16, 0, 235, 17, 255]);
     bytes[2 * pitch..].copy_from_slice(&[10, 20, 30, 40, 50, 60]);
     let frame = Frame::new(format, Arc::new(bytes)).unwrap();
     let planes = prepared(&mut Cpu::default(), &[(frame, 2)]);
