@@ -4,7 +4,9 @@
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
 pub mod field;
+pub mod median;
 mod memory;
+pub mod morphology;
 pub mod prepare;
 mod queue;
 pub mod stage;
@@ -25,4 +27,6 @@ macro_rules! backend {
 backend! {
     stage::Timeline,
     prepare::Prepare,
+    morphology::Morphology,
+    median::Median,
 }

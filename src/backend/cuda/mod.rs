@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod arguments;
+mod chunks;
 mod compiler;
 mod context;
 mod device;
@@ -10,6 +11,8 @@ mod memory;
 mod queue;
 mod stage;
 
+mod median;
+mod morphology;
 mod prepare;
 
 pub use compiler::Compiler;

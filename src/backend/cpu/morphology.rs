@@ -1,0 +1,170 @@
+//! Morphology from maxima over spans that grow by a factor at each pass, so that the cost follows
+//! the logarithm of a span's length. Erosion is the dilation of the complement.
+
+use std::mem::swap;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::Cpu;
+use super::bands::{replicate_ends, with_scratch};
+use super::image::View;
+use crate::ops::morphology::{Grey, Job, Morphology, Operation, StructuringElement};
+use crate::ops::{Image, Result};
+
+impl Morphology for Cpu {
+    fn morphology<'a, T: Grey>(
+        &mut self,
+        operation: Operation,
+        element: &StructuringElement,
+        jobs: impl IntoIterator<Item = Job<'a, Self, T>>,
+    ) -> Result<()> {
+        let erode = operation.erodes_first();
+        for job in jobs {
+            let job = job.checked(operation)?;
+            if let Some(between) = job.scratch {
+                apply(element, erode, job.source, between);
+                apply(element, !erode, between, job.target);
+            } else {
+                apply(element, erode, job.source, job.target);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Pass<'a, T> {
+    element: &'a StructuringElement,
+    source: View<'a, T>,
+    /// All ones to erode, zero to dilate.
+    flip: T,
+    target_pitch: usize,
+}
+
+fn apply<T: Grey>(
+    element: &StructuringElement,
+    erode: bool,
+    source: &Image<Cpu, T>,
+    target: &mut Image<Cpu, T>,
+) {
+    let pass = Pass {
+        element,
+        source: source.view(),
+        flip: if erode { T::max_value() } else { T::zero() },
+        target_pitch: target.pitch(),
+    };
+    let [width, height] = [element.size().width, element.size().height].map(|side| side as usize);
+    let pitch = pass.source.width + width - 1;
+    // Tall enough that the rows shared with the next band are a small part of the work.
+    target
+        .par_bands_mut(32 + 2 * height)
+        .for_each(|(top, rows)| {
+            let len = pitch * (rows.len() / pass.target_pitch + height - 1);
+            with_scratch(2 * len, |room| apply_to_band(&pass, top, rows, room, pitch));
+        });
+}
+
+#[multiversion(targets("x86_64+avx2", "x86_64+sse4.1"))]
+fn apply_to_band<T: Grey>(
+    pass: &Pass<T>,
+    top: usize,
+    target: &mut [T],
+    room: &mut [T],
+    pitch: usize,
+) {
+    let Pass {
+        element,
+        source,
+        flip,
+        target_pitch,
+    } = *pass;
+    let [left, above] = element.anchor().map(|offset| offset as usize);
+    let (maxima, spare) = room.split_at_mut(room.len() / 2);
+    for (y, padded) in maxima.chunks_exact_mut(pitch).enumerate() {
+        let row = source.clamped_row((top + y) as i32 - above as i32);
+        copy_flipped(row, &mut padded[left..], flip);
+        replicate_ends(padded, left, row.len());
+    }
+    let mut spans = Spans { maxima, spare };
+    let results = target
+        .chunks_exact_mut(target_pitch)
+        .map(|row| &mut row[..source.width]);
+
+    if element.is_rectangle() {
+        spans.stretch(element.size().width as usize, 1);
+        spans.stretch(element.size().height as usize, pitch);
+        for (result, maxima) in results.zip(spans.maxima.chunks_exact(pitch)) {
+            copy_flipped(maxima, result, flip);
+        }
+        return;
+    }
+
+    results.for_each(|result| result.fill(flip));
+    let mut starts = [0; StructuringElement::LARGEST as usize];
+    starts[..element.rows().len()].copy_from_slice(element.rows());
+    let mut span = 1;
+    loop {
+        let taps = starts.each_mut().map(|starts| take_taps(starts, span));
+        for (y, result) in target.chunks_exact_mut(target_pitch).enumerate() {
+            for (dy, mut taps) in taps.into_iter().take(element.rows().len()).enumerate() {
+                while taps != 0 {
+                    let maxima = &spans.maxima[(y + dy) * pitch + taps.trailing_zeros() as usize..];
+                    for (result, &value) in result[..source.width].iter_mut().zip(maxima) {
+                        *result = (*result ^ flip).max(value) ^ flip;
+                    }
+                    taps &= taps - 1;
+                }
+            }
+        }
+        if starts.iter().all(|&starts| starts == 0) {
+            return;
+        }
+        spans.combine([0, span]);
+        span *= 2;
+    }
+}
+
+/// `starts` marks where `span` cells in a row of the element begin, and is moved on to twice that
+/// span. Returns the spans that cover the runs too short for it: one at each end of a run.
+fn take_taps(starts: &mut u64, span: usize) -> u64 {
+    let (short, long) = (*starts, *starts & (*starts >> span));
+    *starts = long;
+    (short & !(short << 1) & !long) | (short & !(short >> 1) & !(long << span))
+}
+
+#[inline(always)]
+fn copy_flipped<T: Grey>(from: &[T], to: &mut [T], flip: T) {
+    for (to, &from) in to.iter_mut().zip(from) {
+        *to = from ^ flip;
+    }
+}
+
+/// For each pixel of a padded band, the maximum over a span that starts there. Spans that leave
+/// the band hold nonsense, and are never used.
+struct Spans<'a, T> {
+    maxima: &'a mut [T],
+    spare: &'a mut [T],
+}
+
+impl<T: Grey> Spans<'_, T> {
+    /// Makes each span `len` times as long, in steps of `stride` values.
+    #[inline(always)]
+    fn stretch(&mut self, len: usize, stride: usize) {
+        let mut span = 1;
+        while span < len {
+            self.combine([0, 1, 2, 3].map(|i| (i * span).min(len - span) * stride));
+            span *= 4;
+        }
+    }
+
+    /// Joins the spans at `offsets`, which ascend.
+    #[inline(always)]
+    fn combine<const N: usize>(&mut self, offsets: [usize; N]) {
+        let len = self.maxima.len() - offsets[N - 1];
+        let parts = offsets.map(|offset| &self.maxima[offset..][..len]);
+        for (i, joined) in self.spare[..len].iter_mut().enumerate() {
+            *joined = parts.iter().fold(T::zero(), |most, part| most.max(part[i]));
+        }
+        swap(&mut self.maxima, &mut self.spare);
+    }
+}

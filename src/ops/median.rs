@@ -1,0 +1,104 @@
+//! A median filter that counts only valid pixels.
+
+use num_traits::PrimInt;
+
+use super::{Element, Image, Queue, Result, require, require_same_size};
+
+/// The side of a square window: odd, from 3 to 15.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window(u32);
+
+impl Window {
+    pub const LARGEST: u32 = 15;
+
+    pub fn new(side: u32) -> Result<Self> {
+        let largest = Self::LARGEST;
+        require(side % 2 == 1 && (3..=largest).contains(&side), || {
+            format!("a median's size must be odd and from 3 to {largest}, not {side}")
+        })?;
+        Ok(Self(side))
+    }
+
+    pub fn side(self) -> u32 {
+        self.0
+    }
+}
+
+/// Which pixels are replaced by their window's median. The others are copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replace {
+    All,
+    Holes,
+}
+
+/// A pixel that can be sorted: `u8`, `u16` or `f32`.
+pub trait Sample: Element {
+    /// An unsigned integer that sorts as the pixel does.
+    type Key: Element + PrimInt;
+
+    /// `None` for NaN.
+    fn key(self) -> Option<Self::Key>;
+    fn from_key(key: Self::Key) -> Self;
+}
+
+macro_rules! integer_sample {
+    ($type:ty) => {
+        impl Sample for $type {
+            type Key = Self;
+
+            fn key(self) -> Option<Self> {
+                Some(self)
+            }
+
+            fn from_key(key: Self) -> Self {
+                key
+            }
+        }
+    };
+}
+
+integer_sample!(u8);
+integer_sample!(u16);
+
+const SIGN: u32 = 1 << 31;
+
+impl Sample for f32 {
+    type Key = u32;
+
+    fn key(self) -> Option<u32> {
+        let bits = self.to_bits();
+        (!self.is_nan()).then_some(if bits & SIGN == 0 { bits | SIGN } else { !bits })
+    }
+
+    fn from_key(key: u32) -> Self {
+        Self::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN })
+    }
+}
+
+pub struct Job<'a, Q: Queue, T> {
+    pub source: &'a Image<Q, T>,
+    /// Zero where a pixel is invalid. NaN is invalid with or without a mask.
+    pub valid: Option<&'a Image<Q, u8>>,
+    pub target: &'a mut Image<Q, T>,
+}
+
+impl<Q: Queue, T: Sample> Job<'_, Q, T> {
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(valid) = self.valid {
+            require_same_size(self.source.size(), valid.size())?;
+        }
+        require_same_size(self.source.size(), self.target.size())
+    }
+}
+
+pub trait Median: Queue {
+    /// Of a window's `n` valid values in ascending order, the result is the one at index `n / 2`.
+    /// With none, the pixel is kept. The border is replicated, the mask's too, so a picture may be
+    /// smaller than the window. Both back ends give the same bits.
+    fn median<'a, T: Sample>(
+        &mut self,
+        window: Window,
+        replace: Replace,
+        jobs: impl IntoIterator<Item = Job<'a, Self, T>>,
+    ) -> Result<()>;
+}
