@@ -3,12 +3,16 @@
 //! An operator is a trait over a [`Queue`]. It takes a batch of jobs whose pictures may differ in
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
+pub mod camera;
+pub mod fast;
 pub mod field;
+pub mod lucas_kanade;
 pub mod median;
 mod memory;
 pub mod morphology;
 pub mod prepare;
 mod queue;
+pub mod sparse;
 pub mod stage;
 
 pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
@@ -27,6 +31,10 @@ macro_rules! backend {
 backend! {
     stage::Timeline,
     prepare::Prepare,
+    sparse::SparseFlow,
+    camera::CameraMotion,
+    lucas_kanade::LucasKanade,
+    fast::Fast,
     morphology::Morphology,
     median::Median,
 }

@@ -3,7 +3,9 @@
 mod harness;
 mod properties;
 
+mod fast;
 mod kernels;
+mod lucas_kanade;
 mod median;
 mod morphology;
 mod prepare;

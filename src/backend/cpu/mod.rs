@@ -5,8 +5,12 @@ mod image;
 mod queue;
 mod stage;
 
+mod camera;
+mod fast;
+mod lucas_kanade;
 mod median;
 mod morphology;
 mod prepare;
+mod sparse;
 
 pub use queue::Cpu;

@@ -11,9 +11,13 @@ mod memory;
 mod queue;
 mod stage;
 
+mod camera;
+mod fast;
+mod lucas_kanade;
 mod median;
 mod morphology;
 mod prepare;
+mod sparse;
 
 pub use compiler::Compiler;
 pub use context::{Unavailable, device_count};

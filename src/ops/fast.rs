@@ -1,0 +1,90 @@
+//! FAST-9 corners, in a list that stays on the device.
+//!
+//! A pixel is a corner when nine neighbours in a row, of the sixteen on a circle of radius three,
+//! are all brighter or all darker than it by more than the threshold. The set and the scores are
+//! those of OpenCV's `FAST`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Buffer, Image, List, Queue, Result, require, require_same_size};
+use crate::geometry::Size;
+
+/// The side of the grid's cells, in pixels.
+pub const CELL: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+pub struct Corner {
+    pub x: u16,
+    pub y: u16,
+    /// The highest threshold at which this is still a corner.
+    pub score: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Params {
+    pub threshold: u8,
+    /// Keeps only the corners that score higher than all eight pixels around them.
+    pub suppress: bool,
+}
+
+impl Params {
+    /// The most corners that a cell can hold.
+    pub fn per_cell(self) -> usize {
+        (CELL * CELL) as usize / if self.suppress { 4 } else { 1 }
+    }
+}
+
+/// Each cell's corners, before those to keep are chosen.
+pub struct Scratch<Q: Queue> {
+    size: Size,
+    /// For each cell, how many corners it has.
+    pub(crate) counts: Buffer<Q, u32>,
+    /// For each cell, `depth` slots: the score above the complement of the place in the cell, in
+    /// descending order.
+    pub(crate) keys: Buffer<Q, u32>,
+    pub(crate) depth: usize,
+}
+
+impl<Q: Queue> Scratch<Q> {
+    /// For pictures of `size`, and lists of up to `capacity`.
+    pub fn new(queue: &mut Q, size: Size, params: Params, capacity: usize) -> Result<Self> {
+        let (cells, depth) = (
+            size.div_ceil(CELL).area(),
+            params.per_cell().min(capacity + 1),
+        );
+        Ok(Self {
+            size,
+            counts: queue.zeroed(cells)?,
+            keys: queue.zeroed(cells * depth)?,
+            depth,
+        })
+    }
+}
+
+pub struct Job<'a, Q: Queue> {
+    pub image: &'a Image<Q, u8>,
+    pub params: Params,
+    pub scratch: &'a mut Scratch<Q>,
+    pub corners: &'a mut List<Q, Corner>,
+}
+
+impl<Q: Queue> Job<'_, Q> {
+    pub(crate) fn check(&self) -> Result<()> {
+        require_same_size(self.image.size(), self.scratch.size)?;
+        let depth = self.params.per_cell().min(self.corners.capacity() + 1);
+        require(self.scratch.depth >= depth, || {
+            "FAST's scratch was made for a shorter list".into()
+        })
+    }
+}
+
+pub trait Fast: Queue {
+    /// Lists the corners cell by cell, in reading order. Within a cell the strongest is first, and
+    /// equals are in reading order.
+    ///
+    /// Over capacity, every cell keeps its strongest corner before any keeps its second, and so
+    /// on. The last places go to the higher scores, then to the earlier cells. The list counts the
+    /// corners that were left out.
+    fn fast<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
+}

@@ -1,0 +1,229 @@
+//! Corners, their tracks, the camera's motion and sparse flow, queued one after another.
+
+use fastrand::Rng;
+use sightd::backend::cpu::Cpu;
+use sightd::geometry::{Rect, Similarity, Size, Vec2};
+use sightd::ops::field::{self, Field, Vector};
+use sightd::ops::lucas_kanade::{self, Pair, to_pixels};
+use sightd::ops::{Backend, List, camera, fast, sparse};
+
+use crate::harness::{ODD_SIZES, assert_same, draw, on_both, texture};
+
+const SIZE: Size = Size::new(333, 201);
+const CAPACITY: usize = 150;
+const SHIFT: u32 = 3;
+
+struct Scene {
+    size: Size,
+    frames: [Vec<u8>; 2],
+}
+
+#[derive(Debug, PartialEq)]
+struct Measured {
+    pairs: Vec<Pair>,
+    camera: Similarity,
+    field: Vec<Vector>,
+}
+
+fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
+    let params = fast::Params {
+        threshold: 8,
+        suppress: true,
+    };
+    let mut inputs: Vec<_> = scenes
+        .iter()
+        .map(|Scene { size, frames }| {
+            let pyramids = frames
+                .each_ref()
+                .map(|pixels| queue.pyramid_of(*size, pixels).unwrap());
+            let scratch = fast::Scratch::new(queue, *size, params, CAPACITY).unwrap();
+            (
+                pyramids,
+                scratch,
+                List::with_capacity(queue, CAPACITY).unwrap(),
+            )
+        })
+        .collect();
+    let mut outputs: Vec<_> = scenes
+        .iter()
+        .map(|scene| {
+            let (pairs, motion) = (
+                List::with_capacity(queue, CAPACITY).unwrap(),
+                queue.zeroed(1).unwrap(),
+            );
+            (
+                pairs,
+                scene.size,
+                motion,
+                Field::zeroed(queue, scene.size, SHIFT).unwrap(),
+            )
+        })
+        .collect();
+
+    let jobs = inputs
+        .iter_mut()
+        .map(|([previous, _], scratch, corners)| fast::Job {
+            image: &previous.levels()[0],
+            params,
+            scratch,
+            corners,
+        });
+    queue.fast(jobs).unwrap();
+    let jobs = inputs.iter().zip(&mut outputs);
+    let jobs = jobs.map(
+        |(([previous, next], _, corners), (pairs, ..))| lucas_kanade::Job {
+            previous,
+            next,
+            corners,
+            pairs,
+        },
+    );
+    queue.lucas_kanade(jobs).unwrap();
+    let jobs = outputs
+        .iter_mut()
+        .map(|(pairs, size, motion, _)| camera::Job {
+            pairs,
+            size: *size,
+            motion,
+        });
+    queue.camera_motion(jobs).unwrap();
+    let jobs = outputs
+        .iter_mut()
+        .map(|(pairs, _, camera, field)| sparse::Job {
+            pairs,
+            camera,
+            field,
+        });
+    queue.sparse_flow(jobs).unwrap();
+
+    let results = outputs.iter().map(|(pairs, _, motion, field)| Measured {
+        pairs: pairs.download(queue).unwrap(),
+        camera: queue.download(motion).unwrap()[0],
+        field: field.vectors.download(queue).unwrap(),
+    });
+    results.collect()
+}
+
+fn on_cpu(scene: Scene) -> Measured {
+    measured(&mut Cpu::default(), &[scene]).remove(0)
+}
+
+const SHAKE: Similarity = Similarity {
+    cos: 1.004,
+    sin: -0.012,
+    shift: Vec2::new(-9.3, 7.6),
+};
+const OBJECT: Rect = Rect::new(120.0, 10.0, 110.0, 180.0);
+const STRIDE: Vec2 = Vec2::new(4.25, -1.5);
+
+/// A background that moves by `camera`, and perhaps an object that moves by [`STRIDE`]. The second
+/// frame is brighter, and both are noisy.
+fn scene(
+    size: Size,
+    background: impl Fn(f32, f32) -> u8,
+    camera: Similarity,
+    object: Option<Rect>,
+) -> Scene {
+    let (surface, mut rng) = (texture(2), Rng::with_seed(3));
+    let frames = [(camera, Vec2::ZERO, 0), (Similarity::IDENTITY, STRIDE, 9)].map(
+        |(camera, stride, light)| {
+            let clean = draw(size, |x, y| {
+                let centre = Vec2::new(x + 0.5, y + 0.5);
+                let (on_object, on_background) = (centre - stride, camera.apply(centre));
+                match object {
+                    Some(object) if object.overlap(Rect::around(on_object, 0.1, 0.1)) > 0.0 => {
+                        surface(on_object.x, on_object.y)
+                    }
+                    _ => background(on_background.x, on_background.y),
+                }
+            });
+            clean
+                .iter()
+                .map(|pixel| pixel.saturating_add(light + rng.u8(..4)))
+                .collect()
+        },
+    );
+    Scene { size, frames }
+}
+
+fn shake_error(point: Vec2, shift: Vec2) -> f32 {
+    (SHAKE.apply(point) - point - shift).length()
+}
+
+#[test]
+fn corners_are_followed_to_a_fraction_of_a_pixel() {
+    let pairs = on_cpu(scene(SIZE, texture(1), SHAKE, None)).pairs;
+    let tracked = pairs.iter().filter(|pair| pair.is_tracked());
+    let mut errors: Vec<_> = tracked
+        .map(|pair| shake_error(to_pixels(pair.from), to_pixels(pair.shift)))
+        .collect();
+    errors.sort_by(f32::total_cmp);
+    assert!(
+        errors.len() > CAPACITY * 3 / 4,
+        "{} were tracked",
+        errors.len()
+    );
+    assert!(errors[errors.len() * 9 / 10] < 0.1, "{errors:?}");
+}
+
+#[test]
+fn a_cut_to_another_picture_loses_the_corners() {
+    let frames = [1, 2].map(|seed| draw(SIZE, texture(seed)));
+    let Measured { pairs, camera, .. } = on_cpu(Scene { size: SIZE, frames });
+    let tracked = pairs.iter().filter(|pair| pair.is_tracked()).count();
+    assert!(
+        tracked < pairs.len() / 3,
+        "{tracked} of {} were tracked",
+        pairs.len()
+    );
+    assert_eq!(camera, Similarity::IDENTITY);
+}
+
+#[test]
+fn the_camera_is_told_from_a_large_object() {
+    let camera = on_cpu(scene(SIZE, texture(1), SHAKE, Some(OBJECT))).camera;
+    for point in [Vec2::ZERO, Vec2::new(333.0, 201.0)] {
+        assert!(
+            shake_error(point, camera.apply(point) - point) < 0.1,
+            "{camera:?}"
+        );
+    }
+}
+
+#[test]
+fn noise_and_light_do_not_move_a_still_camera() {
+    let still = scene(SIZE, texture(1), Similarity::IDENTITY, Some(OBJECT));
+    assert_eq!(on_cpu(still).camera, Similarity::IDENTITY);
+}
+
+#[test]
+fn an_object_before_a_blank_wall_moves_in_the_field_and_is_not_the_camera() {
+    let Measured { camera, field, .. } =
+        on_cpu(scene(SIZE, |_, _| 90, Similarity::IDENTITY, Some(OBJECT)));
+    assert_eq!(camera, Similarity::IDENTITY);
+    let at = |x: u32, y: u32| {
+        field::to_pixels(
+            field[((y >> SHIFT) * SIZE.width.div_ceil(1 << SHIFT) + (x >> SHIFT)) as usize],
+        )
+    };
+    assert!((at(175, 100) - STRIDE).length() < 0.15);
+    assert_eq!(at(60, 100), Vec2::ZERO);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_tracks_fast_corners_with_no_wait_between_and_equals_the_cpu() {
+    let mut scenes =
+        Vec::from(ODD_SIZES.map(|size| scene(size, texture(size.width.into()), SHAKE, None)));
+    scenes.extend([
+        scene(SIZE, texture(1), SHAKE, Some(OBJECT)),
+        scene(SIZE, texture(1), Similarity::IDENTITY, Some(OBJECT)),
+        scene(SIZE, |_, _| 90, SHAKE, Some(OBJECT)),
+    ]);
+    let (cpu, cuda) = on_both!(measured, &scenes);
+    for (cpu, cuda) in cpu.iter().zip(&cuda) {
+        assert_same(&cpu.pairs, &cuda.pairs, "pairs");
+        assert_eq!(cpu.camera, cuda.camera);
+        assert_same(&cpu.field, &cuda.field, "the field");
+    }
+}
