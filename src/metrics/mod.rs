@@ -1,0 +1,85 @@
+//! Every Prometheus metric is declared in this module, and described in docs/metrics.md.
+//!
+//! Labels are names from the config or words from a closed set. A series comes and goes with the
+//! stream, rule or sink that it is about.
+
+pub(crate) mod series;
+mod sink;
+mod stream;
+
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+
+use series::registered;
+pub use sink::{SinkCounters, SinkMetrics};
+pub use stream::StreamMetrics;
+
+/// The metrics of one daemon. Nothing is global, so a process may hold several.
+pub struct Metrics {
+    registry: Registry,
+    streams: stream::Families,
+    sinks: sink::Families,
+    pub subscribers: IntGauge,
+    reload_succeeded: IntGauge,
+    reloads: IntCounter,
+    loaded_at: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new();
+        registry.register(Box::new(ProcessCollector::for_self()))?;
+        let build = Opts::new("sightd_build_info", "Always 1; the label is the release.");
+        registered(&registry, IntGaugeVec::new(build, &["version"]))?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let subscribers = IntGauge::new(
+            "sightd_subscribers",
+            "Clients that are connected to /api/v1/messages.",
+        );
+        let reload_succeeded = IntGauge::new(
+            "sightd_config_last_reload_successful",
+            "0 if the latest reload was refused and the config before it still runs.",
+        );
+        let reloads = IntCounter::new(
+            "sightd_config_reloads_total",
+            "Reloads that were carried out or refused.",
+        );
+        let loaded_at = Gauge::new(
+            "sightd_config_last_reload_success_timestamp_seconds",
+            "When the running config was loaded.",
+        );
+        Ok(Self {
+            streams: stream::Families::new(&registry)?,
+            sinks: sink::Families::new(&registry)?,
+            subscribers: registered(&registry, subscribers)?,
+            reload_succeeded: registered(&registry, reload_succeeded)?,
+            reloads: registered(&registry, reloads)?,
+            loaded_at: registered(&registry, loaded_at)?,
+            registry,
+        })
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// All series, in Prometheus's text format.
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    pub fn config_loaded(&self) {
+        self.reload_succeeded.set(1);
+        self.loaded_at.set(unix_seconds());
+    }
+
+    pub fn reloaded(&self, succeeded: bool) {
+        self.reload_succeeded.set(succeeded.into());
+        self.reloads.inc();
+    }
+}
+
+fn unix_seconds() -> f64 {
+    jiff::Timestamp::now().as_duration().as_secs_f64()
+}

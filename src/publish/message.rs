@@ -1,0 +1,327 @@
+//! The messages that sightd publishes. Their comments become docs/messages.schema.json.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// Rises only when a field goes or changes its meaning.
+const VERSION: u32 = 1;
+
+/// One message from sightd. Later releases may add fields and types without changing `v`.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Message {
+    /// The version of this format.
+    #[schemars(extend("const" = VERSION))]
+    v: u32,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    /// A frame was analysed.
+    Frame(Frame),
+    /// A new object is being followed.
+    TrackStarted(Event<Object>),
+    /// An object is followed no more. Every track that starts also ends, once.
+    TrackEnded(Event<EndedTrack>),
+    /// An object crossed a line.
+    LineCrossed(Event<Crossing>),
+    /// An object entered a zone.
+    ZoneEntered(Event<Visit>),
+    /// An object has been in a zone for the zone's `dwell_seconds`.
+    ZoneDwell(Event<Stay>),
+    /// An object left a zone, or its track ended there.
+    ZoneLeft(Event<Stay>),
+    /// Frames began to arrive.
+    StreamUp(Event<Picture>),
+    /// Frames stopped, or the first attempt to get them failed.
+    StreamDown(Event<Outage>),
+}
+
+/// A message's `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Frame,
+    TrackStarted,
+    TrackEnded,
+    LineCrossed,
+    ZoneEntered,
+    ZoneDwell,
+    ZoneLeft,
+    StreamUp,
+    StreamDown,
+}
+
+impl From<Body> for Message {
+    fn from(body: Body) -> Self {
+        Self { v: VERSION, body }
+    }
+}
+
+impl Message {
+    pub fn header(&self) -> (Kind, &Origin) {
+        match &self.body {
+            Body::Frame(frame) => (Kind::Frame, &frame.origin),
+            Body::TrackStarted(event) => (Kind::TrackStarted, &event.origin),
+            Body::TrackEnded(event) => (Kind::TrackEnded, &event.origin),
+            Body::LineCrossed(event) => (Kind::LineCrossed, &event.origin),
+            Body::ZoneEntered(event) => (Kind::ZoneEntered, &event.origin),
+            Body::ZoneDwell(event) => (Kind::ZoneDwell, &event.origin),
+            Body::ZoneLeft(event) => (Kind::ZoneLeft, &event.origin),
+            Body::StreamUp(event) => (Kind::StreamUp, &event.origin),
+            Body::StreamDown(event) => (Kind::StreamDown, &event.origin),
+        }
+    }
+
+    /// One line, without its end.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("every key of a message is a string")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Origin {
+    /// The stream's name in the config.
+    pub stream: Arc<str>,
+    /// The stream's latest analysed frame, counted from 0. The count goes on over a reconnect.
+    pub frame: u64,
+    /// RFC 3339, in UTC.
+    #[serde(serialize_with = "milliseconds")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+    pub clock: Clock,
+}
+
+/// Times of one width sort as text.
+fn milliseconds<S: serde::Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{time:.3}"))
+}
+
+/// Where `time` comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    /// The camera's own time of capture.
+    Camera,
+    /// The server's clock, when the frame arrived or the event happened.
+    Arrival,
+    /// The position in the file, counted from the start of 1970: `sightd analyze` only.
+    Video,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Frame {
+    #[serde(flatten)]
+    pub origin: Origin,
+    #[serde(flatten)]
+    pub picture: Picture,
+    /// The objects in view.
+    pub objects: Vec<Object>,
+    /// What the stream's own kernel wrote, if it has one. A value that is not finite is null.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Option<f32>>", default)]
+    pub values: Vec<f32>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Event<T> {
+    /// Unique to this event, and the same in every sink.
+    #[schemars(with = "String", extend("format" = "uuid"))]
+    pub id: Uuid,
+    #[serde(flatten)]
+    pub origin: Origin,
+    #[serde(flatten)]
+    pub detail: T,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Picture {
+    /// In the camera's own pixels.
+    pub width: u32,
+    /// In the camera's own pixels.
+    pub height: u32,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Subject {
+    /// The object's id, which its stream does not use again while sightd runs.
+    pub track: u64,
+    /// The detector's name for what it is.
+    pub label: Arc<str>,
+}
+
+/// A tracked object.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Object {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The latest detection's, from 0 to 1.
+    pub score: f32,
+    /// Left, top, width and height, in the camera's own pixels.
+    #[serde(rename = "box")]
+    pub rect: [i32; 4],
+    /// Rightward and downward, in pixels a second.
+    pub velocity: [f32; 2],
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct EndedTrack {
+    #[serde(flatten)]
+    pub object: Object,
+    /// How long it was followed.
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Crossing {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The line's name in the config.
+    pub line: Arc<str>,
+    pub direction: Direction,
+}
+
+/// Over a line drawn from top to bottom, "in" is from left to right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    In,
+    Out,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Visit {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The zone's name in the config.
+    pub zone: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Stay {
+    #[serde(flatten)]
+    pub visit: Visit,
+    /// How long it has been in the zone.
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Outage {
+    /// One word for why; docs/operations.md lists them.
+    pub cause: &'static str,
+    /// The same for people. Its wording may change.
+    pub detail: String,
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn origin(stream: &str) -> Origin {
+        Origin {
+            stream: stream.into(),
+            frame: 12,
+            time: Timestamp::from_millisecond(1_500).unwrap(),
+            clock: Clock::Camera,
+        }
+    }
+
+    fn subject() -> Subject {
+        Subject {
+            track: 7,
+            label: "person".into(),
+        }
+    }
+
+    pub fn frame(stream: &str) -> Message {
+        let object = Object {
+            subject: subject(),
+            score: 0.91,
+            rect: [10, 20, 30, 80],
+            velocity: [41.5, -2.0],
+        };
+        let frame = Frame {
+            origin: origin(stream),
+            picture: Picture {
+                width: 768,
+                height: 576,
+            },
+            objects: vec![object],
+            values: Vec::new(),
+        };
+        Body::Frame(frame).into()
+    }
+
+    pub fn crossing(stream: &str) -> Message {
+        let event = Event {
+            id: Uuid::nil(),
+            origin: origin(stream),
+            detail: Crossing {
+                subject: subject(),
+                line: "door".into(),
+                direction: Direction::In,
+            },
+        };
+        Body::LineCrossed(event).into()
+    }
+
+    fn schema() -> Value {
+        let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+        let schema = settings.into_generator().into_root_schema_for::<Message>();
+        schema.to_value()
+    }
+
+    #[test]
+    fn the_wire_format_is_fixed() {
+        let origin =
+            r#""stream":"gate","frame":12,"time":"1970-01-01T00:00:01.500Z","clock":"camera""#;
+        let object = r#"{"track":7,"label":"person","score":0.91,"box":[10,20,30,80],"velocity":[41.5,-2.0]}"#;
+        assert_eq!(
+            frame("gate").to_json(),
+            format!(
+                r#"{{"v":1,"type":"frame",{origin},"width":768,"height":576,"objects":[{object}]}}"#
+            )
+        );
+        let id = Uuid::nil();
+        assert_eq!(
+            crossing("gate").to_json(),
+            format!(
+                r#"{{"v":1,"type":"line_crossed","id":"{id}",{origin},"track":7,"label":"person","line":"door","direction":"in"}}"#
+            )
+        );
+    }
+
+    #[test]
+    fn the_schema_in_the_docs_is_current() {
+        let current = format!("{:#}\n", schema());
+        if std::env::var_os("SIGHTD_WRITE_DOCS").is_some() {
+            return std::fs::write("docs/messages.schema.json", current).unwrap();
+        }
+        assert!(
+            current == include_str!("../../docs/messages.schema.json"),
+            "run this test with SIGHTD_WRITE_DOCS=1 to write the schema anew"
+        );
+    }
+
+    #[test]
+    fn every_type_can_be_chosen_and_is_in_the_manual() {
+        let manual = include_str!("../../docs/messages.md");
+        for variant in schema()["oneOf"].as_array().unwrap() {
+            let fields = variant["properties"].as_object().unwrap();
+            let name = &fields["type"]["const"];
+            Kind::deserialize(name).unwrap();
+            for word in fields.keys().map(String::as_str).chain(name.as_str()) {
+                assert!(manual.contains(&format!("`{word}`")), "{word} is missing");
+            }
+        }
+    }
+}
