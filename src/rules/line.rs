@@ -8,7 +8,7 @@ use crate::track::Track;
 
 #[derive(Debug)]
 pub struct Line {
-    settings: LineSettings,
+    pub settings: LineSettings,
     approaches: HashMap<u64, Approach>,
 }
 

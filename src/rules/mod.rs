@@ -5,6 +5,7 @@ mod settings;
 mod shape;
 mod zone;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,31 +44,41 @@ pub enum Direction {
 }
 
 /// The rules of one stream, with what they remember of each track.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Rules {
-    lines: Vec<(Arc<str>, Line)>,
-    zones: Vec<(Arc<str>, Zone)>,
+    lines: BTreeMap<Arc<str>, Line>,
+    zones: BTreeMap<Arc<str>, Zone>,
     ignore: Vec<IgnoreSettings>,
 }
 
 impl Rules {
     pub fn new(settings: &RuleSettings) -> Self {
-        let RuleSettings {
-            lines,
-            zones,
-            ignore,
-        } = settings.clone();
-        Self {
-            lines: (lines
-                .into_iter()
-                .map(|(name, line)| (name.into(), Line::new(line))))
-            .collect(),
-            zones: (zones
-                .into_iter()
-                .map(|(name, zone)| (name.into(), Zone::new(zone))))
-            .collect(),
-            ignore: ignore.into_values().collect(),
+        let mut rules = Self::default();
+        rules.update(settings);
+        rules
+    }
+
+    /// Takes new settings. An unchanged rule keeps what it knows; whoever is in a zone that changed
+    /// or went leaves it.
+    pub fn update(&mut self, settings: &RuleSettings) -> Vec<Event> {
+        self.lines
+            .retain(|name, line| settings.lines.get(&**name) == Some(&line.settings));
+        let is_stale =
+            |name: &Arc<str>, zone: &mut Zone| settings.zones.get(&**name) != Some(&zone.settings);
+        let stale = self.zones.extract_if(.., is_stale);
+        let events = stale.flat_map(|(name, zone)| zone.close(name)).collect();
+        for (name, line) in &settings.lines {
+            self.lines
+                .entry(name.as_str().into())
+                .or_insert_with(|| Line::new(line.clone()));
         }
+        for (name, zone) in &settings.zones {
+            self.zones
+                .entry(name.as_str().into())
+                .or_insert_with(|| Zone::new(zone.clone()));
+        }
+        self.ignore = settings.ignore.values().cloned().collect();
+        events
     }
 
     /// Removes the sightings in ignored regions. It comes before the tracker's step.
@@ -108,7 +119,7 @@ impl Rules {
     pub fn end(&mut self, ended: &[Track]) -> Vec<Event> {
         let mut events = Vec::new();
         for track in ended {
-            for (_, line) in &mut self.lines {
+            for line in self.lines.values_mut() {
                 line.forget(track);
             }
             for (name, zone) in &mut self.zones {

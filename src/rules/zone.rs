@@ -1,20 +1,23 @@
 //! Keeps the list of who is in a zone.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{EventKind, ZoneSettings, margin};
+use super::{Event, EventKind, ZoneSettings, margin};
 use crate::geometry::Size;
+use crate::object::Label;
 use crate::track::Track;
 
 #[derive(Debug)]
 pub struct Zone {
-    settings: ZoneSettings,
-    stays: HashMap<u64, Stay>,
+    pub settings: ZoneSettings,
+    stays: BTreeMap<u64, Stay>,
 }
 
 #[derive(Debug)]
 struct Stay {
+    label: Label,
     entered: Duration,
     last_seen: Duration,
     has_dwelt: bool,
@@ -24,7 +27,7 @@ impl Zone {
     pub fn new(settings: ZoneSettings) -> Self {
         Self {
             settings,
-            stays: HashMap::new(),
+            stays: BTreeMap::new(),
         }
     }
 
@@ -57,6 +60,7 @@ impl Zone {
 
     fn enter(&mut self, time: Duration, track: &Track) -> EventKind {
         let stay = Stay {
+            label: track.label.clone(),
             entered: time,
             last_seen: time,
             has_dwelt: false,
@@ -66,9 +70,22 @@ impl Zone {
     }
 
     pub fn leave(&mut self, track: &Track) -> Option<EventKind> {
-        let stay = self.stays.remove(&track.id)?;
-        Some(EventKind::ZoneLeft(
-            stay.last_seen.saturating_sub(stay.entered),
-        ))
+        self.stays.remove(&track.id).map(|stay| stay.left())
+    }
+
+    /// Everyone leaves the zone, whose name is `rule`.
+    pub fn close(self, rule: Arc<str>) -> impl Iterator<Item = Event> {
+        self.stays.into_iter().map(move |(track, stay)| Event {
+            track,
+            kind: stay.left(),
+            label: stay.label,
+            rule: rule.clone(),
+        })
+    }
+}
+
+impl Stay {
+    fn left(&self) -> EventKind {
+        EventKind::ZoneLeft(self.last_seen.saturating_sub(self.entered))
     }
 }
