@@ -2,6 +2,7 @@
 
 mod logging;
 pub mod output;
+mod track;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,11 +19,16 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run the tracker alone, with MOTChallenge text in and out
+    Track(track::Args),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Track(args) => track::run(args),
+        }
     }
 }
 

@@ -1,0 +1,162 @@
+//! `sightd track`: the tracker alone, with MOTChallenge text in and out.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::output;
+use crate::geometry::{Rect, Vec2};
+use crate::object::{
+    Detection, DetectorKind, DetectorRun, Label, MAX_OBJECTS, Observations, Sighting,
+};
+use crate::track::{Track, Tracker};
+
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Detections as MOTChallenge text: frame,id,x,y,width,height,score
+    detections: PathBuf,
+    /// The video's frames a second
+    #[arg(long, value_name = "N", value_parser = frame_rate)]
+    fps: f64,
+    /// Where to write the tracks, instead of standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+fn frame_rate(text: &str) -> Result<f64> {
+    let fps = text.parse()?;
+    ensure!(
+        (0.01..=1000.0).contains(&fps),
+        "it must be from 0.01 to 1000"
+    );
+    Ok(fps)
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let text = crate::text::read(&args.detections, MAX_BYTES)?;
+    let mut frames =
+        parse(&text).with_context(|| format!("cannot read {}", args.detections.display()))?;
+    let mut out = output::open(args.out.as_deref())?;
+    let (mut tracker, mut frame) = (Tracker::default(), 0);
+    let (mut steps, mut spent) = (0, Duration::ZERO);
+    while let Some(&next) = frames.keys().next() {
+        // Frames without detections only matter while there is something to follow.
+        frame = if tracker.boxes().is_empty() {
+            next
+        } else {
+            frame + 1
+        };
+        let observations = observe(frames.remove(&frame).unwrap_or_default());
+        let start = Instant::now();
+        tracker.step(
+            Duration::from_secs_f64(f64::from(frame) / args.fps),
+            &observations,
+        );
+        (steps, spent) = (steps + 1, spent + start.elapsed());
+        for track in tracker.tracks() {
+            write_mot(&mut out, frame.into(), track)?;
+        }
+    }
+    out.flush()?;
+    tracing::info!(frames = steps, each = ?spent / steps.max(1), "tracked");
+    Ok(())
+}
+
+/// Writes a line of MOTChallenge text, whose frames count from 1.
+pub(super) fn write_mot(out: &mut impl Write, frame: u64, track: &Track) -> std::io::Result<()> {
+    let Track {
+        id, score, rect, ..
+    } = track;
+    let Rect {
+        x,
+        y,
+        width,
+        height,
+    } = rect;
+    writeln!(
+        out,
+        "{frame},{id},{x:.2},{y:.2},{width:.2},{height:.2},{score:.3},-1,-1,-1"
+    )
+}
+
+fn observe(mut detections: Vec<Detection>) -> Observations {
+    detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+    let sighting = |detection| Sighting {
+        detection,
+        carried: Vec2::ZERO,
+        motion: None,
+        appearance: None,
+    };
+    let run = DetectorRun {
+        detector: 0,
+        kind: DetectorKind::Network,
+        age: Duration::ZERO,
+        sightings: detections.into_iter().map(sighting).collect(),
+    };
+    Observations {
+        runs: vec![run],
+        ..Observations::default()
+    }
+}
+
+fn parse(text: &str) -> Result<BTreeMap<u32, Vec<Detection>>> {
+    let label: Label = "object".into();
+    let mut frames: BTreeMap<u32, Vec<Detection>> = BTreeMap::new();
+    for (index, line) in text.lines().enumerate() {
+        let line = line.trim();
+        if line.is_empty() || (index == 0 && line.to_lowercase().starts_with("frame")) {
+            continue;
+        }
+        let (frame, rect, score) =
+            parse_line(line).with_context(|| format!("line {}", index + 1))?;
+        let detections = frames.entry(frame).or_default();
+        ensure!(
+            detections.len() < MAX_OBJECTS,
+            "frame {frame} has more than the limit of {MAX_OBJECTS} detections"
+        );
+        detections.push(Detection {
+            label: label.clone(),
+            score,
+            rect,
+        });
+    }
+    Ok(frames)
+}
+
+fn parse_line(line: &str) -> Result<(u32, Rect, f32)> {
+    const EXPECTED: &str = "expected frame,id,x,y,width,height,score";
+    let number = |field: &str| {
+        let number = field
+            .trim()
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.abs() < 4e9);
+        number.with_context(|| format!("{EXPECTED}, and {field:.40} is not a number"))
+    };
+    let numbers = line
+        .split(',')
+        .take(7)
+        .map(number)
+        .collect::<Result<Vec<_>>>()?;
+    let [frame, _, x, y, width, height, score] = numbers[..] else {
+        bail!("{EXPECTED}, and found {} values", numbers.len());
+    };
+    ensure!(
+        frame >= 0.0 && frame.fract() == 0.0,
+        "{frame} is not the number of a frame"
+    );
+    ensure!(
+        width >= 0.0 && height >= 0.0,
+        "a box cannot be {width} by {height}"
+    );
+    Ok((
+        frame as u32,
+        Rect::new(x as f32, y as f32, width as f32, height as f32),
+        score as f32,
+    ))
+}
