@@ -9,6 +9,7 @@ pub mod frame;
 pub mod geometry;
 pub mod libraries;
 pub mod metrics;
+pub mod model;
 pub mod object;
 pub mod ops;
 pub mod publish;

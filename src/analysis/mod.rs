@@ -1,6 +1,7 @@
 //! The order of the stages, written once for both back ends.
 
 mod detect;
+pub mod network;
 pub mod settings;
 
 pub use detect::Detect;

@@ -4,8 +4,10 @@
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
 pub mod camera;
+pub mod decode;
 pub mod fast;
 pub mod field;
+pub mod letterbox;
 pub mod lucas_kanade;
 pub mod median;
 mod memory;
@@ -14,6 +16,7 @@ pub mod prepare;
 mod queue;
 pub mod sparse;
 pub mod stage;
+pub mod tensor;
 
 pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
 pub use queue::{Element, Error, Queue, Result, Ticket, require};
@@ -31,6 +34,9 @@ macro_rules! backend {
 backend! {
     stage::Timeline,
     prepare::Prepare,
+    tensor::Lend,
+    letterbox::Letterbox,
+    decode::Decode,
     sparse::SparseFlow,
     camera::CameraMotion,
     lucas_kanade::LucasKanade,

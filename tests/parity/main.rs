@@ -3,9 +3,12 @@
 mod harness;
 mod properties;
 
+mod decode;
 mod fast;
 mod kernels;
+mod letterbox;
 mod lucas_kanade;
 mod median;
 mod morphology;
+mod network;
 mod prepare;

@@ -6,11 +6,14 @@ mod queue;
 mod stage;
 
 mod camera;
+mod decode;
 mod fast;
+mod letterbox;
 mod lucas_kanade;
 mod median;
 mod morphology;
 mod prepare;
 mod sparse;
+mod tensor;
 
 pub use queue::Cpu;

@@ -12,12 +12,15 @@ mod queue;
 mod stage;
 
 mod camera;
+mod decode;
 mod fast;
+mod letterbox;
 mod lucas_kanade;
 mod median;
 mod morphology;
 mod prepare;
 mod sparse;
+mod tensor;
 
 pub use compiler::Compiler;
 pub use context::{Unavailable, device_count};

@@ -1,0 +1,17 @@
+use super::Cpu;
+use crate::ops::Result;
+use crate::ops::tensor::{CudaStream, Lend, Tensor};
+
+impl Lend for Cpu {
+    fn lend_stream(&self) -> Result<Option<CudaStream>> {
+        Ok(None)
+    }
+
+    fn lend_tensor(tensor: &mut Tensor<Self>) -> *mut u8 {
+        tensor.bytes.memory.as_mut_ptr().cast()
+    }
+
+    fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T {
+        compile()
+    }
+}

@@ -1,0 +1,61 @@
+use bytemuck::NoUninit;
+
+use super::Cuda;
+use super::arguments::ListArgument;
+use super::launch::{Kernel, Source, source};
+use super::tensor::Values;
+use crate::geometry::Size;
+use crate::ops::Result;
+use crate::ops::decode::{Decode, Head, Job, Params, Placement, Table};
+
+static SOURCE: Source = source!("decode.cu");
+static PROPOSE: Kernel<DecodeJob> = Kernel::new(&SOURCE, c"propose", Size::new(256, 1));
+static CHOOSE: Kernel<DecodeJob> = Kernel::new(&SOURCE, c"choose", Size::new(256, 1));
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct DecodeJob {
+    coordinates: Values,
+    scores: Values,
+    extra: Values,
+    candidates: ListArgument,
+    found: ListArgument,
+    wanted: u64,
+    head: Head,
+    threshold: f32,
+    placement: Placement,
+}
+
+impl Decode for Cuda {
+    fn decode(&mut self, params: &Params<Self>, jobs: &mut [Job<Self>]) -> Result<()> {
+        let head = params.head;
+        let arguments = |(slot, job): (usize, &Job<Self>)| {
+            let placement = job.checked_placement(params, slot)?;
+            let values = |table: Table| params.outputs[table.output as usize].values(slot);
+            Ok(DecodeJob {
+                coordinates: values(head.coordinates),
+                scores: values(head.scores),
+                extra: values(head.extra),
+                candidates: job.scratch.0.argument(),
+                found: job.found.argument(),
+                wanted: params.wanted.address(),
+                head,
+                threshold: params.threshold,
+                placement,
+            })
+        };
+        // All are checked before the first launch, since only `choose` empties the candidates.
+        let jobs: Vec<_> = jobs
+            .iter()
+            .enumerate()
+            .map(arguments)
+            .collect::<Result<_>>()?;
+        let candidates = PROPOSE.blocks_for(Size::new(head.most_candidates() as u32, 1));
+        for (kernel, blocks) in [(&PROPOSE, candidates), (&CHOOSE, Size::new(1, 1))] {
+            // SAFETY: `checked_placement` found every table inside its output, a flag for every
+            // class, and room for a candidate from every thread of `propose`.
+            unsafe { self.launch(kernel, &[], jobs.iter().map(|&job| Ok((job, blocks)))) }?;
+        }
+        Ok(())
+    }
+}

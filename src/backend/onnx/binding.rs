@@ -1,0 +1,131 @@
+//! Binds sightd's own tensors to a session, so that nothing is copied or allocated for a run.
+
+use std::ptr::NonNull;
+
+use anyhow::{Context, Result};
+use ort::AsPointer;
+use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
+use ort::session::{IoBinding, Session};
+use ort::value::{DynValue, TensorElementType};
+
+use crate::model::network::Input;
+use crate::ops::tensor::{Lend, Scalar, Tensor};
+
+/// The type and shape of an output, which only a run tells for certain.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub name: String,
+    pub scalar: Scalar,
+    /// Without the batch.
+    pub shape: Vec<usize>,
+}
+
+impl Output {
+    pub fn of(name: &str, value: &DynValue, batch: usize) -> Result<Self> {
+        let kind = value.dtype();
+        let scalars = [Scalar::F32, Scalar::F16, Scalar::I64];
+        let scalar = scalars
+            .into_iter()
+            .find(|&scalar| Some(element(scalar)) == kind.tensor_type());
+        let shape = kind
+            .tensor_shape()
+            .and_then(|shape| shape.strip_prefix(&[batch as i64]));
+        let (scalar, shape) = scalar.zip(shape).with_context(|| {
+            format!("it is not a detector of a known family, as its output {name:?} is a {kind} for a batch of {batch}")
+        })?;
+        Ok(Self {
+            name: name.into(),
+            scalar,
+            shape: shape.iter().map(|&len| len as usize).collect(),
+        })
+    }
+}
+
+/// The inputs and outputs of a network, in one back end's memory.
+pub struct Tensors<Q: Lend> {
+    pub inputs: Vec<Tensor<Q>>,
+    pub outputs: Vec<Tensor<Q>>,
+}
+
+impl<Q: Lend> Tensors<Q> {
+    pub fn new(queue: &mut Q, inputs: &[Input], outputs: &[Output]) -> crate::ops::Result<Self> {
+        let mut tensors = Self {
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        };
+        for input in inputs {
+            tensors.inputs.push(match input.pattern[..] {
+                [0.0] => Tensor::zeroed(queue, input.scalar, &input.shape)?,
+                _ => Tensor::filled(queue, input.scalar, &input.shape, &input.pattern)?,
+            });
+        }
+        for output in outputs {
+            let shape = [&inputs[0].shape[..1], &output.shape].concat();
+            tensors
+                .outputs
+                .push(Tensor::zeroed(queue, output.scalar, &shape)?);
+        }
+        Ok(tensors)
+    }
+
+    /// # Safety
+    /// The tensors must outlive the binding, and must not be borrowed during a run of it.
+    pub unsafe fn bind(
+        &mut self,
+        queue: &Q,
+        session: &Session,
+        inputs: &[Input],
+        outputs: &[Output],
+    ) -> Result<IoBinding> {
+        let (device, ordinal) = match queue.lend_stream()? {
+            Some(stream) => (AllocationDevice::CUDA, stream.ordinal as i32),
+            None => (AllocationDevice::CPU, 0),
+        };
+        let memory = MemoryInfo::new(device, ordinal, AllocatorType::Device, MemoryType::Default)?;
+        let mut binding = session.create_binding()?;
+        for (input, tensor) in inputs.iter().zip(&mut self.inputs) {
+            // SAFETY: the caller keeps the tensor for as long as the binding, which holds the value.
+            binding.bind_input(&input.name, &unsafe { alias(tensor, &memory) }?)?;
+        }
+        for (output, tensor) in outputs.iter().zip(&mut self.outputs) {
+            // SAFETY: as above.
+            binding.bind_output(&output.name, unsafe { alias(tensor, &memory) }?)?;
+        }
+        Ok(binding)
+    }
+}
+
+fn element(scalar: Scalar) -> TensorElementType {
+    match scalar {
+        Scalar::F32 => TensorElementType::Float32,
+        Scalar::F16 => TensorElementType::Float16,
+        Scalar::I64 => TensorElementType::Int64,
+    }
+}
+
+/// A value that shares a tensor's memory. ort's own way to make one marks it as borrowed, and
+/// `bind_input` then binds a copy, which would never see another picture.
+///
+/// # Safety
+/// The tensor must lie in `memory`, and outlive the value.
+unsafe fn alias<Q: Lend>(tensor: &mut Tensor<Q>, memory: &MemoryInfo) -> Result<DynValue> {
+    let shape: Vec<i64> = tensor.shape().iter().map(|&len| len as i64).collect();
+    let (bytes, kind) = (tensor.bytes.capacity(), element(tensor.scalar()).into());
+    let (data, mut value) = (Q::lend_tensor(tensor).cast(), std::ptr::null_mut());
+    // SAFETY: the address and the length are the tensor's own, and ONNX Runtime never frees them.
+    // The allocator is only kept, as the value did not come from one.
+    unsafe {
+        let create = ort::api().CreateTensorWithDataAsOrtValue;
+        ort::Error::result_from_status(create(
+            memory.ptr(),
+            data,
+            bytes,
+            shape.as_ptr(),
+            shape.len(),
+            kind,
+            &mut value,
+        ))?;
+        let value = NonNull::new(value).context("ONNX Runtime made no tensor")?;
+        Ok(DynValue::from_ptr(value, Some(&Allocator::default())))
+    }
+}

@@ -1,0 +1,248 @@
+//! Networks in ONNX Runtime, for both back ends.
+//!
+//! A session serves one batch size and one picture size. cuDNN plans its convolutions anew whenever
+//! a session's shapes change, and a recorded graph replays copies from memory that a run of another
+//! shape would reuse.
+#![allow(unsafe_code)]
+
+mod binding;
+mod library;
+mod placement;
+mod provider;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ort::session::builder::SessionBuilder;
+use ort::session::{IoBinding, RunOptions, Session};
+
+use super::cpu::Cpu;
+use crate::geometry::Size;
+use crate::model::network::{Input, Network};
+use crate::ops::stage::{Stage, Timeline};
+use crate::ops::tensor::{CudaStream, Lend, Tensor};
+use crate::ops::{self, Error};
+use binding::{Output, Tensors};
+pub use library::check;
+use placement::Placement;
+pub use provider::Provider;
+
+/// The provider records a graph after two plain runs, and all the runs before that may allocate.
+const WARM_UP_RUNS: usize = 3;
+
+/// A network, and where it is to run.
+pub struct Setup {
+    pub network: Network,
+    pub provider: Provider,
+    /// Where TensorRT's engines are kept.
+    pub cache: Option<PathBuf>,
+}
+
+/// What a trial run showed.
+pub struct Trial {
+    canvas: Size,
+    outputs: Vec<Output>,
+    can_be_recorded: bool,
+    /// The trial's own session and its batch size, until a runner takes it over.
+    session: Option<(usize, Session)>,
+}
+
+impl Trial {
+    /// The shape of one picture's part of each output.
+    pub fn shapes(&self) -> Vec<&[usize]> {
+        self.outputs
+            .iter()
+            .map(|output| &output.shape[..])
+            .collect()
+    }
+}
+
+/// A session with its tensors. It must only be given the queue that it was made with.
+pub struct Runner<Q: Lend> {
+    // These two point into the tensors, so they are dropped first.
+    binding: IoBinding,
+    session: Session,
+    options: RunOptions,
+    stream: Option<CudaStream>,
+    tensors: Tensors<Q>,
+    /// What is bound instead, for the CPU provider on the CUDA back end.
+    on_host: Option<Tensors<Cpu>>,
+}
+
+impl Setup {
+    /// Runs the network once on a blank picture, and refuses it if a GPU provider leaves real work
+    /// to the CPU.
+    pub fn trial<Q: Lend>(&self, queue: &Q, canvas: Size) -> Result<Trial> {
+        let batch = self.network.fixed_batch().unwrap_or(1);
+        let inputs = self.network.inputs(batch, canvas)?;
+        queue.while_compiling(|| {
+            let mut builder = self.builder(queue, &inputs, false)?;
+            let folder = (self.provider != Provider::Cpu)
+                .then(tempfile::tempdir)
+                .transpose()?;
+            if let Some(folder) = &folder {
+                builder = builder
+                    .with_profiling(folder.path().join("profile"))
+                    .map_err(ort::Error::<()>::from)?;
+            }
+            let mut session = self.commit(builder)?;
+            let outputs = self.run_blank(&mut session, &inputs)?;
+            let mut can_be_recorded = false;
+            if folder.is_some() {
+                let placement = Placement::parse(&std::fs::read(session.end_profiling()?)?)?;
+                placement.require_gpu()?;
+                can_be_recorded = self.provider == Provider::Cuda && placement.can_be_recorded();
+            }
+            Ok(Trial {
+                canvas,
+                outputs,
+                can_be_recorded,
+                session: Some((batch, session)),
+            })
+        })
+    }
+
+    fn run_blank(&self, session: &mut Session, inputs: &[Input]) -> Result<Vec<Output>> {
+        let mut host = Cpu::default();
+        let mut tensors = Tensors::new(&mut host, inputs, &[])?;
+        // SAFETY: the binding is dropped first, and the tensors are not touched meanwhile.
+        let mut binding = unsafe { tensors.bind(&host, session, inputs, &[]) }?;
+        for name in self.network.outputs() {
+            binding.bind_output_to_device(name, &Default::default())?;
+        }
+        let values = session.run_binding(&binding).context("it fails to run")?;
+        let output = |name: &String| Output::of(name, &values[name.as_str()], inputs[0].shape[0]);
+        self.network.outputs().iter().map(output).collect()
+    }
+
+    /// A runner for batches of `batch`, warmed up.
+    ///
+    /// `may_record` allows a CUDA graph. ONNX Runtime records in CUDA's global mode, in which an
+    /// allocation or a wait by any other thread fails, so no other thread may be using CUDA.
+    pub fn runner<Q: Lend + Timeline>(
+        &self,
+        queue: &mut Q,
+        trial: &mut Trial,
+        batch: usize,
+        may_record: bool,
+    ) -> Result<Runner<Q>> {
+        if may_record && trial.can_be_recorded {
+            trial.session = None;
+            match self.new_runner(queue, trial, batch, true) {
+                Ok(runner) => return Ok(runner),
+                Err(error) => tracing::warn!("the network runs without a CUDA graph: {error:#}"),
+            }
+            trial.can_be_recorded = false;
+        }
+        self.new_runner(queue, trial, batch, false)
+    }
+
+    fn new_runner<Q: Lend + Timeline>(
+        &self,
+        queue: &mut Q,
+        trial: &mut Trial,
+        batch: usize,
+        graph: bool,
+    ) -> Result<Runner<Q>> {
+        let inputs = self.network.inputs(batch, trial.canvas)?;
+        let mut tensors = Tensors::new(queue, &inputs, &trial.outputs)?;
+        queue.wait()?;
+        let (stream, mut host) = (queue.lend_stream()?, Cpu::default());
+        let is_on_host = stream.is_some() && self.provider == Provider::Cpu;
+        let mut on_host = is_on_host
+            .then(|| Tensors::new(&mut host, &inputs, &trial.outputs))
+            .transpose()?;
+
+        queue.while_compiling(|| {
+            let mut session = match trial.session.take_if(|(size, _)| *size == batch) {
+                Some((_, session)) => session,
+                None => self.commit(self.builder(queue, &inputs, graph)?)?,
+            };
+            // SAFETY: the runner owns the tensors, drops them last, and is borrowed whole by a run.
+            let binding = unsafe {
+                match &mut on_host {
+                    Some(tensors) => tensors.bind(&host, &session, &inputs, &trial.outputs),
+                    None => tensors.bind(queue, &session, &inputs, &trial.outputs),
+                }
+            }?;
+            if self.provider != Provider::Cpu {
+                for _ in 0..WARM_UP_RUNS {
+                    session.run_binding(&binding).context("it fails to run")?;
+                }
+            }
+            // The queue's one wait covers the network too.
+            let mut options = RunOptions::new()?;
+            options.disable_device_sync()?;
+            tracing::debug!(batch, canvas = %trial.canvas, graph, "a network's session is ready");
+            Ok(Runner {
+                binding,
+                session,
+                options,
+                stream,
+                tensors,
+                on_host,
+            })
+        })
+    }
+
+    fn builder<Q: Lend>(&self, queue: &Q, inputs: &[Input], graph: bool) -> Result<SessionBuilder> {
+        let builder = provider::builder(inputs)?;
+        let Some(stream) = queue
+            .lend_stream()?
+            .filter(|_| self.provider != Provider::Cpu)
+        else {
+            return Ok(provider::on_cpu(builder)?);
+        };
+        let tensorrt = (self.provider == Provider::Tensorrt)
+            .then(|| provider::tensorrt(self.network.file(), inputs, self.cache.as_deref()));
+        // SAFETY: a session only runs while this queue is borrowed: here, or in `Runner::run`,
+        // which checks that it is the same one.
+        unsafe { provider::on_gpu(builder, stream, tensorrt.transpose()?, graph) }
+    }
+
+    fn commit(&self, mut builder: SessionBuilder) -> Result<Session> {
+        builder
+            .commit_from_file(self.network.file())
+            .context("ONNX Runtime refuses it")
+    }
+}
+
+impl<Q: Lend + Timeline> Runner<Q> {
+    pub fn batch(&self) -> usize {
+        self.tensors.inputs[0].batch()
+    }
+
+    /// Lets `fill` write the pictures, queues the network, and returns the outputs that it will write.
+    ///
+    /// Only the CPU provider on the CUDA back end waits for the queue, to fetch the pictures.
+    pub fn run(
+        &mut self,
+        queue: &mut Q,
+        fill: impl FnOnce(&mut Q, &mut Tensor<Q>) -> ops::Result<()>,
+    ) -> ops::Result<&[Tensor<Q>]> {
+        ops::require(queue.lend_stream()? == self.stream, || {
+            "a network was given another's queue".into()
+        })?;
+        let pictures = &mut self.tensors.inputs[0];
+        fill(queue, pictures)?;
+        if let Some(host) = &mut self.on_host {
+            let ticket = queue.read(&pictures.bytes, pictures.bytes.capacity())?;
+            queue.wait()?;
+            host.inputs[0].bytes.copy_from_slice(queue.fetch(&ticket));
+            queue.enter(Stage::Network)?;
+        }
+        if let Err(error) = self
+            .session
+            .run_binding_with_options(&self.binding, &self.options)
+        {
+            // A fault of the device shows here, and is fatal. Anything else harms only this batch.
+            queue.wait()?;
+            return Err(Error::Refused(format!("the network failed: {error}")));
+        }
+        let on_host = self.on_host.iter().flat_map(|host| &host.outputs);
+        for (output, computed) in self.tensors.outputs.iter_mut().zip(on_host) {
+            queue.write(&mut output.bytes, &computed.bytes)?;
+        }
+        Ok(&self.tensors.outputs)
+    }
+}

@@ -1,0 +1,155 @@
+//! Where ONNX Runtime runs a network, and how a session is set up for that.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use ort::ep::cuda::ConvAlgorithmSearch;
+use ort::ep::{self, ArenaExtendStrategy, ExecutionProvider};
+use ort::logging::LogLevel;
+use ort::session::Session;
+use ort::session::builder::{AutoDevicePolicy, SessionBuilder};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::library;
+use crate::model::network::Input;
+use crate::ops::tensor::CudaStream;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Cpu,
+    Cuda,
+    Tensorrt,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Tensorrt => "tensorrt",
+        }
+    }
+
+    /// The provider that was asked for, or else the best for the back end. Never the CPU unasked
+    /// on a GPU.
+    pub fn choose(asked: Option<Self>, has_gpu: bool) -> Result<Self> {
+        library::environment()?;
+        match asked {
+            Some(Self::Cpu) => return Ok(Self::Cpu),
+            None if !has_gpu => return Ok(Self::Cpu),
+            Some(asked) if !has_gpu => {
+                bail!("the {} provider needs the CUDA back end", asked.name())
+            }
+            _ => {}
+        }
+        ensure!(
+            ep::CUDA::is_available()?,
+            "this ONNX Runtime has no CUDA provider; run sightd-install-libraries on this machine \
+             to get one, or set provider = \"cpu\""
+        );
+        library::preload_cuda();
+        match asked {
+            Some(Self::Cuda) => Ok(Self::Cuda),
+            _ if library::preload_tensorrt() => Ok(Self::Tensorrt),
+            None => Ok(Self::Cuda),
+            _ => bail!("TensorRT 10 is not installed; install it, or set provider = \"cuda\""),
+        }
+    }
+}
+
+/// A session for inputs of fixed shapes, which lets ONNX Runtime fold all that it computes from them.
+pub fn builder(inputs: &[Input]) -> Result<SessionBuilder> {
+    let configure = |builder: SessionBuilder| -> ort::Result<SessionBuilder> {
+        let mut builder = builder
+            .with_log_level(LogLevel::Warning)?
+            .with_auto_device(AutoDevicePolicy::PreferCPU)?
+            // Spinning threads would take the cores that flow and decoders need.
+            .with_intra_op_spinning(false)?;
+        for (name, len) in inputs.iter().flat_map(|input| &input.chosen) {
+            builder = builder.with_dimension_override(name, *len as i64)?;
+        }
+        Ok(builder)
+    };
+    Ok(configure(Session::builder(&library::environment()?)?)?)
+}
+
+pub fn on_cpu(builder: SessionBuilder) -> ort::Result<SessionBuilder> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(builder.with_intra_threads(cores)?)
+}
+
+/// Has the session queue its work on `stream`, through TensorRT first if that is given.
+///
+/// # Safety
+/// The CUDA stream must outlive every run of the session.
+pub unsafe fn on_gpu(
+    builder: SessionBuilder,
+    stream: CudaStream,
+    tensorrt: Option<ep::TensorRT>,
+    graph: bool,
+) -> Result<SessionBuilder> {
+    let (device, handle) = (stream.ordinal as i32, stream.handle as *mut ());
+    let cuda = ep::CUDA::default()
+        .with_device_id(device)
+        .with_cuda_graph(graph)
+        // An exhaustive search takes many seconds for each session, and its memory stays taken.
+        .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
+        .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested);
+    // SAFETY: the caller vouches for the CUDA stream.
+    let providers = unsafe {
+        let tensorrt = tensorrt.map(|tensorrt| {
+            tensorrt
+                .with_device_id(device)
+                .with_compute_stream(handle)
+                .build()
+        });
+        tensorrt
+            .into_iter()
+            .chain([cuda.with_compute_stream(handle).build()])
+    };
+    let providers: Vec<_> = providers
+        .map(|provider| provider.error_on_failure())
+        .collect();
+    let builder = builder
+        .with_intra_threads(1)
+        .map_err(ort::Error::<()>::from)?;
+    let builder = builder.with_execution_providers(providers);
+    builder.map_err(ort::Error::<()>::from).context(
+        "the GPU provider cannot be loaded (it needs CUDA 13 and cuDNN 9, which \
+         sightd-install-libraries installs; provider = \"cpu\" does without)",
+    )
+}
+
+/// TensorRT in FP16, with its engines kept under `cache`.
+pub fn tensorrt(file: &Path, inputs: &[Input], cache: Option<&Path>) -> Result<ep::TensorRT> {
+    let options = ep::TensorRT::default()
+        .with_fp16(true)
+        .with_layer_norm_fp32_fallback(true);
+    let Some(cache) = cache else {
+        return Ok(options);
+    };
+    // The provider's own key leaves out the weights and the shapes, so a retrained model would get
+    // the old engine.
+    let key = Sha256::new()
+        .chain_update(std::fs::read(file)?)
+        .chain_update(format!(
+            "{:?} {} {inputs:?}",
+            file.metadata()?.modified()?,
+            ort::info()
+        ))
+        .finalize();
+    let key = u128::from_le_bytes(std::array::from_fn(|index| key[index]));
+    let (timings, engines) = (
+        cache.join("tensorrt"),
+        cache.join(format!("tensorrt/{key:032x}")),
+    );
+    std::fs::create_dir_all(&engines)
+        .with_context(|| format!("cannot create {}", engines.display()))?;
+    Ok(options
+        .with_engine_cache(true)
+        .with_engine_cache_path(engines.display())
+        .with_timing_cache(true)
+        .with_timing_cache_path(timings.display()))
+}

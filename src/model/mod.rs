@@ -1,0 +1,3 @@
+//! The files that detectors are made from.
+
+pub mod network;

@@ -1,0 +1,137 @@
+//! What a Hugging Face folder's config files say about its detector.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Sizing;
+use super::family::{Family, IMAGENET, Kind, normalising};
+use super::labels::Labels;
+use crate::geometry::Size;
+use crate::ops::decode::Scoring;
+use crate::ops::letterbox::{self, Fit};
+
+pub const CONFIG_FILES: [&str; 2] = ["config.json", "preprocessor_config.json"];
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Deserialize)]
+struct Config {
+    model_type: String,
+    #[serde(default)]
+    id2label: BTreeMap<u32, String>,
+}
+
+#[derive(Deserialize)]
+struct Preprocessor {
+    size: Option<Wanted>,
+    /// Goes with a `size` that is one number.
+    max_size: Option<u32>,
+    do_rescale: Option<bool>,
+    rescale_factor: Option<f32>,
+    do_normalize: Option<bool>,
+    image_mean: Option<[f32; 3]>,
+    image_std: Option<[f32; 3]>,
+    pad_size: Option<Sides>,
+}
+
+#[derive(Deserialize)]
+struct Sides {
+    width: u32,
+    height: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Wanted {
+    Exact(Sides),
+    Within {
+        max_width: u32,
+        max_height: u32,
+    },
+    Edges {
+        shortest_edge: u32,
+        longest_edge: Option<u32>,
+    },
+    Shortest(u32),
+}
+
+/// The family of the model at `file`, whose config files are beside it or one folder up.
+pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
+    let mut folders = file.ancestors().skip(1).take(2);
+    let folder = folders.find(|folder| folder.join(CONFIG_FILES[0]).exists()).context(
+        "its outputs are those of a Hugging Face detector, whose labels and preprocessing are in \
+         config.json and preprocessor_config.json; put those beside it",
+    )?;
+    let config: Config = read(&folder.join(CONFIG_FILES[0]))?;
+    let preprocessor: Preprocessor = read(&folder.join(CONFIG_FILES[1]))?;
+
+    let model_type = config.model_type.as_str();
+    let scoring = match model_type {
+        "detr" | "table-transformer" | "yolos" => Scoring::Softmax,
+        "rt_detr" | "rt_detr_v2" | "d_fine" | "rf_detr" | "conditional_detr" | "dab-detr"
+        | "deformable_detr" | "lw_detr" => Scoring::Sigmoid,
+        other => bail!("its model_type is {other:?}, which is no detector that sightd knows"),
+    };
+    let (sizing, fit) = preprocessor.sizing();
+    let normalises = !matches!(model_type, "rt_detr" | "rt_detr_v2" | "d_fine");
+    let (mean, deviation) = match preprocessor.do_normalize.unwrap_or(normalises) {
+        true => (
+            preprocessor.image_mean.unwrap_or(IMAGENET.0),
+            preprocessor.image_std.unwrap_or(IMAGENET.1),
+        ),
+        false => ([0.0; 3], [1.0; 3]),
+    };
+    let scale = match preprocessor.do_rescale {
+        Some(false) => 1.0,
+        _ => preprocessor.rescale_factor.unwrap_or(1.0 / 255.0),
+    };
+    Ok(Family {
+        labels: Labels::numbered(config.id2label)?,
+        kind: Kind::Queries(scoring),
+        outputs,
+        sizing,
+        pixels: Some(letterbox::Params {
+            fit,
+            antialias: model_type != "rf_detr",
+            ..normalising(scale, mean, deviation)
+        }),
+    })
+}
+
+impl Preprocessor {
+    fn sizing(&self) -> (Sizing, Fit) {
+        let edges = |shortest, longest: Option<u32>| {
+            let longest = longest.unwrap_or(1333).max(shortest);
+            (Sizing::Edges { shortest, longest }, Fit::Stretch)
+        };
+        let fixed = |width, height, fit| (Sizing::Fixed(Size::new(width, height)), fit);
+        match (&self.size, &self.pad_size) {
+            (Some(Wanted::Exact(sides)), _) => fixed(sides.width, sides.height, Fit::Stretch),
+            (_, Some(sides)) => fixed(sides.width, sides.height, Fit::TopLeft),
+            (
+                &Some(Wanted::Within {
+                    max_width,
+                    max_height,
+                }),
+                _,
+            ) => fixed(max_width, max_height, Fit::TopLeft),
+            (
+                &Some(Wanted::Edges {
+                    shortest_edge,
+                    longest_edge,
+                }),
+                _,
+            ) => edges(shortest_edge, longest_edge),
+            (&Some(Wanted::Shortest(shortest)), _) => edges(shortest, self.max_size),
+            (None, _) => edges(800, None),
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = crate::text::read(path, MAX_BYTES)?;
+    serde_json::from_str(&text).with_context(|| format!("cannot understand {}", path.display()))
+}

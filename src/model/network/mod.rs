@@ -1,0 +1,223 @@
+//! An ONNX detector's files: which family it is of, what it takes, and what its outputs mean.
+
+mod family;
+mod hugging_face;
+mod labels;
+mod onnx;
+mod source;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::geometry::Size;
+use crate::ops::decode::{Head, Scoring};
+use crate::ops::letterbox;
+use crate::ops::tensor::Scalar;
+use family::Family;
+pub use labels::Labels;
+use onnx::{Dimension, Outline, Port};
+pub use source::ModelSource;
+
+/// The longest side of a network's input.
+const MAX_SIDE: usize = 4096;
+const MAX_BATCH: usize = 256;
+const MASK_INPUT: &str = "pixel_mask";
+const SIZES_INPUT: &str = "orig_target_sizes";
+
+/// How large a network wants its pictures.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sizing {
+    Fixed(Size),
+    /// In the picture's own proportions, as large as both limits allow.
+    Edges {
+        shortest: u32,
+        longest: u32,
+    },
+}
+
+/// One input of a network, with every size decided.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Input {
+    pub name: String,
+    pub scalar: Scalar,
+    pub shape: Vec<usize>,
+    /// What it holds, over and over, until a picture is written to it.
+    pub pattern: Vec<f32>,
+    /// The names of its free dimensions, and the lengths chosen for them.
+    pub chosen: Vec<(String, usize)>,
+}
+
+/// A detector whose files have been found and recognised. Nothing has been run.
+#[derive(Clone, Debug)]
+pub struct Network {
+    file: PathBuf,
+    /// The picture comes first.
+    inputs: Vec<Port>,
+    family: Family,
+    /// From a label file, which goes before any names in the model.
+    listed_labels: Option<Labels>,
+}
+
+impl Network {
+    /// Blocks while it downloads a model from the Hub.
+    pub fn open(source: &ModelSource) -> Result<Self> {
+        let file = source.locate()?;
+        let outline = Outline::read(&file)?;
+        let family = Family::recognise(&file, &outline)?;
+        let network = Self {
+            inputs: checked_inputs(outline.inputs)?,
+            listed_labels: Labels::beside(&file)?,
+            family,
+            file,
+        };
+        network.inputs(
+            network.fixed_batch().unwrap_or(1),
+            network.canvas(Size::new(1, 1)),
+        )?;
+        Ok(network)
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn fixed_batch(&self) -> Option<usize> {
+        self.inputs[0].shape[0].fixed()
+    }
+
+    /// The size of the input for a picture of this size.
+    pub fn canvas(&self, picture: Size) -> Size {
+        let wanted = match self.family.sizing {
+            Sizing::Fixed(size) => size,
+            Sizing::Edges { shortest, longest } => {
+                let (width, height) = (f64::from(picture.width), f64::from(picture.height));
+                let (short, long) = (width.min(height), width.max(height));
+                let scale = (f64::from(shortest) / short).min(f64::from(longest) / long);
+                // As `transformers` does, the shorter side is rounded and the longer cut.
+                let side = |len: f64| {
+                    (len * scale + if len == short { 0.5 } else { 1e-6 }).max(32.0) as u32
+                };
+                Size::new(side(width), side(height))
+            }
+        };
+        let side = |axis: usize, wanted| {
+            self.inputs[0].shape[axis]
+                .fixed()
+                .map_or(wanted, |len| len as u32)
+        };
+        Size::new(side(3, wanted.width), side(2, wanted.height))
+    }
+
+    /// The inputs for a batch, the picture first.
+    pub fn inputs(&self, batch: usize, canvas: Size) -> Result<Vec<Input>> {
+        let (width, height) = (canvas.width as usize, canvas.height as usize);
+        let input = |port: &Port| {
+            let (wanted, pattern) = match port.name.as_str() {
+                MASK_INPUT => (vec![batch, height, width], vec![1.0]),
+                // With these sizes the boxes come in the input's pixels, as other families' do.
+                SIZES_INPUT => (vec![batch, 2], vec![width as f32, height as f32]),
+                _ => (vec![batch, 3, height, width], vec![0.0]),
+            };
+            let axes = || port.shape.iter().zip(wanted.iter().copied());
+            let shape: Vec<usize> = axes()
+                .map(|(axis, len)| axis.fixed().unwrap_or(len))
+                .collect();
+            ensure!(
+                port.shape.len() == wanted.len()
+                    && batch <= MAX_BATCH
+                    && shape.iter().all(|len| (1..=MAX_SIDE).contains(len)),
+                "its input {port} would be {shape:?}; the limits are {MAX_BATCH} pictures and {MAX_SIDE} pixels a side"
+            );
+            let chosen = axes().filter_map(|(axis, len)| match axis {
+                Dimension::Free(name) if !name.is_empty() => Some((name.clone(), len)),
+                _ => None,
+            });
+            Ok(Input {
+                name: port.name.clone(),
+                scalar: port.scalar.with_context(|| {
+                    format!("its input {port} holds neither floats nor 64-bit integers")
+                })?,
+                chosen: chosen.collect(),
+                shape,
+                pattern,
+            })
+        };
+        self.inputs.iter().map(input).collect()
+    }
+
+    /// The outputs that are read.
+    pub fn outputs(&self) -> &[String] {
+        &self.family.outputs
+    }
+
+    /// The layout of those outputs, from the shapes that one picture's part of them had in a run.
+    pub fn head(&self, canvas: Size, shapes: &[&[usize]]) -> Result<Head> {
+        self.family.head(
+            canvas,
+            shapes,
+            self.listed_labels.as_ref().map(Labels::classes),
+        )
+    }
+
+    pub fn pixels(&self, head: &Head) -> letterbox::Params {
+        self.family.pixels(head)
+    }
+
+    pub fn labels(&self, head: &Head) -> Result<Labels> {
+        let classes = head.classes as usize;
+        let file = self.file.with_extension("labels.txt");
+        let (labels, origin) = match (&self.listed_labels, &self.family.labels) {
+            (Some(listed), _) => (listed.clone(), "the label file beside it"),
+            // The DETR kind often has a spare class at the end.
+            (None, Some(own)) if head.most_overlap >= 1.0 => (own.clone().padded(classes), "it"),
+            (None, Some(own)) => (own.clone(), "it"),
+            (None, None) => {
+                return Labels::coco(classes).with_context(|| {
+                    format!(
+                        "its {classes} classes have no names; list them, one a line, in {}",
+                        file.display()
+                    )
+                });
+            }
+        };
+        let named = labels.classes();
+        ensure!(
+            named == classes,
+            "it has {classes} classes, but {origin} names {named}; list them, one a line, in {}",
+            file.display()
+        );
+        Ok(labels)
+    }
+
+    /// The score from which a detection is usually right. Families differ in how boldly they score.
+    pub fn usual_threshold(head: &Head) -> f32 {
+        match head.scoring {
+            Scoring::Objectness | Scoring::Best => 0.4,
+            Scoring::Sigmoid | Scoring::Listed => 0.5,
+            Scoring::Softmax => 0.8,
+        }
+    }
+}
+
+/// Puts the picture first, and refuses inputs that sightd cannot fill.
+fn checked_inputs(mut inputs: Vec<Port>) -> Result<Vec<Port>> {
+    let is_known = |port: &Port| [MASK_INPUT, SIZES_INPUT].contains(&port.name.as_str());
+    inputs.sort_by_key(is_known);
+    let is_picture = |port: &Port| {
+        matches!(
+            port.shape[..],
+            [_, Dimension::Fixed(3) | Dimension::Free(_), _, _]
+        ) && matches!(port.scalar, Some(Scalar::F32 | Scalar::F16))
+    };
+    match &inputs[..] {
+        [picture, others @ ..] if is_picture(picture) && others.iter().all(is_known) => Ok(inputs),
+        _ => {
+            let inputs: Vec<_> = inputs.iter().map(ToString::to_string).collect();
+            bail!(
+                "it is not a detector that takes floats of [batch, 3, height, width], as it takes {}",
+                inputs.join(" and ")
+            )
+        }
+    }
+}

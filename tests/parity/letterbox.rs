@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use fastrand::Rng;
+use sightd::backend::cpu::Cpu;
+use sightd::frame::{Depth, Format, Frame, Matrix, Range};
+use sightd::geometry::Size;
+use sightd::ops::letterbox::{Fit, Params};
+use sightd::ops::tensor::{Scalar, Tensor};
+use sightd::ops::{Backend, Picture};
+
+use crate::harness::{ODD_SIZES, noise, on_both};
+use crate::prepare::yuv;
+
+const UNTOUCHED: f32 = -7.0;
+
+/// The planes of each frame. A spare slot after them must stay as it was.
+fn letterboxed<B: Backend>(
+    queue: &mut B,
+    frames: &[Frame],
+    params: Params,
+    scalar: Scalar,
+    canvas: Size,
+) -> Vec<f32> {
+    let mut pictures: Vec<_> = frames.iter().map(|_| Picture::default()).collect();
+    for (frame, picture) in frames.iter().zip(&mut pictures) {
+        queue.load(frame, picture).unwrap();
+    }
+    let shape = [
+        frames.len() + 1,
+        3,
+        canvas.height as usize,
+        canvas.width as usize,
+    ];
+    let mut input = Tensor::filled(queue, scalar, &shape, &[UNTOUCHED]).unwrap();
+    queue
+        .letterbox(&params, &pictures.iter().collect::<Vec<_>>(), &mut input)
+        .unwrap();
+    let mut values = input.download(queue).unwrap();
+    let spare = values.split_off(frames.len() * 3 * canvas.area());
+    assert!(spare.iter().all(|&value| value == UNTOUCHED));
+    values
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
+    let mut rng = Rng::with_seed(1);
+    let mut frames = Vec::new();
+    for size in ODD_SIZES {
+        let formats = [
+            yuv(size, [1, 1], Depth::Byte, true, 0),
+            Format {
+                matrix: Matrix::Bt601,
+                range: Range::Full,
+                ..yuv(size, [1, 0], Depth::Byte, false, 3)
+            },
+            Format {
+                matrix: Matrix::Bt2020,
+                ..yuv(size, [1, 1], Depth::Word { bits: 16 }, true, 1)
+            },
+        ];
+        frames.extend(formats.map(|format| {
+            Frame::new(format, Arc::new(noise::<u8>(&mut rng, format.span()))).unwrap()
+        }));
+        frames.push(Frame::from_rgb(size, noise(&mut rng, 3 * size.area())).unwrap());
+    }
+    // FP16 holds 255 to an eighth, and the back ends may round to either neighbour.
+    let cases = [
+        (Fit::Stretch, true, Scalar::F32, 1e-3),
+        (Fit::TopLeft, false, Scalar::F32, 1e-3),
+        (Fit::Centre, false, Scalar::F16, 0.13),
+    ];
+    for (fit, antialias, scalar, tolerance) in cases {
+        let params = Params {
+            fit,
+            antialias,
+            bgr: !antialias,
+            gain: [1.0, 0.5, -1.0],
+            bias: [0.0, -3.0, 9.0],
+            padding: 114.0,
+        };
+        let (cpu, cuda) = on_both!(letterboxed, &frames, params, scalar, Size::new(45, 34));
+        for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
+            assert!(
+                (cpu - cuda).abs() <= tolerance,
+                "{fit:?}: value {index} is {cuda}, not {cpu}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_matrix_and_range_gives_back_red() {
+    let cases = [
+        (Matrix::Bt601, Range::Limited, [81, 90, 240]),
+        (Matrix::Bt709, Range::Limited, [63, 102, 240]),
+        (Matrix::Bt2020, Range::Limited, [74, 97, 240]),
+        (Matrix::Bt601, Range::Full, [76, 85, 255]),
+    ];
+    for (matrix, range, samples) in cases {
+        let size = Size::new(1, 1);
+        let format = Format {
+            matrix,
+            range,
+            ..yuv(size, [1, 1], Depth::Byte, false, 0)
+        };
+        let mut bytes = vec![0; format.span()];
+        for (component, sample) in format.components.iter().zip(samples) {
+            bytes[component.offset] = sample;
+        }
+        let frame = Frame::new(format, Arc::new(bytes)).unwrap();
+        let rgb = letterboxed(
+            &mut Cpu::default(),
+            &[frame],
+            Params::PLAIN,
+            Scalar::F32,
+            size,
+        );
+        assert!(
+            rgb[0] > 253.5 && rgb[1] < 1.5 && rgb[2] < 1.5,
+            "{matrix:?} {range:?}: {rgb:?}"
+        );
+    }
+}
+
+#[test]
+fn a_picture_is_shrunk_between_pixel_centres_and_padded() {
+    let frame = Frame::from_grey(Size::new(4, 2), [0, 40, 80, 200].repeat(2)).unwrap();
+    let first_plane = |fit, antialias| {
+        let params = Params {
+            fit,
+            antialias,
+            padding: 9.0,
+            ..Params::PLAIN
+        };
+        let planes = letterboxed(
+            &mut Cpu::default(),
+            std::slice::from_ref(&frame),
+            params,
+            Scalar::F32,
+            Size::new(2, 3),
+        );
+        planes[..6]
+            .iter()
+            .map(|value| value.round() as u8)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(first_plane(Fit::TopLeft, false), [20, 140, 9, 9, 9, 9]);
+    assert_eq!(first_plane(Fit::Centre, true), [9, 9, 29, 126, 9, 9]);
+}

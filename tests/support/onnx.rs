@@ -1,0 +1,387 @@
+//! Tiny ONNX detectors of each family. They report every 8 by 8 cell of their input that is pure
+//! red, as class 0, or pure blue, as class 1.
+
+use std::path::{Path, PathBuf};
+
+use prost::encoding::{bytes, int64};
+
+const FLOAT: i64 = 1;
+const INT64: i64 = 7;
+const HALF: i64 = 10;
+
+/// The side of the input.
+pub const SIDE: usize = 128;
+const STRIDES: [usize; 3] = [8, 16, 32];
+
+/// A Protocol Buffers message. The numbers are those of the fields in onnx.proto.
+#[derive(Clone, Default)]
+struct Message(Vec<u8>);
+
+impl Message {
+    fn int(mut self, field: u32, value: i64) -> Self {
+        int64::encode(field, &value, &mut self.0);
+        self
+    }
+
+    fn ints(self, field: u32, values: &[i64]) -> Self {
+        values
+            .iter()
+            .fold(self, |message, &value| message.int(field, value))
+    }
+
+    fn bytes(mut self, field: u32, value: impl AsRef<[u8]>) -> Self {
+        bytes::encode(field, &value.as_ref().to_vec(), &mut self.0);
+        self
+    }
+
+    fn child(self, field: u32, child: Self) -> Self {
+        self.bytes(field, child.0)
+    }
+}
+
+fn message() -> Message {
+    Message::default()
+}
+
+fn ints(name: &str, values: &[i64]) -> Message {
+    message().bytes(1, name).ints(8, values).int(20, 7)
+}
+
+fn int(name: &str, value: i64) -> Message {
+    message().bytes(1, name).int(3, value).int(20, 2)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    Yolox,
+    Yolo8,
+    /// With softmax, in a Hugging Face folder.
+    Detr,
+    /// With sigmoid, in a Hugging Face folder.
+    RtDetr,
+    RfDetr,
+    /// As the makers of RT-DETR and D-FINE export theirs.
+    Listed,
+}
+
+impl Family {
+    pub const ALL: [Self; 6] = [
+        Self::Yolox,
+        Self::Yolo8,
+        Self::Detr,
+        Self::RtDetr,
+        Self::RfDetr,
+        Self::Listed,
+    ];
+
+    /// What the three planes hold for black and for white, and which plane is red.
+    fn pixels(self) -> ([f32; 3], [f32; 3], usize) {
+        match self {
+            Self::Yolox => ([0.0; 3], [255.0; 3], 2),
+            Self::Detr | Self::RfDetr => ([-2.118, -2.036, -1.804], [2.249, 2.429, 2.640], 0),
+            _ => ([0.0; 3], [1.0; 3], 0),
+        }
+    }
+}
+
+pub struct Model {
+    graph: Message,
+    notes: Vec<(&'static str, &'static str)>,
+    /// -1 leaves it free.
+    batch: i64,
+    /// The type of the inputs and outputs.
+    float: i64,
+    names: usize,
+}
+
+impl Model {
+    fn new(batch: Option<usize>, half: bool) -> Self {
+        let mut model = Self {
+            graph: message().bytes(2, "test"),
+            notes: Vec::new(),
+            batch: batch.map_or(-1, |batch| batch as i64),
+            float: if half { HALF } else { FLOAT },
+            names: 0,
+        };
+        model.port(11, "images", model.float, &[3, SIDE as i64, SIDE as i64]);
+        model
+    }
+
+    fn add(&mut self, field: u32, child: Message) {
+        self.graph = std::mem::take(&mut self.graph).child(field, child);
+    }
+
+    fn name(&mut self) -> String {
+        self.names += 1;
+        format!("value{}", self.names)
+    }
+
+    fn port(&mut self, field: u32, name: &str, kind: i64, shape: &[i64]) {
+        let axis = |&len: &i64| {
+            if len < 0 {
+                message().bytes(2, "batch")
+            } else {
+                message().int(1, len)
+            }
+        };
+        let shape = [self.batch]
+            .iter()
+            .chain(shape)
+            .fold(message(), |shape, len| shape.child(1, axis(len)));
+        let tensor = message().int(1, kind).child(2, shape);
+        self.add(
+            field,
+            message()
+                .bytes(1, name)
+                .child(2, message().child(1, tensor)),
+        );
+    }
+
+    fn constant(&mut self, kind: i64, shape: &[i64], data: &[u8]) -> String {
+        let name = self.name();
+        self.add(
+            5,
+            message()
+                .ints(1, shape)
+                .int(2, kind)
+                .bytes(8, &name)
+                .bytes(9, data),
+        );
+        name
+    }
+
+    fn named_node(
+        &mut self,
+        output: &str,
+        operator: &str,
+        inputs: &[&str],
+        attributes: &[Message],
+    ) {
+        let node = inputs
+            .iter()
+            .fold(message(), |node, input| node.bytes(1, input));
+        let node = attributes
+            .iter()
+            .cloned()
+            .fold(node, |node, attribute| node.child(5, attribute));
+        self.add(1, node.bytes(2, output).bytes(3, output).bytes(4, operator));
+    }
+
+    fn node(&mut self, operator: &str, inputs: &[&str], attributes: &[Message]) -> String {
+        let output = self.name();
+        self.named_node(&output, operator, inputs, attributes);
+        output
+    }
+
+    fn output(&mut self, name: &str, value: &str, kind: i64, shape: &[i64]) {
+        self.named_node(name, "Cast", &[value], &[int("to", kind)]);
+        self.port(12, name, kind, shape);
+    }
+
+    /// The mean of each plane in each cell: batch by cells by 3.
+    fn cell_colours(&mut self) -> String {
+        let images = self.node("Cast", &["images"], &[int("to", FLOAT)]);
+        let flat = self.constant(INT64, &[3], bytemuck::cast_slice(&[0i64, 3, -1]));
+        let levels = STRIDES.map(|stride| {
+            let window = ["kernel_shape", "strides"].map(|name| ints(name, &[stride as i64; 2]));
+            let means = self.node("AveragePool", &[&images], &window);
+            self.node("Reshape", &[&means, &flat], &[])
+        });
+        let cells = self.node(
+            "Concat",
+            &levels.each_ref().map(String::as_str),
+            &[int("axis", 2)],
+        );
+        self.transposed(&cells)
+    }
+
+    fn transposed(&mut self, table: &str) -> String {
+        self.node("Transpose", &[table], &[ints("perm", &[0, 2, 1])])
+    }
+
+    /// A row for each cell: its colour times each column's weights, plus what `row` gives for the
+    /// cell's centre and stride.
+    fn table(
+        &mut self,
+        colours: &str,
+        weights: &[[f32; 3]],
+        row: impl Fn(f32, f32, usize) -> Vec<f32>,
+    ) -> String {
+        let columns = weights.len() as i64;
+        let by_plane: Vec<f32> = (0..3)
+            .flat_map(|plane| weights.iter().map(move |column| column[plane]))
+            .collect();
+        let rows: Vec<f32> = cells()
+            .flat_map(|(x, y, stride)| row(x, y, stride))
+            .collect();
+        let weights = self.constant(FLOAT, &[3, columns], bytemuck::cast_slice(&by_plane));
+        let rows = self.constant(
+            FLOAT,
+            &[rows.len() as i64 / columns, columns],
+            bytemuck::cast_slice(&rows),
+        );
+        let product = self.node("MatMul", &[colours, &weights], &[]);
+        self.node("Add", &[&product, &rows], &[])
+    }
+
+    pub fn detector(family: Family, batch: Option<usize>, half: bool) -> Self {
+        let mut model = Self::new(batch, half);
+        let (colours, float, rows) = (model.cell_colours(), model.float, cells().count() as i64);
+        // A class scores its plane less green: 0.9 for its pure colour, and 0 for greys.
+        let is_logit = matches!(family, Family::Detr | Family::RtDetr | Family::RfDetr);
+        let (gain, floor) = if is_logit {
+            (12.197, -10.0)
+        } else {
+            (0.9, 0.0)
+        };
+        let (black, white, red) = family.pixels();
+        let [(red, red_bias), (blue, blue_bias)] = [red, 2 - red].map(|plane| {
+            let mut weights = [0.0; 3];
+            weights[plane] = gain / (white[plane] - black[plane]);
+            weights[1] = -gain / (white[1] - black[1]);
+            (
+                weights,
+                floor - weights[plane] * black[plane] - weights[1] * black[1],
+            )
+        });
+        let scores =
+            |stride| [red_bias, blue_bias].map(|bias| if stride == 8 { bias } else { bias - 20.0 });
+        let (fixed, unit) = ([[0.0; 3]; 5], SIDE as f32);
+
+        match family {
+            Family::Yolox => {
+                let row = |_, _, stride| [&[0.5, 0.5, 0.0, 0.0, 1.0][..], &scores(stride)].concat();
+                let table = model.table(&colours, &[&fixed[..], &[red, blue]].concat(), row);
+                model.output("output", &table, float, &[rows, 7]);
+            }
+            Family::Yolo8 => {
+                let row = |x, y, stride| [&[x, y, 8.0, 8.0][..], &scores(stride)].concat();
+                let table = model.table(&colours, &[&fixed[..4], &[red, blue]].concat(), row);
+                let table = model.transposed(&table);
+                model.output("output0", &table, float, &[6, rows]);
+                model.notes = vec![("task", "detect"), ("names", "{0: 'red', 1: 'blue'}")];
+            }
+            Family::Detr | Family::RtDetr | Family::RfDetr => {
+                let columns = if family == Family::Detr { 3 } else { 2 };
+                let row = |_, _, stride| [&scores(stride)[..], &[0.0]].concat()[..columns].to_vec();
+                let logits = model.table(&colours, &[red, blue, [0.0; 3]][..columns], row);
+                let boxes = model.table(&colours, &fixed[..4], |x, y, _| {
+                    [x, y, 8.0, 8.0].map(|v| v / unit).into()
+                });
+                let names = if family == Family::RfDetr {
+                    ["labels", "dets"]
+                } else {
+                    ["logits", "pred_boxes"]
+                };
+                model.output(names[0], &logits, float, &[rows, columns as i64]);
+                model.output(names[1], &boxes, float, &[rows, 4]);
+            }
+            Family::Listed => {
+                let both =
+                    model.table(&colours, &[red, blue], |_, _, stride| scores(stride).into());
+                let corners = |x: f32, y: f32, _| {
+                    [x - 4.0, y - 4.0, x + 4.0, y + 4.0]
+                        .map(|v| v / unit)
+                        .into()
+                };
+                let corners = model.table(&colours, &fixed[..4], corners);
+                model.list(&both, &corners, rows);
+            }
+        }
+        model
+    }
+
+    fn list(&mut self, scores: &str, corners: &str, rows: i64) {
+        self.port(11, "orig_target_sizes", INT64, &[2]);
+        let sizes = self.node("Cast", &["orig_target_sizes"], &[int("to", FLOAT)]);
+        let sizes = self.node("Concat", &[&sizes, &sizes], &[int("axis", 1)]);
+        let shape = self.constant(INT64, &[3], bytemuck::cast_slice(&[0i64, 1, 4]));
+        let sizes = self.node("Reshape", &[&sizes, &shape], &[]);
+        let boxes = self.node("Mul", &[corners, &sizes], &[]);
+        let labels = self.node("ArgMax", &[scores], &[int("axis", 2), int("keepdims", 0)]);
+        let scores = self.node(
+            "ReduceMax",
+            &[scores],
+            &[ints("axes", &[2]), int("keepdims", 0)],
+        );
+        self.output("labels", &labels, INT64, &[rows]);
+        self.output("boxes", &boxes, self.float, &[rows, 4]);
+        self.output("scores", &scores, self.float, &[rows]);
+    }
+
+    /// A model that is no detector.
+    pub fn classifier() -> Self {
+        let mut model = Self::new(None, false);
+        let means = model.node(
+            "ReduceMean",
+            &["images"],
+            &[ints("axes", &[2, 3]), int("keepdims", 0)],
+        );
+        model.output("classes", &means, FLOAT, &[3]);
+        model
+    }
+
+    /// Adds an output through GridSample in FP16, for which the CUDA provider has no kernel.
+    /// The model must be in FP16, with a batch of 1.
+    pub fn with_grid_sample(mut self) -> Self {
+        let side = SIDE as i64;
+        let grid = self.constant(HALF, &[1, side, side, 2], &vec![0; SIDE * SIDE * 4]);
+        let sampled = self.node("GridSample", &["images", &grid], &[]);
+        self.output("masks", &sampled, HALF, &[3, side, side]);
+        self
+    }
+
+    pub fn with_note(mut self, key: &'static str, value: &'static str) -> Self {
+        self.notes.retain(|(known, _)| *known != key);
+        self.notes.push((key, value));
+        self
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        let model = message()
+            .int(1, 8)
+            .child(7, self.graph)
+            .child(8, message().int(2, 17));
+        let note =
+            |model: Message, (key, value)| model.child(14, message().bytes(1, key).bytes(2, value));
+        self.notes.into_iter().fold(model, note).0
+    }
+
+    /// Writes the model into `folder`, with the files that give a `family` its labels.
+    pub fn save(self, family: Family, folder: &Path) -> PathBuf {
+        let write = |name: &str, text: &str| std::fs::write(folder.join(name), text).unwrap();
+        match family {
+            Family::Detr | Family::RtDetr => {
+                let kind = if family == Family::Detr {
+                    "detr"
+                } else {
+                    "rt_detr"
+                };
+                write(
+                    "config.json",
+                    &format!(
+                        r#"{{"model_type": "{kind}", "id2label": {{"0": "red", "1": "blue"}}}}"#
+                    ),
+                );
+                write(
+                    "preprocessor_config.json",
+                    r#"{"size": {"width": 128, "height": 128}}"#,
+                );
+            }
+            Family::Yolo8 => {}
+            _ => write("labels.txt", "\u{feff}red\r\nblue\r\n\r\n"),
+        }
+        let file = folder.join("model.onnx");
+        std::fs::write(&file, self.bytes()).unwrap();
+        file
+    }
+}
+
+/// The centre and the stride of each cell, in the order of a YOLO's rows.
+fn cells() -> impl Iterator<Item = (f32, f32, usize)> {
+    STRIDES.into_iter().flat_map(|stride| {
+        let centre = move |index: usize| (index * stride + stride / 2) as f32;
+        let across = SIDE / stride;
+        (0..across * across).map(move |cell| (centre(cell % across), centre(cell / across), stride))
+    })
+}
