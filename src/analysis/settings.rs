@@ -76,6 +76,7 @@ pub struct DetectorSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Method {
     Motion(MotionSettings),
+    Network(super::network::NetworkSettings),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
