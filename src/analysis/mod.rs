@@ -1,5 +1,6 @@
 //! The order of the stages, written once for both back ends.
 
+pub mod cascade;
 mod detect;
 pub mod network;
 pub mod settings;

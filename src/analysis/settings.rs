@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::geometry::Size;
+use crate::ops::hardware_flow::{Grid, Preset};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamSettings {
@@ -41,6 +42,9 @@ pub struct KernelSource {
 #[serde(default, deny_unknown_fields)]
 pub struct FlowSettings {
     pub engine: FlowEngine,
+    /// For the hardware engine, as is `preset`.
+    pub grid: Grid,
+    pub preset: Preset,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -76,6 +80,7 @@ pub struct DetectorSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Method {
     Motion(MotionSettings),
+    Cascade(super::cascade::CascadeSettings),
     Network(super::network::NetworkSettings),
 }
 

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output and logs to standard error.
 
 mod logging;
+mod op;
 pub mod output;
 mod track;
 
@@ -22,12 +23,15 @@ pub struct Cli {
 enum Command {
     /// Run the tracker alone, with MOTChallenge text in and out
     Track(track::Args),
+    /// Run one operator on still images
+    Op(op::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Track(args) => track::run(args),
+            Self::Op(args) => op::run(args),
         }
     }
 }

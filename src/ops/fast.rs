@@ -12,7 +12,7 @@ use crate::geometry::Size;
 /// The side of the grid's cells, in pixels.
 pub const CELL: u32 = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, serde::Serialize)]
 #[repr(C)]
 pub struct Corner {
     pub x: u16,

@@ -4,9 +4,11 @@
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
 pub mod camera;
+pub mod cascade;
 pub mod decode;
 pub mod fast;
 pub mod field;
+pub mod hardware_flow;
 pub mod letterbox;
 pub mod lucas_kanade;
 pub mod median;
@@ -34,6 +36,8 @@ macro_rules! backend {
 backend! {
     stage::Timeline,
     prepare::Prepare,
+    hardware_flow::HardwareFlow,
+    cascade::Haar,
     tensor::Lend,
     letterbox::Letterbox,
     decode::Decode,

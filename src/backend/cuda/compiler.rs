@@ -18,7 +18,13 @@ macro_rules! headers {
     };
 }
 
-const HEADERS: &[(&str, &str)] = headers!["common.cuh", "tensor.cuh", "block.cuh", "corners.cuh",];
+const HEADERS: &[(&str, &str)] = headers![
+    "common.cuh",
+    "tensor.cuh",
+    "block.cuh",
+    "cascade.cuh",
+    "corners.cuh",
+];
 
 /// Values for the preprocessor, by which a kernel is specialised.
 pub type Defines<'a> = &'a [(&'static str, i64)];

@@ -12,8 +12,10 @@ mod queue;
 mod stage;
 
 mod camera;
+mod cascade;
 mod decode;
 mod fast;
+mod hardware_flow;
 mod letterbox;
 mod lucas_kanade;
 mod median;

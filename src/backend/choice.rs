@@ -1,0 +1,28 @@
+//! Which back end to run on.
+
+use serde::Deserialize;
+
+use super::cuda::{Unavailable, device_count};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendChoice {
+    /// The GPU, or the CPU where there is no NVIDIA driver at all
+    #[default]
+    Auto,
+    Cuda,
+    Cpu,
+}
+
+impl BackendChoice {
+    /// How many GPUs there are to run on; none means the CPU. A broken driver is an error.
+    pub fn gpu_count(self) -> Result<u32, Unavailable> {
+        if self == Self::Cpu {
+            return Ok(0);
+        }
+        match device_count() {
+            Err(Unavailable::NoDriver) if self == Self::Auto => Ok(0),
+            count => count,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::still::{Depths, Still, write_grey};
+use crate::geometry::Size;
+use crate::ops::median::{Job, Replace, Window};
+use crate::ops::morphology::Grey;
+use crate::ops::{Backend, Image};
+
+#[derive(clap::Args)]
+pub struct Args {
+    image: PathBuf,
+    /// The window's side: odd, from 3 to 15
+    #[arg(long, value_name = "K", value_parser = window)]
+    size: Window,
+    /// A picture of the same size, black where a pixel is invalid
+    #[arg(long, value_name = "VALID.png")]
+    mask: Option<PathBuf>,
+    /// Change invalid pixels alone
+    #[arg(long)]
+    holes_only: bool,
+    /// The result, as a grey PNG of the image's depth
+    #[arg(long, value_name = "PNG")]
+    out: PathBuf,
+}
+
+fn window(side: &str) -> Result<Window> {
+    Ok(Window::new(side.parse()?)?)
+}
+
+impl Args {
+    pub fn run(self, queue: &mut impl Backend) -> Result<()> {
+        let still = Still::open(&self.image)?;
+        match still.grey_at_own_depth() {
+            Depths::Eight(pixels) => self.filter(queue, still.size(), &pixels),
+            Depths::Sixteen(pixels) => self.filter(queue, still.size(), &pixels),
+        }
+    }
+
+    fn filter(&self, queue: &mut impl Backend, size: Size, pixels: &[impl Grey]) -> Result<()> {
+        let mask = self.mask.as_deref().map(Still::open).transpose()?;
+        let valid = mask
+            .map(|mask| Image::upload(queue, mask.size(), &mask.mask()))
+            .transpose()?;
+        let (source, mut target) = (
+            Image::upload(queue, size, pixels)?,
+            Image::zeroed(queue, size)?,
+        );
+        let replace = if self.holes_only {
+            Replace::Holes
+        } else {
+            Replace::All
+        };
+        queue.median(
+            self.size,
+            replace,
+            [Job {
+                source: &source,
+                valid: valid.as_ref(),
+                target: &mut target,
+            }],
+        )?;
+        write_grey(&self.out, queue, &target)
+    }
+}

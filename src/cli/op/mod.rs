@@ -1,0 +1,109 @@
+//! `sightd op`: one operator on still images, for tuning and for comparing.
+
+mod cascade;
+mod fast;
+mod median;
+mod morphology;
+mod still;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde::Serialize;
+
+use super::output;
+use crate::backend::BackendChoice;
+use crate::backend::cpu::Cpu;
+use crate::backend::cuda::{Device, Priority};
+use crate::object::Detection;
+use crate::ops::Backend;
+use crate::ops::morphology::Operation;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    operator: Operator,
+    /// Where to run
+    #[arg(long, global = true, default_value = "auto")]
+    backend: BackendChoice,
+}
+
+#[derive(Subcommand)]
+enum Operator {
+    /// Find objects with a Haar cascade, and print them as JSON
+    Cascade(cascade::Args),
+    /// Find FAST-9 corners, and print them as JSON
+    Fast(fast::Args),
+    /// Filter with a median that counts only valid pixels
+    Median(median::Args),
+    /// Give each pixel the greatest value under an element
+    Dilate(morphology::Args),
+    /// Give each pixel the least value under an element
+    Erode(morphology::Args),
+    /// Erode, then dilate
+    Open(morphology::Args),
+    /// Dilate, then erode
+    Close(morphology::Args),
+}
+
+impl Operator {
+    fn run(self, queue: &mut impl Backend) -> anyhow::Result<()> {
+        match self {
+            Self::Cascade(args) => args.run(queue),
+            Self::Fast(args) => args.run(queue),
+            Self::Median(args) => args.run(queue),
+            Self::Dilate(args) => args.run(queue, Operation::Dilate),
+            Self::Erode(args) => args.run(queue, Operation::Erode),
+            Self::Open(args) => args.run(queue, Operation::Open),
+            Self::Close(args) => args.run(queue, Operation::Close),
+        }
+    }
+}
+
+pub fn run(Args { operator, backend }: Args) -> anyhow::Result<()> {
+    if backend.gpu_count()? == 0 {
+        return operator.run(&mut Cpu::default());
+    }
+    let device = Device::open(0, cache_dir().as_deref())?;
+    operator.run(&mut device.queue(Priority::High)?)
+}
+
+fn cache_dir() -> Option<PathBuf> {
+    dirs::cache_dir().map(|folder| folder.join("sightd"))
+}
+
+#[derive(clap::Args)]
+struct JsonOutput {
+    /// Write the JSON here instead of to standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+impl JsonOutput {
+    fn write(&self, value: &impl Serialize) -> anyhow::Result<()> {
+        let mut out = output::open(self.out.as_deref())?;
+        serde_json::to_writer(&mut out, value)?;
+        writeln!(out)?;
+        Ok(out.flush()?)
+    }
+
+    /// The highest score comes first.
+    fn write_detections(&self, mut detections: Vec<Detection>) -> anyhow::Result<()> {
+        #[derive(Serialize)]
+        struct Found<'a> {
+            label: &'a str,
+            score: f32,
+            r#box: [f32; 4],
+        }
+        detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+        let found = detections
+            .iter()
+            .map(|Detection { label, score, rect }| Found {
+                label,
+                score: *score,
+                r#box: [rect.x, rect.y, rect.width, rect.height],
+            });
+        self.write(&found.collect::<Vec<_>>())
+    }
+}

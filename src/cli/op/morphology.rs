@@ -1,0 +1,72 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::still::{Depths, Still, write_grey};
+use crate::geometry::Size;
+use crate::ops::morphology::{Grey, Job, Operation, StructuringElement};
+use crate::ops::{Backend, Image};
+
+#[derive(clap::Args)]
+pub struct Args {
+    image: PathBuf,
+    /// A picture of up to 63x63 whose pixels that are not black make the element
+    #[arg(long, value_name = "MASK.png")]
+    element: PathBuf,
+    /// The element's pixel that lies on the one being computed, from 0,0 [default: its centre]
+    #[arg(long, value_name = "X,Y", value_parser = anchor, allow_hyphen_values = true)]
+    anchor: Option<(u32, u32)>,
+    /// The result, as a grey PNG of the image's depth
+    #[arg(long, value_name = "PNG")]
+    out: PathBuf,
+}
+
+fn anchor(text: &str) -> Result<(u32, u32)> {
+    let parse = |(x, y): (&str, &str)| x.trim().parse().ok().zip(y.trim().parse().ok());
+    text.split_once(',')
+        .and_then(parse)
+        .context("an anchor is a column and a row of the element, such as 0,2")
+}
+
+impl Args {
+    pub fn run(self, queue: &mut impl Backend, operation: Operation) -> Result<()> {
+        let still = Still::open(&self.image)?;
+        match still.grey_at_own_depth() {
+            Depths::Eight(pixels) => self.apply(queue, operation, still.size(), &pixels),
+            Depths::Sixteen(pixels) => self.apply(queue, operation, still.size(), &pixels),
+        }
+    }
+
+    fn element(&self) -> Result<StructuringElement> {
+        let picture = Still::open(&self.element)?;
+        let (size, cells) = (picture.size(), picture.mask());
+        let element =
+            StructuringElement::from_fn(size, |x, y| cells[(y * size.width + x) as usize] != 0)?;
+        Ok(match self.anchor {
+            Some((x, y)) => element.anchored(x, y)?,
+            None => element,
+        })
+    }
+
+    fn apply(
+        &self,
+        queue: &mut impl Backend,
+        operation: Operation,
+        size: Size,
+        pixels: &[impl Grey],
+    ) -> Result<()> {
+        let element = self.element()?;
+        let source = Image::upload(queue, size, pixels)?;
+        let (mut scratch, mut target) = (Image::zeroed(queue, size)?, Image::zeroed(queue, size)?);
+        queue.morphology(
+            operation,
+            &element,
+            [Job {
+                source: &source,
+                scratch: Some(&mut scratch),
+                target: &mut target,
+            }],
+        )?;
+        write_grey(&self.out, queue, &target)
+    }
+}

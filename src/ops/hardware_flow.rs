@@ -1,0 +1,75 @@
+//! Dense flow from the optical flow engine of NVIDIA's GPUs.
+
+use serde::Deserialize;
+
+use super::field::Field;
+use super::{Image, Queue, Result};
+use crate::geometry::Size;
+
+/// The side of the square of pixels that one vector stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(try_from = "u32")]
+pub enum Grid {
+    #[value(name = "1")]
+    One = 1,
+    #[value(name = "2")]
+    Two = 2,
+    /// The only one that Turing has
+    #[default]
+    #[value(name = "4")]
+    Four = 4,
+}
+
+impl Grid {
+    /// That of the [`Field`] which the engine fills.
+    pub fn shift(self) -> u32 {
+        (self as u32).ilog2()
+    }
+}
+
+impl TryFrom<u32> for Grid {
+    type Error = String;
+
+    fn try_from(side: u32) -> Result<Self, String> {
+        let grid = [Self::One, Self::Two, Self::Four]
+            .into_iter()
+            .find(|&grid| grid as u32 == side);
+        grid.ok_or_else(|| format!("the grid must be 1, 2 or 4, not {side}"))
+    }
+}
+
+/// Slower is more accurate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Preset {
+    Slow,
+    Medium,
+    #[default]
+    Fast,
+}
+
+pub struct Job<'a, Q: HardwareFlow> {
+    pub session: &'a mut Q::FlowSession,
+    /// Both of the session's size.
+    pub before: &'a Image<Q, u8>,
+    pub after: &'a Image<Q, u8>,
+    /// Where each cell of `before` went. Its shift is that of the session's grid.
+    pub field: &'a mut Field<Q>,
+}
+
+pub trait HardwareFlow: Queue {
+    /// The engine's handle and buffers. A stream keeps one for as long as its size lasts, and may
+    /// use it on any queue of the device.
+    type FlowSession: Send;
+
+    /// Refuses where there is no engine, or where it lacks the grid or cannot take the size.
+    fn open_flow_session(
+        &mut self,
+        size: Size,
+        grid: Grid,
+        preset: Preset,
+    ) -> Result<Self::FlowSession>;
+
+    /// Each result depends on its two pictures alone, so a gap in a stream needs no reset.
+    fn hardware_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
+}
