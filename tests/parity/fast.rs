@@ -68,7 +68,7 @@ fn score(case: &Case, index: usize) -> Option<u32> {
     });
     let contrast = arcs.max()??;
     let inside = x.min(y) >= 3 && x + 3 < case.size.width && y + 3 < case.size.height;
-    (inside && contrast > case.params.threshold.into()).then(|| contrast as u32 - 1)
+    (inside && contrast > i32::from(case.params.threshold)).then(|| contrast as u32 - 1)
 }
 
 fn by_definition(case: &Case) -> (Vec<Corner>, u32) {

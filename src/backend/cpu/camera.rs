@@ -67,7 +67,7 @@ fn estimate(pairs: &[Pair], size: Size) -> Option<Similarity> {
     }
     for tolerance in TOLERANCES {
         let sums = Sums::over(pairs.iter().filter(|pair| agrees(motion, pair, tolerance)));
-        if sums.count >= LEAST_PAIRS.into() {
+        if sums.count >= i64::from(LEAST_PAIRS) {
             motion = sums.fit();
         }
     }
