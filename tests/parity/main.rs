@@ -3,8 +3,10 @@
 mod harness;
 mod properties;
 
+mod cascade;
 mod decode;
 mod fast;
+mod hardware_flow;
 mod kernels;
 mod letterbox;
 mod lucas_kanade;
