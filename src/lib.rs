@@ -5,6 +5,7 @@
 pub mod analysis;
 pub mod backend;
 pub mod cli;
+pub mod engine;
 pub mod frame;
 pub mod geometry;
 pub mod libraries;

@@ -64,6 +64,8 @@ pub struct DetectorRun {
     /// The detector's place in the stream's list.
     pub detector: usize,
     pub kind: DetectorKind,
+    /// The least score that starts a track. Weaker sightings only continue one.
+    pub threshold: f32,
     /// How long before the present frame the detector's frame was.
     pub age: Duration,
     pub sightings: Vec<Sighting>,

@@ -1,8 +1,17 @@
 //! The order of the stages, written once for both back ends.
 
+mod batch;
+mod camera;
 pub mod cascade;
 mod detect;
+mod flow;
+mod model;
+mod motion;
 pub mod network;
 pub mod settings;
+mod state;
 
+pub use batch::{Input, Measured, Work, queue_batch, rehearse};
 pub use detect::Detect;
+pub use model::{Description, Loaded, Model};
+pub use state::State;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::geometry::Size;
+use crate::ops::flow::Quality;
 use crate::ops::hardware_flow::{Grid, Preset};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +46,8 @@ pub struct FlowSettings {
     /// For the hardware engine, as is `preset`.
     pub grid: Grid,
     pub preset: Preset,
+    /// For sightd's own kernels.
+    pub quality: Quality,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -97,7 +100,7 @@ pub struct MotionSettings {
 impl Default for MotionSettings {
     fn default() -> Self {
         Self {
-            threshold: 18.0,
+            threshold: 24.0,
             min_area: 0.0005,
             hold: Duration::from_secs(20),
         }

@@ -95,6 +95,7 @@ fn observe(mut detections: Vec<Detection>) -> Observations {
     let run = DetectorRun {
         detector: 0,
         kind: DetectorKind::Network,
+        threshold: 0.4,
         age: Duration::ZERO,
         sightings: detections.into_iter().map(sighting).collect(),
     };

@@ -3,6 +3,7 @@
 //! Labels are names from the config or words from a closed set. A series comes and goes with the
 //! stream, rule or sink that it is about.
 
+pub(crate) mod engine;
 pub(crate) mod series;
 mod sink;
 mod stream;

@@ -57,7 +57,8 @@ impl<Q: Queue, T: Element> Image<Q, T> {
             format!("a picture of {size} cannot have rows of {pitch} values")
         })?;
         require(
-            size.width.max(size.height) <= u16::MAX.into() && buffer.capacity <= i32::MAX as usize,
+            size.width.max(size.height) <= u32::from(u16::MAX)
+                && buffer.capacity <= i32::MAX as usize,
             || format!("a picture of {size} is too large for kernels to index"),
         )?;
         buffer.require_room(pitch * size.height as usize)?;

@@ -3,11 +3,20 @@
 //! An operator is a trait over a [`Queue`]. It takes a batch of jobs whose pictures may differ in
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
+pub mod background;
+pub mod blobs;
 pub mod camera;
 pub mod cascade;
+pub mod components;
+pub mod custom;
+pub mod decode;
 pub mod decode;
 pub mod fast;
+pub mod fast;
 pub mod field;
+pub mod field;
+pub mod flow;
+pub mod follow;
 pub mod hardware_flow;
 pub mod letterbox;
 pub mod lucas_kanade;
@@ -47,4 +56,10 @@ backend! {
     fast::Fast,
     morphology::Morphology,
     median::Median,
+    flow::Flow,
+    background::Background,
+    components::Components,
+    blobs::Blobs,
+    follow::Follow,
+    custom::Custom,
 }

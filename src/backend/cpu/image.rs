@@ -50,6 +50,14 @@ impl<T: Element> Image<Cpu, T> {
 
     /// The rows without their padding, for rayon's threads to share.
     pub(super) fn par_rows_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [T]> {
+        self.par_rows_by(PIXELS_PER_TASK.div_ceil(self.size().width as usize))
+    }
+
+    /// The same where a pixel is much work, so that as few as `rows` are worth a thread's while.
+    pub(super) fn par_rows_by(
+        &mut self,
+        rows: usize,
+    ) -> impl IndexedParallelIterator<Item = &mut [T]> {
         let View {
             width,
             height,
@@ -59,7 +67,7 @@ impl<T: Element> Image<Cpu, T> {
         self.buffer[..pitch * height]
             .par_chunks_exact_mut(pitch)
             .map(move |row| &mut row[..width])
-            .with_min_len(PIXELS_PER_TASK.div_ceil(width))
+            .with_min_len(rows)
     }
 }
 

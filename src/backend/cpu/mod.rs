@@ -5,10 +5,18 @@ mod image;
 mod queue;
 mod stage;
 
+mod background;
+mod blobs;
 mod camera;
 mod cascade;
+mod components;
+mod custom;
+mod decode;
 mod decode;
 mod fast;
+mod fast;
+mod flow;
+mod follow;
 mod hardware_flow;
 mod letterbox;
 mod lucas_kanade;

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Cuda;
+use crate::geometry::Size;
+use crate::ops::field::Field;
 use crate::ops::{Buffer, Element, Image, List, Picture, Result};
 
 /// An image. The default is a null one.
@@ -21,6 +23,20 @@ pub(super) struct ListArgument {
     items: u64,
     counts: u64,
     capacity: u32,
+    unused: u32,
+}
+
+impl Plane {
+    pub(super) fn size(&self) -> Size {
+        Size::new(self.width.into(), self.height.into())
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct FieldArgument {
+    vectors: Plane,
+    shift: u32,
     unused: u32,
 }
 
@@ -62,6 +78,16 @@ impl<T: Element> List<Cuda, T> {
             items: self.items.address(),
             counts: self.counts.address(),
             capacity: self.capacity() as u32,
+            unused: 0,
+        }
+    }
+}
+
+impl Field<Cuda> {
+    pub(super) fn argument(&self) -> FieldArgument {
+        FieldArgument {
+            vectors: self.vectors.plane(),
+            shift: self.shift,
             unused: 0,
         }
     }

@@ -24,6 +24,11 @@ const HEADERS: &[(&str, &str)] = headers![
     "block.cuh",
     "cascade.cuh",
     "corners.cuh",
+    "background.cuh",
+    "components.cuh",
+    "field.cuh",
+    "sightd.cuh",
+    "custom.cuh",
 ];
 
 /// Values for the preprocessor, by which a kernel is specialised.

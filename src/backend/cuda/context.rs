@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result};
@@ -76,13 +77,23 @@ pub(super) fn allocation_error(bytes: usize) -> impl Fn(DriverError) -> Error {
 
 /// A GPU's primary context, which decoders and ONNX Runtime share.
 #[derive(Clone)]
-pub(super) struct Context(pub(super) Arc<CudaContext>);
+pub(super) struct Context {
+    pub(super) primary: Arc<CudaContext>,
+    pub(super) held: Arc<Held>,
+}
+
+/// The bytes that sightd itself has taken, without what decoders and ONNX Runtime hold.
+#[derive(Default)]
+pub struct Held {
+    pub device: AtomicUsize,
+    pub pinned: AtomicUsize,
+}
 
 impl Context {
     /// Makes the context current on this thread, as every driver call needs.
     pub(super) fn bind(&self) -> Result<()> {
         // SAFETY: the context lives as long as `self`.
-        Ok(unsafe { result::ctx::set_current(self.0.cu_ctx()) }?)
+        Ok(unsafe { result::ctx::set_current(self.primary.cu_ctx()) }?)
     }
 
     /// Runs a destructor's driver call. It can only fail after a fault that a queue reports.

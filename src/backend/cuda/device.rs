@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdevice_attribute;
 use cudarc::driver::{CudaContext, result};
 
 use super::compiler::{Compiler, Defines};
-use super::context::{Context, device_count};
+use super::context::{Context, Held, device_count};
 use super::launch::{Module, Source};
 use super::queue::Cuda;
 use crate::frame::GpuTarget;
@@ -50,6 +50,8 @@ impl Device {
             format!("there is no GPU {ordinal}; the driver has {count}")
         })?;
         let context = CudaContext::new(ordinal as usize)?;
+        // Decoders wait for the GPU on every camera's thread, and by default each would spin.
+        context.set_blocking_synchronize()?;
         let name = context.name()?;
         let (major, minor) = context.compute_capability()?;
         let architecture = (10 * major + minor) as u32;
@@ -59,7 +61,10 @@ impl Device {
         let multiprocessors =
             context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
         Ok(Self(Arc::new(Shared {
-            context: Context(context),
+            context: Context {
+                primary: context,
+                held: Arc::default(),
+            },
             name,
             architecture,
             multiprocessors,
@@ -69,7 +74,7 @@ impl Device {
     }
 
     pub fn ordinal(&self) -> u32 {
-        self.0.context.0.ordinal() as u32
+        self.0.context.primary.ordinal() as u32
     }
 
     pub fn name(&self) -> &str {
@@ -96,6 +101,10 @@ impl Device {
         Ok(total - free)
     }
 
+    pub fn held(&self) -> Arc<Held> {
+        self.context().held.clone()
+    }
+
     /// A new CUDA stream.
     pub fn queue(&self, priority: Priority) -> Result<Cuda> {
         Cuda::new(self.clone(), priority)
@@ -104,7 +113,7 @@ impl Device {
     pub fn target(&self) -> GpuTarget {
         GpuTarget {
             ordinal: self.ordinal(),
-            context: self.context().0.cu_ctx() as usize,
+            context: self.context().primary.cu_ctx() as usize,
             pinned: Arc::new(self.context().clone()),
         }
     }

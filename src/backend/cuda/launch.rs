@@ -16,6 +16,8 @@ use crate::ops::Result;
 /// The size of `Batch` in common.cuh: all the parameters that every driver allows a launch.
 const BATCH_BYTES: usize = 4096;
 
+pub(super) const ONE_BLOCK: Size = Size::new(1, 1);
+
 /// A file of kernels/, embedded in the binary.
 pub(super) struct Source {
     pub(super) name: &'static str,

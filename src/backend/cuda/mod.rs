@@ -11,10 +11,18 @@ mod memory;
 mod queue;
 mod stage;
 
+mod background;
+mod blobs;
 mod camera;
 mod cascade;
+mod components;
+mod custom;
+mod decode;
 mod decode;
 mod fast;
+mod fast;
+mod flow;
+mod follow;
 mod hardware_flow;
 mod letterbox;
 mod lucas_kanade;
@@ -25,6 +33,6 @@ mod sparse;
 mod tensor;
 
 pub use compiler::Compiler;
-pub use context::{Unavailable, device_count};
+pub use context::{Held, Unavailable, device_count};
 pub use device::{Device, Priority};
 pub use queue::Cuda;

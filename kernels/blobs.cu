@@ -1,0 +1,130 @@
+// From components to objects. src/backend/cpu/blobs.rs is the reference, and explains the rules.
+#include "background.cuh"
+#include "block.cuh"
+#include "components.cuh"
+
+constexpr int MAX_PIECES = 8, MAX_COLUMNS = 4096, THREADS = 256;
+
+struct BlobsJob {
+    Scene scene;
+    Plane<u8> mask;
+    Plane<u32> labels;
+    Plane<Cell> cells;
+    List<Component> components;
+    List<Bounds> objects;
+    Bounds* pieces;
+};
+
+struct Column {
+    u16 count, top, bottom;
+
+    INLINE int weight() const { return count + max(bottom - top, 0); }
+};
+
+struct Evidence {
+    u64 cells, moved, outline_now, outline_in_model;
+};
+
+// A warp takes a column, 32 rows at a time: a component is small, so what counts is how many loads
+// wait for one another, not how they coalesce.
+INLINE void survey(const BlobsJob& job, const Component& component, Column* columns, Evidence& evidence) {
+    const Bounds bounds = component.bounds;
+    const int lane = threadIdx.x % 32;
+    u32 cells = 0, moved = 0, outline_now = 0, outline_in_model = 0;
+    for (int x = bounds.left + threadIdx.x / 32; x < bounds.right; x += THREADS / 32) {
+        Column column = {0, 0xffff, 0};
+        for (int top = bounds.top; top < bounds.bottom; top += 32) {
+            const int y = top + lane;
+            const bool member = y < bounds.bottom && job.labels.at(x, y) == component.label && job.mask.at(x, y);
+            if (const u32 members = __ballot_sync(FULL_WARP, member))
+                column = {(u16)(column.count + __popc(members)), (u16)min(column.top, top + __ffs(members) - 1),
+                          (u16)(top + 32 - __clz(members))};
+            if (!member) continue;
+            const Cell cell = job.cells.at(x, y);
+            const Plane<u8>& mask = job.mask;
+            cells++, moved += cell.has_moved();
+            if (!mask.clamped(x - 1, y) | !mask.clamped(x + 1, y) | !mask.clamped(x, y - 1) | !mask.clamped(x, y + 1))
+                outline_now += job.scene.cell(x, y).edge / LEVEL, outline_in_model += cell.edge / LEVEL;
+        }
+        if (lane == 0) columns[x - bounds.left] = column;
+    }
+    const auto add = [&](u64& total, u32 value) {
+        value = warp_sum(value);
+        if (lane == 0) atomicAdd(&total, (u64)value);
+    };
+    add(evidence.cells, cells), add(evidence.moved, moved);
+    add(evidence.outline_now, outline_now), add(evidence.outline_in_model, outline_in_model);
+}
+
+INLINE void absorb(const BlobsJob& job, const Component& component) {
+    const Bounds bounds = component.bounds;
+    for (int y = bounds.top + threadIdx.x / 32; y < bounds.bottom; y += THREADS / 32)
+        for (int x = bounds.left + threadIdx.x % 32; x < bounds.right; x += 32) {
+            if (job.labels.at(x, y) != component.label) continue;
+            Cell cell = job.scene.cell(x, y);
+            cell.noise = job.cells.at(x, y).noise;
+            job.cells.at(x, y) = cell;
+        }
+}
+
+INLINE int highest_of(const Column* columns, int start, int end) {
+    int highest = 0;
+    for (int x = start; x < end; x++) highest = max(highest, columns[x].weight());
+    return highest;
+}
+
+INLINE Bounds trim(const Column* columns, int start, int end, int origin) {
+    const int highest = highest_of(columns, start, end);
+    if (highest == 0) return {};
+    while (7 * columns[start].weight() <= highest) start++;
+    while (7 * columns[end - 1].weight() <= highest) end--;
+    int top = 0xffff, bottom = 0;
+    for (int x = start; x < end; x++) top = min(top, columns[x].top), bottom = max(bottom, columns[x].bottom);
+    return {(u16)(origin + start), (u16)top, (u16)(origin + end), (u16)bottom};
+}
+
+INLINE void cut(const Column* columns, Bounds bounds, Bounds* pieces) {
+    const int width = bounds.right - bounds.left, highest = highest_of(columns, 0, width);
+    int count = 0, start = 0, peak = 0, valley = 0, valley_at = 0;
+    for (int x = 0; x < width; x++) {
+        const int weight = columns[x].weight(), lower_side = min(weight, peak);
+        if (5 * lower_side >= 2 * highest && 3 * valley < 2 * lower_side && count + 1 < MAX_PIECES) {
+            pieces[count++] = trim(columns, start, valley_at, bounds.left);
+            start = valley_at, peak = 0;
+        }
+        if (weight > peak || weight < valley) peak = max(peak, weight), valley = weight, valley_at = x;
+    }
+    pieces[count] = trim(columns, start, width, bounds.left);
+}
+
+// The blocks of a job share its components between them.
+KERNEL(judge, BlobsJob, THREADS) {
+    const BlobsJob& job = batch.mine();
+    __shared__ Column columns[MAX_COLUMNS];
+    __shared__ Evidence evidence;
+    for (u32 index = blockIdx.x; index < job.components.size(); index += gridDim.x) {
+        const Component component = job.components.items[index];
+        Bounds* pieces = job.pieces + index * MAX_PIECES;
+        if (threadIdx.x == 0) evidence = {};
+        if (threadIdx.x < MAX_PIECES) pieces[threadIdx.x] = {};
+        __syncthreads();
+        survey(job, component, columns, evidence);
+        __syncthreads();
+        if (5 * evidence.outline_in_model > 6 * evidence.outline_now) absorb(job, component);
+        else if (threadIdx.x == 0 && 5 * evidence.moved >= evidence.cells) cut(columns, component.bounds, pieces);
+        __syncthreads();
+    }
+}
+
+// A thread for each component.
+KERNEL(pack, BlobsJob, THREADS) {
+    const BlobsJob& job = batch.mine();
+    const Bounds* pieces = job.pieces + threadIdx.x * MAX_PIECES;
+    const int slots = threadIdx.x < job.components.size() ? MAX_PIECES : 0;
+    u32 count = 0;
+    for (int i = 0; i < slots; i++) count += pieces[i].right != 0;
+    auto [place, total] = block_scan<THREADS>(count);
+    for (int i = 0; i < slots; i++)
+        if (pieces[i].right != 0 && place < job.objects.capacity) job.objects.items[place++] = pieces[i];
+    if (threadIdx.x == 0) job.objects.set_found(total);
+}

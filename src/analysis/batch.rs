@@ -1,0 +1,272 @@
+//! One frame of each of several streams, through every stage.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::state::{Planes, State};
+use super::{camera, flow, motion};
+use crate::frame::Frame;
+use crate::geometry::{Rect, Similarity, Size, Vec2};
+use crate::object::Appearance;
+use crate::ops::background::Scene;
+use crate::ops::components::Bounds;
+use crate::ops::custom::{self, Values};
+use crate::ops::follow::{self, Followed, MovingTicket, Query, RememberJob};
+use crate::ops::stage::Stage;
+use crate::ops::{Backend, Error, ListTicket, Picture, Result, Ticket, prepare};
+
+/// A frame, and what is wanted of it. Coordinates are the camera's own pixels.
+pub struct Input {
+    pub frame: Frame,
+    /// Video time.
+    pub time: Duration,
+    /// Since the previous frame. With none, this one follows from nothing.
+    pub elapsed: Option<Duration>,
+    /// At most twice [`MAX_OBJECTS`](crate::object::MAX_OBJECTS).
+    pub queries: Vec<Query>,
+    /// How many of the queries, from the first, want an appearance: at most half that.
+    pub described: usize,
+    /// Whether a cascade or a network is to look at this frame.
+    pub wants_copy: bool,
+}
+
+/// What the stages found, in the camera's own pixels.
+#[derive(Debug, PartialEq)]
+pub struct Measured {
+    pub camera: Similarity,
+    /// One for each query.
+    pub followed: Vec<Followed>,
+    pub appearances: Vec<Appearance>,
+    /// The objects of each motion detector.
+    pub objects: Vec<Vec<Rect>>,
+    /// The share of the picture that moves by itself.
+    pub moving: f32,
+    pub values: Vec<f32>,
+}
+
+struct Tickets {
+    camera: Ticket<Similarity>,
+    followed: Ticket<Followed>,
+    appearances: Ticket<Appearance>,
+    objects: Vec<ListTicket<Bounds>>,
+    moving: MovingTicket,
+    values: Ticket<Values>,
+}
+
+/// A stream's place in a batch. It holds the stream's memory until it is finished.
+pub struct Work<B: Backend> {
+    pub(super) planes: Box<Planes<B>>,
+    pub(super) input: Input,
+    program: Option<Arc<B::Program>>,
+    copy: Option<Arc<Picture<B>>>,
+    tickets: Option<Tickets>,
+}
+
+impl<B: Backend> Work<B> {
+    /// Queues the stream's uploads. All that can fail for one stream alone, fails here.
+    pub fn begin(queue: &mut B, state: &mut State<B>, mut input: Input) -> Result<Self> {
+        let (mut planes, is_new) = state.take_planes(queue, input.frame.size())?;
+        input.elapsed = input.elapsed.filter(|_| !is_new);
+        std::mem::swap(&mut planes.luma, &mut planes.previous);
+        queue.load(&input.frame, &mut planes.picture)?;
+        let copy = input
+            .wants_copy
+            .then(|| planes.copy_picture(queue))
+            .transpose()?;
+
+        let scale = 1.0 / planes.factor as f32;
+        for query in &mut input.queries {
+            query.rect = query.rect.scaled(Vec2::new(scale, scale));
+        }
+        queue.write(&mut planes.queries, &input.queries)?;
+        Ok(Self {
+            planes,
+            input,
+            program: state.program.clone(),
+            copy,
+            tickets: None,
+        })
+    }
+
+    fn ask_for_results(&mut self, queue: &mut B) -> Result<()> {
+        let planes = &self.planes;
+        self.tickets = Some(Tickets {
+            camera: queue.read(&planes.camera.motion, 1)?,
+            followed: queue.read(&planes.followed, self.input.queries.len())?,
+            appearances: queue.read(&planes.appearances, self.input.described)?,
+            objects: planes
+                .motions
+                .iter()
+                .map(|motion| motion.objects.read(queue))
+                .collect::<Result<_>>()?,
+            moving: planes.history.read_moving(queue)?,
+            values: queue.read(&planes.values, self.program.is_some().into())?,
+        });
+        Ok(())
+    }
+
+    /// The frame for the detector lane, if one was wanted. It is whole once the queue is waited for.
+    pub fn take_copy(&mut self) -> Option<Arc<Picture<B>>> {
+        self.copy.take()
+    }
+
+    /// Gives the memory back to `state`. The queue must have been waited for.
+    pub fn finish(self, queue: &B, state: &mut State<B>) -> Result<Measured> {
+        let tickets = self
+            .tickets
+            .ok_or_else(|| Error::Refused("the frame was not analysed".into()))?;
+        let factor = self.planes.factor as f32;
+        let camera = queue.fetch(&tickets.camera)[0];
+        let enlarge = |small: &Followed| Followed {
+            carried: small.carried * factor,
+            shift: small.shift * factor,
+            spread: small.spread * factor,
+            ..*small
+        };
+        let picture = Rect::covering(self.planes.frame_size);
+        let to_rect = |bounds: &Bounds| {
+            bounds
+                .rect()
+                .scaled(Vec2::new(2.0, 2.0) * factor)
+                .intersection(picture)
+        };
+        let measured = Measured {
+            camera: Similarity {
+                shift: camera.shift * factor,
+                ..camera
+            },
+            followed: queue.fetch(&tickets.followed).iter().map(enlarge).collect(),
+            appearances: queue.fetch(&tickets.appearances).to_vec(),
+            objects: tickets
+                .objects
+                .iter()
+                .map(|list| list.items(queue).iter().map(to_rect).collect())
+                .collect(),
+            moving: tickets.moving.share(queue),
+            values: queue
+                .fetch(&tickets.values)
+                .iter()
+                .flat_map(Values::as_slice)
+                .copied()
+                .collect(),
+        };
+        state.planes = Some(self.planes);
+        Ok(measured)
+    }
+}
+
+/// Queues every stage once over the whole batch, then the download of its results.
+pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    queue.enter(Stage::Prepare)?;
+    queue_pyramids(queue, batch)?;
+    queue.enter(Stage::Camera)?;
+    camera::queue_stage(queue, batch)?;
+    queue.enter(Stage::Flow)?;
+    flow::queue_stage(queue, batch)?;
+    queue.enter(Stage::Motion)?;
+    motion::queue_masks(queue, batch)?;
+    queue.enter(Stage::Postprocess)?;
+    motion::queue_objects(queue, batch)?;
+    queue_following(queue, batch)?;
+    queue_programs(queue, batch)?;
+    batch
+        .iter_mut()
+        .try_for_each(|work| work.ask_for_results(queue))?;
+    queue.submit()
+}
+
+fn queue_pyramids<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    queue.prepare(batch.iter_mut().flat_map(|Work { planes, input, .. }| {
+        let job = |luma, chroma| prepare::Job {
+            picture: &planes.picture,
+            factor: planes.factor,
+            luma,
+            chroma,
+        };
+        // A first frame stands in for the one before it, so that later stages see no motion.
+        let previous = input
+            .elapsed
+            .is_none()
+            .then_some(job(&mut planes.previous, None));
+        previous
+            .into_iter()
+            .chain([job(&mut planes.luma, Some(&mut planes.chroma))])
+    }))
+}
+
+fn queue_following<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    queue.remember(batch.iter_mut().map(|Work { planes, .. }| RememberJob {
+        flow: &planes.flow.field,
+        camera: &planes.camera.motion,
+        history: &mut planes.history,
+    }))?;
+    queue.follow(
+        batch
+            .iter_mut()
+            .map(|Work { planes, input, .. }| follow::Job {
+                scene: Scene {
+                    luma: &planes.luma.levels()[1],
+                    chroma: &planes.chroma,
+                },
+                flow: &planes.flow.field,
+                history: &planes.history,
+                queries: &planes.queries,
+                count: input.queries.len(),
+                followed: &mut planes.followed,
+                described: input.described,
+                appearances: &mut planes.appearances,
+            }),
+    )
+}
+
+/// The streams that name the same file share a launch.
+fn queue_programs<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    let mut programs: Vec<_> = batch
+        .iter()
+        .filter_map(|work| work.program.clone())
+        .collect();
+    programs.sort_by_key(Arc::as_ptr);
+    programs.dedup_by(|a, b| Arc::ptr_eq(a, b));
+    for program in programs {
+        queue.enter(Stage::Kernel)?;
+        let runs_it = |work: &&mut Work<B>| {
+            work.program
+                .as_ref()
+                .is_some_and(|own| Arc::ptr_eq(own, &program))
+        };
+        let jobs = batch
+            .iter_mut()
+            .filter(runs_it)
+            .map(|Work { planes, input, .. }| custom::Job {
+                luma: &planes.luma.levels()[0],
+                mask: planes.motions.first().map(|motion| &motion.mask),
+                flow: &planes.flow.field,
+                corners: &planes.camera.corners,
+                factor: planes.factor,
+                seconds: input.elapsed.unwrap_or_default().as_secs_f32(),
+                values: &mut planes.values,
+            });
+        queue.run_program(&program, jobs)?;
+    }
+    Ok(())
+}
+
+/// Analyses a blank frame. That loads the kernels that a stream like this needs, and finds what the
+/// device cannot do, before a camera is waiting.
+pub fn rehearse<B: Backend>(queue: &mut B, mut state: State<B>) -> Result<()> {
+    const SIZE: Size = Size::new(128, 96);
+    let input = Input {
+        frame: Frame::from_grey(SIZE, vec![0; SIZE.area()])
+            .map_err(|error| Error::Refused(error.to_string()))?,
+        time: Duration::ZERO,
+        elapsed: None,
+        queries: vec![Query {
+            rect: Rect::covering(SIZE),
+            frames: 1,
+        }],
+        described: 0,
+        wants_copy: false,
+    };
+    let mut batch = [Work::begin(queue, &mut state, input)?];
+    queue_batch(queue, &mut batch).and(queue.wait())
+}

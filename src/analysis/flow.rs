@@ -1,0 +1,59 @@
+//! The flow from the previous frame, by whichever engine a stream asks for.
+
+use super::batch::Work;
+use super::settings::{FlowEngine, FlowSettings};
+use crate::geometry::Size;
+use crate::ops::field::Field;
+use crate::ops::{Backend, Error, Result, flow, sparse};
+
+/// Sparse flow has a vector for every 8x8 pixels.
+const SPARSE_SHIFT: u32 = 3;
+
+enum Engine<B: Backend> {
+    Kernels(flow::Scratch<B>),
+    Sparse,
+}
+
+pub(super) struct Flow<B: Backend> {
+    engine: Engine<B>,
+    pub(super) field: Field<B>,
+}
+
+impl<B: Backend> Flow<B> {
+    pub(super) fn new(queue: &mut B, size: Size, settings: FlowSettings) -> Result<Self> {
+        let (engine, shift) = match settings.engine {
+            FlowEngine::Kernels => {
+                let scratch = flow::Scratch::new(queue, size, settings.quality)?;
+                (Engine::Kernels(scratch), settings.quality.shift())
+            }
+            FlowEngine::Hardware => return Err(Error::Refused("there is no flow engine".into())),
+            FlowEngine::Sparse => (Engine::Sparse, SPARSE_SHIFT),
+        };
+        Ok(Self {
+            engine,
+            field: Field::zeroed(queue, size, shift)?,
+        })
+    }
+}
+
+pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    let (mut dense, mut sparse) = (Vec::new(), Vec::new());
+    for Work { planes, .. } in batch {
+        let (before, after, field) = (&planes.previous, &planes.luma, &mut planes.flow.field);
+        match &mut planes.flow.engine {
+            Engine::Kernels(scratch) => dense.push(flow::Job {
+                before,
+                after,
+                scratch,
+                field,
+            }),
+            Engine::Sparse => sparse.push(sparse::Job {
+                pairs: &planes.camera.pairs,
+                camera: &planes.camera.motion,
+                field,
+            }),
+        }
+    }
+    queue.flow(&mut dense)?;
+    queue.sparse_flow(sparse)
+}

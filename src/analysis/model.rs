@@ -1,0 +1,85 @@
+//! From a detector's settings to something that the detector lane can run.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Detect;
+use super::network::{NetworkDetector, NetworkSettings, Purpose};
+use super::settings::Method;
+use crate::model::network::Network;
+use crate::object::{DetectorKind, Label};
+use crate::ops::Backend;
+
+/// What the rest of sightd needs to know of a loaded detector.
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub kind: DetectorKind,
+    /// Every label that it can report.
+    pub labels: Vec<Label>,
+    /// The least score of a detection to be believed by itself.
+    pub threshold: f32,
+    /// What runs it: one of ONNX Runtime's providers, or sightd itself.
+    pub provider: &'static str,
+}
+
+impl Description {
+    fn built_in(kind: DetectorKind, label: Label) -> Self {
+        Self {
+            kind,
+            labels: vec![label],
+            threshold: 0.0,
+            provider: "sightd",
+        }
+    }
+
+    pub fn of_motion() -> Self {
+        Self::built_in(DetectorKind::Motion, "motion".into())
+    }
+}
+
+/// A model's files, found and read, but on no device yet.
+pub enum Model {
+    Network(Box<Network>, NetworkSettings),
+}
+
+pub type Loaded<B> = (Box<dyn Detect<B>>, Description);
+
+impl Model {
+    /// It may download. Motion has no model: it runs in the frame lane.
+    pub fn open(method: &Method) -> Result<Option<Self>> {
+        Ok(match method {
+            Method::Motion(_) => None,
+            Method::Network(settings) => {
+                Some(Self::Network(Box::new(settings.open()?), settings.clone()))
+            }
+        })
+    }
+
+    /// `is_alone` says that no other thread uses the device meanwhile.
+    pub fn load<B: Backend>(
+        self,
+        queue: &mut B,
+        cache: Option<&Path>,
+        is_alone: bool,
+    ) -> Result<Loaded<B>> {
+        match self {
+            Self::Network(network, settings) => {
+                let detector = NetworkDetector::load(
+                    queue,
+                    *network,
+                    &settings,
+                    cache,
+                    Purpose::Streams { is_alone },
+                )?;
+                let description = Description {
+                    kind: DetectorKind::Network,
+                    labels: detector.labels().names().cloned().collect(),
+                    threshold: detector.threshold(),
+                    provider: detector.provider().name(),
+                };
+                Ok((Box::new(detector), description))
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The motion detector: background, mask, components, objects.
+
+use std::time::Duration;
+
+use super::batch::Work;
+use super::settings::MotionSettings;
+use crate::geometry::Size;
+use crate::object::MAX_OBJECTS;
+use crate::ops::background::{self, Model, Scene, TICKS_PER_SECOND, Tuning};
+use crate::ops::blobs::{self, MAX_COMPONENTS};
+use crate::ops::components::{self, Bounds, Component, Labels};
+use crate::ops::morphology::{self, Operation, StructuringElement};
+use crate::ops::{Backend, Image, List, Result};
+
+/// How long the background takes to learn about two thirds of a slow change.
+const LEARNING: Duration = Duration::from_secs(3);
+
+/// In cells. Anything smaller is noise, in however small a picture.
+const LEAST_AREA: u32 = 12;
+
+pub(super) struct Motion<B: Backend> {
+    settings: MotionSettings,
+    model: Model<B>,
+    previous_model: Model<B>,
+    raw: Image<B, u8>,
+    eroded: Image<B, u8>,
+    pub(super) mask: Image<B, u8>,
+    labels: Labels<B>,
+    components: List<B, Component>,
+    scratch: blobs::Scratch<B>,
+    pub(super) objects: List<B, Bounds>,
+}
+
+impl<B: Backend> Motion<B> {
+    pub(super) fn new(queue: &mut B, cells: Size, settings: MotionSettings) -> Result<Self> {
+        Ok(Self {
+            settings,
+            model: Model::new(queue, cells)?,
+            previous_model: Model::new(queue, cells)?,
+            raw: Image::zeroed(queue, cells)?,
+            eroded: Image::zeroed(queue, cells)?,
+            mask: Image::zeroed(queue, cells)?,
+            labels: Labels::new(queue, cells)?,
+            components: List::with_capacity(queue, MAX_COMPONENTS)?,
+            scratch: blobs::Scratch::new(queue)?,
+            objects: List::with_capacity(queue, MAX_OBJECTS)?,
+        })
+    }
+
+    fn tuning(&self, time: Duration, elapsed: Duration) -> Tuning {
+        // Counted from the clock, so that rounding does not add up over frames.
+        let ticks = |time: Duration| (time.as_secs_f64() * f64::from(TICKS_PER_SECOND)) as u64;
+        let word = |ticks: u64| u16::try_from(ticks).unwrap_or(u16::MAX);
+        Tuning {
+            threshold: self.settings.threshold.round() as u16,
+            elapsed: word(ticks(time) - ticks(time.saturating_sub(elapsed))),
+            hold: word(ticks(self.settings.hold)),
+            rate: (4096.0 * elapsed.div_duration_f32(LEARNING).min(1.0)) as u16,
+        }
+    }
+}
+
+fn all<B: Backend>(batch: &mut [Work<B>]) -> impl Iterator<Item = &mut Motion<B>> {
+    batch.iter_mut().flat_map(|work| &mut work.planes.motions)
+}
+
+/// Compares each frame with its background, which learns from it.
+pub(super) fn queue_masks<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    queue.update_background(batch.iter_mut().flat_map(|Work { planes, input, .. }| {
+        planes.motions.iter_mut().map(|motion| {
+            std::mem::swap(&mut motion.model, &mut motion.previous_model);
+            background::Job {
+                scene: Scene {
+                    luma: &planes.luma.levels()[1],
+                    chroma: &planes.chroma,
+                },
+                tuning: motion.tuning(input.time, input.elapsed.unwrap_or_default()),
+                before: input.elapsed.map(|_| &motion.previous_model),
+                flow: &planes.flow.field,
+                camera: &planes.camera.motion,
+                after: &mut motion.model,
+                mask: &mut motion.raw,
+            }
+        })
+    }))
+}
+
+/// Cleans each mask, and finds the objects in it.
+pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    // An opening by 2x2 takes out specks. The dilation that ends it is two cells taller each way,
+    // which joins a body that a belt or a tape splits, and does not join neighbours.
+    let erosion = StructuringElement::rectangle(Size::new(2, 2))?.anchored(0, 0)?;
+    let dilation = StructuringElement::rectangle(Size::new(2, 6))?.anchored(1, 3)?;
+    let pass = |source, target| morphology::Job {
+        source,
+        scratch: None,
+        target,
+    };
+    queue.morphology(
+        Operation::Erode,
+        &erosion,
+        all(batch).map(|motion| pass(&motion.raw, &mut motion.eroded)),
+    )?;
+    let pass = |source, target| morphology::Job {
+        source,
+        scratch: None,
+        target,
+    };
+    queue.morphology(
+        Operation::Dilate,
+        &dilation,
+        all(batch).map(|motion| pass(&motion.eroded, &mut motion.mask)),
+    )?;
+
+    queue.components(all(batch).map(|motion| components::Job {
+        mask: &motion.mask,
+        min_area:
+            LEAST_AREA.max((motion.settings.min_area * motion.mask.size().area() as f32) as u32),
+        labels: &mut motion.labels,
+        components: &mut motion.components,
+    }))?;
+    queue.blobs(batch.iter_mut().flat_map(|Work { planes, .. }| {
+        planes.motions.iter_mut().map(|motion| blobs::Job {
+            scene: Scene {
+                luma: &planes.luma.levels()[1],
+                chroma: &planes.chroma,
+            },
+            mask: &motion.raw,
+            labels: &motion.labels,
+            components: &motion.components,
+            model: &mut motion.model,
+            scratch: &mut motion.scratch,
+            objects: &mut motion.objects,
+        })
+    }))
+}

@@ -1,0 +1,116 @@
+use std::ops::Range;
+
+use super::Cpu;
+use super::image::View;
+use crate::ops::Result;
+use crate::ops::components::{Bounds, Component, Components, Job, Labels, Tally, UNSET};
+
+impl Components for Cpu {
+    fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
+        for job in jobs {
+            job.check()?;
+            let (mask, pitch) = (job.mask.view(), job.labels.image.pitch());
+            link(mask, &mut job.labels.image.buffer, pitch);
+            measure(mask, job.labels);
+            let Labels { image, tallies, .. } = &*job.labels;
+            let starts = all_runs(mask).map(|(y, run)| y * pitch + run.start);
+            let firsts = starts.filter(|&start| image.buffer[start] as usize == start);
+            let components = firsts.map(|label| {
+                let Tally {
+                    area,
+                    left,
+                    right,
+                    bottom,
+                } = tallies[label / 2];
+                let [left, top, right, bottom] =
+                    [left, (label / pitch) as u32, right, bottom].map(|edge| edge as u16);
+                Component {
+                    bounds: Bounds {
+                        left,
+                        top,
+                        right,
+                        bottom,
+                    },
+                    area,
+                    label: label as u32,
+                }
+            });
+            job.components
+                .assign(components.filter(|component| component.area >= job.min_area));
+        }
+        Ok(())
+    }
+}
+
+fn runs(row: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        // Most of a mask is empty, and is passed over a block at a time.
+        end += 16
+            * row[end..]
+                .as_chunks::<16>()
+                .0
+                .iter()
+                .take_while(|&&block| block == [0; 16])
+                .count();
+        let start = end + row[end..].iter().position(|&pixel| pixel != 0)?;
+        end = start + row[start..].iter().take_while(|&&pixel| pixel != 0).count();
+        Some(start..end)
+    })
+}
+
+fn all_runs(mask: View<u8>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (0..mask.height).flat_map(move |y| runs(mask.row(y)).map(move |run| (y, run)))
+}
+
+fn root(parents: &mut [u32], mut pixel: usize) -> usize {
+    while parents[pixel] as usize != pixel {
+        parents[pixel] = parents[parents[pixel] as usize];
+        pixel = parents[pixel] as usize;
+    }
+    pixel
+}
+
+/// Builds a forest in which each tree is a component, and its root the first pixel.
+fn link(mask: View<u8>, parents: &mut [u32], pitch: usize) {
+    parents.fill(UNSET);
+    for (y, run) in all_runs(mask) {
+        let start = y * pitch + run.start;
+        parents[start..][..run.len()].fill(start as u32);
+        let Some(above) = y.checked_sub(1) else {
+            continue;
+        };
+        let reach = run.start.saturating_sub(1)..(run.end + 1).min(mask.width);
+        for touching in runs(&mask.row(above)[reach.clone()]) {
+            let (own, other) = (
+                root(parents, start),
+                root(parents, above * pitch + reach.start + touching.start),
+            );
+            parents[own.max(other)] = own.min(other) as u32;
+        }
+    }
+}
+
+/// Points every pixel at its root, and tallies each run there.
+fn measure(mask: View<u8>, labels: &mut Labels<Cpu>) {
+    let pitch = labels.image.pitch();
+    let (parents, tallies) = (&mut *labels.image.buffer, &mut *labels.tallies);
+    for (y, run) in all_runs(mask) {
+        let start = y * pitch + run.start;
+        let label = root(parents, start);
+        parents[start..][..run.len()].fill(label as u32);
+        let tally = &mut tallies[label / 2];
+        if label == start {
+            *tally = Tally {
+                area: 0,
+                left: u32::MAX,
+                right: 0,
+                bottom: 0,
+            };
+        }
+        tally.area += run.len() as u32;
+        tally.left = tally.left.min(run.start as u32);
+        tally.right = tally.right.max(run.end as u32);
+        tally.bottom = y as u32 + 1;
+    }
+}

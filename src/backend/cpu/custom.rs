@@ -1,0 +1,23 @@
+use std::convert::Infallible;
+
+use super::Cpu;
+use crate::ops::custom::{Custom, Job};
+use crate::ops::{Error, Result};
+
+impl Custom for Cpu {
+    type Program = Infallible;
+
+    fn compile(&mut self, name: &str, _text: &str) -> Result<Infallible> {
+        Err(Error::Refused(format!(
+            "{name} is a CUDA kernel, which the CPU back end cannot run"
+        )))
+    }
+
+    fn run_program<'a>(
+        &mut self,
+        program: &Infallible,
+        _jobs: impl IntoIterator<Item = Job<'a, Self>>,
+    ) -> Result<()> {
+        match *program {}
+    }
+}

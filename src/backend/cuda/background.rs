@@ -1,0 +1,73 @@
+use bytemuck::NoUninit;
+
+use super::Cuda;
+use super::arguments::{FieldArgument, Plane};
+use super::chunks::in_chunks;
+use super::launch::{Kernel, Source, source};
+use crate::geometry::Size;
+use crate::ops::Result;
+use crate::ops::background::{Background, Job, Scene, Tuning};
+
+static SOURCE: Source = source!("background.cu");
+static MEASURE_GAINS: Kernel<Arguments> = Kernel::new(&SOURCE, c"measure_gains", Size::new(32, 4));
+static UPDATE: Kernel<Arguments> = Kernel::new(&SOURCE, c"update", Size::new(32, 8));
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Arguments {
+    scene: [Plane; 2],
+    flow: FieldArgument,
+    after: Plane,
+    gains: Plane,
+    mask: Plane,
+    before: u64,
+    owed_before: u64,
+    owed_after: u64,
+    camera: u64,
+    tuning: Tuning,
+}
+
+impl Scene<'_, Cuda> {
+    pub(super) fn planes(&self) -> [Plane; 2] {
+        [self.luma.plane(), self.chroma.plane()]
+    }
+}
+
+impl Background for Cuda {
+    fn update_background<'a>(
+        &mut self,
+        jobs: impl IntoIterator<Item = Job<'a, Self>>,
+    ) -> Result<()> {
+        let jobs = jobs.into_iter().map(|job| {
+            job.check()?;
+            Ok(Arguments {
+                scene: job.scene.planes(),
+                flow: job.flow.argument(),
+                after: job.after.cells.plane(),
+                gains: job.after.gains.plane(),
+                mask: job.mask.plane(),
+                before: job
+                    .before
+                    .map_or(0, |before| before.cells.buffer().address()),
+                owed_before: job.before.map_or(0, |before| before.owed.address()),
+                owed_after: job.after.owed.address(),
+                camera: job.camera.address(),
+                tuning: job.tuning,
+            })
+        });
+        let per_node = |job: &Arguments| {
+            let nodes = job.gains.size();
+            Ok((
+                *job,
+                MEASURE_GAINS.blocks_for(Size::new(32 * nodes.width, nodes.height)),
+            ))
+        };
+        let per_cell = |job: &Arguments| Ok((*job, UPDATE.blocks_for(job.after.size())));
+        // SAFETY: `check` matched the sizes, so both models have one layout, with a node on each
+        // side of every cell. Reads of the flow are clamped.
+        in_chunks(jobs, |jobs| unsafe {
+            self.launch(&MEASURE_GAINS, &[], jobs.iter().map(per_node))?;
+            self.launch(&UPDATE, &[], jobs.iter().map(per_cell))
+        })
+    }
+}

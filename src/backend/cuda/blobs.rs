@@ -1,0 +1,51 @@
+use bytemuck::NoUninit;
+
+use super::Cuda;
+use super::arguments::{ListArgument, Plane};
+use super::chunks::in_chunks;
+use super::launch::{Kernel, ONE_BLOCK, Source, source};
+use crate::geometry::Size;
+use crate::ops::Result;
+use crate::ops::blobs::{Blobs, Job, MAX_COMPONENTS};
+
+static SOURCE: Source = source!("blobs.cu");
+static JUDGE: Kernel<Arguments> = Kernel::new(&SOURCE, c"judge", Size::new(256, 1));
+static PACK: Kernel<Arguments> = Kernel::new(&SOURCE, c"pack", Size::new(MAX_COMPONENTS as u32, 1));
+
+/// Enough for each component of a usual scene to have its own.
+const JUDGES: Size = Size::new(16, 1);
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct Arguments {
+    scene: [Plane; 2],
+    mask: Plane,
+    labels: Plane,
+    cells: Plane,
+    components: ListArgument,
+    objects: ListArgument,
+    pieces: u64,
+}
+
+impl Blobs for Cuda {
+    fn blobs<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
+        let jobs = jobs.into_iter().map(|job| {
+            job.check()?;
+            Ok(Arguments {
+                scene: job.scene.planes(),
+                mask: job.mask.plane(),
+                labels: job.labels.image.plane(),
+                cells: job.model.cells.plane(),
+                components: job.components.argument(),
+                objects: job.objects.argument(),
+                pieces: job.scratch.0.address(),
+            })
+        });
+        // SAFETY: `check` matched the sizes, the components lie inside the labels that they were
+        // found with, and the scratch has pieces for each of them.
+        in_chunks(jobs, |jobs| unsafe {
+            self.launch(&JUDGE, &[], jobs.iter().map(|&job| Ok((job, JUDGES))))?;
+            self.launch(&PACK, &[], jobs.iter().map(|&job| Ok((job, ONE_BLOCK))))
+        })
+    }
+}

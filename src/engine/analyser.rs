@@ -1,0 +1,330 @@
+//! One stream's side of the engine: it orders detector runs, and has their answers moved up.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use super::Detector;
+use super::detector_lane::Order;
+use super::frame_lane::Request;
+use super::lanes::Port;
+use super::schedule::{Conditions, Schedule};
+use crate::analysis::settings::Pacing;
+use crate::analysis::{Input, Measured};
+use crate::frame::{Frame, GpuTarget};
+use crate::geometry::{Rect, Size, Vec2};
+use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Observations, Sighting};
+use crate::ops::follow::{Followed, Query};
+use crate::ops::{Error, Result};
+
+/// A motion blob has no score of its own.
+const MOTION_SCORE: f32 = 0.9;
+
+/// A scene in which less than this share moves is still.
+const STILL: f32 = 0.0005;
+
+/// Timestamps are rounded by containers, so a frame this close to the lag has reached it.
+const LAG_TOLERANCE: Duration = Duration::from_millis(1);
+
+/// A frame, as the stream counts them.
+#[derive(Clone, Copy)]
+struct Moment {
+    number: u64,
+    time: Duration,
+    size: Size,
+}
+
+/// A run of a cascade or a network.
+struct Run<T> {
+    detector: usize,
+    seen: Moment,
+    answer: T,
+}
+
+pub struct Analyser {
+    port: Box<dyn Port>,
+    target: Option<GpuTarget>,
+    detectors: Vec<(Detector, Schedule)>,
+    pacing: Pacing,
+    latest: Option<Moment>,
+    /// From the oldest.
+    ordered: Vec<Run<oneshot::Receiver<Result<Vec<Detection>>>>>,
+    /// A running mean of the time that a frame takes, over the time between frames.
+    load: f32,
+}
+
+fn lane_stopped<E>(_: E) -> Error {
+    Error::Fatal("a lane has stopped".into())
+}
+
+impl Analyser {
+    pub(super) fn new(
+        port: Box<dyn Port>,
+        target: Option<GpuTarget>,
+        detectors: Vec<Detector>,
+        pacing: Pacing,
+    ) -> Self {
+        // Steps of the golden ratio spread any number of streams evenly.
+        let phase = match pacing {
+            Pacing::Live => (port.id() as f64 * 0.618_033_988_75).fract() as f32,
+            Pacing::Lag(_) => 0.0,
+        };
+        let scheduled =
+            |detector: Detector| (detector.clone(), Schedule::new(detector.period(), phase));
+        let detectors = detectors.into_iter().map(scheduled).collect();
+        Self {
+            port,
+            target,
+            detectors,
+            pacing,
+            latest: None,
+            ordered: Vec::new(),
+            load: 0.0,
+        }
+    }
+
+    /// Where the decoder should put frames; `None` on the CPU back end.
+    pub fn target(&self) -> Option<GpuTarget> {
+        self.target.clone()
+    }
+
+    /// The next frame follows from nothing, as after a reconnect.
+    pub fn reset(&mut self) {
+        self.latest = None;
+        self.ordered.clear();
+        self.detectors
+            .iter_mut()
+            .for_each(|(_, schedule)| schedule.reset());
+    }
+
+    /// `time` is video time, and `boxes` are where the tracks were in the previous frame.
+    pub async fn analyse(
+        &mut self,
+        frame: Frame,
+        time: Duration,
+        boxes: &[Rect],
+    ) -> Result<Observations> {
+        let analysed = self.try_analyse(frame, time, boxes).await;
+        analysed.inspect_err(|_| self.reset())
+    }
+
+    async fn try_analyse(
+        &mut self,
+        frame: Frame,
+        time: Duration,
+        boxes: &[Rect],
+    ) -> Result<Observations> {
+        if self
+            .latest
+            .is_some_and(|latest| latest.size != frame.size() || latest.time > time)
+        {
+            self.reset();
+        }
+        let elapsed = self.latest.map(|latest| time - latest.time);
+        let now = Moment {
+            number: self.latest.map_or(0, |latest| latest.number + 1),
+            time,
+            size: frame.size(),
+        };
+        self.latest = Some(now);
+
+        let answered = self.collect_answers(time).await?;
+        let (orders, motion_due) = self.order_runs(now, elapsed.unwrap_or_default());
+        let mut queries = Vec::new();
+        for run in &answered {
+            let frames = (now.number - run.seen.number) as u32;
+            queries.extend(run.answer.iter().map(|found| Query {
+                rect: found.rect,
+                frames,
+            }));
+        }
+        let described = queries.len();
+        let tracked = if elapsed.is_some() { MAX_OBJECTS } else { 0 };
+        queries.extend(
+            boxes
+                .iter()
+                .take(tracked)
+                .map(|&rect| Query { rect, frames: 1 }),
+        );
+
+        let input = Input {
+            frame,
+            time,
+            elapsed,
+            queries,
+            described,
+            wants_copy: !orders.is_empty(),
+        };
+        let measured = self.measure(input, orders).await?;
+        let mut runs = self.moved_up(answered, &measured, now);
+        runs.extend(self.motion_runs(&measured.objects, &motion_due));
+        let mut motions: Vec<_> = measured.followed[described..]
+            .iter()
+            .map(box_motion)
+            .collect();
+        motions.resize(boxes.len(), None);
+        Ok(Observations {
+            size: now.size,
+            camera: measured.camera,
+            motions,
+            runs,
+            values: measured.values,
+        })
+    }
+
+    async fn measure(&mut self, input: Input, orders: Vec<Order>) -> Result<Measured> {
+        let (started, interval, (reply, measured)) =
+            (Instant::now(), input.elapsed, oneshot::channel());
+        self.port.send(Request {
+            input,
+            orders,
+            reply,
+        });
+        let measured = measured.await.map_err(lane_stopped)??;
+        if let Some(interval) = interval.filter(|interval| !interval.is_zero()) {
+            self.load += (started.elapsed().div_duration_f32(interval).min(2.0) - self.load) / 16.0;
+        }
+        for (_, schedule) in &mut self.detectors {
+            schedule.stirred |= measured.moving > STILL;
+        }
+        Ok(measured)
+    }
+
+    /// The runs to apply to the frame at `time`. Together they have at most [`MAX_OBJECTS`].
+    async fn collect_answers(&mut self, time: Duration) -> Result<Vec<Run<Vec<Detection>>>> {
+        let mut answered = Vec::new();
+        for mut run in std::mem::take(&mut self.ordered) {
+            let answer = match self.pacing {
+                Pacing::Lag(lag) if time + LAG_TOLERANCE < run.seen.time + lag => {
+                    Err(TryRecvError::Empty)
+                }
+                Pacing::Lag(_) => (&mut run.answer).await.map_err(|_| TryRecvError::Closed),
+                Pacing::Live => run.answer.try_recv(),
+            };
+            match answer {
+                Ok(answer) => answered.push(Run {
+                    detector: run.detector,
+                    seen: run.seen,
+                    answer: answer?,
+                }),
+                Err(TryRecvError::Empty) => self.ordered.push(run),
+                Err(closed) => return Err(lane_stopped(closed)),
+            }
+        }
+        if answered.iter().map(|run| run.answer.len()).sum::<usize>() > MAX_OBJECTS {
+            let share = MAX_OBJECTS / answered.len();
+            for Run { answer, .. } in &mut answered {
+                answer.sort_by(|a, b| b.score.total_cmp(&a.score));
+                answer.truncate(share);
+            }
+        }
+        Ok(answered)
+    }
+
+    /// The orders for this frame, and the motion detectors that report on it.
+    fn order_runs(&mut self, now: Moment, elapsed: Duration) -> (Vec<Order>, Vec<usize>) {
+        let is_live = self.pacing == Pacing::Live;
+        let (mut orders, mut motion_due) = (Vec::new(), Vec::new());
+        for (index, (detector, schedule)) in self.detectors.iter_mut().enumerate() {
+            if !schedule.is_due(now.time, elapsed) {
+                continue;
+            }
+            let Some(seat) = detector.seat() else {
+                detector.metrics().ran();
+                motion_due.push(index);
+                continue;
+            };
+            let conditions = Conditions {
+                is_busy: is_live && self.ordered.iter().any(|run| run.detector == index),
+                is_behind: is_live && self.load > 0.8,
+                skips_still: detector.skips_still(),
+            };
+            if let Err(reason) = schedule.admit(now.time, conditions) {
+                detector.metrics().skipped(reason);
+                continue;
+            }
+            detector.metrics().ran();
+            let (reply, answer) = oneshot::channel();
+            orders.push(Order {
+                detector: seat,
+                is_awaited: !is_live,
+                reply,
+            });
+            self.ordered.push(Run {
+                detector: index,
+                seen: now,
+                answer,
+            });
+        }
+        (orders, motion_due)
+    }
+
+    fn report(&self, detector: usize, age: Duration, sightings: Vec<Sighting>) -> DetectorRun {
+        let description = self.detectors[detector].0.description();
+        DetectorRun {
+            detector,
+            kind: description.kind,
+            threshold: description.threshold,
+            age,
+            sightings,
+        }
+    }
+
+    fn moved_up(
+        &self,
+        answered: Vec<Run<Vec<Detection>>>,
+        measured: &Measured,
+        now: Moment,
+    ) -> Vec<DetectorRun> {
+        let mut measures = measured.followed.iter().zip(&measured.appearances);
+        let mut move_up = |run: Run<Vec<Detection>>| {
+            let sightings = run.answer.into_iter().zip(&mut measures).map(
+                |(found, (followed, &appearance))| Sighting {
+                    detection: Detection {
+                        rect: found.rect.shifted(followed.carried),
+                        ..found
+                    },
+                    carried: followed.carried,
+                    motion: box_motion(followed),
+                    appearance: Some(appearance),
+                },
+            );
+            self.report(run.detector, now.time - run.seen.time, sightings.collect())
+        };
+        answered.into_iter().map(&mut move_up).collect()
+    }
+
+    fn motion_runs(&self, objects: &[Vec<Rect>], due: &[usize]) -> Vec<DetectorRun> {
+        let detectors = self
+            .detectors
+            .iter()
+            .map(|(detector, _)| detector)
+            .enumerate();
+        let found = detectors
+            .filter(|(_, detector)| detector.motion().is_some())
+            .zip(objects);
+        found
+            .filter(|((index, _), _)| due.contains(index))
+            .map(|((index, detector), rects)| {
+                let sighting = |&rect: &Rect| Sighting {
+                    detection: Detection {
+                        label: detector.labels()[0].clone(),
+                        score: MOTION_SCORE,
+                        rect,
+                    },
+                    carried: Vec2::ZERO,
+                    motion: None,
+                    appearance: None,
+                };
+                self.report(index, Duration::ZERO, rects.iter().map(sighting).collect())
+            })
+            .collect()
+    }
+}
+
+fn box_motion(followed: &Followed) -> Option<BoxMotion> {
+    (followed.measured != 0).then_some(BoxMotion {
+        shift: followed.shift,
+        spread: followed.spread,
+    })
+}

@@ -1,0 +1,149 @@
+//! When a detector is due on a stream, in video time, and when a due run is better skipped.
+
+use std::time::Duration;
+
+use crate::metrics::engine::Skip;
+
+/// A still scene is looked at this often all the same, for what came too slowly for flow to see.
+const STILL_PERIOD: Duration = Duration::from_secs(10);
+
+/// While a stream's frames are late, it makes only one run in this many.
+const SHED_TO: u32 = 8;
+
+pub(super) struct Schedule {
+    period: Duration,
+    /// From 0 to 1: streams that start together must not all be due together.
+    phase: f32,
+    next: Option<Duration>,
+    last_run: Option<Duration>,
+    /// Something has moved since the last run.
+    pub stirred: bool,
+}
+
+/// What a stream knows of itself when a run is due.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Conditions {
+    /// The detector has not answered the stream's previous run.
+    pub is_busy: bool,
+    /// The stream's frames take longer than the time between them.
+    pub is_behind: bool,
+    pub skips_still: bool,
+}
+
+impl Schedule {
+    pub fn new(period: Duration, phase: f32) -> Self {
+        Self {
+            period,
+            phase,
+            next: None,
+            last_run: None,
+            stirred: false,
+        }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self::new(self.period, self.phase);
+    }
+
+    /// Whether the frame at `time`, which came `elapsed` after the last, is the nearest to a run.
+    pub fn is_due(&mut self, time: Duration, elapsed: Duration) -> bool {
+        let Some(next) = self.next else {
+            self.next = Some(time + self.period.mul_f32(1.0 - self.phase));
+            return true;
+        };
+        let is_due = time + elapsed / 2 >= next;
+        if is_due {
+            // Runs that a gap has swallowed are not made up for.
+            self.next = Some((next + self.period).max(time + self.period / 2));
+        }
+        is_due
+    }
+
+    /// Counts the run that is due at `time` as made, or says why it should not be.
+    pub fn admit(&mut self, time: Duration, conditions: Conditions) -> Result<(), Skip> {
+        let since = self
+            .last_run
+            .map_or(Duration::MAX, |last| time.saturating_sub(last));
+        if conditions.is_busy {
+            Err(Skip::Busy)
+        } else if conditions.is_behind && since < self.period * SHED_TO {
+            Err(Skip::Overload)
+        } else if conditions.skips_still && !self.stirred && since < STILL_PERIOD {
+            Err(Skip::Still)
+        } else {
+            (self.last_run, self.stirred) = (Some(time), false);
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIFTH: Duration = Duration::from_millis(200);
+
+    fn runs(mut schedule: Schedule, fps: f64, frames: u32, conditions: Conditions) -> Vec<u32> {
+        let interval = Duration::from_secs_f64(1.0 / fps);
+        let runs_at = |frame: &u32| {
+            let time = interval * *frame;
+            schedule.is_due(time, interval) && schedule.admit(time, conditions).is_ok()
+        };
+        (0..frames).filter(runs_at).collect()
+    }
+
+    #[test]
+    fn the_rate_is_kept_where_it_does_not_divide_the_frame_rate() {
+        for fps in [6.0, 12.5, 25.0, 29.97] {
+            let count = runs(
+                Schedule::new(FIFTH, 0.0),
+                fps,
+                (100.0 * fps) as u32,
+                Conditions::default(),
+            )
+            .len();
+            assert!(
+                count.abs_diff(500) <= 1,
+                "{count} runs at {fps} frames a second"
+            );
+        }
+    }
+
+    #[test]
+    fn a_rate_at_or_above_the_frame_rate_takes_every_frame() {
+        for fps in [2.0, 5.0] {
+            assert_eq!(
+                runs(Schedule::new(FIFTH, 0.0), fps, 50, Conditions::default()).len(),
+                50
+            );
+        }
+    }
+
+    #[test]
+    fn the_phase_staggers_all_runs_but_the_first() {
+        assert_eq!(
+            runs(Schedule::new(FIFTH, 0.5), 20.0, 12, Conditions::default()),
+            [0, 2, 6, 10]
+        );
+    }
+
+    #[test]
+    fn overload_and_stillness_thin_the_runs_but_never_end_them() {
+        let behind = Conditions {
+            is_behind: true,
+            ..Conditions::default()
+        };
+        assert_eq!(
+            runs(Schedule::new(FIFTH, 0.0), 10.0, 40, behind),
+            [0, 16, 32]
+        );
+        let still = Conditions {
+            skips_still: true,
+            ..Conditions::default()
+        };
+        assert_eq!(
+            runs(Schedule::new(FIFTH, 0.0), 10.0, 250, still),
+            [0, 100, 200]
+        );
+    }
+}

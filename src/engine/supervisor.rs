@@ -1,0 +1,142 @@
+//! Notices that a device has failed or hangs, and says in which stage.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use crate::ops::stage::{Probe, Stage};
+use crate::ops::{Error, Result};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the device failed in the {} stage: {cause}", stage.name())]
+    Failed { stage: Stage, cause: String },
+    #[error("a batch is past its deadline of {deadline:?}, in the {} stage", stage.name())]
+    Overdue { stage: Stage, deadline: Duration },
+    #[error("a lane stopped on a bug in sightd")]
+    Panicked,
+}
+
+/// Cheap to clone. Its thread ends with the last clone.
+#[derive(Clone)]
+pub(super) struct Supervisor(Arc<Shared>);
+
+struct Shared {
+    deadline: Duration,
+    timers: Mutex<Vec<Weak<Timer>>>,
+    fault: watch::Sender<Option<Fault>>,
+}
+
+struct Timer {
+    probe: Arc<dyn Probe>,
+    busy_since: Mutex<Option<Instant>>,
+}
+
+/// What these locks guard is valid at every moment, so a panic elsewhere does not spoil it.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Supervisor {
+    pub fn start(deadline: Duration) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared {
+            deadline,
+            timers: Mutex::default(),
+            fault: watch::Sender::new(None),
+        });
+        let weak = Arc::downgrade(&shared);
+        std::thread::Builder::new()
+            .name("supervisor".into())
+            .spawn(move || {
+                while weak.upgrade().map(|shared| Self(shared).look()).is_some() {
+                    std::thread::sleep(LOOK_EVERY);
+                }
+            })?;
+        Ok(Self(shared))
+    }
+
+    fn look(&self) {
+        let deadline = self.0.deadline;
+        let timers: Vec<_> = lock(&self.0.timers)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        for timer in timers {
+            match lock(&timer.busy_since).as_mut() {
+                Some(since) if timer.probe.is_compiling() => *since = Instant::now(),
+                Some(since) if since.elapsed() > deadline => self.report(Fault::Overdue {
+                    stage: timer.probe.stage(),
+                    deadline,
+                }),
+                _ => {}
+            }
+        }
+    }
+
+    /// Only the first fault is kept: the rest follow from it.
+    pub fn report(&self, fault: Fault) {
+        self.0.fault.send_if_modified(|first| {
+            let is_first = first.is_none();
+            first.get_or_insert(fault);
+            is_first
+        });
+    }
+
+    pub fn watch(&self, probe: Arc<dyn Probe>) -> Watch {
+        let timer = Arc::new(Timer {
+            probe,
+            busy_since: Mutex::default(),
+        });
+        let mut timers = lock(&self.0.timers);
+        timers.retain(|timer| timer.strong_count() > 0);
+        timers.push(Arc::downgrade(&timer));
+        Watch {
+            timer,
+            supervisor: self.clone(),
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.0.fault.borrow().is_none()
+    }
+
+    pub async fn failed(&self) -> Fault {
+        let mut faults = self.0.fault.subscribe();
+        let fault = faults.wait_for(Option::is_some).await;
+        fault
+            .ok()
+            .and_then(|fault| fault.clone())
+            .expect("the sender lives as long as self")
+    }
+}
+
+/// The supervisor's hold on one queue.
+pub(super) struct Watch {
+    timer: Arc<Timer>,
+    supervisor: Supervisor,
+}
+
+impl Watch {
+    pub fn begin(&self) {
+        *lock(&self.timer.busy_since) = Some(Instant::now());
+    }
+
+    /// Passes a result on, once the supervisor knows of it if it is fatal.
+    pub fn screen<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(Error::Fatal(cause)) = &result {
+            self.supervisor.report(Fault::Failed {
+                stage: self.timer.probe.stage(),
+                cause: cause.clone(),
+            });
+        }
+        result
+    }
+
+    pub fn end<T>(&self, result: Result<T>) -> Result<T> {
+        *lock(&self.timer.busy_since) = None;
+        self.screen(result)
+    }
+}

@@ -1,0 +1,54 @@
+//! From the components of the motion mask to objects. docs/operators/motion.md has the method.
+//!
+//! A component whose outline is sharper in the model than in the picture is a place that something
+//! has left, and the model takes it on. One of which too little has moved is passed over. The rest
+//! are cut where they narrow, since things that move side by side often touch.
+
+use super::background::{Model, Scene};
+use super::components::{Bounds, Component, Labels};
+use super::{Buffer, Image, List, Queue, Result, require, require_same_size};
+use crate::frame::MAX_SIDE;
+
+pub const MAX_COMPONENTS: usize = 256;
+
+/// The most objects that one component is cut into.
+pub(crate) const MAX_PIECES: usize = 8;
+
+/// Each component's objects, followed by empty boxes.
+pub struct Scratch<Q: Queue>(pub(crate) Buffer<Q, [Bounds; MAX_PIECES]>);
+
+impl<Q: Queue> Scratch<Q> {
+    pub fn new(queue: &mut Q) -> Result<Self> {
+        queue.zeroed(MAX_COMPONENTS).map(Self)
+    }
+}
+
+pub struct Job<'a, Q: Queue> {
+    pub scene: Scene<'a, Q>,
+    /// What the model's update marked, before it was cleaned.
+    pub mask: &'a Image<Q, u8>,
+    pub labels: &'a Labels<Q>,
+    /// Found together with `labels`, in a list of at most [`MAX_COMPONENTS`].
+    pub components: &'a List<Q, Component>,
+    pub model: &'a mut Model<Q>,
+    pub scratch: &'a mut Scratch<Q>,
+    /// In cells: by component, then from left to right.
+    pub objects: &'a mut List<Q, Bounds>,
+}
+
+impl<Q: Queue> Job<'_, Q> {
+    pub(crate) fn check(&self) -> Result<()> {
+        let size = self.model.cells.size();
+        self.scene.require_size(size)?;
+        require_same_size(size, self.mask.size())?;
+        require_same_size(size, self.labels.image.size())?;
+        require(size.width <= MAX_SIDE / 2, || {
+            format!("a model of {size} is too wide")
+        })?;
+        self.scratch.0.require_room(self.components.capacity())
+    }
+}
+
+pub trait Blobs: Queue {
+    fn blobs<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
+}
