@@ -8,6 +8,7 @@ pub mod cli;
 pub mod engine;
 pub mod frame;
 pub mod geometry;
+pub mod ingest;
 pub mod libraries;
 pub mod metrics;
 pub mod model;

@@ -3,6 +3,8 @@
 // No one binary uses every helper.
 #![allow(dead_code)]
 
+pub mod camera;
+
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};

@@ -1,0 +1,134 @@
+//! Writes a video with boxes, names and trails drawn on it.
+
+mod canvas;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use gstreamer::{self as gst, prelude::*};
+
+use self::canvas::Canvas;
+use super::pipeline::{Stopping, describe, element, location_of, pad};
+use super::runtime;
+use super::timeline::FIRST_INTERVAL;
+use crate::frame::Frame;
+use crate::geometry::{Rect, Vec2};
+
+/// One tracked object, in the frame's own pixels.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark<'a> {
+    pub id: u64,
+    pub label: &'a str,
+    pub rect: Rect,
+    /// Where it has been, in order.
+    pub trail: &'a [Vec2],
+}
+
+/// An H.264 MP4 being written. It plays only after [`Self::finish`].
+pub struct Annotator {
+    path: PathBuf,
+    pipeline: Stopping,
+    _file: File,
+    /// Pushing through a pad encodes on the caller's thread, so nothing queues up.
+    input: gst::Pad,
+    outcome: mpsc::Receiver<Result<(), String>>,
+    /// The first frame fixes the size. A later one of another size is stretched to it.
+    canvas: Option<Canvas>,
+    previous_time: Option<Duration>,
+}
+
+impl Annotator {
+    pub fn create(path: &Path) -> Result<Self> {
+        runtime::init()?;
+        let chain = [
+            element("x264enc")?,
+            element("mp4mux")?,
+            element("filesink")?,
+        ];
+        let [encoder, _, sink] = &chain;
+        let file =
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        sink.set_property("location", location_of(&file));
+        encoder.set_property_from_str("speed-preset", "veryfast");
+        encoder.set_property_from_str("pass", "qual");
+        // In this mode the bit rate, in kbit/s, is only a ceiling.
+        encoder.set_property("bitrate", 50_000_u32);
+
+        let pipeline = Stopping::default();
+        pipeline.add_many(&chain)?;
+        gst::Element::link_many(&chain)?;
+        let (sender, outcome) = mpsc::channel();
+        pipeline.listen(move |error| drop(sender.send(error.map(describe).map_or(Ok(()), Err))));
+        let input = gst::Pad::new(gst::PadDirection::Src);
+        input.set_active(true)?;
+        input.link(&pad(encoder, "sink")?)?;
+        let this = Self {
+            path: path.to_owned(),
+            pipeline,
+            _file: file,
+            input,
+            outcome,
+            canvas: None,
+            previous_time: None,
+        };
+        this.pipeline
+            .set_state(gst::State::Playing)
+            .map_err(|_| this.failure())?;
+        Ok(this)
+    }
+
+    /// Adds a frame, which must be in host memory, at video time `time`. Blocks while it encodes.
+    pub fn write(&mut self, frame: &Frame, time: Duration, marks: &[Mark]) -> Result<()> {
+        let canvas = match &mut self.canvas {
+            Some(canvas) => canvas,
+            None => {
+                let canvas = Canvas::new(frame.format())?;
+                start_stream(&self.input, &canvas.caps()?);
+                self.canvas.insert(canvas)
+            }
+        };
+        let mut buffer = gst::Buffer::from_mut_slice(canvas.paint(frame, marks)?);
+        let previous_time = self.previous_time.replace(time);
+        let interval =
+            previous_time.map_or(FIRST_INTERVAL, |previous| time.saturating_sub(previous));
+        buffer.make_mut().set_pts(gst::ClockTime::try_from(time)?);
+        buffer
+            .make_mut()
+            .set_duration(gst::ClockTime::try_from(interval)?);
+        self.input
+            .push(buffer)
+            .map(drop)
+            .map_err(|_| self.failure())
+    }
+
+    /// Writes the index. With no frame written, the file stays empty.
+    pub fn finish(self) -> Result<()> {
+        if self.canvas.is_none() {
+            return Ok(());
+        }
+        if !self.input.push_event(gst::event::Eos::new()) {
+            return Err(self.failure());
+        }
+        self.outcome.recv()?.map_err(|why| self.cannot_write(&why))
+    }
+
+    fn failure(&self) -> anyhow::Error {
+        let why = self.outcome.try_iter().find_map(Result::err);
+        self.cannot_write(why.as_deref().unwrap_or("the encoder refused the picture"))
+    }
+
+    fn cannot_write(&self, why: &str) -> anyhow::Error {
+        anyhow!("cannot write {}: {why}", self.path.display())
+    }
+}
+
+/// If any of these is refused, so is the first buffer.
+fn start_stream(input: &gst::Pad, caps: &gst::Caps) {
+    let segment = gst::FormattedSegment::<gst::ClockTime>::new();
+    input.push_event(gst::event::StreamStart::new("annotated"));
+    input.push_event(gst::event::Caps::new(caps));
+    input.push_event(gst::event::Segment::new(&segment));
+}

@@ -1,0 +1,168 @@
+//! Chooses a decoder, and builds the pipeline from encoded video to the sink.
+
+use gstreamer::{self as gst, prelude::*};
+
+use super::pipeline::{Job, element, extend, pad};
+use super::{Decode, End, Mode, cuda_memory, layout, sink};
+use crate::frame::{FrameError, MAX_SIDE};
+use crate::geometry::Size;
+
+/// The decoder's name in its pipeline.
+pub(super) const NAME: &str = "decoder";
+
+/// One core decodes up to this size in real time. Threads would only add a frame of delay each.
+const ONE_CORE_SIZE: Size = Size::new(2560, 1440);
+const THREADS_ABOVE: i32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decoder {
+    Nvdec,
+    Software,
+}
+
+impl Decoder {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvdec => "nvdec",
+            Self::Software => "software",
+        }
+    }
+}
+
+/// The media type that `output` gives, such as `video/x-h264`.
+pub(super) fn media_type(output: &gst::Pad) -> String {
+    let caps = output
+        .current_caps()
+        .unwrap_or_else(|| output.query_caps(None));
+    caps.structure(0)
+        .map_or_else(String::new, |kind| kind.name().to_string())
+}
+
+/// How GStreamer's element names spell a codec that has parameter sets.
+pub(super) fn nal_codec(media_type: &str) -> Option<&str> {
+    media_type
+        .strip_prefix("video/x-")
+        .filter(|codec| matches!(*codec, "h264" | "h265"))
+}
+
+/// Elements that give whole pictures, with the parameter sets before each keyframe.
+pub(super) fn parser(media_type: &str) -> Result<Vec<gst::Element>, End> {
+    let Some(codec) = nal_codec(media_type) else {
+        return Ok(Vec::new());
+    };
+    let (parser, filter) = (element(&format!("{codec}parse"))?, element("capsfilter")?);
+    parser.set_property("config-interval", -1);
+    let whole_pictures = gst::Caps::builder(media_type)
+        .field("stream-format", "byte-stream")
+        .field("alignment", "au");
+    filter.set_property("caps", whole_pictures.build());
+    Ok(vec![parser, filter])
+}
+
+/// Decodes what comes out of `output` into the job's inbox. Returns the decoder's input.
+pub(super) fn attach(
+    pipeline: &gst::Pipeline,
+    output: &gst::Pad,
+    job: &Job,
+) -> Result<gst::Pad, End> {
+    let media_type = media_type(output);
+    let mut chain = parser(&media_type)?;
+    let nvdec = match (job.settings.decode, nvdec(pipeline, &media_type, job)) {
+        (Decode::Nvdec, Err(why)) => {
+            return Err(End::Unsupported(format!("decode is \"nvdec\", but {why}")));
+        }
+        (_, nvdec) => nvdec.inspect_err(|why| tracing::debug!("decoding in software: {why}")),
+    };
+    job.inbox.state().run.used_nvdec = nvdec.is_ok();
+    let (decoder, rest) = match nvdec {
+        Ok(decoder) => (decoder, vec![sink::new(job, Decoder::Nvdec)?]),
+        Err(_) => (
+            software(output, &media_type, job)?,
+            vec![converter()?, sink::new(job, Decoder::Software)?],
+        ),
+    };
+    decoder.set_property("name", NAME);
+    let input = pad(&decoder, "sink")?;
+    watch_size(&input, job);
+    chain.push(decoder);
+    chain.extend(rest);
+    extend(pipeline, output, &chain)?;
+    Ok(input)
+}
+
+fn nvdec(pipeline: &gst::Pipeline, media_type: &str, job: &Job) -> Result<gst::Element, String> {
+    if job.settings.decode == Decode::Software {
+        return Err("the settings ask for it".into());
+    }
+    let target = job.target.as_ref().ok_or("the back end is not CUDA")?;
+    let codec = nal_codec(media_type).ok_or("NVDEC is used only for H.264 and H.265")?;
+    let factory = match target.ordinal {
+        0 => format!("nv{codec}dec"),
+        ordinal => format!("nv{codec}device{ordinal}dec"),
+    };
+    let decoder = element(&factory).map_err(|_| format!("GStreamer has no {factory} element"))?;
+    // The pipeline hands its context to each element that is added to it.
+    pipeline.set_context(&cuda_memory::shared_context(target)?);
+    Ok(decoder)
+}
+
+/// The best-ranked decoder that needs no hardware.
+fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Element, End> {
+    if media_type == "video/x-raw" {
+        return element("identity");
+    }
+    let caps = match output.current_caps() {
+        Some(caps) if nal_codec(media_type).is_none() => caps,
+        _ => gst::Caps::new_empty_simple(media_type),
+    };
+    let decoder = gst::ElementFactory::factories_with_type(
+        gst::ElementFactoryType::DECODER,
+        gst::Rank::MARGINAL,
+    )
+    .into_iter()
+    .filter(|factory| !factory.klass().contains("Hardware") && factory.can_sink_any_caps(&caps))
+    .filter(|factory| factory.can_src_any_caps(&gst::Caps::new_empty_simple("video/x-raw")))
+    .max_by_key(|factory| (factory.rank(), factory.name()))
+    .ok_or_else(|| End::Unsupported(format!("GStreamer has no decoder for {media_type}")))?
+    .create()
+    .build()?;
+    if job.is_camera() && decoder.has_property("output-corrupt") {
+        decoder.set_property("output-corrupt", false);
+    }
+    Ok(decoder)
+}
+
+/// Passes the formats of [`layout::FORMATS`] through untouched.
+fn converter() -> Result<gst::Element, End> {
+    let converter = element("videoconvert")?;
+    converter.set_property("qos", false);
+    Ok(converter)
+}
+
+/// Acts on each new picture size before the decoder allocates anything for it.
+fn watch_size(input: &gst::Pad, job: &Job) {
+    let (inbox, mode) = (job.inbox.clone(), job.mode);
+    input.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |input, probe| {
+        let Some(gst::EventView::Caps(event)) = probe.event().map(|event| event.view()) else {
+            return gst::PadProbeReturn::Ok;
+        };
+        let size = layout::stated_size(event.caps()).unwrap_or_default();
+        if size.width.max(size.height) > MAX_SIDE {
+            inbox.report(FrameError::Size(size).into());
+            return gst::PadProbeReturn::Drop;
+        }
+        if let Some(decoder) = input.parent_element().filter(|_| mode == Mode::Live) {
+            limit_threads(&decoder, size);
+        }
+        gst::PadProbeReturn::Ok
+    });
+}
+
+/// FFmpeg's default is a thread for each core, for each of hundreds of cameras.
+fn limit_threads(decoder: &gst::Element, size: Size) {
+    if decoder.has_property("max-threads") && decoder.has_property("thread-type") {
+        let is_large = size.area() > ONE_CORE_SIZE.area();
+        decoder.set_property("max-threads", if is_large { THREADS_ABOVE } else { 1 });
+        decoder.set_property_from_str("thread-type", "frame");
+    }
+}

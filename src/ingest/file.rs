@@ -1,0 +1,99 @@
+//! The file's end of a pipeline, and what to say when a file is at fault.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gstreamer::{self as gst, prelude::*};
+
+use super::inbox::Inbox;
+use super::pipeline::{describe, element, location_of};
+use super::{End, container, decoder};
+
+/// Adds a reader and a demuxer, and calls `attach` with the first video track, parsed.
+pub(super) fn add_source(
+    pipeline: &gst::Pipeline,
+    path: &Path,
+    inbox: Arc<Inbox>,
+    attach: impl Fn(&gst::Pipeline, &gst::Pad) -> Result<(), End> + Send + Sync + 'static,
+) -> Result<(), End> {
+    let file = open(path)?;
+    let (source, demuxer) = (element("filesrc")?, element("parsebin")?);
+    source.set_property("location", location_of(&file));
+    pipeline.add_many([&source, &demuxer])?;
+    source.link(&demuxer)?;
+
+    let found = Arc::new(AtomicBool::new(false));
+    let (found_any, when_none) = (found.clone(), inbox.clone());
+    demuxer.connect_no_more_pads(move |_| {
+        if !found_any.load(Ordering::Relaxed) {
+            when_none.report(End::Finished);
+        }
+    });
+    let pipeline = pipeline.downgrade();
+    demuxer.connect_pad_added(move |_, output| {
+        let _open_while_the_pipeline_lives = &file;
+        if is_video(output)
+            && !found.swap(true, Ordering::Relaxed)
+            && let Some(pipeline) = pipeline.upgrade()
+            && let Err(end) = attach(&pipeline, output)
+        {
+            inbox.report(end);
+        }
+    });
+    Ok(())
+}
+
+fn open(path: &Path) -> Result<File, End> {
+    let unreadable = |error: std::io::Error| match error.kind() {
+        std::io::ErrorKind::NotFound => bad_file(path, "does not exist"),
+        kind => bad_file(path, format!("cannot be read: {kind}")),
+    };
+    let metadata = path.metadata().map_err(unreadable)?;
+    if !metadata.is_file() {
+        return Err(bad_file(path, "is not a file"));
+    }
+    if metadata.len() == 0 {
+        return Err(bad_file(path, "is empty"));
+    }
+    File::open(path).map_err(unreadable)
+}
+
+fn is_video(output: &gst::Pad) -> bool {
+    let media_type = decoder::media_type(output);
+    media_type.starts_with("video/") || media_type.starts_with("image/")
+}
+
+pub(super) fn explain(error: &gst::message::Error) -> End {
+    use gst::StreamError::{CodecNotFound, TypeNotFound, WrongType};
+    let cause = error.error();
+    let is_unknown = matches!(cause.kind(), Some(TypeNotFound | WrongType | CodecNotFound))
+        || cause.matches(gst::CoreError::MissingPlugin);
+    // With no picture read, `verdict` calls this no video.
+    if is_unknown {
+        End::Finished
+    } else {
+        End::Decoding(describe(error))
+    }
+}
+
+/// What the end of a file's pipeline means. Demuxers end quietly at a cut, so that is looked for.
+pub(super) fn verdict(path: &Path, end: End, gave_pictures: bool) -> End {
+    match end {
+        End::Finished | End::Decoding(_) if container::is_cut_short(path) => {
+            bad_file(path, "is cut short")
+        }
+        End::Finished if !gave_pictures => bad_file(path, "is not a video in a known format"),
+        End::Decoding(why) if gave_pictures => bad_file(path, format!("is damaged: {why}")),
+        End::Decoding(why) => bad_file(path, format!("is damaged or not a video: {why}")),
+        other => other,
+    }
+}
+
+fn bad_file(path: &Path, problem: impl Into<String>) -> End {
+    End::BadFile {
+        path: path.to_owned(),
+        problem: problem.into(),
+    }
+}

@@ -1,0 +1,211 @@
+//! The one place where GStreamer's threads, the supervisor and the reader meet.
+
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::Notify;
+
+use super::timeline::{CameraClock, Timeline};
+use super::{Clock, Decoder, End, lock};
+use crate::frame::Frame;
+
+/// Cameras send in bursts, so one place is too few. More would only add latency.
+const QUEUE: usize = 3;
+
+pub struct Decoded {
+    pub frame: Frame,
+    /// Video time: zero at the connection's first frame, and later for each one after.
+    pub time: Duration,
+    /// The time of day, by `clock`.
+    pub wall: SystemTime,
+    pub clock: Clock,
+    pub decoded_at: Instant,
+    /// A file has looped, so this frame does not follow from the one before.
+    pub restarted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    /// Frames pushed out of the queue because the reader was slow.
+    pub overflowed: u64,
+    /// Frames withheld because they depended on a lost packet.
+    pub damaged: u64,
+    /// RTP packets that never arrived.
+    pub packets: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Connecting,
+    /// Packets arrive, but not the headers that say how to decode them.
+    WaitingForParameterSets,
+    WaitingForKeyframe,
+    Receiving,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::WaitingForParameterSets => "waiting_for_parameter_sets",
+            Self::WaitingForKeyframe => "waiting_for_keyframe",
+            Self::Receiving => "receiving",
+        }
+    }
+}
+
+/// What is known of the present pipeline. A looping file has one for each lap.
+#[derive(Default)]
+pub(super) struct Run {
+    pub last_packet: Option<Instant>,
+    pub last_picture: Option<Instant>,
+    pub camera_clock: CameraClock,
+    pub used_nvdec: bool,
+    /// The encodings that a camera offered, if none of them can be decoded.
+    pub unusable_tracks: Vec<String>,
+    /// The first sign that the pipeline is over. What follows is usually its echo.
+    pub outcome: Option<End>,
+    /// The pipeline is being stopped, so none of its threads may wait here.
+    pub halted: bool,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    frames: VecDeque<Decoded>,
+    end: Option<End>,
+    pub losses: Losses,
+    pub phase: Phase,
+    pub decoder: Option<Decoder>,
+    pub duration: Option<Duration>,
+    pub timeline: Timeline,
+    /// The video time of the last frame of a file played live, and when that frame was due.
+    pub played: Option<(Duration, Instant)>,
+    /// When the reader left or the connection ended.
+    pub closed_at: Option<Instant>,
+    pub run: Run,
+}
+
+impl State {
+    fn is_stopping(&self) -> bool {
+        self.run.halted || self.closed_at.is_some()
+    }
+
+    fn has_news(&self) -> bool {
+        !self.frames.is_empty() || self.end.is_some()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    state: Mutex<State>,
+    /// Wakes the supervisor. Frames do not signal it, so it sleeps through a sound stream.
+    over: Condvar,
+    /// Wakes a thread that waits for room or for a frame.
+    moved: Condvar,
+    /// Wakes the reader's task.
+    news: Notify,
+}
+
+impl Inbox {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Never blocks: the oldest frame makes room.
+    pub fn push_newest(&self, decoded: Decoded) {
+        let mut state = self.state();
+        state.frames.push_back(decoded);
+        let overflow = (state.frames.len() > QUEUE)
+            .then(|| state.frames.pop_front())
+            .flatten();
+        if let Some(dropped) = &overflow {
+            state.losses.overflowed += 1;
+            state.frames[0].restarted |= dropped.restarted;
+        }
+        // The dropped frame goes back to its pool only after the lock is free.
+        drop(state);
+        self.announce();
+    }
+
+    pub fn push_when_room(&self, decoded: Decoded) {
+        let is_full = |state: &mut State| state.frames.len() >= QUEUE && !state.is_stopping();
+        drop(self.moved.wait_while(self.state(), is_full));
+        self.push_newest(decoded);
+    }
+
+    /// Sleeps, unless the pipeline is stopped first.
+    pub fn pause(&self, time: Duration) {
+        let is_running = |state: &mut State| !state.is_stopping();
+        drop(self.over.wait_timeout_while(self.state(), time, is_running));
+    }
+
+    /// Says that the present pipeline is over, and why.
+    pub fn report(&self, outcome: End) {
+        self.state().run.outcome.get_or_insert(outcome);
+        self.over.notify_all();
+    }
+
+    /// Waits at most `time` for the pipeline to be over, or for the reader to leave.
+    pub fn wait_for_outcome(&self, time: Duration) -> Option<End> {
+        let is_running = |state: &mut State| state.run.outcome.is_none() && !state.is_stopping();
+        let (state, _) = self
+            .over
+            .wait_timeout_while(self.state(), time, is_running)
+            .unwrap_or_else(PoisonError::into_inner);
+        let left = state.closed_at.map(|_| End::Closed);
+        left.or_else(|| state.run.outcome.clone())
+    }
+
+    pub fn halt(&self) {
+        self.state().run.halted = true;
+        self.over.notify_all();
+        self.moved.notify_all();
+    }
+
+    /// Ends the connection. The reader gets what is queued, then `end`.
+    pub fn close(&self, end: End) {
+        let mut state = self.state();
+        state.end.get_or_insert(end);
+        state.closed_at.get_or_insert_with(Instant::now);
+        drop(state);
+        self.over.notify_all();
+        self.announce();
+    }
+
+    pub async fn pop(&self) -> Result<Decoded, End> {
+        loop {
+            if let Some(news) = self.take() {
+                return news;
+            }
+            self.news.notified().await;
+        }
+    }
+
+    pub fn pop_blocking(&self) -> Result<Decoded, End> {
+        loop {
+            if let Some(news) = self.take() {
+                return news;
+            }
+            drop(
+                self.moved
+                    .wait_while(self.state(), |state| !state.has_news()),
+            );
+        }
+    }
+
+    fn take(&self) -> Option<Result<Decoded, End>> {
+        let mut state = self.state();
+        if state.frames.len() >= QUEUE {
+            self.moved.notify_all();
+        }
+        let frame = state.frames.pop_front();
+        frame.map(Ok).or_else(|| state.end.clone().map(Err))
+    }
+
+    fn announce(&self) {
+        self.news.notify_one();
+        self.moved.notify_all();
+    }
+}

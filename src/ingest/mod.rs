@@ -1,0 +1,46 @@
+//! Cameras and files in, decoded frames out. All of sightd's GStreamer code is here.
+//!
+//! A [`Connection`] is one attempt to read a source: it yields frames, then the [`End`] that
+//! stopped it. Retrying is the caller's job.
+
+mod annotate;
+mod connection;
+mod container;
+mod cuda_memory;
+mod decoder;
+mod end;
+mod file;
+mod gate;
+mod inbox;
+mod layout;
+mod pinned;
+mod pipeline;
+mod rtsp;
+mod runtime;
+mod secret;
+mod server;
+mod settings;
+mod sink;
+mod source;
+mod supervisor;
+mod timeline;
+
+pub use annotate::{Annotator, Mark};
+pub use connection::{Connection, first_frame};
+pub use decoder::Decoder;
+pub use end::End;
+pub use inbox::{Decoded, Losses, Phase};
+pub use runtime::{MissingPlugin, Report, check_plugins};
+pub use secret::Secret;
+pub use server::ClipServer;
+pub use settings::{Decode, Fingerprint, Mode, SourceSettings, Timeouts, Transport};
+pub use source::{CameraUrl, Source, SourceError};
+pub use supervisor::{stuck_teardowns, wait_for_teardowns};
+pub use timeline::Clock;
+
+/// Every critical section here leaves its data whole, so a panic elsewhere need not spread.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,150 @@
+//! Pinned memory for software decoders, so that frames go up to the GPU without a copy.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use gstreamer::glib::{self, translate::IntoGlibPtr};
+use gstreamer::{self as gst, subclass::prelude::*};
+
+use super::{End, lock};
+use crate::frame::{FrameMemory, HostAllocator, HostBlock, Location};
+
+/// One connection's blocks. Pinning is slow and stalls the GPU, so they are used again, even by
+/// the next pipeline of a looping file.
+pub(super) struct PinnedPool {
+    allocator: Arc<dyn HostAllocator>,
+    blocks: Mutex<Blocks>,
+}
+
+#[derive(Default)]
+struct Blocks {
+    /// The size last asked for. A block of any other is from before a change of resolution.
+    len: usize,
+    free: Vec<Box<dyn HostBlock>>,
+    /// The addresses of the blocks in use.
+    lent: Vec<Range<usize>>,
+}
+
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
+}
+
+impl PinnedPool {
+    pub fn new(allocator: Arc<dyn HostAllocator>) -> Arc<Self> {
+        Arc::new(Self {
+            allocator,
+            blocks: Mutex::default(),
+        })
+    }
+
+    fn lend(self: &Arc<Self>, len: usize) -> Result<Loan, End> {
+        let mut blocks = lock(&self.blocks);
+        if std::mem::replace(&mut blocks.len, len) != len {
+            blocks.free.clear();
+        }
+        let spare = blocks.free.pop();
+        drop(blocks);
+        let block = spare
+            .map_or_else(|| self.allocator.allocate(len), Ok)
+            .map_err(|error| End::Host(format!("no pinned memory for a frame: {error:#}")))?;
+        let loan = Loan {
+            block: Some(block),
+            len,
+            pool: self.clone(),
+        };
+        lock(&self.blocks).lent.push(addresses(loan.bytes()));
+        Ok(loan)
+    }
+
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        let inner = addresses(bytes);
+        let covers = |block: &Range<usize>| block.start <= inner.start && inner.end <= block.end;
+        lock(&self.blocks).lent.iter().any(covers)
+    }
+
+    /// For a decoder that ignored [`Self::offer`].
+    pub fn copy_of(self: &Arc<Self>, bytes: &[u8]) -> Result<Arc<dyn FrameMemory>, End> {
+        let mut loan = self.lend(bytes.len())?;
+        loan.as_mut().copy_from_slice(bytes);
+        Ok(Arc::new(loan))
+    }
+
+    /// Answers a decoder's allocation query. Its buffer pool then takes its memory from here, and
+    /// FFmpeg's decoders write their pictures straight into it.
+    pub fn offer(self: &Arc<Self>, query: &mut gst::query::Allocation) {
+        let allocator: PinnedAllocator = glib::Object::new();
+        allocator.imp().pool.get_or_init(|| self.clone());
+        query.add_allocation_param(Some(&allocator), gst::AllocationParams::default());
+    }
+}
+
+/// A block that goes back to its pool when dropped.
+struct Loan {
+    block: Option<Box<dyn HostBlock>>,
+    len: usize,
+    pool: Arc<PinnedPool>,
+}
+
+impl Loan {
+    fn bytes(&self) -> &[u8] {
+        self.block
+            .as_deref()
+            .map_or(&[], |block| &block.as_ref()[..self.len])
+    }
+}
+
+impl AsMut<[u8]> for Loan {
+    fn as_mut(&mut self) -> &mut [u8] {
+        let len = self.len;
+        self.block
+            .as_deref_mut()
+            .map_or(&mut [], |block| &mut block.as_mut()[..len])
+    }
+}
+
+impl FrameMemory for Loan {
+    fn location(&self) -> Location<'_> {
+        Location::Pinned(self.bytes())
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let own = addresses(self.bytes());
+        let mut blocks = lock(&self.pool.blocks);
+        blocks.lent.retain(|block| *block != own);
+        if blocks.len == self.len {
+            blocks.free.extend(self.block.take());
+        }
+    }
+}
+
+glib::wrapper! {
+    pub struct PinnedAllocator(ObjectSubclass<Lender>) @extends gst::Allocator, gst::Object;
+}
+
+#[derive(Default)]
+pub struct Lender {
+    pool: OnceLock<Arc<PinnedPool>>,
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Lender {
+    const NAME: &'static str = "SightdPinnedAllocator";
+    type Type = PinnedAllocator;
+    type ParentType = gst::Allocator;
+}
+
+impl ObjectImpl for Lender {}
+
+impl GstObjectImpl for Lender {}
+
+// SAFETY: `alloc` returns null, or a new reference to `size` bytes that start on a page, which
+// satisfies any decoder's alignment. That memory frees itself, so `free` is never called.
+#[allow(unsafe_code)]
+unsafe impl AllocatorImpl for Lender {
+    unsafe fn alloc(&self, size: usize, _: &gst::AllocationParams) -> *mut gst::ffi::GstMemory {
+        let loan = self.pool.get().and_then(|pool| pool.lend(size).ok());
+        loan.map(gst::Memory::from_mut_slice).into_glib_ptr()
+    }
+}

@@ -1,0 +1,186 @@
+//! One GStreamer pipeline: built whole, never repaired, and stopped when dropped.
+//!
+//! No element is made from a description string, so nothing that a user wrote is ever parsed
+//! as one. No callback holds its own pipeline, which would never be freed.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use gstreamer::{self as gst, prelude::*};
+
+use super::inbox::Inbox;
+use super::pinned::PinnedPool;
+use super::secret::scrub;
+use super::{End, Mode, Source, SourceSettings, decoder, file, rtsp};
+use crate::frame::GpuTarget;
+
+/// All that a pipeline's parts need to know.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub settings: SourceSettings,
+    pub mode: Mode,
+    pub target: Option<GpuTarget>,
+    pub pinned: Option<Arc<PinnedPool>>,
+    pub inbox: Arc<Inbox>,
+    /// This pipeline plays a file once more.
+    pub restarted: bool,
+}
+
+impl Job {
+    pub fn new(
+        settings: SourceSettings,
+        target: Option<GpuTarget>,
+        mode: Mode,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        Self {
+            settings,
+            mode,
+            pinned: target
+                .as_ref()
+                .map(|gpu| PinnedPool::new(gpu.pinned.clone())),
+            target,
+            inbox,
+            restarted: false,
+        }
+    }
+
+    pub fn is_camera(&self) -> bool {
+        matches!(self.settings.source, Source::Camera(_))
+    }
+}
+
+pub(super) struct Pipeline {
+    pipeline: Stopping,
+    inbox: Arc<Inbox>,
+}
+
+impl Pipeline {
+    pub fn start(job: &Job) -> Result<Self, End> {
+        let this = Self {
+            pipeline: Stopping::default(),
+            inbox: job.inbox.clone(),
+        };
+        match &job.settings.source {
+            Source::Camera(url) => rtsp::add_source(&this.pipeline, url, job)?,
+            Source::File(path) => {
+                let decoding = job.clone();
+                file::add_source(&this.pipeline, path, job.inbox.clone(), move |bin, pad| {
+                    decoder::attach(bin, pad, &decoding).map(drop)
+                })?;
+            }
+        }
+        let (inbox, is_camera) = (job.inbox.clone(), job.is_camera());
+        this.pipeline.listen(move |error| {
+            inbox.report(match (error, is_camera) {
+                (Some(error), true) => rtsp::explain(error, &inbox),
+                (Some(error), false) => file::explain(error),
+                (None, true) => End::Closed,
+                (None, false) => End::Finished,
+            });
+        });
+        if this.pipeline.set_state(gst::State::Playing).is_err() {
+            job.inbox
+                .report(End::Host("the pipeline did not start".into()));
+        }
+        Ok(this)
+    }
+
+    /// Makes the decoder give up the frames that it holds, which an error upstream would strand.
+    pub fn drain(&self) {
+        let decoder = self.pipeline.by_name(decoder::NAME);
+        if let Some(input) = decoder.and_then(|decoder| decoder.static_pad("sink")) {
+            input.send_event(gst::event::Eos::new());
+        }
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.inbox.halt();
+    }
+}
+
+/// A pipeline that stops when it is dropped, as GStreamer requires.
+#[derive(Default)]
+pub(super) struct Stopping(gst::Pipeline);
+
+impl Stopping {
+    /// Calls `on_end` with each error, and with `None` at the end of the stream. No message is
+    /// queued, since nothing would ever read it.
+    pub fn listen(&self, on_end: impl Fn(Option<&gst::message::Error>) + Send + Sync + 'static) {
+        let Some(bus) = self.bus() else { return };
+        bus.set_sync_handler(move |_, message| {
+            match message.view() {
+                gst::MessageView::Error(error) => on_end(Some(error)),
+                gst::MessageView::Eos(_) => on_end(None),
+                _ => {}
+            }
+            gst::BusSyncReply::Drop
+        });
+    }
+}
+
+impl std::ops::Deref for Stopping {
+    type Target = gst::Pipeline;
+
+    fn deref(&self) -> &gst::Pipeline {
+        &self.0
+    }
+}
+
+impl Drop for Stopping {
+    fn drop(&mut self) {
+        if self.0.set_state(gst::State::Null).is_err() {
+            tracing::warn!("a pipeline did not stop cleanly");
+        }
+    }
+}
+
+pub(super) fn element(factory: &str) -> Result<gst::Element, End> {
+    gst::ElementFactory::make(factory).build().map_err(|_| {
+        End::Host(format!(
+            "GStreamer's {factory} element is missing; `sightd check` names the package"
+        ))
+    })
+}
+
+pub(super) fn pad(element: &gst::Element, name: &str) -> Result<gst::Pad, End> {
+    let missing = || End::Host(format!("{} has no {name} pad", element.name()));
+    element.static_pad(name).ok_or_else(missing)
+}
+
+/// A name for a file that is open. Properties take only UTF-8, which a file's own name need not be.
+pub(super) fn location_of(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// Adds `chain` to a running pipeline, behind `output`.
+pub(super) fn extend(
+    bin: &gst::Pipeline,
+    output: &gst::Pad,
+    chain: &[gst::Element],
+) -> Result<(), End> {
+    bin.add_many(chain)?;
+    gst::Element::link_many(chain)?;
+    for element in chain.iter().rev() {
+        element.sync_state_with_parent()?;
+    }
+    if let Some(first) = chain.first() {
+        let refused = |_| End::Decoding("the decoder does not take this video".into());
+        output.link(&pad(first, "sink")?).map_err(refused)?;
+    }
+    Ok(())
+}
+
+/// An error as one line without secrets. The last line of the debug text is often the useful part.
+pub(super) fn describe(error: &gst::message::Error) -> String {
+    let message = error.error().to_string();
+    let debug = error.debug().unwrap_or_default();
+    let line = match debug.lines().skip(1).last() {
+        Some(detail) => format!("{} ({detail})", message.trim_end_matches('.')),
+        None => message,
+    };
+    scrub(&line).replace(char::is_control, " ")
+}

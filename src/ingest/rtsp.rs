@@ -1,0 +1,196 @@
+//! The camera's end of a pipeline: the RTSP session, and the choice of its video track.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gstreamer::{self as gst, glib, prelude::*};
+
+use super::inbox::Inbox;
+use super::pipeline::{Job, describe, element, extend, pad};
+use super::secret::scrub;
+use super::{CameraUrl, End, Fingerprint, Secret, Transport, decoder, gate};
+
+/// RTP encoding names, and the elements that unpack them.
+const DEPAYLOADERS: [(&str, &str); 3] = [
+    ("H264", "rtph264depay"),
+    ("H265", "rtph265depay"),
+    ("JPEG", "rtpjpegdepay"),
+];
+
+/// How long a UDP packet that is out of order is waited for. Packets in order never wait.
+const REORDER_MILLISECONDS: u32 = 200;
+/// Room for a keyframe that arrives in one burst. The kernel caps it at `net.core.rmem_max`.
+const UDP_BUFFER_BYTES: i32 = 4 << 20;
+
+pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -> Result<(), End> {
+    let source = element("rtspsrc")?;
+    source.set_property("location", url.location());
+    source.set_property("user-agent", concat!("sightd/", env!("CARGO_PKG_VERSION")));
+    set_credentials(&source, url, job)?;
+    // Over UDP the video of an rtsps session would travel outside its TLS.
+    if job.settings.transport == Transport::Udp && !url.tls {
+        source.set_property_from_str("protocols", "udp");
+        source.set_property("latency", REORDER_MILLISECONDS);
+        source.set_property("udp-buffer-size", UDP_BUFFER_BYTES);
+        // Otherwise rtspsrc reconnects by itself, and hides a reboot until the deadline.
+        source.set_property("udp-reconnect", false);
+    } else {
+        source.set_property_from_str("protocols", "tcp");
+        source.set_property("latency", 0_u32);
+    }
+    check_certificate(&source, job);
+    select_video(&source, job.inbox.clone());
+    follow_sender_reports(&source, job.inbox.clone());
+    pipeline.add(&source)?;
+
+    let (pipeline, job) = (pipeline.downgrade(), job.clone());
+    let linked = AtomicBool::new(false);
+    source.connect_pad_added(move |_, output| {
+        let Some(pipeline) = pipeline.upgrade() else {
+            return;
+        };
+        let Some(depayloader) = output.current_caps().and_then(|caps| depayloader(&caps)) else {
+            return;
+        };
+        if linked.swap(true, Ordering::Relaxed) {
+            // The encoder restarted under a new SSRC, and the first pad will stay silent.
+            job.inbox.report(End::Closed);
+        } else if let Err(end) = attach(&pipeline, output, depayloader, &job) {
+            job.inbox.report(end);
+        }
+    });
+    Ok(())
+}
+
+fn set_credentials(source: &gst::Element, url: &CameraUrl, job: &Job) -> Result<(), End> {
+    let username = job.settings.username.as_deref().or(url.username.as_deref());
+    let password = job.settings.password.as_ref().or(url.password.as_ref());
+    if username.is_none() && password.is_none() {
+        return Ok(());
+    }
+    let username = username.unwrap_or_default();
+    let password = password.map(Secret::expose).unwrap_or_default();
+    if username.contains(char::is_control) || password.contains('\0') {
+        let problem = "the username or password holds a character that RTSP cannot carry";
+        return Err(End::Unsupported(problem.into()));
+    }
+    source.set_property("user-id", username);
+    source.set_property("user-pw", password);
+    Ok(())
+}
+
+/// rtspsrc asks only about certificates that the system does not trust.
+fn check_certificate(source: &gst::Element, job: &Job) {
+    let (expected, inbox) = (job.settings.tls_fingerprint, job.inbox.clone());
+    source.connect("accept-certificate", false, move |arguments| {
+        let seen = argument::<glib::Object>(arguments, 2)
+            .and_then(|certificate| certificate.property::<Option<glib::ByteArray>>("certificate"))
+            .map(|der| Fingerprint::of(&der));
+        let accepted = seen.is_some() && seen == expected;
+        if let Some(seen) = seen.filter(|_| !accepted) {
+            inbox.report(End::Untrusted(seen));
+        }
+        Some(accepted.to_value())
+    });
+}
+
+/// Sets up the first video track that can be decoded, and no other track.
+fn select_video(source: &gst::Element, inbox: Arc<Inbox>) {
+    let chosen = Arc::new(AtomicBool::new(false));
+    let chosen_before = chosen.clone();
+    // A redirect brings a second description.
+    source.connect("on-sdp", false, move |_| {
+        chosen_before.store(false, Ordering::Relaxed);
+        None
+    });
+    source.connect("select-stream", false, move |arguments| {
+        let caps = argument::<gst::Caps>(arguments, 2).unwrap_or_else(gst::Caps::new_empty);
+        let usable = depayloader(&caps).is_some();
+        let selected = usable && !chosen.swap(true, Ordering::Relaxed);
+        let mut state = inbox.state();
+        if selected {
+            state.run.unusable_tracks.clear();
+        } else if !chosen.load(Ordering::Relaxed) {
+            let name = encoding(&caps).unwrap_or("unnamed");
+            state.run.unusable_tracks.push(name.to_owned());
+        }
+        Some(selected.to_value())
+    });
+}
+
+fn encoding(caps: &gst::Caps) -> Option<&str> {
+    caps.structure(0)?.get("encoding-name").ok()
+}
+
+fn depayloader(caps: &gst::Caps) -> Option<&'static str> {
+    let encoding = encoding(caps)?;
+    let known = DEPAYLOADERS.iter().find(|(name, _)| *name == encoding);
+    known.map(|(_, factory)| *factory)
+}
+
+fn attach(
+    pipeline: &gst::Pipeline,
+    output: &gst::Pad,
+    factory: &str,
+    job: &Job,
+) -> Result<(), End> {
+    let depayloader = element(factory)?;
+    extend(pipeline, output, std::slice::from_ref(&depayloader))?;
+    let parsed = decoder::attach(pipeline, &pad(&depayloader, "src")?, job)?;
+    gate::install(output, &parsed, job.inbox.clone());
+    Ok(())
+}
+
+/// The jitter buffer announces each RTCP sender report that fits the stream.
+fn follow_sender_reports(source: &gst::Element, inbox: Arc<Inbox>) {
+    source.connect("new-manager", false, move |arguments| {
+        let inbox = inbox.clone();
+        let manager = argument::<gst::Element>(arguments, 1)?;
+        // Without rtpbin, rtspsrc falls back to a manager that has no jitter buffer.
+        glib::subclass::SignalId::lookup("new-jitterbuffer", manager.type_())?;
+        manager.connect("new-jitterbuffer", false, move |arguments| {
+            let (inbox, buffer) = (inbox.clone(), argument::<gst::Element>(arguments, 1)?);
+            // Holding the first packets back would release them as a burst that overflows the queue.
+            buffer.set_property("faststart-min-packets", 2_u32);
+            buffer.connect("handle-sync", false, move |arguments| {
+                let sync = argument::<gst::Structure>(arguments, 1)?;
+                let report = gate::words(&*sync.get::<gst::Buffer>("sr-buffer").ok()?)?;
+                inbox.state().run.camera_clock.note_report(report);
+                None
+            });
+            None
+        });
+        None
+    });
+}
+
+fn argument<'a, T: glib::value::FromValue<'a>>(values: &'a [glib::Value], at: usize) -> Option<T> {
+    values.get(at)?.get().ok()
+}
+
+pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
+    let status = error.details().and_then(|details| {
+        let code = details.get::<u32>("rtsp-status-code").ok()?;
+        Some((
+            code,
+            details
+                .get::<&str>("rtsp-status-reason")
+                .unwrap_or_default(),
+        ))
+    });
+    let state = inbox.state();
+    let kind = error.error().kind::<gst::ResourceError>();
+    match (status, kind) {
+        (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
+            End::Unauthorized
+        }
+        (Some((code, reason)), _) => End::Rejected(scrub(&format!("{code} {reason}"))),
+        _ if !state.run.unusable_tracks.is_empty() => End::Unsupported(format!(
+            "the camera offers {}, but no H.264, H.265 or MJPEG video",
+            state.run.unusable_tracks.join(" and ")
+        )),
+        (_, Some(_)) if state.run.last_packet.is_some() => End::Closed,
+        (_, Some(_)) => End::Unreachable(describe(error)),
+        (_, None) => End::Decoding(describe(error)),
+    }
+}

@@ -1,0 +1,105 @@
+//! Starts GStreamer, takes over its log, and says what an installation lacks.
+
+use std::sync::LazyLock;
+
+use gstreamer as gst;
+
+use super::End;
+use super::secret::scrub;
+
+const BASE: &str = "gstreamer1.0-plugins-base";
+const GOOD: &str = "gstreamer1.0-plugins-good";
+const BAD: &str = "gstreamer1.0-plugins-bad";
+const UGLY: &str = "gstreamer1.0-plugins-ugly";
+const LIBAV: &str = "gstreamer1.0-libav";
+
+/// An element that is not installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MissingPlugin {
+    pub element: &'static str,
+    /// The Debian or Ubuntu package that has it.
+    pub package: &'static str,
+    pub needed_for: &'static str,
+    /// Whether streams need it, and not just one command.
+    pub required: bool,
+}
+
+const ELEMENTS: [(&str, &str, &str, bool); 14] = [
+    ("appsink", BASE, "all video", true),
+    ("videoconvert", BASE, "all video", true),
+    ("parsebin", BASE, "files", true),
+    ("qtdemux", GOOD, "MP4 files", true),
+    ("rtspsrc", GOOD, "cameras", true),
+    ("rtpbin", GOOD, "cameras", true),
+    ("rtph264depay", GOOD, "cameras", true),
+    ("jpegdec", GOOD, "MJPEG", true),
+    ("h264parse", BAD, "H.264", true),
+    ("h265parse", BAD, "H.265", true),
+    ("avdec_h264", LIBAV, "H.264", true),
+    ("avdec_h265", LIBAV, "H.265", true),
+    ("x264enc", UGLY, "analyze --annotate", false),
+    ("mp4mux", GOOD, "analyze --annotate", false),
+];
+
+/// The state of the GStreamer installation.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub version: String,
+    pub missing: Vec<MissingPlugin>,
+    /// Whether nvcodec found a GPU that decodes H.264.
+    pub nvdec: bool,
+    /// A known fault of this version.
+    pub warning: Option<&'static str>,
+}
+
+pub fn check_plugins() -> Result<Report, End> {
+    init()?;
+    let has = |element| gst::ElementFactory::find(element).is_some();
+    let missing = ELEMENTS
+        .into_iter()
+        .filter(|(element, ..)| !has(element))
+        .map(|(element, package, needed_for, required)| MissingPlugin {
+            element,
+            package,
+            needed_for,
+            required,
+        });
+    let (major, minor, micro, _) = gst::version();
+    let races = (major, minor, micro) < (1, 22, 11) || (major, minor, micro) == (1, 24, 0);
+    Ok(Report {
+        version: format!("{major}.{minor}.{micro}"),
+        missing: missing.collect(),
+        nvdec: has("nvh264dec"),
+        warning: races.then_some(
+            "this version can, rarely, crash while closing a camera; 1.22.11 and 1.24.1 mend that",
+        ),
+    })
+}
+
+pub(super) fn init() -> Result<(), End> {
+    static STARTED: LazyLock<Result<(), End>> = LazyLock::new(|| {
+        gst::init().map_err(|error| End::Host(format!("GStreamer did not start: {error}")))?;
+        take_over_log();
+        Ok(())
+    });
+    STARTED.clone()
+}
+
+/// What `GST_DEBUG` asks for goes to sightd's own log, with secrets masked.
+fn take_over_log() {
+    gst::log::remove_default_log_function();
+    gst::log::add_log_function(|category, level, _, _, _, _, message| {
+        // A hex dump would spell a secret in a way that cannot be masked.
+        if level > category.threshold() || level == gst::DebugLevel::Memdump {
+            return;
+        }
+        let Some(text) = message.get() else { return };
+        let (category, text) = (category.name(), scrub(&text));
+        match level {
+            gst::DebugLevel::Error | gst::DebugLevel::Warning => {
+                tracing::warn!(target: "gstreamer", category, "{text}");
+            }
+            _ => tracing::info!(target: "gstreamer", category, "{text}"),
+        }
+    });
+}

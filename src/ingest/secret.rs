@@ -1,0 +1,76 @@
+//! Text that must not reach a log, a metric or a message.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, Weak};
+
+use super::lock;
+
+const MASK: &str = "***";
+
+/// Every secret that is alive, so that it can be struck from what libraries print.
+static SECRETS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
+
+/// A password. It has no `Display` and no `Serialize`, and its `Debug` shows a mask.
+#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(from = "String")]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
+        let text = text.into();
+        if !text.is_empty() {
+            let mut secrets = lock(&SECRETS);
+            if secrets.len() == secrets.capacity() {
+                secrets.retain(|secret| secret.strong_count() > 0);
+            }
+            secrets.push(Arc::downgrade(&text));
+        }
+        Self(text)
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// Masks every secret in text that a library or a camera wrote.
+pub(super) fn scrub(text: &str) -> String {
+    // Basic authentication is the password in Base64, and a digest can be cracked at leisure.
+    if text.contains("Authorization") {
+        return format!("Authorization: {MASK}");
+    }
+    let mut found: Vec<Arc<str>> = lock(&SECRETS)
+        .iter()
+        .filter_map(Weak::upgrade)
+        .filter(|secret| text.contains(&**secret))
+        .collect();
+    // One secret may hold another, whose mask would leave the rest of it readable.
+    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    found.iter().fold(text.to_owned(), |text, secret| {
+        text.replace(&**secret, MASK)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_inside_another_leaves_nothing_of_either() {
+        let secrets = [Secret::new("tulip"), Secret::new("tulip-and-rose")];
+        assert_eq!(scrub("a tulip-and-rose, a tulip"), "a ***, a ***");
+        assert_eq!(format!("{secrets:?}"), "[***, ***]");
+    }
+}

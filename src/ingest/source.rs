@@ -1,0 +1,232 @@
+//! What a stream's `url` names.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+
+use super::Secret;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Camera(CameraUrl),
+    File(PathBuf),
+}
+
+/// An RTSP address, taken apart so that no credential stays in a printable string.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CameraUrl {
+    pub(super) tls: bool,
+    host_and_port: String,
+    /// Some makes put a password or a token in the path or the query.
+    path: Secret,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+}
+
+/// None of these repeats the URL, which may hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SourceError {
+    #[error("the URL is empty; give rtsp://host/path or a video file")]
+    Empty,
+    #[error("the URL must start with rtsp://, rtsps:// or file://, or be the path of a file")]
+    Scheme,
+    #[error("the URL has no valid host and port; it should look like rtsp://host:554/path")]
+    Host,
+    #[error("the URL holds a control character")]
+    Control,
+    #[error(
+        "it is unclear which @ in the URL ends the password; \
+         move the password to `password`, and write any other @ as %40"
+    )]
+    Ambiguous,
+    #[error("a file URL must look like file:///folder/video.mp4")]
+    FileUrl,
+}
+
+impl Source {
+    /// Reads a URL or a path. A relative path starts from `base`.
+    pub fn parse(text: &str, base: &Path) -> Result<Self, SourceError> {
+        let text = text.trim();
+        if text.is_empty() {
+            return Err(SourceError::Empty);
+        }
+        if text.contains(char::is_control) {
+            return Err(SourceError::Control);
+        }
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return if is_mistyped_url(text) {
+                Err(SourceError::Scheme)
+            } else {
+                Ok(Self::File(base.join(text)))
+            };
+        };
+        match scheme.to_ascii_lowercase().as_str() {
+            "rtsp" => CameraUrl::parse(rest, false).map(Self::Camera),
+            "rtsps" => CameraUrl::parse(rest, true).map(Self::Camera),
+            "file" => url::Url::parse(text)
+                .ok()
+                .and_then(|url| url.to_file_path().ok())
+                .map(Self::File)
+                .ok_or(SourceError::FileUrl),
+            _ => Err(SourceError::Scheme),
+        }
+    }
+}
+
+/// A file's name is printed in errors, so `user:password@host` must not be taken for one.
+fn is_mistyped_url(text: &str) -> bool {
+    let first = text.split('/').next().unwrap_or_default();
+    let has_scheme = first.to_ascii_lowercase().starts_with("rtsp:");
+    has_scheme || (first.contains(':') && text.contains('@'))
+}
+
+impl CameraUrl {
+    /// People paste passwords unescaped, so any `@` may be the one that ends the credentials.
+    /// The URL is accepted if exactly one reading of it names a host.
+    fn parse(text: &str, tls: bool) -> Result<Self, SourceError> {
+        let with_credentials = text
+            .match_indices('@')
+            .map(|(at, _)| (Some(&text[..at]), &text[at + 1..]));
+        let mut readings = std::iter::once((None, text))
+            .chain(with_credentials)
+            .filter_map(|(credentials, address)| Self::read(credentials, address, tls));
+        match (readings.next(), readings.next()) {
+            (Some(url), None) => Ok(url),
+            (Some(_), Some(_)) => Err(SourceError::Ambiguous),
+            (None, _) => Err(SourceError::Host),
+        }
+    }
+
+    fn read(credentials: Option<&str>, address: &str, tls: bool) -> Option<Self> {
+        let (username, password) = match credentials.and_then(|text| text.split_once(':')) {
+            Some((username, password)) => (Some(username), Some(password)),
+            None => (credentials, None),
+        };
+        let (host_and_port, path) =
+            address.split_at(address.find(['/', '?']).unwrap_or(address.len()));
+        let valid = is_host_and_port(host_and_port)
+            && !username.is_some_and(|name| name.contains(['/', '?']));
+        valid.then(|| Self {
+            tls,
+            host_and_port: host_and_port.to_owned(),
+            path: Secret::new(path.strip_prefix('/').unwrap_or(path).replace(' ', "%20")),
+            username: username.map(unescape),
+            password: password.map(unescape).map(Secret::new),
+        })
+    }
+
+    /// The address to request, which never holds `user:password@`.
+    pub(super) fn location(&self) -> String {
+        format!("{self}/{}", self.path.expose())
+    }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    };
+    url::Host::parse(host).is_ok()
+        && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
+}
+
+/// Text with a `%` that starts no escape was not escaped at all, and stays as it is.
+fn unescape(text: &str) -> String {
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),
+        _ => text.to_owned(),
+    }
+}
+
+impl fmt::Display for CameraUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.tls { "rtsps" } else { "rtsp" };
+        write!(f, "{scheme}://{}", self.host_and_port)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Camera(url) => url.fmt(f),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Source, SourceError> {
+        Source::parse(text, Path::new("/etc/sightd"))
+    }
+
+    fn camera(text: &str) -> CameraUrl {
+        match parse(text) {
+            Ok(Source::Camera(url)) => url,
+            other => panic!("{text} gave {other:?}"),
+        }
+    }
+
+    #[test]
+    fn passwords_are_read_escaped_or_not() {
+        for (typed, meant) in [
+            ("p@ss", "p@ss"),
+            ("p/ss", "p/ss"),
+            ("p?s", "p?s"),
+            ("12#34", "12#34"),
+            ("a:b", "a:b"),
+            ("50%zz%41", "50%zz%41"),
+            ("p%40ss", "p@ss"),
+            ("gr%C3%BCn", "grün"),
+            ("", ""),
+        ] {
+            let url = camera(&format!("rtsp://viewer:{typed}@cam.example:8554/a?b=1"));
+            assert_eq!(url.username.as_deref(), Some("viewer"));
+            assert_eq!(url.password.as_ref().map(Secret::expose), Some(meant));
+            assert_eq!(url.location(), "rtsp://cam.example:8554/a?b=1");
+        }
+    }
+
+    #[test]
+    fn addresses_keep_their_meaning() {
+        for (typed, location) in [
+            (" RTSP://cam.example ", "rtsp://cam.example/"),
+            ("rtsps://[::1]:322/x", "rtsps://[::1]:322/x"),
+            ("rtsp://viewer@[::1]/x y", "rtsp://[::1]/x%20y"),
+            ("rtsp://cam.example/a@b", "rtsp://cam.example/a@b"),
+        ] {
+            assert_eq!(camera(typed).location(), location);
+        }
+        let file = |path: &str| Ok(Source::File(path.into()));
+        assert_eq!(parse("a b.mp4"), file("/etc/sightd/a b.mp4"));
+        assert_eq!(parse("file:///v/a%20b.mp4"), file("/v/a b.mp4"));
+    }
+
+    #[test]
+    fn doubtful_urls_are_refused() {
+        for (typed, error) in [
+            ("rtsp://u:123/ss@cam.example/x", SourceError::Ambiguous),
+            ("rtsp://u:p@ss/w@cam.example/x", SourceError::Ambiguous),
+            ("rtsp://u:p@", SourceError::Host),
+            ("rtsp://cam.example:99999/x", SourceError::Host),
+            ("rtsp://cam.example/a\r\nb", SourceError::Control),
+            ("rtsp:/u:p@cam.example", SourceError::Scheme),
+            ("u:p@cam.example/x", SourceError::Scheme),
+            ("http://cam.example", SourceError::Scheme),
+            (" ", SourceError::Empty),
+        ] {
+            assert_eq!(parse(typed), Err(error), "{typed}");
+        }
+    }
+
+    #[test]
+    fn printing_shows_neither_password_nor_path() {
+        let source = parse("rtsp://u:canary@cam.example/x?password=canary").unwrap();
+        assert_eq!(source.to_string(), "rtsp://cam.example");
+        assert!(!format!("{source:?}").contains("canary"));
+    }
+}

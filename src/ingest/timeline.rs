@@ -1,0 +1,157 @@
+//! A frame's two times: video time, which always advances, and the time of day.
+
+use std::time::{Duration, Instant, SystemTime};
+
+/// Whose clock gave a frame's time of day.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// The moment of capture, by the camera's RTCP sender reports.
+    Camera,
+    /// The moment that the host decoded the frame.
+    Arrival,
+}
+
+/// Every RTP video format counts at this rate.
+pub(super) const TICKS_A_SECOND: f64 = 90_000.0;
+pub(super) const SECONDS_FROM_1900_TO_1970: u32 = 2_208_988_800;
+/// The interval assumed until timestamps have shown one.
+pub(super) const FIRST_INTERVAL: Duration = Duration::from_millis(40);
+/// How far a camera's timestamp may run ahead of the time that really passed.
+const LEAP: Duration = Duration::from_secs(1);
+/// Timestamps closer than this are duplicates that something on the way has nudged apart.
+const LEAST_INTERVAL: Duration = Duration::from_micros(500);
+
+/// Turns timestamps that may repeat, jump or be missing into a time that rises from zero.
+#[derive(Default)]
+pub(super) struct Timeline {
+    previous: Option<Previous>,
+}
+
+struct Previous {
+    time: Duration,
+    interval: Duration,
+    stamp: Option<Duration>,
+    arrival: Option<Instant>,
+}
+
+impl Timeline {
+    /// `arrival` is given for a camera, and stands in for timestamps that make no sense.
+    pub fn advance(&mut self, stamp: Option<Duration>, arrival: Option<Instant>) -> Duration {
+        let (time, interval) = match &self.previous {
+            None => (Duration::ZERO, FIRST_INTERVAL),
+            Some(previous) => {
+                let passed = arrival.zip(previous.arrival).map(|(now, then)| now - then);
+                let stated = stamp
+                    .zip(previous.stamp)
+                    .and_then(|(now, then)| now.checked_sub(then))
+                    .filter(|&step| step >= LEAST_INTERVAL)
+                    .filter(|&step| passed.is_none_or(|passed| step <= passed + LEAP));
+                let step = stated.unwrap_or(previous.interval.max(passed.unwrap_or_default()));
+                let usual = stated.filter(|&step| step <= LEAP);
+                (previous.time + step, usual.unwrap_or(previous.interval))
+            }
+        };
+        self.previous = Some(Previous {
+            time,
+            interval,
+            stamp,
+            arrival,
+        });
+        time
+    }
+}
+
+/// Ties a camera's RTP timestamps to its own time of day (RFC 3550, section 6.4.1).
+#[derive(Default)]
+pub(super) struct CameraClock {
+    report: Option<(u32, SystemTime)>,
+    /// A recent packet's RTP timestamp, and the timestamp that GStreamer gave it.
+    packet: Option<(u32, Duration)>,
+}
+
+impl CameraClock {
+    /// A capture time outside these bounds of the arrival comes from a clock that is not set.
+    const MOST_BEHIND: f64 = 10.0;
+    const MOST_AHEAD: f64 = 2.0;
+
+    pub fn note_packet(&mut self, ticks: u32, stamp: Duration) {
+        self.packet = Some((ticks, stamp));
+    }
+
+    /// Takes the first five words of a sender report.
+    pub fn note_report(&mut self, [_, _, seconds, fraction, ticks]: [u32; 5]) {
+        // Wrapping carries this past 2036, when NTP's seconds start again.
+        let seconds = seconds.wrapping_sub(SECONDS_FROM_1900_TO_1970);
+        let nanoseconds = (u64::from(fraction) * 1_000_000_000) >> 32;
+        let since_1970 = Duration::new(seconds.into(), nanoseconds as u32);
+        self.report = Some((ticks, SystemTime::UNIX_EPOCH + since_1970));
+    }
+
+    pub fn time_of_day(&self, stamp: Option<Duration>, now: SystemTime) -> (SystemTime, Clock) {
+        match stamp.and_then(|stamp| self.capture_time(stamp, now)) {
+            Some(captured) => (captured, Clock::Camera),
+            None => (now, Clock::Arrival),
+        }
+    }
+
+    fn capture_time(&self, stamp: Duration, now: SystemTime) -> Option<SystemTime> {
+        let (report_ticks, report_time) = self.report?;
+        let (packet_ticks, packet_stamp) = self.packet?;
+        let ticks = packet_ticks.wrapping_sub(report_ticks).cast_signed();
+        let since_report =
+            f64::from(ticks) / TICKS_A_SECOND + stamp.as_secs_f64() - packet_stamp.as_secs_f64();
+        let shift = Duration::try_from_secs_f64(since_report.abs()).ok()?;
+        let captured = if since_report < 0.0 {
+            report_time.checked_sub(shift)?
+        } else {
+            report_time.checked_add(shift)?
+        };
+        let sane = match now.duration_since(captured) {
+            Ok(behind) => behind.as_secs_f64() <= Self::MOST_BEHIND,
+            Err(ahead) => ahead.duration().as_secs_f64() <= Self::MOST_AHEAD,
+        };
+        sane.then_some(captured)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millis(count: u64) -> Duration {
+        Duration::from_millis(count)
+    }
+
+    #[test]
+    fn a_cameras_leaps_and_duplicates_become_the_time_that_passed() {
+        let (mut timeline, start) = (Timeline::default(), Instant::now());
+        let stamps = [500, 600, 600, 7_200_000, 900, 1000];
+        let times = (0..)
+            .zip(stamps)
+            .map(|(n, stamp)| timeline.advance(Some(millis(stamp)), Some(start + millis(n * 100))));
+        assert!(times.eq([0, 100, 200, 300, 400, 500].map(millis)));
+    }
+
+    #[test]
+    fn a_file_keeps_its_gaps_and_runs_on_when_it_loops() {
+        let mut timeline = Timeline::default();
+        let times = [0, 100, 5000, 0, 100].map(|at| timeline.advance(Some(millis(at)), None));
+        assert_eq!(times, [0, 100, 5000, 5100, 5200].map(millis));
+    }
+
+    #[test]
+    fn capture_time_survives_both_wraparounds_and_a_wrong_clock_is_ignored() {
+        let in_2037 = SystemTime::UNIX_EPOCH + Duration::from_secs(2_120_000_000);
+        let seconds = 2_120_000_000_u32.wrapping_add(SECONDS_FROM_1900_TO_1970);
+        let mut clock = CameraClock::default();
+        clock.note_report([0, 0, seconds, 1 << 31, u32::MAX - 44_999]);
+        clock.note_packet(45_000, millis(7250));
+        let at = |now| clock.time_of_day(Some(millis(7000)), now);
+        assert_eq!(
+            at(in_2037 + millis(1400)),
+            (in_2037 + millis(1250), Clock::Camera)
+        );
+        let an_hour_on = in_2037 + Duration::from_secs(3600);
+        assert_eq!(at(an_hour_on), (an_hour_on, Clock::Arrival));
+    }
+}

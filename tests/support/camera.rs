@@ -1,0 +1,96 @@
+//! A real RTSP server on loopback, from gstreamer-rtsp-server.
+
+use std::thread::JoinHandle;
+
+use gstreamer as gst;
+use gstreamer::glib;
+use gstreamer_rtsp_server::{RTSPFilterResult, RTSPMediaFactory, RTSPServer, prelude::*};
+
+pub const FRAMES_A_SECOND: u32 = 15;
+pub const H264: &str = "x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max=15 \
+                        ! rtph264pay name=pay0 config-interval=-1";
+
+/// A white ball that moves over a grey ground, as I420.
+pub fn ball(width: u32, height: u32) -> String {
+    format!(
+        "videotestsrc is-live=true pattern=ball background-color=0xff404040 \
+         ! video/x-raw,format=I420,width={width},height={height},framerate={FRAMES_A_SECOND}/1"
+    )
+}
+
+/// Dropping it closes every session, as a camera that reboots does.
+pub struct Camera {
+    server: RTSPServer,
+    main_loop: glib::MainLoop,
+    listener: glib::Source,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Camera {
+    /// A moving ball in H.264.
+    pub fn start(width: u32, height: u32) -> Self {
+        Self::launch(&format!("{} ! {H264}", ball(width, height)))
+    }
+
+    /// Serves a pipeline whose payloaders are named `pay0`, `pay1` and so on.
+    pub fn launch(description: &str) -> Self {
+        Self::launch_with(description, |_, _| {})
+    }
+
+    /// `configure` runs before the server listens, to choose a port or ask for a password.
+    pub fn launch_with(
+        description: &str,
+        configure: impl FnOnce(&RTSPServer, &RTSPMediaFactory),
+    ) -> Self {
+        gst::init().unwrap();
+        let (server, factory) = (RTSPServer::new(), RTSPMediaFactory::new());
+        server.set_address("127.0.0.1");
+        server.set_service("0");
+        factory.set_launch(&format!("( {description} )"));
+        configure(&server, &factory);
+        server
+            .mount_points()
+            .unwrap()
+            .add_factory("/video", factory);
+
+        let context = glib::MainContext::new();
+        let listener = server.attach(Some(&context)).unwrap();
+        let main_loop = glib::MainLoop::new(Some(&context), false);
+        let running = main_loop.clone();
+        Self {
+            server,
+            main_loop,
+            listener: context.find_source_by_id(&listener).unwrap(),
+            thread: Some(std::thread::spawn(move || running.run())),
+        }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.server.bound_port().try_into().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("rtsp://127.0.0.1:{}/video", self.port())
+    }
+}
+
+impl Drop for Camera {
+    fn drop(&mut self) {
+        self.listener.destroy();
+        self.server
+            .client_filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+        if let Some(sessions) = self.server.session_pool() {
+            sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+        }
+        // Asked from inside, since a loop that has not started yet would miss the request.
+        let main_loop = self.main_loop.clone();
+        glib::idle_source_new(None, glib::Priority::DEFAULT, move || {
+            main_loop.quit();
+            glib::ControlFlow::Break
+        })
+        .attach(Some(&self.main_loop.context()));
+        if let Some(thread) = self.thread.take() {
+            thread.join().unwrap();
+        }
+    }
+}
