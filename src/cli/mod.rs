@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output and logs to standard error.
 
+mod completions;
 mod logging;
 mod op;
 pub mod output;
@@ -25,6 +26,8 @@ enum Command {
     Track(track::Args),
     /// Run one operator on still images
     Op(op::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
         match self {
             Self::Track(args) => track::run(args),
             Self::Op(args) => op::run(args),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Pinned memory for software decoders, so that frames go up to the GPU without a copy.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gstreamer::glib::{self, translate::IntoGlibPtr};
 use gstreamer::{self as gst, subclass::prelude::*};
 
+use super::inbox::Inbox;
 use super::{End, lock};
 use crate::frame::{FrameMemory, HostAllocator, HostBlock, Location};
 
@@ -14,6 +15,8 @@ use crate::frame::{FrameMemory, HostAllocator, HostBlock, Location};
 pub(super) struct PinnedPool {
     allocator: Arc<dyn HostAllocator>,
     blocks: Mutex<Blocks>,
+    /// Told of a failure, which a decoder would report without its cause. Its frames hold the pool.
+    inbox: Weak<Inbox>,
 }
 
 #[derive(Default)]
@@ -30,10 +33,11 @@ fn addresses(bytes: &[u8]) -> Range<usize> {
 }
 
 impl PinnedPool {
-    pub fn new(allocator: Arc<dyn HostAllocator>) -> Arc<Self> {
+    pub fn new(allocator: Arc<dyn HostAllocator>, inbox: &Arc<Inbox>) -> Arc<Self> {
         Arc::new(Self {
             allocator,
             blocks: Mutex::default(),
+            inbox: Arc::downgrade(inbox),
         })
     }
 
@@ -46,7 +50,7 @@ impl PinnedPool {
         drop(blocks);
         let block = spare
             .map_or_else(|| self.allocator.allocate(len), Ok)
-            .map_err(|error| End::Host(format!("no pinned memory for a frame: {error:#}")))?;
+            .map_err(|error| self.report(&error))?;
         let loan = Loan {
             block: Some(block),
             len,
@@ -54,6 +58,14 @@ impl PinnedPool {
         };
         lock(&self.blocks).lent.push(addresses(loan.bytes()));
         Ok(loan)
+    }
+
+    fn report(&self, error: &anyhow::Error) -> End {
+        let end = End::Host(format!("no pinned memory for a frame: {error:#}"));
+        if let Some(inbox) = self.inbox.upgrade() {
+            inbox.report(end.clone());
+        }
+        end
     }
 
     pub fn holds(&self, bytes: &[u8]) -> bool {

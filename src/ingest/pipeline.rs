@@ -39,7 +39,7 @@ impl Job {
             mode,
             pinned: target
                 .as_ref()
-                .map(|gpu| PinnedPool::new(gpu.pinned.clone())),
+                .map(|gpu| PinnedPool::new(gpu.pinned.clone(), &inbox)),
             target,
             inbox,
             restarted: false,

@@ -19,7 +19,7 @@ use crate::frame::{Depth, Format, Frame, Location, Matrix, Range};
 use crate::geometry::{self, Vec2};
 
 #[derive(Clone, Copy, PartialEq)]
-struct Yuv([u8; 3]);
+pub(super) struct Yuv([u8; 3]);
 
 impl PixelColor for Yuv {
     type Raw = RawU24;
