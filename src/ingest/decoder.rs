@@ -149,7 +149,7 @@ fn watch_size(input: &gst::Pad, job: &Job) {
         let size = layout::stated_size(event.caps()).unwrap_or_default();
         if size.width.max(size.height) > MAX_SIDE {
             inbox.report(FrameError::Size(size).into());
-            return gst::PadProbeReturn::Drop;
+            return gst::PadProbeReturn::Handled;
         }
         if let Some(decoder) = input.parent_element().filter(|_| mode == Mode::Live) {
             limit_threads(&decoder, size);

@@ -66,7 +66,7 @@ impl End {
     pub fn backoff(&self, failures: u32) -> Duration {
         let (first, cap) = match self {
             // Cameras lock an account after a handful of wrong passwords, for up to half an hour.
-            Self::Unauthorized => (60.0, 1800.0),
+            Self::Unauthorized => (300.0, 1800.0),
             // The attempt has already spent its own deadline waiting.
             Self::Silent(_) | Self::NoPicture { .. } => (0.25, 1.0),
             // All of these are seen while a camera reboots, and it must be back within 10 s.
@@ -108,8 +108,8 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_password_is_tried_five_times_in_half_an_hour() {
-        let waits = (0..5).map(|failures| End::Unauthorized.backoff(failures));
+    fn a_wrong_password_is_tried_on_three_connections_in_half_an_hour() {
+        let waits = (0..3).map(|failures| End::Unauthorized.backoff(failures));
         assert!(waits.sum::<Duration>() > Duration::from_secs(30 * 60));
     }
 }

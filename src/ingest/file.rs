@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use gstreamer::{self as gst, prelude::*};
 
@@ -24,18 +23,18 @@ pub(super) fn add_source(
     pipeline.add_many([&source, &demuxer])?;
     source.link(&demuxer)?;
 
-    let found = Arc::new(AtomicBool::new(false));
-    let (found_any, when_none) = (found.clone(), inbox.clone());
+    let when_none = inbox.clone();
     demuxer.connect_no_more_pads(move |_| {
-        if !found_any.load(Ordering::Relaxed) {
+        if !when_none.state().run.found_video {
             when_none.report(End::Finished);
         }
     });
     let pipeline = pipeline.downgrade();
     demuxer.connect_pad_added(move |_, output| {
         let _open_while_the_pipeline_lives = &file;
-        if is_video(output)
-            && !found.swap(true, Ordering::Relaxed)
+        let is_first_video =
+            is_video(output) && !std::mem::replace(&mut inbox.state().run.found_video, true);
+        if is_first_video
             && let Some(pipeline) = pipeline.upgrade()
             && let Err(end) = attach(&pipeline, output)
         {
@@ -65,16 +64,12 @@ fn is_video(output: &gst::Pad) -> bool {
     media_type.starts_with("video/") || media_type.starts_with("image/")
 }
 
-pub(super) fn explain(error: &gst::message::Error) -> End {
-    use gst::StreamError::{CodecNotFound, TypeNotFound, WrongType};
-    let cause = error.error();
-    let is_unknown = matches!(cause.kind(), Some(TypeNotFound | WrongType | CodecNotFound))
-        || cause.matches(gst::CoreError::MissingPlugin);
-    // With no picture read, `verdict` calls this no video.
-    if is_unknown {
-        End::Finished
-    } else {
+pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
+    if inbox.state().run.found_video || error.error().is::<gst::ResourceError>() {
         End::Decoding(describe(error))
+    } else {
+        // With no picture read, `verdict` calls this no video.
+        End::Finished
     }
 }
 

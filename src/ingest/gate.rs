@@ -75,41 +75,41 @@ impl Gate {
     }
 }
 
-/// Watches RTP packets at `packets`, and drops whole encoded pictures at `pictures`.
+/// Watches and restamps RTP packets at `packets`, and drops whole encoded pictures at `pictures`.
 pub(super) fn install(packets: &gst::Pad, pictures: &gst::Pad, inbox: Arc<Inbox>) {
     let gate = Arc::new(Mutex::new(Gate::default()));
     let shared = (gate.clone(), inbox.clone());
     packets.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
-        if let Some(buffer) = probe.buffer() {
-            on_packet(buffer, &shared.0, &shared.1);
+        if let Some(buffer) = probe.buffer_mut() {
+            on_packet(buffer.make_mut(), &shared.0, &shared.1);
         }
         gst::PadProbeReturn::Ok
     });
     pictures.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
         match probe.buffer() {
-            Some(buffer) if !on_picture(buffer, &gate, &inbox) => gst::PadProbeReturn::Drop,
+            // `Drop` would do, but GStreamer 1.22 prints a critical warning for each buffer.
+            Some(buffer) if !on_picture(buffer, &gate, &inbox) => gst::PadProbeReturn::Handled,
             _ => gst::PadProbeReturn::Ok,
         }
     });
 }
 
-fn on_packet(buffer: &gst::BufferRef, gate: &Mutex<Gate>, inbox: &Inbox) {
+fn on_packet(buffer: &mut gst::BufferRef, gate: &Mutex<Gate>, inbox: &Inbox) {
     const MARKER: u32 = 1 << 23;
     let Some([head, ticks]) = words(buffer) else {
         return;
     };
-    let stamp = buffer.pts().map(Duration::from);
+    let mut state = inbox.state();
+    let arrived = buffer.pts().map(Duration::from).unwrap_or_default();
+    let stamp = state.run.camera_clock.stamp(ticks, arrived);
+    buffer.set_pts(gst::ClockTime::try_from(stamp).ok());
     let lost = lock(gate).note_packet(Packet {
         sequence: head as u16,
-        stamp,
+        stamp: Some(stamp),
         ends_picture: head & MARKER != 0,
     });
-    let mut state = inbox.state();
     state.losses.packets += u64::from(lost);
     state.run.last_packet = Some(Instant::now());
-    if let Some(stamp) = stamp {
-        state.run.camera_clock.note_packet(ticks, stamp);
-    }
     if state.phase == Phase::Connecting {
         state.phase = Phase::WaitingForParameterSets;
     }

@@ -62,6 +62,7 @@ pub(super) struct Run {
     pub last_packet: Option<Instant>,
     pub last_picture: Option<Instant>,
     pub camera_clock: CameraClock,
+    pub found_video: bool,
     pub used_nvdec: bool,
     /// The encodings that a camera offered, if none of them can be decoded.
     pub unusable_tracks: Vec<String>,

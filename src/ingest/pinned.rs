@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gstreamer::glib::{self, translate::IntoGlibPtr};
-use gstreamer::{self as gst, subclass::prelude::*};
+use gstreamer::{self as gst, prelude::*, subclass::prelude::*};
 
 use super::inbox::Inbox;
 use super::{End, lock};
@@ -151,12 +151,24 @@ impl ObjectImpl for Lender {}
 
 impl GstObjectImpl for Lender {}
 
-// SAFETY: `alloc` returns null, or a new reference to `size` bytes that start on a page, which
-// satisfies any decoder's alignment. That memory frees itself, so `free` is never called.
+// SAFETY: `alloc` returns a new reference to `size` bytes, which start on a page or are aligned as
+// asked. That memory frees itself, so `free` is never called.
 #[allow(unsafe_code)]
 unsafe impl AllocatorImpl for Lender {
-    unsafe fn alloc(&self, size: usize, _: &gst::AllocationParams) -> *mut gst::ffi::GstMemory {
+    unsafe fn alloc(
+        &self,
+        size: usize,
+        params: &gst::AllocationParams,
+    ) -> *mut gst::ffi::GstMemory {
         let loan = self.pool.get().and_then(|pool| pool.lend(size).ok());
-        loan.map(gst::Memory::from_mut_slice).into_glib_ptr()
+        // GStreamer crashes on a null, and the pool has already ended the connection.
+        let ordinary = || {
+            gst::Allocator::find(None::<&str>)?
+                .alloc(size, Some(params))
+                .ok()
+        };
+        loan.map(gst::Memory::from_mut_slice)
+            .or_else(ordinary)
+            .into_glib_ptr()
     }
 }

@@ -75,7 +75,7 @@ impl Pipeline {
         this.pipeline.listen(move |error| {
             inbox.report(match (error, is_camera) {
                 (Some(error), true) => rtsp::explain(error, &inbox),
-                (Some(error), false) => file::explain(error),
+                (Some(error), false) => file::explain(error, &inbox),
                 (None, true) => End::Closed,
                 (None, false) => End::Finished,
             });

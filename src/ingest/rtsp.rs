@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gstreamer::{self as gst, glib, prelude::*};
+use gstreamer_rtsp::rtsp_message::RTSPMessage;
 
 use super::inbox::Inbox;
 use super::pipeline::{Job, describe, element, extend, pad};
@@ -76,7 +77,25 @@ fn set_credentials(source: &gst::Element, url: &CameraUrl, job: &Job) -> Result<
     }
     source.set_property("user-id", username);
     source.set_property("user-pw", password);
+    limit_attempts(source, job.inbox.clone());
     Ok(())
+}
+
+/// rtspsrc sends a refused password eight times over, which is enough to lock an account.
+///
+/// It adds credentials while sending, so a request that already has them is being repeated. One
+/// repeat is allowed, since a sound camera may call a digest's nonce stale.
+fn limit_attempts(source: &gst::Element, inbox: Arc<Inbox>) {
+    let repeated = AtomicBool::new(false);
+    source.connect("before-send", false, move |arguments| {
+        let is_repeat = argument::<&RTSPMessage>(arguments, 1)
+            .is_some_and(|request| !request.parse_auth_credentials().is_empty());
+        let refused = repeated.swap(is_repeat, Ordering::Relaxed) && is_repeat;
+        if refused {
+            inbox.report(End::Unauthorized);
+        }
+        Some((!refused).to_value())
+    });
 }
 
 /// rtspsrc asks only about certificates that the system does not trust.
@@ -184,7 +203,7 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
         (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
             End::Unauthorized
         }
-        (Some((code, reason)), _) => End::Rejected(scrub(&format!("{code} {reason}"))),
+        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", scrub(reason))),
         _ if !state.run.unusable_tracks.is_empty() => End::Unsupported(format!(
             "the camera offers {}, but no H.264, H.265 or MJPEG video",
             state.run.unusable_tracks.join(" and ")

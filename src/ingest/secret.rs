@@ -28,6 +28,17 @@ impl Secret {
         Self(text)
     }
 
+    /// For a URL's path, which may or may not hold a secret. One as short as `1` or `h264` holds
+    /// none, and masking those words wherever they appear would garble every message.
+    pub(super) fn of_path(path: String) -> Self {
+        const SHORTEST_WITH_A_SECRET: usize = 10;
+        if path.len() < SHORTEST_WITH_A_SECRET {
+            Self(path.into())
+        } else {
+            Self::new(path)
+        }
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -51,6 +62,7 @@ pub(super) fn scrub(text: &str) -> String {
     if text.contains("Authorization") {
         return format!("Authorization: {MASK}");
     }
+    let text = mask_paths(text);
     let mut found: Vec<Arc<str>> = lock(&SECRETS)
         .iter()
         .filter_map(Weak::upgrade)
@@ -58,9 +70,24 @@ pub(super) fn scrub(text: &str) -> String {
         .collect();
     // One secret may hold another, whose mask would leave the rest of it readable.
     found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    found.iter().fold(text.to_owned(), |text, secret| {
-        text.replace(&**secret, MASK)
-    })
+    found
+        .iter()
+        .fold(text, |text, secret| text.replace(&**secret, MASK))
+}
+
+/// A path may hold a secret, in a spelling that GStreamer or the camera has changed.
+fn mask_paths(text: &str) -> String {
+    let mask = |word: &str| {
+        let url = word.find("rtsp://").or_else(|| word.find("rtsps://"));
+        let path = url.and_then(|at| word[at..].match_indices('/').nth(2).map(|(to, _)| at + to));
+        match path {
+            Some(path) => format!("{}/{MASK}{}", &word[..path], &word[word.trim_end().len()..]),
+            None => word.to_owned(),
+        }
+    };
+    text.split_inclusive(char::is_whitespace)
+        .map(mask)
+        .collect()
 }
 
 #[cfg(test)]

@@ -110,7 +110,7 @@ impl CameraUrl {
         valid.then(|| Self {
             tls,
             host_and_port: host_and_port.to_owned(),
-            path: Secret::new(path.strip_prefix('/').unwrap_or(path).replace(' ', "%20")),
+            path: Secret::of_path(path.strip_prefix('/').unwrap_or(path).replace(' ', "%20")),
             username: username.map(unescape),
             password: password.map(unescape).map(Secret::new),
         })

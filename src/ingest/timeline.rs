@@ -65,17 +65,35 @@ impl Timeline {
 #[derive(Default)]
 pub(super) struct CameraClock {
     report: Option<(u32, SystemTime)>,
-    /// A recent packet's RTP timestamp, and the timestamp that GStreamer gave it.
-    packet: Option<(u32, Duration)>,
+    /// The latest packet's RTP timestamp, and its stamp in seconds.
+    packet: Option<(u32, f64)>,
 }
 
 impl CameraClock {
     /// A capture time outside these bounds of the arrival comes from a clock that is not set.
     const MOST_BEHIND: f64 = 10.0;
     const MOST_AHEAD: f64 = 2.0;
+    const LONGEST_STEP: f64 = 5.0;
 
-    pub fn note_packet(&mut self, ticks: u32, stamp: Duration) {
-        self.packet = Some((ticks, stamp));
+    /// A packet's stamp, by its RTP timestamp alone, starting from the first packet's `arrived`.
+    ///
+    /// GStreamer's own stamps blend in the times of arrival, so bursts and B-frames make them
+    /// uneven. A leap becomes one tick, which [`Timeline`] takes for a duplicate and replaces.
+    pub fn stamp(&mut self, ticks: u32, arrived: Duration) -> Duration {
+        let seconds = self
+            .packet
+            .map_or(arrived.as_secs_f64(), |(before, seconds)| {
+                let step = seconds_between(before, ticks);
+                let is_leap = step.abs() > Self::LONGEST_STEP;
+                seconds
+                    + if is_leap {
+                        TICKS_A_SECOND.recip()
+                    } else {
+                        step
+                    }
+            });
+        self.packet = Some((ticks, seconds));
+        Duration::from_secs_f64(seconds.max(0.0))
     }
 
     /// Takes the first five words of a sender report.
@@ -97,9 +115,8 @@ impl CameraClock {
     fn capture_time(&self, stamp: Duration, now: SystemTime) -> Option<SystemTime> {
         let (report_ticks, report_time) = self.report?;
         let (packet_ticks, packet_stamp) = self.packet?;
-        let ticks = packet_ticks.wrapping_sub(report_ticks).cast_signed();
         let since_report =
-            f64::from(ticks) / TICKS_A_SECOND + stamp.as_secs_f64() - packet_stamp.as_secs_f64();
+            seconds_between(report_ticks, packet_ticks) + stamp.as_secs_f64() - packet_stamp;
         let shift = Duration::try_from_secs_f64(since_report.abs()).ok()?;
         let captured = if since_report < 0.0 {
             report_time.checked_sub(shift)?
@@ -112,6 +129,11 @@ impl CameraClock {
         };
         sane.then_some(captured)
     }
+}
+
+/// RTP timestamps wrap around, so the nearer way is taken.
+fn seconds_between(from: u32, to: u32) -> f64 {
+    f64::from(to.wrapping_sub(from).cast_signed()) / TICKS_A_SECOND
 }
 
 #[cfg(test)]
@@ -145,7 +167,7 @@ mod tests {
         let seconds = 2_120_000_000_u32.wrapping_add(SECONDS_FROM_1900_TO_1970);
         let mut clock = CameraClock::default();
         clock.note_report([0, 0, seconds, 1 << 31, u32::MAX - 44_999]);
-        clock.note_packet(45_000, millis(7250));
+        clock.stamp(45_000, millis(7250));
         let at = |now| clock.time_of_day(Some(millis(7000)), now);
         assert_eq!(
             at(in_2037 + millis(1400)),

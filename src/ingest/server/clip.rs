@@ -40,7 +40,9 @@ impl Clip {
             packetise(pipeline, output, filling.clone())
         })?;
         let reporting = inbox.clone();
-        pipeline.listen(move |error| reporting.report(error.map_or(End::Finished, file::explain)));
+        pipeline.listen(move |error| {
+            reporting.report(error.map_or(End::Finished, |error| file::explain(error, &reporting)))
+        });
         pipeline.set_state(gst::State::Playing)?;
         let end = inbox.wait_for_outcome(Duration::MAX).unwrap_or(End::Closed);
         drop(pipeline);

@@ -1,0 +1,126 @@
+//! Files, whole and otherwise.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use sightd::geometry::Size;
+use sightd::ingest::{Connection, End, Mode, first_frame};
+
+use crate::clips::{Clip, H264, PATTERN};
+use crate::reading::{file_settings, frames, open, read_file, until_end};
+
+/// What is wrong with the file, and how many frames came first.
+fn fault_of(path: &Path) -> (usize, String) {
+    let (frames, end) = read_file(path);
+    let line = end.to_string();
+    assert!(
+        line.starts_with(path.to_str().unwrap()) && !line.contains('\n'),
+        "{line}"
+    );
+    let End::BadFile { problem, .. } = end else {
+        unreachable!()
+    };
+    (frames.len(), problem)
+}
+
+#[test]
+fn every_frame_is_read_with_its_time_although_the_audio_is_first_and_longer() {
+    let audio = "-f lavfi -i sine=duration=2";
+    let clip = Clip::encode(
+        "a.mp4",
+        &format!("{audio} {PATTERN} -map 0 -map 1 -c:v libx264 -bf 3"),
+    );
+    let connection = open(&file_settings(&clip));
+    let (frames, end) = until_end(&connection);
+    assert_eq!(end, End::Finished);
+    let times: Vec<_> = frames.iter().map(|frame| frame.time).collect();
+    assert_eq!(
+        times,
+        (0..25)
+            .map(|at| Duration::from_millis(40 * at))
+            .collect::<Vec<_>>()
+    );
+    assert!(connection.duration().unwrap() >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_whole_file_finishes_and_a_cut_one_gives_its_frames_and_then_says_so() {
+    for (name, options) in [
+        ("a.mp4", "-movflags faststart"),
+        (
+            "fragments.mp4",
+            "-movflags empty_moov -frag_duration 200000",
+        ),
+        ("a.mkv", ""),
+        ("a.avi", ""),
+        ("a.ts", ""),
+    ] {
+        let whole = Clip::encode(name, &format!("{PATTERN} {H264} -qp 5 {options}"));
+        let (frames, end) = read_file(&whole);
+        assert_eq!((frames.len(), end), (25, End::Finished), "{name}");
+        let bytes = whole.bytes();
+        let (count, problem) =
+            fault_of(&Clip::with_bytes(name, &bytes[..(bytes.len() * 2 / 3) | 1]));
+        assert_eq!(problem, "is cut short", "{name}");
+        assert!((10..25).contains(&count), "{name}: {count}");
+    }
+}
+
+#[test]
+fn what_is_no_video_gets_one_line() {
+    let mp4 = Clip::plain().bytes();
+    let audio = Clip::encode("a.wav", "-f lavfi -i sine=duration=1").bytes();
+    let noise: Vec<u8> = std::iter::repeat_with({
+        let mut random = fastrand::Rng::with_seed(1);
+        move || random.u8(..)
+    })
+    .take(20_000)
+    .collect();
+    let unknown = "is not a video in a known format";
+    for (bytes, problem) in [
+        (&b""[..], "is empty"),
+        (b"x", unknown),
+        ("some words\n".repeat(99).as_bytes(), unknown),
+        (&noise, unknown),
+        (&audio, unknown),
+        (&mp4[..mp4.len() / 2], "is cut short"),
+    ] {
+        assert_eq!(
+            fault_of(&Clip::with_bytes("a.mp4", bytes)),
+            (0, problem.into())
+        );
+    }
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(fault_of(folder.path()).1, "is not a file");
+    assert_eq!(fault_of(&folder.path().join("a.mp4")).1, "does not exist");
+}
+
+#[test]
+fn a_files_name_may_hold_any_bytes() {
+    let name = OsStr::from_bytes(b"a ! fakesink \"%20\xff.mp4");
+    let clip = Clip::with_bytes(name, &Clip::plain().bytes());
+    assert_eq!(first_frame(&clip).unwrap().size(), Size::new(160, 120));
+}
+
+#[test]
+fn played_live_a_file_keeps_its_rate_and_loops() {
+    let clip = Clip::encode("a.mp4", &format!("{PATTERN} -frames:v 5 {H264}"));
+    let start = Instant::now();
+    let frames = frames(
+        &Connection::open(&file_settings(&clip), None, Mode::Live),
+        12,
+    );
+    assert!(start.elapsed() >= frames[11].time);
+    // Frames may have been dropped, so each one's place is told by its time.
+    let places: Vec<usize> = frames
+        .iter()
+        .map(|frame| frame.time.as_millis() as usize / 40)
+        .collect();
+    let positions: Vec<usize> = places.iter().map(|place| place % 5).collect();
+    assert_eq!(clip.positions(&frames), positions);
+    for (pair, frame) in places.windows(2).zip(&frames[1..]) {
+        assert_eq!(frame.restarted, pair[0] / 5 != pair[1] / 5);
+    }
+}

@@ -1,0 +1,270 @@
+//! Frames in pinned memory and in CUDA memory.
+//!
+//! Where the driver has no NVDEC, as in a simulator, an element of the same name stands in for it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
+
+use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
+use sightd::backend::cuda::Device;
+use sightd::frame::{Frame, GpuTarget, HostAllocator, HostBlock, Location};
+use sightd::geometry::Size;
+use sightd::ingest::{Connection, Decode, Decoder, End, Mode, SourceSettings};
+
+use crate::clips::Clip;
+use crate::reading::{end_of, file_settings, frames, open, plane, plane_in, settings};
+
+/// Page-aligned ordinary memory, counted.
+#[derive(Default)]
+struct Counting(AtomicUsize);
+
+struct Block(Vec<u8>, usize);
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[self.1..]
+    }
+}
+
+impl AsMut<[u8]> for Block {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0[self.1..]
+    }
+}
+
+impl HostBlock for Block {}
+
+impl HostAllocator for Counting {
+    fn allocate(&self, len: usize) -> anyhow::Result<Box<dyn HostBlock>> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        let bytes = vec![0; len + 4096];
+        let start = bytes.as_ptr().align_offset(4096);
+        Ok(Box::new(Block(bytes, start)))
+    }
+}
+
+struct Exhausted;
+
+impl HostAllocator for Exhausted {
+    fn allocate(&self, _: usize) -> anyhow::Result<Box<dyn HostBlock>> {
+        anyhow::bail!("out of memory")
+    }
+}
+
+fn open_pinned(settings: SourceSettings, pinned: Arc<dyn HostAllocator>, mode: Mode) -> Connection {
+    let target = GpuTarget {
+        ordinal: 0,
+        context: 0,
+        pinned,
+    };
+    let decode = Decode::Software;
+    Connection::open(&SourceSettings { decode, ..settings }, Some(target), mode)
+}
+
+#[test]
+fn software_decoding_reuses_a_few_pinned_blocks() {
+    let raw = Clip::encode(
+        "raw.avi",
+        "-f lavfi -i testsrc2=size=160x120:duration=1 -c:v rawvideo",
+    );
+    for clip in [Clip::plain(), Clip::pattern("-c:v mjpeg"), raw] {
+        let allocator = Arc::new(Counting::default());
+        let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Offline);
+        for expected in frames(&open(&file_settings(&clip)), 25) {
+            let frame = connection.next_blocking().unwrap().frame;
+            assert!(matches!(frame.location(), Location::Pinned(_)));
+            assert!((0..3).all(|at| plane(&frame, at) == plane(&expected.frame, at)));
+        }
+        let blocks = allocator.0.load(Ordering::Relaxed);
+        assert!(blocks <= 16, "{blocks} blocks for {}", clip.display());
+    }
+}
+
+#[test]
+fn a_looping_file_pins_no_more_on_later_laps() {
+    let clip = Clip::encode(
+        "a.mp4",
+        "-f lavfi -i testsrc2=size=160x120:rate=50 -frames:v 2",
+    );
+    let allocator = Arc::new(Counting::default());
+    let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Live);
+    (0..40).for_each(|_| drop(connection.next_blocking().unwrap()));
+    assert!(allocator.0.load(Ordering::Relaxed) <= 10);
+}
+
+#[test]
+fn running_out_of_pinned_memory_ends_the_connection_and_says_so() {
+    let clip = Clip::plain();
+    let end = open_pinned(file_settings(&clip), Arc::new(Exhausted), Mode::Offline)
+        .next_blocking()
+        .err();
+    assert_eq!(
+        end,
+        Some(End::Host(
+            "no pinned memory for a frame: out of memory".into()
+        ))
+    );
+}
+
+#[test]
+fn insisting_on_nvdec_without_a_gpu_is_an_error() {
+    let clip = Clip::plain();
+    let end = end_of(&SourceSettings {
+        decode: Decode::Nvdec,
+        ..file_settings(&clip)
+    });
+    assert_eq!(
+        end.to_string(),
+        "decode is \"nvdec\", but the back end is not CUDA"
+    );
+}
+
+glib::wrapper! {
+    pub struct StandIn(ObjectSubclass<StandInBin>) @extends gst::Bin, gst::Element, gst::Object;
+}
+
+#[derive(Default)]
+pub struct StandInBin;
+
+#[glib::object_subclass]
+impl ObjectSubclass for StandInBin {
+    const NAME: &'static str = "NvdecStandIn";
+    type Type = StandIn;
+    type ParentType = gst::Bin;
+}
+
+impl ObjectImpl for StandInBin {
+    fn constructed(&self) {
+        self.parent_constructed();
+        let parts =
+            "avdec_h264 ! videoconvert ! video/x-raw,format=NV12,width=[48,4096] ! cudaupload";
+        let inner = gst::parse::bin_from_description(parts, true).unwrap();
+        self.obj().add(&inner).unwrap();
+        for pad in inner.pads() {
+            self.obj()
+                .add_pad(&gst::GhostPad::with_target(&pad).unwrap())
+                .unwrap();
+        }
+    }
+}
+
+impl GstObjectImpl for StandInBin {}
+
+impl ElementImpl for StandInBin {
+    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
+        static METADATA: std::sync::LazyLock<gst::subclass::ElementMetadata> =
+            std::sync::LazyLock::new(|| {
+                gst::subclass::ElementMetadata::new("Stand-in", "Hardware", "Uploads", "sightd")
+            });
+        Some(&METADATA)
+    }
+}
+
+impl BinImpl for StandInBin {}
+
+fn device() -> Device {
+    static STAND_IN: Once = Once::new();
+    let device = Device::open(0, None).unwrap();
+    STAND_IN.call_once(|| {
+        if !sightd::ingest::check_plugins().unwrap().nvdec {
+            gst::Element::register(None, "nvh264dec", gst::Rank::NONE, StandIn::static_type())
+                .unwrap();
+        }
+    });
+    device
+}
+
+/// Encoded by GStreamer, since a GPU host may have no FFmpeg. Colour bars with moving noise.
+fn encoded(size: Size) -> Clip {
+    let Size { width, height } = size;
+    let clip = Clip::with_bytes("bars.mp4", b"");
+    let pipeline = gst::parse::launch(&format!(
+        "videotestsrc num-buffers=6 ! video/x-raw,format=I420,width={width},height={height} \
+         ! x264enc speed-preset=ultrafast key-int-max=6 ! mp4mux ! filesink location={}",
+        clip.display()
+    ))
+    .unwrap();
+    pipeline.set_state(gst::State::Playing).unwrap();
+    let ends = [gst::MessageType::Eos, gst::MessageType::Error];
+    let end = pipeline
+        .bus()
+        .unwrap()
+        .timed_pop_filtered(None, &ends)
+        .unwrap();
+    pipeline.set_state(gst::State::Null).unwrap();
+    assert_eq!(end.type_(), gst::MessageType::Eos, "{end:?}");
+    clip
+}
+
+/// Reads the frame in the primary context, which fails if the decoder made a context of its own.
+#[allow(unsafe_code)]
+fn download(frame: &Frame) -> Vec<u8> {
+    let Location::Device { address, len } = frame.location() else {
+        panic!("the frame is in host memory");
+    };
+    let context = cudarc::driver::CudaContext::new(0).unwrap();
+    context.bind_to_thread().unwrap();
+    let mut bytes = vec![0_u8; len];
+    // SAFETY: `frame` keeps `len` bytes at `address` alive.
+    unsafe { cudarc::driver::result::memcpy_dtoh_sync(&mut bytes, address) }.unwrap();
+    bytes
+}
+
+/// From a file and from a camera, with all of the frames held at once.
+fn assert_equal_to_software(device: &Device, size: Size) {
+    let clip = encoded(size);
+    let server = clip.serve();
+    let expected = frames(&open(&file_settings(&clip)), 6);
+    for settings in [file_settings(&clip), settings(&server.url(0))] {
+        let connection = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        for (actual, expected) in frames(&connection, 6).iter().zip(&expected) {
+            assert_eq!(connection.decoder(), Some(Decoder::Nvdec));
+            let (format, bytes) = (actual.frame.format(), download(&actual.frame));
+            let wanted = expected.frame.format();
+            assert_eq!(
+                (format.size, format.matrix, format.range),
+                (size, wanted.matrix, wanted.range)
+            );
+            for at in 0..3 {
+                assert!(
+                    plane_in(&bytes, format, at) == plane(&expected.frame, at),
+                    "component {at} of {format:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
+    assert_equal_to_software(&device(), Size::new(322, 242));
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_falls_back_to_pinned_memory_for_a_size_that_nvdec_refuses() {
+    let device = device();
+    let clip = encoded(Size::new(32, 32));
+    let server = clip.serve();
+    for mut settings in [file_settings(&clip), settings(&server.url(0))] {
+        let connection = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        assert!(matches!(
+            frames(&connection, 6)[5].frame.location(),
+            Location::Pinned(_)
+        ));
+        assert_eq!(connection.decoder(), Some(Decoder::Software));
+        settings.decode = Decode::Nvdec;
+        let insisting = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        assert!(insisting.next_blocking().is_err());
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device with NVDEC"]
+fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
+    let device = device();
+    let factory = gst::ElementFactory::find("nvh264dec").unwrap();
+    assert_eq!(factory.plugin_name().as_deref(), Some("nvcodec"));
+    assert_equal_to_software(&device, Size::new(1920, 1080));
+}

@@ -1,0 +1,95 @@
+//! Reading a source as a stream's task does.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use sightd::frame::{Format, Frame, Location};
+use sightd::ingest::{Connection, Decoded, End, Mode, Source, SourceSettings};
+
+use crate::support::{PATIENCE, isolated};
+
+/// Deadlines that a loaded machine does not miss.
+pub fn settings(url: &str) -> SourceSettings {
+    let mut settings = SourceSettings::new(Source::parse(url, Path::new("")).unwrap());
+    settings.timeouts.packets = PATIENCE;
+    settings
+}
+
+/// For tests that wait for a deadline, or that must outlast one.
+pub const SHORT_DEADLINE: Duration = Duration::from_secs(3);
+
+pub fn file_settings(path: &Path) -> SourceSettings {
+    SourceSettings::new(Source::File(path.to_owned()))
+}
+
+/// Offline, so that a test which is slow to read still sees every frame.
+pub fn open(settings: &SourceSettings) -> Connection {
+    Connection::open(settings, None, Mode::Offline)
+}
+
+#[track_caller]
+pub fn frames(connection: &Connection, count: usize) -> Vec<Decoded> {
+    (0..count)
+        .map(|_| connection.next_blocking().unwrap())
+        .collect()
+}
+
+#[track_caller]
+pub fn first(settings: &SourceSettings) -> Decoded {
+    open(settings).next_blocking().unwrap()
+}
+
+pub fn until_end(connection: &Connection) -> (Vec<Decoded>, End) {
+    let (mut frames, start) = (Vec::new(), Instant::now());
+    loop {
+        assert!(start.elapsed() < PATIENCE, "the connection does not end");
+        match connection.next_blocking() {
+            Ok(frame) => frames.push(frame),
+            Err(end) => return (frames, end),
+        }
+    }
+}
+
+pub fn end_of(settings: &SourceSettings) -> End {
+    until_end(&open(settings)).1
+}
+
+pub fn read_file(path: &Path) -> (Vec<Decoded>, End) {
+    until_end(&open(&file_settings(path)))
+}
+
+/// One component of a frame in host memory, without padding.
+pub fn plane(frame: &Frame, component: usize) -> Vec<u8> {
+    let (Location::Pageable(bytes) | Location::Pinned(bytes)) = frame.location() else {
+        panic!("the frame is on the device");
+    };
+    plane_in(bytes, frame.format(), component)
+}
+
+pub fn plane_in(bytes: &[u8], format: &Format, component: usize) -> Vec<u8> {
+    let component = format.components[component];
+    let size = component.size(format.size);
+    let rows = (0..size.height as usize).map(|y| component.offset + y * component.pitch);
+    rows.flat_map(|row| (0..size.width as usize).map(move |x| row + x * component.step))
+        .flat_map(|at| &bytes[at..at + format.depth.bytes()])
+        .copied()
+        .collect()
+}
+
+const ALONE: &str = "SIGHTD_TEST_ALONE";
+
+/// For a test that needs a process to itself. In that process this gives what `again_alone` passed.
+pub fn alone() -> Option<String> {
+    std::env::var(ALONE).ok()
+}
+
+/// A command that runs the calling test again, in a process of its own.
+pub fn again_alone(argument: &str) -> Command {
+    let mut command = isolated(Command::new(std::env::current_exe().unwrap()));
+    let test = std::thread::current().name().unwrap().to_owned();
+    command
+        .args([&test, "--exact", "--nocapture"])
+        .env(ALONE, argument);
+    command
+}

@@ -1,0 +1,73 @@
+//! What connections cost, and that they give it back. Each test counts in a process of its own.
+
+use std::net::TcpListener;
+
+use sightd::ingest::{Connection, Mode, stuck_teardowns, wait_for_teardowns};
+
+use crate::clips::Clip;
+use crate::reading::{again_alone, alone, end_of, file_settings, first, open, settings};
+use crate::support::{succeeds, wait_until};
+
+fn descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+fn threads() -> usize {
+    // GLib keeps the threads of stopped pipelines for a few seconds, in case they are wanted.
+    gstreamer::glib::ThreadPool::set_max_unused_threads(Some(0));
+    std::fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+#[test]
+fn good_failed_and_abandoned_connections_leave_nothing_behind() {
+    let Some(url) = alone() else {
+        let server = Clip::plain().serve();
+        succeeds(&mut again_alone(&server.url(0)));
+        return;
+    };
+    let clip = Clip::plain();
+    let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url_of = |listener: &TcpListener| format!("rtsp://{}/", listener.local_addr().unwrap());
+    let cycle = || {
+        let unanswered = open(&settings(&url_of(&frozen)));
+        // Its decoder is waiting for room when it is dropped.
+        let unread = open(&file_settings(&clip));
+        drop(open(&settings(&url)));
+        first(&settings(&url));
+        let closed = url_of(&TcpListener::bind("127.0.0.1:0").unwrap());
+        assert_eq!(end_of(&settings(&closed)).reason(), "unreachable");
+        drop((unanswered, unread));
+        wait_for_teardowns();
+    };
+    cycle();
+    let before = (descriptors(), threads());
+    (0..25).for_each(|_| cycle());
+    wait_until("descriptors and threads to be given back", || {
+        descriptors() <= before.0 && threads() <= before.1
+    });
+    assert_eq!(stuck_teardowns(), 0);
+}
+
+#[test]
+fn a_camera_costs_few_descriptors_and_threads() {
+    const CAMERAS: usize = 10;
+    let Some(url) = alone() else {
+        let server = Clip::plain().serve();
+        print!("{}", succeeds(&mut again_alone(&server.url(0))));
+        return;
+    };
+    let connect = || {
+        let connection = Connection::open(&settings(&url), None, Mode::Live);
+        connection.next_blocking().unwrap();
+        connection
+    };
+    let _one = connect();
+    let before = (descriptors(), threads());
+    let _more: [_; CAMERAS] = std::array::from_fn(|_| connect());
+    let each = (
+        (descriptors() - before.0) / CAMERAS,
+        (threads() - before.1) / CAMERAS,
+    );
+    println!("descriptors and threads a camera: {each:?}");
+    assert!(each.0 <= 10 && each.1 <= 6);
+}
