@@ -1,0 +1,140 @@
+use fastrand::Rng;
+use sightd::backend::cpu::Cpu;
+use sightd::geometry::Size;
+use sightd::ops::components::{Bounds, Component, Job, Labels, UNSET};
+use sightd::ops::{Backend, List};
+
+use crate::harness::{ODD_SIZES, assert_same, draw, guarded, on_both};
+
+const MIN_AREA: u32 = 3;
+
+struct Found {
+    labels: Vec<u32>,
+    pitch: usize,
+    components: Vec<Component>,
+    overflow: u32,
+}
+
+fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) -> Vec<Found> {
+    let mut work: Vec<_> = masks
+        .iter()
+        .map(|(size, mask)| {
+            let list = List::with_capacity(queue, capacity).unwrap();
+            (
+                guarded(queue, *size, 3, mask),
+                Labels::new(queue, *size).unwrap(),
+                list,
+            )
+        })
+        .collect();
+    // Twice, since nothing of one call may be left over for the next.
+    for _ in 0..2 {
+        let jobs = work.iter_mut().map(|(mask, labels, components)| Job {
+            mask,
+            min_area: MIN_AREA,
+            labels,
+            components,
+        });
+        queue.components(jobs).unwrap();
+    }
+    work.iter()
+        .map(|(_, labels, list)| {
+            let ticket = list.read(queue).unwrap();
+            queue.wait().unwrap();
+            let (components, overflow) = (ticket.items(queue).to_vec(), ticket.overflow(queue));
+            Found {
+                labels: labels.image().download(queue).unwrap(),
+                pitch: labels.image().pitch(),
+                components,
+                overflow,
+            }
+        })
+        .collect()
+}
+
+fn masks() -> Vec<(Size, Vec<u8>)> {
+    let mut rng = Rng::with_seed(4);
+    let mut masks = Vec::new();
+    for size in ODD_SIZES {
+        // Around 0.4, components are at their most tangled.
+        for density in [0.0, 0.2, 0.4, 0.6, 1.0] {
+            masks.push((
+                size,
+                (0..size.area())
+                    .map(|_| u8::from(rng.f32() < density) * 7)
+                    .collect(),
+            ));
+        }
+        let comb = |x: f32, y: f32| x % 2.0 == 0.0 || y == (size.height - 1) as f32;
+        masks.push((size, draw(size, |x, y| comb(x, y).into())));
+    }
+    masks
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_equals_the_cpu_also_over_capacity() {
+    let (cpu, cuda) = on_both!(found, &masks(), 40);
+    assert!(cpu.iter().any(|found| found.overflow > 0));
+    for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
+        assert_same(
+            &cpu.labels,
+            &cuda.labels,
+            &format!("the labels of mask {index}"),
+        );
+        assert_same(
+            &cpu.components,
+            &cuda.components,
+            &format!("the components of mask {index}"),
+        );
+        assert_eq!(cpu.overflow, cuda.overflow);
+    }
+}
+
+fn flood_fill(size: Size, mask: &[u8], pitch: usize) -> (Vec<u32>, Vec<Component>) {
+    let (width, height) = (size.width as usize, size.height as usize);
+    let (mut labels, mut components) = (vec![UNSET; mask.len()], Vec::new());
+    for first in 0..mask.len() {
+        let label = (first / width * pitch + first % width) as u32;
+        let (mut stack, mut members) = (vec![(first % width, first / width)], Vec::new());
+        while let Some((x, y)) = stack.pop() {
+            if x < width && y < height && mask[y * width + x] != 0 && labels[y * width + x] == UNSET
+            {
+                labels[y * width + x] = label;
+                members.push([x as u16, y as u16]);
+                stack.extend((0..9).map(|near| {
+                    (
+                        (x + near % 3).wrapping_sub(1),
+                        (y + near / 3).wrapping_sub(1),
+                    )
+                }));
+            }
+        }
+        if members.len() >= MIN_AREA as usize {
+            let [left, top] = [0, 1].map(|axis| members.iter().map(|at| at[axis]).min().unwrap());
+            let [right, bottom] =
+                [0, 1].map(|axis| members.iter().map(|at| at[axis] + 1).max().unwrap());
+            components.push(Component {
+                bounds: Bounds {
+                    left,
+                    top,
+                    right,
+                    bottom,
+                },
+                area: members.len() as u32,
+                label,
+            });
+        }
+    }
+    (labels, components)
+}
+
+#[test]
+fn the_reference_equals_a_flood_fill() {
+    let masks = masks();
+    for ((size, mask), found) in masks.iter().zip(found(&mut Cpu::default(), &masks, 2000)) {
+        let (labels, components) = flood_fill(*size, mask, found.pitch);
+        assert_same(&labels, &found.labels, "labels");
+        assert_same(&components, &found.components, "components");
+    }
+}
