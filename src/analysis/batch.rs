@@ -254,7 +254,7 @@ fn queue_programs<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()
 /// Analyses a blank frame. That loads the kernels that a stream like this needs, and finds what the
 /// device cannot do, before a camera is waiting.
 pub fn rehearse<B: Backend>(queue: &mut B, mut state: State<B>) -> Result<()> {
-    const SIZE: Size = Size::new(128, 96);
+    const SIZE: Size = Size::new(160, 128);
     let input = Input {
         frame: Frame::from_grey(SIZE, vec![0; SIZE.area()])
             .map_err(|error| Error::Refused(error.to_string()))?,

@@ -4,13 +4,14 @@ use super::batch::Work;
 use super::settings::{FlowEngine, FlowSettings};
 use crate::geometry::Size;
 use crate::ops::field::Field;
-use crate::ops::{Backend, Error, Result, flow, sparse};
+use crate::ops::{Backend, Result, flow, hardware_flow, sparse};
 
 /// Sparse flow has a vector for every 8x8 pixels.
 const SPARSE_SHIFT: u32 = 3;
 
 enum Engine<B: Backend> {
     Kernels(flow::Scratch<B>),
+    Hardware(B::FlowSession),
     Sparse,
 }
 
@@ -26,7 +27,10 @@ impl<B: Backend> Flow<B> {
                 let scratch = flow::Scratch::new(queue, size, settings.quality)?;
                 (Engine::Kernels(scratch), settings.quality.shift())
             }
-            FlowEngine::Hardware => return Err(Error::Refused("there is no flow engine".into())),
+            FlowEngine::Hardware => {
+                let session = queue.open_flow_session(size, settings.grid, settings.preset)?;
+                (Engine::Hardware(session), settings.grid.shift())
+            }
             FlowEngine::Sparse => (Engine::Sparse, SPARSE_SHIFT),
         };
         Ok(Self {
@@ -37,7 +41,7 @@ impl<B: Backend> Flow<B> {
 }
 
 pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    let (mut dense, mut sparse) = (Vec::new(), Vec::new());
+    let (mut dense, mut hardware, mut sparse) = (Vec::new(), Vec::new(), Vec::new());
     for Work { planes, .. } in batch {
         let (before, after, field) = (&planes.previous, &planes.luma, &mut planes.flow.field);
         match &mut planes.flow.engine {
@@ -45,6 +49,12 @@ pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> R
                 before,
                 after,
                 scratch,
+                field,
+            }),
+            Engine::Hardware(session) => hardware.push(hardware_flow::Job {
+                session,
+                before: &before.levels()[0],
+                after: &after.levels()[0],
                 field,
             }),
             Engine::Sparse => sparse.push(sparse::Job {
@@ -55,5 +65,6 @@ pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> R
         }
     }
     queue.flow(&mut dense)?;
+    queue.hardware_flow(hardware)?;
     queue.sparse_flow(sparse)
 }

@@ -5,8 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Detect;
+use super::cascade::{CascadeDetector, CascadeSettings};
 use super::network::{NetworkDetector, NetworkSettings, Purpose};
 use super::settings::Method;
+use crate::model::cascade::Cascade;
 use crate::model::network::Network;
 use crate::object::{DetectorKind, Label};
 use crate::ops::Backend;
@@ -40,6 +42,7 @@ impl Description {
 
 /// A model's files, found and read, but on no device yet.
 pub enum Model {
+    Cascade(Cascade, CascadeSettings),
     Network(Box<Network>, NetworkSettings),
 }
 
@@ -50,6 +53,7 @@ impl Model {
     pub fn open(method: &Method) -> Result<Option<Self>> {
         Ok(match method {
             Method::Motion(_) => None,
+            Method::Cascade(settings) => Some(Self::Cascade(settings.open()?, settings.clone())),
             Method::Network(settings) => {
                 Some(Self::Network(Box::new(settings.open()?), settings.clone()))
             }
@@ -64,6 +68,13 @@ impl Model {
         is_alone: bool,
     ) -> Result<Loaded<B>> {
         match self {
+            Self::Cascade(cascade, settings) => {
+                let detector = CascadeDetector::new(queue, &cascade, &settings)?;
+                Ok((
+                    Box::new(detector),
+                    Description::built_in(DetectorKind::Cascade, settings.label),
+                ))
+            }
             Self::Network(network, settings) => {
                 let detector = NetworkDetector::load(
                     queue,

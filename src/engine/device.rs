@@ -4,21 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
 
+use crate::backend::BackendChoice;
 use crate::backend::cpu::Cpu;
-use crate::backend::cuda::{self, Cuda, Priority, Unavailable};
+use crate::backend::cuda::{self, Cuda, Priority};
 use crate::ops::{self, Backend};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum BackendChoice {
-    /// CUDA, or the CPU where there is no NVIDIA driver at all.
-    #[default]
-    Auto,
-    Cuda,
-    Cpu,
-}
 
 #[derive(Clone)]
 pub enum Device {
@@ -30,16 +20,15 @@ impl Device {
     /// A driver that is there but broken is an error even for `Auto`: a service that quietly ran on
     /// the CPU would look healthy while it dropped most of its frames.
     pub fn choose(choice: BackendChoice, cache: Option<&Path>) -> Result<Self> {
-        match choice {
-            BackendChoice::Cpu => Ok(Self::Cpu),
-            BackendChoice::Auto if matches!(cuda::device_count(), Err(Unavailable::NoDriver)) => {
-                tracing::warn!("there is no NVIDIA driver, so sightd runs on the CPU");
-                Ok(Self::Cpu)
-            }
-            _ => cuda::Device::open(0, cache)
+        if choice.gpu_count().context("cannot use CUDA")? > 0 {
+            return cuda::Device::open(0, cache)
                 .map(Self::Cuda)
-                .context("cannot use CUDA"),
+                .context("cannot use CUDA");
         }
+        if choice == BackendChoice::Auto {
+            tracing::warn!("there is no NVIDIA driver, so sightd runs on the CPU");
+        }
+        Ok(Self::Cpu)
     }
 
     pub fn backend(&self) -> &'static str {

@@ -24,12 +24,13 @@ use prometheus::Registry;
 
 pub use self::analyser::Analyser;
 pub use self::detector::Detector;
-pub use self::device::{BackendChoice, Device};
+pub use self::device::Device;
 use self::lanes::{AnyLanes, Lanes};
 pub use self::supervisor::Fault;
 use self::supervisor::Supervisor;
 use crate::analysis::Model;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
+pub use crate::backend::BackendChoice;
 use crate::frame::GpuTarget;
 use crate::metrics::engine::{EngineMetrics, export_memory};
 

@@ -3,16 +3,14 @@
 mod harness;
 mod properties;
 
-mod cascade;
-mod decode;
-mod fast;
-mod hardware_flow;
 mod analysis;
+mod cascade;
 mod components;
 mod custom;
 mod decode;
 mod fast;
 mod flow;
+mod hardware_flow;
 mod kernels;
 mod letterbox;
 mod lucas_kanade;

@@ -12,8 +12,6 @@ mod cascade;
 mod components;
 mod custom;
 mod decode;
-mod decode;
-mod fast;
 mod fast;
 mod flow;
 mod follow;

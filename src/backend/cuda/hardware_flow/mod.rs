@@ -112,7 +112,7 @@ impl Session {
         let (api, mut handle) = (Api::get()?, null_mut());
         device.context().bind()?;
         // SAFETY: the context is live, and the session keeps it so.
-        let status = unsafe { (api.create)(device.context().0.cu_ctx(), &mut handle) };
+        let status = unsafe { (api.create)(device.context().primary.cu_ctx(), &mut handle) };
         require(status == api::SUCCESS, || {
             failure(device, status, "it could not be opened")
         })?;
