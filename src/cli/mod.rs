@@ -1,9 +1,12 @@
 //! The command line. Results go to standard output and logs to standard error.
 
+mod analyze;
+mod check;
 mod completions;
 mod logging;
 mod op;
 pub mod output;
+mod run;
 mod track;
 
 use std::io::{self, Write};
@@ -22,6 +25,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon. SIGHUP reloads its config, and SIGTERM stops it
+    Run(run::Args),
+    /// Check a config, its models, the GPU and the libraries, and say how to mend each
+    Check(check::Args),
+    /// Run a stream's pipeline over a video file
+    Analyze(analyze::Args),
     /// Run the tracker alone, with MOTChallenge text in and out
     Track(track::Args),
     /// Run one operator on still images
@@ -33,11 +42,22 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Run(args) => run::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Analyze(args) => analyze::run(args),
             Self::Track(args) => track::run(args),
             Self::Op(args) => op::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }
+}
+
+/// Runs `work` to its end, and does not wait for threads that a stuck disk or GPU still holds.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let done = runtime.block_on(work);
+    runtime.shutdown_background();
+    done
 }
 
 pub fn main() -> ExitCode {

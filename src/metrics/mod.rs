@@ -9,7 +9,9 @@ mod sink;
 mod stream;
 
 use prometheus::process_collector::ProcessCollector;
-use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{
+    Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, PullingGauge, Registry, Result, TextEncoder,
+};
 
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
@@ -68,6 +70,16 @@ impl Metrics {
     /// All series, in Prometheus's text format.
     pub fn render(&self) -> Result<String> {
         TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    /// `count` is asked at each scrape.
+    pub fn export_stuck_teardowns(&self, count: fn() -> usize) -> Result<()> {
+        let gauge = PullingGauge::new(
+            "sightd_stuck_teardowns",
+            "Closed connections that have failed to stop, and still hold threads and memory.",
+            Box::new(move || count() as f64),
+        );
+        registered(&self.registry, gauge).map(drop)
     }
 
     pub fn config_loaded(&self) {

@@ -116,6 +116,7 @@ pub enum Clock {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Frame {
     #[serde(flatten)]
     pub origin: Origin,

@@ -9,4 +9,4 @@ mod sinks;
 pub use bus::{Bus, Inbox, Published, Subscription};
 pub use filter::{Filter, Rate};
 pub use message::{Kind, Message};
-pub use sinks::{Destination, SinkSettings, Sinks};
+pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

@@ -42,7 +42,7 @@ struct Sink {
 }
 
 /// A set of sinks whose new destinations are open, so that nothing more can fail.
-pub struct Prepared(BTreeMap<String, (SinkSettings, Option<JsonLines>)>);
+pub struct PreparedSinks(BTreeMap<String, (SinkSettings, Option<JsonLines>)>);
 
 impl Sinks {
     pub fn new(bus: Bus, metrics: Arc<Metrics>) -> Self {
@@ -54,7 +54,10 @@ impl Sinks {
         }
     }
 
-    pub fn prepare(&self, wanted: &BTreeMap<String, SinkSettings>) -> anyhow::Result<Prepared> {
+    pub fn prepare(
+        &self,
+        wanted: &BTreeMap<String, SinkSettings>,
+    ) -> anyhow::Result<PreparedSinks> {
         let mut prepared = BTreeMap::new();
         for (name, settings) in wanted {
             let running = self.running.get(name);
@@ -65,11 +68,11 @@ impl Sinks {
                 writer.with_context(|| format!("sink `{name}` cannot write {}", path.display()))?;
             prepared.insert(name.clone(), (settings.clone(), writer));
         }
-        Ok(Prepared(prepared))
+        Ok(PreparedSinks(prepared))
     }
 
     /// New sinks start before old ones stop, so no message falls between them.
-    pub fn apply(&mut self, prepared: Prepared) {
+    pub fn apply(&mut self, prepared: PreparedSinks) {
         while self.writers.try_join_next().is_some() {}
         let mut old = std::mem::take(&mut self.running);
         for (name, (settings, writer)) in prepared.0 {

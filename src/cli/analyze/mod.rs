@@ -1,0 +1,167 @@
+//! `sightd analyze`: a stream's pipeline over a file, with the same output on every run.
+
+mod results;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::analysis::settings::Pacing;
+use crate::config::{Config, Passwords, StreamConfig};
+use crate::daemon::Detectors;
+use crate::engine::{Analyser, BackendChoice, Engine};
+use crate::ingest::{self, Connection, Decode, Decoded, End, Mode, Source};
+use crate::stream::{Scene, Timing, unless_failed};
+use results::Results;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The video file
+    video: PathBuf,
+    /// Take the detectors, the rules and all else but the URL from a stream of this config.
+    /// Without one, the motion detector runs
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Which stream of the config, if it has more than one
+    #[arg(long, value_name = "NAME", requires = "config")]
+    stream: Option<String>,
+    /// Where to compute [default: the config's choice, or auto]
+    #[arg(long)]
+    backend: Option<BackendChoice>,
+    /// How to write the results
+    #[arg(long, default_value = "jsonl")]
+    format: Format,
+    /// Where to write the results, instead of standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Also write the video, with boxes, ids and trails drawn on it
+    #[arg(long, value_name = "OUT.mp4")]
+    annotate: Option<PathBuf>,
+    /// How much video time after its frame a cascade's or a network's result is applied, as it
+    /// would be live
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 100)]
+    #[arg(value_parser = clap::value_parser!(u64).range(..=400))]
+    lag: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// The daemon's messages, one a line
+    Jsonl,
+    /// MOTChallenge text: frame,id,x,y,width,height,score
+    Mot,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    check_outputs(&args)?;
+    let analysed = super::block_on(analyze(&args));
+    ingest::wait_for_teardowns();
+    analysed
+}
+
+/// A slip of the finger must not cost a recording.
+fn check_outputs(args: &Args) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    for output in args.out.iter().chain(&args.annotate) {
+        let is_input =
+            |input: &PathBuf| identity(input).is_some_and(|i| Some(i) == identity(output));
+        ensure!(
+            !args.config.iter().chain([&args.video]).any(is_input),
+            "{} is an input, and would be overwritten",
+            output.display()
+        );
+    }
+    ensure!(
+        args.out.is_none() || args.out != args.annotate,
+        "--out and --annotate name the same file"
+    );
+    Ok(())
+}
+
+async fn analyze(args: &Args) -> Result<()> {
+    let (config, name) = settings(args)?;
+    let stream = &config.streams[&name];
+    let engine = Engine::start(&config.compute, &prometheus::Registry::new())?;
+    let pacing = Pacing::Lag(Duration::from_millis(args.lag));
+    let mut analyser = open(&engine, &config, &name, pacing).await?;
+    let connection = Connection::open(&stream.source, analyser.target(), Mode::Offline);
+    // No output is touched until there is something to put in it.
+    let first = connection.next().await?;
+
+    let seed = seed(&name, &args.video);
+    let mut scene = Scene::new(&name, &stream.rules, Timing::Recorded { seed }, 0);
+    let mut results = Results::open(args, connection.duration())?;
+    let mut next = Ok(first);
+    let ended = loop {
+        let decoded: Decoded = match next {
+            Ok(decoded) => decoded,
+            Err(End::Finished) => break Ok(()),
+            Err(end) => break Err(anyhow::Error::from(end)),
+        };
+        let (frame, time) = (decoded.frame.clone(), decoded.time);
+        if let Err(error) = unless_failed(&engine, scene.step(&mut analyser, decoded)).await {
+            break Err(error.into());
+        }
+        results.frame(&mut scene, &frame, time)?;
+        next = connection.next().await;
+    };
+    // What came before a cut or a failure is kept, and is complete in itself.
+    scene.end_tracks();
+    results.finish(&mut scene, ended.is_ok())?;
+    ended
+}
+
+/// A config in which the returned stream reads the video.
+fn settings(args: &Args) -> Result<(Config, String)> {
+    let is_url = args.video.to_string_lossy().contains("://");
+    ensure!(
+        !is_url,
+        "analyze takes a file; a camera goes in the config of `sightd run`"
+    );
+    let source = Source::File(args.video.clone());
+    let (mut config, name, mut stream) = match &args.config {
+        Some(path) => {
+            let config = Config::load(path, Passwords::Skip)?;
+            let (name, stream) = config.stream(args.stream.as_deref())?;
+            let (name, stream) = (name.clone(), stream.clone());
+            (config, name, stream)
+        }
+        None => {
+            let name = args.video.file_stem().unwrap_or_default().to_string_lossy();
+            (
+                Config::default(),
+                name.into(),
+                StreamConfig::new(source.clone()),
+            )
+        }
+    };
+    stream.source.source = source;
+    if args.annotate.is_some() {
+        // The annotator draws in host memory.
+        stream.source.decode = Decode::Software;
+    }
+    config.streams = [(name.clone(), stream)].into();
+    config.compute.backend = args.backend.unwrap_or(config.compute.backend);
+    Ok((config, name))
+}
+
+async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> Result<Analyser> {
+    let stream = &config.streams[name];
+    let (mut detectors, none) = (Detectors::default(), Detectors::default());
+    for detector in &stream.detectors {
+        detectors.load(engine, config, detector, &none).await?;
+    }
+    detectors.check_labels(config, name)?;
+    let detectors = detectors.of(stream).map(|d| (**d).clone()).collect();
+    engine.open(name, &stream.analysis, detectors, pacing).await
+}
+
+/// Where the ids of events start, so that those of two recordings can share a table.
+fn seed(stream: &str, video: &Path) -> u128 {
+    let length = video.metadata().map_or(0, |file| file.len());
+    let hash = Sha256::digest(format!("{stream}/{length}"));
+    bytemuck::pod_read_unaligned(&hash[..16])
+}

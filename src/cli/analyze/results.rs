@@ -1,0 +1,128 @@
+//! Where `analyze` writes: the results, the annotated video and the progress bar.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Args, Format};
+use crate::cli::{output, track};
+use crate::frame::Frame;
+use crate::geometry::Vec2;
+use crate::ingest::{Annotator, Mark};
+use crate::stream::Scene;
+use crate::track::Track;
+
+const CANNOT_WRITE: &str = "cannot write the results";
+
+pub struct Results {
+    format: Format,
+    out: Box<dyn Write>,
+    annotation: Option<(Annotator, Trails)>,
+    progress: ProgressBar,
+    started: Instant,
+}
+
+impl Results {
+    pub fn open(args: &Args, length: Option<Duration>) -> Result<Self> {
+        let annotator = args
+            .annotate
+            .as_deref()
+            .map(Annotator::create)
+            .transpose()?;
+        // Results on the same terminal would tear the bar apart.
+        let shares_terminal = args.out.is_none() && std::io::stdout().is_terminal();
+        let progress = if shares_terminal {
+            ProgressBar::hidden()
+        } else {
+            progress_bar(length)?
+        };
+        Ok(Self {
+            format: args.format,
+            out: Box::new(output::open(args.out.as_deref())?),
+            annotation: annotator.map(|annotator| (annotator, Trails::default())),
+            progress,
+            started: Instant::now(),
+        })
+    }
+
+    pub fn frame(&mut self, scene: &mut Scene, frame: &Frame, time: Duration) -> Result<()> {
+        self.write(scene).context(CANNOT_WRITE)?;
+        if let Some((annotator, trails)) = &mut self.annotation {
+            annotator.write(frame, time, &trails.marks(time, scene.tracks()))?;
+        }
+        self.progress.set_position(time.as_millis() as u64);
+        Ok(())
+    }
+
+    fn write(&mut self, scene: &mut Scene) -> std::io::Result<()> {
+        if self.format == Format::Mot {
+            for track in scene.tracks() {
+                track::write_mot(&mut self.out, scene.frames(), track)?;
+            }
+        }
+        let mut messages = scene.messages().filter(|_| self.format == Format::Jsonl);
+        messages.try_for_each(|message| writeln!(self.out, "{}", message.to_json()))
+    }
+
+    pub fn finish(mut self, scene: &mut Scene, is_whole: bool) -> Result<()> {
+        self.progress.finish_and_clear();
+        let written = self.write(scene).and_then(|()| self.out.flush());
+        written.context(CANNOT_WRITE)?;
+        if let Some((annotator, _)) = self.annotation {
+            annotator.finish()?;
+        }
+        if is_whole {
+            let (frames, tracks) = (scene.frames(), scene.last_track());
+            let fps = (frames as f64 / self.started.elapsed().as_secs_f64()).round();
+            tracing::info!(frames, tracks, fps, "analysed");
+        }
+        Ok(())
+    }
+}
+
+/// Its positions are milliseconds of video.
+fn progress_bar(length: Option<Duration>) -> Result<ProgressBar> {
+    let (bar, template) = match length {
+        Some(length) => (
+            ProgressBar::new(length.as_millis() as u64),
+            "{wide_bar} {percent:>3}%  {eta} left",
+        ),
+        None => (
+            ProgressBar::no_length(),
+            "{spinner} analysing for {elapsed}",
+        ),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?))
+}
+
+/// When and where each track has lately been.
+#[derive(Default)]
+struct Trails(BTreeMap<u64, (Vec<Duration>, Vec<Vec2>)>);
+
+impl Trails {
+    const LENGTH: Duration = Duration::from_secs(3);
+
+    fn marks<'a>(&'a mut self, time: Duration, tracks: &'a [Track]) -> Vec<Mark<'a>> {
+        for track in tracks {
+            let (times, points) = self.0.entry(track.id).or_default();
+            times.push(time);
+            points.push(track.rect.centre());
+        }
+        self.0.retain(|_, (times, points)| {
+            let old = times.partition_point(|&then| then + Self::LENGTH < time);
+            times.drain(..old);
+            points.drain(..old);
+            !times.is_empty()
+        });
+        let mark = |track: &'a Track| Mark {
+            id: track.id,
+            label: &track.label,
+            rect: track.rect,
+            trail: &self.0[&track.id].1,
+        };
+        tracks.iter().map(mark).collect()
+    }
+}

@@ -1,0 +1,187 @@
+//! `sightd check`: whether `sightd run` would work here, and how to mend what would not.
+//!
+//! It calls no camera and opens no port or sink, so it is safe beside a running daemon.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rustix::fs::Access;
+
+use crate::analysis::settings::Method;
+use crate::backend::onnx;
+use crate::config::{Config, Passwords};
+use crate::daemon::{self, Detectors};
+use crate::engine::Engine;
+use crate::ingest::{self, Decode, Source, Transport};
+use crate::publish::Destination;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config to check. Without one, only the machine is checked
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut report = Report::default();
+    let mut config = Config::default();
+    if let Some(path) = &args.config {
+        config = Config::load(path, Passwords::Read)?;
+        let (streams, sinks) = (config.streams.len(), config.sinks.len());
+        let path = path.display();
+        report.ok(format_args!(
+            "config: {path}; streams: {streams}, sinks: {sinks}"
+        ));
+    }
+    check_gstreamer(&config, &mut report);
+    check_onnx_runtime(&config, &mut report);
+    check_files(&config, &mut report);
+    check_descriptors(&config, &mut report);
+    super::block_on(async {
+        check_engine(&config, &mut report).await;
+        Ok(())
+    })?;
+    let failures = report.failures;
+    ensure!(failures == 0, "{failures} of the checks failed");
+    Ok(())
+}
+
+/// The exit status is the verdict, so a line that cannot be printed does not stop the checks.
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn ok(&self, finding: impl Display) {
+        let _ = writeln!(io::stdout(), "ok      {finding:#}");
+    }
+
+    /// Something is missing, which is a failure only if the config needs it.
+    fn lacks(&mut self, is_needed: bool, finding: impl Display) {
+        if is_needed {
+            self.failed(finding);
+        } else {
+            let _ = writeln!(io::stdout(), "note    {finding:#}");
+        }
+    }
+
+    fn failed(&mut self, finding: impl Display) {
+        self.failures += 1;
+        let _ = writeln!(io::stderr(), "FAILED  {finding:#}");
+    }
+}
+
+fn check_gstreamer(config: &Config, report: &mut Report) {
+    let found = match ingest::check_plugins() {
+        Ok(found) => found,
+        Err(error) => return report.failed(error),
+    };
+    report.ok(format_args!("GStreamer: {}", found.version));
+    if let Some(warning) = found.warning {
+        report.lacks(false, format_args!("GStreamer: {warning}"));
+    }
+    for plugin in found.missing {
+        let finding = format!(
+            "GStreamer: `{}`, for {}, is missing; install {}",
+            plugin.element, plugin.needed_for, plugin.package
+        );
+        report.lacks(plugin.required, finding);
+    }
+    if found.nvdec {
+        report.ok("NVDEC: found");
+    } else {
+        let is_needed = (config.streams.values()).any(|s| s.source.decode == Decode::Nvdec);
+        let finding = "NVDEC: not found, so only the CPU can decode; \
+                       it takes an NVIDIA driver with libnvcuvid, and gstreamer1.0-plugins-bad";
+        report.lacks(is_needed, finding);
+    }
+}
+
+fn check_onnx_runtime(config: &Config, report: &mut Report) {
+    let is_needed = (config.detectors.values()).any(|d| matches!(d.method, Method::Network(_)));
+    match onnx::check() {
+        Ok(path) => report.ok(format_args!("ONNX Runtime: {}", path.display())),
+        Err(error) => report.lacks(is_needed, error),
+    }
+}
+
+fn check_files(config: &Config, report: &mut Report) {
+    for (name, stream) in &config.streams {
+        if let Source::File(path) = &stream.source.source
+            && let Err(error) = ingest::first_frame(path)
+        {
+            report.failed(config.places.error("streams", name, error));
+        }
+    }
+    for (name, sink) in &config.sinks {
+        let Destination::JsonLines(path) = &sink.destination;
+        let writable = if path.is_dir() {
+            Err(format!("{} is a folder; name a file", path.display()))
+        } else {
+            writable(path)
+        };
+        if let Err(problem) = writable {
+            report.failed(config.places.error("sinks", name, problem));
+        }
+    }
+    if let Some(Err(problem)) = config.server.state_dir.as_deref().map(writable) {
+        report.failed(format_args!("server.state_dir: {problem}"));
+    }
+}
+
+/// Whether `path` could be written, or else made, without doing either.
+fn writable(path: &Path) -> Result<(), String> {
+    let nearest = path.ancestors().find(|path| path.exists());
+    let nearest = nearest.unwrap_or(Path::new("."));
+    if nearest != path && !nearest.is_dir() {
+        return Err(format!("{} is not a folder", nearest.display()));
+    }
+    rustix::fs::access(nearest, Access::WRITE_OK).map_err(|error| {
+        let path = nearest.display();
+        format!("this user cannot write to {path}: {error}; check as the user that sightd runs as")
+    })
+}
+
+fn check_descriptors(config: &Config, report: &mut Report) {
+    // Measured for a camera, with some to spare; the rest is for the GPU, sinks and subscribers.
+    let each = config.streams.values().map(|s| match s.source.transport {
+        Transport::Tcp => 10,
+        Transport::Udp => 20,
+    });
+    let needed = 256 + each.sum::<u64>();
+    if let Some(limit) = daemon::raise_descriptor_limit().filter(|&limit| limit < needed) {
+        report.failed(format_args!(
+            "open files: these streams need about {needed}, and the hard limit is {limit}; \
+             raise it with `ulimit -n` or LimitNOFILE="
+        ));
+    }
+}
+
+async fn check_engine(config: &Config, report: &mut Report) {
+    let engine = match Engine::start(&config.compute, &prometheus::Registry::new()) {
+        Ok(engine) => engine,
+        Err(error) => return report.failed(format_args!("back end: {error:#}")),
+    };
+    let (backend, device) = (engine.device().backend(), engine.device().name());
+    report.ok(format_args!("back end: {backend}; device: {device}"));
+
+    let (mut detectors, none) = (Detectors::default(), Detectors::default());
+    for name in config.detectors.keys() {
+        match detectors.load(&engine, config, name, &none).await {
+            Ok(()) => report.ok(format_args!("detector: {name}")),
+            Err(error) => report.failed(error),
+        }
+    }
+    for name in config.unused_detectors() {
+        report.lacks(false, format_args!("detector: no stream lists {name}"));
+    }
+    for error in detectors
+        .refusals(&engine, config, &Config::default())
+        .await
+    {
+        report.failed(error);
+    }
+}

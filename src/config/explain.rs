@@ -1,0 +1,86 @@
+//! Puts the parser's and serde's complaints in a user's words, with the likely mend.
+//!
+//! No line of a file and no misplaced value is repeated, since either may hold a password.
+
+/// That `found` is none of the `known` names of a `what`, and which of them was probably meant.
+pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 100;
+    let known: Vec<_> = known.into_iter().collect();
+    let mend = match nearest(found, known.iter().copied()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None if known.is_empty() => "there are none".into(),
+        None => {
+            let listed = &known[..known.len().min(MOST_LISTED)];
+            format!("expected one of `{}`", listed.join("`, `"))
+        }
+    };
+    if found.contains("://") || found.contains('@') {
+        format!("unknown {what}; {mend}")
+    } else {
+        format!("unknown {what} `{}`; {mend}", found.escape_debug())
+    }
+}
+
+/// The name that `found` could be a slip for.
+pub fn nearest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let found: String = found.to_lowercase().chars().take(128).collect();
+    let distance = |name: &str| {
+        let edits = strsim::osa_distance(&found, &name.to_lowercase());
+        let is_start = found.len() >= 4 && name.starts_with(&found);
+        (is_start || edits <= name.len().div_ceil(4)).then_some(edits)
+    };
+    let near = known.filter_map(|name| Some((distance(name)?, name)));
+    near.min().map(|(_, name)| name)
+}
+
+/// A message of serde's, about one value.
+pub fn value(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return message.to_owned();
+    };
+    let known = expected.split('`').skip(1).step_by(2);
+    let quoted_after = |start| found.strip_prefix(start)?.strip_suffix('`');
+    if let Some(key) = quoted_after("unknown field `") {
+        unknown("key", key, known)
+    } else if let Some(word) = quoted_after("unknown variant `") {
+        unknown("choice", word, known)
+    } else if let Some(found) = found.strip_prefix("invalid type: ") {
+        let kind = found.split(['`', '"']).next().unwrap_or_default().trim();
+        format!("expected {}, found {}", plain(expected), plain(kind))
+    } else if found.starts_with("invalid value: integer") {
+        format!("expected {}, and this one is out of range", plain(expected))
+    } else {
+        message.to_owned()
+    }
+}
+
+fn plain(kind: &str) -> &str {
+    match kind {
+        "string" | "a string" | "path string" => "text in quotes",
+        "sequence" | "a sequence" => "a list in [brackets]",
+        "boolean" | "a boolean" => "true or false",
+        "integer" | "i64" | "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number",
+        "floating point" => "a number with a point",
+        "f32" | "f64" => "a number",
+        "map" | "a map" => "a table",
+        _ if kind.starts_with("struct ") => "a table",
+        _ => kind,
+    }
+}
+
+/// A message of the parser's, about the byte `at` of `text`.
+pub fn syntax(message: &str, text: &str, at: usize) -> String {
+    let (before, after) = text.split_at_checked(at).unwrap_or((text, ""));
+    let line = [before.rsplit('\n').next(), after.split('\n').next()];
+    let has = |marks: &[char]| line.iter().flatten().any(|part| part.contains(marks));
+    let mend = if has(&['“', '”', '‘', '’', '„']) {
+        "; replace the curly quotes with straight ones"
+    } else if has(&['\u{a0}', '\u{200b}', '\u{feff}', '\0']) {
+        "; the line holds an invisible character, so type it anew"
+    } else if has(&['\\']) {
+        "; text with a backslash goes in 'single quotes'"
+    } else {
+        ""
+    };
+    format!("{message}{mend}")
+}

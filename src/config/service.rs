@@ -1,0 +1,80 @@
+//! `[server]`, `[compute]` and the sinks.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use super::Error;
+use super::table::{Entry, Table};
+use crate::engine::EngineSettings;
+use crate::publish::{Destination, Filter, Kind, SinkSettings};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerSettings {
+    /// With port 0, the system picks one.
+    pub listen: SocketAddr,
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 9750).into(),
+            state_dir: None,
+        }
+    }
+}
+
+pub fn server(mut table: Table) -> Result<ServerSettings, Error> {
+    let mut settings = ServerSettings::default();
+    table.set("listen", &mut settings.listen, listen)?;
+    settings.state_dir = table.optional("state_dir", Entry::path)?;
+    table.finish()?;
+    Ok(settings)
+}
+
+fn listen(entry: &Entry) -> Result<SocketAddr, Error> {
+    let text = entry.get::<String>()?.replace("localhost:", "127.0.0.1:");
+    match text.parse::<SocketAddr>() {
+        Ok(address) if address.ip().is_loopback() => Ok(address),
+        Ok(address) => Err(entry.error(format_args!(
+            "{address} is not a loopback address, and the API has no login; \
+             listen on 127.0.0.1:{} and reach it through a tunnel or a proxy",
+            address.port()
+        ))),
+        Err(_) => Err(entry.error("expected an address and a port, such as \"127.0.0.1:9750\"")),
+    }
+}
+
+pub fn compute(mut table: Table) -> Result<EngineSettings, Error> {
+    let mut settings = EngineSettings::default();
+    table.set("backend", &mut settings.backend, Entry::get)?;
+    table.set("deadline_seconds", &mut settings.deadline, |entry| {
+        entry.seconds(0.1..=3600.0)
+    })?;
+    table.set("cache_dir", &mut settings.cache_dir, |entry| {
+        entry.path().map(Into::into)
+    })?;
+    table.finish()?;
+    Ok(settings)
+}
+
+pub fn sink(mut table: Table) -> Result<SinkSettings, Error> {
+    table.require("kind")?.choice(&[("jsonl", ())])?;
+    let settings = SinkSettings {
+        destination: Destination::JsonLines(table.require("path")?.path()?),
+        filter: Filter {
+            types: table.optional("types", types)?,
+            max_fps: table.optional("max_fps", Entry::get)?,
+            streams: None,
+        },
+    };
+    table.finish()?;
+    Ok(settings)
+}
+
+fn types(entry: &Entry) -> Result<BTreeSet<Kind>, Error> {
+    Some(entry.get::<BTreeSet<_>>()?)
+        .filter(|types| !types.is_empty())
+        .ok_or_else(|| entry.error("the list is empty; leave it out to get every type"))
+}

@@ -1,0 +1,130 @@
+//! A stream's table, and `[defaults]`, which has the same keys.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+
+use super::table::{Entry, Table};
+use super::{Error, MOTION, Passwords, explain, limits, source};
+use crate::analysis::settings::{DetectorSettings, KernelSource, StreamSettings};
+use crate::frame::MAX_SIDE;
+use crate::geometry::{Size, Vec2};
+use crate::ingest::{Source, SourceSettings};
+use crate::rules::{IgnoreSettings, LineSettings, RuleSettings, ZoneSettings};
+use crate::text;
+
+/// A stream's settings, nested by what has to start again when they change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StreamConfig {
+    pub source: SourceSettings,
+    pub analysis: StreamSettings,
+    /// Keys of [`Config::detectors`](super::Config::detectors).
+    pub detectors: Vec<String>,
+    pub rules: RuleSettings,
+}
+
+impl StreamConfig {
+    /// What a stream is when only its URL is given.
+    pub fn new(source: Source) -> Self {
+        Self {
+            source: SourceSettings::new(source),
+            analysis: StreamSettings::default(),
+            detectors: vec![MOTION.to_owned()],
+            rules: RuleSettings::default(),
+        }
+    }
+}
+
+/// What all the streams of a config are read against.
+pub struct Reader<'a, 'c> {
+    pub defaults: Table<'a>,
+    pub detectors: &'c BTreeMap<String, DetectorSettings>,
+    pub passwords: Passwords,
+}
+
+impl<'a> Reader<'a, '_> {
+    /// Finds a mistake in `[defaults]` even if every stream overrules it.
+    pub fn check_defaults(&self) -> Result<(), Error> {
+        let nowhere = Source::File(PathBuf::new());
+        self.read(self.defaults.clone(), nowhere).map(drop)
+    }
+
+    pub fn stream(&self, mut table: Table<'a>) -> Result<StreamConfig, Error> {
+        let source = source::url(&table.require("url")?)?;
+        table.inherit(&self.defaults, &source::overruled(&table, &source));
+        self.read(table, source)
+    }
+
+    fn read(&self, mut table: Table<'a>, source: Source) -> Result<StreamConfig, Error> {
+        let detectors = table.optional("detectors", |entry| self.detectors(entry))?;
+        let stream = StreamConfig {
+            source: source::read(&mut table, source, self.passwords)?,
+            analysis: analysis(&mut table)?,
+            detectors: detectors.unwrap_or_else(|| vec![MOTION.to_owned()]),
+            rules: RuleSettings {
+                lines: rules(&mut table, "lines", |r: &LineSettings| r.points.points())?,
+                zones: rules(&mut table, "zones", |r: &ZoneSettings| r.points.points())?,
+                ignore: rules(&mut table, "ignore", |r: &IgnoreSettings| r.points.points())?,
+            },
+        };
+        table.finish()?;
+        Ok(stream)
+    }
+
+    fn detectors(&self, entry: &Entry) -> Result<Vec<String>, Error> {
+        let names: Vec<String> = entry.get()?;
+        for (index, name) in names.iter().enumerate() {
+            if !self.detectors.contains_key(name) {
+                let known = self.detectors.keys().map(String::as_str);
+                return Err(entry.error(explain::unknown("detector", name, known)));
+            }
+            if names[..index].contains(name) {
+                return Err(entry.error(format_args!("`{name}` is listed twice")));
+            }
+        }
+        Ok(names)
+    }
+}
+
+fn analysis(table: &mut Table) -> Result<StreamSettings, Error> {
+    let mut settings = StreamSettings::default();
+    table.set("priority", &mut settings.priority, |e| e.within(1..=100))?;
+    table.set("max_size", &mut settings.max_size, size)?;
+    table.set("flow", &mut settings.flow, Entry::get)?;
+    settings.kernel = table.optional("kernel", kernel)?;
+    Ok(settings)
+}
+
+fn size(entry: &Entry) -> Result<Size, Error> {
+    const LEAST: u32 = 64;
+    let is_side = |side| (LEAST..=MAX_SIDE).contains(&side);
+    match entry.get::<Vec<u32>>()?[..] {
+        [width, height] if is_side(width) && is_side(height) => Ok(Size::new(width, height)),
+        _ => Err(entry.error(format_args!(
+            "expected [width, height], each from {LEAST} to {MAX_SIDE}"
+        ))),
+    }
+}
+
+fn kernel(entry: &Entry) -> Result<KernelSource, Error> {
+    let path = entry.path()?;
+    let text = text::read(&path, limits::KERNEL_BYTES).map_err(|error| entry.error(error))?;
+    Ok(KernelSource { path, text })
+}
+
+fn rules<R: DeserializeOwned>(
+    table: &mut Table,
+    key: &'static str,
+    points: impl Fn(&R) -> &[Vec2],
+) -> Result<BTreeMap<String, R>, Error> {
+    table.named(key, limits::RULES, |_, entry| {
+        let rule = entry.get()?;
+        let (count, limit) = (points(&rule).len(), limits::POINTS);
+        if count > limit {
+            let problem = format!("it has {count} points, and the limit is {limit}");
+            return Err(entry.error(problem));
+        }
+        Ok(rule)
+    })
+}

@@ -1,0 +1,314 @@
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::ingest::{Secret, Source, Transport};
+
+const SAMPLE: &str = include_str!("../../config/sightd.toml");
+const MANUAL: &str = include_str!("../../docs/configuration.md");
+const GATE: &str = "[streams.gate]\nurl = 'rtsp://camera.example/main'\n";
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    std::fs::create_dir(folder.path().join("conf.d")).unwrap();
+    for (name, text) in files {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+/// Loads `main.toml`. An error names files from the folder on.
+fn load(folder: &TempDir) -> Result<Config, String> {
+    let prefix = format!("{}/", folder.path().display());
+    Config::load(&folder.path().join("main.toml"), Passwords::Read)
+        .map_err(|error| error.to_string().replace(&prefix, ""))
+}
+
+#[track_caller]
+fn refusal(text: &str) -> String {
+    load(&folder(&[("main.toml", text), ("model.onnx", "")])).expect_err(text)
+}
+
+fn password(config: &Config, stream: &str) -> Option<String> {
+    let password = config.streams[stream].source.password.as_ref();
+    password.map(Secret::expose).map(str::to_owned)
+}
+
+#[test]
+fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
+    let config = load(&folder(&[("main.toml", SAMPLE)])).unwrap();
+    assert_eq!(config.server, ServerSettings::default());
+    assert_eq!(config.streams["gate"].rules.lines.len(), 1);
+
+    let is_example = |rest: &&str| rest.starts_with(|c: char| c != ' ');
+    let in_use = SAMPLE.lines().map(|line| {
+        let example = line.strip_prefix('#').filter(is_example);
+        format!("{}\n", example.unwrap_or(line))
+    });
+    let config = load(&folder(&[
+        ("main.toml", &in_use.collect::<String>()),
+        ("yolox_nano.onnx", ""),
+        ("haarcascade_frontalface_default.xml", ""),
+        ("cameras.password", "tulip\n"),
+    ]));
+    let config = config.unwrap();
+    assert_eq!(config.detectors.len(), 3);
+    assert_eq!(password(&config, "gate").unwrap(), "tulip");
+    let lawn = &config.streams["gate"].rules.zones["lawn"];
+    assert_eq!(lawn.dwell, Duration::from_secs(30));
+}
+
+#[test]
+fn a_mistake_gets_its_line_and_its_likely_mend() {
+    for (text, expected) in [
+        (
+            "[stream.gate]",
+            "1: unknown key `stream`; did you mean `streams`?",
+        ),
+        (
+            "[streams.a]\nulr = 'x'",
+            "2: streams.a: unknown key `ulr`; did you mean `url`?",
+        ),
+        ("\n[streams.a]", "2: streams.a: `url` is missing"),
+        (
+            "[streams]\nurl = 'x'",
+            "2: streams.url: expected under a heading such as [streams.NAME]",
+        ),
+        (
+            "[[streams]]",
+            "1: streams: expected a table, found a list; use single [brackets]",
+        ),
+        (
+            "[streams.'a/b']",
+            "1: streams.a/b: a name may hold only letters, digits, `-` and `_`",
+        ),
+        (
+            "[defaults]\npriority = '2'",
+            "2: defaults.priority: expected a whole number, found text in quotes",
+        ),
+        (
+            "[defaults]\npriority = 0",
+            "2: defaults.priority: expected from 1 to 100, found 0",
+        ),
+        (
+            "[defaults]\ndetectors = 'motion'",
+            "2: defaults.detectors: expected a list in [brackets], found text in quotes",
+        ),
+        (
+            "[defaults]\ndetectors = ['motoin']",
+            "2: defaults.detectors: unknown detector `motoin`; did you mean `motion`?",
+        ),
+        (
+            "[defaults]\ntransport = 'TCP'",
+            "2: defaults.transport: unknown choice `TCP`; did you mean `tcp`?",
+        ),
+        (
+            "[defaults.lines.a]\n\npionts = []",
+            "3: defaults.lines.a: unknown key `pionts`; did you mean `points`?",
+        ),
+        (
+            "[compute]\ndeadline = 1",
+            "2: compute: unknown key `deadline`; did you mean `deadline_seconds`?",
+        ),
+        (
+            "[compute]\ndeadline_seconds = nan",
+            "2: compute.deadline_seconds: expected from 0.1 to 3600, found NaN",
+        ),
+        (
+            "[detectors.a]\nkind = 'yolo'",
+            "2: detectors.a.kind: unknown choice `yolo`; expected one of `onnx`, `cascade`, `motion`",
+        ),
+    ] {
+        assert_eq!(refusal(text), format!("main.toml:{expected}"));
+    }
+}
+
+#[test]
+fn a_mistake_that_needs_more_words_names_its_cause() {
+    for (text, line, cause) in [
+        (
+            "[detectors.a]\nkind = 'onnx'\nmodel = 'modle.onnx'",
+            3,
+            "did you mean `model.onnx`?",
+        ),
+        (
+            "[server]\nlisten = '0.0.0.0:9750'",
+            2,
+            "not a loopback address",
+        ),
+        (
+            "[server]\nlisten = '[::]:9750'",
+            2,
+            "not a loopback address",
+        ),
+        ("[server]\nlisten = “127.0.0.1:9750”", 2, "curly quotes"),
+        ("[defaults]\npassword = \"a\\z\"", 2, "'single quotes'"),
+        (
+            "[defaults]\npassword = 'a'\npassword_file = 'b'",
+            3,
+            "not both",
+        ),
+        ("[defaults]\npassword_file = 'model.onnx'", 2, "is empty"),
+        (
+            "[defaults.zones.a]\npoints = [[0, 0], [640, 0], [0, 1]]",
+            2,
+            "fractions of the picture",
+        ),
+        (
+            "[sinks.a]\nkind = 'jsonl'\npath = 'x'\nmax_fps = 0",
+            4,
+            "`types` can leave frames out",
+        ),
+        (
+            "[sinks]\na = {kind='jsonl', path='x'}\nb = {kind='jsonl', path='x'}",
+            3,
+            "`a` already writes",
+        ),
+    ] {
+        let refusal = refusal(text);
+        let is_placed = refusal.starts_with(&format!("main.toml:{line}: "));
+        assert!(is_placed && refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn no_refusal_repeats_a_password() {
+    for line in [
+        "password = 7355608",
+        "password = x7355608",
+        "password = '7355608",
+        "password = ['7355608']",
+        "pasword = '7355608'",
+        "password = '7355608'\npassword = '7355608'",
+        "priority = 'rtsp://u:7355608@camera.example'",
+        "transport = 'rtsp://u:7355608@camera.example'",
+        "[streams.b]\nurl = 'http://u:7355608@camera.example'",
+        "[streams]\nb = 'rtsp://u:7355608@camera.example'",
+        "[streams.'rtsp://u:7355608@camera.example']",
+    ] {
+        let refusal = refusal(&format!("{GATE}{line}"));
+        assert!(!refusal.contains("7355608"), "{refusal}");
+    }
+}
+
+#[test]
+fn conf_d_adds_streams_which_inherit_the_defaults() {
+    let main = "[defaults]\ntransport = 'udp'\npassword_file = 'shared'\n\
+                lines.door.points = [[0, 0], [1, 1]]";
+    let yard = "[streams.yard]\nurl = 'yard.mp4'\ntransport = 'tcp'\npassword = 'own'\n\
+                lines.hatch.points = [[0, 1], [1, 0]]\n\
+                [streams.shed]\nurl = 'rtsp://u:in-url@camera.example'";
+    let folder = folder(&[
+        ("main.toml", main),
+        ("shared", "tulip"),
+        ("conf.d/gate.toml", GATE),
+        ("conf.d/yard.toml", yard),
+        ("conf.d/.gate.toml", "?"),
+        ("conf.d/gate.toml.bak", "?"),
+    ]);
+    let config = load(&folder).unwrap();
+    let (gate, yard) = (&config.streams["gate"], &config.streams["yard"]);
+    assert_eq!(gate.source.transport, Transport::Udp);
+    assert_eq!(yard.source.transport, Transport::Tcp);
+    assert_eq!((gate.rules.lines.len(), yard.rules.lines.len()), (1, 2));
+    let video = folder.path().join("conf.d/yard.mp4");
+    assert_eq!(yard.source.source, Source::File(video));
+    let passwords = ["gate", "yard", "shed"].map(|name| password(&config, name));
+    assert_eq!(passwords, [Some("tulip".into()), Some("own".into()), None]);
+}
+
+#[test]
+fn a_mistake_in_conf_d_names_that_file() {
+    let refusal =
+        |text| load(&folder(&[("main.toml", GATE), ("conf.d/b.toml", text)])).unwrap_err();
+    assert_eq!(
+        refusal("\n[streams.gate]"),
+        "conf.d/b.toml:2: `streams.gate` is already in main.toml:1"
+    );
+    let short = refusal("[streams.b]\nurl = 'b.mp4'\n[streams.b.lines.a]\npoints = [[0, 0]]");
+    assert!(short.starts_with("conf.d/b.toml:4: "), "{short}");
+    assert!(refusal("[streams.b").starts_with("conf.d/b.toml:1: "));
+}
+
+#[test]
+fn files_saved_on_windows_mean_the_same() {
+    let main = format!("{SAMPLE}\n[streams.b]\nurl = 'b.mp4'\npassword_file = 'password'\n");
+    let folder = folder(&[("main.toml", &main), ("password", " tu lip \n")]);
+    let clean = load(&folder).unwrap();
+    for name in ["main.toml", "password"] {
+        let path = folder.path().join(name);
+        let text = std::fs::read_to_string(&path).unwrap();
+        std::fs::write(path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
+    let saved = load(&folder).unwrap();
+    assert_eq!(password(&saved, "b").unwrap(), " tu lip ");
+    assert_eq!((saved.streams, saved.sinks), (clean.streams, clean.sinks));
+}
+
+#[test]
+fn each_limit_is_the_last_that_is_accepted() {
+    type Writer = fn(usize) -> String;
+    fn many(count: usize, one: Writer) -> String {
+        (0..count).map(one).collect()
+    }
+    let cases: [(usize, Writer); 6] = [
+        (limits::STREAMS, |n| {
+            many(n, |i| format!("streams.s{i}.url = 'x'\n"))
+        }),
+        (limits::DETECTORS, |n| {
+            many(n, |i| format!("detectors.d{i}.kind = 'motion'\n"))
+        }),
+        (limits::SINKS, |n| {
+            many(n, |i| {
+                format!("sinks.s{i} = {{kind='jsonl', path='{i}'}}\n")
+            })
+        }),
+        (limits::RULES, |n| {
+            many(n, |i| {
+                format!("defaults.lines.l{i}.points = [[0,0],[1,1]]\n")
+            })
+        }),
+        (limits::POINTS, |n| {
+            let points = many(n, |i| format!("[0, {}],", i % 2));
+            format!("defaults.lines.a.points = [{points}]")
+        }),
+        (limits::NAME, |n| {
+            format!("streams.{}.url = 'x'", "a".repeat(n))
+        }),
+    ];
+    for (limit, write) in cases {
+        load(&folder(&[("main.toml", &write(limit))])).unwrap();
+        assert!(refusal(&write(limit + 1)).contains(&format!(" {limit}")));
+        assert!(MANUAL.contains(&format!("| {limit} |")), "{limit}");
+    }
+    let half = "#".repeat(limits::BYTES as usize / 2 + 1);
+    let large = load(&folder(&[("main.toml", &half), ("conf.d/b.toml", &half)]));
+    assert!(large.unwrap_err().contains("limit of 16"));
+}
+
+/// A key that resembles no other is answered with all the keys of its table.
+#[test]
+fn the_manual_has_every_key() {
+    for table in [
+        "",
+        "[server]",
+        "[compute]",
+        "[detectors.a]\nkind = 'motion'",
+        "[detectors.a]\nkind = 'cascade'\nmodel = 'model.onnx'",
+        "[detectors.a]\nkind = 'onnx'\nmodel = 'model.onnx'",
+        GATE,
+        "[defaults.flow]",
+        "[defaults.lines.a]",
+        "[defaults.zones.a]",
+        "[defaults.ignore.a]",
+        "[sinks.a]\nkind = 'jsonl'\npath = 'x'",
+    ] {
+        let refusal = refusal(&format!("{table}\nqqqqqqqq = 1"));
+        let (_, keys) = refusal.split_once("expected one of").expect(&refusal);
+        for key in keys.split('`').skip(1).step_by(2) {
+            let forms = [format!("`{key}`"), format!("`[{key}")];
+            assert!(forms.iter().any(|form| MANUAL.contains(form)), "{key}");
+        }
+    }
+}

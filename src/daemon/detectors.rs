@@ -1,0 +1,92 @@
+//! The detectors of a config, loaded, and the checks that need a running engine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::analysis::settings::{DetectorSettings, Pacing};
+use crate::config::{self, Config, StreamConfig};
+use crate::engine::{Detector, Engine};
+use crate::ops;
+
+#[derive(Default)]
+pub struct Detectors(BTreeMap<String, Loaded>);
+
+#[derive(Clone)]
+struct Loaded {
+    settings: DetectorSettings,
+    /// So that a reload sees a model that was replaced under its old name.
+    modified: Option<SystemTime>,
+    detector: Arc<Detector>,
+}
+
+impl Detectors {
+    /// Loads the config's detector `name`, or shares it with `earlier` if it is unchanged.
+    pub async fn load(
+        &mut self,
+        engine: &Engine,
+        config: &Config,
+        name: &str,
+        earlier: &Self,
+    ) -> Result<(), config::Error> {
+        let settings = &config.detectors[name];
+        let modified =
+            config::model_path(settings).and_then(|p| p.metadata().ok()?.modified().ok());
+        let loaded = match earlier.0.get(name) {
+            Some(same) if same.settings == *settings && same.modified == modified => same.clone(),
+            _ => {
+                let detector = engine.load_detector(name, settings).await;
+                let detector = detector.map_err(|e| config.places.error("detectors", name, e))?;
+                Loaded {
+                    settings: settings.clone(),
+                    modified,
+                    detector: Arc::new(detector),
+                }
+            }
+        };
+        self.0.insert(name.to_owned(), loaded);
+        Ok(())
+    }
+
+    /// Those of the stream's detectors that are loaded, in its order.
+    pub fn of(&self, stream: &StreamConfig) -> impl Iterator<Item = &Arc<Detector>> {
+        (stream.detectors.iter()).filter_map(|name| Some(&self.0.get(name)?.detector))
+    }
+
+    /// Refuses a rule of the config's stream `name` that waits for a label that never comes.
+    pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), config::Error> {
+        let detectors = self.of(&config.streams[name]);
+        let labels: Vec<_> = detectors.flat_map(|detector| detector.labels()).collect();
+        config.check_labels(name, &labels)
+    }
+
+    /// What can never work in the streams of `config`: a label that never comes, a kernel that does
+    /// not compile. Settings that `running` already uses are not tried again.
+    pub async fn refusals(
+        &self,
+        engine: &Engine,
+        config: &Config,
+        running: &Config,
+    ) -> Vec<config::Error> {
+        let mut refusals = Vec::new();
+        let mut tried: Vec<_> = running.streams.values().map(|s| &s.analysis).collect();
+        for (name, stream) in &config.streams {
+            // A detector that did not load has had its own refusal, and its labels are unknown.
+            if self.of(stream).count() == stream.detectors.len() {
+                refusals.extend(self.check_labels(config, name).err());
+            }
+            if tried.contains(&&stream.analysis) {
+                continue;
+            }
+            tried.push(&stream.analysis);
+            let opened = engine.open("(check)", &stream.analysis, Vec::new(), Pacing::Live);
+            // A lack of memory may pass, so that is left for the stream itself to meet.
+            if let Err(error) = opened.await
+                && !matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }))
+            {
+                refusals.push(config.places.error("streams", name, error));
+            }
+        }
+        refusals
+    }
+}

@@ -1,0 +1,136 @@
+//! The daemon as a process: its signals, its limits and its exit.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rustix::process::{self, Resource, Rlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{error, info, warn};
+
+use super::{Daemon, Prepared, systemd};
+use crate::config::{Config, Passwords};
+use crate::engine::Engine;
+
+/// Longer than an orderly stop can take.
+const LAST_RESORT: Duration = Duration::from_secs(15);
+
+/// Runs the config at `path` until a signal stops it or the GPU fails. SIGHUP reloads it.
+pub async fn serve(path: &Path) -> Result<()> {
+    let mut stop = StopSignals::new()?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    // Left alone, a file that reaches `ulimit -f` would kill the process and not just fail a write.
+    let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
+    raise_descriptor_limit();
+
+    let start = async { Daemon::start(load(path).await?).await };
+    let mut daemon = tokio::select! {
+        daemon = systemd::patiently(start) => daemon?,
+        () = stop.received() => return Ok(()),
+    };
+    let engine = daemon.engine().clone();
+    tokio::spawn(systemd::feed_watchdog(engine.clone()));
+    announce(&daemon, "ready");
+
+    let ended = loop {
+        let prepared = tokio::select! {
+            biased;
+            ended = end(&mut stop, &engine) => break ended,
+            prepared = next_config(&mut hangup, path, &daemon) => prepared,
+        };
+        let succeeded = finish_reload(&mut daemon, prepared).await;
+        daemon.metrics().reloaded(succeeded);
+    };
+    systemd::stopping();
+    daemon.stop().await;
+    ended
+}
+
+async fn load(path: &Path) -> Result<Config> {
+    let path = path.to_owned();
+    Ok(tokio::task::spawn_blocking(move || Config::load(&path, Passwords::Read)).await??)
+}
+
+async fn next_config(hangup: &mut Signal, path: &Path, daemon: &Daemon) -> Result<Prepared> {
+    hangup.recv().await;
+    systemd::reloading();
+    systemd::patiently(async { daemon.prepare(load(path).await?).await }).await
+}
+
+async fn finish_reload(daemon: &mut Daemon, prepared: Result<Prepared>) -> bool {
+    match prepared {
+        Ok(prepared) => {
+            daemon.apply(prepared).await;
+            announce(daemon, "reloaded");
+            true
+        }
+        Err(error) => {
+            let status = format!("the reload was refused, and the old config stays: {error:#}");
+            error!("{status}");
+            systemd::ready(&status);
+            false
+        }
+    }
+}
+
+fn announce(daemon: &Daemon, what: &str) {
+    let (streams, sinks) = (daemon.streams.len(), daemon.config.sinks.len());
+    info!(streams, sinks, "{what}");
+    systemd::ready(&format!("{what}; streams: {streams}"));
+}
+
+/// Waits for the reason to stop.
+async fn end(stop: &mut StopSignals, engine: &Engine) -> Result<()> {
+    tokio::select! {
+        biased;
+        fault = engine.failed() => {
+            die_after(LAST_RESORT);
+            error!("{fault}; flushing events and exiting, since only a new process can recover");
+            Err(anyhow!("{fault}"))
+        }
+        () = stop.received() => {
+            info!("stopping");
+            Ok(())
+        }
+    }
+}
+
+/// A hung GPU can block whatever calls its driver, the driver's own exit handler included.
+fn die_after(time: Duration) {
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(time);
+        process::kill_process(process::getpid(), process::Signal::KILL)
+    });
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn received(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// A camera takes 8 descriptors over TCP and 18 over UDP, and the usual soft limit is 1024.
+/// It returns the limit that then holds, if there is one.
+pub fn raise_descriptor_limit() -> Option<u64> {
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    if let Err(error) = process::setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+    process::getrlimit(Resource::Nofile).current
+}

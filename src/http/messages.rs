@@ -1,0 +1,143 @@
+//! `/api/v1/messages`: the bus, as server-sent events.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use prometheus::IntGauge;
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::Shared;
+use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
+use crate::publish::{Bus, Filter, Inbox, Kind, Rate, Subscription};
+
+const MOST_SUBSCRIBERS: usize = 128;
+/// In bytes, for each subscriber.
+const QUEUE: usize = 2 << 20;
+/// Proxies close a connection that stays silent for long.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const COMMENT: &str = ":\n\n";
+
+pub struct Subscribers {
+    bus: Bus,
+    seats: Arc<Semaphore>,
+    count: IntGauge,
+    /// All subscribers count as one sink, under a name that none in the config can have.
+    metrics: SinkMetrics,
+    closing: CancellationToken,
+}
+
+impl Subscribers {
+    pub fn new(bus: Bus, metrics: &Metrics, closing: CancellationToken) -> Self {
+        Self {
+            bus,
+            seats: Arc::new(Semaphore::new(MOST_SUBSCRIBERS)),
+            count: metrics.subscribers.clone(),
+            metrics: metrics.sink("/api/v1/messages"),
+            closing,
+        }
+    }
+
+    fn admit(&self, filter: Filter) -> Option<Subscriber> {
+        let seat = self.seats.clone().try_acquire_owned().ok()?;
+        let counters = self.metrics.counters();
+        let (subscription, inbox) = self.bus.subscribe(filter, QUEUE, counters.clone());
+        self.count.inc();
+        Some(Subscriber {
+            subscription: Some(subscription),
+            inbox,
+            counters,
+            closing: self.closing.clone(),
+            count: self.count.clone(),
+            _seat: seat,
+        })
+    }
+}
+
+struct Subscriber {
+    subscription: Option<Subscription>,
+    inbox: Inbox,
+    counters: SinkCounters,
+    closing: CancellationToken,
+    count: IntGauge,
+    _seat: OwnedSemaphorePermit,
+}
+
+impl Subscriber {
+    /// Once the server closes, this gives what is still queued, and then nothing.
+    async fn next_chunk(&mut self) -> Option<String> {
+        let batch = tokio::select! {
+            biased;
+            () = self.closing.cancelled() => {
+                self.subscription = None;
+                self.inbox.next_batch().await
+            }
+            batch = self.inbox.next_batch() => batch,
+            () = tokio::time::sleep(KEEP_ALIVE) => return Some(COMMENT.into()),
+        };
+        self.counters.delivered.inc_by(batch.len() as u64);
+        let parts = (batch.iter()).flat_map(|message| ["data: ", &message.json, "\n\n"]);
+        (!batch.is_empty()).then(|| parts.collect())
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.count.dec();
+    }
+}
+
+/// Lists are separated by commas.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    types: Option<String>,
+    streams: Option<String>,
+    max_fps: Option<Rate>,
+}
+
+impl Choice {
+    fn into_filter(self) -> Result<Filter, Error> {
+        let kind = |word| Kind::deserialize(StrDeserializer::new(word));
+        let types = self
+            .types
+            .as_ref()
+            .map(|all| all.split(',').map(kind).collect());
+        Ok(Filter {
+            types: types.transpose()?,
+            streams: (self.streams).map(|all| all.split(',').map(str::to_owned).collect()),
+            max_fps: self.max_fps,
+        })
+    }
+}
+
+pub async fn subscribe(State(api): Shared, Query(choice): Query<Choice>) -> Response {
+    let filter = match choice.into_filter() {
+        Ok(filter) => filter,
+        Err(error) => {
+            return (StatusCode::BAD_REQUEST, format!("types: {error}\n")).into_response();
+        }
+    };
+    let Some(subscriber) = api.subscribers.admit(filter) else {
+        let refusal = format!("the limit of {MOST_SUBSCRIBERS} subscribers is reached\n");
+        return (StatusCode::SERVICE_UNAVAILABLE, refusal).into_response();
+    };
+    let chunks = stream::unfold(subscriber, |mut subscriber| async {
+        Some((subscriber.next_chunk().await?, subscriber))
+    });
+    // The first comment tells the client at once that it is subscribed.
+    let chunks = stream::iter([COMMENT.to_owned()]).chain(chunks);
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+}

@@ -1,0 +1,197 @@
+//! Tells the sinks, the metrics, the API and the log what a stream does.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use super::outage::Outage;
+use super::{Scene, Services, SharedStatus, wording};
+use crate::config::StreamConfig;
+use crate::geometry::Size;
+use crate::ingest::{Connection, Phase};
+use crate::metrics::StreamMetrics;
+use crate::publish::message::{self, Body, Clock, Direction, Event};
+use crate::publish::{Bus, Message};
+
+/// How often the log may mention dropped frames.
+const DROP_REPORT: Duration = Duration::from_secs(60);
+/// About how many seconds the frame rate is averaged over.
+const RATE_WINDOW: f32 = 3.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Announced {
+    Nothing,
+    Up,
+    Down,
+}
+
+pub struct Reporter {
+    bus: Bus,
+    metrics: StreamMetrics,
+    status: SharedStatus,
+    announced: Announced,
+    /// When the frame rate was last measured, and the count of frames then.
+    measured: (Instant, u64),
+    /// When drops were last logged, and their count then.
+    drops_logged: (Option<Instant>, u64),
+}
+
+impl Reporter {
+    pub fn new(name: &str, config: &StreamConfig, services: &Services) -> Self {
+        let mut reporter = Self {
+            bus: services.bus.clone(),
+            metrics: services.metrics.stream(name),
+            status: SharedStatus::default(),
+            announced: Announced::Nothing,
+            measured: (Instant::now(), 0),
+            drops_logged: (None, 0),
+        };
+        reporter.configure(config);
+        let mut status = reporter.status.lock();
+        status.name = name.to_owned();
+        (status.state, status.since) = (Phase::Connecting.name(), Timestamp::now());
+        drop(status);
+        reporter
+    }
+
+    pub fn status(&self) -> SharedStatus {
+        self.status.clone()
+    }
+
+    pub fn configure(&mut self, config: &StreamConfig) {
+        (self.metrics).set_rules(&config.rules.lines, &config.rules.zones);
+        let mut status = self.status.lock();
+        status.source = config.source.source.to_string();
+        status.priority = config.analysis.priority;
+    }
+
+    /// Publishes what the scene has to say about a frame that was decoded at `decoded_at`.
+    pub fn frame(&mut self, scene: &mut Scene, size: Size, decoded_at: Instant) {
+        if self.announced != Announced::Up {
+            self.up(scene, size);
+        }
+        self.publish(scene);
+        let objects = scene.tracks().len();
+        self.metrics.analysed(objects, decoded_at.elapsed());
+        let mut status = self.status.lock();
+        status.picture = Some(wording::picture(size));
+        (status.frames, status.objects) = (scene.frames(), objects);
+    }
+
+    pub fn frame_failed(&self) {
+        self.metrics.dropped.failed.inc();
+    }
+
+    pub fn publish(&self, scene: &mut Scene) {
+        for message in scene.messages() {
+            self.count(&message);
+            self.bus.publish(&message);
+        }
+        for (zone, count) in scene.occupancy() {
+            if let Some(zone) = self.metrics.zones.get(zone) {
+                zone.occupancy.set(count as i64);
+            }
+        }
+    }
+
+    fn count(&self, message: &Message) -> Option<()> {
+        let zone = |name: &str| self.metrics.zones.get(name);
+        match &message.body {
+            Body::TrackStarted(_) => self.metrics.tracks.inc(),
+            Body::LineCrossed(Event { detail, .. }) => {
+                let line = self.metrics.lines.get(&*detail.line)?;
+                match detail.direction {
+                    Direction::In => line.inward.inc(),
+                    Direction::Out => line.outward.inc(),
+                }
+            }
+            Body::ZoneEntered(Event { detail, .. }) => zone(&detail.zone)?.entries.inc(),
+            Body::ZoneDwell(Event { detail, .. }) => zone(&detail.visit.zone)?.dwells.inc(),
+            Body::ZoneLeft(Event { detail, .. }) => {
+                zone(&detail.visit.zone)?.stayed.inc_by(detail.seconds);
+            }
+            Body::Frame(_) | Body::TrackEnded(_) | Body::StreamUp(_) | Body::StreamDown(_) => {}
+        }
+        Some(())
+    }
+
+    fn up(&mut self, scene: &mut Scene, size: Size) {
+        info!(%size, "up");
+        self.announced = Announced::Up;
+        self.measured = (Instant::now(), scene.frames());
+        self.metrics.came_up();
+        let event = scene.event(wording::picture(size));
+        self.bus.publish(&Body::StreamUp(event).into());
+        let mut status = self.status.lock();
+        (status.state, status.since, status.outage) = ("up", Timestamp::now(), None);
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.announced == Announced::Up
+    }
+
+    /// Ends the scene's tracks, and says once an outage that the stream is down.
+    pub fn down(&mut self, scene: &mut Scene, outage: &Outage) {
+        scene.end_tracks();
+        self.publish(scene);
+        self.metrics.went_down();
+        if outage.is_fault() {
+            self.metrics.failed(outage.cause());
+        }
+        let detail = message::Outage {
+            cause: outage.cause(),
+            detail: outage.to_string(),
+        };
+        let is_news = self.is_up() || (self.announced == Announced::Nothing && outage.is_fault());
+        if is_news {
+            self.announced = Announced::Down;
+            let mut event = scene.event(detail.clone());
+            (event.origin.time, event.origin.clock) = (Timestamp::now(), Clock::Arrival);
+            self.status.lock().since = event.origin.time;
+            self.bus.publish(&Body::StreamDown(event).into());
+        }
+        let mut status = self.status.lock();
+        (status.state, status.outage) = ("down", Some(detail));
+        (status.fps, status.objects) = (0.0, 0);
+        status.dropped = self.metrics.dropped.total();
+    }
+
+    /// Takes in what changes slowly. It is called every second, and when a connection ends.
+    pub fn look_at(&mut self, connection: &Connection) {
+        let losses = connection.take_losses();
+        self.metrics.dropped.overload.inc_by(losses.overflowed);
+        self.metrics.dropped.damaged.inc_by(losses.damaged);
+        self.metrics.packets_lost.inc_by(losses.packets);
+        self.log_drops();
+
+        let (phase, decoder) = (connection.phase(), connection.decoder());
+        let mut status = self.status.lock();
+        status.dropped = self.metrics.dropped.total();
+        status.decoder = decoder.map(|decoder| decoder.name());
+        if self.is_up() {
+            let (then, frames) = self.measured;
+            self.measured = (Instant::now(), status.frames);
+            // The first look has no earlier rate to lean on.
+            let weight = if status.fps > 0.0 { RATE_WINDOW } else { 0.01 };
+            let frames = status.fps * weight + (status.frames - frames) as f32;
+            let seconds = weight + then.elapsed().as_secs_f32();
+            status.fps = wording::rounded(frames / seconds, 100.0);
+        } else if !matches!(phase, Phase::Connecting | Phase::Receiving) {
+            status.state = phase.name();
+        }
+    }
+
+    fn log_drops(&mut self) {
+        let (dropped, (logged_at, logged)) = (&self.metrics.dropped, self.drops_logged);
+        if dropped.total() > logged && logged_at.is_none_or(|at| at.elapsed() >= DROP_REPORT) {
+            self.drops_logged = (Some(Instant::now()), dropped.total());
+            warn!(
+                overload = dropped.overload.get(),
+                damaged = dropped.damaged.get(),
+                failed = dropped.failed.get(),
+                "frames dropped so far"
+            );
+        }
+    }
+}

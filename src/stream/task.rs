@@ -1,0 +1,190 @@
+//! The loop of one stream: an attempt, a rest, the next attempt.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+use super::outage::{Backoff, Outage};
+use super::report::Reporter;
+use super::{Plan, Scene, Services, SharedStatus, Timing, unless_failed};
+use crate::analysis::settings::Pacing;
+use crate::engine::{Analyser, Engine};
+use crate::ingest::{Connection, Decoded, End, Mode};
+use crate::ops;
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub struct Task {
+    name: String,
+    engine: Engine,
+    plan: Plan,
+    plans: watch::Receiver<Plan>,
+    stop: CancellationToken,
+    scene: Scene,
+    reporter: Reporter,
+    /// When the present attempt had its first and its latest frame.
+    frames_between: Option<(Instant, Instant)>,
+}
+
+impl Task {
+    pub fn new(
+        name: &str,
+        plans: watch::Receiver<Plan>,
+        stop: CancellationToken,
+        last_track: u64,
+        services: &Services,
+    ) -> Self {
+        let plan = plans.borrow().clone();
+        Self {
+            name: name.to_owned(),
+            engine: services.engine.clone(),
+            scene: Scene::new(name, &plan.config.rules, Timing::Live, last_track),
+            reporter: Reporter::new(name, &plan.config, services),
+            frames_between: None,
+            plan,
+            plans,
+            stop,
+        }
+    }
+
+    pub fn status(&self) -> SharedStatus {
+        self.reporter.status()
+    }
+
+    /// Runs until it is stopped, and returns the highest id that it gave to a track.
+    pub async fn run(mut self) -> u64 {
+        let mut backoff = Backoff::default();
+        // Kept while a camera is away, so that it finds its room on the GPU when it is back.
+        let mut analyser = None;
+        while !self.stop.is_cancelled() {
+            let attempt = AssertUnwindSafe(self.attempt(&mut analyser)).catch_unwind();
+            let Err(outage) = attempt.await.unwrap_or(Err(Outage::Panic));
+            let was_up = self.reporter.is_up();
+            self.reporter.down(&mut self.scene, &outage);
+            let frames_between = self.frames_between.take();
+            let uptime = frames_between.map_or(Duration::ZERO, |(first, last)| last - first);
+            let rest = backoff.after(&outage, uptime);
+            log(&outage, rest, was_up || !backoff.is_repeat());
+
+            if !matches!(outage, Outage::Source(_)) {
+                analyser = None;
+            }
+            if self.rest(rest).await.is_err() {
+                (analyser, backoff) = Default::default();
+            }
+        }
+        self.scene.last_track()
+    }
+
+    async fn attempt(&mut self, analyser: &mut Option<Analyser>) -> Result<Infallible, Outage> {
+        let analyser = match analyser {
+            Some(analyser) => analyser,
+            None => analyser.insert(self.open().await?),
+        };
+        analyser.reset();
+        let connection = Connection::open(&self.plan.config.source, analyser.target(), Mode::Live);
+        let ended = self.follow(&connection, analyser).await;
+        self.reporter.look_at(&connection);
+        ended
+    }
+
+    async fn open(&self) -> Result<Analyser, Outage> {
+        let detectors = self.plan.detectors.iter().map(|d| (**d).clone()).collect();
+        let settings = &self.plan.config.analysis;
+        let open = self
+            .engine
+            .open(&self.name, settings, detectors, Pacing::Live);
+        let opened = self.stop.run_until_cancelled(open).await;
+        let refusal = |error: anyhow::Error| {
+            let known = error.downcast_ref().cloned();
+            Outage::Engine(known.unwrap_or_else(|| ops::Error::Refused(format!("{error:#}"))))
+        };
+        opened.ok_or(Outage::Stopped)?.map_err(refusal)
+    }
+
+    async fn follow(
+        &mut self,
+        connection: &Connection,
+        analyser: &mut Analyser,
+    ) -> Result<Infallible, Outage> {
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Err(Outage::Stopped),
+                Ok(()) = self.plans.changed() => self.adopt_plan()?,
+                _ = tick.tick() => self.look_at(connection),
+                decoded = connection.next() => self.analyse(analyser, decoded?).await?,
+            }
+        }
+    }
+
+    async fn analyse(&mut self, analyser: &mut Analyser, decoded: Decoded) -> ops::Result<()> {
+        let (size, decoded_at) = (decoded.frame.size(), decoded.decoded_at);
+        let step = self.scene.step(analyser, decoded);
+        let stepped = unless_failed(&self.engine, step).await;
+        stepped.inspect_err(|_| self.reporter.frame_failed())?;
+        self.reporter.frame(&mut self.scene, size, decoded_at);
+        let first = self.frames_between.map_or(decoded_at, |(first, _)| first);
+        self.frames_between = Some((first, Instant::now()));
+        Ok(())
+    }
+
+    /// A camera whose packets give no picture stays connected, in the hope of a keyframe, but it is
+    /// not up. A silent one is found by its connection first, which knows the better cause.
+    fn look_at(&mut self, connection: &Connection) {
+        let waited = self.plan.config.source.timeouts.packets + TICK;
+        let is_stalled = (self.frames_between).is_some_and(|(_, last)| last.elapsed() > waited);
+        if is_stalled && self.reporter.is_up() {
+            let phase = connection.phase();
+            let outage = Outage::Source(End::NoPicture { waited, phase });
+            warn!(cause = outage.cause(), "down: {outage}");
+            self.reporter.down(&mut self.scene, &outage);
+        }
+        self.reporter.look_at(connection);
+    }
+
+    fn adopt_plan(&mut self) -> Result<(), Outage> {
+        let plan = self.plans.borrow_and_update().clone();
+        let goes_on = self.plan.differs_at_most_in_rules(&plan);
+        self.plan = plan;
+        self.scene.set_rules(&self.plan.config.rules);
+        self.reporter.configure(&self.plan.config);
+        self.reporter.publish(&mut self.scene);
+        goes_on.then_some(()).ok_or(Outage::Reconfigured)
+    }
+
+    /// New settings end the rest early, since they may be the mend.
+    async fn rest(&mut self, time: Duration) -> Result<(), Outage> {
+        let until = tokio::time::Instant::now() + time;
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Err(Outage::Stopped),
+                Ok(()) = self.plans.changed() => self.adopt_plan()?,
+                () = tokio::time::sleep_until(until) => return Ok(()),
+            }
+        }
+    }
+}
+
+/// A camera that stays away for a week is worth one line.
+fn log(outage: &Outage, retry_in: Duration, is_news: bool) {
+    let cause = outage.cause();
+    match outage {
+        Outage::Stopped => debug!("stopped"),
+        Outage::Reconfigured => info!("connecting anew, with changed settings"),
+        _ if is_news => warn!(cause, "down: {outage}; trying again in {retry_in:.1?}"),
+        _ => debug!(
+            cause,
+            "still down: {outage}; trying again in {retry_in:.1?}"
+        ),
+    }
+}

@@ -1,0 +1,58 @@
+//! The tracker's and the rules' values as messages state them, with no more digits than mean anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::geometry::Size;
+use crate::publish::message::{Crossing, Direction, Object, Picture, Stay, Subject, Visit};
+use crate::rules;
+use crate::track::Track;
+
+pub fn picture(Size { width, height }: Size) -> Picture {
+    Picture { width, height }
+}
+
+pub fn object(id: u64, track: &Track) -> Object {
+    // Rounding the edges, and not the size, keeps a box that ends at the picture's edge inside it.
+    let span = |start: f32, end: f32| {
+        let (start, end) = (start.round() as i32, end.round() as i32);
+        (start, end.saturating_sub(start).max(1))
+    };
+    let (x, width) = span(track.rect.x, track.rect.right());
+    let (y, height) = span(track.rect.y, track.rect.bottom());
+    Object {
+        subject: Subject {
+            track: id,
+            label: track.label.clone(),
+        },
+        score: rounded(track.score, 1000.0),
+        rect: [x, y, width, height],
+        velocity: [track.velocity.x, track.velocity.y].map(|speed| rounded(speed, 10.0)),
+    }
+}
+
+pub fn crossing(subject: Subject, line: Arc<str>, direction: rules::Direction) -> Crossing {
+    let direction = match direction {
+        rules::Direction::In => Direction::In,
+        rules::Direction::Out => Direction::Out,
+    };
+    Crossing {
+        subject,
+        line,
+        direction,
+    }
+}
+
+pub fn stay(visit: Visit, length: Duration) -> Stay {
+    let seconds = seconds(length);
+    Stay { visit, seconds }
+}
+
+pub fn seconds(length: Duration) -> f64 {
+    (length.as_secs_f64() * 1000.0).round() / 1000.0
+}
+
+/// Adding zero turns -0.0 into 0.0.
+pub fn rounded(value: f32, steps: f32) -> f32 {
+    (value * steps).round() / steps + 0.0
+}
