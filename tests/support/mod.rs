@@ -4,6 +4,8 @@
 #![allow(dead_code)]
 
 pub mod camera;
+pub mod clip;
+pub mod messages;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

@@ -1,0 +1,83 @@
+//! The HTTP routes.
+
+use crate::rig::{SINK, Site, events, stream};
+use crate::support::messages::assert_consistent;
+use crate::support::{fails, sightd, wait_until};
+
+#[test]
+fn a_subscriber_gets_what_it_chose_up_to_the_last_message() {
+    let mut daemon = Site::new("cpu").with_ball().start(SINK);
+    let (_, all) = daemon.open("/api/v1/messages", "");
+    let (_, chosen) = daemon.open("/api/v1/messages?streams=b&types=stream_up,stream_down", "");
+    let (_, gone) = daemon.open("/api/v1/messages", "");
+    drop(gone);
+    let streams = [stream("a", "ball.mkv"), stream("b", "ball.mkv")].concat();
+    assert!(daemon.reload(&format!("{SINK}{streams}")));
+    daemon.wait_for_messages("a", "track_started", 1);
+    daemon.wait_for_messages("b", "stream_up", 1);
+    wait_until("two subscribers", || {
+        daemon.metric("sightd_subscribers", "") == 2.0
+    });
+    daemon.stop();
+
+    let (mut all, mut written): (Vec<_>, _) = (events(all).collect(), daemon.messages());
+    assert_consistent(&all);
+    for messages in [&mut all, &mut written] {
+        messages.sort_by_key(|message| message["stream"].to_string());
+    }
+    assert_eq!(all, written);
+    let chosen: Vec<_> = events(chosen)
+        .map(|m| format!("{} {}", m["stream"], m["type"]))
+        .collect();
+    assert_eq!(chosen, [r#""b" "stream_up""#, r#""b" "stream_down""#]);
+}
+
+#[test]
+fn foreign_pages_and_wrong_requests_are_refused() {
+    let daemon = Site::new("cpu").start("");
+    let status = |path, headers| daemon.open(path, headers).0;
+    for path in [
+        "/metrics",
+        "/healthz",
+        "/readyz",
+        "/api/v1/streams",
+        "/api/v1/messages",
+    ] {
+        assert_eq!(status(path, "Host: 127.0.0.1\r\n"), 200);
+        assert_eq!(status(path, "Host: page.example\r\n"), 403);
+        assert_eq!(
+            status(path, "Host: localhost\r\nOrigin: http://page.example\r\n"),
+            403
+        );
+    }
+    assert_eq!(status("/api/v1/stream", ""), 404);
+    for query in ["types=frames", "max_fps=0", "type=frame"] {
+        assert_eq!(daemon.open(&format!("/api/v1/messages?{query}"), "").0, 400);
+    }
+
+    let subscribe = || daemon.open("/api/v1/messages", "");
+    wait_until("no subscriber", || {
+        daemon.metric("sightd_subscribers", "") == 0.0
+    });
+    let seated: Vec<_> = (0..128).map(|_| subscribe()).collect();
+    assert!(seated.iter().all(|(status, _)| *status == 200));
+    assert_eq!(subscribe().0, 503);
+}
+
+#[test]
+fn a_port_that_is_taken_is_named() {
+    let first = Site::new("cpu").start("");
+    let address = format!("127.0.0.1:{}", first.port);
+    first
+        .site
+        .write("second.toml", &format!("server.listen = '{address}'"));
+    let error = fails(
+        sightd()
+            .args(["run", "--config"])
+            .arg(first.site.path("second.toml")),
+    );
+    assert!(
+        error.starts_with(&format!("error: cannot listen on {address}")),
+        "{error}"
+    );
+}

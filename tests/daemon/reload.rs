@@ -1,0 +1,137 @@
+//! SIGHUP.
+
+use serde_json::Value;
+
+use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::support::messages::{assert_consistent, count_frames, select};
+use crate::support::wait_until;
+
+fn causes(messages: &[Value], stream: &str) -> Vec<Value> {
+    let downs = select(messages, stream, "stream_down");
+    downs.iter().map(|down| down["cause"].clone()).collect()
+}
+
+fn is_scraped(daemon: &Daemon, label: &str) -> bool {
+    daemon.get("/metrics").contains(&format!("=\"{label}\""))
+}
+
+#[test]
+fn streams_come_change_and_go_beside_one_that_is_untouched() {
+    let kept = format!("{SINK}{}", stream("kept", "ball.mkv"));
+    let changed = |threshold| {
+        let stream = stream("changed", "ball.mkv");
+        let detector = format!("[detectors.own]\nkind = 'motion'\nthreshold = {threshold}\n");
+        format!("{kept}{detector}{stream}detectors = ['own']\n")
+    };
+    let mut daemon = Site::new("cpu").with_ball().start(&changed(20));
+    let guest = daemon.site.path("conf.d/guest.toml");
+    for visit in 1..=2 {
+        (daemon.site).write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
+        assert!(daemon.reload(&changed(20)));
+        daemon.wait_for_messages("guest", "stream_up", visit);
+        wait_until("an object", || daemon.status("guest")["objects"] != 0);
+        assert!(is_scraped(&daemon, "guest"));
+
+        std::fs::remove_file(&guest).unwrap();
+        assert!(daemon.reload(&changed(20)));
+        wait_until("its series to go", || !is_scraped(&daemon, "guest"));
+        assert!(daemon.status("guest").is_null());
+    }
+    assert!(daemon.reload(&changed(30)));
+    daemon.wait_for_messages("changed", "stream_up", 2);
+    daemon.stop();
+
+    let messages = daemon.messages();
+    assert_consistent(&messages);
+    assert_eq!(causes(&messages, "kept"), ["stopped"]);
+    assert_eq!(causes(&messages, "guest"), ["stopped", "stopped"]);
+    assert_eq!(causes(&messages, "changed"), ["reconfigured", "stopped"]);
+    count_frames(&messages, "kept");
+    count_frames(&messages, "changed");
+}
+
+#[test]
+fn a_change_of_rules_keeps_the_connection_the_tracks_and_the_other_rules() {
+    let with_zone = |zone| {
+        let stream = stream("gate", "ball.mkv");
+        format!("{SINK}{stream}zones.kept.{EVERYWHERE}\nzones.{zone}.{EVERYWHERE}")
+    };
+    let mut daemon = Site::new("cpu").with_ball().start(&with_zone("old"));
+    daemon.wait_for_messages("gate", "zone_entered", 2);
+    assert!(daemon.reload(&with_zone("new")));
+    wait_until("the new zone", || {
+        daemon.metric("sightd_zone_entries_total", "new") > 0.0
+    });
+    assert!(!is_scraped(&daemon, "old"));
+    daemon.stop();
+
+    let messages = daemon.messages();
+    assert_consistent(&messages);
+    assert_eq!(causes(&messages, "gate"), ["stopped"]);
+    let entries = select(&messages, "gate", "zone_entered");
+    let track = &entries.iter().find(|entry| entry["zone"] == "new").unwrap()["track"];
+    let mut zones: Vec<_> = (entries.iter().filter(|entry| entry["track"] == *track))
+        .map(|entry| entry["zone"].as_str().unwrap())
+        .collect();
+    zones.sort_unstable();
+    assert_eq!(zones, ["kept", "new", "old"]);
+}
+
+#[test]
+fn sinks_come_change_and_go() {
+    let base = format!("{SINK}{}", stream("gate", "ball.mkv"));
+    let with = |keys: &str| format!("{base}[sinks.other]\nkind = 'jsonl'\n{keys}");
+    let mut daemon = Site::new("cpu").with_ball().start(&with("path = 'a'"));
+    for config in [
+        with("path = 'b'"),
+        with("path = 'b'\ntypes = ['stream_down']"),
+    ] {
+        daemon.wait_for_frames("gate", 2);
+        assert!(daemon.reload(&config));
+    }
+    daemon.wait_for_frames("gate", 3);
+    assert!(daemon.reload(&base));
+    assert!(!is_scraped(&daemon, "other"));
+    daemon.stop();
+
+    let [a, b, all] = ["a", "b", "log.jsonl"].map(|file| daemon.written(file));
+    assert!(!a.is_empty() && !b.is_empty() && a.len() + b.len() + 3 <= all.len());
+    let mut both = [a, b].concat();
+    both.dedup();
+    assert_eq!(both, all[..both.len()], "none fell between the two files");
+}
+
+#[test]
+fn a_bad_config_changes_nothing() {
+    let good = format!("{SINK}{}", stream("gate", "ball.mkv"));
+    let mut daemon = Site::new("cpu").with_ball().start(&good);
+    let added = format!("{SINK}{}", stream("added", "ball.mkv"));
+    for (mistake, reason) in [
+        (
+            "priorty = 2",
+            "sightd.toml:11: streams.added: unknown key `priorty`",
+        ),
+        (
+            "[detectors.d]\nkind = 'cascade'\nmodel = 'ball.mkv'",
+            "sightd.toml:11: detectors.d: ",
+        ),
+        (
+            "lines.a = {points = [[0, 0], [1, 1]], labels = ['cat']}",
+            "unknown label `cat`",
+        ),
+        (
+            "[sinks.folder]\nkind = 'jsonl'\npath = 'state'",
+            "sink `folder` cannot write",
+        ),
+    ] {
+        assert!(!daemon.reload(&format!("{added}{mistake}")));
+        wait_until(reason, || daemon.log().contains(reason));
+        assert!(daemon.status("added").is_null());
+        daemon.wait_for_frames("gate", 1);
+    }
+    assert!(!daemon.reload(&format!("deadline_seconds = 7\n{good}")));
+    assert!(daemon.reload(&good));
+    daemon.stop();
+    assert!(daemon.log().contains("only with a restart"));
+    assert_eq!(causes(&daemon.messages(), "gate"), ["stopped"]);
+}

@@ -1,0 +1,213 @@
+//! What only time and numbers show. These are the short forms; tests/soak.sh runs the long ones.
+
+use std::time::{Duration, Instant};
+
+use crate::relay::{ClosedPort, MutePort, Relay};
+use crate::rig::{Daemon, EVERYWHERE, Site, stream};
+use crate::support::camera::{Camera, H264};
+use crate::support::wait_until;
+
+const FPS: u32 = 5;
+const COMMON: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\nmax_fps = 1\n";
+
+fn is_long() -> bool {
+    std::env::var_os("SIGHTD_SOAK_LONG").is_some()
+}
+
+fn by_form<T>(short: T, long: T) -> T {
+    if is_long() { long } else { short }
+}
+
+fn small_camera() -> Camera {
+    Camera::launch(&format!(
+        "videotestsrc is-live=true pattern=ball \
+         ! video/x-raw,format=I420,width=64,height=48,framerate={FPS}/1 ! {H264}"
+    ))
+}
+
+fn streams(prefix: &str, count: usize, url: &str) -> String {
+    let one = |index| stream(&format!("{prefix}{index}"), url);
+    (0..count).map(one).collect()
+}
+
+fn wait_until_up(daemon: &Daemon, prefix: &str, count: usize) {
+    wait_until("the streams to be up", || {
+        daemon.metric("sightd_stream_up", prefix) == count as f64
+    });
+}
+
+fn resident_mib(daemon: &Daemon) -> f64 {
+    daemon.metric("process_resident_memory_bytes", "") / f64::from(1 << 20)
+}
+
+/// What must come back exactly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Held {
+    descriptors: usize,
+    threads: usize,
+    series: usize,
+    pinned_bytes: u64,
+    device_bytes: u64,
+}
+
+impl Held {
+    fn by(daemon: &Daemon) -> Self {
+        let pid = daemon.pid().as_raw_nonzero();
+        let count = |folder| {
+            std::fs::read_dir(format!("/proc/{pid}/{folder}"))
+                .unwrap()
+                .count()
+        };
+        // Before any request, each of which takes a descriptor.
+        let (descriptors, threads) = (count("fd"), count("task"));
+        let scrape = daemon.get("/metrics");
+        Self {
+            descriptors,
+            threads,
+            series: scrape.lines().filter(|line| !line.starts_with('#')).count(),
+            pinned_bytes: daemon.metric("sightd_pinned_memory_bytes", "") as u64,
+            device_bytes: daemon.metric("sightd_device_memory_bytes", "") as u64,
+        }
+    }
+
+    /// Once the pipelines have stopped and the thread pools have shrunk.
+    fn at_rest(daemon: &Daemon) -> Self {
+        let mut held = (Self::by(daemon), Instant::now());
+        wait_until("the daemon to come to rest", || {
+            std::thread::sleep(Duration::from_millis(500));
+            let now = Self::by(daemon);
+            if now != held.0 {
+                held = (now, Instant::now());
+            }
+            held.1.elapsed().as_secs() >= by_form(3, 20)
+        });
+        held.0
+    }
+}
+
+/// In one cycle, a stream is added, loses its camera, connects again and is removed, while another
+/// is added, fails to connect and is removed. The cycles of a round run side by side.
+fn churn(backend: &'static str, rounds: usize, cycles: usize) {
+    let (camera, closed) = (small_camera(), ClosedPort::new());
+    let relay = Relay::to(camera.port());
+    let idle = format!("{COMMON}[defaults.zones.all]\n{EVERYWHERE}\n");
+    let mut daemon = Site::new(backend).start(&idle);
+    let round = |round: usize| {
+        let sound = streams(&format!("sound{round}-"), cycles, &relay.url());
+        let away = streams(&format!("away{round}-"), cycles, &closed.url());
+        assert!(daemon.reload(&format!("{idle}{sound}{away}")));
+        wait_until_up(&daemon, "sound", cycles);
+        relay.cut();
+        wait_until("each stream to have failed", || {
+            daemon.series("sightd_stream_failures_total", "").len() >= 2 * cycles
+        });
+        wait_until_up(&daemon, "sound", cycles);
+        assert!(daemon.reload(&idle));
+        relay.cut();
+    };
+
+    // Plugins, pools and the allocator's arenas grow to their working size first.
+    let warm_up = by_form(1, 10);
+    (0..warm_up).for_each(round);
+    let before = (Held::at_rest(&daemon), resident_mib(&daemon));
+    (warm_up..warm_up + rounds).for_each(round);
+    let after = (Held::at_rest(&daemon), resident_mib(&daemon));
+    println!("{backend}, {} cycles", rounds * cycles);
+    for (when, (held, resident)) in [("before", before), ("after", after)] {
+        println!("  {when}: {held:?}, {resident:.1} MiB resident");
+    }
+    assert_eq!(after.0, before.0);
+    assert!(after.1 <= before.1 * by_form(1.25, 1.05));
+    daemon.stop();
+}
+
+#[test]
+fn churn_leaves_nothing_behind() {
+    churn("cpu", by_form(3, 100), by_form(4, 20));
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn churn_leaves_nothing_behind_on_cuda() {
+    churn("cuda", by_form(2, 50), by_form(2, 4));
+}
+
+#[test]
+fn faulty_cameras_cost_sound_ones_nothing() {
+    let (camera, closed, mute) = (small_camera(), ClosedPort::new(), MutePort::new());
+    let flapping = Relay::to(camera.port());
+    let config = [
+        format!("{COMMON}{}", streams("sound", 4, &camera.url())),
+        stream("faulty-closed", &closed.url()),
+        stream("faulty-mute", &mute.url()) + "packet_timeout_seconds = 2\n",
+        stream("faulty-path", &format!("{}-2", camera.url())),
+        stream("faulty-flapping", &flapping.url()),
+    ];
+    let mut daemon = Site::new("cpu").start(&config.concat());
+    wait_until_up(&daemon, "sound", 4);
+    // The first frames of a connection come in a burst.
+    daemon.wait_for_frames("sound0", 2 * FPS);
+    let counts = || {
+        [
+            "sightd_frames_processed_total",
+            "sightd_frames_dropped_total",
+        ]
+        .map(|name| daemon.metric(name, "sound"))
+    };
+    let before = counts();
+    for _ in 0..by_form(3, 60) {
+        daemon.wait_for_frames("sound0", 2 * FPS);
+        flapping.cut();
+    }
+    let after = counts();
+    let (kept, dropped) = (after[0] - before[0], after[1] - before[1]);
+    println!(
+        "beside four faulty cameras, four sound ones kept {kept} frames and dropped {dropped}"
+    );
+    assert!(kept >= 0.99 * (kept + dropped));
+    assert_eq!(daemon.metric("sightd_stream_failures_total", "sound"), 0.0);
+    for name in ["closed", "mute", "path", "flapping"] {
+        assert!(
+            daemon.metric("sightd_stream_failures_total", name) > 0.0,
+            "{name}"
+        );
+    }
+    daemon.stop();
+}
+
+/// The seconds that the daemon's threads have run, far finer than the ticks of its metric.
+fn cpu_seconds(daemon: &Daemon) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", daemon.pid().as_raw_nonzero()));
+    let nanoseconds = threads.unwrap().flatten().filter_map(|thread| {
+        let counts = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        counts.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanoseconds.sum::<f64>() / 1e9
+}
+
+#[test]
+fn the_cost_of_a_stream_stays_flat() {
+    let camera = small_camera();
+    let mut daemon = Site::new("cpu").start(COMMON);
+    let measure = |count: usize| {
+        assert!(daemon.reload(&format!("{COMMON}{}", streams("s", count, &camera.url()))));
+        wait_until_up(&daemon, "", count);
+        let frames = || daemon.metric("sightd_frames_processed_total", "");
+        let before = (cpu_seconds(&daemon), frames());
+        std::thread::sleep(Duration::from_secs(by_form(1, 20)));
+        let time = (cpu_seconds(&daemon) - before.0) / (frames() - before.1);
+        (time * 1000.0, resident_mib(&daemon))
+    };
+    // The first stream also pays for loading the plugins.
+    let (_, shared) = measure(1);
+    let [few, many] = by_form([5, 15], [10, 100]).map(|count| {
+        let (time, resident) = measure(count);
+        let memory = (resident - shared) / (count - 1) as f64;
+        println!("{count} streams: {time:.2} ms of CPU a frame, {memory:.2} MiB a stream");
+        (time, memory)
+    });
+    assert!(many.1 <= few.1 * by_form(3.0, 1.25));
+    // A second on a busy machine says nothing about time.
+    assert!(!is_long() || many.0 <= few.0 * 1.25);
+    daemon.stop();
+}

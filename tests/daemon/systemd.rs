@@ -1,0 +1,91 @@
+//! What the daemon does for a service manager, with a socket of the test's in its place.
+
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::rig::{Site, stream};
+use crate::support::{PATIENCE, isolated, messages, sightd, sightd_path, wait_until};
+
+struct Manager(UnixDatagram);
+
+impl Manager {
+    /// It asks `command` to feed the watchdog ten times a second.
+    fn new(site: &Site) -> (Self, Command) {
+        let socket = UnixDatagram::bind(site.path("notify")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        // systemd names the process that it watches, which a shell knows before it becomes it.
+        let mut command = after("export WATCHDOG_PID=$$");
+        command.env("NOTIFY_SOCKET", site.path("notify"));
+        command.env("WATCHDOG_USEC", "400000");
+        (Self(socket), command)
+    }
+
+    fn next(&self) -> String {
+        let mut datagram = [0; 4096];
+        let len = self.0.recv(&mut datagram).unwrap();
+        String::from_utf8(datagram[..len].into()).unwrap()
+    }
+
+    /// The next change of state.
+    fn state(&self) -> String {
+        let is_state = |text: &String| !text.starts_with("WATCHDOG") && !text.starts_with("EXTEND");
+        std::iter::repeat_with(|| self.next())
+            .find(is_state)
+            .unwrap()
+    }
+}
+
+/// Runs the binary under test from a shell, after `preparation`.
+fn after(preparation: &str) -> Command {
+    let mut shell = isolated(Command::new("sh"));
+    shell.args(["-c", &format!("{preparation}; exec \"$0\" \"$@\"")]);
+    shell.arg(sightd_path());
+    shell
+}
+
+#[test]
+fn it_reports_each_state_and_feeds_the_watchdog() {
+    let site = Site::new("cpu");
+    let (manager, mut command) = Manager::new(&site);
+    let mut daemon = site.start_with("", &mut command);
+    assert!(manager.state().starts_with("READY=1\nSTATUS=ready"));
+    for _ in 0..3 {
+        assert_eq!(manager.next(), "WATCHDOG=1\n");
+    }
+
+    // A socket that nobody reads fills up, and would hold the daemon.
+    let states = std::thread::spawn(move || [(); 5].map(|()| manager.state()));
+    assert!(daemon.reload(""));
+    assert!(!daemon.reload("?"));
+    daemon.stop();
+    let expected = [
+        "RELOADING=1\nMONOTONIC_USEC=",
+        "READY=1\nSTATUS=reloaded",
+        "RELOADING=1\nMONOTONIC_USEC=",
+        "READY=1\nSTATUS=the reload was refused",
+        "STOPPING=1\n",
+    ];
+    for (state, expected) in states.join().unwrap().iter().zip(expected) {
+        assert!(state.starts_with(expected), "{state}");
+    }
+}
+
+#[test]
+fn it_raises_its_descriptor_limit() {
+    let daemon = Site::new("cpu").start_with("", &mut after("ulimit -S -n 64; ulimit -H -n 999"));
+    assert_eq!(daemon.metric("process_max_fds", ""), 999.0);
+}
+
+#[test]
+fn its_log_can_be_json() {
+    let config = stream("gone", "missing.mp4");
+    let mut daemon = Site::new("cpu").start_with(&config, sightd().args(["--log-format", "json"]));
+    wait_until("the warning", || daemon.log().contains("missing.mp4"));
+    daemon.stop();
+    let lines = messages::parse(&daemon.log());
+    let is_down = |line: &&Value| line["cause"] == "bad_file";
+    let down = lines.iter().find(is_down).unwrap();
+    assert!(down["level"] == "WARN" && down["span"]["stream"] == "gone");
+}

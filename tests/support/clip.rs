@@ -1,0 +1,25 @@
+//! Small video files, made on the spot.
+
+use std::path::Path;
+
+use gstreamer as gst;
+use gstreamer::prelude::*;
+
+/// Writes a white ball that moves over a grey ground, as H.264 in Matroska, which can be cut short.
+pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u32) {
+    gst::init().unwrap();
+    let pipeline = gst::parse::launch(&format!(
+        "videotestsrc pattern=ball animation-mode=frames background-color=0xff404040 num-buffers={frames} \
+         ! video/x-raw,format=I420,width={width},height={height},framerate={fps}/1 \
+         ! x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max=15 \
+         ! matroskamux ! filesink name=file"
+    ));
+    let pipeline = pipeline.unwrap().downcast::<gst::Pipeline>().unwrap();
+    let file = pipeline.by_name("file").unwrap();
+    file.set_property("location", path.to_str().unwrap());
+    pipeline.set_state(gst::State::Playing).unwrap();
+    let ends = [gst::MessageType::Eos, gst::MessageType::Error];
+    let end = pipeline.bus().unwrap().timed_pop_filtered(None, &ends);
+    pipeline.set_state(gst::State::Null).unwrap();
+    assert_eq!(end.unwrap().type_(), gst::MessageType::Eos);
+}
