@@ -23,6 +23,14 @@ pub struct Args {
     /// The video's frames a second
     #[arg(long, value_name = "N", value_parser = frame_rate)]
     fps: f64,
+    /// The least score that starts a track; weaker detections only continue one
+    #[arg(
+        long,
+        value_name = "T",
+        default_value_t = 0.4,
+        allow_negative_numbers = true
+    )]
+    threshold: f32,
     /// Where to write the tracks, instead of standard output
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -43,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
         parse(&text).with_context(|| format!("cannot read {}", args.detections.display()))?;
     let mut out = output::open(args.out.as_deref())?;
     let (mut tracker, mut frame) = (Tracker::default(), 0);
-    let (mut steps, mut spent) = (0, Duration::ZERO);
+    let (mut steps, mut spent, mut tracks) = (0, Duration::ZERO, 0);
     while let Some(&next) = frames.keys().next() {
         // Frames without detections only matter while there is something to follow.
         frame = if tracker.boxes().is_empty() {
@@ -51,19 +59,23 @@ pub fn run(args: Args) -> Result<()> {
         } else {
             frame + 1
         };
-        let observations = observe(frames.remove(&frame).unwrap_or_default());
+        let observations = observe(frames.remove(&frame).unwrap_or_default(), args.threshold);
         let start = Instant::now();
-        tracker.step(
+        let changes = tracker.step(
             Duration::from_secs_f64(f64::from(frame) / args.fps),
             &observations,
         );
         (steps, spent) = (steps + 1, spent + start.elapsed());
+        tracks += changes.started.len();
         for track in tracker.tracks() {
             write_mot(&mut out, frame.into(), track)?;
         }
     }
     out.flush()?;
-    tracing::info!(frames = steps, each = ?spent / steps.max(1), "tracked");
+    if tracks == 0 && steps > 0 {
+        tracing::warn!("no detection scored enough to start a track; see --threshold");
+    }
+    tracing::info!(tracks, frames = steps, each = ?spent / steps.max(1), "tracked");
     Ok(())
 }
 
@@ -84,7 +96,7 @@ pub(super) fn write_mot(out: &mut impl Write, frame: u64, track: &Track) -> std:
     )
 }
 
-fn observe(mut detections: Vec<Detection>) -> Observations {
+fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
     detections.sort_by(|a, b| b.score.total_cmp(&a.score));
     let sighting = |detection| Sighting {
         detection,
@@ -95,7 +107,7 @@ fn observe(mut detections: Vec<Detection>) -> Observations {
     let run = DetectorRun {
         detector: 0,
         kind: DetectorKind::Network,
-        threshold: 0.4,
+        threshold,
         age: Duration::ZERO,
         sightings: detections.into_iter().map(sighting).collect(),
     };

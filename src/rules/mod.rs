@@ -3,6 +3,8 @@
 mod line;
 mod settings;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod zone;
 
 use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 use crate::object::Appearance;
 
 /// The weight of the newest histogram, once there have been enough.
-const LEAST_WEIGHT: f32 = 0.15;
+const LEAST_WEIGHT: f32 = 0.1;
 
 #[derive(Clone, Debug)]
 pub struct Look {

@@ -6,17 +6,18 @@ mod associate;
 mod filter;
 mod look;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use crate::geometry::{Rect, Size, Vec2};
-use crate::object::{DetectorRun, Label, MAX_OBJECTS, Observations, Sighting};
+use crate::object::{BoxMotion, DetectorRun, Label, MAX_OBJECTS, Observations, Sighting};
+use filter::{Filter, Flow};
 use target::Target;
 
-/// The least score that starts a track.
-const THRESHOLD: f32 = 0.4;
 /// A sighting that overlaps a present object this much is that object again.
-const DUPLICATE_OVERLAP: f32 = 0.6;
+const DUPLICATE_OVERLAP: f32 = 0.45;
 /// A sighting that overlaps another this much shows some of the other's colours.
 const CROWDED_OVERLAP: f32 = 0.15;
 /// An object has left once less than this share of its box is in the picture.
@@ -81,7 +82,8 @@ impl Tracker {
 
         let picture = self.picture();
         self.boxes.clear();
-        self.boxes.extend(self.targets.iter().map(Target::rect));
+        self.boxes
+            .extend(self.targets.iter().map(|target| target.filter().rect()));
         let shown = self.targets.iter().filter(|target| target.is_shown(time));
         self.shown.clear();
         self.shown
@@ -103,22 +105,49 @@ impl Tracker {
     }
 
     fn advance(&mut self, seconds: f32, observations: &Observations) {
-        let resized = self.size != observations.size && self.size.area() > 0;
-        for (index, target) in self.targets.iter_mut().enumerate() {
-            if resized {
-                target.filter.rescale(self.size.scale_to(observations.size));
+        let flow = |(target, motion): (&Target, &Option<BoxMotion>)| {
+            Some(Flow {
+                motion: (*motion)?,
+                covered: self.covered(target),
+            })
+        };
+        let mut flows = self
+            .targets
+            .iter()
+            .zip(&observations.motions)
+            .map(flow)
+            .collect::<Vec<_>>()
+            .into_iter();
+        let is_resized = self.size != observations.size && self.size.area() > 0;
+        for target in &mut self.targets {
+            if is_resized {
+                target.rescale(self.size.scale_to(observations.size));
             }
-            let flow = observations.motions.get(index).copied().flatten();
-            // The flow in the box of a hidden object is that of whatever hides it.
-            let flow = flow.filter(|_| target.is_shown(self.time));
-            target.filter.advance(seconds, observations.camera, flow);
+            target.advance(seconds, observations.camera, flows.next().flatten());
         }
         self.size = observations.size;
     }
 
+    /// The greatest share of a target's box that another object of its detector covers.
+    fn covered(&self, target: &Target) -> f32 {
+        let rect = target.filter().rect();
+        let is_rival = |other: &&Target| {
+            !std::ptr::eq(*other, target)
+                && other.detector == target.detector
+                && other.id.is_some()
+                && !other.is_missed()
+        };
+        let common = self
+            .targets
+            .iter()
+            .filter(is_rival)
+            .map(|other| other.rect().intersection(rect).area());
+        common.fold(0.0, f32::max) / rect.area()
+    }
+
     /// Applies a run to the known objects, and returns the confident sightings that are left over.
     fn correct<'a>(&mut self, run: &'a DetectorRun) -> Vec<&'a Sighting> {
-        let owners = associate::associate(&self.targets, run, THRESHOLD);
+        let owners = associate::associate(&self.targets, run);
         for target in &mut self.targets {
             if target.detector == run.detector {
                 target.miss(self.time);
@@ -131,7 +160,7 @@ impl Tracker {
                     let crowded = sighting.appearance.is_some() && is_crowded(sighting, run);
                     self.targets[index].hit(self.time, run, sighting, crowded);
                 }
-                None if sighting.detection.score >= THRESHOLD => unknown.push(sighting),
+                None if sighting.detection.score >= run.threshold => unknown.push(sighting),
                 None => {}
             }
         }
@@ -155,11 +184,19 @@ impl Tracker {
         if is_known || !rect.area().is_normal() || self.targets.len() >= MAX_OBJECTS {
             return;
         }
-        let mut target = Target::new(self.time, run, sighting);
-        if let Some(flow) = sighting.motion {
-            target.filter.observe_flow(flow, seconds, frame.camera);
+        let mut filter = Filter::new(rect);
+        if let Some(motion) = sighting.motion {
+            filter.observe_flow(
+                seconds,
+                frame.camera,
+                Flow {
+                    motion,
+                    covered: 0.0,
+                },
+            );
         }
-        self.targets.push(target);
+        self.targets
+            .push(Target::new(self.time, run, sighting, filter));
     }
 
     fn retire(&mut self) -> Vec<Track> {
@@ -190,7 +227,7 @@ impl Tracker {
 fn is_crowded(sighting: &Sighting, run: &DetectorRun) -> bool {
     run.sightings.iter().any(|other| {
         !std::ptr::eq(other, sighting)
-            && other.detection.score >= THRESHOLD
+            && other.detection.score >= run.threshold
             && other.detection.rect.overlap(sighting.detection.rect) > CROWDED_OVERLAP
     })
 }

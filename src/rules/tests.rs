@@ -1,0 +1,203 @@
+use super::*;
+use crate::geometry::Vec2;
+use crate::object::{DetectorKind, DetectorRun, Sighting};
+use Direction::{In, Out};
+use EventKind::{LineCrossed, ZoneDwell, ZoneEntered, ZoneLeft};
+
+const SIZE: Size = Size::new(1000, 500);
+const DOWN_THE_MIDDLE: &str = "points = [[0.5, 0.2], [0.5, 0.8]]";
+const RIGHT_HALF: &str = "points = [[0.5, 0], [1, 0], [1, 1], [0.5, 1]]";
+
+fn one<T: serde::de::DeserializeOwned>(text: &str) -> BTreeMap<String, T> {
+    BTreeMap::from([("rule".into(), toml::from_str(text).unwrap())])
+}
+
+fn line(text: &str) -> RuleSettings {
+    RuleSettings {
+        lines: one(text),
+        ..RuleSettings::default()
+    }
+}
+
+fn zone(text: &str) -> RuleSettings {
+    RuleSettings {
+        zones: one(text),
+        ..RuleSettings::default()
+    }
+}
+
+fn person(x: u32, y: u32) -> Track {
+    Track {
+        id: 1,
+        label: "person".into(),
+        score: 0.9,
+        rect: Rect::around(Vec2::new(x as f32, y as f32), 40.0, 100.0),
+        velocity: Vec2::ZERO,
+        started: Duration::ZERO,
+    }
+}
+
+fn kinds(events: Vec<Event>) -> Vec<EventKind> {
+    events.into_iter().map(|event| event.kind).collect()
+}
+
+/// The events of a person who is at each of `path` in turn, a second apart.
+fn walk(rules: &mut Rules, path: impl IntoIterator<Item = (u32, u32)>) -> Vec<EventKind> {
+    let step = |((x, y), second)| rules.step(Duration::from_secs(second), SIZE, &[person(x, y)]);
+    kinds(path.into_iter().zip(0..).flat_map(step).collect())
+}
+
+fn across(settings: &RuleSettings, y: u32, path: &[u32]) -> Vec<EventKind> {
+    walk(&mut Rules::new(settings), path.iter().map(|&x| (x, y)))
+}
+
+#[test]
+fn left_to_right_is_in_for_a_line_drawn_downward() {
+    let path = [400, 500, 600, 100];
+    assert_eq!(
+        across(&line(DOWN_THE_MIDDLE), 250, &path),
+        [LineCrossed(In), LineCrossed(Out)]
+    );
+    let upward = line("points = [[0.5, 0.8], [0.5, 0.2]]");
+    assert_eq!(
+        across(&upward, 250, &path),
+        [LineCrossed(Out), LineCrossed(In)]
+    );
+}
+
+#[test]
+fn lingering_on_a_line_counts_once_and_turning_back_not_at_all() {
+    let lingering = [&[400][..], &[492, 508, 500].repeat(20)].concat();
+    let leaving_to = |x| {
+        across(
+            &line(DOWN_THE_MIDDLE),
+            250,
+            &[&lingering[..], &[x]].concat(),
+        )
+    };
+    assert_eq!(leaving_to(600), [LineCrossed(In)]);
+    assert_eq!(leaving_to(400), []);
+}
+
+#[test]
+fn a_line_ends_at_its_points_and_may_bend() {
+    assert_eq!(across(&line(DOWN_THE_MIDDLE), 450, &[400, 600]), []);
+    let bent = line("points = [[0.4, 0], [0.5, 0.5], [0.4, 1]]");
+    assert_eq!(across(&bent, 250, &[300, 600]), [LineCrossed(In)]);
+}
+
+#[test]
+fn a_rule_has_its_own_anchor_and_labels() {
+    let with = |more: &str| {
+        across(
+            &line(&format!("{DOWN_THE_MIDDLE}\n{more}")),
+            80,
+            &[400, 600],
+        )
+        .len()
+    };
+    assert_eq!(with(""), 0);
+    assert_eq!(with("anchor = 'bottom'\nlabels = ['car', 'person']"), 1);
+    assert_eq!(with("anchor = 'bottom'\nlabels = ['car']"), 0);
+}
+
+#[test]
+fn a_stay_on_a_zones_edge_is_entered_dwelt_and_left_once() {
+    let path = [&[400][..], &[505, 495].repeat(6), &[400, 400]].concat();
+    let seconds = Duration::from_secs;
+    assert_eq!(
+        across(&zone(RIGHT_HALF), 250, &path),
+        [ZoneEntered, ZoneDwell(seconds(10)), ZoneLeft(seconds(12))]
+    );
+}
+
+#[test]
+fn the_notch_of_a_concave_zone_is_outside_it() {
+    let notched = zone("points = [[0, 0], [0.5, 0.8], [1, 0], [1, 1], [0, 1]]");
+    assert_eq!(across(&notched, 200, &[500, 900]), [ZoneEntered]);
+}
+
+#[test]
+fn a_hidden_track_occupies_its_zone_until_it_ends() {
+    let mut rules = Rules::new(&zone(RIGHT_HALF));
+    walk(&mut rules, [(700, 250); 3]);
+    assert_eq!(rules.step(Duration::from_secs(5), SIZE, &[]), []);
+    assert!(rules.occupancy().eq([("rule", 1)]));
+    assert_eq!(
+        kinds(rules.end(&[person(700, 250)])),
+        [ZoneLeft(Duration::from_secs(2))]
+    );
+    assert!(rules.occupancy().eq([("rule", 0)]));
+}
+
+#[test]
+fn an_update_empties_only_the_zones_that_changed() {
+    let mut rules = Rules::new(&zone(RIGHT_HALF));
+    walk(&mut rules, [(700, 250)]);
+    assert_eq!(
+        rules.update(&RuleSettings {
+            lines: one(DOWN_THE_MIDDLE),
+            ..zone(RIGHT_HALF)
+        }),
+        []
+    );
+    assert!(rules.occupancy().eq([("rule", 1)]));
+    let changed = zone(&format!("{RIGHT_HALF}\ndwell_seconds = 1"));
+    assert_eq!(kinds(rules.update(&changed)), [ZoneLeft(Duration::ZERO)]);
+}
+
+#[test]
+fn sightings_in_an_ignored_region_are_dropped() {
+    let sighting = |x| Sighting {
+        detection: Detection {
+            label: "person".into(),
+            score: 0.9,
+            rect: person(x, 250).rect,
+        },
+        carried: Vec2::ZERO,
+        motion: None,
+        appearance: None,
+    };
+    let sightings = vec![sighting(490), sighting(510)];
+    let run = DetectorRun {
+        detector: 0,
+        kind: DetectorKind::Network,
+        threshold: 0.4,
+        age: Duration::ZERO,
+        sightings,
+    };
+    let mut observations = Observations {
+        size: SIZE,
+        runs: vec![run],
+        ..Observations::default()
+    };
+    Rules::new(&RuleSettings {
+        ignore: one(RIGHT_HALF),
+        ..RuleSettings::default()
+    })
+    .drop_ignored(&mut observations);
+    assert_eq!(observations.runs[0].sightings, [sighting(490)]);
+}
+
+#[test]
+fn bad_settings_are_refused_with_their_cause() {
+    let error = toml::from_str::<LineSettings>("points = [[0.5, 0], [0.5, 0]]").unwrap_err();
+    assert!(error.message().contains("at least 2"), "{error}");
+    for (text, cause) in [
+        ("points = [[0, 0], [1, 1]]", "at least 3"),
+        ("points = [[0, 0], [0.5, 0.5], [1, 1]]", "one straight line"),
+        (
+            "points = [[0, 0], [640, 0], [0, 1]]",
+            "[640, 0] is outside 0..1",
+        ),
+        ("points = [[0, 0], [nan, 0], [0, 1]]", "outside 0..1"),
+        ("points = [[0, 0, 1], [1, 0], [0, 1]]", "two numbers"),
+        (
+            "points = [[0, 0], [1, 0], [0, 1]]\ndwell_seconds = -1",
+            "0 seconds or more",
+        ),
+    ] {
+        let error = toml::from_str::<ZoneSettings>(text).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
+    }
+}

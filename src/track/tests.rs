@@ -1,0 +1,304 @@
+use super::*;
+use crate::geometry::Similarity;
+use crate::object::{Appearance, BoxMotion, Detection, DetectorKind};
+
+const SIZE: Size = Size::new(1000, 600);
+
+#[derive(Clone, Copy)]
+struct Actor {
+    label: &'static str,
+    score: f32,
+    /// The histogram's one full bin.
+    colour: usize,
+    rect: Rect,
+}
+
+fn person(x: f32) -> Actor {
+    Actor {
+        label: "person",
+        score: 0.9,
+        colour: 0,
+        rect: Rect::new(x, 200.0, 40.0, 100.0),
+    }
+}
+
+fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
+    let sighting = |actor: &Actor| {
+        let mut half = [0; Appearance::BINS];
+        half[actor.colour] = Appearance::SAMPLES as u8;
+        Sighting {
+            detection: Detection {
+                label: actor.label.into(),
+                score: actor.score,
+                rect: actor.rect,
+            },
+            carried: Vec2::ZERO,
+            motion: None,
+            appearance: Some(Appearance([half; 2])),
+        }
+    };
+    DetectorRun {
+        detector,
+        kind,
+        threshold: 0.4,
+        age: Duration::ZERO,
+        sightings: actors.iter().map(sighting).collect(),
+    }
+}
+
+/// A camera with a tracker, and the ids that it has started and ended.
+struct Scene {
+    tracker: Tracker,
+    period: Duration,
+    time: Duration,
+    /// What the next frame shows, but for flow and detections.
+    next: Observations,
+    started: Vec<u64>,
+    ended: Vec<u64>,
+}
+
+impl Scene {
+    fn at(fps: u32) -> Self {
+        Self {
+            tracker: Tracker::default(),
+            period: Duration::from_secs(1) / fps,
+            time: Duration::ZERO,
+            next: Observations {
+                size: SIZE,
+                ..Observations::default()
+            },
+            started: Vec::new(),
+            ended: Vec::new(),
+        }
+    }
+
+    /// A frame in which every box shows a flow of `shift` to the right.
+    fn frame(&mut self, shift: Option<f32>, runs: Vec<DetectorRun>) {
+        let motion = shift.map(|shift| BoxMotion {
+            shift: Vec2::new(shift, 0.0),
+            spread: 0.0,
+        });
+        let motions = vec![motion; self.tracker.boxes().len()];
+        self.time += self.period;
+        let changes = self.tracker.step(
+            self.time,
+            &Observations {
+                motions,
+                runs,
+                ..self.next.clone()
+            },
+        );
+        self.started
+            .extend(changes.started.iter().map(|track| track.id));
+        self.ended
+            .extend(changes.ended.iter().map(|track| track.id));
+    }
+
+    fn sees(&mut self, actors: &[Actor]) {
+        self.frame(None, vec![run(0, DetectorKind::Network, actors)]);
+    }
+
+    fn sees_for(&mut self, seconds: f32, actors: &[Actor]) {
+        let end = self.time + Duration::from_secs_f32(seconds);
+        while self.time < end {
+            self.sees(actors);
+        }
+    }
+
+    #[track_caller]
+    fn assert_at(&self, id: u64, rect: Rect) {
+        let tracks = self.tracker.tracks();
+        let is_there = |track: &Track| track.id == id && track.rect.overlap(rect) > 0.7;
+        assert!(
+            tracks.iter().any(is_there),
+            "no track {id} at {rect:?}: {tracks:?}"
+        );
+    }
+}
+
+#[test]
+fn flow_carries_a_box_through_turns_between_detections_at_any_frame_rate() {
+    for fps in [10, 30, 60] {
+        let mut scene = Scene::at(fps);
+        let place = |frame: u32| 400.0 + 80.0 * (1.2 * frame as f32 / fps as f32).sin();
+        for frame in 0..8 * fps {
+            let actor = person(place(frame));
+            let runs = (frame % fps == 0).then(|| run(0, DetectorKind::Network, &[actor]));
+            let shift = place(frame) - place(frame.saturating_sub(1));
+            scene.frame(Some(shift), runs.into_iter().collect());
+            scene.assert_at(1, actor.rect);
+        }
+        assert_eq!(scene.started, [1]);
+    }
+}
+
+#[test]
+fn the_cameras_motion_moves_the_box_but_is_not_its_velocity() {
+    let mut scene = Scene::at(10);
+    scene.sees_for(1.0, &[person(100.0)]);
+    scene.next.camera = Similarity {
+        shift: Vec2::new(60.0, 0.0),
+        ..Similarity::IDENTITY
+    };
+    for shift in [Some(60.0), None, Some(60.0)] {
+        scene.frame(shift, Vec::new());
+    }
+    scene.assert_at(1, person(280.0).rect);
+    assert!(scene.tracker.tracks()[0].velocity.length() < 1.0);
+}
+
+#[test]
+fn colours_decide_who_is_who_after_a_meeting() {
+    let mut scene = Scene::at(10);
+    let pair = |first, second| {
+        [
+            person(first),
+            Actor {
+                colour: 7,
+                ..person(second)
+            },
+        ]
+    };
+    scene.sees_for(1.0, &pair(100.0, 118.0));
+    scene.sees_for(0.8, &[]);
+    scene.sees_for(0.5, &pair(118.0, 100.0));
+    scene.assert_at(1, person(118.0).rect);
+    assert_eq!(scene.started, [1, 2]);
+}
+
+#[test]
+fn weak_detections_continue_a_track_but_start_none() {
+    let mut scene = Scene::at(10);
+    let weak = |x| Actor {
+        score: 0.2,
+        ..person(x)
+    };
+    scene.sees_for(1.0, &[person(100.0)]);
+    scene.sees_for(10.0, &[weak(100.0), weak(500.0)]);
+    assert_eq!((scene.started, scene.ended), (vec![1], vec![]));
+}
+
+#[test]
+fn a_parked_object_keeps_its_id_when_hidden_for_long_or_not_looked_for() {
+    let mut scene = Scene::at(5);
+    scene.sees_for(100.0, &[person(100.0)]);
+    scene.sees_for(40.0, &[]);
+    assert!(scene.tracker.tracks().is_empty());
+    scene.sees(&[person(100.0)]);
+    for _ in 0..5000 {
+        scene.frame(Some(0.002), Vec::new());
+    }
+    scene.sees(&[person(100.0)]);
+    scene.assert_at(1, person(100.0).rect);
+    assert_eq!((scene.started, scene.ended), (vec![1], vec![]));
+}
+
+#[test]
+fn a_parked_object_stays_put_while_another_passes_and_the_light_changes() {
+    let mut scene = Scene::at(10);
+    scene.sees_for(10.0, &[person(100.0)]);
+    for _ in 0..10 {
+        scene.frame(Some(20.0), Vec::new());
+        scene.assert_at(1, person(100.0).rect);
+    }
+    scene.sees(&[Actor {
+        colour: 7,
+        ..person(100.0)
+    }]);
+    scene.assert_at(1, person(100.0).rect);
+    for step in 1..=20 {
+        scene.sees(&[person(100.0 + 5.0 * step as f32)]);
+    }
+    scene.assert_at(1, person(200.0).rect);
+    assert_eq!(scene.started, [1]);
+}
+
+#[test]
+fn a_middling_score_starts_a_track_only_by_moving() {
+    let mut scene = Scene::at(10);
+    for step in 0..50 {
+        scene.sees(&[100.0, 300.0 + 5.0 * step as f32].map(|x| Actor {
+            score: 0.5,
+            ..person(x)
+        }));
+    }
+    assert_eq!(scene.started, [1]);
+    scene.assert_at(1, person(545.0).rect);
+}
+
+#[test]
+fn a_wavering_label_is_one_object() {
+    let mut scene = Scene::at(10);
+    let named = |label| Actor {
+        label,
+        ..person(100.0)
+    };
+    for labels in [
+        &["truck"][..],
+        &["car"],
+        &["car", "truck"],
+        &["car"],
+        &["car"],
+        &["truck"],
+    ] {
+        scene.sees(&labels.iter().copied().map(named).collect::<Vec<_>>());
+    }
+    assert_eq!(scene.started, [1]);
+    assert_eq!(&*scene.tracker.tracks()[0].label, "car");
+}
+
+#[test]
+fn a_fast_detector_neither_takes_nor_starves_a_slow_ones_tracks() {
+    let mut scene = Scene::at(10);
+    let blob = Actor {
+        label: "motion",
+        ..person(100.0)
+    };
+    for frame in 0..100 {
+        let mut runs = vec![run(0, DetectorKind::Motion, &[blob])];
+        runs.extend((frame % 40 == 0).then(|| run(1, DetectorKind::Network, &[person(100.0)])));
+        scene.frame(Some(0.0), runs);
+    }
+    let mut labels: Vec<_> = scene
+        .tracker
+        .tracks()
+        .iter()
+        .map(|track| &*track.label)
+        .collect();
+    labels.sort_unstable();
+    assert_eq!((labels, scene.started.len()), (vec!["motion", "person"], 2));
+}
+
+#[test]
+fn tracks_follow_a_change_of_resolution() {
+    let mut scene = Scene::at(10);
+    scene.sees_for(1.0, &[person(600.0)]);
+    scene.next.size = Size::new(500, 300);
+    scene.frame(None, Vec::new());
+    scene.assert_at(1, Rect::new(300.0, 100.0, 20.0, 50.0));
+}
+
+#[test]
+fn every_track_that_starts_ends_once() {
+    let (mut scene, mut random) = (Scene::at(10), fastrand::Rng::with_seed(1));
+    for frame in 1..=2000 {
+        let actors = (0..random.usize(..6)).map(|_| Actor {
+            score: random.f32(),
+            ..person(random.f32() * 1100.0 - 50.0)
+        });
+        let runs = vec![run(0, DetectorKind::Network, &actors.collect::<Vec<_>>())];
+        scene.frame(Some(random.f32() * 20.0 - 10.0), runs);
+        let is_open =
+            |track: &Track| scene.started.contains(&track.id) && !scene.ended.contains(&track.id);
+        assert!(scene.tracker.tracks().iter().all(is_open));
+        if frame % 500 == 0 {
+            scene
+                .ended
+                .extend(scene.tracker.finish().iter().map(|track| track.id));
+            scene.time = Duration::ZERO;
+        }
+    }
+    scene.ended.sort_unstable();
+    assert!(scene.started.len() > 20);
+    assert_eq!(scene.started, scene.ended);
+}
