@@ -5,4 +5,6 @@ mod support;
 
 mod analyze;
 mod check;
+mod detect;
+mod track;
 mod usage;

@@ -1,7 +1,9 @@
 //! `sightd op`: one operator on still images, for tuning and for comparing.
 
 mod cascade;
+mod detect;
 mod fast;
+mod frame;
 mod median;
 mod morphology;
 mod still;
@@ -33,6 +35,10 @@ pub struct Args {
 enum Operator {
     /// Find objects with a Haar cascade, and print them as JSON
     Cascade(cascade::Args),
+    /// Find objects with an ONNX network, and print them as JSON
+    Detect(detect::Args),
+    /// Write a video's first frame in RGB, by the conversion that networks get
+    Frame(frame::Args),
     /// Find FAST-9 corners, and print them as JSON
     Fast(fast::Args),
     /// Filter with a median that counts only valid pixels
@@ -51,6 +57,8 @@ impl Operator {
     fn run(self, queue: &mut impl Backend) -> anyhow::Result<()> {
         match self {
             Self::Cascade(args) => args.run(queue),
+            Self::Detect(args) => args.run(queue),
+            Self::Frame(args) => args.run(queue),
             Self::Fast(args) => args.run(queue),
             Self::Median(args) => args.run(queue),
             Self::Dilate(args) => args.run(queue, Operation::Dilate),

@@ -1,0 +1,40 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use image::ExtendedColorType;
+
+use super::still::write_png;
+use crate::ops::letterbox::Params;
+use crate::ops::tensor::{Scalar, Tensor};
+use crate::ops::{Backend, Picture};
+
+#[derive(clap::Args)]
+pub struct Args {
+    video: PathBuf,
+    /// Where to write the picture
+    #[arg(long, value_name = "PNG")]
+    out: PathBuf,
+}
+
+impl Args {
+    pub fn run<B: Backend>(self, queue: &mut B) -> Result<()> {
+        let frame = crate::ingest::first_frame(&self.video)?;
+        let (size, mut picture) = (frame.size(), Picture::default());
+        queue.load(&frame, &mut picture)?;
+        let mut planes = Tensor::zeroed(
+            queue,
+            Scalar::F32,
+            &[1, 3, size.height as usize, size.width as usize],
+        )?;
+        queue.letterbox(&Params::PLAIN, &[&picture], &mut planes)?;
+        let planes = planes.download(queue)?;
+        let colours = |pixel| {
+            planes[pixel..]
+                .iter()
+                .step_by(size.area())
+                .map(|colour| colour.round() as u8)
+        };
+        let rgb: Vec<u8> = (0..size.area()).flat_map(colours).collect();
+        write_png(&self.out, size, ExtendedColorType::Rgb8, &rgb)
+    }
+}
