@@ -72,7 +72,8 @@ INLINE Cell updated(const BackgroundJob& job, Cell cell, Cell now, int2 flow, in
     int distance = 0;
     for (int channel = 0; channel < 3; channel++) distance += abs(now.colour[channel] - cell.colour[channel]);
     const int slack = (cell.edge >> 3) * (camera_moves ? 3 : 1);
-    const int limit = job.threshold * LEVEL + 2 * cell.noise + slack + abs(lit - unlit);
+    const int doubt = cell.age == 0 ? abs(lit - unlit) / 2 : 0;
+    const int limit = job.threshold * LEVEL + 2 * cell.noise + slack + doubt;
     now.noise = cell.noise;
 
     if (distance <= limit) {

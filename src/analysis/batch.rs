@@ -1,19 +1,17 @@
-//! One frame of each of several streams, through every stage.
+//! A stream's part in a batch: what goes up with its frame, and what comes down.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::{Planes, State};
-use super::{camera, flow, motion};
+use super::step::queue_batch;
 use crate::frame::Frame;
 use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::Appearance;
-use crate::ops::background::Scene;
 use crate::ops::components::Bounds;
-use crate::ops::custom::{self, Values};
-use crate::ops::follow::{self, Followed, MovingTicket, Query, RememberJob};
-use crate::ops::stage::Stage;
-use crate::ops::{Backend, Error, ListTicket, Picture, Result, Ticket, prepare};
+use crate::ops::custom::Values;
+use crate::ops::follow::{Followed, MovingTicket, Query};
+use crate::ops::{Backend, Error, ListTicket, Picture, Result, Ticket};
 
 /// A frame, and what is wanted of it. Coordinates are the camera's own pixels.
 pub struct Input {
@@ -57,7 +55,7 @@ struct Tickets {
 pub struct Work<B: Backend> {
     pub(super) planes: Box<Planes<B>>,
     pub(super) input: Input,
-    program: Option<Arc<B::Program>>,
+    pub(super) program: Option<Arc<B::Program>>,
     copy: Option<Arc<Picture<B>>>,
     tickets: Option<Tickets>,
 }
@@ -88,7 +86,7 @@ impl<B: Backend> Work<B> {
         })
     }
 
-    fn ask_for_results(&mut self, queue: &mut B) -> Result<()> {
+    pub(super) fn ask_for_results(&mut self, queue: &mut B) -> Result<()> {
         let planes = &self.planes;
         self.tickets = Some(Tickets {
             camera: queue.read(&planes.camera.motion, 1)?,
@@ -153,102 +151,6 @@ impl<B: Backend> Work<B> {
         state.planes = Some(self.planes);
         Ok(measured)
     }
-}
-
-/// Queues every stage once over the whole batch, then the download of its results.
-pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    queue.enter(Stage::Prepare)?;
-    queue_pyramids(queue, batch)?;
-    queue.enter(Stage::Camera)?;
-    camera::queue_stage(queue, batch)?;
-    queue.enter(Stage::Flow)?;
-    flow::queue_stage(queue, batch)?;
-    queue.enter(Stage::Motion)?;
-    motion::queue_masks(queue, batch)?;
-    queue.enter(Stage::Postprocess)?;
-    motion::queue_objects(queue, batch)?;
-    queue_following(queue, batch)?;
-    queue_programs(queue, batch)?;
-    batch
-        .iter_mut()
-        .try_for_each(|work| work.ask_for_results(queue))?;
-    queue.submit()
-}
-
-fn queue_pyramids<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    queue.prepare(batch.iter_mut().flat_map(|Work { planes, input, .. }| {
-        let job = |luma, chroma| prepare::Job {
-            picture: &planes.picture,
-            factor: planes.factor,
-            luma,
-            chroma,
-        };
-        // A first frame stands in for the one before it, so that later stages see no motion.
-        let previous = input
-            .elapsed
-            .is_none()
-            .then_some(job(&mut planes.previous, None));
-        previous
-            .into_iter()
-            .chain([job(&mut planes.luma, Some(&mut planes.chroma))])
-    }))
-}
-
-fn queue_following<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    queue.remember(batch.iter_mut().map(|Work { planes, .. }| RememberJob {
-        flow: &planes.flow.field,
-        camera: &planes.camera.motion,
-        history: &mut planes.history,
-    }))?;
-    queue.follow(
-        batch
-            .iter_mut()
-            .map(|Work { planes, input, .. }| follow::Job {
-                scene: Scene {
-                    luma: &planes.luma.levels()[1],
-                    chroma: &planes.chroma,
-                },
-                flow: &planes.flow.field,
-                history: &planes.history,
-                queries: &planes.queries,
-                count: input.queries.len(),
-                followed: &mut planes.followed,
-                described: input.described,
-                appearances: &mut planes.appearances,
-            }),
-    )
-}
-
-/// The streams that name the same file share a launch.
-fn queue_programs<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    let mut programs: Vec<_> = batch
-        .iter()
-        .filter_map(|work| work.program.clone())
-        .collect();
-    programs.sort_by_key(Arc::as_ptr);
-    programs.dedup_by(|a, b| Arc::ptr_eq(a, b));
-    for program in programs {
-        queue.enter(Stage::Kernel)?;
-        let runs_it = |work: &&mut Work<B>| {
-            work.program
-                .as_ref()
-                .is_some_and(|own| Arc::ptr_eq(own, &program))
-        };
-        let jobs = batch
-            .iter_mut()
-            .filter(runs_it)
-            .map(|Work { planes, input, .. }| custom::Job {
-                luma: &planes.luma.levels()[0],
-                mask: planes.motions.first().map(|motion| &motion.mask),
-                flow: &planes.flow.field,
-                corners: &planes.camera.corners,
-                factor: planes.factor,
-                seconds: input.elapsed.unwrap_or_default().as_secs_f32(),
-                values: &mut planes.values,
-            });
-        queue.run_program(&program, jobs)?;
-    }
-    Ok(())
 }
 
 /// Analyses a blank frame. That loads the kernels that a stream like this needs, and finds what the

@@ -40,7 +40,7 @@ impl<B: Backend> Camera<B> {
     }
 }
 
-pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+pub(super) fn queue_pairs<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     queue.lucas_kanade(
         batch
             .iter_mut()
@@ -50,12 +50,18 @@ pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> R
                 corners: &planes.camera.corners,
                 pairs: &mut planes.camera.pairs,
             }),
-    )?;
+    )
+}
+
+pub(super) fn queue_motion<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     queue.camera_motion(batch.iter_mut().map(|Work { planes, .. }| camera::Job {
         pairs: &planes.camera.pairs,
         size: planes.luma.size(),
         motion: &mut planes.camera.motion,
-    }))?;
+    }))
+}
+
+pub(super) fn queue_corners<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     queue.fast(batch.iter_mut().map(|Work { planes, .. }| fast::Job {
         image: &planes.luma.levels()[0],
         params: PARAMS,

@@ -40,7 +40,7 @@ impl<B: Backend> Flow<B> {
     }
 }
 
-pub(super) fn queue_stage<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+pub(super) fn queue_fields<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     let (mut dense, mut hardware, mut sparse) = (Vec::new(), Vec::new(), Vec::new());
     for Work { planes, .. } in batch {
         let (before, after, field) = (&planes.previous, &planes.luma, &mut planes.flow.field);

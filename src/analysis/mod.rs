@@ -10,8 +10,10 @@ mod motion;
 pub mod network;
 pub mod settings;
 mod state;
+mod step;
 
-pub use batch::{Input, Measured, Work, queue_batch, rehearse};
+pub use batch::{Input, Measured, Work, rehearse};
 pub use detect::Detect;
 pub use model::{Description, Loaded, Model};
 pub use state::State;
+pub use step::{Step, queue_batch};

@@ -85,8 +85,7 @@ pub(super) fn queue_masks<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> R
     }))
 }
 
-/// Cleans each mask, and finds the objects in it.
-pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+pub(super) fn queue_cleaning<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     // An opening by 2x2 takes out specks. The dilation that ends it is two cells taller each way,
     // which joins a body that a belt or a tape splits, and does not join neighbours.
     let erosion = StructuringElement::rectangle(Size::new(2, 2))?.anchored(0, 0)?;
@@ -110,15 +109,20 @@ pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) ->
         Operation::Dilate,
         &dilation,
         all(batch).map(|motion| pass(&motion.eroded, &mut motion.mask)),
-    )?;
+    )
+}
 
+pub(super) fn queue_components<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     queue.components(all(batch).map(|motion| components::Job {
         mask: &motion.mask,
         min_area:
             LEAST_AREA.max((motion.settings.min_area * motion.mask.size().area() as f32) as u32),
         labels: &mut motion.labels,
         components: &mut motion.components,
-    }))?;
+    }))
+}
+
+pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
     queue.blobs(batch.iter_mut().flat_map(|Work { planes, .. }| {
         planes.motions.iter_mut().map(|motion| blobs::Job {
             scene: Scene {

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output and logs to standard error.
 
 mod analyze;
+mod bench;
 mod check;
 mod completions;
 mod logging;
@@ -35,6 +36,8 @@ enum Command {
     Track(track::Args),
     /// Run one operator on still images
     Op(op::Args),
+    /// Measure how many cameras this machine holds, or each operator's time
+    Bench(bench::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -47,6 +50,7 @@ impl Command {
             Self::Analyze(args) => analyze::run(args),
             Self::Track(args) => track::run(args),
             Self::Op(args) => op::run(args),
+            Self::Bench(args) => bench::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -57,7 +57,7 @@ fn motion(table: &mut Table) -> Result<Method, Error> {
     })?;
     table.set("min_area", &mut motion.min_area, |e| e.within(0.0..=1.0))?;
     table.set("hold_seconds", &mut motion.hold, |e| {
-        e.seconds(0.1..=3600.0)
+        e.seconds(0.1..=1000.0)
     })?;
     Ok(Method::Motion(motion))
 }

@@ -133,7 +133,8 @@ impl Engine {
         Ok(Analyser::new(port, self.target(), detectors, pacing))
     }
 
-    fn target(&self) -> Option<GpuTarget> {
+    /// Where decoders should put frames; `None` on the CPU back end.
+    pub fn target(&self) -> Option<GpuTarget> {
         match &self.device {
             Device::Cpu => None,
             Device::Cuda(gpu) => Some(gpu.target()),

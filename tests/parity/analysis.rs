@@ -236,7 +236,12 @@ fn neither_shake_nor_a_pan_floods_motion() {
 #[test]
 fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
     let frames = on_cpu(45, |frame| {
-        Shot::of(&[walker(30.0 + 3.0 * frame).shifted(Vec2::new(0.0, -0.5 * frame))])
+        Shot::of(&[Rect::new(
+            10.0 + 3.0 * frame,
+            50.0 - 0.5 * frame,
+            40.0,
+            60.0,
+        )])
     });
     for (_, measured) in &frames[5..] {
         let [thing, outside] = measured.followed[..] else {

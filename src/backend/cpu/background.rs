@@ -241,10 +241,13 @@ fn update(
     let distance = apart(0) + apart(1) + apart(2);
     // Edges flicker, and all the more while the model is up to half a cell out of place.
     let slack = (i32::from(cell.edge) >> 3) * if camera_moves { 3 } else { 1 };
-    let limit = i32::from(tuning.threshold) * LEVEL
-        + 2 * i32::from(cell.noise)
-        + slack
-        + (lit - unlit).abs();
+    // The gain is only an estimate, but doubt about it must not make an object part of the model.
+    let doubt = if cell.age == 0 {
+        (lit - unlit).abs() / 2
+    } else {
+        0
+    };
+    let limit = i32::from(tuning.threshold) * LEVEL + 2 * i32::from(cell.noise) + slack + doubt;
 
     if distance <= limit {
         if (gain - UNIT_GAIN).abs() > SUDDEN_GAIN {

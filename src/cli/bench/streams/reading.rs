@@ -1,0 +1,86 @@
+//! The daemon's metrics at one moment.
+
+use std::collections::BTreeMap;
+
+use prometheus::Registry;
+use prometheus::proto::{Metric, MetricFamily};
+
+pub struct Reading(Vec<MetricFamily>);
+
+impl Reading {
+    pub fn take(registry: &Registry) -> Self {
+        Self(registry.gather())
+    }
+
+    fn series<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Metric> {
+        self.0
+            .iter()
+            .filter(move |family| family.name() == name)
+            .flat_map(MetricFamily::get_metric)
+    }
+
+    /// Over all the series of a counter or a gauge.
+    pub fn total(&self, name: &str) -> f64 {
+        self.series(name)
+            .map(|series| series.get_counter().get_value() + series.get_gauge().get_value())
+            .sum()
+    }
+
+    /// The least share, of any detector, of its due runs that were made since `earlier`.
+    pub fn runs_share_since(&self, earlier: &Self) -> f64 {
+        let mut detectors = BTreeMap::<&str, [f64; 2]>::new();
+        for (index, name) in [
+            "sightd_detector_runs_total",
+            "sightd_detector_runs_skipped_total",
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            for (now, then) in self.series(name).zip(earlier.series(name)) {
+                let mut labels = now.get_label().iter().map(|label| label.value());
+                let runs = detectors
+                    .entry(labels.next().unwrap_or_default())
+                    .or_default();
+                // Skipping a still scene is not falling behind.
+                if labels.next() != Some("still") {
+                    runs[index] += now.get_counter().get_value() - then.get_counter().get_value();
+                }
+            }
+        }
+        let shedding = detectors.values().filter(|[_, shed]| *shed > 0.0);
+        shedding
+            .map(|[made, shed]| made / (made + shed))
+            .fold(1.0, f64::min)
+    }
+
+    /// The growth since `earlier` of a histogram's sum and count, by its first label.
+    pub fn sums_since(&self, earlier: &Self, name: &str) -> BTreeMap<String, (f64, f64)> {
+        let pairs = self.series(name).zip(earlier.series(name));
+        pairs
+            .map(|(now, then)| {
+                let label = now
+                    .get_label()
+                    .first()
+                    .map(|label| label.value().to_owned());
+                let (now, then) = (now.get_histogram(), then.get_histogram());
+                let count = now.get_sample_count() - then.get_sample_count();
+                (
+                    label.unwrap_or_default(),
+                    (now.get_sample_sum() - then.get_sample_sum(), count as f64),
+                )
+            })
+            .collect()
+    }
+
+    /// The lowest bucket bound that `share` of what a histogram saw since `earlier` is within.
+    pub fn bound_since(&self, earlier: &Self, name: &str, share: f64) -> Option<f64> {
+        let now = self.series(name).next()?.get_histogram();
+        let then = earlier.series(name).next()?.get_histogram();
+        let wanted = share * (now.get_sample_count() - then.get_sample_count()) as f64;
+        let mut buckets = now.get_bucket().iter().zip(then.get_bucket());
+        let reached = buckets.find(|(now, then)| {
+            (now.cumulative_count() - then.cumulative_count()) as f64 >= wanted
+        });
+        reached.map(|(bucket, _)| bucket.upper_bound())
+    }
+}

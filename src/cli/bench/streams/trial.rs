@@ -1,0 +1,315 @@
+//! One number of streams, decoded alone or through the whole daemon, for a while.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use prometheus::{IntCounter, IntGauge, Registry};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::reading::Reading;
+use super::search::Verdict;
+use crate::config::Config;
+use crate::daemon::Daemon;
+use crate::engine::{Device, Engine};
+use crate::ingest::{ClipServer, Connection, Decoder, Mode};
+use crate::metrics::series::registered;
+use crate::publish::{Destination, Filter, SinkSettings};
+
+/// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.
+const START_PATIENCE: Duration = Duration::from_secs(20);
+/// For the backlog of starting up to drain.
+const SETTLING: Duration = Duration::from_secs(2);
+
+const FRAMES_NEEDED: f64 = 0.99;
+/// Of the detector runs that were due, lest a machine pass by shedding them.
+const RUNS_NEEDED: f64 = 0.95;
+
+const UP: &str = "sightd_stream_up";
+const PROCESSED: &str = "sightd_frames_processed_total";
+const LATENCY: &str = "sightd_frame_latency_seconds";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    server: SocketAddr,
+    frames_a_second: f64,
+    pub streams: usize,
+    analyse: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub backend: String,
+    pub device: String,
+    pub streams: usize,
+    /// Of those that the cameras' clocks say were sent.
+    pub frames_share: f64,
+    pub cores_busy: f64,
+    pub host_megabytes_a_stream: f64,
+    /// By the driver's count, which takes in other processes.
+    pub device_megabytes_a_stream: Option<f64>,
+    /// Of decoding alone.
+    pub decoder: Option<String>,
+    pub analysis: Option<Analysis>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Analysis {
+    pub detector_runs_share: f64,
+    pub mean_latency_ms: f64,
+    /// The bound of the histogram's bucket; `None` is past the last.
+    pub p99_latency_at_most_ms: Option<f64>,
+    /// By lane.
+    pub mean_batch: BTreeMap<String, f64>,
+    /// The share of the time for which a batch was in each stage. Lanes overlap.
+    pub stages: BTreeMap<String, f64>,
+}
+
+impl Verdict for Outcome {
+    fn holds(&self) -> bool {
+        let runs_hold = |analysis: &Analysis| analysis.detector_runs_share >= RUNS_NEEDED;
+        self.frames_share >= FRAMES_NEEDED && self.analysis.as_ref().is_none_or(runs_hold)
+    }
+
+    fn share(&self) -> f64 {
+        match &self.analysis {
+            Some(analysis) if self.frames_share >= FRAMES_NEEDED => analysis.detector_runs_share,
+            _ => self.frames_share,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let work = if self.analysis.is_some() {
+            "analysed"
+        } else {
+            "decoded"
+        };
+        write!(
+            f,
+            "{} streams: {:.1}% of frames {work}",
+            self.streams,
+            100.0 * self.frames_share
+        )?;
+        if let Some(analysis) = &self.analysis {
+            write!(
+                f,
+                ", {:.1}% of detector runs made",
+                100.0 * analysis.detector_runs_share
+            )?;
+        }
+        write!(f, ", {:.1} cores busy", self.cores_busy)
+    }
+}
+
+/// What a process holds before its streams start.
+struct Baseline {
+    device: Device,
+    device_bytes: Option<usize>,
+    reading: Reading,
+}
+
+impl Baseline {
+    fn take(engine: &Engine, registry: &Registry) -> Result<Self> {
+        let device = engine.device().clone();
+        Ok(Self {
+            device_bytes: memory_used(&device)?,
+            device,
+            reading: Reading::take(registry),
+        })
+    }
+}
+
+fn memory_used(device: &Device) -> Result<Option<usize>> {
+    Ok(match device {
+        Device::Cpu => None,
+        Device::Cuda(gpu) => Some(gpu.memory_used()?),
+    })
+}
+
+/// The metrics at both ends of the measured time.
+struct Window {
+    start: Reading,
+    end: Reading,
+    seconds: f64,
+    cpu_seconds: f64,
+}
+
+fn cpu_seconds() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+impl Window {
+    async fn measure(registry: &Registry, streams: usize, length: Duration) -> Self {
+        let began = Instant::now();
+        while Reading::take(registry).total(UP) < streams as f64 && began.elapsed() < START_PATIENCE
+        {
+            sleep(Duration::from_millis(250)).await;
+        }
+        sleep(SETTLING).await;
+        let (began, cpu, start) = (Instant::now(), cpu_seconds(), Reading::take(registry));
+        sleep(length).await;
+        Self {
+            seconds: began.elapsed().as_secs_f64(),
+            cpu_seconds: cpu_seconds() - cpu,
+            end: Reading::take(registry),
+            start,
+        }
+    }
+
+    fn growth(&self, name: &str) -> f64 {
+        self.end.total(name) - self.start.total(name)
+    }
+
+    fn analysis(&self) -> Analysis {
+        let sums = |name| {
+            self.end
+                .sums_since(&self.start, name)
+                .into_iter()
+                .filter(|(_, (_, count))| *count > 0.0)
+        };
+        Analysis {
+            detector_runs_share: self.end.runs_share_since(&self.start),
+            mean_latency_ms: sums(LATENCY)
+                .map(|(_, (sum, count))| 1e3 * sum / count)
+                .sum(),
+            p99_latency_at_most_ms: self
+                .end
+                .bound_since(&self.start, LATENCY, 0.99)
+                .map(|bound| 1e3 * bound),
+            mean_batch: sums("sightd_batch_frames")
+                .map(|(lane, (sum, count))| (lane, sum / count))
+                .collect(),
+            stages: sums("sightd_stage_duration_seconds")
+                .map(|(stage, (sum, _))| (stage, sum / self.seconds))
+                .collect(),
+        }
+    }
+}
+
+impl Trial {
+    pub fn new(server: &ClipServer, streams: usize, analyse: bool) -> Self {
+        Self {
+            server: server.address(),
+            frames_a_second: server.frames_a_second(),
+            streams,
+            analyse,
+        }
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        (0..self.streams)
+            .map(|camera| format!("rtsp://{}/{camera}", self.server))
+            .collect()
+    }
+
+    pub async fn run(&self, config: Config, length: Duration) -> Result<Outcome> {
+        if self.analyse {
+            self.analyse(config, length).await
+        } else {
+            self.decode(config, length).await
+        }
+    }
+
+    async fn analyse(&self, mut config: Config, length: Duration) -> Result<Outcome> {
+        let folder = tempfile::tempdir()?;
+        let destination = Destination::JsonLines(folder.path().join("messages.jsonl"));
+        config.sinks.insert(
+            "log".into(),
+            SinkSettings {
+                destination,
+                filter: Filter::default(),
+            },
+        );
+        let mut daemon = Daemon::start(Config {
+            streams: BTreeMap::new(),
+            ..config.clone()
+        })
+        .await?;
+        let (engine, metrics) = (daemon.engine().clone(), daemon.metrics().clone());
+        let baseline = Baseline::take(&engine, metrics.registry())?;
+        daemon.reload(config).await?;
+        let window = tokio::select! {
+            window = Window::measure(metrics.registry(), self.streams, length) => window,
+            fault = engine.failed() => bail!(fault),
+        };
+        let outcome = Outcome {
+            analysis: Some(window.analysis()),
+            ..self.outcome(&baseline, &window)?
+        };
+        daemon.stop().await;
+        Ok(outcome)
+    }
+
+    /// The same connections, whose frames are counted and let go.
+    async fn decode(&self, config: Config, length: Duration) -> Result<Outcome> {
+        let registry = &Registry::new();
+        registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
+        let up = registered(
+            registry,
+            IntGauge::new(UP, "Streams that have given a frame."),
+        )?;
+        let decoded = registered(registry, IntCounter::new(PROCESSED, "Frames decoded."))?;
+        let engine = Engine::start(&config.compute, registry)?;
+        let baseline = Baseline::take(&engine, registry)?;
+
+        let open = |source| Arc::new(Connection::open(source, engine.target(), Mode::Live));
+        let connections: Vec<_> = config
+            .streams
+            .values()
+            .map(|stream| open(&stream.source))
+            .collect();
+        let mut readers = JoinSet::new();
+        for connection in &connections {
+            let (connection, up, decoded) = (connection.clone(), up.clone(), decoded.clone());
+            readers.spawn(async move {
+                if connection.next().await.is_ok() {
+                    up.inc();
+                }
+                while connection.next().await.is_ok() {
+                    decoded.inc();
+                }
+            });
+        }
+        let window = Window::measure(registry, self.streams, length).await;
+        let decoder = connections
+            .iter()
+            .find_map(|connection| connection.decoder());
+        let outcome = Outcome {
+            decoder: decoder.map(|decoder| Decoder::name(decoder).into()),
+            ..self.outcome(&baseline, &window)?
+        };
+        readers.shutdown().await;
+        Ok(outcome)
+    }
+
+    fn outcome(&self, baseline: &Baseline, window: &Window) -> Result<Outcome> {
+        const RESIDENT: &str = "process_resident_memory_bytes";
+        let each = |bytes: f64| bytes / 1e6 / self.streams as f64;
+        let device_bytes = memory_used(&baseline.device)?.zip(baseline.device_bytes);
+        Ok(Outcome {
+            backend: baseline.device.backend().into(),
+            device: baseline.device.name().into(),
+            streams: self.streams,
+            frames_share: window.growth(PROCESSED)
+                / (window.seconds * self.frames_a_second * self.streams as f64),
+            cores_busy: window.cpu_seconds / window.seconds,
+            host_megabytes_a_stream: each(
+                window.end.total(RESIDENT) - baseline.reading.total(RESIDENT),
+            ),
+            device_megabytes_a_stream: device_bytes
+                .map(|(now, then)| each(now as f64 - then as f64)),
+            decoder: None,
+            analysis: None,
+        })
+    }
+}
