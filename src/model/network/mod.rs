@@ -1,6 +1,7 @@
 //! An ONNX detector's files: which family it is of, what it takes, and what its outputs mean.
 
 mod family;
+mod hub;
 mod hugging_face;
 mod labels;
 mod onnx;
