@@ -13,7 +13,7 @@ use crate::object::{DetectorKind, DetectorRun, Label, Sighting};
 const STILL_BAR: f32 = 0.33;
 const STILL_PROOF: f32 = 0.17;
 /// How long motion must last to be an object.
-const MOTION_PROOF: Duration = Duration::from_millis(250);
+const MOTION_PROOF: Duration = Duration::from_millis(350);
 /// An object is still reported after its detector first misses it, for this share of its age and
 /// for no longer than this.
 const COAST_SHARE: f32 = 0.05;
@@ -27,6 +27,8 @@ const SPOT_RADIUS: f32 = 0.3;
 const PARKED_MEMORY: Duration = Duration::from_secs(120);
 /// A late detection has this many times the error for each box size that flow has carried it.
 const CARRY_ROUGHNESS: f32 = 2.5;
+/// Blobs merge, split and take in shadows, so their boxes have this many times the error.
+const MOTION_ROUGHNESS: f32 = 2.5;
 /// The most evidence for a label that is kept, in summed scores, so that a wrong one can be outvoted.
 const LABEL_LEAD: f32 = 5.0;
 
@@ -122,8 +124,11 @@ impl Target {
         let detection = &sighting.detection;
         self.filter = self.filter_for(detection.rect).clone();
         let carried = CARRY_ROUGHNESS * sighting.carried.length() / self.filter.size();
-        let roughness = (2.0 - detection.score.clamp(0.0, 1.0)).hypot(carried);
-        self.filter.observe_box(detection.rect, roughness);
+        let own = match run.kind {
+            DetectorKind::Motion => MOTION_ROUGHNESS,
+            _ => 2.0 - detection.score.clamp(0.0, 1.0),
+        };
+        self.filter.observe_box(detection.rect, own.hypot(carried));
         let centre = self.filter.rect().centre();
         if (centre - self.spot.0).length() > SPOT_RADIUS * self.filter.size() {
             self.spot = (centre, time);
