@@ -89,6 +89,40 @@ def trace(model: Any, example: Any, any_size: bool, path: Path) -> None:
         )
 
 
+def fold(path: Path, example: Any) -> None:
+    """Stores what depends on neither the pixels nor the batch, such as anchors.
+
+    ONNX Runtime would do so itself, but cannot in FP16, and would compute them in every run.
+    """
+    import numpy as np
+    import onnx
+    import onnxruntime
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = onnx.load(path)
+    graph = model.graph
+    varying, computed, used = {"pixel_values"}, set(), set()
+    for node in graph.node:
+        if node.op_type != "Shape" and varying.intersection(node.input):
+            varying.update(node.output)
+            used.update(node.input)
+        elif node.op_type not in ("Constant", "Identity") and len(node.output) == 1:
+            computed.update(node.output)
+    names = sorted(computed & used)
+    if not names:
+        return
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    del graph.output[len(OUTPUTS) :]
+    one, two = (session.run(names, {"pixel_values": example.numpy().repeat(batch, 0)}) for batch in (1, 2))
+    fixed = {name: value for name, value, other in zip(names, one, two, strict=True) if np.array_equal(value, other)}
+    graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in fixed.items())
+    for node in [node for node in graph.node if node.output[0] in fixed]:
+        graph.node.remove(node)
+    OnnxModel(model).prune_graph()
+    onnx.save(model, path)
+
+
 def halve(path: Path) -> None:
     """GridSample stays in FP32: the CUDA provider would leave an FP16 one to the CPU."""
     import onnx
@@ -116,6 +150,8 @@ def export(args: argparse.Namespace) -> None:
         path = Path(scratch, "model.onnx")
         # With one picture, tracing could take the batch for an axis that broadcasts.
         trace(model, example.repeat(2, 1, 1, 1), any_size, path)
+        if not any_size:
+            fold(path, example)
         if args.fp16:
             halve(path)
         model.config.save_pretrained(scratch)
