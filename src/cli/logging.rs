@@ -12,8 +12,8 @@ pub struct Args {
     /// What to log: a level (error, warn, info, debug, trace), or a filter such as
     /// "info,sightd::ingest=debug"
     #[arg(long, global = true, env = "SIGHTD_LOG", value_name = "FILTER")]
-    #[arg(default_value = "warn,sightd=info", value_parser = checked_filter)]
-    log: String,
+    #[arg(value_parser = checked_filter)]
+    log: Option<String>,
     /// How to write each line of the log
     #[arg(long, global = true, env = "SIGHTD_LOG_FORMAT", value_name = "FORMAT")]
     #[arg(default_value = "text")]
@@ -36,9 +36,15 @@ fn checked_filter(filter: &str) -> anyhow::Result<String> {
 }
 
 impl Args {
-    pub fn install(&self) {
+    /// Only the daemon tells of each thing that it loads, so that a command's error stands alone.
+    pub fn install(&self, is_daemon: bool) {
+        let usual = if is_daemon {
+            "warn,sightd=info"
+        } else {
+            "warn,sightd::cli=info,sightd::model=info"
+        };
         let logger = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(&self.log))
+            .with_env_filter(EnvFilter::new(self.log.as_deref().unwrap_or(usual)))
             .with_writer(io::stderr)
             // Its report of a failed write would go to the same place, and panic there.
             .log_internal_errors(false);

@@ -66,7 +66,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.logging.install();
+    cli.logging.install(matches!(cli.command, Command::Run(_)));
     match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all it wants, as with `| head`.

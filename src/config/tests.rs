@@ -3,6 +3,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
+use crate::analysis::settings::MotionSettings;
 use crate::ingest::{Secret, Source, Transport};
 
 const SAMPLE: &str = include_str!("../../config/sightd.toml");
@@ -310,5 +311,27 @@ fn the_manual_has_every_key() {
             let forms = [format!("`{key}`"), format!("`[{key}")];
             assert!(forms.iter().any(|form| MANUAL.contains(form)), "{key}");
         }
+    }
+}
+
+#[test]
+fn the_manual_states_the_defaults() {
+    let motion = MotionSettings::default();
+    let stream = StreamConfig::new(Source::File(Default::default()));
+    let timeouts = stream.source.timeouts;
+    for (key, default) in [
+        ("threshold", motion.threshold),
+        ("min_area", motion.min_area),
+        ("hold_seconds", motion.hold.as_secs_f32()),
+        ("priority", stream.analysis.priority as f32),
+        ("packet_timeout_seconds", timeouts.packets.as_secs_f32()),
+        ("picture_timeout_seconds", timeouts.picture.as_secs_f32()),
+        (
+            "deadline_seconds",
+            EngineSettings::default().deadline.as_secs_f32(),
+        ),
+    ] {
+        let row = format!("| `{key}` | {default} |");
+        assert!(MANUAL.contains(&row), "docs/configuration.md lacks {row}");
     }
 }

@@ -157,14 +157,17 @@ impl Reporter {
         status.dropped = self.metrics.dropped.total();
     }
 
-    /// Takes in what changes slowly. It is called every second, and when a connection ends.
-    pub fn look_at(&mut self, connection: &Connection) {
+    pub fn count_losses(&self, connection: &Connection) {
         let losses = connection.take_losses();
         self.metrics.dropped.overload.inc_by(losses.overflowed);
         self.metrics.dropped.damaged.inc_by(losses.damaged);
         self.metrics.packets_lost.inc_by(losses.packets);
-        self.log_drops();
+    }
 
+    /// Takes in what changes slowly. It is called every second, and when a connection ends.
+    pub fn look_at(&mut self, connection: &Connection) {
+        self.count_losses(connection);
+        self.log_drops();
         let (phase, decoder) = (connection.phase(), connection.decoder());
         let mut status = self.status.lock();
         status.dropped = self.metrics.dropped.total();

@@ -121,7 +121,10 @@ impl Task {
                 () = self.stop.cancelled() => return Err(Outage::Stopped),
                 Ok(()) = self.plans.changed() => self.adopt_plan()?,
                 _ = tick.tick() => self.look_at(connection),
-                decoded = connection.next() => self.analyse(analyser, decoded?).await?,
+                decoded = connection.next() => {
+                    self.reporter.count_losses(connection);
+                    self.analyse(analyser, decoded?).await?;
+                }
             }
         }
     }

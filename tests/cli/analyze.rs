@@ -65,7 +65,7 @@ fn takes_all_but_the_url_from_a_stream_and_touches_no_sink() {
     let config = "server.state_dir = 'state'\nsinks.log = {kind = 'jsonl', path = 'log'}\n\
                   streams.yard.url = 'other.mp4'\n\
                   [streams.gate]\nurl = 'other.mp4'\npassword_file = 'unreadable'\n\
-                  lines.middle.points = [[0.5, 0], [0.5, 1]]";
+                  lines.middle.points = [[0.75, 0], [0.75, 1]]";
     std::fs::write(folder.path().join("c.toml"), config).unwrap();
     let printed = succeeds(&mut analyze(
         folder.path(),

@@ -8,7 +8,10 @@ use crate::support::{fails, sightd, wait_until};
 fn a_subscriber_gets_what_it_chose_up_to_the_last_message() {
     let mut daemon = Site::new("cpu").with_ball().start(SINK);
     let (_, all) = daemon.open("/api/v1/messages", "");
-    let (_, chosen) = daemon.open("/api/v1/messages?streams=b&types=stream_up,stream_down", "");
+    let (_, chosen) = daemon.open(
+        "/api/v1/messages?streams=b&types=stream_up,stream_down&max_fps=1",
+        "",
+    );
     let (_, gone) = daemon.open("/api/v1/messages", "");
     drop(gone);
     let streams = [stream("a", "ball.mkv"), stream("b", "ball.mkv")].concat();

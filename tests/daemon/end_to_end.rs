@@ -4,10 +4,10 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::relay::Relay;
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{EVERYWHERE, SINK, Site, stream};
 use crate::support::camera::Camera;
 use crate::support::messages::{assert_consistent, count_frames, select};
-use crate::support::{succeeds, wait_until};
+use crate::support::succeeds;
 
 /// Returns the scrape.
 pub fn two_cameras_beside_a_missing_file(backend: &'static str) -> String {
@@ -100,10 +100,6 @@ fn on_the_cpu() {
     assert_documented(&scrape);
 }
 
-fn wait_for_an_object(daemon: &Daemon) {
-    wait_until("an object", || daemon.status("gate")["objects"] != 0);
-}
-
 #[test]
 fn a_lost_camera_ends_its_tracks_and_comes_back_with_new_ones() {
     let camera = Camera::start(160, 120);
@@ -113,10 +109,10 @@ fn a_lost_camera_ends_its_tracks_and_comes_back_with_new_ones() {
         stream("gate", &relay.url())
     );
     let mut daemon = Site::new("cpu").start(&config);
-    wait_for_an_object(&daemon);
+    daemon.wait_for_an_object("gate");
     relay.cut();
     daemon.wait_for_messages("gate", "stream_up", 2);
-    wait_for_an_object(&daemon);
+    daemon.wait_for_an_object("gate");
     assert!(daemon.metric("sightd_stream_failures_total", "gate") >= 1.0);
     daemon.stop();
 

@@ -74,14 +74,25 @@ fn a_disk_that_stays_full_holds_whole_lines_and_does_not_hold_up_the_exit() {
     assert!(daemon.log().contains("are lost"));
 }
 
+const FINDS_NOTHING: &str = "<opencv_storage><cascade>
+    <stageType>BOOST</stageType><featureType>HAAR</featureType><height>20</height><width>20</width>
+    <stages><_><stageThreshold>1</stageThreshold><weakClassifiers>
+        <_><internalNodes>0 -1 0 0</internalNodes><leafValues>0 0</leafValues></_>
+    </weakClassifiers></_></stages>
+    <features><_><rects><_>0 0 20 20 -1</_><_>0 0 10 20 2</_></rects></_></features>
+</cascade></opencv_storage>";
+
 #[test]
-fn frames_are_shed_by_priority_and_counted() {
+fn detector_runs_are_shed_and_then_frames_by_priority() {
     // Small pictures decode quickly, so that it is the analysis that cannot keep up.
     let site = Site::new("cpu");
-    clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 1000);
+    clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
     let names = ["low-a", "low-b", "low-c", "high"];
     let config: String = names.iter().map(|name| stream(name, "fast.mkv")).collect();
-    let mut daemon = site.start(&format!("{config}priority = 3"));
+    site.write("cascade.xml", FINDS_NOTHING);
+    let detectors = "[defaults]\ndetectors = ['motion', 'slow']\n\
+                     [detectors.slow]\nkind = 'cascade'\nmodel = 'cascade.xml'\nfps = 50\nmin_size = 100\n";
+    let mut daemon = site.start(&format!("{detectors}{config}priority = 3"));
     let dropped = |name| format!("reason=\"overload\",stream=\"{name}\"");
     let is_shedding = |name| daemon.metric("sightd_frames_dropped_total", &dropped(name)) > 0.0;
     wait_until("every stream to shed frames", || {
@@ -90,7 +101,7 @@ fn frames_are_shed_by_priority_and_counted() {
 
     let frames = || daemon.series("sightd_frames_processed_total", "");
     let before = frames();
-    daemon.wait_for_frames("low-a", 100);
+    daemon.wait_for_frames("low-a", 60);
     let gained: Vec<_> = frames()
         .iter()
         .zip(before)
@@ -100,6 +111,8 @@ fn frames_are_shed_by_priority_and_counted() {
     let mean = lows.iter().sum::<f64>() / 3.0;
     assert!(*high > 1.3 * mean, "{gained:?}");
     assert!(lows.iter().all(|&low| low > 0.6 * mean), "{gained:?}");
+    let skipped = daemon.metric("sightd_detector_runs_skipped_total", "overload");
+    assert!(skipped > 0.0);
     assert!(daemon.status("high")["dropped"].as_u64() > Some(0));
     daemon.stop();
 }

@@ -29,7 +29,7 @@ fn streams_come_change_and_go_beside_one_that_is_untouched() {
         (daemon.site).write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
         assert!(daemon.reload(&changed(20)));
         daemon.wait_for_messages("guest", "stream_up", visit);
-        wait_until("an object", || daemon.status("guest")["objects"] != 0);
+        daemon.wait_for_an_object("guest");
         assert!(is_scraped(&daemon, "guest"));
 
         std::fs::remove_file(&guest).unwrap();

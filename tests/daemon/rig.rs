@@ -95,8 +95,8 @@ pub struct Daemon {
 impl Daemon {
     fn wait_until_ready(&mut self) {
         let log = wait_for("the daemon to be ready", || {
-            let log =
-                Some(self.log()).filter(|log| log.contains(" ready") || log.contains("\"ready"));
+            let log = Some(self.log())
+                .filter(|log| log.contains("ready streams=") || log.contains("\"ready\""));
             assert!(log.is_some() || self.is_running(), "it exited");
             log
         });
@@ -166,6 +166,13 @@ impl Daemon {
         let all: Vec<Value> = serde_json::from_str(&self.get("/api/v1/streams")).unwrap();
         let status = all.into_iter().find(|status| status["name"] == stream);
         status.unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_an_object(&self, stream: &str) {
+        wait_until("an object", || {
+            self.status(stream)["objects"].as_u64() > Some(0)
+        });
     }
 
     /// What the sink that writes `file` has written so far.

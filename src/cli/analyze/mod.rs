@@ -4,7 +4,7 @@ mod results;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
@@ -13,7 +13,7 @@ use crate::analysis::settings::Pacing;
 use crate::config::{Config, Passwords, StreamConfig};
 use crate::daemon::Detectors;
 use crate::engine::{Analyser, BackendChoice, Engine};
-use crate::ingest::{self, Connection, Decode, Decoded, End, Mode, Source};
+use crate::ingest::{self, Connection, Decode, End, Mode, Source};
 use crate::stream::{Scene, Timing, unless_failed};
 use results::Results;
 
@@ -84,19 +84,21 @@ fn check_outputs(args: &Args) -> Result<()> {
 async fn analyze(args: &Args) -> Result<()> {
     let (config, name) = settings(args)?;
     let stream = &config.streams[&name];
+    // Before the models, which can take minutes to load.
+    ingest::first_frame(&args.video)?;
     let engine = Engine::start(&config.compute, &prometheus::Registry::new())?;
     let pacing = Pacing::Lag(Duration::from_millis(args.lag));
     let mut analyser = open(&engine, &config, &name, pacing).await?;
     let connection = Connection::open(&stream.source, analyser.target(), Mode::Offline);
-    // No output is touched until there is something to put in it.
+    // The video's length is known from here on.
     let first = connection.next().await?;
 
     let seed = seed(&name, &args.video);
     let mut scene = Scene::new(&name, &stream.rules, Timing::Recorded { seed }, 0);
     let mut results = Results::open(args, connection.duration())?;
-    let mut next = Ok(first);
+    let (mut next, started) = (Ok(first), Instant::now());
     let ended = loop {
-        let decoded: Decoded = match next {
+        let decoded = match next {
             Ok(decoded) => decoded,
             Err(End::Finished) => break Ok(()),
             Err(end) => break Err(anyhow::Error::from(end)),
@@ -110,8 +112,18 @@ async fn analyze(args: &Args) -> Result<()> {
     };
     // What came before a cut or a failure is kept, and is complete in itself.
     scene.end_tracks();
-    results.finish(&mut scene, ended.is_ok())?;
-    ended
+    results.finish(&mut scene)?;
+    ended?;
+    let (frames, tracks) = (scene.frames(), scene.last_track());
+    let fps = (frames as f64 / started.elapsed().as_secs_f64()).round();
+    tracing::info!(
+        frames,
+        tracks,
+        fps,
+        device = engine.device().name(),
+        "analysed"
+    );
+    Ok(())
 }
 
 /// A config in which the returned stream reads the video.

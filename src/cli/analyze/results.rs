@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -22,7 +22,6 @@ pub struct Results {
     out: Box<dyn Write>,
     annotation: Option<(Annotator, Trails)>,
     progress: ProgressBar,
-    started: Instant,
 }
 
 impl Results {
@@ -44,7 +43,6 @@ impl Results {
             out: Box::new(output::open(args.out.as_deref())?),
             annotation: annotator.map(|annotator| (annotator, Trails::default())),
             progress,
-            started: Instant::now(),
         })
     }
 
@@ -67,17 +65,12 @@ impl Results {
         messages.try_for_each(|message| writeln!(self.out, "{}", message.to_json()))
     }
 
-    pub fn finish(mut self, scene: &mut Scene, is_whole: bool) -> Result<()> {
+    pub fn finish(mut self, scene: &mut Scene) -> Result<()> {
         self.progress.finish_and_clear();
         let written = self.write(scene).and_then(|()| self.out.flush());
         written.context(CANNOT_WRITE)?;
         if let Some((annotator, _)) = self.annotation {
             annotator.finish()?;
-        }
-        if is_whole {
-            let (frames, tracks) = (scene.frames(), scene.last_track());
-            let fps = (frames as f64 / self.started.elapsed().as_secs_f64()).round();
-            tracing::info!(frames, tracks, fps, "analysed");
         }
         Ok(())
     }
