@@ -1,6 +1,7 @@
 //! Wires the engine, the streams, the sinks and the API together, and rewires them by difference.
 
 mod detectors;
+mod heap;
 mod process;
 mod systemd;
 

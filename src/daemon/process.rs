@@ -8,7 +8,7 @@ use rustix::process::{self, Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
-use super::{Daemon, Prepared, systemd};
+use super::{Daemon, Prepared, heap, systemd};
 use crate::config::{Config, Passwords};
 use crate::engine::Engine;
 
@@ -22,6 +22,7 @@ pub async fn serve(path: &Path) -> Result<()> {
     // Left alone, a file that reaches `ulimit -f` would kill the process and not just fail a write.
     let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
     raise_descriptor_limit();
+    heap::keep_trimmed()?;
 
     let start = async { Daemon::start(load(path).await?).await };
     let mut daemon = tokio::select! {

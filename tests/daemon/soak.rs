@@ -36,8 +36,25 @@ fn wait_until_up(daemon: &Daemon, prefix: &str, count: usize) {
     });
 }
 
-fn resident_mib(daemon: &Daemon) -> f64 {
-    daemon.metric("process_resident_memory_bytes", "") / f64::from(1 << 20)
+/// Resident memory, in MiB.
+#[derive(Clone, Copy)]
+struct Resident {
+    all: f64,
+    /// Without the pages of programs and libraries, which the system drops as it likes. That could
+    /// hide growth.
+    own: f64,
+}
+
+impl Resident {
+    fn of(daemon: &Daemon) -> Self {
+        let path = format!("/proc/{}/status", daemon.pid().as_raw_nonzero());
+        let status = std::fs::read_to_string(path).unwrap();
+        let [all, own] = ["VmRSS:", "RssAnon:"].map(|name| {
+            let mut words = status.split_whitespace().skip_while(|word| *word != name);
+            words.nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        });
+        Self { all, own }
+    }
 }
 
 /// What must come back to where it was.
@@ -102,12 +119,12 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     // Plugins, pools and the allocator's arenas grow to their working size first.
     let warm_up = by_form(1, 10);
     (0..warm_up).for_each(round);
-    let before = (Held::at_rest(&daemon), resident_mib(&daemon));
+    let before = (Held::at_rest(&daemon), Resident::of(&daemon));
     (warm_up..warm_up + rounds).for_each(round);
-    let after = (Held::at_rest(&daemon), resident_mib(&daemon));
+    let after = (Held::at_rest(&daemon), Resident::of(&daemon));
     println!("{backend}, {} cycles", rounds * cycles);
-    for (when, (held, resident)) in [("before", before), ("after", after)] {
-        println!("  {when}: {held:?}, {resident:.1} MiB resident");
+    for (when, (held, Resident { all, own })) in [("before", before), ("after", after)] {
+        println!("  {when}: {held:?}, {all:.1} MiB resident, {own:.1} of it anonymous");
     }
     // The short form does not wait for idle threads to leave their pools.
     let threads = after.0.threads;
@@ -119,7 +136,7 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
             ..before.0
         }
     );
-    assert!(after.1 <= before.1 * by_form(1.25, 1.05));
+    assert!(after.1.own - before.1.own <= before.1.all * by_form(0.5, 0.05));
     daemon.stop();
 }
 
@@ -198,7 +215,7 @@ fn the_cost_of_a_stream_stays_flat() {
         let before = (cpu_seconds(&daemon), frames());
         std::thread::sleep(Duration::from_secs(by_form(1, 20)));
         let time = (cpu_seconds(&daemon) - before.0) / (frames() - before.1);
-        (time * 1000.0, resident_mib(&daemon))
+        (time * 1000.0, Resident::of(&daemon).own)
     };
     // The first stream also pays for loading the plugins.
     let (_, shared) = measure(1);
