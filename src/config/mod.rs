@@ -154,6 +154,7 @@ impl Config {
             (Some(name), _) => (self.streams.get_key_value(name))
                 .ok_or_else(|| Error(explain::unknown("stream", name, names))),
             (None, Some(only)) if self.streams.len() == 1 => Ok(only),
+            (None, None) => Err(Error("the config has no [streams.NAME] table".into())),
             (None, _) => Err(Error(format!(
                 "the config has {} streams; name one with --stream",
                 self.streams.len()

@@ -152,7 +152,10 @@ impl Reporter {
             self.bus.publish(&Body::StreamDown(event).into());
         }
         let mut status = self.status.lock();
-        (status.state, status.outage) = ("down", Some(detail));
+        (status.state, status.outage) = match outage {
+            Outage::Reconfigured => (Phase::Connecting.name(), None),
+            _ => ("down", Some(detail)),
+        };
         (status.fps, status.objects) = (0.0, 0);
         status.dropped = self.metrics.dropped.total();
     }
