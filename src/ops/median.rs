@@ -46,10 +46,12 @@ macro_rules! integer_sample {
         impl Sample for $type {
             type Key = Self;
 
+            #[inline(always)]
             fn key(self) -> Option<Self> {
                 Some(self)
             }
 
+            #[inline(always)]
             fn from_key(key: Self) -> Self {
                 key
             }
@@ -65,11 +67,13 @@ const SIGN: u32 = 1 << 31;
 impl Sample for f32 {
     type Key = u32;
 
+    #[inline(always)]
     fn key(self) -> Option<u32> {
         let bits = self.to_bits();
         (!self.is_nan()).then_some(if bits & SIGN == 0 { bits | SIGN } else { !bits })
     }
 
+    #[inline(always)]
     fn from_key(key: u32) -> Self {
         Self::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN })
     }

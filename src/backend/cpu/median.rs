@@ -187,8 +187,8 @@ fn lanes<K: Copy>(values: &[K]) -> Lanes<K> {
 
 #[inline(always)]
 fn sort<K: PrimInt>(values: &mut [Lanes<K>], network: &[[u8; 2]]) {
-    for pair in network {
-        let [low, high] = pair.map(usize::from);
+    for &[low, high] in network {
+        let (low, high) = (usize::from(low), usize::from(high));
         let (mut a, mut b) = (values[low], values[high]);
         for i in 0..LANES {
             (a[i], b[i]) = (a[i].min(b[i]), a[i].max(b[i]));

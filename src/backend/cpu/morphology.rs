@@ -119,7 +119,7 @@ fn apply_to_band<T: Grey>(
         if starts.iter().all(|&starts| starts == 0) {
             return;
         }
-        spans.combine([0, span]);
+        spans.combine([0, 0, span, span]);
         span *= 2;
     }
 }
@@ -159,11 +159,11 @@ impl<T: Grey> Spans<'_, T> {
 
     /// Joins the spans at `offsets`, which ascend.
     #[inline(always)]
-    fn combine<const N: usize>(&mut self, offsets: [usize; N]) {
-        let len = self.maxima.len() - offsets[N - 1];
-        let parts = offsets.map(|offset| &self.maxima[offset..][..len]);
-        for (i, joined) in self.spare[..len].iter_mut().enumerate() {
-            *joined = parts.iter().fold(T::zero(), |most, part| most.max(part[i]));
+    fn combine(&mut self, offsets: [usize; 4]) {
+        let from = |part: usize| self.maxima[offsets[part]..].iter();
+        let parts = from(0).zip(from(1)).zip(from(2).zip(from(3)));
+        for (joined, ((&a, &b), (&c, &d))) in self.spare.iter_mut().zip(parts) {
+            *joined = a.max(b).max(c.max(d));
         }
         swap(&mut self.maxima, &mut self.spare);
     }
