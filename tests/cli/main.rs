@@ -6,5 +6,6 @@ mod support;
 mod analyze;
 mod check;
 mod detect;
+mod op;
 mod track;
 mod usage;

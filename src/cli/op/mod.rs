@@ -3,10 +3,12 @@
 mod cascade;
 mod detect;
 mod fast;
+mod flow;
 mod frame;
 mod median;
 mod morphology;
 mod still;
+mod wheel;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -17,7 +19,8 @@ use serde::Serialize;
 use super::output;
 use crate::backend::BackendChoice;
 use crate::backend::cpu::Cpu;
-use crate::backend::cuda::{Device, Priority};
+use crate::backend::cuda::Priority;
+use crate::engine::{Device, EngineSettings};
 use crate::object::Detection;
 use crate::ops::Backend;
 use crate::ops::morphology::Operation;
@@ -41,6 +44,8 @@ enum Operator {
     Frame(frame::Args),
     /// Find FAST-9 corners, and print them as JSON
     Fast(fast::Args),
+    /// Measure dense optical flow between two images
+    Flow(flow::Args),
     /// Filter with a median that counts only valid pixels
     Median(median::Args),
     /// Give each pixel the greatest value under an element
@@ -60,6 +65,7 @@ impl Operator {
             Self::Detect(args) => args.run(queue),
             Self::Frame(args) => args.run(queue),
             Self::Fast(args) => args.run(queue),
+            Self::Flow(args) => args.run(queue),
             Self::Median(args) => args.run(queue),
             Self::Dilate(args) => args.run(queue, Operation::Dilate),
             Self::Erode(args) => args.run(queue, Operation::Erode),
@@ -70,15 +76,14 @@ impl Operator {
 }
 
 pub fn run(Args { operator, backend }: Args) -> anyhow::Result<()> {
-    if backend.gpu_count()? == 0 {
-        return operator.run(&mut Cpu::default());
+    match Device::choose(backend, cache_dir().as_deref())? {
+        Device::Cpu => operator.run(&mut Cpu::default()),
+        Device::Cuda(gpu) => operator.run(&mut gpu.queue(Priority::High)?),
     }
-    let device = Device::open(0, cache_dir().as_deref())?;
-    operator.run(&mut device.queue(Priority::High)?)
 }
 
 fn cache_dir() -> Option<PathBuf> {
-    dirs::cache_dir().map(|folder| folder.join("sightd"))
+    EngineSettings::default().cache_dir
 }
 
 #[derive(clap::Args)]

@@ -65,7 +65,10 @@ impl Still {
     }
 
     pub fn grey(&self) -> Vec<u8> {
-        lumas(&self.rgb()).map(|luma| luma as u8).collect()
+        match &self.0 {
+            DynamicImage::ImageLuma8(grey) => grey.to_vec(),
+            _ => lumas(&self.rgb()).map(|luma| luma as u8).collect(),
+        }
     }
 
     pub fn grey_at_own_depth(&self) -> Depths {
