@@ -1,6 +1,7 @@
 //! FAST-9. Every pixel is scored, a vector of them at a time, which is cheaper than branching.
 
-use multiversion::multiversion;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x32};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -21,7 +22,7 @@ const CIRCLE_X: [usize; 16] = [3, 4, 5, 6, 6, 6, 5, 4, 3, 2, 1, 0, 0, 0, 1, 2];
 const CIRCLE_Y: [usize; 16] = [0, 0, 1, 2, 3, 4, 5, 6, 6, 6, 5, 4, 3, 2, 1, 0];
 
 /// One value for each pixel in a row of a cell.
-type Lanes = [u8; CELL];
+type Lanes<S> = u8x32<S>;
 
 impl Fast for Cpu {
     fn fast<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -40,8 +41,10 @@ impl Fast for Cpu {
                     let pitch = (columns + 1) * CELL;
                     with_scratch(pitch * (2 * CELL + 2 * RADIUS + 4), |room| {
                         let (strengths, padded) = room.split_at_mut(pitch * (CELL + 2));
-                        measure_band(image, band * CELL, params.threshold, strengths, padded);
-                        collect_band(strengths, params.suppress, counts, keys);
+                        dispatch!(Level::new(), simd => {
+                            measure_band(simd, image, band * CELL, params.threshold, strengths, padded);
+                            collect_band(simd, strengths, params.suppress, counts, keys);
+                        });
                     });
                 });
             let cells = Cells {
@@ -57,8 +60,9 @@ impl Fast for Cpu {
 
 /// The strengths of a band of cells, with a margin of one pixel. A corner's strength is its score
 /// plus one, and any other pixel's is zero.
-#[multiversion(targets("x86_64+avx2"))]
-fn measure_band(
+#[inline(always)]
+fn measure_band<S: Simd>(
+    simd: S,
     image: View<u8>,
     top: usize,
     threshold: u8,
@@ -76,45 +80,69 @@ fn measure_band(
             continue;
         }
         let strengths = &mut strengths[1..];
-        let square = &padded[row * pitch..];
-        let circle: [&[u8]; 16] =
-            std::array::from_fn(|i| &square[CIRCLE_Y[i] * pitch + CIRCLE_X[i]..][..pitch - CELL]);
-        let centres = &square[RADIUS * pitch + RADIUS..][..pitch - CELL];
-        for (x, strength) in strengths[..pitch - CELL].iter_mut().enumerate() {
-            let mut ring = [0; 16];
-            for i in 0..16 {
-                ring[i] = circle[i][x];
-            }
-            let brighter = best_arc(&ring, u8::min, u8::max).saturating_sub(centres[x]);
-            let darker = centres[x].saturating_sub(best_arc(&ring, u8::max, u8::min));
-            let contrast = brighter.max(darker);
-            *strength = if contrast > threshold { contrast } else { 0 };
+        for (cell, strengths) in strengths.chunks_exact_mut(CELL).enumerate() {
+            let contrast = contrast(simd, &padded[row * pitch + cell * CELL..], pitch);
+            above(contrast, Lanes::splat(simd, threshold)).store_slice(strengths);
         }
         strengths[..RADIUS].fill(0);
         strengths[image.width.saturating_sub(RADIUS)..].fill(0);
     }
 }
 
-/// The `best`, over every nine neighbours in a row, of their `worst`.
 #[inline(always)]
-fn best_arc(ring: &[u8; 16], worst: impl Fn(u8, u8) -> u8, best: impl Fn(u8, u8) -> u8) -> u8 {
-    let (mut twos, mut fours, mut nines) = ([0; 8], [0; 8], [0; 8]);
-    for i in 0..8 {
-        twos[i] = worst(ring[2 * i], ring[2 * i + 1]);
-    }
-    for i in 0..8 {
-        fours[i] = worst(twos[i], twos[(i + 1) % 8]);
-    }
-    for i in 0..8 {
-        let either_end = best(ring[(2 * i + 15) % 16], ring[(2 * i + 8) % 16]);
-        nines[i] = worst(worst(fours[i], fours[(i + 2) % 8]), either_end);
-    }
-    let [a, b, c, d, e, f, g, h] = nines;
-    best(best(best(a, b), best(c, d)), best(best(e, f), best(g, h)))
+fn lanes<S: Simd>(simd: S, values: &[u8], start: usize) -> Lanes<S> {
+    Lanes::from_slice(simd, &values[start..][..CELL])
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn collect_band(strengths: &[u8], suppress: bool, counts: &mut [u32], keys: &mut [u32]) {
+/// Zero where a value is not above its bar.
+#[inline(always)]
+fn above<S: Simd>(values: Lanes<S>, bars: Lanes<S>) -> Lanes<S> {
+    values
+        .simd_gt(bars)
+        .select(values, Lanes::splat(values.simd, 0))
+}
+
+/// The greatest difference from the centre of `square` that nine neighbours in a row all reach.
+#[inline(always)]
+fn contrast<S: Simd>(simd: S, square: &[u8], pitch: usize) -> Lanes<S> {
+    let row = |y: usize| &square[y * pitch..][..CELL + 2 * RADIUS];
+    let rows = [row(0), row(1), row(2), row(3), row(4), row(5), row(6)];
+    let centre = lanes(simd, rows[RADIUS], RADIUS);
+    let (mut ring, mut inverse) = ([centre; 16], [centre; 16]);
+    for i in 0..16 {
+        ring[i] = lanes(simd, rows[CIRCLE_Y[i]], CIRCLE_X[i]);
+        inverse[i] = !ring[i];
+    }
+    let brighter = brightest_arc(&ring).saturating_sub(centre);
+    brighter.max(brightest_arc(&inverse).saturating_sub(!centre))
+}
+
+/// The greatest, over every nine neighbours in a row, of their least.
+#[inline(always)]
+fn brightest_arc<S: Simd>(ring: &[Lanes<S>; 16]) -> Lanes<S> {
+    let mut best = Lanes::splat(ring[0].simd, 0);
+    let (mut twos, mut fours) = ([best; 8], [best; 8]);
+    for i in 0..8 {
+        twos[i] = ring[2 * i].min(ring[2 * i + 1]);
+    }
+    for i in 0..8 {
+        fours[i] = twos[i].min(twos[(i + 1) % 8]);
+    }
+    for i in 0..8 {
+        let either_end = ring[(2 * i + 15) % 16].max(ring[(2 * i + 8) % 16]);
+        best = best.max(fours[i].min(fours[(i + 2) % 8]).min(either_end));
+    }
+    best
+}
+
+#[inline(always)]
+fn collect_band<S: Simd>(
+    simd: S,
+    strengths: &[u8],
+    suppress: bool,
+    counts: &mut [u32],
+    keys: &mut [u32],
+) {
     let (pitch, depth) = (strengths.len() / (CELL + 2), keys.len() / counts.len());
     let mut found = [0; CELL * CELL];
     for (cell, (count, keys)) in counts
@@ -124,16 +152,14 @@ fn collect_band(strengths: &[u8], suppress: bool, counts: &mut [u32], keys: &mut
     {
         let mut len = 0;
         for y in 0..CELL {
-            let kept = survivors(&strengths[y * pitch + cell * CELL..], pitch, suppress);
-            for (word, bytes) in kept.as_chunks().0.iter().enumerate() {
-                let mut rest = u64::from_le_bytes(*bytes);
-                while rest != 0 {
-                    let byte = rest.trailing_zeros() as usize / 8;
-                    let place = (y * CELL + word * 8 + byte) as u32;
-                    found[len] = u32::from(bytes[byte] - 1) << PLACE_BITS | (PLACE_MASK - place);
-                    len += 1;
-                    rest &= !(0xff << (8 * byte));
-                }
+            let square = &strengths[y * pitch + cell * CELL..];
+            let mut kept = survivors(simd, square, pitch, suppress);
+            while kept != 0 {
+                let x = kept.trailing_zeros() as usize;
+                let (score, place) = (square[pitch + 1 + x] - 1, (y * CELL + x) as u32);
+                found[len] = u32::from(score) << PLACE_BITS | (PLACE_MASK - place);
+                len += 1;
+                kept &= kept - 1;
             }
         }
         found[..len].sort_unstable_by(|a, b| b.cmp(a));
@@ -142,15 +168,12 @@ fn collect_band(strengths: &[u8], suppress: bool, counts: &mut [u32], keys: &mut
     }
 }
 
-/// A row of a cell's strengths, from `square`, which starts above and to the left of it.
+/// A bit for each corner in a row of a cell. `square` starts above and to the left of that row.
 #[inline(always)]
-fn survivors(square: &[u8], pitch: usize, suppress: bool) -> Lanes {
-    let lanes =
-        |x: usize, y: usize| -> Lanes { *square[y * pitch + x..].first_chunk().expect("a margin") };
-    let mut kept = lanes(1, 1);
-    if suppress && kept != [0; CELL] {
-        // A pixel that is no corner counts as one that scores zero.
-        let mut rivals = [1; CELL];
+fn survivors<S: Simd>(simd: S, square: &[u8], pitch: usize, suppress: bool) -> u64 {
+    // As a rival, a pixel that is no corner counts as one that scores zero.
+    let mut rivals = Lanes::splat(simd, suppress.into());
+    if suppress {
         for (x, y) in [
             (0, 0),
             (1, 0),
@@ -161,16 +184,10 @@ fn survivors(square: &[u8], pitch: usize, suppress: bool) -> Lanes {
             (1, 2),
             (2, 2),
         ] {
-            let rival = lanes(x, y);
-            for i in 0..CELL {
-                rivals[i] = rivals[i].max(rival[i]);
-            }
-        }
-        for i in 0..CELL {
-            kept[i] = if kept[i] > rivals[i] { kept[i] } else { 0 };
+            rivals = rivals.max(lanes(simd, square, y * pitch + x));
         }
     }
-    kept
+    lanes(simd, square, pitch + 1).simd_gt(rivals).to_bitmask()
 }
 
 struct Cells<'a> {

@@ -1,6 +1,7 @@
 //! Pyramidal Lucas-Kanade. kernels/lucas_kanade.cu does the same arithmetic in the same order.
 
-use multiversion::multiversion;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, i16x16, i32x8, u8x16, u16x16};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -22,7 +23,7 @@ const STEP_SCALE: f32 = SUBPIXELS as f32 / 8.0;
 const LEAST_TEXTURE: f32 = 4.0 * AREA;
 
 type Point = [i32; 2];
-type Row = [i16; SIDE];
+type Rows<S, const ROWS: usize = SIDE> = [i16x16<S>; ROWS];
 
 impl LucasKanade for Cpu {
     fn lucas_kanade<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -58,13 +59,17 @@ fn there_and_back(previous: &[View<u8>], next: &[View<u8>], from: Point) -> Opti
     (miss <= RETURN_TOLERANCE).then_some(there)
 }
 
-#[multiversion(targets("x86_64+avx2"))]
 fn track(from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
+    dispatch!(Level::new(), simd => descend(simd, from, to, point))
+}
+
+#[inline(always)]
+fn descend<S: Simd>(simd: S, from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
     let mut shift = [0, 0];
     for level in (0..from.len()).rev() {
         shift = [2 * shift[0], 2 * shift[1]];
         let centre = [point[0] >> level, point[1] >> level];
-        let template = Template::new(&from[level], centre);
+        let template = Template::new(simd, &from[level], centre);
         if !template.has_texture() {
             if level == 0 {
                 return None;
@@ -73,6 +78,7 @@ fn track(from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
         }
         for _ in 0..MAX_STEPS {
             let step = template.step(&sample(
+                simd,
                 &to[level],
                 [centre[0] + shift[0], centre[1] + shift[1]],
             ));
@@ -86,32 +92,26 @@ fn track(from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
 }
 
 /// A window, its gradients, and their sums.
-struct Template {
-    values: [i16; SIDE * SIDE],
-    gradients: [[i16; SIDE * SIDE]; 2],
+struct Template<S: Simd> {
+    values: Rows<S>,
+    gradients: [Rows<S>; 2],
     mean_gradient: [f32; 2],
     xx: f32,
     xy: f32,
     yy: f32,
 }
 
-impl Template {
+impl<S: Simd> Template<S> {
     #[inline(always)]
-    fn new(image: &View<u8>, [x, y]: Point) -> Self {
-        let tall: [Row; SIDE + 2] = sample(image, [x, y - SUBPIXELS]);
-        let left: [Row; SIDE] = sample(image, [x - SUBPIXELS, y]);
-        let right: [Row; SIDE] = sample(image, [x + SUBPIXELS, y]);
-        let (tall, left, right) = (
-            tall.as_flattened(),
-            left.as_flattened(),
-            right.as_flattened(),
-        );
-        let (mut values, mut across, mut down) =
-            ([0; SIDE * SIDE], [0; SIDE * SIDE], [0; SIDE * SIDE]);
-        for i in 0..SIDE * SIDE {
-            values[i] = tall[i + SIDE];
-            across[i] = right[i].wrapping_sub(left[i]) >> 4;
-            down[i] = tall[i + 2 * SIDE].wrapping_sub(tall[i]) >> 4;
+    fn new(simd: S, image: &View<u8>, [x, y]: Point) -> Self {
+        let tall: Rows<S, { SIDE + 2 }> = sample(simd, image, [x, y - SUBPIXELS]);
+        let left: Rows<S> = sample(simd, image, [x - SUBPIXELS, y]);
+        let mut across: Rows<S> = sample(simd, image, [x + SUBPIXELS, y]);
+        let (mut values, mut down) = (left, left);
+        for row in 0..SIDE {
+            values[row] = tall[row + 1];
+            across[row] = (across[row] - left[row]) >> 4;
+            down[row] = (tall[row + 2] - tall[row]) >> 4;
         }
         let sums = [sum(&across) as f32, sum(&down) as f32];
         let mean_gradient = [sums[0] / AREA, sums[1] / AREA];
@@ -138,11 +138,10 @@ impl Template {
 
     /// The Gauss-Newton step from `window` towards the template.
     #[inline(always)]
-    fn step(&self, window: &[Row; SIDE]) -> Point {
-        let window = window.as_flattened();
-        let mut errors = [0; SIDE * SIDE];
-        for i in 0..SIDE * SIDE {
-            errors[i] = self.values[i].wrapping_sub(window[i]);
+    fn step(&self, window: &Rows<S>) -> Point {
+        let mut errors = self.values;
+        for (error, &sample) in errors.iter_mut().zip(window) {
+            *error -= sample;
         }
         let total = sum(&errors) as f32;
         let x = dot(&self.gradients[0], &errors) as f32 - self.mean_gradient[0] * total;
@@ -157,59 +156,67 @@ impl Template {
 }
 
 #[inline(always)]
-fn sum(values: &[i16; SIDE * SIDE]) -> i32 {
-    values
-        .iter()
-        .fold(0, |sum, &value| sum.wrapping_add(value.into()))
+fn sum<S: Simd>(rows: &Rows<S>) -> i32 {
+    dot(rows, &[i16x16::splat(rows[0].simd, 1); SIDE])
 }
 
 /// Gradients have 10 bits and samples 14, so 256 products fit.
 #[inline(always)]
-fn dot(a: &[i16; SIDE * SIDE], b: &[i16; SIDE * SIDE]) -> i32 {
-    let products = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b));
-    products.fold(0, i32::wrapping_add)
+fn dot<S: Simd>(a: &Rows<S>, b: &Rows<S>) -> i32 {
+    let mut sums = i32x8::splat(a[0].simd, 0);
+    for (&a, &b) in a.iter().zip(b) {
+        sums += a.pairwise_dot_product(b);
+    }
+    sums.reduce_sum()
 }
 
 /// Bilinear samples in 32nds of a grey level. The first [`SIDE`] rows are centred on `centre`.
 #[inline(always)]
-fn sample<const ROWS: usize>(image: &View<u8>, centre: Point) -> [Row; ROWS] {
-    let first = |centre: i32| centre - SUBPIXELS * SIDE as i32 / 2;
-    let (left, top) = (first(centre[0]) >> 8, first(centre[1]) >> 8);
-    let (across, down) = (centre[0] & 255, centre[1] & 255);
+fn sample<S: Simd, const ROWS: usize>(simd: S, image: &View<u8>, [x, y]: Point) -> Rows<S, ROWS> {
+    let (left, top) = ((x >> 8) - SIDE as i32 / 2, (y >> 8) - SIDE as i32 / 2);
+    let (across, down) = (x as u16 & 255, y as u16 & 255);
     let both = (across * down + 128) >> 8;
-    let [a, b, c, d] = [256 - across - down + both, across - both, down - both, both];
-    let (a, b, c, d) = (a as u16, b as u16, c as u16, d as u16);
+    let weights = [256 + both - across - down, across - both, down - both, both];
 
-    let mut rows = [[0; SIDE]; ROWS];
-    let mut upper = pixels(image, left, top);
-    for (y, row) in (top..).zip(&mut rows) {
-        let lower = pixels(image, left, y + 1);
-        for x in 0..SIDE {
-            let weigh = |weight: u16, pixel: u8| weight.wrapping_mul(pixel.into());
-            let sum = weigh(a, upper[0][x])
-                .wrapping_add(weigh(b, upper[1][x]))
-                .wrapping_add(weigh(c, lower[0][x]))
-                .wrapping_add(weigh(d, lower[1][x]));
-            row[x] = (sum >> 3) as i16;
-        }
+    let mut rows = [i16x16::splat(simd, 0); ROWS];
+    let mut upper = pixels(simd, image.clamped_row(top), left);
+    for (index, row) in rows.iter_mut().enumerate() {
+        let lower = pixels(simd, image.clamped_row(top + 1 + index as i32), left);
+        let sum = upper[0] * weights[0]
+            + upper[1] * weights[1]
+            + lower[0] * weights[2]
+            + lower[1] * weights[3];
+        *row = (sum >> 3).bitcast();
         upper = lower;
     }
     rows
 }
 
-/// A row of pixels from `left`, and the same from the next column.
+/// The pixels of `row` from `left`, and from the next column.
 #[inline(always)]
-fn pixels(image: &View<u8>, left: i32, y: i32) -> [[u8; SIDE]; 2] {
-    let row = image.clamped_row(y);
-    let inside = row
-        .get(left as usize..)
-        .and_then(|row| Some([*row.first_chunk()?, *row[1..].first_chunk()?]));
-    inside.unwrap_or_else(|| pixels_at_border(row, left))
+fn pixels<S: Simd>(simd: S, row: &[u8], left: i32) -> [u16x16<S>; 2] {
+    let border;
+    let pixels = match row.get(left as usize..).and_then(<[u8]>::first_chunk) {
+        Some(inside) => inside,
+        None => {
+            border = replicated(row, left);
+            &border
+        }
+    };
+    [widened(simd, &pixels[..SIDE]), widened(simd, &pixels[1..])]
+}
+
+#[inline(always)]
+fn widened<S: Simd>(simd: S, pixels: &[u8]) -> u16x16<S> {
+    let (low, high) = u8x16::from_slice(simd, pixels).widen();
+    low.combine(high)
 }
 
 #[cold]
-fn pixels_at_border(row: &[u8], left: i32) -> [[u8; SIDE]; 2] {
-    let pixel = |x: usize| row[(left + x as i32).clamp(0, row.len() as i32 - 1) as usize];
-    let wide: [u8; SIDE + 1] = std::array::from_fn(pixel);
-    [0, 1].map(|start| std::array::from_fn(|x| wide[start + x]))
+fn replicated(row: &[u8], left: i32) -> [u8; SIDE + 1] {
+    let mut pixels = [0; _];
+    for (x, pixel) in (left..).zip(&mut pixels) {
+        *pixel = row[(x.max(0) as usize).min(row.len() - 1)];
+    }
+    pixels
 }

@@ -1,6 +1,7 @@
 //! Runs the cascade on eight neighbouring windows at a time, until none of them is left.
 
-use multiversion::multiversion;
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, f32x8, i32x8};
 
 use super::tables::{self, SQUARES, Tables};
 use super::{Classifier, TILE};
@@ -10,7 +11,6 @@ use crate::ops::cascade::levels::Level;
 use crate::ops::cascade::program::{Node, Stage};
 
 const LANES: usize = 8;
-type Lanes<T> = [T; LANES];
 
 /// A window whose pixels deviate by no more than this holds nothing.
 const FLAT_DEVIATION: f64 = 10.0;
@@ -24,12 +24,15 @@ pub fn band(
     report: &dyn Fn(usize, usize),
 ) {
     with_scratch(1, |tables: &mut [Tables]| {
-        scan_band(classifier, image, level, band, report, &mut tables[0])
+        dispatch!(fearless_simd::Level::new(), simd => {
+            scan_band(simd, classifier, image, level, band, report, &mut tables[0]);
+        });
     });
 }
 
-#[multiversion(targets("x86_64+avx2", "x86_64+sse4.1"))]
-fn scan_band(
+#[inline(always)]
+fn scan_band<S: Simd>(
+    simd: S,
     classifier: &Classifier,
     image: View<u8>,
     level: &Level,
@@ -49,7 +52,7 @@ fn scan_band(
         {
             for x in (0..columns.min(across - left)).step_by(LANES) {
                 let first = (y * step * classifier.layout.pitch() + x) as u16;
-                let (windows, varied) = Windows::new(classifier, tables, first, step);
+                let (windows, varied) = Windows::new(simd, classifier, tables, first, step);
                 let varied = varied & (u32::MAX >> (32 - LANES.min(across - left - x)));
                 let passed = if varied == 0 {
                     0
@@ -83,18 +86,24 @@ fn visited(failed: u32, skip: &mut bool) -> u32 {
     })
 }
 
-struct Windows<'a> {
+struct Windows<'a, S: Simd> {
     tables: &'a Tables,
     nodes: &'a [Node],
     first: u16,
     /// What makes a feature independent of its window's contrast.
-    norms: Lanes<f32>,
+    norms: f32x8<S>,
 }
 
-impl<'a> Windows<'a> {
+impl<'a, S: Simd> Windows<'a, S> {
     /// Also returns a bit for each window that is not flat.
     #[inline(always)]
-    fn new(classifier: &'a Classifier, tables: &'a Tables, first: u16, step: usize) -> (Self, u32) {
+    fn new(
+        simd: S,
+        classifier: &'a Classifier,
+        tables: &'a Tables,
+        first: u16,
+        step: usize,
+    ) -> (Self, u32) {
         let (right, bottom) = (
             classifier.window.width as usize - 1,
             classifier.window.height as usize - 1,
@@ -106,17 +115,16 @@ impl<'a> Windows<'a> {
             place(1, bottom),
             place(right, bottom),
         ];
-        let (sums, squares) = (
-            rectangle(tables, first, inner),
-            rectangle(&tables[SQUARES..], first, inner),
-        );
+        let sums = rectangle(simd, tables, first, &inner).to_array();
+        let squares = rectangle(simd, &tables[SQUARES..], first, &inner).to_array();
         let area = ((right - 1) * (bottom - 1)) as f64;
-        let (mut norms, mut varied) = ([0.0; LANES], 0);
+        let (mut spreads, mut varied) = ([0.0; LANES], 0);
         for i in 0..LANES {
             let spread = area * f64::from(squares[i]) - f64::from(sums[i]) * f64::from(sums[i]);
-            norms[i] = 1.0 / (spread as f32).sqrt();
+            spreads[i] = spread as f32;
             varied |= u32::from(spread > (FLAT_DEVIATION * area).powi(2)) << i;
         }
+        let norms = f32x8::splat(simd, 1.0) / f32x8::load_array(simd, spreads).sqrt();
         let nodes = &classifier.program.nodes[step - 1];
         (
             Self {
@@ -132,64 +140,48 @@ impl<'a> Windows<'a> {
     /// A bit for each window that passes.
     #[inline(always)]
     fn pass(&self, stage: &Stage) -> u32 {
-        let mut sums = [0i32; LANES];
+        let mut sums = i32x8::splat(self.norms.simd, 0);
         for root in &self.nodes[stage.first_root as usize..][..stage.trees as usize] {
             let mut reached = self.branch(root);
             // Branches only lead onward, so one pass over the other nodes ends at the leaves.
-            for index in root.first_other..root.first_other.wrapping_add(root.others.into()) {
-                let (next, here) = (
-                    self.branch(&self.nodes[index as usize]),
-                    (index << 1 | 1) as i32,
-                );
-                for i in 0..LANES {
-                    reached[i] = if reached[i] == here {
-                        next[i]
-                    } else {
-                        reached[i]
-                    };
-                }
+            for index in root.first_other..root.first_other + u32::from(root.others) {
+                let next = self.branch(&self.nodes[index as usize]);
+                reached = reached
+                    .simd_eq((index << 1 | 1) as i32)
+                    .select(next, reached);
             }
-            for i in 0..LANES {
-                sums[i] = sums[i].wrapping_add(reached[i]);
-            }
+            sums += reached;
         }
-        (0..LANES).fold(0, |passed, i| {
-            passed | u32::from(sums[i] >= stage.threshold) << i
-        })
+        sums.simd_ge(stage.threshold).to_bitmask() as u32
     }
 
     #[inline(always)]
-    fn branch(&self, node: &Node) -> Lanes<i32> {
-        let mut values = [0i32; LANES];
-        let terms = if node.weights[2] == 0 { 2 } else { 3 };
-        for (&corners, &weight) in node.corners.iter().zip(&node.weights).take(terms) {
-            let sums = rectangle(self.tables, self.first, corners);
-            for i in 0..LANES {
-                values[i] = values[i].wrapping_add(sums[i].wrapping_mul(weight.into()));
-            }
+    fn branch(&self, node: &Node) -> i32x8<S> {
+        let mut values = self.term(node, 0) + self.term(node, 1);
+        if node.weights[2] != 0 {
+            values += self.term(node, 2);
         }
-        let [below, above] = node.next;
-        for (value, norm) in values.iter_mut().zip(self.norms) {
-            *value = if (*value as f32) * norm < node.threshold {
-                below
-            } else {
-                above
-            };
-        }
-        values
+        let below = (values.to_float::<f32x8<S>>() * self.norms).simd_lt(node.threshold);
+        below.select(
+            i32x8::splat(values.simd, node.next[0]),
+            i32x8::splat(values.simd, node.next[1]),
+        )
+    }
+
+    #[inline(always)]
+    fn term(&self, node: &Node, index: usize) -> i32x8<S> {
+        rectangle(
+            self.norms.simd,
+            self.tables,
+            self.first,
+            &node.corners[index],
+        ) * i32::from(node.weights[index])
     }
 }
 
 #[inline(always)]
-fn rectangle(table: &[i32], first: u16, corners: [u16; 4]) -> Lanes<i32> {
+fn rectangle<S: Simd>(simd: S, table: &[i32], first: u16, corners: &[u16; 4]) -> i32x8<S> {
     let at = |corner: usize| &table[usize::from(first) + usize::from(corners[corner])..][..LANES];
-    let (a, b, c, d) = (at(0), at(1), at(2), at(3));
-    let mut sums = [0; LANES];
-    for i in 0..LANES {
-        sums[i] = a[i]
-            .wrapping_sub(b[i])
-            .wrapping_sub(c[i])
-            .wrapping_add(d[i]);
-    }
-    sums
+    i32x8::from_slice(simd, at(0)) - i32x8::from_slice(simd, at(1)) - i32x8::from_slice(simd, at(2))
+        + i32x8::from_slice(simd, at(3))
 }
