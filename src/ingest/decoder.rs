@@ -29,12 +29,19 @@ impl Decoder {
     }
 }
 
+/// parsebin announces a pad before the caps reach it, but they are on the pad behind.
+fn caps_of(output: &gst::Pad) -> gst::Caps {
+    let behind = output
+        .downcast_ref::<gst::GhostPad>()
+        .and_then(|ghost| ghost.target());
+    let known = behind.as_ref().unwrap_or(output).current_caps();
+    known.unwrap_or_else(|| output.query_caps(None))
+}
+
 /// The media type that `output` gives, such as `video/x-h264`.
 pub(super) fn media_type(output: &gst::Pad) -> String {
-    let caps = output
-        .current_caps()
-        .unwrap_or_else(|| output.query_caps(None));
-    caps.structure(0)
+    caps_of(output)
+        .structure(0)
         .map_or_else(String::new, |kind| kind.name().to_string())
 }
 
@@ -76,14 +83,12 @@ pub(super) fn attach(
     job.inbox.state().run.used_nvdec = nvdec.is_ok();
     let (decoder, rest) = match nvdec {
         Ok(decoder) => (decoder, vec![sink::new(job, Decoder::Nvdec)?]),
-        Err(_) => (
-            software(output, &media_type, job)?,
-            vec![converter()?, sink::new(job, Decoder::Software)?],
-        ),
+        Err(_) => (software(output, &media_type, job)?, after_software(job)?),
     };
     decoder.set_property("name", NAME);
     let input = pad(&decoder, "sink")?;
     watch_size(&input, job);
+    watch_orientation(&input, job);
     chain.push(decoder);
     chain.extend(rest);
     extend(pipeline, output, &chain)?;
@@ -93,6 +98,9 @@ pub(super) fn attach(
 fn nvdec(pipeline: &gst::Pipeline, media_type: &str, job: &Job) -> Result<gst::Element, String> {
     if job.settings.decode == Decode::Software {
         return Err("the settings ask for it".into());
+    }
+    if job.turning {
+        return Err("the picture has to be turned upright".into());
     }
     let target = job.target.as_ref().ok_or("the back end is not CUDA")?;
     let codec = nal_codec(media_type).ok_or("NVDEC is used only for H.264 and H.265")?;
@@ -111,9 +119,10 @@ fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Eleme
     if media_type == "video/x-raw" {
         return element("identity");
     }
-    let caps = match output.current_caps() {
-        Some(caps) if nal_codec(media_type).is_none() => caps,
-        _ => gst::Caps::new_empty_simple(media_type),
+    let caps = match nal_codec(media_type) {
+        // Its parser will change the stream's format.
+        Some(_) => gst::Caps::new_empty_simple(media_type),
+        None => caps_of(output),
     };
     let decoder = gst::ElementFactory::factories_with_type(
         gst::ElementFactoryType::DECODER,
@@ -132,11 +141,39 @@ fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Eleme
     Ok(decoder)
 }
 
-/// Passes the formats of [`layout::FORMATS`] through untouched.
-fn converter() -> Result<gst::Element, End> {
-    let converter = element("videoconvert")?;
-    converter.set_property("qos", false);
-    Ok(converter)
+/// A picture in one of [`layout::FORMATS`] passes through the converter untouched.
+fn after_software(job: &Job) -> Result<Vec<gst::Element>, End> {
+    let mut chain = vec![element("videoconvert")?];
+    if job.turning {
+        let turner = element("videoflip")?;
+        turner.set_property_from_str("video-direction", "auto");
+        chain.push(turner);
+    }
+    chain.push(sink::new(job, Decoder::Software)?);
+    Ok(chain)
+}
+
+/// Phones store the picture as the sensor lay, with a tag that says how to turn it. Turning needs
+/// host memory and one of a few formats, so it gets a pipeline of its own when that tag comes.
+fn watch_orientation(input: &gst::Pad, job: &Job) {
+    if job.turning || job.is_camera() {
+        return;
+    }
+    let inbox = job.inbox.clone();
+    input.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |input, probe| {
+        if let Some(gst::EventView::Tag(event)) = probe.event().map(|event| event.view())
+            && let Some(orientation) = event.tag().get::<gst::tags::ImageOrientation>()
+            && orientation.get() != "rotate-0"
+            && inbox.state().run.last_picture.is_none()
+        {
+            inbox.state().run.needs_turning = true;
+            inbox.report(End::Finished);
+            input.add_probe(gst::PadProbeType::BUFFER, |_, _| {
+                gst::PadProbeReturn::Handled
+            });
+        }
+        gst::PadProbeReturn::Ok
+    });
 }
 
 /// Acts on each new picture size before the decoder allocates anything for it.

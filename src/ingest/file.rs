@@ -23,12 +23,8 @@ pub(super) fn add_source(
     pipeline.add_many([&source, &demuxer])?;
     source.link(&demuxer)?;
 
-    let when_none = inbox.clone();
-    demuxer.connect_no_more_pads(move |_| {
-        if !when_none.state().run.found_video {
-            when_none.report(End::Finished);
-        }
-    });
+    overhear_errors(&demuxer, inbox.clone());
+
     let pipeline = pipeline.downgrade();
     demuxer.connect_pad_added(move |_, output| {
         let _open_while_the_pipeline_lives = &file;
@@ -42,6 +38,27 @@ pub(super) fn add_source(
         }
     });
     Ok(())
+}
+
+/// parsebin throws away the error of a demuxer that fails just after it starts, and the pipeline
+/// then hangs. So each of its elements gets a bus that reads its messages and passes them on.
+fn overhear_errors(demuxer: &gst::Element, inbox: Arc<Inbox>) {
+    let Some(bin) = demuxer.downcast_ref::<gst::Bin>() else {
+        return;
+    };
+    bin.connect_element_added(move |_, element| {
+        let (inbox, onward, tap) = (inbox.clone(), element.bus(), gst::Bus::new());
+        tap.set_sync_handler(move |_, message| {
+            if let gst::MessageView::Error(error) = message.view() {
+                inbox.report(explain(error, &inbox));
+            }
+            if let Some(onward) = &onward {
+                drop(onward.post(message.clone()));
+            }
+            gst::BusSyncReply::Drop
+        });
+        element.set_bus(Some(&tap));
+    });
 }
 
 fn open(path: &Path) -> Result<File, End> {

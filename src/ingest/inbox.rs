@@ -63,6 +63,7 @@ pub(super) struct Run {
     pub last_picture: Option<Instant>,
     pub camera_clock: CameraClock,
     pub found_video: bool,
+    pub needs_turning: bool,
     pub used_nvdec: bool,
     /// The encodings that a camera offered, if none of them can be decoded.
     pub unusable_tracks: Vec<String>,

@@ -25,6 +25,8 @@ pub(super) struct Job {
     pub inbox: Arc<Inbox>,
     /// This pipeline plays a file once more.
     pub restarted: bool,
+    /// This pipeline turns a file's pictures upright.
+    pub turning: bool,
 }
 
 impl Job {
@@ -43,6 +45,7 @@ impl Job {
             target,
             inbox,
             restarted: false,
+            turning: false,
         }
     }
 

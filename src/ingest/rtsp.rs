@@ -198,7 +198,14 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
         ))
     });
     let state = inbox.state();
-    let kind = error.error().kind::<gst::ResourceError>();
+    // Any trouble of the decoder's is about decoding, whatever its kind.
+    let from_decoder = error
+        .src()
+        .is_some_and(|source| source.name() == decoder::NAME);
+    let kind = error
+        .error()
+        .kind::<gst::ResourceError>()
+        .filter(|_| !from_decoder);
     match (status, kind) {
         (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
             End::Unauthorized

@@ -20,14 +20,15 @@ pub struct MissingPlugin {
     /// The Debian or Ubuntu package that has it.
     pub package: &'static str,
     pub needed_for: &'static str,
-    /// Whether streams need it, and not just one command.
+    /// Whether streams need it, and not just one command or one kind of file.
     pub required: bool,
 }
 
-const ELEMENTS: [(&str, &str, &str, bool); 14] = [
+const ELEMENTS: [(&str, &str, &str, bool); 15] = [
     ("appsink", BASE, "all video", true),
     ("videoconvert", BASE, "all video", true),
     ("parsebin", BASE, "files", true),
+    ("videoflip", GOOD, "videos from phones", false),
     ("qtdemux", GOOD, "MP4 files", true),
     ("rtspsrc", GOOD, "cameras", true),
     ("rtpbin", GOOD, "cameras", true),

@@ -81,7 +81,9 @@ fn supervise(mut job: Job) {
             pipeline.drain();
             end = file::verdict(path, end, job.inbox.state().run.last_picture.is_some());
         }
-        if end == End::Finished && job.mode == Mode::Live {
+        if job.inbox.state().run.needs_turning {
+            job.turning = true;
+        } else if end == End::Finished && job.mode == Mode::Live {
             job.restarted = true;
         } else if nvdec_refused(&job, &end) {
             tracing::warn!(cause = %end, "NVDEC gave no picture; trying software decoding");

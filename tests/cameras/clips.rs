@@ -61,6 +61,17 @@ impl Clip {
         Self::pattern(H264)
     }
 
+    /// This MP4, marked to be shown turned by a right angle.
+    pub fn turned(&self) -> Self {
+        /// From the name of a track's header to its matrix.
+        const TO_MATRIX: usize = 44;
+        let mut bytes = self.bytes();
+        let at = bytes.windows(4).rposition(|name| name == b"tkhd").unwrap() + TO_MATRIX;
+        let matrix = [0, 1 << 16, 0, -1 << 16, 0].map(i32::to_be_bytes);
+        bytes[at..at + 20].copy_from_slice(matrix.as_flattened());
+        Self::with_bytes("turned.mp4", &bytes)
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         std::fs::read(&self.path).unwrap()
     }

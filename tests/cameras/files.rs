@@ -9,7 +9,7 @@ use sightd::geometry::Size;
 use sightd::ingest::{Connection, End, Mode, first_frame};
 
 use crate::clips::{Clip, H264, PATTERN};
-use crate::reading::{file_settings, frames, open, read_file, until_end};
+use crate::reading::{file_settings, frames, open, plane, read_file, until_end};
 
 /// What is wrong with the file, and how many frames came first.
 fn fault_of(path: &Path) -> (usize, String) {
@@ -69,6 +69,22 @@ fn a_whole_file_finishes_and_a_cut_one_gives_its_frames_and_then_says_so() {
 }
 
 #[test]
+fn other_codecs_and_containers_are_read_whole() {
+    for (name, codec) in [
+        ("a.avi", "mpeg4 -vtag XVID"),
+        ("a.avi", "msmpeg4"),
+        ("a.mpg", "mpeg2video"),
+        ("a.webm", "libvpx -deadline realtime"),
+        ("a.webm", "libvpx-vp9 -deadline realtime"),
+        ("a.mov", "mjpeg"),
+        ("a.h264", "libx264"),
+    ] {
+        let (frames, end) = read_file(&Clip::encode(name, &format!("{PATTERN} -c:v {codec}")));
+        assert_eq!((frames.len(), end), (25, End::Finished), "{codec}");
+    }
+}
+
+#[test]
 fn what_is_no_video_gets_one_line() {
     let mp4 = Clip::plain().bytes();
     let audio = Clip::encode("a.wav", "-f lavfi -i sine=duration=1").bytes();
@@ -95,6 +111,13 @@ fn what_is_no_video_gets_one_line() {
     let folder = tempfile::tempdir().unwrap();
     assert_eq!(fault_of(folder.path()).1, "is not a file");
     assert_eq!(fault_of(&folder.path().join("a.mp4")).1, "does not exist");
+}
+
+#[test]
+fn a_phones_video_is_turned_upright() {
+    let clip = Clip::plain().turned();
+    let luma = plane(&first_frame(&clip).unwrap(), 0);
+    assert!(luma == clip.first_frame_by_ffmpeg("yuv420p")[..120 * 160]);
 }
 
 #[test]

@@ -261,6 +261,19 @@ fn cuda_falls_back_to_pinned_memory_for_a_size_that_nvdec_refuses() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_leaves_a_turned_video_to_software() {
+    let device = device();
+    let clip = encoded(Size::new(160, 120)).turned();
+    let connection = Connection::open(&file_settings(&clip), Some(device.target()), Mode::Offline);
+    assert!(
+        frames(&connection, 6)
+            .iter()
+            .all(|each| each.frame.size() == Size::new(120, 160))
+    );
+}
+
+#[test]
 #[ignore = "needs a CUDA device with NVDEC"]
 fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
     let device = device();
