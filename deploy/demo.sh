@@ -1,0 +1,130 @@
+#!/usr/bin/env bash
+# Sets up a Debian or Ubuntu machine, builds sightd, and runs it on real footage.
+set -euo pipefail
+# shellcheck source=deploy/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+usage() {
+  cat <<END
+Usage: deploy/demo.sh [--model MODEL] [--seconds N] [--port N]
+
+Follows people across a campus and faces in a film, and prints what happens.
+
+  --model MODEL  find objects with an ONNX network (a file, a folder or hf://owner/name), not by motion
+  --seconds N    stop after this long, and not at Ctrl-C
+  --port N       for the HTTP server; the default is 9750
+
+SIGHTD_BIN names a sightd to run instead of building one.
+END
+}
+
+model='' seconds=infinity port=9750
+while (($#)); do
+  case $1 in
+    --model) model=${2:?--model needs a value} ;;
+    --seconds) seconds=${2:?--seconds needs a value} ;;
+    --port) port=${2:?--port needs a value} ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+  shift 2
+done
+[[ $seconds =~ ^([0-9]+|infinity)$ && $port =~ ^[0-9]+$ ]] || fail "--seconds and --port take whole numbers"
+if [[ -n $model && $model != hf://* ]]; then
+  [[ -e $model ]] || fail "the model $model does not exist"
+  model=$(realpath "$model")
+fi
+
+# A JSON string is also a TOML string.
+quoted() { jq --null-input --arg text "$1" '$text'; }
+
+config() {
+  local detector='kind = "motion"' backend=cpu
+  [[ -z $model ]] || detector=$'kind = "onnx"\nfps = 2\nmodel = '$(quoted "$model")
+  # A GPU is of no use without NVRTC, and the demo does not download gigabytes unasked.
+  ! compgen -G '/opt/sightd/lib/libnvrtc.so.*' >/dev/null || backend=auto
+  cat <<END
+[server]
+listen = "127.0.0.1:$port"
+state_dir = "state"
+
+[compute]
+backend = "$backend"
+
+[detectors.objects]
+$detector
+
+[detectors.faces]
+kind = "cascade"
+model = "/usr/share/opencv4/haarcascades/haarcascade_frontalface_alt.xml"
+label = "face"
+scale_factor = 1.2
+min_size = 80
+fps = 2
+
+[streams.campus]
+url = $(quoted "$CACHE/footage/vtest.avi")
+detectors = ["objects"]
+
+[streams.campus.lines.middle]
+points = [[0.5, 0.0], [0.5, 1.0]]
+
+[streams.campus.zones.lawn]
+points = [[0.0, 0.65], [0.55, 0.65], [0.55, 1.0], [0.0, 1.0]]
+
+[streams.film]
+url = $(quoted "$CACHE/footage/Megamind.avi")
+detectors = ["faces"]
+
+[sinks.log]
+kind = "jsonl"
+path = "detections.jsonl"
+max_fps = 1
+END
+}
+
+# One line for each event.
+narrate() {
+  jq --unbuffered --raw-output '
+    def who: "\(.label) \(.track)";
+    . as $message
+    | {
+        stream_up: "is up",
+        stream_down: "is down",
+        track_started: "\(who) appeared",
+        line_crossed: "\(who) crossed the line \(.line), going \(.direction)",
+        zone_entered: "\(who) entered the zone \(.zone)",
+        zone_left: "\(who) left the zone \(.zone)"
+      }[.type]
+    | select(.)
+    | "\($message.time[11:19])  \($message.stream): \(.)"'
+}
+
+set_up jq
+fetch_footage
+sightd=${SIGHTD_BIN:-$(built --release)}
+
+folder=$CACHE/demo
+mkdir -p "$folder"
+config >"$folder/sightd.toml"
+: >"$folder/detections.jsonl"
+cat <<END
+
+  Streams   curl http://127.0.0.1:$port/api/v1/streams
+  Messages  curl -N http://127.0.0.1:$port/api/v1/messages
+  Metrics   curl http://127.0.0.1:$port/metrics
+  Config    $folder/sightd.toml
+  Log       $folder/detections.jsonl
+  A video   $sightd analyze $CACHE/footage/vtest.avi --annotate tracks.mp4 --out tracks.jsonl
+  On a GPU  sudo $PROJECT/deploy/sightd-install-libraries, then this demo again
+
+Ctrl-C stops it.
+
+END
+
+timeout --foreground --preserve-status "$seconds" "$sightd" run --config "$folder/sightd.toml" &
+daemon=$!
+tail --pid "$daemon" --lines +1 --follow --sleep-interval 0.2 "$folder/detections.jsonl" | narrate &
+trap 'kill "$daemon" 2>/dev/null; wait; exit' INT TERM
+wait "$daemon"
+wait
