@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+eval "$(sightd completions bash)"

@@ -1,0 +1,1 @@
+sightd completions fish | source

@@ -1,0 +1,3 @@
+#compdef sightd
+eval "$(sightd completions zsh)"
+_sightd "$@"
