@@ -119,17 +119,18 @@ fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Eleme
     if media_type == "video/x-raw" {
         return element("identity");
     }
-    let caps = match nal_codec(media_type) {
+    let caps = caps_of(output);
+    let fits = |factory: &gst::ElementFactory| match nal_codec(media_type) {
         // Its parser will change the stream's format.
-        Some(_) => gst::Caps::new_empty_simple(media_type),
-        None => caps_of(output),
+        Some(_) => factory.can_sink_any_caps(&gst::Caps::new_empty_simple(media_type)),
+        None => factory.can_sink_all_caps(&caps),
     };
     let decoder = gst::ElementFactory::factories_with_type(
         gst::ElementFactoryType::DECODER,
         gst::Rank::MARGINAL,
     )
     .into_iter()
-    .filter(|factory| !factory.klass().contains("Hardware") && factory.can_sink_any_caps(&caps))
+    .filter(|factory| !factory.klass().contains("Hardware") && fits(factory))
     .filter(|factory| factory.can_src_any_caps(&gst::Caps::new_empty_simple("video/x-raw")))
     .max_by_key(|factory| (factory.rank(), factory.name()))
     .ok_or_else(|| End::Unsupported(format!("GStreamer has no decoder for {media_type}")))?

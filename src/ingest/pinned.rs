@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use gstreamer::glib::{self, translate::IntoGlibPtr};
 use gstreamer::{self as gst, prelude::*, subclass::prelude::*};
+use gstreamer_video::{VideoBufferPool, VideoInfo};
 
 use super::inbox::Inbox;
 use super::{End, lock};
@@ -81,12 +82,20 @@ impl PinnedPool {
         Ok(Arc::new(loan))
     }
 
-    /// Answers a decoder's allocation query. Its buffer pool then takes its memory from here, and
-    /// FFmpeg's decoders write their pictures straight into it.
+    /// Answers a decoder's allocation query with a buffer pool, and the allocator to fill it from.
+    /// FFmpeg's decoders then write their pictures straight into pinned memory.
     pub fn offer(self: &Arc<Self>, query: &mut gst::query::Allocation) {
         let allocator: PinnedAllocator = glib::Object::new();
         allocator.imp().pool.get_or_init(|| self.clone());
         query.add_allocation_param(Some(&allocator), gst::AllocationParams::default());
+        if let Some(info) = query
+            .get()
+            .0
+            .and_then(|caps| VideoInfo::from_caps(caps).ok())
+        {
+            // With no upper bound, the decoder never waits for a buffer.
+            query.add_allocation_pool(Some(&VideoBufferPool::new()), info.size() as u32, 0, 0);
+        }
     }
 }
 

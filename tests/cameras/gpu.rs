@@ -61,23 +61,34 @@ fn open_pinned(settings: SourceSettings, pinned: Arc<dyn HostAllocator>, mode: M
     Connection::open(&SourceSettings { decode, ..settings }, Some(target), mode)
 }
 
+/// How many blocks it takes to read 100 frames, each of which is checked.
+fn pinned_blocks(codec: &str) -> usize {
+    let clip = Clip::encode(
+        "a.avi",
+        &format!("-f lavfi -i testsrc2=size=160x120:duration=4 -c:v {codec}"),
+    );
+    let allocator = Arc::new(Counting::default());
+    let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Offline);
+    for expected in frames(&open(&file_settings(&clip)), 100) {
+        let frame = connection.next_blocking().unwrap().frame;
+        assert!(matches!(frame.location(), Location::Pinned(_)));
+        assert!((0..3).all(|at| plane(&frame, at) == plane(&expected.frame, at)));
+    }
+    allocator.0.load(Ordering::Relaxed)
+}
+
 #[test]
 fn software_decoding_reuses_a_few_pinned_blocks() {
-    let raw = Clip::encode(
-        "raw.avi",
-        "-f lavfi -i testsrc2=size=160x120:duration=1 -c:v rawvideo",
-    );
-    for clip in [Clip::plain(), Clip::pattern("-c:v mjpeg"), raw] {
-        let allocator = Arc::new(Counting::default());
-        let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Offline);
-        for expected in frames(&open(&file_settings(&clip)), 25) {
-            let frame = connection.next_blocking().unwrap().frame;
-            assert!(matches!(frame.location(), Location::Pinned(_)));
-            assert!((0..3).all(|at| plane(&frame, at) == plane(&expected.frame, at)));
-        }
-        let blocks = allocator.0.load(Ordering::Relaxed);
-        assert!(blocks <= 16, "{blocks} blocks for {}", clip.display());
+    for codec in ["mjpeg", "rawvideo"] {
+        assert!(pinned_blocks(codec) <= 8, "{codec}");
     }
+}
+
+#[test]
+fn h264_is_decoded_straight_into_pinned_memory() {
+    // Only then are the decoder's reference pictures among the blocks.
+    let blocks = pinned_blocks("libx264 -bf 0 -refs 12");
+    assert!((12..60).contains(&blocks), "{blocks}");
 }
 
 #[test]
