@@ -12,7 +12,7 @@ use crate::model::network::{Labels, ModelSource, Network};
 use crate::object::{Detection, MAX_OBJECTS};
 use crate::ops::decode::{self, Found, Head, Scratch};
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Buffer, Error, List, Picture, Result};
+use crate::ops::{Backend, Buffer, List, Picture, Result};
 
 /// A GPU's sessions, where the file leaves the batch free. The CPU gains nothing from batches.
 const BATCH_SIZES: [usize; 3] = [1, 4, 16];
@@ -58,6 +58,7 @@ pub struct NetworkDetector<B: Backend> {
     setup: Setup,
     batch_sizes: Vec<usize>,
     shapes: Vec<Shape<B>>,
+    max_shapes: usize,
     labels: Labels,
     wanted: Buffer<B, u8>,
     threshold: f32,
@@ -142,6 +143,7 @@ impl<B: Backend> NetworkDetector<B> {
                 .threshold
                 .unwrap_or(Network::usual_threshold(&shape.head)),
             shapes: vec![shape],
+            max_shapes: MAX_SHAPES,
             setup,
             batch_sizes,
             labels,
@@ -168,15 +170,18 @@ impl<B: Backend> NetworkDetector<B> {
     fn shape_for(&mut self, queue: &mut B, picture: Size) -> Result<usize> {
         let canvas = self.setup.network.canvas(picture);
         let is_new = self.shapes.iter().all(|shape| shape.head.canvas != canvas);
-        if is_new && self.shapes.len() < MAX_SHAPES {
-            let shape = Shape::new(queue, &self.setup, canvas, &self.batch_sizes, false);
-            self.shapes
-                .push(shape.map_err(|error| match error.downcast() {
-                    Ok(error) => error,
-                    Err(error) => {
-                        Error::Refused(format!("the network cannot take {canvas}: {error:#}"))
-                    }
-                })?);
+        if is_new && self.shapes.len() < self.max_shapes {
+            match Shape::new(queue, &self.setup, canvas, &self.batch_sizes, false) {
+                Ok(shape) => self.shapes.push(shape),
+                // Trying again at each frame would hold up every other stream's detections.
+                Err(error) => {
+                    queue.wait()?;
+                    tracing::warn!(
+                        "pictures of {picture} are stretched for the network: {error:#}"
+                    );
+                    self.max_shapes = self.shapes.len();
+                }
+            }
         }
         let distortion = |index: &usize| {
             let scale = canvas.scale_to(self.shapes[*index].head.canvas);

@@ -4,6 +4,8 @@
 #[allow(dead_code)]
 mod onnx;
 
+use std::path::PathBuf;
+
 use sightd::analysis::Detect;
 use sightd::analysis::network::{NetworkDetector, NetworkSettings, Purpose};
 use sightd::backend::cpu::Cpu;
@@ -17,6 +19,15 @@ use sightd::ops::{Backend, Picture};
 use crate::harness::{cuda, draw};
 use onnx::{Family, Model, SIDE};
 
+fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
+    NetworkSettings {
+        model: ModelSource::Path(file),
+        labels: Vec::new(),
+        threshold: None,
+        provider,
+    }
+}
+
 fn load<B: Backend>(
     queue: &mut B,
     family: Family,
@@ -25,12 +36,7 @@ fn load<B: Backend>(
     is_alone: bool,
 ) -> anyhow::Result<NetworkDetector<B>> {
     let folder = tempfile::tempdir()?;
-    let settings = NetworkSettings {
-        model: ModelSource::Path(model.save(family, folder.path())),
-        labels: Vec::new(),
-        threshold: None,
-        provider: Some(provider),
-    };
+    let settings = settings(model.save(family, folder.path()), Some(provider));
     NetworkDetector::load(
         queue,
         settings.open()?,
@@ -149,6 +155,25 @@ fn the_cpu_provider_on_cuda_gives_the_boxes_of_the_cpu_back_end() {
             "{cpu:?} and {cuda:?}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA device that ONNX Runtime cannot use"]
+fn a_simulated_cuda_device_is_an_error_and_no_move_to_the_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = settings(
+        Model::detector(Family::Yolox, None, false).save(Family::Yolox, folder.path()),
+        None,
+    );
+    let loaded = NetworkDetector::load(
+        &mut cuda(),
+        settings.open().unwrap(),
+        &settings,
+        None,
+        Purpose::Streams { is_alone: false },
+    );
+    let error = format!("{:#}", loaded.err().unwrap());
+    assert!(error.contains("provider = \"cpu\""), "{error}");
 }
 
 const CHANGING_BATCHES: [usize; 9] = [1, 16, 3, 2, 7, 1, 12, 4, 16];

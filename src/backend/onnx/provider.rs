@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use ort::ep::cuda::ConvAlgorithmSearch;
 use ort::ep::{self, ArenaExtendStrategy, ExecutionProvider};
 use ort::logging::LogLevel;
 use ort::session::Session;
@@ -94,8 +93,7 @@ pub unsafe fn on_gpu(
     let cuda = ep::CUDA::default()
         .with_device_id(device)
         .with_cuda_graph(graph)
-        // An exhaustive search takes many seconds for each session, and its memory stays taken.
-        .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
+        // The shapes never change, so the arena needs no room to grow.
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested);
     // SAFETY: the caller vouches for the CUDA stream.
     let providers = unsafe {

@@ -170,8 +170,10 @@ impl Network {
         let file = self.file.with_extension("labels.txt");
         let (labels, origin) = match (&self.listed_labels, &self.family.labels) {
             (Some(listed), _) => (listed.clone(), "the label file beside it"),
-            // The DETR kind often has a spare class at the end.
-            (None, Some(own)) if head.most_overlap >= 1.0 => (own.clone().padded(classes), "it"),
+            // A fine-tuned RF-DETR has a spare class at the end.
+            (None, Some(own)) if head.scoring == Scoring::Sigmoid => {
+                (own.clone().padded(classes), "it")
+            }
             (None, Some(own)) => (own.clone(), "it"),
             (None, None) => {
                 return Labels::coco(classes).with_context(|| {
