@@ -12,4 +12,5 @@ mod relay;
 mod reload;
 mod rig;
 mod soak;
+mod steady;
 mod systemd;

@@ -17,6 +17,10 @@ pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u3
     let pipeline = pipeline.unwrap().downcast::<gst::Pipeline>().unwrap();
     let file = pipeline.by_name("file").unwrap();
     file.set_property("location", path.to_str().unwrap());
+    run_to_end(&pipeline);
+}
+
+pub fn run_to_end(pipeline: &gst::Pipeline) {
     pipeline.set_state(gst::State::Playing).unwrap();
     let ends = [gst::MessageType::Eos, gst::MessageType::Error];
     let end = pipeline.bus().unwrap().timed_pop_filtered(None, &ends);

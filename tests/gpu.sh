@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
+#
+#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams or peers; all by default
+#
+# The GPU host needs no Rust. FOLDER holds:
+#   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
+#   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/performance.md
+#   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
+#   pets/vtest.avi                         from the data set
+set -uo pipefail
+folder=$(realpath "${1:?usage: tests/gpu.sh FOLDER [PART ...]}")
+shift
+cd "$(dirname "$0")/.." || exit
+export SIGHTD_BIN=$folder/sightd SIGHTD_TEST_DATA=$folder
+
+failed=()
+step() {
+  printf '\n== %s\n' "${*//$folder\//}"
+  "$@" || failed+=("$*")
+}
+
+tests() {
+  # One at a time: a network that records a CUDA graph needs the GPU to itself.
+  step "$folder/parity" --ignored --quiet --test-threads 1 --skip every_architecture cuda real_hardware
+  step "$folder/cameras" --ignored --quiet --skip simulated cuda
+  step "$folder/cli" --ignored --quiet --nocapture real_hardware
+  step "$folder/daemon" --ignored --quiet --skip simulated cuda
+}
+
+sanitizer() {
+  for tool in memcheck racecheck synccheck initcheck; do
+    step compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 \
+      "$folder/parity" --ignored --quiet --test-threads 1 --skip kernels:: --skip real_hardware cuda
+  done
+}
+
+ops() {
+  step "$SIGHTD_BIN" bench ops "$folder/h264.mp4" --cascade "$folder/cascade.xml"
+}
+
+streams() {
+  local bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 6)
+  step "${bench[@]}" "$folder/h264.mp4" --from 170
+  step "${bench[@]}" "$folder/h265.mp4" --from 300
+  step "${bench[@]}" "$folder/h264.mp4" --from 48 --software-decode
+}
+
+peers() {
+  step python3 tests/peers/speed.py "$SIGHTD_BIN" "$folder/h264.mp4" \
+    --cascade "$folder/cascade.xml" --model "$folder/model.onnx"
+}
+
+step nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+(($#)) || set -- tests sanitizer ops streams peers
+for part in "$@"; do
+  case $part in
+  tests) tests ;;
+  sanitizer) sanitizer ;;
+  ops) ops ;;
+  streams) streams ;;
+  peers) peers ;;
+  *) failed+=("there is no part named $part") ;;
+  esac
+done
+((${#failed[@]} == 0)) || {
+  printf 'failed: %s\n' "${failed[@]}"
+  exit 1
+}
