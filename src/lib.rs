@@ -10,6 +10,7 @@ pub mod daemon;
 pub mod engine;
 pub mod frame;
 pub mod geometry;
+pub mod health;
 pub mod http;
 pub mod ingest;
 pub mod libraries;

@@ -71,6 +71,33 @@ pub struct DetectorRun {
     pub sightings: Vec<Sighting>,
 }
 
+/// One part of a picture.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tile {
+    /// The mean squared difference between neighbouring pixels, across plus down.
+    pub fine: f32,
+    /// The same at a quarter of the size.
+    pub coarse: f32,
+    /// The share of its pixels that differ at all from the previous frame's.
+    pub changed: f32,
+    pub strongly_changed: f32,
+}
+
+/// What a picture looks like as a whole.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Statistics {
+    /// [`GRID`](Self::GRID) of them, in reading order.
+    pub tiles: Vec<Tile>,
+    pub thumbnail_size: Size,
+    /// Luma, in rows without padding.
+    pub thumbnail: Vec<u8>,
+}
+
+impl Statistics {
+    pub const GRID: Size = Size::new(8, 6);
+}
+
 /// All that was measured on one frame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observations {
@@ -81,6 +108,7 @@ pub struct Observations {
     pub motions: Vec<Option<BoxMotion>>,
     /// The detector runs whose results arrived with this frame.
     pub runs: Vec<DetectorRun>,
+    pub statistics: Statistics,
     /// What the stream's own kernel wrote.
     pub values: Vec<f32>,
 }

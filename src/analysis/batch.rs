@@ -7,10 +7,11 @@ use super::state::{Planes, State};
 use super::step::queue_batch;
 use crate::frame::Frame;
 use crate::geometry::{Rect, Similarity, Size, Vec2};
-use crate::object::Appearance;
+use crate::object::{Appearance, Statistics};
 use crate::ops::components::Bounds;
 use crate::ops::custom::Values;
 use crate::ops::follow::{Followed, MovingTicket, Query};
+use crate::ops::statistics::StatisticsTicket;
 use crate::ops::{Backend, Error, ListTicket, Picture, Result, Ticket};
 
 /// A frame, and what is wanted of it. Coordinates are the camera's own pixels.
@@ -39,6 +40,7 @@ pub struct Measured {
     pub objects: Vec<Vec<Rect>>,
     /// The share of the picture that moves by itself.
     pub moving: f32,
+    pub statistics: Statistics,
     pub values: Vec<f32>,
 }
 
@@ -48,6 +50,7 @@ struct Tickets {
     appearances: Ticket<Appearance>,
     objects: Vec<ListTicket<Bounds>>,
     moving: MovingTicket,
+    statistics: StatisticsTicket,
     values: Ticket<Values>,
 }
 
@@ -98,6 +101,7 @@ impl<B: Backend> Work<B> {
                 .map(|motion| motion.objects.read(queue))
                 .collect::<Result<_>>()?,
             moving: planes.history.read_moving(queue)?,
+            statistics: StatisticsTicket::read(queue, &planes.tiles, &planes.luma)?,
             values: queue.read(&planes.values, self.program.is_some().into())?,
         });
         Ok(())
@@ -141,6 +145,7 @@ impl<B: Backend> Work<B> {
                 .map(|list| list.items(queue).iter().map(to_rect).collect())
                 .collect(),
             moving: tickets.moving.share(queue),
+            statistics: tickets.statistics.fetch(queue),
             values: queue
                 .fetch(&tickets.values)
                 .iter()

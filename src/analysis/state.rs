@@ -11,6 +11,7 @@ use crate::object::{Appearance, MAX_OBJECTS};
 use crate::ops::custom::Values;
 use crate::ops::follow::{Followed, History, Query};
 use crate::ops::prepare::{Pyramid, factor_within};
+use crate::ops::statistics::Tiles;
 use crate::ops::{Backend, Buffer, Image, Picture, Result};
 
 pub struct State<B: Backend> {
@@ -73,6 +74,7 @@ pub(super) struct Planes<B: Backend> {
     pub queries: Buffer<B, Query>,
     pub followed: Buffer<B, Followed>,
     pub appearances: Buffer<B, Appearance>,
+    pub tiles: Buffer<B, Tiles>,
     pub values: Buffer<B, Values>,
 }
 
@@ -104,6 +106,7 @@ impl<B: Backend> Planes<B> {
             queries: queue.zeroed(2 * MAX_OBJECTS)?,
             followed: queue.zeroed(2 * MAX_OBJECTS)?,
             appearances: queue.zeroed(MAX_OBJECTS)?,
+            tiles: queue.zeroed(1)?,
             values: queue.zeroed(1)?,
         })
     }

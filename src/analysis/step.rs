@@ -7,12 +7,13 @@ use super::{camera, flow, motion};
 use crate::ops::background::Scene;
 use crate::ops::follow::{self, RememberJob};
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Result, custom, prepare};
+use crate::ops::{Backend, Result, custom, prepare, statistics};
 
 /// One operator, or a few that belong together, over a whole batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Prepare,
+    Statistics,
     LucasKanade,
     CameraMotion,
     Corners,
@@ -27,8 +28,9 @@ pub enum Step {
 
 impl Step {
     /// Lucas-Kanade reads the previous frame's corners, so it comes before they are replaced.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Prepare,
+        Self::Statistics,
         Self::LucasKanade,
         Self::CameraMotion,
         Self::Corners,
@@ -44,6 +46,7 @@ impl Step {
     pub fn name(self) -> &'static str {
         match self {
             Self::Prepare => "prepare",
+            Self::Statistics => "statistics",
             Self::LucasKanade => "Lucas-Kanade",
             Self::CameraMotion => "camera motion",
             Self::Corners => "corners",
@@ -59,7 +62,7 @@ impl Step {
 
     fn stage(self) -> Stage {
         match self {
-            Self::Prepare => Stage::Prepare,
+            Self::Prepare | Self::Statistics => Stage::Prepare,
             Self::LucasKanade | Self::CameraMotion | Self::Corners => Stage::Camera,
             Self::Flow => Stage::Flow,
             Self::Background => Stage::Motion,
@@ -72,6 +75,7 @@ impl Step {
     pub fn queue<B: Backend>(self, queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
         match self {
             Self::Prepare => queue_pyramids(queue, batch),
+            Self::Statistics => queue_statistics(queue, batch),
             Self::LucasKanade => camera::queue_pairs(queue, batch),
             Self::CameraMotion => camera::queue_motion(queue, batch),
             Self::Corners => camera::queue_corners(queue, batch),
@@ -115,6 +119,14 @@ fn queue_pyramids<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()
         previous
             .into_iter()
             .chain([job(&mut planes.luma, Some(&mut planes.chroma))])
+    }))
+}
+
+fn queue_statistics<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
+    queue.statistics(batch.iter_mut().map(|Work { planes, .. }| statistics::Job {
+        luma: &planes.luma,
+        previous: &planes.previous,
+        tiles: &mut planes.tiles,
     }))
 }
 

@@ -4,6 +4,7 @@ mod analyze;
 mod bench;
 mod check;
 mod completions;
+mod exit;
 mod logging;
 mod op;
 pub mod output;
@@ -67,17 +68,18 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.logging.install(matches!(cli.command, Command::Run(_)));
-    match cli.command.run() {
-        Ok(()) => ExitCode::SUCCESS,
+    let code = match cli.command.run() {
+        Ok(()) => 0,
         // The reader has all it wants, as with `| head`.
-        Err(error) if output::reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) if output::reader_left(&error) => 0,
         Err(error) => {
             if cli.logging.is_json() {
                 tracing::error!("{error:#}");
             } else {
                 let _ = writeln!(io::stderr(), "error: {error:#}");
             }
-            ExitCode::FAILURE
+            1
         }
-    }
+    };
+    exit::with(code)
 }

@@ -10,6 +10,7 @@ use super::{Error, MOTION, Passwords, explain, limits, source};
 use crate::analysis::settings::{DetectorSettings, KernelSource, StreamSettings};
 use crate::frame::MAX_SIDE;
 use crate::geometry::{Size, Vec2};
+use crate::health::Condition;
 use crate::ingest::{Source, SourceSettings};
 use crate::rules::{IgnoreSettings, LineSettings, RuleSettings, ZoneSettings};
 use crate::text;
@@ -22,6 +23,8 @@ pub struct StreamConfig {
     /// Keys of [`Config::detectors`](super::Config::detectors).
     pub detectors: Vec<String>,
     pub rules: RuleSettings,
+    /// What the camera is watched for.
+    pub health: Vec<Condition>,
 }
 
 impl StreamConfig {
@@ -32,6 +35,7 @@ impl StreamConfig {
             analysis: StreamSettings::default(),
             detectors: vec![MOTION.to_owned()],
             rules: RuleSettings::default(),
+            health: Condition::ALL.into(),
         }
     }
 }
@@ -62,6 +66,9 @@ impl<'a> Reader<'a, '_> {
             source: source::read(&mut table, source, self.passwords)?,
             analysis: analysis(&mut table)?,
             detectors: detectors.unwrap_or_else(|| vec![MOTION.to_owned()]),
+            health: table
+                .optional("health", Entry::get)?
+                .unwrap_or_else(|| Condition::ALL.into()),
             rules: RuleSettings {
                 lines: rules(&mut table, "lines", |r: &LineSettings| r.points.points())?,
                 zones: rules(&mut table, "zones", |r: &ZoneSettings| r.points.points())?,

@@ -162,7 +162,6 @@ impl Daemon {
         let _ = tokio::join!(
             self.sinks.close(SINK_PATIENCE),
             self.server.close(SUBSCRIBER_PATIENCE),
-            tokio::task::spawn_blocking(ingest::wait_for_teardowns),
         );
     }
 }

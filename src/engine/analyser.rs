@@ -168,6 +168,7 @@ impl Analyser {
             camera: measured.camera,
             motions,
             runs,
+            statistics: measured.statistics,
             values: measured.values,
         })
     }

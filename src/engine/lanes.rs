@@ -11,7 +11,8 @@ use super::detector_lane::{self, DetectorLane, Resident};
 use super::device::Hardware;
 use super::fair::Id;
 use super::frame_lane::{self, FrameLane, Request};
-use super::supervisor::{Fault, Supervisor, Watch, lock};
+use super::supervisor::{Supervisor, Watch, lock};
+use super::threads::spawn;
 use super::workshop::Workshop;
 use crate::analysis::settings::{MotionSettings, StreamSettings};
 use crate::analysis::{Description, Model};
@@ -115,25 +116,6 @@ fn watched_queue<H: Hardware>(
     let queue = hardware.queue(priority)?;
     let watch = supervisor.watch(queue.probe());
     Ok((queue, watch))
-}
-
-/// Runs a lane in a pool of its own, so that one lane's threads never pick up the other's work.
-fn spawn(
-    name: &'static str,
-    threads: usize,
-    niceness: i32,
-    supervisor: Supervisor,
-    lane: impl FnOnce() + Send + 'static,
-) -> Result<()> {
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .thread_name(move |_| name.into())
-        // Linux keeps a niceness for each thread. A sandbox may refuse it, which costs only latency.
-        .start_handler(move |_| _ = rustix::process::nice(niceness))
-        .panic_handler(move |_| supervisor.report(Fault::Panicked))
-        .build()?;
-    pool.spawn(lane);
-    Ok(())
 }
 
 impl<H: Hardware> AnyLanes for Lanes<H> {

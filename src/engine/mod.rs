@@ -12,6 +12,7 @@ mod frame_lane;
 mod lanes;
 mod schedule;
 mod supervisor;
+mod threads;
 mod workshop;
 
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ pub use self::device::Device;
 use self::lanes::{AnyLanes, Lanes};
 pub use self::supervisor::Fault;
 use self::supervisor::Supervisor;
+use self::threads::off_runtime;
+pub use self::threads::wait_for_lanes;
 use crate::analysis::Model;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 pub use crate::backend::BackendChoice;
@@ -69,7 +72,7 @@ impl Engine {
         tracing::info!(
             backend = device.backend(),
             device = device.name(),
-            "the back end is ready"
+            "chose the back end"
         );
         let metrics = Arc::new(EngineMetrics::new(
             registry,
@@ -113,7 +116,7 @@ impl Engine {
         tracing::info!(
             detector = name,
             provider = detector.provider(),
-            "a detector is ready"
+            "loaded a detector"
         );
         Ok(detector)
     }
@@ -150,15 +153,4 @@ impl Engine {
     pub fn is_progressing(&self) -> bool {
         self.supervisor.is_healthy()
     }
-}
-
-/// On a thread that nothing joins, unlike tokio's: a hung GPU must not hold up the exit.
-async fn off_runtime<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (done, result) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new()
-        .name("loader".into())
-        .spawn(move || drop(done.send(work())))?;
-    result.await?
 }

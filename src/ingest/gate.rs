@@ -1,15 +1,19 @@
-//! Keeps pictures that depend on a missing packet away from the decoder.
+//! Keeps pictures away from the decoder: those that depend on a missing packet, and a backlog.
 //!
 //! A decoder smears such pictures and does not flag them. GStreamer's own `wait-for-keyframe`
 //! covers only H.264 before 1.26, so losses are found here, from RTP sequence numbers.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gstreamer::{self as gst, prelude::*};
 
 use super::inbox::Inbox;
-use super::{Phase, lock};
+use super::{Mode, Phase, backlog, lock};
+
+/// A decoder that is further behind than this skips to a keyframe that has just arrived.
+const MOST_BEHIND: Duration = Duration::from_secs(2);
+const JUST_ARRIVED: Duration = Duration::from_millis(500);
 
 /// A buffer's timestamp. A picture has that of its packets.
 type Stamp = Option<Duration>;
@@ -28,6 +32,8 @@ enum Position {
     Joining,
     /// The pictures on either side of the gap may lack a part, keyframes or not.
     AfterLoss([Stamp; 2]),
+    /// The decoder could not keep up.
+    Behind,
     /// Pictures shown before this keyframe may refer to what came before it.
     AfterKeyframe(Stamp),
     Open,
@@ -37,6 +43,8 @@ enum Position {
 struct Gate {
     previous: Option<Packet>,
     position: Position,
+    /// How long the latest packet waited for the decoder.
+    waited: Duration,
 }
 
 impl Gate {
@@ -62,7 +70,12 @@ impl Gate {
     }
 
     fn admits(&mut self, stamp: Stamp, is_keyframe: bool) -> bool {
+        if self.waited > MOST_BEHIND {
+            self.position = Position::Behind;
+        }
         self.position = match self.position {
+            Position::Behind if !is_keyframe || self.waited > JUST_ARRIVED => return false,
+            Position::Behind => Position::AfterKeyframe(stamp),
             Position::AfterLoss(suspects) if suspects.contains(&stamp) => return false,
             Position::Joining | Position::AfterLoss(_) if !is_keyframe => return false,
             Position::Joining | Position::AfterLoss(_) => Position::AfterKeyframe(stamp),
@@ -76,11 +89,14 @@ impl Gate {
 }
 
 /// Watches and restamps RTP packets at `packets`, and drops whole encoded pictures at `pictures`.
-pub(super) fn install(packets: &gst::Pad, pictures: &gst::Pad, inbox: Arc<Inbox>) {
+pub(super) fn install(packets: &gst::Pad, pictures: &gst::Pad, inbox: Arc<Inbox>, mode: Mode) {
     let gate = Arc::new(Mutex::new(Gate::default()));
     let shared = (gate.clone(), inbox.clone());
     packets.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
         if let Some(buffer) = probe.buffer_mut() {
+            if mode == Mode::Live {
+                lock(&shared.0).waited = backlog::waited(buffer);
+            }
             on_packet(buffer.make_mut(), &shared.0, &shared.1);
         }
         gst::PadProbeReturn::Ok
@@ -109,7 +125,6 @@ fn on_packet(buffer: &mut gst::BufferRef, gate: &Mutex<Gate>, inbox: &Inbox) {
         ends_picture: head & MARKER != 0,
     });
     state.losses.packets += u64::from(lost);
-    state.run.last_packet = Some(Instant::now());
     if state.phase == Phase::Connecting {
         state.phase = Phase::WaitingForParameterSets;
     }
@@ -117,11 +132,20 @@ fn on_packet(buffer: &mut gst::BufferRef, gate: &Mutex<Gate>, inbox: &Inbox) {
 
 fn on_picture(buffer: &gst::BufferRef, gate: &Mutex<Gate>, inbox: &Inbox) -> bool {
     let is_keyframe = !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
-    let admitted = lock(gate).admits(buffer.pts().map(Duration::from), is_keyframe);
+    let mut gate = lock(gate);
+    let admitted = gate.admits(buffer.pts().map(Duration::from), is_keyframe);
+    let is_behind = gate.position == Position::Behind;
+    drop(gate);
     if !admitted {
         let mut state = inbox.state();
         state.phase = Phase::WaitingForKeyframe;
-        state.losses.damaged += u64::from(state.run.last_picture.is_some());
+        let lost = u64::from(state.run.last_picture.is_some());
+        let losses = &mut state.losses;
+        *(if is_behind {
+            &mut losses.overflowed
+        } else {
+            &mut losses.damaged
+        }) += lost;
     }
     admitted
 }
@@ -159,6 +183,25 @@ mod tests {
         assert!(!gate.admits(at(2), false));
         assert!(!gate.admits(at(3), false));
         assert!(gate.admits(at(4), true));
+    }
+
+    #[test]
+    fn a_backlog_is_skipped_up_to_a_fresh_keyframe() {
+        let mut gate = Gate::default();
+        let pictures = [
+            (0, true),
+            (1900, false),
+            (2100, false),
+            (1500, true),
+            (0, false),
+            (100, true),
+            (0, false),
+        ];
+        let admitted = pictures.map(|(waited, is_keyframe)| {
+            gate.waited = Duration::from_millis(waited);
+            gate.admits(None, is_keyframe)
+        });
+        assert_eq!(admitted, [true, true, false, false, false, true, true]);
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub struct Decoded {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
-    /// Frames pushed out of the queue because the reader was slow.
+    /// Frames pushed out of the queue because the reader was slow, or skipped because the decoder was.
     pub overflowed: u64,
     /// Frames withheld because they depended on a lost packet.
     pub damaged: u64,

@@ -4,6 +4,7 @@
 //! stopped it. Retrying is the caller's job.
 
 mod annotate;
+mod backlog;
 mod connection;
 mod container;
 mod cuda_memory;

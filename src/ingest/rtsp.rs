@@ -9,7 +9,7 @@ use gstreamer_rtsp::rtsp_message::RTSPMessage;
 use super::inbox::Inbox;
 use super::pipeline::{Job, describe, element, extend, pad};
 use super::secret::scrub;
-use super::{CameraUrl, End, Fingerprint, Secret, Transport, decoder, gate};
+use super::{CameraUrl, End, Fingerprint, Secret, Transport, backlog, decoder, gate};
 
 /// RTP encoding names, and the elements that unpack them.
 const DEPAYLOADERS: [(&str, &str); 3] = [
@@ -41,7 +41,7 @@ pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -
     }
     check_certificate(&source, job);
     select_video(&source, job.inbox.clone());
-    follow_sender_reports(&source, job.inbox.clone());
+    watch_jitter_buffer(&source, job.inbox.clone());
     pipeline.add(&source)?;
 
     let (pipeline, job) = (pipeline.downgrade(), job.clone());
@@ -156,12 +156,12 @@ fn attach(
     let depayloader = element(factory)?;
     extend(pipeline, output, std::slice::from_ref(&depayloader))?;
     let parsed = decoder::attach(pipeline, &pad(&depayloader, "src")?, job)?;
-    gate::install(output, &parsed, job.inbox.clone());
+    gate::install(output, &parsed, job.inbox.clone(), job.mode);
     Ok(())
 }
 
-/// The jitter buffer announces each RTCP sender report that fits the stream.
-fn follow_sender_reports(source: &gst::Element, inbox: Arc<Inbox>) {
+/// The jitter buffer is where packets wait, and it announces each RTCP sender report that fits.
+fn watch_jitter_buffer(source: &gst::Element, inbox: Arc<Inbox>) {
     source.connect("new-manager", false, move |arguments| {
         let inbox = inbox.clone();
         let manager = argument::<gst::Element>(arguments, 1)?;
@@ -171,6 +171,7 @@ fn follow_sender_reports(source: &gst::Element, inbox: Arc<Inbox>) {
             let (inbox, buffer) = (inbox.clone(), argument::<gst::Element>(arguments, 1)?);
             // Holding the first packets back would release them as a burst that overflows the queue.
             buffer.set_property("faststart-min-packets", 2_u32);
+            backlog::stamp_arrivals(&buffer, inbox.clone());
             buffer.connect("handle-sync", false, move |arguments| {
                 let sync = argument::<gst::Structure>(arguments, 1)?;
                 let report = gate::words(&*sync.get::<gst::Buffer>("sr-buffer").ok()?)?;

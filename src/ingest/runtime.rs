@@ -1,6 +1,6 @@
 //! Starts GStreamer, takes over its log, and says what an installation lacks.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use gstreamer as gst;
 
@@ -84,6 +84,15 @@ pub(super) fn init() -> Result<(), End> {
         Ok(())
     });
     STARTED.clone()
+}
+
+/// nvcodec takes seconds to probe the GPUs as it loads. That is better spent before a camera is
+/// connected than while its packets pile up. Whether it loaded shows when a decoder is made.
+pub(super) fn load_nvdec() {
+    static LOADED: Once = Once::new();
+    if init().is_ok() {
+        LOADED.call_once(|| drop(gst::Plugin::load_by_name("nvcodec")));
+    }
 }
 
 /// What `GST_DEBUG` asks for goes to sightd's own log, with secrets masked.

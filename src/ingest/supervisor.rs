@@ -27,10 +27,12 @@ pub fn stuck_teardowns() -> usize {
 
 /// Blocks, for a few seconds at most, until the pipelines of closed connections have stopped.
 /// Call it before exiting, so that cameras get their TEARDOWN and no decoder is left running.
-pub fn wait_for_teardowns() {
+/// Says whether all have.
+pub fn wait_for_teardowns() -> bool {
     let is_closing = |inbox: &Arc<Inbox>| inbox.state().closed_at.is_some();
     let any_closing = |running: &mut Vec<Arc<Inbox>>| running.iter().any(is_closing);
-    drop(STOPPED.wait_timeout_while(lock(&RUNNING), TEARDOWN_DEADLINE, any_closing));
+    let waited = STOPPED.wait_timeout_while(lock(&RUNNING), TEARDOWN_DEADLINE, any_closing);
+    waited.is_ok_and(|(running, _)| running.is_empty())
 }
 
 /// A place in [`RUNNING`].
@@ -71,6 +73,9 @@ pub(super) fn spawn(job: Job) {
 }
 
 fn supervise(mut job: Job) {
+    if job.target.is_some() && job.settings.decode != Decode::Software {
+        runtime::load_nvdec();
+    }
     loop {
         let pipeline = match runtime::init().and_then(|()| Pipeline::start(&job)) {
             Ok(pipeline) => pipeline,

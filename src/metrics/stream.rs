@@ -10,6 +10,7 @@ use prometheus::{
 
 use super::series::{Series, registered};
 use super::{Metrics, unix_seconds};
+use crate::health::Condition;
 
 const LATENCY_BUCKETS: [f64; 14] = [
     0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.2, 0.5, 1.0, 2.5, 10.0,
@@ -18,6 +19,8 @@ const LATENCY_BUCKETS: [f64; 14] = [
 #[derive(Clone)]
 pub(super) struct Families {
     up: IntGaugeVec,
+    health: IntGaugeVec,
+    decoder: IntGaugeVec,
     up_since: GaugeVec,
     last_frame: GaugeVec,
     failures: IntCounterVec,
@@ -59,6 +62,16 @@ impl Families {
                 "sightd_stream_up",
                 &["stream"],
                 "1 only while frames arrive.",
+            )?,
+            health: gauge(
+                "sightd_camera_health",
+                &["stream", "condition"],
+                "1 while the camera is in this condition.",
+            )?,
+            decoder: gauge(
+                "sightd_stream_decoder_info",
+                &["stream", "decoder"],
+                "Always 1; the label says what decodes the stream.",
             )?,
             up_since: timestamp(
                 "sightd_stream_last_up_timestamp_seconds",
@@ -130,6 +143,9 @@ pub struct StreamMetrics {
     failures: BTreeMap<&'static str, Series<IntCounter>>,
     processed: Series<IntCounter>,
     objects: Series<IntGauge>,
+    decoder: Option<(&'static str, Series<IntGauge>)>,
+    /// By [`Condition`].
+    pub health: [Series<IntGauge>; 4],
     pub dropped: Dropped,
     pub packets_lost: Series<IntCounter>,
     pub tracks: Series<IntCounter>,
@@ -172,6 +188,9 @@ impl Metrics {
             up_since: Series::new(&families.up_since, &[name]),
             last_frame: Series::new(&families.last_frame, &[name]),
             failures: BTreeMap::new(),
+            decoder: None,
+            health: Condition::ALL
+                .map(|condition| Series::new(&families.health, &[name, condition.name()])),
             processed: Series::new(&families.processed, &[name]),
             objects: Series::new(&families.objects, &[name]),
             dropped: Dropped {
@@ -197,6 +216,18 @@ impl StreamMetrics {
     pub fn went_down(&self) {
         self.up.set(0);
         self.objects.set(0);
+    }
+
+    pub fn set_decoder(&mut self, decoder: Option<&'static str>) {
+        if self.decoder.as_ref().map(|(name, _)| *name) != decoder {
+            self.decoder = decoder.map(|name| {
+                (
+                    name,
+                    Series::new(&self.families.decoder, &[&self.name, name]),
+                )
+            });
+            self.decoder.iter().for_each(|(_, series)| series.set(1));
+        }
     }
 
     pub fn failed(&mut self, cause: &'static str) {

@@ -24,6 +24,7 @@ pub mod prepare;
 mod queue;
 pub mod sparse;
 pub mod stage;
+pub mod statistics;
 pub mod tensor;
 
 pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
@@ -59,4 +60,5 @@ backend! {
     blobs::Blobs,
     follow::Follow,
     custom::Custom,
+    statistics::TileStatistics,
 }

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::health::Change;
+
 /// Rises only when a field goes or changes its meaning.
 const VERSION: u32 = 1;
 
@@ -41,6 +43,8 @@ pub enum Body {
     StreamUp(Event<Picture>),
     /// Frames stopped, or the first attempt to get them failed.
     StreamDown(Event<Outage>),
+    /// A camera began or ceased to be covered, out of focus, moved or frozen.
+    CameraHealth(Event<Change>),
 }
 
 /// A message's `type`.
@@ -56,6 +60,7 @@ pub enum Kind {
     ZoneLeft,
     StreamUp,
     StreamDown,
+    CameraHealth,
 }
 
 impl From<Body> for Message {
@@ -76,6 +81,7 @@ impl Message {
             Body::ZoneLeft(event) => (Kind::ZoneLeft, &event.origin),
             Body::StreamUp(event) => (Kind::StreamUp, &event.origin),
             Body::StreamDown(event) => (Kind::StreamDown, &event.origin),
+            Body::CameraHealth(event) => (Kind::CameraHealth, &event.origin),
         }
     }
 

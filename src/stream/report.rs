@@ -111,6 +111,14 @@ impl Reporter {
             Body::ZoneLeft(Event { detail, .. }) => {
                 zone(&detail.visit.zone)?.stayed.inc_by(detail.seconds);
             }
+            Body::CameraHealth(Event { detail, .. }) => {
+                warn!(
+                    condition = detail.condition.name(),
+                    active = detail.active,
+                    "camera health"
+                );
+                self.metrics.health[detail.condition as usize].set(detail.active.into());
+            }
             Body::Frame(_) | Body::TrackEnded(_) | Body::StreamUp(_) | Body::StreamDown(_) => {}
         }
         Some(())
@@ -174,6 +182,8 @@ impl Reporter {
         let (phase, decoder) = (connection.phase(), connection.decoder());
         let mut status = self.status.lock();
         status.dropped = self.metrics.dropped.total();
+        self.metrics
+            .set_decoder(decoder.map(|decoder| decoder.name()));
         status.decoder = decoder.map(|decoder| decoder.name());
         if self.is_up() {
             let (then, frames) = self.measured;

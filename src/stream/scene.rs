@@ -7,13 +7,15 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::wording;
+use crate::config::StreamConfig;
 use crate::engine::Analyser;
+use crate::health::{Condition, Monitor};
 use crate::ingest::{self, Decoded};
 use crate::object::Observations;
 use crate::ops;
 use crate::publish::Message;
 use crate::publish::message::{self, Body, Clock, EndedTrack, Event, Origin, Visit};
-use crate::rules::{self, EventKind, RuleSettings, Rules};
+use crate::rules::{self, EventKind, Rules};
 use crate::track::{Track, Tracker};
 
 /// Where the times and ids of messages come from.
@@ -29,6 +31,8 @@ pub enum Timing {
 pub struct Scene {
     tracker: Tracker,
     rules: Rules,
+    health: Monitor,
+    watched: Vec<Condition>,
     timing: Timing,
     /// Added to the tracker's ids.
     earlier_tracks: u64,
@@ -42,10 +46,12 @@ pub struct Scene {
 
 impl Scene {
     /// Its tracks get ids above `last_track`.
-    pub fn new(stream: &str, rules: &RuleSettings, timing: Timing, last_track: u64) -> Self {
+    pub fn new(stream: &str, config: &StreamConfig, timing: Timing, last_track: u64) -> Self {
         Self {
             tracker: Tracker::default(),
-            rules: Rules::new(rules),
+            rules: Rules::new(&config.rules),
+            health: Monitor::default(),
+            watched: config.health.clone(),
             timing,
             earlier_tracks: last_track,
             last_track,
@@ -109,17 +115,27 @@ impl Scene {
         let events = self.rules.step(self.time, observations.size, tracks);
         self.announce_rules(events);
         self.announce_ends(&changes.ended);
+        for change in self
+            .health
+            .step(self.time, &observations.statistics, &self.watched)
+        {
+            self.announce(Body::CameraHealth, change);
+        }
     }
 
-    /// Ends every track and every stay in a zone, since the next frame will not follow on.
+    /// Ends every track, stay and condition, since the next frame will not follow on.
     pub fn end_tracks(&mut self) {
         let ended = self.tracker.finish();
         self.announce_ends(&ended);
+        for change in self.health.interrupt() {
+            self.announce(Body::CameraHealth, change);
+        }
     }
 
     /// Tracks go on, and so does whatever the unchanged rules know of them.
-    pub fn set_rules(&mut self, rules: &RuleSettings) {
-        let events = self.rules.update(rules);
+    pub fn set_rules(&mut self, config: &StreamConfig) {
+        self.watched.clone_from(&config.health);
+        let events = self.rules.update(&config.rules);
         self.announce_rules(events);
     }
 

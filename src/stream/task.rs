@@ -44,7 +44,7 @@ impl Task {
         Self {
             name: name.to_owned(),
             engine: services.engine.clone(),
-            scene: Scene::new(name, &plan.config.rules, Timing::Live, last_track),
+            scene: Scene::new(name, &plan.config, Timing::Live, last_track),
             reporter: Reporter::new(name, &plan.config, services),
             frames_between: None,
             plan,
@@ -158,7 +158,7 @@ impl Task {
         let plan = self.plans.borrow_and_update().clone();
         let goes_on = self.plan.differs_at_most_in_rules(&plan);
         self.plan = plan;
-        self.scene.set_rules(&self.plan.config.rules);
+        self.scene.set_rules(&self.plan.config);
         self.reporter.configure(&self.plan.config);
         self.reporter.publish(&mut self.scene);
         goes_on.then_some(()).ok_or(Outage::Reconfigured)

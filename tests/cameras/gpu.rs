@@ -291,4 +291,6 @@ fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
     let factory = gst::ElementFactory::find("nvh264dec").unwrap();
     assert_eq!(factory.plugin_name().as_deref(), Some("nvcodec"));
     assert_equal_to_software(&device, Size::new(1920, 1080));
+    // A decoder that is still stopping would crash in the exit.
+    sightd::ingest::wait_for_teardowns();
 }

@@ -6,6 +6,8 @@ mod support;
 mod analyze;
 mod check;
 mod detect;
+mod health;
 mod op;
+mod pets;
 mod track;
 mod usage;

@@ -22,6 +22,7 @@ mod median;
 mod morphology;
 mod prepare;
 mod sparse;
+mod statistics;
 mod tensor;
 
 pub use queue::Cpu;

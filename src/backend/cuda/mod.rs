@@ -28,6 +28,7 @@ mod median;
 mod morphology;
 mod prepare;
 mod sparse;
+mod statistics;
 mod tensor;
 
 pub use compiler::Compiler;

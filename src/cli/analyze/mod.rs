@@ -57,9 +57,7 @@ enum Format {
 
 pub fn run(args: Args) -> Result<()> {
     check_outputs(&args)?;
-    let analysed = super::block_on(analyze(&args));
-    ingest::wait_for_teardowns();
-    analysed
+    super::block_on(analyze(&args))
 }
 
 /// A slip of the finger must not cost a recording.
@@ -94,7 +92,7 @@ async fn analyze(args: &Args) -> Result<()> {
     let first = connection.next().await?;
 
     let seed = seed(&name, &args.video);
-    let mut scene = Scene::new(&name, &stream.rules, Timing::Recorded { seed }, 0);
+    let mut scene = Scene::new(&name, stream, Timing::Recorded { seed }, 0);
     let mut results = Results::open(args, connection.duration())?;
     let (mut next, started) = (Ok(first), Instant::now());
     let ended = loop {

@@ -10,7 +10,7 @@ use image::imageops::{FilterType, resize};
 use crate::backend::cpu::Cpu;
 use crate::frame::{Component, Depth, Format, Frame, Matrix, Range};
 use crate::geometry::Size;
-use crate::ingest::{self, Connection, Mode, Source, SourceSettings};
+use crate::ingest::{Connection, Mode, Source, SourceSettings};
 use crate::ops::prepare::{Job, Prepare, Pyramid};
 use crate::ops::{Picture, Queue};
 
@@ -33,10 +33,7 @@ impl Pictures {
                     .frame,
             )
         };
-        let pictures = next().and_then(|first| Ok(Self([first, next()?])));
-        drop(connection);
-        ingest::wait_for_teardowns();
-        pictures
+        Ok(Self([next()?, next()?]))
     }
 
     /// Rows without padding, of the first or the second frame.

@@ -125,6 +125,7 @@ fn bytes(step: Step) -> usize {
         Step::Prepare => FULL_HD.area() * 3 / 2 + pixels * 4 / 3 + 2 * cells,
         // Two windows of 16x16 on four levels, there and back, for about 192 corners.
         Step::LucasKanade => 192 * 2 * 256 * 4 * 2,
+        Step::Statistics => pixels * 3 / 2,
         Step::CameraMotion => 192 * 16,
         Step::Corners => pixels,
         Step::Flow => 2 * cells * 4 / 3 + 4 * cells,

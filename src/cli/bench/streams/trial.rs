@@ -22,9 +22,9 @@ use crate::metrics::series::registered;
 use crate::publish::{Destination, Filter, SinkSettings};
 
 /// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.
-const START_PATIENCE: Duration = Duration::from_secs(20);
+const START_PATIENCE: Duration = Duration::from_secs(40);
 /// For the backlog of starting up to drain.
-const SETTLING: Duration = Duration::from_secs(2);
+const SETTLING: Duration = Duration::from_secs(4);
 
 const FRAMES_NEEDED: f64 = 0.99;
 /// Of the detector runs that were due, lest a machine pass by shedding them.
@@ -272,12 +272,15 @@ impl Trial {
         for connection in &connections {
             let (connection, up, decoded) = (connection.clone(), up.clone(), decoded.clone());
             readers.spawn(async move {
-                if connection.next().await.is_ok() {
-                    up.inc();
-                }
-                while connection.next().await.is_ok() {
+                let mut is_first = true;
+                let end = loop {
+                    if let Err(end) = connection.next().await {
+                        break end;
+                    }
+                    up.add(std::mem::take(&mut is_first).into());
                     decoded.inc();
-                }
+                };
+                tracing::error!("a stream ended: {end}");
             });
         }
         let window = Window::measure(registry, self.streams, length).await;

@@ -1,0 +1,57 @@
+//! The threads that use a device. Nothing joins them, since a hung GPU must not hold up the exit.
+
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::supervisor::{Fault, Supervisor, lock};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static RUNNING: Mutex<usize> = Mutex::new(0);
+static ENDED: Condvar = Condvar::new();
+
+/// Blocks briefly for the lanes of engines that are gone to free their memory. Says whether all did.
+pub fn wait_for_lanes() -> bool {
+    let waited = ENDED.wait_timeout_while(lock(&RUNNING), PATIENCE, |running| *running > 0);
+    waited.is_ok_and(|(running, _)| *running == 0)
+}
+
+fn counted(work: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    *lock(&RUNNING) += 1;
+    || {
+        work();
+        *lock(&RUNNING) -= 1;
+        ENDED.notify_all();
+    }
+}
+
+/// Runs a lane in a pool of its own, so that one lane's threads never pick up the other's work.
+pub(super) fn spawn(
+    name: &'static str,
+    threads: usize,
+    niceness: i32,
+    supervisor: Supervisor,
+    lane: impl FnOnce() + Send + 'static,
+) -> Result<()> {
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .thread_name(move |_| name.into())
+        // Linux keeps a niceness for each thread. A sandbox may refuse it, which costs only latency.
+        .start_handler(move |_| _ = rustix::process::nice(niceness))
+        .panic_handler(move |_| supervisor.report(Fault::Panicked))
+        .build()?;
+    pool.spawn(counted(lane));
+    Ok(())
+}
+
+pub(super) async fn off_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (done, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new()
+        .name("loader".into())
+        .spawn(counted(move || drop(done.send(work()))))?;
+    result.await?
+}

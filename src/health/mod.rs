@@ -1,0 +1,162 @@
+//! Whether a camera still sees what it should. docs/camera-health.md has the rules.
+
+mod freeze;
+mod usual;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::freeze::Freeze;
+use self::usual::Usual;
+use crate::object::Statistics;
+
+/// How often a picture is compared with the usual one.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Longer than it takes a lorry to pass, or a camera to refocus.
+const STARTS_AFTER: Duration = Duration::from_secs(5);
+const ENDS_AFTER: Duration = Duration::from_secs(2);
+/// A camera that was turned and left so has a new usual picture.
+const NEW_VIEW_AFTER: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// The lens is blocked, or the picture is blank.
+    Covered,
+    OutOfFocus,
+    /// The camera points somewhere else.
+    Moved,
+    /// The same picture comes again and again.
+    Frozen,
+}
+
+impl Condition {
+    pub const ALL: [Self; 4] = [Self::Covered, Self::OutOfFocus, Self::Moved, Self::Frozen];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Covered => "covered",
+            Self::OutOfFocus => "out_of_focus",
+            Self::Moved => "moved",
+            Self::Frozen => "frozen",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
+pub struct Change {
+    pub condition: Condition,
+    /// Whether it starts here, rather than ends.
+    pub active: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Alarm {
+    active: bool,
+    /// How long the evidence has been against `active`, less how long it has been for it since.
+    doubt: Duration,
+}
+
+impl Alarm {
+    /// Says whether the alarm turned.
+    fn weigh(&mut self, is_seen: bool, elapsed: Duration) -> bool {
+        self.doubt = if is_seen == self.active {
+            self.doubt.saturating_sub(2 * elapsed)
+        } else {
+            self.doubt + elapsed
+        };
+        let turns = self.doubt
+            >= if self.active {
+                ENDS_AFTER
+            } else {
+                STARTS_AFTER
+            };
+        if turns {
+            *self = Self {
+                active: is_seen,
+                doubt: Duration::ZERO,
+            };
+        }
+        turns
+    }
+}
+
+/// It keeps the usual picture across reconnects, so a camera that was turned meanwhile is noticed.
+#[derive(Default)]
+pub struct Monitor {
+    usual: Option<Usual>,
+    freeze: Freeze,
+    /// By [`Condition`].
+    alarms: [Alarm; 4],
+    last_look: Option<Duration>,
+    moved_for: Duration,
+}
+
+impl Monitor {
+    /// Takes a frame's statistics at its video time. Only the `watched` conditions can be active.
+    pub fn step(&mut self, time: Duration, now: &Statistics, watched: &[Condition]) -> Vec<Change> {
+        self.freeze.count(now);
+        let elapsed = time.saturating_sub(*self.last_look.get_or_insert(time));
+        if elapsed < LOOK_EVERY {
+            return Vec::new();
+        }
+        self.last_look = Some(time);
+        // One look after a long gap is still only one look.
+        let elapsed = elapsed.min(ENDS_AFTER);
+
+        let fault = self.compare(now, elapsed, watched);
+        // A blank picture does not change either, and is better called covered.
+        let is_frozen = self.freeze.look(elapsed) && fault != Some(Condition::Covered);
+        let mut changes = Vec::new();
+        for (condition, alarm) in Condition::ALL.into_iter().zip(&mut self.alarms) {
+            let is_seen = fault == Some(condition) || (condition == Condition::Frozen && is_frozen);
+            if alarm.weigh(is_seen && watched.contains(&condition), elapsed) {
+                changes.push(Change {
+                    condition,
+                    active: alarm.active,
+                });
+            }
+        }
+        changes
+    }
+
+    /// What is wrong with the picture. One that is sound becomes part of the usual.
+    fn compare(
+        &mut self,
+        now: &Statistics,
+        elapsed: Duration,
+        watched: &[Condition],
+    ) -> Option<Condition> {
+        let known = self.usual.take().filter(|usual| usual.fits(now));
+        let usual = self.usual.insert(known.unwrap_or_else(|| Usual::new(now)));
+        let fault = usual.fault(now);
+        let has_moved = fault == Some(Condition::Moved);
+        self.moved_for = if has_moved {
+            self.moved_for + elapsed
+        } else {
+            Duration::ZERO
+        };
+        if self.moved_for > NEW_VIEW_AFTER || (has_moved && !watched.contains(&Condition::Moved)) {
+            *usual = Usual::new(now);
+        } else if fault.is_none() {
+            usual.learn(now, elapsed);
+        }
+        fault
+    }
+
+    /// Ends every active condition, since no more pictures follow on from these.
+    pub fn interrupt(&mut self) -> Vec<Change> {
+        let alarms = Condition::ALL
+            .into_iter()
+            .zip(std::mem::take(&mut self.alarms));
+        (self.last_look, self.freeze) = Default::default();
+        let active = alarms.filter(|(_, alarm)| alarm.active);
+        active
+            .map(|(condition, _)| Change {
+                condition,
+                active: false,
+            })
+            .collect()
+    }
+}

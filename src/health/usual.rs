@@ -1,0 +1,136 @@
+//! What a camera has lately seen, and how a picture can fall short of that.
+//!
+//! Every comparison is a ratio or a correlation, so that light, which scales a picture, passes.
+
+use std::time::Duration;
+
+use super::Condition;
+use crate::geometry::Size;
+use crate::object::Statistics;
+
+/// How long the usual picture takes to learn about two thirds of a change.
+const LEARNING: Duration = Duration::from_secs(10);
+
+/// A tile with less coarse detail than this, in squared levels, shows nothing.
+const BLANK: f32 = 2.0;
+/// Only tiles and blocks that usually have more detail than this have a say.
+const TELLING: f32 = 16.0;
+/// The share of them that must agree, which passers-by do not reach,
+const MAJORITY: f32 = 0.7;
+/// and how many there must be.
+const QUORUM: usize = 6;
+
+/// A covered tile has less than this share of its usual coarse detail.
+const COVERED: f32 = 0.1;
+/// A blurred tile has lost this much more of its fine detail than of its coarse.
+const BLURRED: f32 = 0.5;
+
+/// The side of the blocks in which thumbnails are compared.
+const BLOCK: usize = 6;
+/// A block whose gradients correlate less than this with the usual ones shows something else.
+const UNLIKE: f32 = 0.45;
+
+pub(super) struct Usual {
+    size: Size,
+    thumbnail: Vec<f32>,
+    /// Fine and coarse detail, by tile.
+    tiles: Vec<[f32; 2]>,
+}
+
+/// Whether enough of those that have a say agree.
+fn is_carried(votes: impl Iterator<Item = bool>) -> bool {
+    let (ayes, all) = votes.fold((0, 0), |(ayes, all), vote| {
+        (ayes + usize::from(vote), all + 1)
+    });
+    all >= QUORUM && ayes as f32 >= MAJORITY * all as f32
+}
+
+impl Usual {
+    pub fn new(now: &Statistics) -> Self {
+        Self {
+            size: now.thumbnail_size,
+            thumbnail: now.thumbnail.iter().map(|&level| level.into()).collect(),
+            tiles: now
+                .tiles
+                .iter()
+                .map(|tile| [tile.fine, tile.coarse])
+                .collect(),
+        }
+    }
+
+    pub fn fits(&self, now: &Statistics) -> bool {
+        self.size == now.thumbnail_size
+    }
+
+    pub fn learn(&mut self, now: &Statistics, elapsed: Duration) {
+        let (now, rate) = (Self::new(now), elapsed.div_duration_f32(LEARNING));
+        let usual = self
+            .thumbnail
+            .iter_mut()
+            .chain(self.tiles.as_flattened_mut());
+        for (usual, now) in usual.zip(now.thumbnail.iter().chain(now.tiles.as_flattened())) {
+            *usual += rate * (now - *usual);
+        }
+    }
+
+    pub fn fault(&self, now: &Statistics) -> Option<Condition> {
+        if now.tiles.iter().all(|tile| tile.coarse < BLANK) {
+            return Some(Condition::Covered);
+        }
+        let tiles = self
+            .tiles
+            .iter()
+            .zip(&now.tiles)
+            .filter(|([_, coarse], _)| *coarse > TELLING);
+        let kept = tiles.map(|([fine, coarse], tile)| (tile.fine / fine, tile.coarse / coarse));
+        if is_carried(self.likenesses(now).map(|likeness| likeness < UNLIKE)) {
+            let is_covered = is_carried(kept.map(|(_, coarse)| coarse < COVERED));
+            return Some(if is_covered {
+                Condition::Covered
+            } else {
+                Condition::Moved
+            });
+        }
+        // A heavy blur leaves only noise as fine detail, and takes the coarse detail too. Unlike
+        // darkness, it leaves the thumbnail its contrast.
+        let contrast = self.contrast_kept(now);
+        let is_blurred = |(fine, coarse): (f32, f32)| {
+            fine < BLURRED * coarse.min(1.0) || coarse < BLURRED * BLURRED * contrast
+        };
+        is_carried(kept.map(is_blurred)).then_some(Condition::OutOfFocus)
+    }
+
+    /// The variance of the thumbnail, over its usual variance, up to 1.
+    fn contrast_kept(&self, now: &Statistics) -> f32 {
+        let variance = |levels: &[f32]| {
+            let mean = levels.iter().sum::<f32>() / levels.len() as f32;
+            levels
+                .iter()
+                .map(|level| (level - mean).powi(2))
+                .sum::<f32>()
+        };
+        (variance(&Self::new(now).thumbnail) / variance(&self.thumbnail)).min(1.0)
+    }
+
+    /// For each block that has a say, how its gradients correlate with the usual ones.
+    fn likenesses(&self, now: &Statistics) -> impl Iterator<Item = f32> {
+        let (width, height) = (self.size.width as usize, self.size.height as usize);
+        let (across, down) = ((width - 1) / BLOCK, (height - 1) / BLOCK);
+        (0..across * down).filter_map(move |block| {
+            let corner = (block / across * width + block % across) * BLOCK;
+            let (mut both, mut usual_energy, mut energy) = (0.0, 0.0, 0.0);
+            for at in (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK)
+            {
+                for next in [at + 1, at + width] {
+                    let usual = self.thumbnail[next] - self.thumbnail[at];
+                    let present = f32::from(now.thumbnail[next]) - f32::from(now.thumbnail[at]);
+                    both += usual * present;
+                    usual_energy += usual * usual;
+                    energy += present * present;
+                }
+            }
+            let has_a_say = usual_energy > TELLING * (BLOCK * BLOCK) as f32;
+            has_a_say.then(|| both / (usual_energy * energy).sqrt().max(1.0))
+        })
+    }
+}

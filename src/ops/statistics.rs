@@ -1,0 +1,79 @@
+//! A few numbers about each part of a picture, from which a camera's health is judged.
+
+use super::prepare::Pyramid;
+use super::{Buffer, Image, Queue, Result, Ticket, require_same_size};
+use crate::geometry::Size;
+use crate::object::{Statistics, Tile};
+
+/// A change of more levels than this is not one that an encoder makes to a still picture.
+pub(crate) const STRONG_CHANGE: u8 = 32;
+
+/// The thumbnail is the finest level of the pyramid that has at most this many pixels.
+const THUMBNAIL_AREA: usize = 64 * 48;
+
+pub type Tiles = [Tile; Statistics::GRID.area()];
+
+pub struct Job<'a, Q: Queue> {
+    pub luma: &'a Pyramid<Q>,
+    pub previous: &'a Pyramid<Q>,
+    /// Gets one value.
+    pub tiles: &'a mut Buffer<Q, Tiles>,
+}
+
+impl<'a, Q: Queue> Job<'a, Q> {
+    /// The present picture, the previous one, and the present one at a quarter of its size.
+    pub(crate) fn checked_images(&self) -> Result<[&'a Image<Q, u8>; 3]> {
+        require_same_size(self.luma.size(), self.previous.size())?;
+        self.tiles.require_room(1)?;
+        let levels = self.luma.levels();
+        Ok([
+            &levels[0],
+            &self.previous.levels()[0],
+            &levels[2.min(levels.len() - 1)],
+        ])
+    }
+}
+
+pub trait TileStatistics: Queue {
+    /// Only every second row is looked at.
+    fn statistics<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
+}
+
+/// [`Statistics`] on their way to the host.
+#[must_use]
+pub struct StatisticsTicket {
+    tiles: Ticket<Tiles>,
+    thumbnail: Ticket<u8>,
+    size: Size,
+    pitch: usize,
+}
+
+impl StatisticsTicket {
+    pub fn read<Q: Queue>(
+        queue: &mut Q,
+        tiles: &Buffer<Q, Tiles>,
+        luma: &Pyramid<Q>,
+    ) -> Result<Self> {
+        let levels = luma.levels();
+        let small = levels
+            .iter()
+            .find(|level| level.size().area() <= THUMBNAIL_AREA);
+        let level = small.unwrap_or(&levels[levels.len() - 1]);
+        Ok(Self {
+            tiles: queue.read(tiles, 1)?,
+            thumbnail: queue.read(level.buffer(), level.pitch() * level.size().height as usize)?,
+            size: level.size(),
+            pitch: level.pitch(),
+        })
+    }
+
+    pub fn fetch(&self, queue: &impl Queue) -> Statistics {
+        let rows = queue.fetch(&self.thumbnail).chunks(self.pitch);
+        let rows: Vec<_> = rows.map(|row| &row[..self.size.width as usize]).collect();
+        Statistics {
+            tiles: queue.fetch(&self.tiles)[0].into(),
+            thumbnail_size: self.size,
+            thumbnail: rows.concat(),
+        }
+    }
+}
