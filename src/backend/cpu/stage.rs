@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Cpu;
@@ -7,11 +7,18 @@ use crate::ops::Result;
 use crate::ops::stage::{Probe, Stage, Timeline};
 
 #[derive(Default)]
-struct Current(AtomicUsize);
+struct Current {
+    stage: AtomicUsize,
+    compiling: AtomicBool,
+}
 
 impl Probe for Current {
     fn stage(&self) -> Stage {
-        Stage::ALL[self.0.load(Ordering::Relaxed)]
+        Stage::ALL[self.stage.load(Ordering::Relaxed)]
+    }
+
+    fn is_compiling(&self) -> bool {
+        self.compiling.load(Ordering::Relaxed)
     }
 }
 
@@ -24,6 +31,13 @@ pub(super) struct Stopwatch {
 }
 
 impl Stopwatch {
+    pub(super) fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T {
+        self.current.compiling.store(true, Ordering::Relaxed);
+        let compiled = compile();
+        self.current.compiling.store(false, Ordering::Relaxed);
+        compiled
+    }
+
     pub(super) fn stop(&mut self) {
         if let Some(since) = self.since.take() {
             self.running.push((self.current.stage(), since.elapsed()));
@@ -42,7 +56,7 @@ impl Timeline for Cpu {
         self.stopwatch.stop();
         self.stopwatch
             .current
-            .0
+            .stage
             .store(stage as usize, Ordering::Relaxed);
         self.stopwatch.since = Some(Instant::now());
         Ok(())

@@ -12,6 +12,6 @@ impl Lend for Cpu {
     }
 
     fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T {
-        compile()
+        self.stopwatch.while_compiling(compile)
     }
 }
