@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::state::{Planes, State};
 use super::step::queue_batch;
+use super::still::{Still, StillTicket, Wish};
 use crate::frame::Frame;
 use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::{Appearance, Statistics};
@@ -27,6 +28,8 @@ pub struct Input {
     pub described: usize,
     /// Whether a cascade or a network is to look at this frame.
     pub wants_copy: bool,
+    /// At most [`MAX_WISHES`](super::MAX_WISHES).
+    pub wishes: Vec<Wish>,
 }
 
 /// What the stages found, in the camera's own pixels.
@@ -42,6 +45,8 @@ pub struct Measured {
     pub moving: f32,
     pub statistics: Statistics,
     pub values: Vec<f32>,
+    /// One for each wish; none where the device had no room.
+    pub stills: Vec<Option<Still>>,
 }
 
 struct Tickets {
@@ -52,6 +57,7 @@ struct Tickets {
     moving: MovingTicket,
     statistics: StatisticsTicket,
     values: Ticket<Values>,
+    stills: Vec<Option<StillTicket>>,
 }
 
 /// A stream's place in a batch. It holds the stream's memory until it is finished.
@@ -69,6 +75,7 @@ impl<B: Backend> Work<B> {
         let (mut planes, is_new) = state.take_planes(queue, input.frame.size())?;
         input.elapsed = input.elapsed.filter(|_| !is_new);
         std::mem::swap(&mut planes.luma, &mut planes.previous);
+        planes.canvases.drop_idle();
         queue.load(&input.frame, &mut planes.picture)?;
         let copy = input
             .wants_copy
@@ -90,6 +97,17 @@ impl<B: Backend> Work<B> {
     }
 
     pub(super) fn ask_for_results(&mut self, queue: &mut B) -> Result<()> {
+        let read_still = |&wish| match StillTicket::read(queue, &mut self.planes, wish) {
+            // A picture is not worth a frame.
+            Err(Error::OutOfMemory { .. }) => Ok(None),
+            ticket => ticket.map(Some),
+        };
+        let stills = self
+            .input
+            .wishes
+            .iter()
+            .map(read_still)
+            .collect::<Result<_>>()?;
         let planes = &self.planes;
         self.tickets = Some(Tickets {
             camera: queue.read(&planes.camera.motion, 1)?,
@@ -103,6 +121,7 @@ impl<B: Backend> Work<B> {
             moving: planes.history.read_moving(queue)?,
             statistics: StatisticsTicket::read(queue, &planes.tiles, &planes.luma)?,
             values: queue.read(&planes.values, self.program.is_some().into())?,
+            stills,
         });
         Ok(())
     }
@@ -132,6 +151,8 @@ impl<B: Backend> Work<B> {
                 .scaled(Vec2::new(2.0, 2.0) * factor)
                 .intersection(picture)
         };
+        let elapsed = self.input.elapsed.unwrap_or_default();
+        let fetch_still = |ticket: StillTicket| ticket.fetch(queue, &self.planes, elapsed);
         let measured = Measured {
             camera: Similarity {
                 shift: camera.shift * factor,
@@ -151,6 +172,9 @@ impl<B: Backend> Work<B> {
                 .iter()
                 .flat_map(Values::as_slice)
                 .copied()
+                .collect(),
+            stills: (tickets.stills.into_iter())
+                .map(|ticket| ticket.map(fetch_still))
                 .collect(),
         };
         state.planes = Some(self.planes);
@@ -173,6 +197,7 @@ pub fn rehearse<B: Backend>(queue: &mut B, mut state: State<B>) -> Result<()> {
         }],
         described: 0,
         wants_copy: false,
+        wishes: vec![Wish::of_width(16)],
     };
     let mut batch = [Work::begin(queue, &mut state, input)?];
     queue_batch(queue, &mut batch).and(queue.wait())

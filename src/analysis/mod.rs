@@ -11,9 +11,11 @@ pub mod network;
 pub mod settings;
 mod state;
 mod step;
+mod still;
 
 pub use batch::{Input, Measured, Work, rehearse};
 pub use detect::Detect;
 pub use model::{Description, Loaded, Model};
 pub use state::State;
 pub use step::{Step, queue_batch};
+pub use still::{Layer, MAX_WISHES, Still, Wish};

@@ -6,6 +6,7 @@ use super::camera::Camera;
 use super::flow::Flow;
 use super::motion::Motion;
 use super::settings::{FlowEngine, MotionSettings, StreamSettings};
+use super::still::Canvases;
 use crate::geometry::Size;
 use crate::object::{Appearance, MAX_OBJECTS};
 use crate::ops::custom::Values;
@@ -64,6 +65,7 @@ pub(super) struct Planes<B: Backend> {
     pub picture: Picture<B>,
     /// Copies of `picture` for the detector lane. One that the lane has let go of is used again.
     copies: Vec<Arc<Picture<B>>>,
+    pub canvases: Canvases<B>,
     pub luma: Pyramid<B>,
     pub previous: Pyramid<B>,
     pub chroma: Image<B, [u8; 2]>,
@@ -93,6 +95,7 @@ impl<B: Backend> Planes<B> {
             factor,
             picture: Picture::default(),
             copies: Vec::new(),
+            canvases: Canvases::new(),
             luma: Pyramid::zeroed(queue, size)?,
             previous: Pyramid::zeroed(queue, size)?,
             chroma: Image::zeroed(queue, cells)?,

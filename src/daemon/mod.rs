@@ -146,7 +146,7 @@ impl Daemon {
         }
         self.server.show(View {
             engine: Some(self.engine().clone()),
-            streams: self.streams.values().map(Stream::status).collect(),
+            streams: self.streams.values().map(Stream::window).collect(),
         });
         self.metrics().config_loaded();
         for name in config.unused_detectors() {

@@ -10,7 +10,7 @@ use super::frame_lane::Request;
 use super::lanes::Port;
 use super::schedule::{Conditions, Schedule};
 use crate::analysis::settings::Pacing;
-use crate::analysis::{Input, Measured};
+use crate::analysis::{Input, Measured, Still, Wish};
 use crate::frame::{Frame, GpuTarget};
 use crate::geometry::{Rect, Size, Vec2};
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Observations, Sighting};
@@ -51,6 +51,8 @@ pub struct Analyser {
     ordered: Vec<Run<oneshot::Receiver<Result<Vec<Detection>>>>>,
     /// A running mean of the time that a frame takes, over the time between frames.
     load: f32,
+    wishes: Vec<Wish>,
+    stills: Vec<Option<Still>>,
 }
 
 fn lane_stopped<E>(_: E) -> Error {
@@ -80,6 +82,8 @@ impl Analyser {
             latest: None,
             ordered: Vec::new(),
             load: 0.0,
+            wishes: Vec::new(),
+            stills: Vec::new(),
         }
     }
 
@@ -95,6 +99,16 @@ impl Analyser {
         self.detectors
             .iter_mut()
             .for_each(|(_, schedule)| schedule.reset());
+    }
+
+    /// The next frame also comes down as these stills, for [`Self::take_stills`].
+    pub fn wish(&mut self, wishes: Vec<Wish>) {
+        self.wishes = wishes;
+    }
+
+    /// One for each wish that the latest frame had.
+    pub fn take_stills(&mut self) -> Vec<Option<Still>> {
+        std::mem::take(&mut self.stills)
     }
 
     /// `time` is video time, and `boxes` are where the tracks were in the previous frame.
@@ -154,6 +168,7 @@ impl Analyser {
             queries,
             described,
             wants_copy: !orders.is_empty(),
+            wishes: std::mem::take(&mut self.wishes),
         };
         let measured = self.measure(input, orders).await?;
         let mut runs = self.moved_up(answered, &measured, now);
@@ -163,6 +178,7 @@ impl Analyser {
             .map(box_motion)
             .collect();
         motions.resize(boxes.len(), None);
+        self.stills = measured.stills;
         Ok(Observations {
             size: now.size,
             camera: measured.camera,

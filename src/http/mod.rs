@@ -21,7 +21,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
-use crate::stream::{SharedStatus, Status};
+use crate::stream::{Status, Window};
 
 /// What the daemon has running, as far as the API shows it.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub struct View {
     /// There once the back end and the models are loaded.
     pub engine: Option<Engine>,
     /// In the order of their names.
-    pub streams: Vec<SharedStatus>,
+    pub streams: Vec<Window>,
 }
 
 struct Api {
@@ -134,7 +134,12 @@ async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
 
 async fn streams(State(api): Shared) -> Json<Vec<Status>> {
     let view = api.view.borrow();
-    Json(view.streams.iter().map(SharedStatus::get).collect())
+    Json(
+        view.streams
+            .iter()
+            .map(|stream| stream.status.get())
+            .collect(),
+    )
 }
 
 async fn not_found() -> (StatusCode, &'static str) {

@@ -1,8 +1,10 @@
 //! A camera's task: connect, retry, analyse, track, apply the rules, publish.
 
 mod outage;
+mod pictures;
 mod report;
 mod scene;
+mod shot;
 mod status;
 mod task;
 mod wording;
@@ -19,7 +21,9 @@ use crate::engine::{Detector, Engine};
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
+pub use pictures::Pictures;
 pub use scene::{Scene, Timing};
+pub use shot::Shot;
 pub use status::{SharedStatus, Status};
 
 /// What all the streams of a daemon share.
@@ -49,10 +53,17 @@ impl Plan {
     }
 }
 
+/// What others can see of a running stream.
+#[derive(Clone)]
+pub struct Window {
+    pub status: SharedStatus,
+    pub pictures: Pictures,
+}
+
 /// A running stream. Dropping it stops the stream, without waiting.
 pub struct Stream {
     plan: watch::Sender<Plan>,
-    status: SharedStatus,
+    window: Window,
     stop: CancellationToken,
     task: JoinHandle<u64>,
 }
@@ -63,20 +74,20 @@ impl Stream {
         let (plan, plans) = watch::channel(plan);
         let stop = CancellationToken::new();
         let task = task::Task::new(name, plans, stop.clone(), last_track, services);
-        let status = task.status();
+        let window = task.window();
         // At the level of errors, so that no filter leaves a line without its stream's name.
         let span = tracing::error_span!("stream", stream = name);
         let task = tokio::spawn(task.run().instrument(span));
         Self {
             plan,
-            status,
+            window,
             stop,
             task,
         }
     }
 
-    pub fn status(&self) -> SharedStatus {
-        self.status.clone()
+    pub fn window(&self) -> Window {
+        self.window.clone()
     }
 
     /// New rules apply between two frames. Any other change makes the stream connect anew.

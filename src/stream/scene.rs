@@ -144,6 +144,14 @@ impl Scene {
         self.messages.drain(..)
     }
 
+    /// The latest frame's message, until it is taken.
+    pub(super) fn waiting_frame(&self) -> Option<&message::Frame> {
+        (self.messages.iter().rev()).find_map(|message| match &message.body {
+            Body::Frame(frame) => Some(frame),
+            _ => None,
+        })
+    }
+
     /// The objects in view, under the tracker's own ids.
     pub fn tracks(&self) -> &[Track] {
         self.tracker.tracks()

@@ -11,8 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::outage::{Backoff, Outage};
+use super::pictures::Orders;
 use super::report::Reporter;
-use super::{Plan, Scene, Services, SharedStatus, Timing, unless_failed};
+use super::{Pictures, Plan, Scene, Services, Timing, Window, unless_failed};
 use crate::analysis::settings::Pacing;
 use crate::engine::{Analyser, Engine};
 use crate::ingest::{Connection, Decoded, End, Mode};
@@ -28,6 +29,7 @@ pub struct Task {
     stop: CancellationToken,
     scene: Scene,
     reporter: Reporter,
+    pictures: Pictures,
     /// When the present attempt had its first and its latest frame.
     frames_between: Option<(Instant, Instant)>,
 }
@@ -46,6 +48,7 @@ impl Task {
             engine: services.engine.clone(),
             scene: Scene::new(name, &plan.config, Timing::Live, last_track),
             reporter: Reporter::new(name, &plan.config, services),
+            pictures: Pictures::default(),
             frames_between: None,
             plan,
             plans,
@@ -53,8 +56,11 @@ impl Task {
         }
     }
 
-    pub fn status(&self) -> SharedStatus {
-        self.reporter.status()
+    pub fn window(&self) -> Window {
+        Window {
+            status: self.reporter.status(),
+            pictures: self.pictures.clone(),
+        }
     }
 
     /// Runs until it is stopped, and returns the highest id that it gave to a track.
@@ -67,6 +73,7 @@ impl Task {
             let Err(outage) = attempt.await.unwrap_or(Err(Outage::Panic));
             let was_up = self.reporter.is_up();
             self.reporter.down(&mut self.scene, &outage);
+            self.pictures.refuse();
             let frames_between = self.frames_between.take();
             let uptime = frames_between.map_or(Duration::ZERO, |(first, last)| last - first);
             let rest = backoff.after(&outage, uptime);
@@ -131,9 +138,16 @@ impl Task {
 
     async fn analyse(&mut self, analyser: &mut Analyser, decoded: Decoded) -> ops::Result<()> {
         let (size, decoded_at) = (decoded.frame.size(), decoded.decoded_at);
+        let orders = self.pictures.take();
+        analyser.wish(orders.as_ref().map(Orders::wishes).unwrap_or_default());
         let step = self.scene.step(analyser, decoded);
         let stepped = unless_failed(&self.engine, step).await;
         stepped.inspect_err(|_| self.reporter.frame_failed())?;
+        if let Some(orders) = orders
+            && let Some(frame) = self.scene.waiting_frame()
+        {
+            orders.fill(analyser.take_stills(), frame.clone());
+        }
         self.reporter.frame(&mut self.scene, size, decoded_at);
         let first = self.frames_between.map_or(decoded_at, |(first, _)| first);
         self.frames_between = Some((first, Instant::now()));

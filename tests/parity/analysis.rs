@@ -46,6 +46,7 @@ impl Clip {
             described: queries.len(),
             queries,
             wants_copy: false,
+            wishes: Vec::new(),
         }
     }
 }

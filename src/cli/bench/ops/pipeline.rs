@@ -108,6 +108,7 @@ fn second_frames<B: Backend>(
             .collect(),
         described: TRACKS / 4,
         wants_copy: false,
+        wishes: Vec::new(),
     };
     Ok(timer.each(|queue| {
         let mut state = State::new(settings.clone(), vec![MotionSettings::default()], None);
