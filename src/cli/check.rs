@@ -127,7 +127,9 @@ fn check_files(config: &Config, report: &mut Report) {
             report.failed(config.places.error("sinks", name, problem));
         }
     }
-    if let Some(Err(problem)) = config.server.state_dir.as_deref().map(writable) {
+    let state = crate::store::state_folder(config.server.state_dir.as_deref());
+    let state = state.map_err(|error| error.to_string());
+    if let Err(problem) = state.and_then(|folder| writable(&folder)) {
         report.failed(format_args!("server.state_dir: {problem}"));
     }
 }

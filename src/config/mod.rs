@@ -8,6 +8,7 @@ mod files;
 pub mod limits;
 mod service;
 mod source;
+mod storage;
 mod stream;
 mod table;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use crate::publish::SinkSettings;
 pub use detector::model_path;
 use files::Files;
 pub use service::ServerSettings;
+pub use storage::StorageSettings;
 pub use stream::StreamConfig;
 use table::{Entry, Table};
 
@@ -38,6 +40,7 @@ pub struct Error(String);
 #[derive(Clone, Debug)]
 pub struct Config {
     pub server: ServerSettings,
+    pub storage: StorageSettings,
     pub compute: EngineSettings,
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
@@ -74,6 +77,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             server: ServerSettings::default(),
+            storage: StorageSettings::default(),
             compute: EngineSettings::default(),
             detectors: [(MOTION.to_owned(), detector::built_in())].into(),
             streams: BTreeMap::new(),
@@ -99,6 +103,7 @@ impl Config {
         let mut sections = root.clone();
         for key in [
             "server",
+            "storage",
             "compute",
             "defaults",
             "detectors",
@@ -110,6 +115,7 @@ impl Config {
         sections.finish()?;
 
         self.server = service::server(root.table("server")?)?;
+        self.storage = storage::read(root.table("storage")?)?;
         self.compute = service::compute(root.table("compute")?)?;
         let positions = &mut self.places.positions;
         let mut open = |section: &str, name: &str, entry| {

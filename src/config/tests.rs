@@ -294,6 +294,7 @@ fn the_manual_has_every_key() {
     for table in [
         "",
         "[server]",
+        "[storage]",
         "[compute]",
         "[detectors.a]\nkind = 'motion'",
         "[detectors.a]\nkind = 'cascade'\nmodel = 'model.onnx'",

@@ -10,22 +10,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config::Config;
 use crate::engine::Engine;
+use crate::evidence::Archive;
 use crate::http::{Server, View};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
+use crate::store::{self, Store};
 use crate::stream::{Plan, Services, Stream};
 pub use detectors::Detectors;
 pub use process::{raise_descriptor_limit, serve};
 
 /// How long, at shutdown, a sink may take to write what it holds.
 const SINK_PATIENCE: Duration = Duration::from_secs(5);
+const DISK_PATIENCE: Duration = Duration::from_secs(3);
 const SUBSCRIBER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// All of `sightd run` but signals and systemd, so that it can also run inside another command.
@@ -33,6 +37,8 @@ pub struct Daemon {
     config: Config,
     services: Services,
     server: Server,
+    store: Store,
+    archive: Archive,
     sinks: Sinks,
     detectors: Detectors,
     streams: BTreeMap<String, Stream>,
@@ -51,11 +57,9 @@ pub struct Prepared {
 impl Daemon {
     /// Returns once the back end and the models are loaded, whatever the cameras do.
     pub async fn start(config: Config) -> Result<Self> {
-        if let Some(folder) = &config.server.state_dir {
-            std::fs::create_dir_all(folder)
-                .with_context(|| format!("cannot create the state_dir {}", folder.display()))?;
-        }
-        let (metrics, bus) = (Arc::new(Metrics::new()?), Bus::default());
+        let metrics = Arc::new(Metrics::new()?);
+        let (store, archive) = open_state(&config, &metrics).await?;
+        let bus = Bus::new(store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
         let server = Server::start(config.server.listen, metrics.clone(), bus.clone()).await?;
         info!("listening on http://{}", server.address());
@@ -74,6 +78,8 @@ impl Daemon {
                 bus,
             },
             server,
+            store,
+            archive,
             detectors: Detectors::default(),
             streams: BTreeMap::new(),
             last_track: 0,
@@ -106,6 +112,10 @@ impl Daemon {
         ensure!(
             (&config.server, &config.compute) == (&self.config.server, &self.config.compute),
             "[server] and [compute] change only with a restart"
+        );
+        ensure!(
+            config.storage == self.config.storage,
+            "[storage] changes only with a restart"
         );
         let mut detectors = Detectors::default();
         for name in config.detectors.keys() {
@@ -159,9 +169,25 @@ impl Daemon {
     pub async fn stop(self) {
         self.server.show(View::default());
         join_all(self.streams.into_values().map(Stream::stop)).await;
+        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
         let _ = tokio::join!(
+            timeout(SINK_PATIENCE, self.archive.flush()),
             self.sinks.close(SINK_PATIENCE),
             self.server.close(SUBSCRIBER_PATIENCE),
         );
+        // Once more, for the places that the sinks have reached.
+        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
     }
+}
+
+async fn open_state(config: &Config, metrics: &Arc<Metrics>) -> Result<(Store, Archive)> {
+    let folder = store::state_folder(config.server.state_dir.as_deref())?;
+    info!("keeping events and evidence in {}", folder.display());
+    let (storage, metrics) = (config.storage, metrics.clone());
+    let open = move || {
+        let store = Store::open(&folder, storage.events, metrics.store.clone())?;
+        let archive = Archive::open(&folder, storage.evidence, metrics.evidence.clone())?;
+        Ok((store, archive))
+    };
+    tokio::task::spawn_blocking(open).await?
 }

@@ -6,6 +6,7 @@
 pub(crate) mod engine;
 pub(crate) mod series;
 mod sink;
+mod storage;
 mod stream;
 
 use prometheus::process_collector::ProcessCollector;
@@ -15,6 +16,7 @@ use prometheus::{
 
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
+pub use storage::{EvidenceMetrics, StoreMetrics};
 pub use stream::StreamMetrics;
 
 /// The metrics of one daemon. Nothing is global, so a process may hold several.
@@ -22,6 +24,8 @@ pub struct Metrics {
     registry: Registry,
     streams: stream::Families,
     sinks: sink::Families,
+    pub store: StoreMetrics,
+    pub evidence: EvidenceMetrics,
     pub subscribers: IntGauge,
     reload_succeeded: IntGauge,
     reloads: IntCounter,
@@ -55,6 +59,8 @@ impl Metrics {
         Ok(Self {
             streams: stream::Families::new(&registry)?,
             sinks: sink::Families::new(&registry)?,
+            store: StoreMetrics::new(&registry)?,
+            evidence: EvidenceMetrics::new(&registry)?,
             subscribers: registered(&registry, subscribers)?,
             reload_succeeded: registered(&registry, reload_succeeded)?,
             reloads: registered(&registry, reloads)?,

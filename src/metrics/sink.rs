@@ -1,6 +1,6 @@
 //! What became of the messages.
 
-use prometheus::{IntCounter, IntCounterVec, Opts, Registry, Result};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result};
 
 use super::Metrics;
 use super::series::{Series, registered};
@@ -9,12 +9,19 @@ pub(super) struct Families {
     delivered: IntCounterVec,
     dropped: IntCounterVec,
     errors: IntCounterVec,
+    expired: IntCounterVec,
+    refused: IntCounterVec,
+    up: IntGaugeVec,
+    backlog: IntGaugeVec,
 }
 
 impl Families {
     pub fn new(registry: &Registry) -> Result<Self> {
         let counter = |name: &str, labels: &[&str], help: &str| {
             registered(registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let gauge = |name: &str, help: &str| {
+            registered(registry, IntGaugeVec::new(Opts::new(name, help), &["sink"]))
         };
         Ok(Self {
             delivered: counter(
@@ -32,6 +39,21 @@ impl Families {
                 &["sink"],
                 "Attempts at delivery that failed.",
             )?,
+            expired: counter(
+                "sightd_sink_events_expired_total",
+                &["sink"],
+                "Events that retention removed before a sink had them.",
+            )?,
+            refused: counter(
+                "sightd_sink_events_refused_total",
+                &["sink"],
+                "Events that a sink's receiver refused for good.",
+            )?,
+            up: gauge("sightd_sink_up", "0 while a sink cannot deliver.")?,
+            backlog: gauge(
+                "sightd_sink_backlog_events",
+                "Events, of any type, that came after a sink's place in the store.",
+            )?,
         })
     }
 }
@@ -42,6 +64,10 @@ pub struct SinkMetrics {
     frames_dropped: Series<IntCounter>,
     events_dropped: Series<IntCounter>,
     errors: Series<IntCounter>,
+    expired: Series<IntCounter>,
+    refused: Series<IntCounter>,
+    up: Series<IntGauge>,
+    backlog: Series<IntGauge>,
 }
 
 /// The same counters, for a writer that may outlive its place in the config.
@@ -51,16 +77,26 @@ pub struct SinkCounters {
     pub frames_dropped: IntCounter,
     pub events_dropped: IntCounter,
     pub errors: IntCounter,
+    pub expired: IntCounter,
+    pub refused: IntCounter,
+    pub up: IntGauge,
+    pub backlog: IntGauge,
 }
 
 impl Metrics {
     pub fn sink(&self, name: &str) -> SinkMetrics {
         let families = &self.sinks;
+        let up = Series::new(&families.up, &[name]);
+        up.set(1);
         SinkMetrics {
             delivered: Series::new(&families.delivered, &[name]),
             frames_dropped: Series::new(&families.dropped, &[name, "frame"]),
             events_dropped: Series::new(&families.dropped, &[name, "event"]),
             errors: Series::new(&families.errors, &[name]),
+            expired: Series::new(&families.expired, &[name]),
+            refused: Series::new(&families.refused, &[name]),
+            backlog: Series::new(&families.backlog, &[name]),
+            up,
         }
     }
 }
@@ -72,6 +108,10 @@ impl SinkMetrics {
             frames_dropped: self.frames_dropped.clone(),
             events_dropped: self.events_dropped.clone(),
             errors: self.errors.clone(),
+            expired: self.expired.clone(),
+            refused: self.refused.clone(),
+            up: self.up.clone(),
+            backlog: self.backlog.clone(),
         }
     }
 }

@@ -9,17 +9,22 @@ use tokio::sync::mpsc;
 use super::filter::Gate;
 use super::{Filter, Kind, Message};
 use crate::metrics::SinkCounters;
+use crate::store::{Receipt, Store};
 
 /// A message as it goes out: serialised once, and shared by all the queues.
 #[derive(Debug)]
 pub struct Published {
     pub kind: Kind,
+    pub stream: Arc<str>,
     pub json: String,
+    /// An event's, for a sink to wait on.
+    pub receipt: Option<Receipt>,
 }
 
 #[derive(Clone, Default)]
 pub struct Bus {
     outlets: Arc<Mutex<Vec<Outlet>>>,
+    store: Option<Store>,
 }
 
 struct Outlet {
@@ -52,6 +57,14 @@ impl Queue {
 }
 
 impl Bus {
+    /// A bus that also hands every event to `store`.
+    pub fn new(store: Store) -> Self {
+        Self {
+            outlets: Arc::default(),
+            store: Some(store),
+        }
+    }
+
     /// Queues what passes `filter`, up to `capacity` bytes, for as long as the subscription lives.
     pub fn subscribe(
         &self,
@@ -85,11 +98,16 @@ impl Bus {
                 wanted.then(|| outlet.queue.clone())
             })
             .collect();
-        if takers.is_empty() {
+        let record = message.to_record();
+        if takers.is_empty() && record.is_none() {
             return;
         }
-        let json = message.to_json();
-        let published = Arc::new(Published { kind, json });
+        let published = Arc::new(Published {
+            kind,
+            stream: origin.stream.clone(),
+            json: (record.as_ref()).map_or_else(|| message.to_json(), |r| r.json.clone()),
+            receipt: (self.store.as_ref().zip(record)).map(|(store, record)| store.submit(record)),
+        });
         for queue in takers {
             queue.offer(&published);
         }

@@ -50,6 +50,9 @@ impl JsonLines {
                 return;
             }
             for message in &batch {
+                if let Some(receipt) = &message.receipt {
+                    receipt.wait();
+                }
                 self.pending.extend(message.json.as_bytes());
                 self.pending.push(b'\n');
             }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::health::Change;
+use crate::store::Record;
 
 /// Rises only when a field goes or changes its meaning.
 const VERSION: u32 = 1;
@@ -63,6 +64,35 @@ pub enum Kind {
     CameraHealth,
 }
 
+impl Kind {
+    pub const EVENTS: [Self; 9] = [
+        Self::TrackStarted,
+        Self::TrackEnded,
+        Self::LineCrossed,
+        Self::ZoneEntered,
+        Self::ZoneDwell,
+        Self::ZoneLeft,
+        Self::StreamUp,
+        Self::StreamDown,
+        Self::CameraHealth,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Frame => "frame",
+            Self::TrackStarted => "track_started",
+            Self::TrackEnded => "track_ended",
+            Self::LineCrossed => "line_crossed",
+            Self::ZoneEntered => "zone_entered",
+            Self::ZoneDwell => "zone_dwell",
+            Self::ZoneLeft => "zone_left",
+            Self::StreamUp => "stream_up",
+            Self::StreamDown => "stream_down",
+            Self::CameraHealth => "camera_health",
+        }
+    }
+}
+
 impl From<Body> for Message {
     fn from(body: Body) -> Self {
         Self { v: VERSION, body }
@@ -83,6 +113,32 @@ impl Message {
             Body::StreamDown(event) => (Kind::StreamDown, &event.origin),
             Body::CameraHealth(event) => (Kind::CameraHealth, &event.origin),
         }
+    }
+
+    /// An event, as the store takes it.
+    pub fn to_record(&self) -> Option<Record> {
+        let (id, subject) = match &self.body {
+            Body::Frame(_) => return None,
+            Body::TrackStarted(event) => (event.id, Some(&event.detail.subject)),
+            Body::TrackEnded(event) => (event.id, Some(&event.detail.object.subject)),
+            Body::LineCrossed(event) => (event.id, Some(&event.detail.subject)),
+            Body::ZoneEntered(event) => (event.id, Some(&event.detail.subject)),
+            Body::ZoneDwell(event) | Body::ZoneLeft(event) => {
+                (event.id, Some(&event.detail.visit.subject))
+            }
+            Body::StreamUp(event) => (event.id, None),
+            Body::StreamDown(event) => (event.id, None),
+            Body::CameraHealth(event) => (event.id, None),
+        };
+        let (kind, origin) = self.header();
+        Some(Record {
+            id,
+            stream: origin.stream.clone(),
+            kind: kind.name().into(),
+            label: subject.map(|subject| subject.label.clone()),
+            time: origin.time,
+            json: self.to_json(),
+        })
     }
 
     /// One line, without its end.
@@ -325,7 +381,9 @@ pub(super) mod tests {
         for variant in schema()["oneOf"].as_array().unwrap() {
             let fields = variant["properties"].as_object().unwrap();
             let name = &fields["type"]["const"];
-            Kind::deserialize(name).unwrap();
+            let kind = Kind::deserialize(name).unwrap();
+            assert_eq!(name, kind.name());
+            assert_eq!(Kind::EVENTS.contains(&kind), kind != Kind::Frame);
             for word in fields.keys().map(String::as_str).chain(name.as_str()) {
                 assert!(manual.contains(&format!("`{word}`")), "{word} is missing");
             }

@@ -220,6 +220,7 @@ impl Trial {
 
     async fn analyse(&self, mut config: Config, length: Duration) -> Result<Outcome> {
         let folder = tempfile::tempdir()?;
+        config.server.state_dir = Some(folder.path().join("state"));
         let destination = Destination::JsonLines(folder.path().join("messages.jsonl"));
         config.sinks.insert(
             "log".into(),

@@ -1,0 +1,144 @@
+//! Searches the events, a page at a time.
+//!
+//! The topics that match are merged by time, at one seek for each topic and one for each event of
+//! the page. So a search for something rare takes no longer than any other, in a store of any size.
+
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+use uuid::Uuid;
+
+/// What is left out lets everything through.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub stream: Option<String>,
+    pub types: Vec<String>,
+    pub label: Option<String>,
+    /// Events from this time on.
+    pub since: Option<Timestamp>,
+    /// Events before this time.
+    pub until: Option<Timestamp>,
+    /// The `next` of the page before.
+    pub before: Option<Cursor>,
+    /// Taken as from 1 to [`Self::LARGEST_PAGE`].
+    pub limit: usize,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self {
+            stream: None,
+            types: Vec::new(),
+            label: None,
+            since: None,
+            until: None,
+            before: None,
+            limit: 100,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Page {
+    /// The newest first, by their `time`.
+    pub events: Vec<Stored>,
+    /// None on the last page.
+    pub next: Option<Cursor>,
+}
+
+#[derive(Debug)]
+pub struct Stored {
+    pub id: Uuid,
+    /// The message, as the sinks got it.
+    pub json: String,
+}
+
+/// A position in the order of a search, which new events and retention do not move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    time: i64,
+    number: i64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.time, self.number)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = || {
+            let (time, number) = text.split_once('_')?;
+            let (time, number) = (time.parse().ok()?, number.parse().ok()?);
+            Some(Self { time, number })
+        };
+        read().ok_or("expected the `next` of an earlier page")
+    }
+}
+
+impl Query {
+    pub const LARGEST_PAGE: usize = 1000;
+
+    pub(super) fn run(&self, database: &mut Connection) -> Result<Page> {
+        // One view throughout, in which retention takes nothing away.
+        let view = database.transaction()?;
+        let mut seek = view.prepare_cached(
+            "SELECT time, number FROM events INDEXED BY events_by_topic
+             WHERE topic = ?1 AND time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
+             ORDER BY time DESC, number DESC LIMIT 1",
+        )?;
+        let since = self.since.map_or(i64::MIN, Timestamp::as_millisecond);
+        let mut latest = |topic: i64, before: Cursor| {
+            let found = seek.query_row([topic, since, before.time, before.number], |row| {
+                let (time, number) = (row.get(0)?, row.get(1)?);
+                Ok((Cursor { time, number }, topic))
+            });
+            found.optional()
+        };
+        let mut heads = BinaryHeap::new();
+        for topic in self.topics(&view)? {
+            heads.extend(latest(topic, self.start())?);
+        }
+
+        let mut fetch = view.prepare_cached("SELECT id, json FROM events WHERE number = ?")?;
+        let (mut events, mut last) = (Vec::new(), None);
+        while events.len() < self.limit.clamp(1, Self::LARGEST_PAGE)
+            && let Some((cursor, topic)) = heads.pop()
+        {
+            let (id, json) = fetch.query_row([cursor.number], |row| row.try_into())?;
+            let id = Uuid::from_bytes(id);
+            events.push(Stored { id, json });
+            heads.extend(latest(topic, cursor)?);
+            last = Some(cursor);
+        }
+        let next = last.filter(|_| !heads.is_empty());
+        Ok(Page { events, next })
+    }
+
+    fn start(&self) -> Cursor {
+        let time = self.until.map_or(i64::MAX, Timestamp::as_millisecond);
+        let until = Cursor { time, number: 0 };
+        self.before.map_or(until, |before| before.min(until))
+    }
+
+    fn topics(&self, database: &Connection) -> Result<Vec<i64>> {
+        let mut select = database.prepare_cached(
+            "SELECT topic, type FROM topics
+             WHERE (?1 IS NULL OR stream = ?1) AND (?2 IS NULL OR label = ?2) ORDER BY topic",
+        )?;
+        let (mut rows, mut topics) = (select.query((&self.stream, &self.label))?, Vec::new());
+        while let Some(row) = rows.next()? {
+            if self.types.is_empty() || self.types.contains(&row.get(1)?) {
+                topics.push(row.get(0)?);
+            }
+        }
+        Ok(topics)
+    }
+}

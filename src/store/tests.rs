@@ -1,0 +1,195 @@
+use std::time::Instant;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::metrics::Metrics;
+
+const ROOMY: Retention = Retention {
+    age: Duration::from_secs(3600),
+    bytes: 1 << 40,
+};
+const TYPES: [&str; 2] = ["line_crossed", "zone_left"];
+
+fn open(folder: &TempDir, retention: Retention) -> (Store, Metrics) {
+    let metrics = Metrics::new().unwrap();
+    let store = Store::open(folder.path(), retention, metrics.store.clone());
+    (store.unwrap(), metrics)
+}
+
+/// Waits for the writer's thread to let go of the folder.
+async fn close(store: Store) {
+    store.flush().await;
+    let claim = store.shared._claim.try_clone().unwrap();
+    let shared = Arc::downgrade(&store.shared);
+    drop(store);
+    wait_until(|| shared.strong_count() == 0);
+    claim.unlock().unwrap();
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120));
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Times repeat and go back, as those of several cameras do.
+fn record(index: u32) -> Record {
+    let mut random = fastrand::Rng::with_seed(index.into());
+    Record {
+        id: Uuid::from_u128(index.into()),
+        stream: ["gate", "yard", "' OR 1 --"][random.usize(..3)].into(),
+        kind: TYPES[index as usize % 2].into(),
+        label: [None, Some("car"), Some("person")][random.usize(..3)].map(Arc::from),
+        time: Timestamp::from_millisecond(random.i64(0..100)).unwrap(),
+        json: format!("{index:250}"),
+    }
+}
+
+async fn fill(store: &Store, indices: std::ops::Range<u32>) {
+    indices.for_each(|index| drop(store.submit(record(index))));
+    store.flush().await;
+}
+
+async fn drain(feed: &Feed) -> Vec<u32> {
+    let mut indices = Vec::new();
+    while feed.is_behind() {
+        let batch = feed.read().await.unwrap();
+        indices.extend(batch.events.iter().map(|(_, r)| r.id.as_u128() as u32));
+        feed.advance(batch.through);
+    }
+    indices
+}
+
+fn matches(query: &Query, record: &Record) -> bool {
+    let has = |wanted: &Option<String>, value| wanted.is_none() || wanted.as_deref() == value;
+    has(&query.stream, Some(&*record.stream))
+        && has(&query.label, record.label.as_deref())
+        && (query.types.is_empty() || query.types.contains(&record.kind.to_string()))
+        && query.since.is_none_or(|since| record.time >= since)
+        && query.until.is_none_or(|until| record.time < until)
+}
+
+#[tokio::test]
+async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
+    let folder = TempDir::new().unwrap();
+    let (store, _) = open(&folder, ROOMY);
+    fill(&store, 0..400).await;
+    for choice in 0..32 {
+        let (like, has) = (record(choice), |bit: u32| choice >> bit & 1 == 1);
+        let mut query = Query {
+            stream: has(0).then(|| like.stream.to_string()),
+            types: Vec::from_iter(has(1).then(|| like.kind.to_string())),
+            label: has(2).then(|| "car".into()),
+            since: has(3).then(|| Timestamp::from_millisecond(20).unwrap()),
+            until: has(4).then(|| Timestamp::from_millisecond(70).unwrap()),
+            before: None,
+            limit: 7,
+        };
+        let mut expected: Vec<_> = (0..400).map(record).collect();
+        expected.retain(|record| matches(&query, record));
+        expected.sort_by_key(|record| std::cmp::Reverse((record.time, record.id)));
+        let mut found = Vec::new();
+        loop {
+            let page = store.query(query.clone()).await.unwrap();
+            assert!((1..=7).contains(&page.events.len()));
+            found.extend(page.events.into_iter().map(|event| (event.id, event.json)));
+            let Some(next) = page.next else { break };
+            query.before = Some(next.to_string().parse().unwrap());
+        }
+        let expected: Vec<_> = expected.into_iter().map(|r| (r.id, r.json)).collect();
+        assert_eq!(found, expected, "{query:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_events() {
+    let folder = TempDir::new().unwrap();
+    let (store, metrics) = open(&folder, ROOMY);
+    let feed = |store: &Store, sink| store.feed(sink, TYPES.into(), metrics.sink(sink).counters());
+    fill(&store, 0..5).await;
+    let (quick, _) = (feed(&store, "quick"), feed(&store, "slow"));
+    fill(&store, 5..1200).await;
+    assert_eq!(drain(&quick).await, Vec::from_iter(5..1200));
+    drop(quick);
+    close(store).await;
+
+    let (store, _) = open(&folder, ROOMY);
+    store.keep_places(|_| false);
+    fill(&store, 1200..1210).await;
+    assert_eq!(drain(&feed(&store, "slow")).await, Vec::from_iter(5..1210));
+    assert!(!feed(&store, "quick").is_behind());
+}
+
+#[tokio::test]
+async fn retention_bounds_the_size_and_counts_what_a_sink_was_owed() {
+    let folder = TempDir::new().unwrap();
+    let bytes = 1 << 20;
+    let (store, metrics) = open(&folder, Retention { bytes, ..ROOMY });
+    let counters = metrics.sink("away").counters();
+    let feed = store.feed("away", [TYPES[0]].into(), counters.clone());
+    fill(&store, 0..8000).await;
+    store.flush().await;
+    wait_until(|| metrics.store.bytes.get() <= bytes as i64);
+    let (left, expired) = (drain(&feed).await, counters.expired.get() as u32);
+    assert!(expired > 2000 && left.len() > 500, "{expired}");
+    assert_eq!(left, Vec::from_iter((2 * expired..8000).step_by(2)));
+}
+
+#[tokio::test]
+async fn numbers_go_on_after_every_event_has_expired() {
+    let folder = TempDir::new().unwrap();
+    let age = Duration::ZERO;
+    let (store, metrics) = open(&folder, Retention { age, ..ROOMY });
+    let counters = metrics.sink("a").counters();
+    let feed = store.feed("a", TYPES.into(), counters.clone());
+    fill(&store, 0..10).await;
+    wait_until(|| counters.expired.get() == 10);
+    assert!(drain(&feed).await.is_empty());
+    drop(feed);
+    close(store).await;
+
+    let (store, _) = open(&folder, ROOMY);
+    fill(&store, 10..12).await;
+    let feed = store.feed("a", TYPES.into(), counters);
+    assert_eq!(drain(&feed).await, [10, 11]);
+}
+
+#[tokio::test]
+async fn unstored_events_reach_a_sink_in_their_turn() {
+    let folder = TempDir::new().unwrap();
+    let (store, metrics) = open(&folder, ROOMY);
+    let refusal = "CREATE TRIGGER refusal BEFORE INSERT ON events
+                   WHEN new.number BETWEEN 301 AND 1000 BEGIN SELECT raise(FAIL, 'full'); END";
+    let database = Connection::open(folder.path().join("events.db")).unwrap();
+    database.execute_batch(refusal).unwrap();
+    let feed = store.feed("a", TYPES.into(), metrics.sink("a").counters());
+    for indices in [0..300, 300..1000, 1000..1600] {
+        fill(&store, indices).await;
+    }
+    assert_eq!(drain(&feed).await, Vec::from_iter(0..1600));
+    assert_eq!(metrics.store.unstored.get(), 700);
+}
+
+#[tokio::test]
+async fn a_store_in_use_of_a_later_format_or_damaged_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let (store, metrics) = open(&folder, ROOMY);
+    let refusal = || {
+        let opened = Store::open(folder.path(), ROOMY, metrics.store.clone());
+        format!("{:#}", opened.err().unwrap())
+    };
+    assert!(refusal().contains("another sightd is using"));
+    close(store).await;
+    let path = folder.path().join("events.db");
+    (Connection::open(&path).unwrap())
+        .pragma_update(None, "user_version", database::FORMAT + 1)
+        .unwrap();
+    assert!(refusal().contains("it has format 2"), "{}", refusal());
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("events.db"), [7; 4096]).unwrap();
+    let opened = Store::open(folder.path(), ROOMY, metrics.store.clone());
+    assert!(format!("{:#}", opened.err().unwrap()).contains("it is damaged"));
+}
