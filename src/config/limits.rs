@@ -12,4 +12,5 @@ pub const POINTS: usize = 1024;
 /// In characters.
 pub const NAME: usize = 128;
 pub const PASSWORD_BYTES: u64 = 4 << 10;
+pub const PEM_BYTES: u64 = 1 << 20;
 pub const KERNEL_BYTES: u64 = 1 << 20;

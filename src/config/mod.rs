@@ -2,6 +2,7 @@
 //!
 //! docs/configuration.md describes every key.
 
+mod access;
 mod detector;
 mod explain;
 mod files;
@@ -22,6 +23,7 @@ use crate::analysis::settings::DetectorSettings;
 use crate::engine::EngineSettings;
 use crate::object::Label;
 use crate::publish::SinkSettings;
+pub use access::Access;
 pub use detector::model_path;
 use files::Files;
 pub use service::ServerSettings;
@@ -41,6 +43,7 @@ pub struct Error(String);
 pub struct Config {
     pub server: ServerSettings,
     pub storage: StorageSettings,
+    pub access: Access,
     pub compute: EngineSettings,
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
@@ -78,6 +81,7 @@ impl Default for Config {
         Self {
             server: ServerSettings::default(),
             storage: StorageSettings::default(),
+            access: Access::default(),
             compute: EngineSettings::default(),
             detectors: [(MOTION.to_owned(), detector::built_in())].into(),
             streams: BTreeMap::new(),
@@ -114,8 +118,8 @@ impl Config {
         }
         sections.finish()?;
 
-        self.server = service::server(root.table("server")?)?;
         self.storage = storage::read(root.table("storage")?)?;
+        (self.server, self.access) = service::server(root.table("server")?, passwords)?;
         self.compute = service::compute(root.table("compute")?)?;
         let positions = &mut self.places.positions;
         let mut open = |section: &str, name: &str, entry| {

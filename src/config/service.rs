@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use super::Error;
+use super::access::{self, Access};
 use super::table::{Entry, Table};
+use super::{Error, Passwords};
 use crate::engine::EngineSettings;
 use crate::publish::{Destination, Filter, Kind, SinkSettings};
 
@@ -13,6 +14,8 @@ use crate::publish::{Destination, Filter, Kind, SinkSettings};
 pub struct ServerSettings {
     /// With port 0, the system picks one.
     pub listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub has_tls: bool,
     pub state_dir: Option<PathBuf>,
 }
 
@@ -20,30 +23,41 @@ impl Default for ServerSettings {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 9750).into(),
+            metrics_listen: None,
+            has_tls: false,
             state_dir: None,
         }
     }
 }
 
-pub fn server(mut table: Table) -> Result<ServerSettings, Error> {
+pub fn server(mut table: Table, passwords: Passwords) -> Result<(ServerSettings, Access), Error> {
     let mut settings = ServerSettings::default();
-    table.set("listen", &mut settings.listen, listen)?;
+    let has_token = table.has("token_file");
+    table.set("listen", &mut settings.listen, |entry| {
+        listen(entry, has_token)
+    })?;
+    settings.metrics_listen = table.optional("metrics_listen", address)?;
     settings.state_dir = table.optional("state_dir", Entry::path)?;
+    settings.has_tls = table.has("tls_certificate");
+    let access = access::read(&mut table, passwords)?;
     table.finish()?;
-    Ok(settings)
+    Ok((settings, access))
 }
 
-fn listen(entry: &Entry) -> Result<SocketAddr, Error> {
-    let text = entry.get::<String>()?.replace("localhost:", "127.0.0.1:");
-    match text.parse::<SocketAddr>() {
-        Ok(address) if address.ip().is_loopback() => Ok(address),
-        Ok(address) => Err(entry.error(format_args!(
-            "{address} is not a loopback address, and the API has no login; \
-             listen on 127.0.0.1:{} and reach it through a tunnel or a proxy",
-            address.port()
+fn listen(entry: &Entry, has_token: bool) -> Result<SocketAddr, Error> {
+    match address(entry)? {
+        address if has_token || address.ip().is_loopback() => Ok(address),
+        address => Err(entry.error(format_args!(
+            "{address} is not a loopback address, so it needs a `token_file`; \
+             for Prometheus alone, use `metrics_listen`"
         ))),
-        Err(_) => Err(entry.error("expected an address and a port, such as \"127.0.0.1:9750\"")),
     }
+}
+
+fn address(entry: &Entry) -> Result<SocketAddr, Error> {
+    let text = entry.get::<String>()?.replace("localhost:", "127.0.0.1:");
+    (text.parse())
+        .map_err(|_| entry.error("expected an address and a port, such as \"127.0.0.1:9750\""))
 }
 
 pub fn compute(mut table: Table) -> Result<EngineSettings, Error> {

@@ -65,11 +65,8 @@ fn password(table: &mut Table, passwords: Passwords) -> Result<Option<Secret>, E
     }
 }
 
-fn from_file(entry: &Entry) -> Result<Secret, Error> {
-    let path = match credential(&entry.get::<PathBuf>()?) {
-        Some(credential) => credential,
-        None => entry.path()?,
-    };
+pub fn from_file(entry: &Entry) -> Result<Secret, Error> {
+    let path = secret_path(entry)?;
     let text = text::read(&path, limits::PASSWORD_BYTES).map_err(|error| entry.error(error))?;
     // Spaces may be part of a password. Line ends cannot be.
     let password = text.trim_matches(['\r', '\n']);
@@ -81,6 +78,10 @@ fn from_file(entry: &Entry) -> Result<Secret, Error> {
         return Ok(Secret::new(password));
     };
     Err(entry.error(format_args!("{} {problem}", path.display())))
+}
+
+pub fn secret_path(entry: &Entry) -> Result<PathBuf, Error> {
+    credential(&entry.get::<PathBuf>()?).map_or_else(|| entry.path(), Ok)
 }
 
 /// What systemd's `LoadCredential=` has put in place under this name.

@@ -52,6 +52,7 @@ fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
         ("yolox_nano.onnx", ""),
         ("haarcascade_frontalface_default.xml", ""),
         ("cameras.password", "tulip\n"),
+        ("api.token", "crocus\n"),
     ]));
     let config = config.unwrap();
     assert_eq!(config.detectors.len(), 3);

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::evidence::Archive;
-use crate::http::{Server, View};
+use crate::http::{Server, Sources, View};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
@@ -61,8 +61,13 @@ impl Daemon {
         let (store, archive) = open_state(&config, &metrics).await?;
         let bus = Bus::new(store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
-        let server = Server::start(config.server.listen, metrics.clone(), bus.clone()).await?;
-        info!("listening on http://{}", server.address());
+        let sources = Sources {
+            metrics: metrics.clone(),
+            bus: bus.clone(),
+            store: store.clone(),
+            archive: archive.clone(),
+        };
+        let server = Server::start(&config, sources).await?;
 
         let (settings, registry) = (config.compute.clone(), metrics.registry().clone());
         let start = tokio::task::spawn_blocking(move || Engine::start(&settings, &registry));
@@ -154,6 +159,7 @@ impl Daemon {
                 self.streams.insert(name.clone(), stream);
             }
         }
+        self.server.admit_by(config.access.clone());
         self.server.show(View {
             engine: Some(self.engine().clone()),
             streams: self.streams.values().map(Stream::window).collect(),

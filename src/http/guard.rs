@@ -1,29 +1,74 @@
-//! Keeps web pages out. Any page can make the browser call a loopback port: under the page's own
-//! Origin, or under the page's own Host once that name resolves to 127.0.0.1.
+//! Who gets in. With a token, whoever shows it. Without one, any program on this machine but a web
+//! page: any page can make the browser call a loopback port, under the page's own Origin, or under
+//! the page's own Host once that name resolves to 127.0.0.1.
 
 use std::net::IpAddr;
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 
-pub async fn local_only(request: Request, next: Next) -> Response {
-    if !is_local(request.headers()) {
-        let refusal = "the Host must be localhost or a loopback address, with no other Origin\n";
-        return (StatusCode::FORBIDDEN, refusal).into_response();
+use super::{Refusal, Shared, dashboard};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src 'self' blob:; media-src 'self' blob:; base-uri 'none'; \
+    form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// Whether a path needs no token. The dashboard needs its scripts to ask for one.
+pub fn is_open(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/")
+}
+
+pub async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
+    let token = api.access.borrow().token.clone();
+    let (path, headers) = (request.uri().path(), request.headers());
+    match token {
+        None if !is_local(headers) => {
+            let why = "the Host must be localhost or a loopback address, with no other Origin";
+            Refusal(StatusCode::FORBIDDEN, why.into()).into_response()
+        }
+        Some(token) if !is_open(path) && !shows(headers, token.expose()) => {
+            let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+            let body = match path {
+                "/" => dashboard::page().await.into_response(),
+                _ => "send the token, as `Authorization: Bearer TOKEN`\n".into_response(),
+            };
+            (StatusCode::UNAUTHORIZED, challenge, body).into_response()
+        }
+        _ => next.run(request).await,
     }
-    let mut response = next.run(request).await;
-    let nosniff = HeaderValue::from_static("nosniff");
-    (response.headers_mut()).insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);
-    response
+}
+
+/// Keeps an answer out of caches and of other sites' pages.
+pub async fn confine(response: Response) -> impl IntoResponse {
+    let headers = [
+        ("cache-control", "no-store"),
+        ("content-security-policy", POLICY),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+    ];
+    (headers, response)
+}
+
+/// It compares digests, so that the time it takes does not tell the token's length either.
+fn shows(headers: &HeaderMap, token: &str) -> bool {
+    let shown = headers.get(header::AUTHORIZATION);
+    let shown = shown.and_then(|value| value.to_str().ok()?.split_once(' '));
+    shown.is_some_and(|(scheme, shown)| {
+        let [shown, token] = [shown.trim(), token].map(Sha256::digest);
+        scheme.eq_ignore_ascii_case("bearer") && shown[..].ct_eq(&token[..]).into()
+    })
 }
 
 fn is_local(headers: &HeaderMap) -> bool {
     let (host, origin) = (headers.get(header::HOST), headers.get(header::ORIGIN));
     let is_own = |origin: &HeaderValue| {
-        let origin = origin.as_bytes().strip_prefix(b"http://");
+        let origin = origin.as_bytes();
+        let origin = (origin.strip_prefix(b"http://")).or(origin.strip_prefix(b"https://"));
         host.is_some_and(|host| origin == Some(host.as_bytes()))
     };
     // Every browser sends a Host. Some health checkers do not.

@@ -1,5 +1,6 @@
 //! `/api/v1/messages`: the bus, as server-sent events.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +8,16 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use prometheus::IntGauge;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
+use super::{Refusal, Shared};
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::publish::{Bus, Filter, Inbox, Kind, Rate, Subscription};
 
@@ -95,49 +97,42 @@ impl Drop for Subscriber {
     }
 }
 
-/// Lists are separated by commas.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
+    /// Only these types, separated by commas.
     types: Option<String>,
+    /// Only these streams, separated by commas.
     streams: Option<String>,
+    /// At most this many `frame` messages a second, for each stream.
+    #[schemars(with = "Option<f64>")]
     max_fps: Option<Rate>,
 }
 
-impl Choice {
-    fn into_filter(self) -> Result<Filter, Error> {
-        let kind = |word| Kind::deserialize(StrDeserializer::new(word));
-        let types = self
-            .types
-            .as_ref()
-            .map(|all| all.split(',').map(kind).collect());
-        Ok(Filter {
-            types: types.transpose()?,
-            streams: (self.streams).map(|all| all.split(',').map(str::to_owned).collect()),
-            max_fps: self.max_fps,
-        })
-    }
+pub fn kinds(types: &str) -> Result<BTreeSet<Kind>, Refusal> {
+    let kind = |word| Kind::deserialize(StrDeserializer::new(word));
+    (types.split(',').map(kind).collect::<Result<_, Error>>())
+        .map_err(|error| Refusal(StatusCode::BAD_REQUEST, format!("types: {error}")))
 }
 
-pub async fn subscribe(State(api): Shared, Query(choice): Query<Choice>) -> Response {
-    let filter = match choice.into_filter() {
-        Ok(filter) => filter,
-        Err(error) => {
-            return (StatusCode::BAD_REQUEST, format!("types: {error}\n")).into_response();
-        }
+pub async fn subscribe(
+    State(api): Shared,
+    Query(choice): Query<Choice>,
+) -> Result<impl IntoResponse, Refusal> {
+    let filter = Filter {
+        types: choice.types.as_deref().map(kinds).transpose()?,
+        streams: (choice.streams).map(|all| all.split(',').map(str::to_owned).collect()),
+        max_fps: choice.max_fps,
     };
-    let Some(subscriber) = api.subscribers.admit(filter) else {
-        let refusal = format!("the limit of {MOST_SUBSCRIBERS} subscribers is reached\n");
-        return (StatusCode::SERVICE_UNAVAILABLE, refusal).into_response();
-    };
+    let subscriber = api.subscribers.admit(filter).ok_or_else(|| {
+        let why = format!("the limit of {MOST_SUBSCRIBERS} subscribers is reached");
+        Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
+    })?;
     let chunks = stream::unfold(subscriber, |mut subscriber| async {
         Some((subscriber.next_chunk().await?, subscriber))
     });
     // The first comment tells the client at once that it is subscribed.
     let chunks = stream::iter([COMMENT.to_owned()]).chain(chunks);
-    let headers = [
-        (header::CONTENT_TYPE, "text/event-stream"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+    let body = Body::from_stream(chunks.map(Ok::<_, Infallible>));
+    Ok(([(header::CONTENT_TYPE, "text/event-stream")], body))
 }

@@ -1,27 +1,39 @@
-//! Metrics, health and the API. docs/http.md describes each route.
+//! Metrics, health, the API and the dashboard. docs/http.md describes each route.
 
+mod dashboard;
+mod events;
+mod file;
 mod guard;
 mod messages;
+mod openapi;
+mod probes;
+mod routes;
+mod streams;
+mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result, ensure};
+use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::serve::{Listener, ListenerExt};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{info, warn};
 
+use crate::config::{Access, Config};
 use crate::engine::Engine;
+use crate::evidence::Archive;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
-use crate::stream::{Status, Window};
+use crate::store::Store;
+use crate::stream::Window;
 
 /// What the daemon has running, as far as the API shows it.
 #[derive(Clone, Default)]
@@ -32,46 +44,93 @@ pub struct View {
     pub streams: Vec<Window>,
 }
 
+/// What the API answers from, for as long as the daemon runs.
+pub struct Sources {
+    pub metrics: Arc<Metrics>,
+    pub bus: Bus,
+    pub store: Store,
+    pub archive: Archive,
+}
+
 struct Api {
-    metrics: Arc<Metrics>,
+    sources: Sources,
     view: watch::Receiver<View>,
+    access: watch::Receiver<Access>,
     subscribers: messages::Subscribers,
 }
 
 type Shared = State<Arc<Api>>;
 
-/// Dropping it closes the port, without waiting.
+/// A request that is not served, and one line that says why.
+struct Refusal(StatusCode, String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, self.1 + "\n").into_response()
+    }
+}
+
+impl Refusal {
+    fn internal(error: impl std::fmt::Display) -> Self {
+        Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+    }
+}
+
+/// Dropping it closes the ports, without waiting.
 pub struct Server {
     address: SocketAddr,
     view: watch::Sender<View>,
+    access: watch::Sender<Access>,
     closing: DropGuard,
-    task: JoinHandle<()>,
+    ports: JoinSet<()>,
 }
 
 impl Server {
-    pub async fn start(
-        listen: SocketAddr,
-        metrics: Arc<Metrics>,
-        bus: Bus,
-    ) -> anyhow::Result<Self> {
-        let listener = (TcpListener::bind(listen).await)
-            .with_context(|| format!("cannot listen on {listen} (`listen` in [server])"))?;
-        let address = listener.local_addr()?;
+    pub async fn start(config: &Config, sources: Sources) -> Result<Self> {
+        let (settings, is_local) = (&config.server, config.server.listen.ip().is_loopback());
+        ensure!(
+            is_local || config.access.token.is_some(),
+            "{} needs a token",
+            settings.listen
+        );
         let closing = CancellationToken::new();
-        let (view, watched) = watch::channel(View::default());
-        let api = Api {
-            subscribers: messages::Subscribers::new(bus, &metrics, closing.clone()),
-            view: watched,
-            metrics,
-        };
-        let serve = axum::serve(listener, router(api))
-            .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let view = watch::Sender::new(View::default());
+        let access = watch::Sender::new(config.access.clone());
+        let bus = sources.bus.clone();
+        let api = Arc::new(Api {
+            subscribers: messages::Subscribers::new(bus, &sources.metrics, closing.clone()),
+            view: view.subscribe(),
+            access: access.subscribe(),
+            sources,
+        });
+
+        let mut ports = JoinSet::new();
+        let (listener, address) = bind(settings.listen, "listen").await?;
+        // A picture's last packet should not wait for the one before it to be acknowledged.
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let router = routes::all(api.clone());
+        if settings.has_tls {
+            let listener = tls::Secured::new(listener, access.subscribe());
+            ports.spawn(serve(listener, router, closing.clone()));
+            info!("listening on https://{address}");
+        } else {
+            ports.spawn(serve(listener, router, closing.clone()));
+            info!("listening on http://{address}");
+            if !is_local {
+                warn!("without `tls_certificate`, the token and the pictures travel unencrypted");
+            }
+        }
+        if let Some(address) = settings.metrics_listen {
+            let (listener, address) = bind(address, "metrics_listen").await?;
+            ports.spawn(serve(listener, routes::probes(api), closing.clone()));
+            info!("metrics are also on http://{address}");
+        }
         Ok(Self {
             address,
             view,
+            access,
             closing: closing.drop_guard(),
-            // It reports no error: a failed accept is tried again.
-            task: tokio::spawn(async { drop(serve.await) }),
+            ports,
         })
     }
 
@@ -83,66 +142,26 @@ impl Server {
         self.view.send_replace(view);
     }
 
+    /// Holds for requests and connections from now on.
+    pub fn admit_by(&self, access: Access) {
+        self.access.send_replace(access);
+    }
+
     /// Lets subscribers read what is queued for them, for at most `patience`.
-    pub async fn close(mut self, patience: Duration) {
+    pub async fn close(self, patience: Duration) {
         drop(self.closing);
-        if tokio::time::timeout(patience, &mut self.task)
-            .await
-            .is_err()
-        {
-            self.task.abort();
-        }
+        let _ = tokio::time::timeout(patience, self.ports.join_all()).await;
     }
 }
 
-fn router(api: Api) -> Router {
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
-        .route("/api/v1/streams", get(streams))
-        .route("/api/v1/messages", get(messages::subscribe))
-        .fallback(not_found)
-        .layer(middleware::from_fn(guard::local_only))
-        .with_state(Arc::new(api))
+async fn bind(address: SocketAddr, key: &str) -> Result<(TcpListener, SocketAddr)> {
+    let listener = (TcpListener::bind(address).await)
+        .with_context(|| format!("cannot listen on {address} (`{key}` in [server])"))?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
 }
 
-async fn metrics(State(api): Shared) -> Response {
-    // Thousands of series and a walk through /proc are too much work for a thread of the streams.
-    let render = tokio::task::spawn_blocking(move || api.metrics.render());
-    match render.await {
-        Ok(Ok(text)) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
-}
-
-async fn health(State(api): Shared) -> (StatusCode, &'static str) {
-    match &api.view.borrow().engine {
-        Some(engine) if !engine.is_progressing() => {
-            (StatusCode::SERVICE_UNAVAILABLE, "the engine is stuck\n")
-        }
-        _ => (StatusCode::OK, "ok\n"),
-    }
-}
-
-async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
-    match &api.view.borrow().engine {
-        Some(engine) if engine.is_progressing() => (StatusCode::OK, "ready\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
-    }
-}
-
-async fn streams(State(api): Shared) -> Json<Vec<Status>> {
-    let view = api.view.borrow();
-    Json(
-        view.streams
-            .iter()
-            .map(|stream| stream.status.get())
-            .collect(),
-    )
-}
-
-async fn not_found() -> (StatusCode, &'static str) {
-    let routes = "try /api/v1/streams, /api/v1/messages, /metrics, /healthz or /readyz\n";
-    (StatusCode::NOT_FOUND, routes)
+async fn serve(listener: impl Listener<Addr = SocketAddr>, router: Router, end: CancellationToken) {
+    // It reports no error: a failed accept is tried again.
+    let _ = (axum::serve(listener, router).with_graceful_shutdown(end.cancelled_owned())).await;
 }

@@ -4,6 +4,7 @@
 //! stream, rule or sink that it is about.
 
 pub(crate) mod engine;
+mod gpu;
 pub(crate) mod series;
 mod sink;
 mod storage;
@@ -36,6 +37,7 @@ impl Metrics {
     pub fn new() -> Result<Self> {
         let registry = Registry::new();
         registry.register(Box::new(ProcessCollector::for_self()))?;
+        registry.register(Box::new(gpu::Gpus::new()?))?;
         let build = Opts::new("sightd_build_info", "Always 1; the label is the release.");
         registered(&registry, IntGaugeVec::new(build, &["version"]))?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])

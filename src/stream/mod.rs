@@ -56,6 +56,7 @@ impl Plan {
 /// What others can see of a running stream.
 #[derive(Clone)]
 pub struct Window {
+    pub name: String,
     pub status: SharedStatus,
     pub pictures: Pictures,
 }

@@ -64,6 +64,8 @@ impl Reporter {
         let mut status = self.status.lock();
         status.source = config.source.source.to_string();
         status.priority = config.analysis.priority;
+        status.set_rules(&config.rules);
+        status.copy_counts(&self.metrics);
     }
 
     /// Publishes what the scene has to say about a frame that was decoded at `decoded_at`.
@@ -165,7 +167,7 @@ impl Reporter {
             _ => ("down", Some(detail)),
         };
         (status.fps, status.objects) = (0.0, 0);
-        status.dropped = self.metrics.dropped.total();
+        status.copy_counts(&self.metrics);
     }
 
     pub fn count_losses(&self, connection: &Connection) {
@@ -181,7 +183,7 @@ impl Reporter {
         self.log_drops();
         let (phase, decoder) = (connection.phase(), connection.decoder());
         let mut status = self.status.lock();
-        status.dropped = self.metrics.dropped.total();
+        status.copy_counts(&self.metrics);
         self.metrics
             .set_decoder(decoder.map(|decoder| decoder.name()));
         status.decoder = decoder.map(|decoder| decoder.name());

@@ -58,6 +58,7 @@ impl Task {
 
     pub fn window(&self) -> Window {
         Window {
+            name: self.name.clone(),
             status: self.reporter.status(),
             pictures: self.pictures.clone(),
         }

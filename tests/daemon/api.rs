@@ -40,11 +40,13 @@ fn foreign_pages_and_wrong_requests_are_refused() {
     let daemon = Site::new("cpu").start("");
     let status = |path, headers| daemon.open(path, headers).0;
     for path in [
+        "/",
         "/metrics",
         "/healthz",
         "/readyz",
         "/api/v1/streams",
         "/api/v1/messages",
+        "/api/v1/events",
     ] {
         assert_eq!(status(path, "Host: 127.0.0.1\r\n"), 200);
         assert_eq!(status(path, "Host: page.example\r\n"), 403);
@@ -65,6 +67,29 @@ fn foreign_pages_and_wrong_requests_are_refused() {
     let seated: Vec<_> = (0..128).map(|_| subscribe()).collect();
     assert!(seated.iter().all(|(status, _)| *status == 200));
     assert_eq!(subscribe().0, 503);
+}
+
+#[test]
+fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
+    let served = Site::new("cpu").start("").get("/api/v1/openapi.json");
+    let served: serde_json::Value = serde_json::from_str(&served).unwrap();
+    let current = format!("{served:#}\n");
+    if std::env::var_os("SIGHTD_WRITE_DOCS").is_some() {
+        return std::fs::write("docs/openapi.json", current).unwrap();
+    }
+    assert!(
+        current == include_str!("../../docs/openapi.json"),
+        "run this test with SIGHTD_WRITE_DOCS=1 to write the file anew"
+    );
+    let manual = include_str!("../../docs/http.md");
+    for (path, route) in served["paths"].as_object().unwrap() {
+        assert!(manual.contains(&format!("`{path}`")), "{path}");
+        let parameters = route["get"]["parameters"].as_array().unwrap();
+        for parameter in parameters.iter().filter(|one| one["in"] == "query") {
+            let name = parameter["name"].as_str().unwrap();
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
 }
 
 #[test]

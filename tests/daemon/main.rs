@@ -3,14 +3,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod api;
 mod cuda;
 mod end_to_end;
+mod monitoring;
 mod overload;
 mod passwords;
+mod pictures;
 mod relay;
 mod reload;
 mod rig;
+mod search;
 mod soak;
 mod steady;
 mod systemd;

@@ -21,16 +21,31 @@ pub fn stream(name: &str, url: &str) -> String {
     format!("[streams.{name}]\nurl = '{url}'\n")
 }
 
+/// The port of the first loopback address that follows `words`.
+pub fn port_after(log: &str, words: &str) -> Option<u16> {
+    let (_, rest) = log.split_once(words)?.1.split_once("127.0.0.1:")?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
 /// The files of a daemon.
 pub struct Site {
     folder: TempDir,
     backend: &'static str,
+    /// More keys of `[server]`.
+    pub server_keys: &'static str,
 }
 
 impl Site {
     pub fn new(backend: &'static str) -> Self {
         let folder = TempDir::new().unwrap();
-        Self { folder, backend }
+        Self {
+            folder,
+            backend,
+            server_keys: "",
+        }
     }
 
     /// With `ball.mkv`, which lasts for two minutes before it loops.
@@ -50,7 +65,8 @@ impl Site {
 
     /// `config` goes on from the keys of `[compute]`.
     pub fn configure(&self, config: &str) {
-        let server = "[server]\nlisten = '127.0.0.1:0'\nstate_dir = 'state'";
+        let more = self.server_keys;
+        let server = format!("[server]\nlisten = '127.0.0.1:0'\nstate_dir = 'state'\n{more}");
         let compute = format!("[compute]\nbackend = '{}'", self.backend);
         self.write("sightd.toml", &format!("{server}\n{compute}\n{config}"));
     }
@@ -94,15 +110,13 @@ pub struct Daemon {
 
 impl Daemon {
     fn wait_until_ready(&mut self) {
-        let log = wait_for("the daemon to be ready", || {
+        wait_for("the daemon to be ready", || {
             let log = Some(self.log())
                 .filter(|log| log.contains("ready streams=") || log.contains("\"ready\""));
             assert!(log.is_some() || self.is_running(), "it exited");
             log
         });
-        let (_, rest) = log.split_once("listening on http://127.0.0.1:").unwrap();
-        let port = rest.split(|c: char| !c.is_ascii_digit()).next();
-        self.port = port.unwrap().parse().unwrap();
+        self.port = port_after(&self.log(), "listening on").unwrap();
     }
 
     pub fn log(&self) -> String {
@@ -133,6 +147,14 @@ impl Daemon {
         let (status, body) = self.open(path, "Host: localhost\r\n");
         assert_eq!(status, 200, "{path}");
         std::io::read_to_string(body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn bytes(&self, path: &str) -> Vec<u8> {
+        let ((status, mut body), mut bytes) = (self.open(path, ""), Vec::new());
+        assert_eq!(status, 200, "{path}");
+        body.read_to_end(&mut bytes).unwrap();
+        bytes
     }
 
     /// The values of the series of `name` whose labels hold `labels`.

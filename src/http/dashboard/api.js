@@ -1,0 +1,53 @@
+// Requests to sightd. Addresses are relative, so a proxy may serve the page under any path.
+
+import { askForToken } from "./login.js";
+
+/** A browser has six connections to a host. This leaves two for the live picture and the lists. */
+const SHARED_CONNECTIONS = 4;
+const PATIENCE_MS = 20_000;
+
+export async function request(path, parameters = {}, signal = undefined) {
+  const given = Object.entries(parameters).filter(([, value]) => value);
+  const address = `.${path}?${new URLSearchParams(given)}`;
+  for (;;) {
+    const token = sessionStorage.getItem("token");
+    const headers = token ? { Authorization: `Bearer ${token}` } : {};
+    const response = await fetch(address, { headers, signal });
+    if (response.ok) return response;
+    const why = (await response.text()).trim();
+    if (response.status !== 401) throw new Error(why || `status ${response.status}`);
+    if (token === sessionStorage.getItem("token")) sessionStorage.setItem("token", await askForToken(token !== null));
+  }
+}
+
+/** Gives up on a connection that has gone dead without closing. */
+export const impatient = (...signals) => AbortSignal.any([...signals, AbortSignal.timeout(PATIENCE_MS)]);
+
+let busy = 0;
+const waiting = [];
+
+/** Runs `work` when one of the shared connections is free, in the order of asking. */
+export async function inTurn(work) {
+  if (busy < SHARED_CONNECTIONS) busy += 1;
+  else await new Promise((resume) => waiting.push(resume));
+  try {
+    return await work();
+  } finally {
+    if (waiting.length > 0) waiting.shift()();
+    else busy -= 1;
+  }
+}
+
+export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+/** Runs `step` again and again, with a rest between, but not while the tab is hidden. */
+export async function repeat(signal, restMs, step) {
+  while (!signal.aborted) {
+    if (document.hidden) {
+      await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
+    } else {
+      await step();
+      if (restMs > 0) await sleep(restMs);
+    }
+  }
+}

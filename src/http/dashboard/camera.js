@@ -1,0 +1,73 @@
+// One camera, live, with its counts, its events and the editor.
+
+import { repeat, sleep } from "./api.js";
+import { badge, button, fill, make, notice, panel, text } from "./dom.js";
+import { newEditor } from "./editor.js";
+import { NOTABLE, eventList } from "./events.js";
+import { Viewer } from "./viewer.js";
+import { condition, moment } from "./words.js";
+
+const RETRY_MS = 500;
+const SWITCHES = { boxes: "Boxes", trails: "Trails", rules: "Lines and zones", flow: "Flow", mask: "Motion mask", corners: "Corners" };
+
+/** Outlives the page, so that the next camera shows the same. */
+const layers = { boxes: true, trails: true, rules: true, flow: false, mask: false, corners: false };
+
+function switches(viewer) {
+  return Object.entries(SWITCHES).map(([layer, label]) => {
+    const toggle = button(label, () => {
+      layers[layer] = !layers[layer];
+      toggle.ariaPressed = layers[layer];
+      viewer.paint();
+    });
+    toggle.ariaPressed = layers[layer];
+    if (layer === "flow") toggle.prepend(make("span.wheel", { title: "Hue is direction, and brightness speed" }));
+    return toggle;
+  });
+}
+
+const row = (label, value, tone = "plain") => make("div", {}, text(`dt.${tone}`, label), text("dd", value));
+
+function facts(stream) {
+  return [
+    row("Frame rate", `${stream.fps.toFixed(1)} fps`),
+    stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder].filter(Boolean).join(" · ")),
+    row("Frames", `${stream.frames.toLocaleString()} · ${stream.dropped.toLocaleString()} dropped`),
+    row(stream.state === "up" ? "Up since" : "Since", moment(stream.since)),
+    row("Objects in view", stream.objects),
+    ...stream.lines.map((line) => row(line.name, `${line.in} in · ${line.out} out`, "line")),
+    ...stream.zones.map((zone) => row(zone.name, `${zone.occupancy} inside · ${zone.entries} entered`, "zone")),
+  ];
+}
+
+export function cameraPage(signal, name) {
+  const viewer = new Viewer(layers);
+  const editor = newEditor(viewer, name);
+  const events = eventList(signal, { stream: name, types: NOTABLE, limit: 5 });
+  const [state, list] = [make("span"), make("dl.facts")];
+  const all = make("a.more", { href: `#/events?${new URLSearchParams({ name })}` }, "All events of this camera");
+  const body = make(
+    "div.camera",
+    {},
+    make("div.stage", {}, viewer.element, make("div.tools", {}, ...switches(viewer))),
+    make("aside", {}, editor.element, panel("Now", list), panel("Recent events", events.element, all)),
+  );
+  const missing = notice("No such camera", text("p", "The running config has no stream of this name."));
+  const head = make("div.head", {}, make("a.back", { href: "#/" }, "Cameras"), text("h1", name), state, editor.tools);
+  const element = make("div", {}, head);
+
+  repeat(signal, 0, async () => (await viewer.advance(signal)) || sleep(RETRY_MS));
+  addEventListener("resize", () => viewer.paint(), { signal });
+
+  function update(streams) {
+    const stream = streams.find((stream) => stream.name === name);
+    if (element.lastChild !== (stream ? body : missing)) element.replaceChildren(head, stream ? body : missing);
+    editor.tools.hidden = state.hidden = !stream;
+    viewer.update(stream ?? { name, state: "down" });
+    if (!stream) return;
+    editor.update(stream);
+    fill(state, badge(condition(stream)));
+    fill(list, ...facts(stream));
+  }
+  return { title: name, element, update };
+}

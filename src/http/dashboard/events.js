@@ -1,0 +1,87 @@
+// Stored events: a list that keeps itself current, and the page that searches them.
+
+import { impatient, repeat, request } from "./api.js";
+import { arrange, button, field, fill, make, notice, text, whileInSight } from "./dom.js";
+import { loadThumbnail, showEvidence } from "./evidence.js";
+import { EVENTS, cameraLink, describe, moment } from "./words.js";
+
+const REFRESH_MS = 2000;
+const PAGE = 50;
+
+/** Tracks start and end so often that they would bury the rest. */
+export const NOTABLE = Object.keys(EVENTS).filter((type) => !type.startsWith("track_")).join();
+
+function newRow(event, watch) {
+  const { sign, tone, sentence } = describe(event);
+  const hasEvidence = event.snapshot || event.clip;
+  const properties = hasEvidence ? { onclick: () => showEvidence(event), ariaLabel: `Show the evidence: ${sentence}` } : {};
+  const thumbnail = make(`${hasEvidence ? "button" : "div"}.thumbnail.${tone}`, properties, sign);
+  if (event.snapshot) {
+    const canvas = thumbnail.appendChild(make("canvas"));
+    watch(canvas, (signal) => loadThumbnail(canvas, event.snapshot, signal));
+  }
+  if (event.clip) thumbnail.append(make("span.play"));
+  const time = make("time", { dateTime: event.time, title: event.time }, moment(event.time));
+  const where = make("a", { href: cameraLink(event.stream) }, event.stream);
+  return make("li", {}, thumbnail, make("p", { title: sentence }, sentence), make("div.quiet", {}, where, time));
+}
+
+/** `onPage` is told the cursor of the next page, if there is one. */
+export function eventList(signal, query, onPage = () => {}) {
+  const [list, remark, watch] = [make("ol.events"), make("div"), whileInSight(signal)];
+  let rows = new Map();
+
+  function show({ events, next }) {
+    // Evidence comes some seconds after its event.
+    const keyed = events.map((event) => [[event.id, event.snapshot, event.clip].join(), event]);
+    rows = new Map(keyed.map(([key, event]) => [key, rows.get(key) ?? newRow(event, watch)]));
+    arrange(list, [...rows.values()]);
+    fill(remark, events.length === 0 && notice("No events", text("p", "Lines, zones and changes in a camera's state make events.")));
+    onPage(next);
+  }
+
+  repeat(signal, REFRESH_MS, async () => {
+    try {
+      show(await (await request("/api/v1/events", query, impatient(signal))).json());
+    } catch (error) {
+      fill(remark, notice("Events could not be loaded", text("p.error", error.message)));
+    }
+  });
+  return { element: make("div", {}, remark, list) };
+}
+
+export function eventsPage(signal, camera) {
+  const cameras = make("datalist", { id: "cameras" });
+  const stream = make("input", { type: "search", placeholder: "All cameras", value: camera ?? "" });
+  stream.setAttribute("list", cameras.id);
+  const each = Object.entries(EVENTS).map(([type, [name]]) => new Option(name, type));
+  const types = make("select", {}, new Option("Rules and cameras", NOTABLE), new Option("Everything", ""), ...each);
+  const label = make("input", { type: "search", placeholder: "Any, or such as person" });
+  const [since, until] = [0, 1].map(() => make("input", { type: "datetime-local", max: "9999-01-01T00:00" }));
+  const results = make("div.panel.results");
+  let [cursors, next, searching] = [[], null, null];
+
+  function search(trail) {
+    cursors = trail;
+    searching?.abort();
+    searching = new AbortController();
+    const instant = ({ value }) => value && new Date(value).toISOString();
+    const words = { stream: stream.value.trim(), types: types.value, label: label.value.trim() };
+    const query = { ...words, since: instant(since), until: instant(until), before: cursors.at(-1), limit: PAGE };
+    [newer.disabled, older.disabled] = [cursors.length === 0, true];
+    const list = eventList(AbortSignal.any([signal, searching.signal]), query, (cursor) => {
+      next = cursor;
+      older.disabled = !cursor;
+    });
+    results.replaceChildren(list.element);
+  }
+
+  const newer = button("Newer", () => search(cursors.slice(0, -1)));
+  const older = button("Older", () => search([...cursors, next]));
+  const fields = [field("Camera", stream), field("Type", types), field("Label", label), field("From", since), field("Until", until)];
+  const filters = make("div.filters", { oninput: () => search([]) }, ...fields, cameras);
+  const head = make("div.head", {}, text("h1", "Events"), make("div.tools", {}, newer, older));
+  search([]);
+  const update = (streams) => fill(cameras, ...streams.map(({ name }) => new Option(name)));
+  return { title: "Events", element: make("div", {}, head, filters, results), update };
+}

@@ -1,0 +1,85 @@
+// Every camera at a glance. Only the tiles in sight ask for pictures.
+
+import { inTurn, repeat } from "./api.js";
+import { arrange, badge, button, fill, make, notice, text, whileInSight } from "./dom.js";
+import { Viewer } from "./viewer.js";
+import { cameraLink, condition, counted } from "./words.js";
+
+const REST_MS = 500;
+/** Up to this many cameras get large tiles. */
+const FEW = 6;
+const EXAMPLE = '[streams.gate]\nurl = "rtsp://camera.example/main"';
+
+/** Outlives the page, so that coming back from a camera finds the same wall. */
+const chosen = { search: "", troubled: false };
+
+const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
+const isTroubled = (stream) => condition(stream).tone !== "good";
+
+function counts({ state, fps, objects, lines, zones }) {
+  if (state !== "up") return [text("span", "No frames")];
+  return [
+    text("span", `${fps.toFixed(1)} fps`),
+    text("span", counted(objects, "object")),
+    lines.length > 0 && text("span.line", `${sum(lines, "in")} in · ${sum(lines, "out")} out`),
+    zones.length > 0 && text("span.zone", `${sum(zones, "occupancy")} in zones`),
+  ];
+}
+
+function newTile(name, watch) {
+  const viewer = new Viewer({ boxes: true, rules: true });
+  const [heading, figures] = [make("div.heading"), make("div.figures")];
+  const element = make("a.tile", { href: cameraLink(name) }, viewer.element, heading, figures);
+  watch(element, (signal) => repeat(signal, REST_MS, () => inTurn(() => viewer.advance(signal))));
+  const update = (stream) => {
+    viewer.update(stream);
+    fill(heading, text("h2", name), badge(condition(stream)));
+    fill(figures, ...counts(stream));
+    return element;
+  };
+  return { update };
+}
+
+function totals(streams) {
+  const total = (label, value, tone = "plain") => make("div.total", {}, text("span", label), text(`strong.${tone}`, value));
+  const troubled = streams.filter(isTroubled).length;
+  return [
+    total("Cameras up", `${streams.filter(({ state }) => state === "up").length} of ${streams.length}`),
+    total("Need attention", troubled, troubled > 0 ? "warn" : "plain"),
+    total("Frames a second", Math.round(sum(streams, "fps")).toLocaleString()),
+    total("Objects in view", sum(streams, "objects").toLocaleString()),
+  ];
+}
+
+function emptiness(streams) {
+  if (streams.length > 0) return notice("No camera matches", text("p", "Try another search, or show all cameras."));
+  return notice("No cameras yet", text("p", "Once sightd has started, its cameras appear here. To add one, put this in the config and reload."), text("pre", EXAMPLE));
+}
+
+export function wallPage(signal) {
+  const [summary, grid, empty] = [make("div.totals"), make("div.wall"), make("div")];
+  const [watch, tiles] = [whileInSight(signal), new Map()];
+  let latest = [];
+
+  function update(streams) {
+    latest = streams;
+    const matches = ({ name, source }) => `${name} ${source}`.toLowerCase().includes(chosen.search.trim().toLowerCase());
+    const shown = streams.filter((stream) => matches(stream) && (!chosen.troubled || isTroubled(stream)));
+    for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch));
+    grid.classList.toggle("few", streams.length <= FEW);
+    arrange(grid, shown.map((stream) => tiles.get(stream.name).update(stream)));
+    fill(summary, ...totals(streams));
+    fill(empty, shown.length === 0 && emptiness(streams));
+    troubled.ariaPressed = chosen.troubled;
+  }
+
+  const choose = (change) => {
+    Object.assign(chosen, change);
+    update(latest);
+  };
+  const search = make("input", { type: "search", placeholder: "Search cameras", ariaLabel: "Search cameras", value: chosen.search });
+  search.oninput = () => choose({ search: search.value });
+  const troubled = button("Need attention", () => choose({ troubled: !chosen.troubled }));
+  const head = make("div.head", {}, text("h1", "Cameras"), make("div.tools", {}, search, troubled));
+  return { title: "Cameras", element: make("div", {}, head, summary, grid, empty), update };
+}

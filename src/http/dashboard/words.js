@@ -1,0 +1,44 @@
+// The API's values as people say them.
+
+export const spaced = (word) => word.replaceAll("_", " ");
+
+const capital = (words) => words.replace(/^./u, (first) => first.toUpperCase());
+
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+export const cameraLink = (name) => `#/camera?${new URLSearchParams({ name })}`;
+
+export function condition({ state, health }) {
+  if (state === "down") return { words: "Down", tone: "bad" };
+  if (state !== "up") return { words: capital(spaced(state)), tone: "idle" };
+  if (health.length > 0) return { words: capital(health.map(spaced).join(", ")), tone: "warn" };
+  return { words: "Live", tone: "good" };
+}
+
+/** With the date, unless it is today's. */
+export function moment(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
+}
+
+const who = (event) => `${capital(event.label)} #${event.track}`;
+const lasted = (event) => `${Math.round(event.seconds)} s`;
+
+/** For each type of event: its name, its sign, its tone and its sentence. */
+export const EVENTS = {
+  line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line}, going ${e.direction}`],
+  zone_entered: ["Zone entered", "↘", "zone", (e) => `${who(e)} entered ${e.zone}`],
+  zone_dwell: ["Stayed in a zone", "◷", "zone", (e) => `${who(e)} has been in ${e.zone} for ${lasted(e)}`],
+  zone_left: ["Zone left", "↗", "zone", (e) => `${who(e)} left ${e.zone} after ${lasted(e)}`],
+  camera_health: ["Camera health", "!", "warn", (e) => `Camera is ${e.active ? "" : "no longer "}${spaced(e.condition)}`],
+  stream_up: ["Camera up", "↑", "good", (e) => `Camera came up at ${e.width}×${e.height}`],
+  stream_down: ["Camera down", "↓", "bad", (e) => `Camera went down: ${e.detail}`],
+  track_started: ["Object appeared", "+", "idle", (e) => `${who(e)} appeared`],
+  track_ended: ["Object gone", "−", "idle", (e) => `${who(e)} was gone after ${lasted(e)}`],
+};
+
+export function describe(event) {
+  const [, sign, tone, sentence] = EVENTS[event.type] ?? [null, "•", "idle", () => capital(spaced(event.type))];
+  return { sign, tone, sentence: sentence(event) };
+}

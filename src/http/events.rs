@@ -1,0 +1,145 @@
+//! `/api/v1/events`: the stored events, and their evidence.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Api, Refusal, Shared, file, messages};
+use crate::evidence::{Archive, Medium};
+use crate::publish::Message;
+use crate::store::{self, Stored};
+
+const USUAL_LIMIT: usize = 100;
+const MOST: usize = store::Query::LARGEST_PAGE;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// Only this stream's.
+    stream: Option<String>,
+    /// Only these types, separated by commas.
+    types: Option<String>,
+    /// Only those about an object with this label.
+    label: Option<String>,
+    /// Only those from this time on.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    since: Option<Timestamp>,
+    /// Only those before this time.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    until: Option<Timestamp>,
+    /// The `next` of the page before.
+    before: Option<String>,
+    /// The most events in the page; 100 by default.
+    #[schemars(range(min = 1, max = MOST))]
+    limit: Option<usize>,
+}
+
+impl Search {
+    fn into_query(self) -> Result<store::Query, Refusal> {
+        let wrong = |why: &str| Refusal(StatusCode::BAD_REQUEST, why.into());
+        let limit = self.limit.unwrap_or(USUAL_LIMIT);
+        if !(1..=MOST).contains(&limit) {
+            return Err(wrong(&format!("limit: expected 1 to {MOST}")));
+        }
+        let kinds = self.types.as_deref().map(messages::kinds).transpose()?;
+        let before = self.before.map(|cursor| cursor.parse()).transpose();
+        Ok(store::Query {
+            types: (kinds.into_iter().flatten())
+                .map(|kind| kind.name().to_owned())
+                .collect(),
+            before: before.map_err(|_| wrong("before: expected the `next` of a page"))?,
+            stream: self.stream,
+            label: self.label,
+            since: self.since,
+            until: self.until,
+            limit,
+        })
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Page {
+    events: Vec<StoredEvent>,
+    /// The `before` that gives the next page. Absent on the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+}
+
+/// An event as the sinks get it, and where its evidence is.
+#[derive(Serialize, JsonSchema)]
+struct StoredEvent {
+    #[serde(flatten)]
+    #[schemars(with = "Message")]
+    message: Value,
+    /// The path of its picture, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<String>,
+    /// The path of its clip, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clip: Option<String>,
+}
+
+impl StoredEvent {
+    fn new(Stored { id, json }: Stored, archive: &Archive) -> serde_json::Result<Self> {
+        let link = |medium, file| {
+            (archive.find(id, medium)).map(|_| format!("/api/v1/events/{id}/{file}"))
+        };
+        Ok(Self {
+            message: serde_json::from_str(&json)?,
+            snapshot: link(Medium::Snapshot, "snapshot.jpg"),
+            clip: link(Medium::Clip, "clip.mp4"),
+        })
+    }
+}
+
+pub async fn list(State(api): Shared, Query(search): Query<Search>) -> Result<Json<Page>, Refusal> {
+    let found = api.sources.store.query(search.into_query()?).await;
+    let store::Page { events, next } = found.map_err(Refusal::internal)?;
+    // Looking for the evidence touches the disk.
+    let linked = tokio::task::spawn_blocking(move || {
+        let link = |stored| StoredEvent::new(stored, &api.sources.archive);
+        events.into_iter().map(link).collect::<Result<_, _>>()
+    });
+    Ok(Json(Page {
+        events: (linked.await.map_err(Refusal::internal)?).map_err(Refusal::internal)?,
+        next: next.map(|cursor| cursor.to_string()),
+    }))
+}
+
+pub async fn snapshot(
+    State(api): Shared,
+    Path(id): Path<Uuid>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    evidence(&api, id, Medium::Snapshot, "image/jpeg", &headers).await
+}
+
+pub async fn clip(
+    State(api): Shared,
+    Path(id): Path<Uuid>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    evidence(&api, id, Medium::Clip, "video/mp4", &headers).await
+}
+
+async fn evidence(
+    api: &Api,
+    id: Uuid,
+    medium: Medium,
+    media_type: &'static str,
+    headers: &HeaderMap,
+) -> Result<Response, Refusal> {
+    let missing = || Refusal(StatusCode::NOT_FOUND, format!("{id} has no such file"));
+    let path = api.sources.archive.find(id, medium).ok_or_else(missing)?;
+    let served = file::serve(&path, media_type, headers).await;
+    served.map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => missing(),
+        _ => Refusal::internal(error),
+    })
+}

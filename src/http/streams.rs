@@ -1,0 +1,153 @@
+//! `/api/v1/streams`: how the streams are doing, and what they see.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::{Api, Refusal, Shared};
+use crate::analysis::Wish;
+use crate::publish::message::Frame;
+use crate::stream::{Shot, Status, Window};
+
+/// Longer than the pause between two frames of any camera that counts as up.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Other parameters pass, since viewers add their own to get past caches.
+#[derive(Deserialize, JsonSchema)]
+pub struct Scale {
+    /// In pixels. The default, and the most, is the camera's own.
+    width: Option<NonZeroU32>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Layers {
+    /// In pixels. The default, and the most, is the camera's own.
+    width: Option<NonZeroU32>,
+    /// Adds the optical flow.
+    flow: bool,
+    /// Adds the motion mask, if the stream has a motion detector.
+    mask: bool,
+    /// Adds the corners.
+    corners: bool,
+}
+
+/// The parts of a view, all of one frame.
+#[derive(JsonSchema)]
+pub struct Parts<'a> {
+    /// The frame's message, without `v` and `type`.
+    frame: &'a Frame,
+    #[schemars(with = "String", extend("contentMediaType" = "image/jpeg"))]
+    picture: &'a [u8],
+    /// Hue is direction, and brightness speed.
+    #[schemars(with = "String", extend("contentMediaType" = "image/jpeg"))]
+    #[schemars(default, skip_serializing_if = "Option::is_none")]
+    flow: Option<&'a [u8]>,
+    /// White where something moves.
+    #[schemars(with = "String", extend("contentMediaType" = "image/png"))]
+    #[schemars(default, skip_serializing_if = "Option::is_none")]
+    mask: Option<&'a [u8]>,
+    /// Each is x and y, in the camera's own pixels.
+    #[schemars(default, skip_serializing_if = "Option::is_none")]
+    corners: Option<&'a [[u32; 2]]>,
+}
+
+impl Parts<'_> {
+    fn to_form(&self, boundary: &str) -> serde_json::Result<Vec<u8>> {
+        let frame = serde_json::to_vec(self.frame)?;
+        let corners = self.corners.map(serde_json::to_vec).transpose()?;
+        let mut form = Vec::new();
+        for (name, media_type, content) in [
+            ("frame", "application/json", Some(frame.as_slice())),
+            ("picture", "image/jpeg", Some(self.picture)),
+            ("flow", "image/jpeg", self.flow),
+            ("mask", "image/png", self.mask),
+            ("corners", "application/json", corners.as_deref()),
+        ] {
+            let Some(content) = content else { continue };
+            let head = format!(
+                "--{boundary}\r\n\
+                 Content-Disposition: form-data; name=\"{name}\"; filename=\"{name}\"\r\n\
+                 Content-Type: {media_type}\r\n\r\n"
+            );
+            form.extend([head.as_bytes(), content, b"\r\n"].concat());
+        }
+        form.extend(format!("--{boundary}--\r\n").bytes());
+        Ok(form)
+    }
+}
+
+pub async fn list(State(api): Shared) -> Json<Vec<Status>> {
+    let view = api.view.borrow();
+    Json(view.streams.iter().map(|one| one.status.get()).collect())
+}
+
+pub async fn snapshot(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Query(scale): Query<Scale>,
+) -> Result<impl IntoResponse, Refusal> {
+    let shot = next_shot(&api, &name, sized(scale.width)).await?;
+    Ok(([(header::CONTENT_TYPE, "image/jpeg")], shot.jpeg.clone()))
+}
+
+pub async fn view(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Query(layers): Query<Layers>,
+) -> Result<impl IntoResponse, Refusal> {
+    let wish = Wish {
+        flow: layers.flow,
+        mask: layers.mask,
+        corners: layers.corners,
+        ..sized(layers.width)
+    };
+    let shot = next_shot(&api, &name, wish).await?;
+    let parts = Parts {
+        frame: &shot.frame,
+        picture: &shot.jpeg,
+        flow: shot.flow.as_deref(),
+        mask: shot.mask.as_deref(),
+        corners: shot.corners.as_deref(),
+    };
+    let boundary = Uuid::now_v7().to_string();
+    let form = parts.to_form(&boundary).map_err(Refusal::internal)?;
+    let media_type = format!("multipart/form-data; boundary={boundary}");
+    Ok(([(header::CONTENT_TYPE, media_type)], form))
+}
+
+fn sized(width: Option<NonZeroU32>) -> Wish {
+    width.map_or(Wish::FULL, |width| Wish::of_width(width.get()))
+}
+
+async fn next_shot(api: &Api, name: &str, wish: Wish) -> Result<Arc<Shot>, Refusal> {
+    let unknown = || {
+        Refusal(
+            StatusCode::NOT_FOUND,
+            format!("no stream is called {name:?}"),
+        )
+    };
+    let Window {
+        status, pictures, ..
+    } = find(api, name).ok_or_else(unknown)?;
+    let unavailable = |why| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {why}"));
+    if !status.is_up() {
+        return Err(unavailable("is not up"));
+    }
+    let shot = tokio::time::timeout(PATIENCE, pictures.next(wish)).await;
+    (shot.ok().flatten()).ok_or_else(|| unavailable("gave no picture"))
+}
+
+fn find(api: &Api, name: &str) -> Option<Window> {
+    let streams = &api.view.borrow().streams;
+    let place = streams.binary_search_by(|stream| stream.name.as_str().cmp(name));
+    place.ok().map(|place| streams[place].clone())
+}

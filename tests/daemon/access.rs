@@ -1,0 +1,116 @@
+//! The token, TLS, and the port for metrics.
+
+use std::process::Command;
+
+use rustix::process::{Signal, kill_process};
+use serde_json::Value;
+
+use crate::rig::{Site, port_after};
+use crate::support::{fails, sightd, succeeds, wait_until};
+
+const TLS: &str = "tls_certificate = 'site.crt'\ntls_key = 'site.key'";
+
+fn write_certificate(site: &Site, name: &str) {
+    let options = format!(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={name} \
+         -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+    );
+    let mut openssl = Command::new("openssl");
+    succeeds(openssl.args(options.split(' ')).current_dir(site.path("")));
+}
+
+fn bearer(token: &str) -> String {
+    format!("Host: cameras.example\r\nAuthorization: Bearer {token}\r\n")
+}
+
+#[test]
+fn with_a_token_only_health_is_open() {
+    let mut site = Site::new("cpu");
+    site.server_keys = "token_file = 'token'\nmetrics_listen = '127.0.0.1:0'";
+    site.write("token", "\u{feff}crocus \r\n");
+    let mut daemon = site.start("");
+
+    let (_, document) = daemon.open("/api/v1/openapi.json", &bearer("crocus"));
+    let document: Value = serde_json::from_reader(document).unwrap();
+    let routes = document["paths"].as_object().unwrap().keys();
+    for path in routes.map(String::as_str).chain(["/", "/elsewhere"]) {
+        let path = path.replace(['{', '}'], "");
+        let is_open = ["/healthz", "/readyz"].contains(&path.as_str());
+        for headers in [
+            String::new(),
+            bearer("crocu"),
+            bearer("crocuss"),
+            bearer(""),
+        ] {
+            let status = daemon.open(&path, &headers).0;
+            assert_eq!(status, if is_open { 200 } else { 401 }, "{path} {headers}");
+        }
+        assert_ne!(daemon.open(&path, &bearer("crocus")).0, 401, "{path}");
+    }
+
+    daemon.site.write("token", "aster\n");
+    kill_process(daemon.pid(), Signal::HUP).unwrap();
+    wait_until("the new token", || {
+        daemon.open("/", &bearer("aster")).0 == 200
+    });
+    assert_eq!(daemon.open("/", &bearer("crocus")).0, 401);
+    assert!(!daemon.log().contains("crocus") && !daemon.log().contains("aster"));
+
+    daemon.port = port_after(&daemon.log(), "metrics are also on").unwrap();
+    let status = |path| daemon.open(path, "Host: cameras.example\r\n").0;
+    assert_eq!(["/metrics", "/healthz", "/readyz"].map(status), [200; 3]);
+    assert_eq!(
+        ["/", "/api/v1/streams", "/api/v1/events"].map(status),
+        [404; 3]
+    );
+}
+
+#[test]
+fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
+    let mut site = Site::new("cpu");
+    site.server_keys = TLS;
+    write_certificate(&site, "site");
+    let mut daemon = site.start("");
+    let _silent = std::net::TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
+    let is_served = |scheme: &str| {
+        let origin = format!("{scheme}://127.0.0.1:{}", daemon.port);
+        let curl = Command::new("curl")
+            .args(["--noproxy", "*", "--cacert", "site.crt", "--header"])
+            .args([format!("Origin: {origin}"), format!("{origin}/readyz")])
+            .current_dir(daemon.site.path(""))
+            .output();
+        curl.unwrap().stdout == b"ready\n"
+    };
+    assert!(is_served("https") && !is_served("http"));
+
+    write_certificate(&daemon.site, "site");
+    assert!(!is_served("https"));
+    kill_process(daemon.pid(), Signal::HUP).unwrap();
+    wait_until("the new certificate", || is_served("https"));
+    daemon.stop();
+}
+
+#[test]
+fn unsafe_or_broken_settings_are_refused() {
+    let site = Site::new("cpu");
+    write_certificate(&site, "site");
+    write_certificate(&site, "other");
+    site.write("empty", "\n");
+    site.write("words", "two words\n");
+    for (keys, expected) in [
+        ("listen = '0.0.0.0:0'", "needs a `token_file`"),
+        ("token_file = 'empty'", "is empty"),
+        ("token_file = 'words'", "one word"),
+        ("tls_key = 'site.key'", "needs both"),
+        (&TLS.replace("site.key", "other.key"), "does not go with"),
+        (&TLS.replace("site.key", "site.crt"), "no private key"),
+        (&TLS.replace("site.crt", "words"), "no certificate"),
+    ] {
+        site.write("sightd.toml", &format!("[server]\n{keys}"));
+        for command in ["check", "run"] {
+            let config = site.path("sightd.toml");
+            let error = fails(sightd().args([command, "--config"]).arg(config));
+            assert!(error.contains(expected), "{keys}: {error}");
+        }
+    }
+}

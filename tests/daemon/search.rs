@@ -1,0 +1,83 @@
+//! Stored events and their evidence, through the API.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use crate::rig::{Daemon, EVERYWHERE, Site, stream};
+use crate::support::{wait_for, wait_until};
+
+fn page(daemon: &Daemon, query: &str) -> (Vec<Value>, Option<String>) {
+    let page: Value =
+        serde_json::from_str(&daemon.get(&format!("/api/v1/events?{query}"))).unwrap();
+    let next = page["next"].as_str().map(str::to_owned);
+    (page["events"].as_array().unwrap().clone(), next)
+}
+
+#[test]
+fn events_are_searched_and_paged() {
+    let streams = [stream("a", "ball.mkv"), stream("b", "ball.mkv")].concat();
+    let daemon = Site::new("cpu").with_ball().start(&streams);
+    daemon.wait_for_an_object("a");
+    daemon.wait_for_an_object("b");
+    assert!(daemon.reload(""));
+    let count = |query: &str| page(&daemon, query).0.len();
+    wait_until("the last events", || count("types=stream_down") == 2);
+
+    let (all, mut paged, mut query) = (page(&daemon, "").0, Vec::new(), Some("limit=3".to_owned()));
+    while let Some((events, next)) = query.map(|query| page(&daemon, &query)) {
+        paged.extend(events);
+        query = next.map(|next| format!("limit=3&before={next}"));
+    }
+    assert!(all.len() >= 8);
+    assert_eq!(paged, all);
+    assert_eq!(count("stream=a&types=stream_up,stream_down"), 2);
+    assert_eq!(count("label=motion"), all.len() - 4);
+    assert_eq!(count("label=%27%20OR%201"), 0);
+    let time = all[2]["time"].as_str().unwrap();
+    let (later, earlier) = (
+        count(&format!("since={time}")),
+        count(&format!("until={time}")),
+    );
+    assert!(later >= 1 && earlier >= 1 && later + earlier == all.len());
+    for query in [
+        "limit=0",
+        "limit=1001",
+        "types=crossed",
+        "since=noon",
+        "before=x",
+        "camera=a",
+    ] {
+        assert_eq!(daemon.open(&format!("/api/v1/events?{query}"), "").0, 400);
+    }
+    let id = all[0]["id"].as_str().unwrap();
+    assert_eq!(
+        daemon.open(&format!("/api/v1/events/{id}/clip.mp4"), "").0,
+        404
+    );
+}
+
+#[test]
+fn evidence_is_linked_and_served_in_parts() {
+    let zone = format!("[streams.a.zones.all]\n{EVERYWHERE}\nsnapshot = true\nclip = true");
+    let daemon = Site::new("cpu")
+        .with_ball()
+        .start(&(stream("a", "ball.mkv") + &zone));
+    let [snapshot, clip] = wait_for("a snapshot and a clip", || {
+        let event = page(&daemon, "types=zone_entered").0.pop()?;
+        Some([event["snapshot"].as_str()?, event["clip"].as_str()?].map(str::to_owned))
+    });
+    let picture = image::load_from_memory(&daemon.bytes(&snapshot)).unwrap();
+    assert_eq!((picture.width(), picture.height()), (128, 96));
+
+    let whole = daemon.bytes(&clip);
+    let part = |range: &str| {
+        let (status, mut body) = daemon.open(&clip, &format!("Range: bytes={range}\r\n"));
+        let mut bytes = Vec::new();
+        body.read_to_end(&mut bytes).unwrap();
+        (status, bytes)
+    };
+    assert_eq!(part("4-7"), (206, b"ftyp".to_vec()));
+    assert_eq!(part("100-"), (206, whole[100..].to_vec()));
+    assert_eq!(part(&format!("{}-", whole.len())).0, 416);
+}
