@@ -8,7 +8,7 @@ usage() {
   cat <<END
 Usage: deploy/demo.sh [--model MODEL] [--seconds N] [--port N]
 
-Follows people across a campus and faces in a film, and prints what happens.
+Follows people across a campus and faces in a film, and shows them on a dashboard.
 
   --model MODEL  find objects with an ONNX network (a file, a folder or hf://owner/name), not by motion
   --seconds N    stop after this long, and not at Ctrl-C
@@ -48,6 +48,10 @@ config() {
 listen = "127.0.0.1:$port"
 state_dir = "state"
 
+[storage]
+events_megabytes = 100
+evidence_megabytes = 500
+
 [compute]
 backend = "$backend"
 
@@ -68,9 +72,12 @@ detectors = ["objects"]
 
 [streams.campus.lines.middle]
 points = [[0.5, 0.0], [0.5, 1.0]]
+snapshot = true
+clip = true
 
 [streams.campus.zones.lawn]
 points = [[0.0, 0.65], [0.55, 0.65], [0.55, 1.0], [0.0, 1.0]]
+snapshot = true
 
 [streams.film]
 url = $(quoted "$CACHE/footage/Megamind.avi")
@@ -109,6 +116,8 @@ mkdir -p "$folder"
 config >"$folder/sightd.toml"
 : >"$folder/detections.jsonl"
 cat <<END
+
+  Open the dashboard:  http://127.0.0.1:$port/
 
   Streams   curl http://127.0.0.1:$port/api/v1/streams
   Messages  curl -N http://127.0.0.1:$port/api/v1/messages

@@ -40,7 +40,7 @@ has_rust() {
 
 install_packages() {
   as_root apt-get update -qq
-  # Only promtool is wanted of the prometheus package, so its server must not start.
+  # The tests run a Prometheus of their own, so the packaged service must not start.
   local mask=false
   [[ " $* " == *" prometheus "* && -d /run/systemd/system ]] && mask=true
   ! $mask || as_root systemctl mask --runtime prometheus.service
