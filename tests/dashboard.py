@@ -37,6 +37,7 @@ url = "gone.mkv"
 
 [streams."süd"]
 url = "ball.mkv"
+health = []
 
 [streams."süd".zones.'{MARKUP}']
 points = [[0, 0], [1, 0], [1, 1], [0, 1]]
