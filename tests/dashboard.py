@@ -219,8 +219,8 @@ class Dashboard(unittest.TestCase):
         expect(self.page.get_by_text("No events")).to_be_visible()
 
     def test_an_empty_daemon_and_a_lost_one_are_explained(self):
-        self.pretend(lambda _: [])
         self.open()
+        self.pretend(lambda _: [])
         expect(self.page.get_by_text("No cameras yet")).to_be_visible()
         self.page.route("**/api/v1/streams?*", lambda route: route.abort())
         expect(self.page.get_by_role("alert")).to_contain_text("does not answer")

@@ -4,24 +4,22 @@ import { askForToken } from "./login.js";
 
 /** A browser has six connections to a host. This leaves two for the live picture and the lists. */
 const SHARED_CONNECTIONS = 4;
+/** A connection can go dead without closing. */
 const PATIENCE_MS = 20_000;
 
-export async function request(path, parameters = {}, signal = undefined) {
+export async function request(path, parameters, signal, patienceMs = PATIENCE_MS) {
   const given = Object.entries(parameters).filter(([, value]) => value);
   const address = `.${path}?${new URLSearchParams(given)}`;
   for (;;) {
     const token = sessionStorage.getItem("token");
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    const response = await fetch(address, { headers, signal });
+    const response = await fetch(address, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(patienceMs)]) });
     if (response.ok) return response;
     const why = (await response.text()).trim();
     if (response.status !== 401) throw new Error(why || `status ${response.status}`);
     if (token === sessionStorage.getItem("token")) sessionStorage.setItem("token", await askForToken(token !== null));
   }
 }
-
-/** Gives up on a connection that has gone dead without closing. */
-export const impatient = (...signals) => AbortSignal.any([...signals, AbortSignal.timeout(PATIENCE_MS)]);
 
 let busy = 0;
 const waiting = [];
@@ -38,16 +36,15 @@ export async function inTurn(work) {
   }
 }
 
-export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
-/** Runs `step` again and again, with a rest between, but not while the tab is hidden. */
-export async function repeat(signal, restMs, step) {
+/** Runs `step` again and again, but not while the tab is hidden. `rest` turns its result into a pause, in ms. */
+export async function repeat(signal, step, rest) {
   while (!signal.aborted) {
     if (document.hidden) {
       await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
     } else {
-      await step();
-      if (restMs > 0) await sleep(restMs);
+      await sleep(rest(await step()));
     }
   }
 }

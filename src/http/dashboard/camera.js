@@ -1,13 +1,13 @@
 // One camera, live, with its counts, its events and the editor.
 
-import { repeat, sleep } from "./api.js";
+import { repeat } from "./api.js";
 import { badge, button, fill, make, notice, panel, text } from "./dom.js";
 import { newEditor } from "./editor.js";
 import { NOTABLE, eventList } from "./events.js";
 import { Viewer } from "./viewer.js";
 import { condition, moment } from "./words.js";
 
-const RETRY_MS = 500;
+const RETRY_MS = 200;
 const SWITCHES = { boxes: "Boxes", trails: "Trails", rules: "Lines and zones", flow: "Flow", mask: "Motion mask", corners: "Corners" };
 
 /** Outlives the page, so that the next camera shows the same. */
@@ -21,7 +21,7 @@ function switches(viewer) {
       viewer.paint();
     });
     toggle.ariaPressed = layers[layer];
-    if (layer === "flow") toggle.prepend(make("span.wheel", { title: "Hue is direction, and brightness speed" }));
+    if (layer === "flow") toggle.prepend(make("span.wheel", { ariaHidden: true, title: "Hue is direction, and brightness speed" }));
     return toggle;
   });
 }
@@ -56,7 +56,7 @@ export function cameraPage(signal, name) {
   const head = make("div.head", {}, make("a.back", { href: "#/" }, "Cameras"), text("h1", name), state, editor.tools);
   const element = make("div", {}, head);
 
-  repeat(signal, 0, async () => (await viewer.advance(signal)) || sleep(RETRY_MS));
+  repeat(signal, () => viewer.advance(signal), (wasShown) => (wasShown ? 0 : RETRY_MS));
   addEventListener("resize", () => viewer.paint(), { signal });
 
   function update(streams) {

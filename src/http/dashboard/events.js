@@ -1,6 +1,6 @@
 // Stored events: a list that keeps itself current, and the page that searches them.
 
-import { impatient, repeat, request } from "./api.js";
+import { repeat, request } from "./api.js";
 import { arrange, button, field, fill, make, notice, text, whileInSight } from "./dom.js";
 import { loadThumbnail, showEvidence } from "./evidence.js";
 import { EVENTS, cameraLink, describe, moment } from "./words.js";
@@ -40,13 +40,15 @@ export function eventList(signal, query, onPage = () => {}) {
     onPage(next);
   }
 
-  repeat(signal, REFRESH_MS, async () => {
+  async function refresh() {
     try {
-      show(await (await request("/api/v1/events", query, impatient(signal))).json());
+      show(await (await request("/api/v1/events", query, signal)).json());
     } catch (error) {
       fill(remark, notice("Events could not be loaded", text("p.error", error.message)));
     }
-  });
+  }
+
+  repeat(signal, refresh, () => REFRESH_MS);
   return { element: make("div", {}, remark, list) };
 }
 

@@ -5,8 +5,9 @@ import { button, make, text } from "./dom.js";
 import { describe, moment } from "./words.js";
 
 const THUMBNAIL_WIDTH = 256;
+const PATIENCE_MS = 600_000;
 
-const download = async (path, signal) => (await request(path, {}, signal)).blob();
+const download = async (path, signal) => (await request(path, {}, signal, PATIENCE_MS)).blob();
 
 /** Keeps a small copy alone, since a page of full pictures takes hundreds of megabytes. */
 export async function loadThumbnail(canvas, path, signal) {

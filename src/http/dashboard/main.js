@@ -1,12 +1,13 @@
 // Shows the page that the address names, and keeps it supplied with the streams' status.
 
-import { impatient, repeat, request } from "./api.js";
+import { repeat, request } from "./api.js";
 import { cameraPage } from "./camera.js";
 import { eventsPage } from "./events.js";
 import { wallPage } from "./wall.js";
 
 const REFRESH_MS = 1000;
 
+const forever = new AbortController().signal;
 const byId = (id) => document.getElementById(id);
 let [streams, page, leaving] = [null, null, null];
 
@@ -36,7 +37,7 @@ function showLink(error) {
 
 async function refresh() {
   try {
-    streams = await (await request("/api/v1/streams", {}, impatient())).json();
+    streams = await (await request("/api/v1/streams", {}, forever)).json();
   } catch (error) {
     return showLink(error);
   }
@@ -46,4 +47,4 @@ async function refresh() {
 
 addEventListener("hashchange", navigate);
 navigate();
-repeat(new AbortController().signal, REFRESH_MS, refresh);
+repeat(forever, refresh, () => REFRESH_MS);

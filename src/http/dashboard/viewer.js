@@ -1,6 +1,6 @@
 // One camera's picture. A frame and its objects come in one answer, so they cannot drift apart.
 
-import { impatient, request } from "./api.js";
+import { request } from "./api.js";
 import { fill, make, text } from "./dom.js";
 import * as overlay from "./overlay.js";
 import { condition } from "./words.js";
@@ -29,7 +29,7 @@ export class Viewer {
     this.layers = layers;
   }
 
-  get isUp() {
+  get #isUp() {
     return this.#status?.state === "up";
   }
 
@@ -41,9 +41,9 @@ export class Viewer {
 
   /** Fetches and draws the next frame, and returns whether there was one. */
   async advance(signal) {
-    if (!this.isUp || signal.aborted) return false;
+    if (!this.#isUp || signal.aborted) return false;
     try {
-      this.#show(await this.#fetch(impatient(signal)));
+      this.#show(await this.#fetch(signal));
       this.#problem = null;
     } catch (error) {
       if (!signal.aborted) this.#problem = error.message;
@@ -76,10 +76,15 @@ export class Viewer {
   }
 
   #explain() {
-    const [title, detail] = this.isUp ? ["No picture", this.#problem] : [condition(this.#status).words, this.#status.detail];
-    const isBlind = !this.isUp || this.#problem !== null;
-    this.element.classList.toggle("blind", isBlind);
-    fill(this.#message, isBlind && text("strong", title), isBlind && detail && text("span", detail));
+    const [title, detail] = this.#excuse();
+    this.element.classList.toggle("blind", Boolean(title));
+    fill(this.#message, title && text("strong", title), detail && text("span", detail));
+  }
+
+  #excuse() {
+    if (!this.#isUp) return [condition(this.#status).words, this.#status.detail];
+    if (this.#problem !== null) return ["No picture", this.#problem];
+    return this.#view ? [] : [null, "Waiting for a picture…"];
   }
 
   paint() {

@@ -5,9 +5,9 @@ import { arrange, badge, button, fill, make, notice, text, whileInSight } from "
 import { Viewer } from "./viewer.js";
 import { cameraLink, condition, counted } from "./words.js";
 
-const REST_MS = 500;
-/** Up to this many cameras get large tiles. */
+/** Up to this many cameras get large tiles, and a shorter rest between pictures. */
 const FEW = 6;
+const REST_MS = { few: 100, many: 500 };
 const EXAMPLE = '[streams.gate]\nurl = "rtsp://camera.example/main"';
 
 /** Outlives the page, so that coming back from a camera finds the same wall. */
@@ -26,11 +26,11 @@ function counts({ state, fps, objects, lines, zones }) {
   ];
 }
 
-function newTile(name, watch) {
+function newTile(name, watch, rest) {
   const viewer = new Viewer({ boxes: true, rules: true });
   const [heading, figures] = [make("div.heading"), make("div.figures")];
   const element = make("a.tile", { href: cameraLink(name) }, viewer.element, heading, figures);
-  watch(element, (signal) => repeat(signal, REST_MS, () => inTurn(() => viewer.advance(signal))));
+  watch(element, (signal) => repeat(signal, () => inTurn(() => viewer.advance(signal)), rest));
   const update = (stream) => {
     viewer.update(stream);
     fill(heading, text("h2", name), badge(condition(stream)));
@@ -60,12 +60,13 @@ export function wallPage(signal) {
   const [summary, grid, empty] = [make("div.totals"), make("div.wall"), make("div")];
   const [watch, tiles] = [whileInSight(signal), new Map()];
   let latest = [];
+  const rest = () => (latest.length <= FEW ? REST_MS.few : REST_MS.many);
 
   function update(streams) {
     latest = streams;
     const matches = ({ name, source }) => `${name} ${source}`.toLowerCase().includes(chosen.search.trim().toLowerCase());
     const shown = streams.filter((stream) => matches(stream) && (!chosen.troubled || isTroubled(stream)));
-    for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch));
+    for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch, rest));
     grid.classList.toggle("few", streams.length <= FEW);
     arrange(grid, shown.map((stream) => tiles.get(stream.name).update(stream)));
     fill(summary, ...totals(streams));

@@ -27,7 +27,7 @@ const lasted = (event) => `${Math.round(event.seconds)} s`;
 
 /** For each type of event: its name, its sign, its tone and its sentence. */
 export const EVENTS = {
-  line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line}, going ${e.direction}`],
+  line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line} (${e.direction})`],
   zone_entered: ["Zone entered", "↘", "zone", (e) => `${who(e)} entered ${e.zone}`],
   zone_dwell: ["Stayed in a zone", "◷", "zone", (e) => `${who(e)} has been in ${e.zone} for ${lasted(e)}`],
   zone_left: ["Zone left", "↗", "zone", (e) => `${who(e)} left ${e.zone} after ${lasted(e)}`],
