@@ -11,7 +11,7 @@ BUILD_PACKAGES=(
   opencv-data
 )
 # shellcheck disable=SC2034
-TEST_PACKAGES=(libgstrtspserver-1.0-dev ffmpeg openssl prometheus)
+TEST_PACKAGES=(libgstrtspserver-1.0-dev ffmpeg openssl prometheus mosquitto nats-server)
 
 fail() {
   echo "error: $*" >&2
@@ -40,12 +40,19 @@ has_rust() {
 
 install_packages() {
   as_root apt-get update -qq
-  # The tests run a Prometheus of their own, so the packaged service must not start.
-  local mask=false
-  [[ " $* " == *" prometheus "* && -d /run/systemd/system ]] && mask=true
-  ! $mask || as_root systemctl mask --runtime prometheus.service
+  # The tests start servers of their own, so those that are new here must not start as services.
+  local server units=()
+  for server in prometheus mosquitto nats-server; do
+    if [[ " $* " == *" $server "* && -d /run/systemd/system ]] && ! systemctl cat "$server.service" &>/dev/null; then
+      units+=("$server.service")
+    fi
+  done
+  ((${#units[@]} == 0)) || as_root systemctl mask --runtime "${units[@]}"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
-  ! $mask || as_root sh -c 'systemctl unmask --runtime prometheus.service && systemctl disable prometheus.service'
+  if ((${#units[@]} > 0)); then
+    as_root systemctl unmask --runtime "${units[@]}"
+    as_root systemctl disable "${units[@]}"
+  fi
 }
 
 install_rust() {

@@ -15,7 +15,7 @@ use crate::config::{Config, Passwords};
 use crate::daemon::{self, Detectors};
 use crate::engine::Engine;
 use crate::ingest::{self, Decode, Source, Transport};
-use crate::publish::Destination;
+use crate::publish::FileSettings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -117,7 +117,9 @@ fn check_files(config: &Config, report: &mut Report) {
         }
     }
     for (name, sink) in &config.sinks {
-        let Destination::JsonLines(path) = &sink.destination;
+        let Some(FileSettings { path, .. }) = sink.file() else {
+            continue;
+        };
         let writable = if path.is_dir() {
             Err(format!("{} is a folder; name a file", path.display()))
         } else {

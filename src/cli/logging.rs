@@ -39,7 +39,8 @@ impl Args {
     /// Only the daemon tells of each thing that it loads, so that a command's error stands alone.
     pub fn install(&self, is_daemon: bool) {
         let usual = if is_daemon {
-            "warn,sightd=info"
+            // The NATS client would repeat, at each retry, what the sink says once.
+            "warn,sightd=info,async_nats=off"
         } else {
             "warn,sightd::cli=info,sightd::model=info"
         };

@@ -8,6 +8,7 @@ mod explain;
 mod files;
 pub mod limits;
 mod service;
+mod sink;
 mod source;
 mod storage;
 mod stream;
@@ -141,7 +142,7 @@ impl Config {
             reader.stream(open("streams", name, entry)?)
         })?;
         self.sinks = root.named("sinks", limits::SINKS, |name, entry| {
-            service::sink(open("sinks", name, entry)?)
+            sink::read(open("sinks", name, entry)?, passwords)
         })?;
         Ok(())
     }
@@ -149,7 +150,7 @@ impl Config {
     fn check_sinks_apart(&self) -> Result<(), Error> {
         for (index, (name, sink)) in self.sinks.iter().enumerate() {
             let mut earlier = self.sinks.iter().take(index);
-            if let Some((other, _)) = earlier.find(|(_, o)| o.destination == sink.destination) {
+            if let Some((other, _)) = earlier.find(|(_, o)| o.shares_file_with(sink)) {
                 let problem = format!("sink `{other}` already writes there");
                 return Err(self.places.error("sinks", name, problem));
             }
@@ -193,9 +194,13 @@ impl Config {
     }
 }
 
+fn is_plain(name: &str) -> bool {
+    (name.chars()).all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+}
+
 /// These names go into URLs, topics and file names, where other characters have meanings.
 fn check_name(name: &str, entry: &Entry) -> Result<(), Error> {
-    if (name.chars()).all(|c| c.is_alphanumeric() || c == '-' || c == '_') {
+    if is_plain(name) {
         Ok(())
     } else {
         Err(entry.error("a name may hold only letters, digits, `-` and `_`"))

@@ -1,6 +1,5 @@
-//! `[server]`, `[compute]` and the sinks.
+//! `[server]` and `[compute]`.
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -8,7 +7,6 @@ use super::access::{self, Access};
 use super::table::{Entry, Table};
 use super::{Error, Passwords};
 use crate::engine::EngineSettings;
-use crate::publish::{Destination, Filter, Kind, SinkSettings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerSettings {
@@ -71,24 +69,4 @@ pub fn compute(mut table: Table) -> Result<EngineSettings, Error> {
     })?;
     table.finish()?;
     Ok(settings)
-}
-
-pub fn sink(mut table: Table) -> Result<SinkSettings, Error> {
-    table.require("kind")?.choice(&[("jsonl", ())])?;
-    let settings = SinkSettings {
-        destination: Destination::JsonLines(table.require("path")?.path()?),
-        filter: Filter {
-            types: table.optional("types", types)?,
-            max_fps: table.optional("max_fps", Entry::get)?,
-            streams: None,
-        },
-    };
-    table.finish()?;
-    Ok(settings)
-}
-
-fn types(entry: &Entry) -> Result<BTreeSet<Kind>, Error> {
-    Some(entry.get::<BTreeSet<_>>()?)
-        .filter(|types| !types.is_empty())
-        .ok_or_else(|| entry.error("the list is empty; leave it out to get every type"))
 }

@@ -8,6 +8,7 @@ use crate::frame::{Matrix, Range};
 use crate::ingest::{Secret, Source, SourceSettings};
 use crate::text;
 
+pub const PASSWORD: [&str; 2] = ["password", "password_file"];
 const RANGES: [(&str, Range); 2] = [("limited", Range::Limited), ("full", Range::Full)];
 const MATRICES: [(&str, Matrix); 3] = [
     ("bt601", Matrix::Bt601),
@@ -31,7 +32,7 @@ pub fn overruled(stream: &Table, source: &Source) -> Vec<&'static str> {
     }
     let in_url = url.is_some_and(|url| url.password.is_some());
     if in_url || stream.has("password") || stream.has("password_file") {
-        keys.extend(["password", "password_file"]);
+        keys.extend(PASSWORD);
     }
     keys
 }
@@ -43,7 +44,7 @@ pub fn read(
 ) -> Result<SourceSettings, Error> {
     let mut settings = SourceSettings::new(source);
     settings.username = table.optional("username", Entry::get)?;
-    settings.password = password(table, passwords)?;
+    settings.password = secret(table, PASSWORD, passwords)?;
     table.set("transport", &mut settings.transport, Entry::get)?;
     settings.tls_fingerprint = table.optional("tls_fingerprint", Entry::get)?;
     table.set("decode", &mut settings.decode, Entry::get)?;
@@ -56,9 +57,16 @@ pub fn read(
     Ok(settings)
 }
 
-fn password(table: &mut Table, passwords: Passwords) -> Result<Option<Secret>, Error> {
-    match (table.take("password"), table.take("password_file")) {
-        (Some(_), Some(file)) => Err(file.error("give this or `password`, but not both")),
+/// What is written at `key`, or in the file that `file_key` names.
+pub fn secret(
+    table: &mut Table,
+    [key, file_key]: [&'static str; 2],
+    passwords: Passwords,
+) -> Result<Option<Secret>, Error> {
+    match (table.take(key), table.take(file_key)) {
+        (Some(_), Some(file)) => {
+            Err(file.error(format_args!("give this or `{key}`, but not both")))
+        }
         (Some(password), None) => password.get().map(Some),
         (None, Some(file)) if passwords == Passwords::Read => from_file(&file).map(Some),
         (None, _) => Ok(None),

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::table::{Entry, Table};
 use super::{Error, MOTION, Passwords, explain, limits, source};
 use crate::analysis::settings::{DetectorSettings, KernelSource, StreamSettings};
+use crate::evidence::ClipSettings;
 use crate::frame::MAX_SIDE;
 use crate::geometry::{Size, Vec2};
 use crate::health::Condition;
@@ -23,6 +24,7 @@ pub struct StreamConfig {
     /// Keys of [`Config::detectors`](super::Config::detectors).
     pub detectors: Vec<String>,
     pub rules: RuleSettings,
+    pub clip: ClipSettings,
     /// What the camera is watched for.
     pub health: Vec<Condition>,
 }
@@ -35,6 +37,7 @@ impl StreamConfig {
             analysis: StreamSettings::default(),
             detectors: vec![MOTION.to_owned()],
             rules: RuleSettings::default(),
+            clip: ClipSettings::default(),
             health: Condition::ALL.into(),
         }
     }
@@ -69,6 +72,7 @@ impl<'a> Reader<'a, '_> {
             health: table
                 .optional("health", Entry::get)?
                 .unwrap_or_else(|| Condition::ALL.into()),
+            clip: clip(&mut table)?,
             rules: RuleSettings {
                 lines: rules(&mut table, "lines", |r: &LineSettings| r.points.points())?,
                 zones: rules(&mut table, "zones", |r: &ZoneSettings| r.points.points())?,
@@ -100,6 +104,14 @@ fn analysis(table: &mut Table) -> Result<StreamSettings, Error> {
     table.set("max_size", &mut settings.max_size, size)?;
     table.set("flow", &mut settings.flow, Entry::get)?;
     settings.kernel = table.optional("kernel", kernel)?;
+    Ok(settings)
+}
+
+fn clip(table: &mut Table) -> Result<ClipSettings, Error> {
+    let mut settings = ClipSettings::default();
+    let seconds = |entry: &Entry| entry.seconds(0.0..=60.0);
+    table.set("clip_before_seconds", &mut settings.before, seconds)?;
+    table.set("clip_after_seconds", &mut settings.after, seconds)?;
     Ok(settings)
 }
 

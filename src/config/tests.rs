@@ -53,6 +53,8 @@ fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
         ("haarcascade_frontalface_default.xml", ""),
         ("cameras.password", "tulip\n"),
         ("api.token", "crocus\n"),
+        ("broker.password", "rose\n"),
+        ("webhook.secret", "iris\n"),
     ]));
     let config = config.unwrap();
     assert_eq!(config.detectors.len(), 3);
@@ -167,6 +169,26 @@ fn a_mistake_that_needs_more_words_names_its_cause() {
             3,
             "`a` already writes",
         ),
+        (
+            "[sinks.a]\nkind = 'mqtt'\nurl = 'mqtt://h'\nprefix = 'a/#'",
+            4,
+            "with `/` between",
+        ),
+        (
+            "[sinks.a]\nkind = 'mqtt'\nurl = 'mqtt://h'\npassword = 'p'",
+            1,
+            "only with a `username`",
+        ),
+        (
+            "[sinks.a]\nkind = 'nats'\nurl = 'nats://h'\nca_file = 'model.onnx'",
+            4,
+            "not ask for TLS",
+        ),
+        (
+            "[sinks.a]\nkind = 'nats'\nurl = 'tls://h'\nca_file = 'model.onnx'",
+            4,
+            "no certificate",
+        ),
     ] {
         let refusal = refusal(text);
         let is_placed = refusal.starts_with(&format!("main.toml:{line}: "));
@@ -186,6 +208,8 @@ fn no_refusal_repeats_a_password() {
         "priority = 'rtsp://u:7355608@camera.example'",
         "transport = 'rtsp://u:7355608@camera.example'",
         "[streams.b]\nurl = 'http://u:7355608@camera.example'",
+        "[sinks.a]\nkind = 'mqtt'\nurl = 'http://u:7355608@broker.example'",
+        "[sinks.a]\nkind = 'webhook'\nurl = 'http://hooks.example'\nsecret = 7355608",
         "[streams]\nb = 'rtsp://u:7355608@camera.example'",
         "[streams.'rtsp://u:7355608@camera.example']",
     ] {
@@ -306,6 +330,9 @@ fn the_manual_has_every_key() {
         "[defaults.zones.a]",
         "[defaults.ignore.a]",
         "[sinks.a]\nkind = 'jsonl'\npath = 'x'",
+        "[sinks.a]\nkind = 'mqtt'\nurl = 'mqtt://broker.example'",
+        "[sinks.a]\nkind = 'nats'\nurl = 'nats://broker.example'",
+        "[sinks.a]\nkind = 'webhook'\nurl = 'https://hooks.example'",
     ] {
         let refusal = refusal(&format!("{table}\nqqqqqqqq = 1"));
         let (_, keys) = refusal.split_once("expected one of").expect(&refusal);
@@ -321,9 +348,16 @@ fn the_manual_states_the_defaults() {
     let motion = MotionSettings::default();
     let stream = StreamConfig::new(Source::File(Default::default()));
     let timeouts = stream.source.timeouts;
+    let StorageSettings { events, evidence } = StorageSettings::default();
     for (key, default) in [
         ("threshold", motion.threshold),
         ("min_area", motion.min_area),
+        ("clip_before_seconds", stream.clip.before.as_secs_f32()),
+        ("clip_after_seconds", stream.clip.after.as_secs_f32()),
+        ("events_days", events.age.as_secs_f32() / 86400.0),
+        ("events_megabytes", events.bytes as f32 / 1e6),
+        ("evidence_days", evidence.age.as_secs_f32() / 86400.0),
+        ("evidence_megabytes", evidence.bytes as f32 / 1e6),
         ("hold_seconds", motion.hold.as_secs_f32()),
         ("priority", stream.analysis.priority as f32),
         ("packet_timeout_seconds", timeouts.packets.as_secs_f32()),

@@ -38,7 +38,6 @@ pub struct Daemon {
     services: Services,
     server: Server,
     store: Store,
-    archive: Archive,
     sinks: Sinks,
     detectors: Detectors,
     streams: BTreeMap<String, Stream>,
@@ -76,15 +75,15 @@ impl Daemon {
                 streams: BTreeMap::new(),
                 ..config.clone()
             },
-            sinks: Sinks::new(bus.clone(), metrics.clone()),
+            sinks: Sinks::new(bus.clone(), store.clone(), metrics.clone()),
             services: Services {
                 engine: start.await??,
                 metrics,
                 bus,
+                archive,
             },
             server,
             store,
-            archive,
             detectors: Detectors::default(),
             streams: BTreeMap::new(),
             last_track: 0,
@@ -145,6 +144,7 @@ impl Daemon {
         let last_tracks = join_all(removed.map(|(_, stream)| stream.stop())).await;
         self.last_track = last_tracks.into_iter().fold(self.last_track, u64::max);
 
+        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
         self.sinks.apply(prepared.sinks);
         self.detectors = prepared.detectors;
         for (name, stream) in &config.streams {
@@ -177,7 +177,7 @@ impl Daemon {
         join_all(self.streams.into_values().map(Stream::stop)).await;
         let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
         let _ = tokio::join!(
-            timeout(SINK_PATIENCE, self.archive.flush()),
+            timeout(SINK_PATIENCE, self.services.archive.flush()),
             self.sinks.close(SINK_PATIENCE),
             self.server.close(SUBSCRIBER_PATIENCE),
         );

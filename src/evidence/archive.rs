@@ -88,7 +88,7 @@ impl Archive {
     }
 
     /// Counts and logs evidence that could not be made.
-    pub fn fail(&self, medium: Medium, events: Vec<Uuid>, why: String) {
+    pub fn fail(&self, medium: Medium, events: Vec<Uuid>, why: &'static str) {
         self.save(medium, events, 0, move |_| Err(anyhow!(why)));
     }
 

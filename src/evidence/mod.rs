@@ -1,6 +1,8 @@
 //! Snapshots and clips of events.
 
 mod archive;
+mod recorder;
+mod reel;
 mod shelf;
 
 use std::path::{Path, PathBuf};
@@ -8,6 +10,8 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 pub use archive::Archive;
+pub use recorder::Recorder;
+pub use reel::ClipSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {

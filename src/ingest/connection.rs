@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::inbox::Inbox;
 use super::pipeline::Job;
-use super::{Decoded, Decoder, End, Losses, Mode, Phase, Source, SourceSettings, supervisor};
+use super::{Decoded, Decoder, End, Losses, Mode, Phase, Source, SourceSettings, Tap, supervisor};
 use crate::frame::{Frame, GpuTarget};
 
 /// Dropping it stops its pipeline, in the background.
@@ -19,8 +19,19 @@ impl Connection {
     ///
     /// With a `target`, frames are in that GPU's memory or in its pinned memory.
     pub fn open(settings: &SourceSettings, target: Option<GpuTarget>, mode: Mode) -> Self {
-        let inbox = Arc::<Inbox>::default();
-        supervisor::spawn(Job::new(settings.clone(), target, mode, inbox.clone()));
+        Self::start(Job::new(settings.clone(), target, mode, Arc::default()))
+    }
+
+    /// A live connection that also shows its encoded pictures to `tap`.
+    pub fn tapped(settings: &SourceSettings, target: Option<GpuTarget>, tap: Tap) -> Self {
+        let job = Job::new(settings.clone(), target, Mode::Live, Arc::default());
+        let tap = Some(tap);
+        Self::start(Job { tap, ..job })
+    }
+
+    fn start(job: Job) -> Self {
+        let inbox = job.inbox.clone();
+        supervisor::spawn(job);
         Self { inbox }
     }
 

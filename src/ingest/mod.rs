@@ -16,6 +16,7 @@ mod inbox;
 mod layout;
 mod pinned;
 mod pipeline;
+mod remux;
 mod rtsp;
 mod runtime;
 mod secret;
@@ -24,6 +25,7 @@ mod settings;
 mod sink;
 mod source;
 mod supervisor;
+mod tap;
 mod timeline;
 
 pub use annotate::{Annotator, Mark};
@@ -31,12 +33,14 @@ pub use connection::{Connection, first_frame};
 pub use decoder::Decoder;
 pub use end::End;
 pub use inbox::{Decoded, Losses, Phase};
+pub use remux::write_mp4;
 pub use runtime::{MissingPlugin, Report, check_plugins};
 pub use secret::Secret;
 pub use server::ClipServer;
 pub use settings::{Decode, Fingerprint, Mode, SourceSettings, Timeouts, Transport};
-pub use source::{CameraUrl, Source, SourceError};
+pub use source::{CameraUrl, Source, SourceError, unescape};
 pub use supervisor::{stuck_teardowns, wait_for_teardowns};
+pub use tap::{Packet, Tap};
 pub use timeline::Clock;
 
 /// Every critical section here leaves its data whole, so a panic elsewhere need not spread.

@@ -12,7 +12,7 @@ use gstreamer::{self as gst, prelude::*};
 use super::inbox::Inbox;
 use super::pinned::PinnedPool;
 use super::secret::scrub;
-use super::{End, Mode, Source, SourceSettings, decoder, file, rtsp};
+use super::{End, Mode, Source, SourceSettings, Tap, decoder, file, rtsp, tap};
 use crate::frame::GpuTarget;
 
 /// All that a pipeline's parts need to know.
@@ -23,6 +23,7 @@ pub(super) struct Job {
     pub target: Option<GpuTarget>,
     pub pinned: Option<Arc<PinnedPool>>,
     pub inbox: Arc<Inbox>,
+    pub tap: Option<Tap>,
     /// This pipeline plays a file once more.
     pub restarted: bool,
     /// This pipeline turns a file's pictures upright.
@@ -44,6 +45,7 @@ impl Job {
                 .map(|gpu| PinnedPool::new(gpu.pinned.clone(), &inbox)),
             target,
             inbox,
+            tap: None,
             restarted: false,
             turning: false,
         }
@@ -70,7 +72,9 @@ impl Pipeline {
             Source::File(path) => {
                 let decoding = job.clone();
                 file::add_source(&this.pipeline, path, job.inbox.clone(), move |bin, pad| {
-                    decoder::attach(bin, pad, &decoding).map(drop)
+                    let parsed = decoder::attach(bin, pad, &decoding)?;
+                    tap::install(&parsed, &decoding);
+                    Ok(())
                 })?;
             }
         }
@@ -175,6 +179,14 @@ pub(super) fn extend(
         output.link(&pad(first, "sink")?).map_err(refused)?;
     }
     Ok(())
+}
+
+/// Readies a pad that pushes into a pipeline. If any of these is refused, so is the first buffer.
+pub(super) fn start_stream(input: &gst::Pad, caps: &gst::Caps) {
+    let segment = gst::FormattedSegment::<gst::ClockTime>::new();
+    input.push_event(gst::event::StreamStart::new("video"));
+    input.push_event(gst::event::Caps::new(caps));
+    input.push_event(gst::event::Segment::new(&segment));
 }
 
 /// An error as one line without secrets. The last line of the debug text is often the useful part.

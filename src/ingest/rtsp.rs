@@ -9,7 +9,7 @@ use gstreamer_rtsp::rtsp_message::RTSPMessage;
 use super::inbox::Inbox;
 use super::pipeline::{Job, describe, element, extend, pad};
 use super::secret::scrub;
-use super::{CameraUrl, End, Fingerprint, Secret, Transport, backlog, decoder, gate};
+use super::{CameraUrl, End, Fingerprint, Secret, Transport, backlog, decoder, gate, tap};
 
 /// RTP encoding names, and the elements that unpack them.
 const DEPAYLOADERS: [(&str, &str); 3] = [
@@ -157,6 +157,7 @@ fn attach(
     extend(pipeline, output, std::slice::from_ref(&depayloader))?;
     let parsed = decoder::attach(pipeline, &pad(&depayloader, "src")?, job)?;
     gate::install(output, &parsed, job.inbox.clone(), job.mode);
+    tap::install(&parsed, job);
     Ok(())
 }
 

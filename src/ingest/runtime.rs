@@ -39,7 +39,7 @@ const ELEMENTS: [(&str, &str, &str, bool); 15] = [
     ("avdec_h264", LIBAV, "H.264", true),
     ("avdec_h265", LIBAV, "H.265", true),
     ("x264enc", UGLY, "analyze --annotate", false),
-    ("mp4mux", GOOD, "analyze --annotate", false),
+    ("mp4mux", GOOD, "clips, and analyze --annotate", false),
 ];
 
 /// The state of the GStreamer installation.

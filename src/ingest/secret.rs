@@ -30,7 +30,7 @@ impl Secret {
 
     /// For a URL's path, which may or may not hold a secret. One as short as `1` or `h264` holds
     /// none, and masking those words wherever they appear would garble every message.
-    pub(super) fn of_path(path: String) -> Self {
+    pub fn of_path(path: String) -> Self {
         const SHORTEST_WITH_A_SECRET: usize = 10;
         if path.len() < SHORTEST_WITH_A_SECRET {
             Self(path.into())

@@ -132,7 +132,7 @@ fn is_host_and_port(text: &str) -> bool {
 }
 
 /// Text with a `%` that starts no escape was not escaped at all, and stays as it is.
-fn unescape(text: &str) -> String {
+pub fn unescape(text: &str) -> String {
     let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     match percent_decode_str(text).decode_utf8() {
         Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),

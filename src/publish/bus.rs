@@ -158,7 +158,14 @@ impl Inbox {
         self.taken(batch)
     }
 
-    /// The same, for a thread outside the runtime.
+    /// Waits for one message. Cancelling it loses nothing.
+    pub async fn next(&mut self) -> Option<Arc<Published>> {
+        let message = self.receiver.recv().await?;
+        self.bytes.fetch_sub(message.json.len(), Relaxed);
+        Some(message)
+    }
+
+    /// [`Self::next_batch`] for a thread outside the runtime.
     pub fn blocking_next_batch(&mut self) -> Vec<Arc<Published>> {
         let mut batch = Vec::new();
         self.receiver.blocking_recv_many(&mut batch, Self::BATCH);

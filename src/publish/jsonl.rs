@@ -3,19 +3,35 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tracing::{error, info};
 
-use super::Inbox;
+use super::{Inbox, rotation};
 use crate::metrics::SinkCounters;
 
 /// The rest between writes, which turns thousands of messages a second into a few large writes.
 const GATHER: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(500);
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSettings {
+    pub path: PathBuf,
+    /// Of the file and its older generations together.
+    pub max_bytes: u64,
+}
+
+impl From<PathBuf> for FileSettings {
+    fn from(path: PathBuf) -> Self {
+        let max_bytes = 4_000_000_000;
+        Self { path, max_bytes }
+    }
+}
+
 pub struct JsonLines {
+    path: PathBuf,
     file: File,
     /// Whole lines that the file has yet to take.
     pending: Vec<u8>,
@@ -38,12 +54,20 @@ impl JsonLines {
                 let _ = file.write_all(b"\n");
             }
         }
-        let pending = Vec::new();
-        Ok(Self { file, pending })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            pending: Vec::new(),
+        })
     }
 
     /// Writes until the inbox ends. While the file takes nothing, messages wait in the inbox.
-    pub fn run(mut self, mut inbox: Inbox, counters: &SinkCounters) {
+    pub fn run(
+        mut self,
+        mut inbox: Inbox,
+        max_bytes: &watch::Receiver<u64>,
+        counters: &SinkCounters,
+    ) {
         loop {
             let batch = inbox.blocking_next_batch();
             if batch.is_empty() {
@@ -56,7 +80,8 @@ impl JsonLines {
                 self.pending.extend(message.json.as_bytes());
                 self.pending.push(b'\n');
             }
-            if !self.write_patiently(&inbox, counters) {
+            let max_bytes = *max_bytes.borrow();
+            if !self.write_patiently(&inbox, max_bytes, counters) {
                 return error!("gave up: the messages that were waiting are lost");
             }
             counters.delivered.inc_by(batch.len() as u64);
@@ -67,10 +92,11 @@ impl JsonLines {
     }
 
     /// Tries until it works, or until the sink is closed.
-    fn write_patiently(&mut self, inbox: &Inbox, counters: &SinkCounters) -> bool {
+    fn write_patiently(&mut self, inbox: &Inbox, max_bytes: u64, counters: &SinkCounters) -> bool {
         let mut failing = false;
-        while let Err(error) = self.write() {
+        while let Err(error) = self.rotate(max_bytes).and_then(|()| self.write()) {
             counters.errors.inc();
+            counters.up.set(0);
             if !failing {
                 error!("cannot write: {error}; messages wait until the queue is full");
             }
@@ -80,10 +106,20 @@ impl JsonLines {
             }
             std::thread::sleep(RETRY);
         }
+        counters.up.set(1);
         if failing {
             info!("writing again");
         }
         true
+    }
+
+    /// Goes on in a new file once the old one is full, or logrotate has moved it.
+    fn rotate(&mut self, max_bytes: u64) -> io::Result<()> {
+        rotation::make_room(&self.path, self.pending.len() as u64, max_bytes)?;
+        if !rotation::is_at(&self.file, &self.path)? {
+            self.file = Self::open(&self.path)?.file;
+        }
+        Ok(())
     }
 
     /// Writes as many whole lines as fit, and takes back a part of one.
@@ -114,25 +150,61 @@ impl JsonLines {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::read_to_string;
+
     use super::*;
     use crate::metrics::Metrics;
     use crate::publish::message::tests::frame;
     use crate::publish::{Bus, Filter};
+
+    /// Runs `writer` over a message from each of `streams`, and returns their lines.
+    fn write(writer: JsonLines, streams: &[&str], max_bytes: u64) -> String {
+        let counters = Metrics::new().unwrap().sink("log").counters();
+        let bus = Bus::default();
+        let (subscription, inbox) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
+        streams.iter().for_each(|name| bus.publish(&frame(name)));
+        drop(subscription);
+        writer.run(inbox, &watch::channel(max_bytes).1, &counters);
+        assert_eq!(counters.delivered.get(), streams.len() as u64);
+        (streams.iter().map(|name| frame(name).to_json() + "\n")).collect()
+    }
 
     #[test]
     fn appends_after_a_line_that_a_crash_cut_short() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out.jsonl");
         std::fs::write(&path, "{\"v\":").unwrap();
-        let counters = Metrics::new().unwrap().sink("log").counters();
-        let bus = Bus::default();
-        let (subscription, inbox) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
-        bus.publish(&frame("a"));
-        drop(subscription);
+        let line = write(JsonLines::open(&path).unwrap(), &["a"], u64::MAX);
+        assert_eq!(read_to_string(path).unwrap(), format!("{{\"v\":\n{line}"));
+    }
 
-        JsonLines::open(&path).unwrap().run(inbox, &counters);
-        let expected = format!("{{\"v\":\n{}\n", frame("a").to_json());
-        assert_eq!(std::fs::read_to_string(path).unwrap(), expected);
-        assert_eq!(counters.delivered.get(), 1);
+    #[test]
+    fn follows_logrotate_whether_it_moves_creates_or_truncates() {
+        for (moves, empties) in [(true, false), (true, true), (false, true)] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("out.jsonl");
+            std::fs::write(&path, "old\n").unwrap();
+            let writer = JsonLines::open(&path).unwrap();
+            if moves {
+                std::fs::rename(&path, folder.path().join("moved")).unwrap();
+            }
+            if empties {
+                File::create(&path).unwrap();
+            }
+            let line = write(writer, &["a"], u64::MAX);
+            assert_eq!(read_to_string(path).unwrap(), line);
+        }
+    }
+
+    #[test]
+    fn keeps_four_generations_within_its_bound() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |suffix| folder.path().join(format!("out.jsonl{suffix}"));
+        let max_bytes = 4 * (frame("a").to_json().len() as u64 + 10);
+        let lines = ["a", "b", "c", "d", "e", "f"]
+            .map(|name| write(JsonLines::open(&path("")).unwrap(), &[name], max_bytes));
+        let kept = [".3", ".2", ".1", ""].map(|suffix| read_to_string(path(suffix)).unwrap());
+        assert_eq!(kept, lines[2..]);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 4);
     }
 }

@@ -4,9 +4,13 @@ mod bus;
 mod filter;
 mod jsonl;
 pub mod message;
+mod remote;
+mod rotation;
 mod sinks;
 
 pub use bus::{Bus, Inbox, Published, Subscription};
 pub use filter::{Filter, Rate};
+pub use jsonl::FileSettings;
 pub use message::{Kind, Message};
+pub use remote::{Endpoint, EndpointError, Protocol, RemoteSettings, authorities};
 pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

@@ -1,17 +1,20 @@
 //! The sinks that the config names, started, changed and stopped by difference.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
-use tracing::{error, info_span};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{Instrument, error, error_span};
 
 use super::jsonl::JsonLines;
-use super::{Bus, Filter, Subscription};
-use crate::metrics::{Metrics, SinkMetrics};
+use super::remote::Courier;
+use super::{Bus, FileSettings, Filter, RemoteSettings, Subscription};
+use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
+use crate::store::Store;
 
 /// In bytes: several seconds of all that 200 cameras say, or some 60,000 events.
 const QUEUE: usize = 32 << 20;
@@ -19,16 +22,32 @@ const QUEUE: usize = 32 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkSettings {
     pub destination: Destination,
+    /// Without `types`, a file gets every message and the others get every event.
     pub filter: Filter,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
-    JsonLines(PathBuf),
+    JsonLines(FileSettings),
+    Remote(RemoteSettings),
+}
+
+impl SinkSettings {
+    pub fn file(&self) -> Option<&FileSettings> {
+        match &self.destination {
+            Destination::JsonLines(file) => Some(file),
+            Destination::Remote(_) => None,
+        }
+    }
+
+    pub fn shares_file_with(&self, other: &Self) -> bool {
+        (self.file().zip(other.file())).is_some_and(|(mine, theirs)| mine.path == theirs.path)
+    }
 }
 
 pub struct Sinks {
     bus: Bus,
+    store: Store,
     metrics: Arc<Metrics>,
     running: BTreeMap<String, Sink>,
     /// Also those of removed sinks, while they write what they still hold.
@@ -37,23 +56,37 @@ pub struct Sinks {
 
 struct Sink {
     settings: SinkSettings,
-    subscription: Subscription,
+    worker: Worker,
     metrics: SinkMetrics,
 }
 
-/// A set of sinks whose new destinations are open, so that nothing more can fail.
+/// Dropping it tells the worker to finish.
+enum Worker {
+    File {
+        subscription: Subscription,
+        max_bytes: watch::Sender<u64>,
+    },
+    Remote {
+        _stop: DropGuard,
+        stopped: oneshot::Receiver<()>,
+    },
+}
+
+/// A set of sinks whose new files are open, so that nothing more can fail.
 pub struct PreparedSinks(BTreeMap<String, (SinkSettings, Option<JsonLines>)>);
 
 impl Sinks {
-    pub fn new(bus: Bus, metrics: Arc<Metrics>) -> Self {
+    pub fn new(bus: Bus, store: Store, metrics: Arc<Metrics>) -> Self {
         Self {
             bus,
+            store,
             metrics,
             running: BTreeMap::new(),
             writers: JoinSet::new(),
         }
     }
 
+    /// A receiver that is away is no reason to refuse a config, so none is called here.
     pub fn prepare(
         &self,
         wanted: &BTreeMap<String, SinkSettings>,
@@ -61,12 +94,12 @@ impl Sinks {
         let mut prepared = BTreeMap::new();
         for (name, settings) in wanted {
             let running = self.running.get(name);
-            let is_open = running.is_some_and(|s| s.settings.destination == settings.destination);
-            let Destination::JsonLines(path) = &settings.destination;
-            let writer = (!is_open).then(|| JsonLines::open(path)).transpose();
-            let writer =
-                writer.with_context(|| format!("sink `{name}` cannot write {}", path.display()))?;
-            prepared.insert(name.clone(), (settings.clone(), writer));
+            let is_open = running.is_some_and(|sink| sink.settings.shares_file_with(settings));
+            let writer = settings.file().filter(|_| !is_open).map(|file| {
+                JsonLines::open(&file.path)
+                    .with_context(|| format!("sink `{name}` cannot write {}", file.path.display()))
+            });
+            prepared.insert(name.clone(), (settings.clone(), writer.transpose()?));
         }
         Ok(PreparedSinks(prepared))
     }
@@ -76,37 +109,107 @@ impl Sinks {
         while self.writers.try_join_next().is_some() {}
         let mut old = std::mem::take(&mut self.running);
         for (name, (settings, writer)) in prepared.0 {
-            let sink = match (writer, old.remove(&name)) {
-                (Some(writer), Some(old)) => self.start(&name, settings, writer, old.metrics),
-                (Some(writer), None) => {
-                    self.start(&name, settings, writer, self.metrics.sink(&name))
-                }
-                (None, Some(sink)) if sink.settings == settings => sink,
-                (None, Some(sink)) => {
-                    sink.subscription.set_filter(settings.filter.clone());
-                    Sink { settings, ..sink }
-                }
-                (None, None) => unreachable!("`prepare` opens every sink that is not running"),
+            let sink = match old.remove(&name) {
+                Some(sink) if sink.settings == settings => sink,
+                old => self.change(&name, settings, writer, old),
             };
             self.running.insert(name, sink);
         }
+        let is_remote = |sink: &Sink| sink.settings.file().is_none();
+        (self.store).keep_places(|name| self.running.get(name).is_some_and(is_remote));
     }
 
-    fn start(
+    fn change(
         &mut self,
         name: &str,
         settings: SinkSettings,
-        writer: JsonLines,
-        metrics: SinkMetrics,
+        writer: Option<JsonLines>,
+        old: Option<Sink>,
     ) -> Sink {
-        let (filter, counters) = (settings.filter.clone(), metrics.counters());
-        let (subscription, inbox) = self.bus.subscribe(filter, QUEUE, counters.clone());
-        let span = info_span!("sink", name);
-        (self.writers).spawn_blocking(move || span.in_scope(|| writer.run(inbox, &counters)));
+        let (before, metrics) = old.map(|sink| (sink.worker, sink.metrics)).unzip();
+        let metrics = metrics.unwrap_or_else(|| self.metrics.sink(name));
+        let (filter, counters) = (&settings.filter, metrics.counters());
+        let worker = match (&settings.destination, writer, before) {
+            (Destination::Remote(remote), _, before) => {
+                self.start_remote(name, remote, filter, counters, before)
+            }
+            (Destination::JsonLines(file), Some(writer), _before) => {
+                self.start_file(name, writer, file.max_bytes, filter, counters)
+            }
+            (Destination::JsonLines(file), None, Some(worker)) => {
+                if let Worker::File {
+                    subscription,
+                    max_bytes,
+                } = &worker
+                {
+                    subscription.set_filter(filter.clone());
+                    max_bytes.send_replace(file.max_bytes);
+                }
+                worker
+            }
+            (_, None, None) => unreachable!("`prepare` opens every file that is not open"),
+        };
         Sink {
             settings,
-            subscription,
+            worker,
             metrics,
+        }
+    }
+
+    fn start_file(
+        &mut self,
+        name: &str,
+        writer: JsonLines,
+        max_bytes: u64,
+        filter: &Filter,
+        counters: SinkCounters,
+    ) -> Worker {
+        let (subscription, inbox) = self.bus.subscribe(filter.clone(), QUEUE, counters.clone());
+        let (max_bytes, bound) = watch::channel(max_bytes);
+        let span = error_span!("sink", name);
+        counters.backlog.set(0);
+        let run = move || writer.run(inbox, &bound, &counters);
+        self.writers.spawn_blocking(move || span.in_scope(run));
+        Worker::File {
+            subscription,
+            max_bytes,
+        }
+    }
+
+    fn start_remote(
+        &mut self,
+        name: &str,
+        remote: &RemoteSettings,
+        filter: &Filter,
+        counters: SinkCounters,
+        before: Option<Worker>,
+    ) -> Worker {
+        let (stop, sources) = (CancellationToken::new(), (&self.bus, &self.store));
+        let courier = Courier::new(
+            name,
+            remote.clone(),
+            filter,
+            sources,
+            counters,
+            stop.clone(),
+        );
+        let before = before.and_then(|worker| match worker {
+            Worker::Remote { stopped, .. } => Some(stopped),
+            Worker::File { .. } => None,
+        });
+        let (running, stopped) = oneshot::channel();
+        let run = async move {
+            // Two at one place would not keep the order.
+            if let Some(before) = before {
+                let _ = before.await;
+            }
+            courier.run().await;
+            drop(running);
+        };
+        (self.writers).spawn(run.instrument(error_span!("sink", name)));
+        Worker::Remote {
+            _stop: stop.drop_guard(),
+            stopped,
         }
     }
 

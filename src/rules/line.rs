@@ -34,6 +34,7 @@ impl Line {
             points,
             labels,
             anchor,
+            ..
         } = &self.settings;
         let (point, unit) = (anchor.of(track.rect), Size::new(1, 1));
         let last = point.scaled(size.scale_to(unit));

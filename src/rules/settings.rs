@@ -36,6 +36,11 @@ pub struct LineSettings {
     pub labels: Labels,
     #[serde(default)]
     pub anchor: Anchor,
+    /// This and `clip` ask for evidence of each crossing.
+    #[serde(default)]
+    pub snapshot: bool,
+    #[serde(default)]
+    pub clip: bool,
 }
 
 /// An area that reports who enters, stays and leaves.
@@ -47,6 +52,11 @@ pub struct ZoneSettings {
     pub labels: Labels,
     #[serde(default)]
     pub anchor: Anchor,
+    /// This and `clip` ask for evidence of each entry and dwell.
+    #[serde(default)]
+    pub snapshot: bool,
+    #[serde(default)]
+    pub clip: bool,
     /// How long a stay lasts before it is reported.
     #[serde(
         rename = "dwell_seconds",

@@ -42,6 +42,7 @@ impl Zone {
             labels,
             anchor,
             dwell,
+            ..
         } = &self.settings;
         let point = anchor.of(track.rect);
         let is_inside = points.contains(size, point);

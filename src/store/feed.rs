@@ -191,6 +191,13 @@ impl Feed {
             place.show_backlog(*self.shared.head.borrow());
         }
     }
+
+    /// For a sink that has caught up and stops: if it has left the config, it is forgotten.
+    pub fn leave(&self) {
+        let mut places = lock(&self.shared.places);
+        places.version += 1;
+        (places.by_sink).retain(|sink, place| *sink != self.sink || place.reader.is_some());
+    }
 }
 
 fn read(shared: &Shared, after: i64) -> Result<Batch> {

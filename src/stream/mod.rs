@@ -7,6 +7,7 @@ mod scene;
 mod shot;
 mod status;
 mod task;
+mod witness;
 mod wording;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tracing::Instrument;
 
 use crate::config::StreamConfig;
 use crate::engine::{Detector, Engine};
+use crate::evidence::Archive;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
@@ -32,6 +34,7 @@ pub struct Services {
     pub engine: Engine,
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
+    pub archive: Archive,
 }
 
 /// What a stream is to do.

@@ -139,6 +139,11 @@ impl Scene {
         self.announce_rules(events);
     }
 
+    /// The messages that have not been taken yet.
+    pub(super) fn waiting(&self) -> &[Message] {
+        &self.messages
+    }
+
     /// Takes the messages that have not been taken yet.
     pub fn messages(&mut self) -> impl Iterator<Item = Message> {
         self.messages.drain(..)

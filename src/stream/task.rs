@@ -13,10 +13,11 @@ use tracing::{debug, info, warn};
 use super::outage::{Backoff, Outage};
 use super::pictures::Orders;
 use super::report::Reporter;
+use super::witness::Witness;
 use super::{Pictures, Plan, Scene, Services, Timing, Window, unless_failed};
 use crate::analysis::settings::Pacing;
 use crate::engine::{Analyser, Engine};
-use crate::ingest::{Connection, Decoded, End, Mode};
+use crate::ingest::{Connection, Decoded, End};
 use crate::ops;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub struct Task {
     scene: Scene,
     reporter: Reporter,
     pictures: Pictures,
+    witness: Witness,
     /// When the present attempt had its first and its latest frame.
     frames_between: Option<(Instant, Instant)>,
 }
@@ -43,12 +45,14 @@ impl Task {
         services: &Services,
     ) -> Self {
         let plan = plans.borrow().clone();
+        let pictures = Pictures::default();
         Self {
             name: name.to_owned(),
             engine: services.engine.clone(),
             scene: Scene::new(name, &plan.config, Timing::Live, last_track),
             reporter: Reporter::new(name, &plan.config, services),
-            pictures: Pictures::default(),
+            witness: Witness::new(&plan.config, &services.archive, &pictures),
+            pictures,
             frames_between: None,
             plan,
             plans,
@@ -75,6 +79,7 @@ impl Task {
             let was_up = self.reporter.is_up();
             self.reporter.down(&mut self.scene, &outage);
             self.pictures.refuse();
+            self.witness.recorder.cut();
             let frames_between = self.frames_between.take();
             let uptime = frames_between.map_or(Duration::ZERO, |(first, last)| last - first);
             let rest = backoff.after(&outage, uptime);
@@ -96,7 +101,8 @@ impl Task {
             None => analyser.insert(self.open().await?),
         };
         analyser.reset();
-        let connection = Connection::open(&self.plan.config.source, analyser.target(), Mode::Live);
+        let tap = self.witness.recorder.tap();
+        let connection = Connection::tapped(&self.plan.config.source, analyser.target(), tap);
         let ended = self.follow(&connection, analyser).await;
         self.reporter.look_at(&connection);
         ended
@@ -149,6 +155,7 @@ impl Task {
         {
             orders.fill(analyser.take_stills(), frame.clone());
         }
+        (self.witness).observe(self.scene.waiting(), &self.plan.config.rules, decoded_at);
         self.reporter.frame(&mut self.scene, size, decoded_at);
         let first = self.frames_between.map_or(decoded_at, |(first, _)| first);
         self.frames_between = Some((first, Instant::now()));
@@ -165,6 +172,7 @@ impl Task {
             let outage = Outage::Source(End::NoPicture { waited, phase });
             warn!(cause = outage.cause(), "down: {outage}");
             self.reporter.down(&mut self.scene, &outage);
+            self.witness.recorder.cut();
         }
         self.reporter.look_at(connection);
     }
@@ -174,6 +182,7 @@ impl Task {
         let goes_on = self.plan.differs_at_most_in_rules(&plan);
         self.plan = plan;
         self.scene.set_rules(&self.plan.config);
+        self.witness.configure(&self.plan.config);
         self.reporter.configure(&self.plan.config);
         self.reporter.publish(&mut self.scene);
         goes_on.then_some(()).ok_or(Outage::Reconfigured)

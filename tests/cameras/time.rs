@@ -36,7 +36,7 @@ fn b_frames_come_out_in_order_and_evenly_spaced() {
     let uneven: Vec<_> = steps(&frames)
         .filter(|step| step.abs_diff(INTERVAL) > INTERVAL / 1000)
         .collect();
-    assert_eq!(uneven, []);
+    assert!(uneven.is_empty(), "{uneven:?}");
 }
 
 #[test]

@@ -5,8 +5,11 @@ mod support;
 
 mod access;
 mod api;
+mod brokers;
 mod cuda;
+mod delivery;
 mod end_to_end;
+mod evidence;
 mod monitoring;
 mod overload;
 mod passwords;

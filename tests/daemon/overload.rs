@@ -29,7 +29,7 @@ fn a_subscriber_that_never_reads_stops_no_camera() {
 }
 
 /// Makes the daemon's files stop growing at `bytes`, as they do on a full disk.
-fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
+pub fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
     let limit = Rlimit {
         current: bytes,
         maximum: None,

@@ -1,5 +1,6 @@
 //! `sightd bench`: what this machine can do. docs/performance.md has the methods.
 
+mod events;
 mod ops;
 mod streams;
 
@@ -27,6 +28,8 @@ enum Subject {
     Streams(streams::Args),
     /// Time each operator on the pictures of a video
     Ops(ops::Args),
+    /// Time the event store, on a temporary one
+    Events(events::Args),
 }
 
 pub fn run(Args { subject, json }: Args) -> Result<()> {
@@ -36,6 +39,7 @@ pub fn run(Args { subject, json }: Args) -> Result<()> {
             None => print(&args.run()?, json),
         },
         Subject::Ops(args) => print(&args.run()?, json),
+        Subject::Events(args) => print(&super::block_on(args.run())?, json),
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use gstreamer::{self as gst, prelude::*};
 
 use self::canvas::Canvas;
-use super::pipeline::{Stopping, describe, element, location_of, pad};
+use super::pipeline::{Stopping, describe, element, location_of, pad, start_stream};
 use super::runtime;
 use super::timeline::FIRST_INTERVAL;
 use crate::frame::Frame;
@@ -123,12 +123,4 @@ impl Annotator {
     fn cannot_write(&self, why: &str) -> anyhow::Error {
         anyhow!("cannot write {}: {why}", self.path.display())
     }
-}
-
-/// If any of these is refused, so is the first buffer.
-fn start_stream(input: &gst::Pad, caps: &gst::Caps) {
-    let segment = gst::FormattedSegment::<gst::ClockTime>::new();
-    input.push_event(gst::event::StreamStart::new("annotated"));
-    input.push_event(gst::event::Caps::new(caps));
-    input.push_event(gst::event::Segment::new(&segment));
 }

@@ -221,7 +221,7 @@ impl Trial {
     async fn analyse(&self, mut config: Config, length: Duration) -> Result<Outcome> {
         let folder = tempfile::tempdir()?;
         config.server.state_dir = Some(folder.path().join("state"));
-        let destination = Destination::JsonLines(folder.path().join("messages.jsonl"));
+        let destination = Destination::JsonLines(folder.path().join("messages.jsonl").into());
         config.sinks.insert(
             "log".into(),
             SinkSettings {

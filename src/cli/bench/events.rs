@@ -1,0 +1,162 @@
+//! `sightd bench events`: how fast the event store takes events, and answers searches.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::metrics::Metrics;
+use crate::publish::Kind;
+use crate::store::{Query, Record, Retention, Store};
+
+const STREAMS: u32 = 200;
+const LABELS: [&str; 3] = ["person", "car", "bicycle"];
+/// The size of a usual event.
+const JSON_BYTES: usize = 230;
+const RUNS: usize = 9;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many events to store, at some 300 bytes each
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    /// Where to make the temporary store, to measure that folder's disk
+    #[arg(long, default_value_os_t = std::env::temp_dir())]
+    folder: PathBuf,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    events: u32,
+    megabytes: f64,
+    stored_a_second: f64,
+    searches: Vec<Search>,
+}
+
+#[derive(Serialize)]
+struct Search {
+    by: &'static str,
+    found: usize,
+    median_ms: f64,
+    slowest_ms: f64,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<Report> {
+        let folder = tempfile::tempdir_in(&self.folder)?;
+        let metrics = Metrics::new()?.store;
+        let everything = Retention {
+            age: Duration::from_secs(24 * 3600),
+            bytes: u64::MAX,
+        };
+        let store = Store::open(folder.path(), everything, metrics.clone())?;
+        let began = Instant::now();
+        fill(&store, self.count).await;
+        let stored_a_second = f64::from(self.count) / began.elapsed().as_secs_f64();
+        let place = self.folder.display();
+        ensure!(
+            metrics.unstored.get() == 0,
+            "{place} did not take all the events"
+        );
+        let mut searches = Vec::new();
+        for (by, query) in queries(time_of(self.count / 2)) {
+            searches.push(search(&store, by, query).await?);
+        }
+        Ok(Report {
+            events: self.count,
+            megabytes: metrics.bytes.get() as f64 / 1e6,
+            stored_a_second,
+            searches,
+        })
+    }
+}
+
+fn time_of(index: u32) -> Timestamp {
+    Timestamp::UNIX_EPOCH + Duration::from_secs(index.into())
+}
+
+async fn fill(store: &Store, count: u32) {
+    const AT_ONCE: u32 = 10_000;
+    let (mut random, bar) = (fastrand::Rng::with_seed(1), ProgressBar::new(count.into()));
+    for index in 0..count {
+        store.submit(Record {
+            id: Uuid::now_v7(),
+            stream: random.u32(..STREAMS).to_string().into(),
+            // The first six are the ones about objects.
+            kind: Kind::EVENTS[random.usize(..6)].name().into(),
+            label: Some(LABELS[random.usize(..LABELS.len())].into()),
+            time: time_of(index),
+            json: " ".repeat(JSON_BYTES),
+        });
+        if index % AT_ONCE == 0 {
+            store.flush().await;
+            bar.set_position(index.into());
+        }
+    }
+    store.flush().await;
+    bar.finish_and_clear();
+}
+
+fn queries(middle: Timestamp) -> [(&'static str, Query); 7] {
+    let with = |stream: Option<&str>, kind: Option<Kind>, label: Option<&str>, until| Query {
+        stream: stream.map(str::to_owned),
+        types: Vec::from_iter(kind.map(|kind| kind.name().to_owned())),
+        label: label.map(str::to_owned),
+        until,
+        ..Query::default()
+    };
+    let (stream, kind, label) = (Some("7"), Some(Kind::ZoneDwell), Some(LABELS[0]));
+    [
+        ("nothing", Query::default()),
+        ("stream", with(stream, None, None, None)),
+        ("type", with(None, kind, None, None)),
+        ("label", with(None, None, label, None)),
+        ("time", with(None, None, None, Some(middle))),
+        ("all four", with(stream, kind, label, Some(middle))),
+        ("a label never seen", with(None, None, Some("cat"), None)),
+    ]
+}
+
+async fn search(store: &Store, by: &'static str, query: Query) -> Result<Search> {
+    let (mut times, mut found) = (Vec::new(), 0);
+    for _ in 0..RUNS {
+        let began = Instant::now();
+        found = store.query(query.clone()).await?.events.len();
+        times.push(1e3 * began.elapsed().as_secs_f64());
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(Search {
+        by,
+        found,
+        median_ms: times[RUNS / 2],
+        slowest_ms: times[RUNS - 1],
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{} events of {STREAMS} streams: {:.0} MB, stored at {:.0} a second\n",
+            self.events, self.megabytes, self.stored_a_second
+        )?;
+        writeln!(f, "a page, chosen by   events  median ms  slowest ms")?;
+        self.searches.iter().try_for_each(|search| {
+            let Search {
+                by,
+                found,
+                median_ms,
+                slowest_ms,
+            } = search;
+            writeln!(
+                f,
+                "{by:<19} {found:>6} {median_ms:>10.1} {slowest_ms:>11.1}"
+            )
+        })
+    }
+}

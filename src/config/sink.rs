@@ -1,0 +1,101 @@
+//! A sink's table.
+
+use std::collections::BTreeSet;
+
+use super::table::{Entry, Table};
+use super::{Error, Passwords, limits, source, storage};
+use crate::publish::{
+    self, Destination, Endpoint, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
+};
+use crate::text;
+
+const KINDS: [(&str, Option<Protocol>); 4] = [
+    ("jsonl", None),
+    ("mqtt", Some(Protocol::Mqtt)),
+    ("webhook", Some(Protocol::Webhook)),
+    ("nats", Some(Protocol::Nats)),
+];
+
+pub fn read(mut table: Table, passwords: Passwords) -> Result<SinkSettings, Error> {
+    let settings = SinkSettings {
+        destination: match table.require("kind")?.choice(&KINDS)? {
+            None => Destination::JsonLines(file(&mut table)?),
+            Some(protocol) => Destination::Remote(remote(&mut table, protocol, passwords)?),
+        },
+        filter: Filter {
+            types: table.optional("types", types)?,
+            max_fps: table.optional("max_fps", Entry::get)?,
+            streams: None,
+        },
+    };
+    table.finish()?;
+    Ok(settings)
+}
+
+fn types(entry: &Entry) -> Result<BTreeSet<Kind>, Error> {
+    Some(entry.get::<BTreeSet<_>>()?)
+        .filter(|types| !types.is_empty())
+        .ok_or_else(|| entry.error("the list is empty; leave it out to get every event"))
+}
+
+fn file(table: &mut Table) -> Result<FileSettings, Error> {
+    let mut settings = FileSettings::from(table.require("path")?.path()?);
+    table.set("max_megabytes", &mut settings.max_bytes, storage::megabytes)?;
+    Ok(settings)
+}
+
+fn remote(
+    table: &mut Table,
+    protocol: Protocol,
+    passwords: Passwords,
+) -> Result<RemoteSettings, Error> {
+    let mut settings = RemoteSettings {
+        endpoint: endpoint(table, protocol, passwords)?,
+        prefix: "sightd".into(),
+        secret: None,
+    };
+    match protocol {
+        Protocol::Mqtt => table.set("prefix", &mut settings.prefix, |e| prefix(e, '/'))?,
+        Protocol::Nats => table.set("prefix", &mut settings.prefix, |e| prefix(e, '.'))?,
+        Protocol::Webhook => {
+            settings.secret = source::secret(table, ["secret", "secret_file"], passwords)?;
+        }
+    }
+    Ok(settings)
+}
+
+fn endpoint(
+    table: &mut Table,
+    protocol: Protocol,
+    passwords: Passwords,
+) -> Result<Endpoint, Error> {
+    let url = table.require("url")?;
+    let parsed = Endpoint::parse(protocol, &url.get::<String>()?);
+    let mut endpoint = parsed.map_err(|error| url.error(error))?;
+    endpoint.username = (table.optional("username", Entry::get)?).or(endpoint.username);
+    endpoint.password = source::secret(table, source::PASSWORD, passwords)?.or(endpoint.password);
+    if protocol == Protocol::Mqtt && endpoint.password.is_some() && endpoint.username.is_none() {
+        return Err(table.error("MQTT takes a password only with a `username`"));
+    }
+    table.set("ca_file", &mut endpoint.authorities, |entry| {
+        if !endpoint.tls {
+            return Err(entry.error("the URL does not ask for TLS"));
+        }
+        let pem = text::read(&entry.path()?, limits::PEM_BYTES);
+        publish::authorities(&pem.map_err(|e| entry.error(e))?).map_err(|e| entry.error(e))
+    })?;
+    Ok(endpoint)
+}
+
+fn prefix(entry: &Entry, separator: char) -> Result<String, Error> {
+    let prefix: String = entry.get()?;
+    let is_name = |part: &str| !part.is_empty() && super::is_plain(part);
+    if prefix.chars().count() > limits::NAME || !prefix.split(separator).all(is_name) {
+        return Err(entry.error(format_args!(
+            "expected up to {} characters: names of letters, digits, `-` and `_`, \
+             with `{separator}` between them",
+            limits::NAME
+        )));
+    }
+    Ok(prefix)
+}

@@ -1,0 +1,180 @@
+//! Where a sink's receiver is, how to log in there, and which certificates to trust.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+use url::{Position, Url};
+
+use crate::ingest::{Secret, unescape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Mqtt,
+    Nats,
+    Webhook,
+}
+
+impl Protocol {
+    /// Each scheme with its usual port: first the plain one, then the one for TLS.
+    fn schemes(self) -> [(&'static str, u16); 2] {
+        match self {
+            Self::Mqtt => [("mqtt", 1883), ("mqtts", 8883)],
+            Self::Nats => [("nats", 4222), ("tls", 4222)],
+            Self::Webhook => [("http", 80), ("https", 443)],
+        }
+    }
+}
+
+/// A URL, taken apart so that no credential stays in a printable string.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub tls: bool,
+    pub(super) host: String,
+    pub(super) port: u16,
+    /// With the query. Many services put a token there.
+    pub(super) path: Secret,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    /// With none, those of the system are trusted.
+    pub authorities: Vec<CertificateDer<'static>>,
+}
+
+/// None of these repeats the URL, which may hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EndpointError {
+    #[error("expected {0}://host:port, or {1}://host:port for TLS; a password goes in `password`")]
+    Form(&'static str, &'static str),
+    #[error("a broker's URL ends with its port; use `prefix` for topics, and `password`")]
+    Path,
+    #[error(
+        "it is unclear where the password in the URL ends; \
+         move it to `password`, and write any other @ as %40 and # as %23"
+    )]
+    Ambiguous,
+}
+
+impl Endpoint {
+    pub fn parse(protocol: Protocol, text: &str) -> Result<Self, EndpointError> {
+        let schemes = protocol.schemes();
+        let form = EndpointError::Form(schemes[0].0, schemes[1].0);
+        let url = Url::parse(text).map_err(|_| form)?;
+        let mut known = schemes.iter();
+        let (_, usual_port) = known.find(|(name, _)| *name == url.scheme()).ok_or(form)?;
+        let (host, path) = (url.host_str().ok_or(form)?, &url[Position::BeforePath..]);
+        // In `user:12/34@host`, the user and half of the password read as a host and its port.
+        if url.fragment().is_some() || (url.port().is_some() && path.contains('@')) {
+            return Err(EndpointError::Ambiguous);
+        }
+        if protocol != Protocol::Webhook && !matches!(path, "" | "/") {
+            return Err(EndpointError::Path);
+        }
+        let mut username = Some(unescape(url.username())).filter(|name| !name.is_empty());
+        let password = url.password().map(unescape);
+        // NATS takes a lone name for a token.
+        let token = username.take_if(|_| protocol == Protocol::Nats && password.is_none());
+        Ok(Self {
+            protocol,
+            tls: url.scheme() == schemes[1].0,
+            host: host.to_owned(),
+            port: url.port().unwrap_or(*usual_port),
+            path: Secret::of_path(path.to_owned()),
+            username,
+            password: password.or(token).map(Secret::new),
+            authorities: Vec::new(),
+        })
+    }
+
+    pub(super) fn tls_config(&self) -> Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(if self.tls && self.authorities.is_empty() {
+            rustls_native_certs::load_native_certs().certs
+        } else {
+            self.authorities.clone()
+        });
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds anywhere"
+        )]
+        let provider = Arc::new(crypto::ring::default_provider());
+        Ok(ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scheme, _) = self.protocol.schemes()[usize::from(self.tls)];
+        write!(f, "{scheme}://{}:{}", self.host, self.port)
+    }
+}
+
+/// The certificates in the text of a PEM file.
+pub fn authorities(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+    let (usable, _) = RootCertStore::empty().add_parsable_certificates(all.clone());
+    ensure!(usable > 0, "it holds no certificate in PEM form");
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printing_shows_neither_password_nor_token_nor_path() {
+        for (protocol, typed, shown, password) in [
+            (
+                Protocol::Mqtt,
+                "MQTTS://u:canary%2F@h/",
+                "mqtts://h:8883",
+                "canary/",
+            ),
+            (
+                Protocol::Nats,
+                " nats://canary@[::1] ",
+                "nats://[::1]:4222",
+                "canary",
+            ),
+            (
+                Protocol::Webhook,
+                "https://u:c@nary@h/canary?k=canary",
+                "https://h:443",
+                "c@nary",
+            ),
+        ] {
+            let endpoint = Endpoint::parse(protocol, typed).unwrap();
+            assert_eq!(endpoint.to_string(), shown);
+            assert!(!format!("{endpoint:?}").contains("nary"));
+            assert_eq!(endpoint.password.unwrap().expose(), password);
+        }
+    }
+
+    #[test]
+    fn doubtful_urls_are_refused() {
+        let form = EndpointError::Form("mqtt", "mqtts");
+        for (protocol, typed, error) in [
+            (Protocol::Mqtt, "broker.example:1883", form),
+            (Protocol::Mqtt, "http://broker.example", form),
+            (Protocol::Mqtt, "mqtt://", form),
+            (Protocol::Mqtt, "mqtt://h/topic", EndpointError::Path),
+            (
+                Protocol::Webhook,
+                "http://u:12/34@h",
+                EndpointError::Ambiguous,
+            ),
+            (
+                Protocol::Webhook,
+                "http://u:12#34@h",
+                EndpointError::Ambiguous,
+            ),
+        ] {
+            assert_eq!(Endpoint::parse(protocol, typed), Err(error), "{typed}");
+        }
+    }
+}

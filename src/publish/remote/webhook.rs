@@ -1,0 +1,102 @@
+//! One signed POST for each message.
+
+use anyhow::{Error, Result, bail};
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, RequestBuilder, redirect};
+use sha2::Sha256;
+
+use super::{Answer, Link, RemoteSettings};
+use crate::ingest::Secret;
+use crate::publish::Published;
+use crate::store::Record;
+
+/// The statuses of the 400s that are about the login, the address or the moment, and not about the
+/// event. Skipping at these would lose every event to one mistake in a config.
+const WORTH_RETRYING: [u16; 9] = [401, 403, 404, 405, 407, 408, 421, 425, 429];
+/// So much of an answer is read, in bytes, so that its connection can be used again.
+const LONGEST_ANSWER: usize = 64 << 10;
+
+pub struct Webhook {
+    client: Client,
+    settings: RemoteSettings,
+}
+
+impl Link for Webhook {
+    const WINDOW: usize = 1;
+    const CONNECTS: bool = false;
+
+    async fn open(settings: &RemoteSettings, _: &str) -> Result<Self> {
+        // Events go where the config says: to no proxy that is meant for downloads, nor onward.
+        let client = Client::builder()
+            .use_preconfigured_tls(settings.endpoint.tls_config()?)
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .user_agent(concat!("sightd/", env!("CARGO_PKG_VERSION")))
+            .build()?;
+        let settings = settings.clone();
+        Ok(Self { client, settings })
+    }
+
+    async fn send(&mut self, events: &[Record]) -> Result<Answer> {
+        let [event] = events else {
+            unreachable!("the window is one event wide");
+        };
+        let request = self.request(&event.json)?;
+        post(request.header("Sightd-Id", event.id.to_string())).await
+    }
+
+    async fn send_frame(&mut self, frame: &Published) -> Result<Answer> {
+        post(self.request(&frame.json)?).await
+    }
+
+    async fn broken(&mut self) -> Error {
+        std::future::pending().await
+    }
+}
+
+impl Webhook {
+    fn request(&self, json: &str) -> Result<RequestBuilder> {
+        let endpoint = &self.settings.endpoint;
+        let url = format!("{endpoint}{}", endpoint.path.expose());
+        let mut request = (self.client.post(url)).header(CONTENT_TYPE, "application/json");
+        let password = endpoint.password.as_ref().map(Secret::expose);
+        request = match (&endpoint.username, password) {
+            (Some(username), password) => request.basic_auth(username, password),
+            (None, Some(token)) => request.bearer_auth(token),
+            (None, None) => request,
+        };
+        if let Some(secret) = &self.settings.secret {
+            // With the time under the signature, a receiver can tell a replay.
+            let time = jiff::Timestamp::now().as_second();
+            let mut mac = Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes())?;
+            mac.update(format!("{time}.{json}").as_bytes());
+            let signature = format!("sha256={}", hex(&mac.finalize().into_bytes()));
+            request = request
+                .header("Sightd-Timestamp", time)
+                .header("Sightd-Signature", signature);
+        }
+        Ok(request.body(json.to_owned()))
+    }
+}
+
+async fn post(request: RequestBuilder) -> Result<Answer> {
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let (status, mut read) = (response.status(), 0);
+    while read < LONGEST_ANSWER
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        read += chunk.len();
+    }
+    if status.is_success() {
+        Ok(Answer::Accepted)
+    } else if status.is_client_error() && !WORTH_RETRYING.contains(&status.as_u16()) {
+        Ok(Answer::Refused(status.to_string()))
+    } else {
+        bail!("it answers {status}")
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

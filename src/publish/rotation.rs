@@ -1,0 +1,39 @@
+//! Bounds a growing file, and notices when another program has moved it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// The file itself, then `.1`, `.2` and `.3`.
+const GENERATIONS: u64 = 4;
+
+/// Moves the file at `path` aside if `more` bytes would take it past its share of `max_bytes`.
+/// A link, a pipe or a device, such as /dev/stdout, is never moved.
+pub fn make_room(path: &Path, more: u64, max_bytes: u64) -> io::Result<()> {
+    let is_full = |file: fs::Metadata| {
+        file.is_file() && file.len() > 0 && file.len() + more > max_bytes / GENERATIONS
+    };
+    if path.symlink_metadata().is_ok_and(is_full) {
+        for age in (1..GENERATIONS).rev() {
+            match fs::rename(generation(path, age - 1), generation(path, age)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                renamed => renamed?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn generation(path: &Path, age: u64) -> PathBuf {
+    match age {
+        0 => path.to_owned(),
+        _ => path.with_added_extension(age.to_string()),
+    }
+}
+
+/// Whether `path` still names `file`.
+pub fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    Ok(path.metadata().ok().map(identity) == Some(identity(file.metadata()?)))
+}

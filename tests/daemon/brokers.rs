@@ -1,0 +1,281 @@
+//! Real brokers and a webhook's receiver, on loopback, which a test can stop and start.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use async_nats::jetstream::{self, consumer::pull::OrderedConfig};
+use futures_util::StreamExt;
+use rumqttc::{Client, Connection, Event, MqttOptions, Packet, Publish, QoS};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{PATIENCE, succeeds, wait_until};
+
+pub const USER: &str = "sightd";
+pub const PASSWORD: &str = "Zq7canary";
+
+pub struct Broker {
+    program: &'static str,
+    folder: TempDir,
+    /// For clients without TLS. A secured Mosquitto has TLS on the next port.
+    pub address: SocketAddr,
+    process: Option<Child>,
+}
+
+impl Broker {
+    /// It has a loopback address of its own, so that nothing takes its port while it is down.
+    fn new(program: &'static str) -> Self {
+        let host = Ipv4Addr::new(
+            127,
+            fastrand::u8(1..),
+            fastrand::u8(..),
+            fastrand::u8(1..255),
+        );
+        let free = TcpListener::bind((host, 0)).unwrap();
+        Self {
+            program,
+            folder: TempDir::new().unwrap(),
+            address: free.local_addr().unwrap(),
+            process: None,
+        }
+    }
+
+    pub fn mosquitto(secured: bool) -> Self {
+        let broker = Self::new("mosquitto");
+        let (host, port) = (broker.address.ip(), broker.address.port());
+        // Run as root, it would change to a user who cannot read the folder.
+        let mut config = format!(
+            "user root\npersistence true\nmax_queued_messages 0\nset_tcp_nodelay true\n\
+             password_file passwords\nlistener {port} {host}\n"
+        );
+        if secured {
+            broker.certify();
+            config += &format!(
+                "listener {} {host}\ncertfile cert.pem\nkeyfile key.pem\n",
+                port + 1
+            );
+        }
+        broker.tool(&format!(
+            "mosquitto_passwd -b -c passwords {USER} {PASSWORD}"
+        ));
+        broker.started_with(&config)
+    }
+
+    pub fn nats(secured: bool) -> Self {
+        let broker = Self::new("nats-server");
+        let mut config = format!(
+            "listen: {}\njetstream {{ store_dir: store }}\n\
+             authorization {{ user: {USER}, password: {PASSWORD} }}\n",
+            broker.address
+        );
+        if secured {
+            broker.certify();
+            config += "tls { cert_file: cert.pem, key_file: key.pem }\n";
+        }
+        broker.started_with(&config)
+    }
+
+    /// Makes an authority, and a certificate of its for the broker's address.
+    fn certify(&self) {
+        let new = "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let names = format!("-addext subjectAltName=IP:{}", self.address.ip());
+        self.tool(&format!(
+            "{new} -x509 -subj /CN=ca -keyout ca.key -out ca.pem"
+        ));
+        self.tool(&format!(
+            "{new} {names} -subj /CN=b -keyout key.pem -out csr"
+        ));
+        self.tool(
+            "openssl x509 -req -in csr -copy_extensions copy -CA ca.pem -CAkey ca.key -out cert.pem",
+        );
+    }
+
+    fn tool(&self, line: &str) {
+        let (program, arguments) = line.split_once(' ').unwrap();
+        succeeds(command(program, self.folder.path()).args(arguments.split(' ')));
+    }
+
+    pub fn ca_file(&self) -> String {
+        self.folder.path().join("ca.pem").display().to_string()
+    }
+
+    fn started_with(mut self, config: &str) -> Self {
+        std::fs::write(self.folder.path().join("config"), config).unwrap();
+        self.start();
+        self
+    }
+
+    pub fn start(&mut self) {
+        let mut command = command(self.program, self.folder.path());
+        let started = command.args(["-c", "config"]).stderr(Stdio::null()).spawn();
+        let process = self.process.insert(started.expect(self.program));
+        wait_until("the broker to listen", || {
+            assert_eq!(process.try_wait().unwrap(), None, "{} exited", self.program);
+            TcpStream::connect(self.address).is_ok()
+        });
+    }
+
+    /// Lets it save what it has acknowledged.
+    pub fn stop(&mut self) {
+        let mut process = self.process.take().unwrap();
+        kill_process(Pid::from_child(&process), Signal::INT).unwrap();
+        process.wait().unwrap();
+    }
+
+    /// Mosquitto keeps what comes for the subscriber `name`, also while that is away.
+    pub fn subscribe(&self, name: &str, topic: &str) -> Subscriber {
+        let mut options =
+            MqttOptions::new(name, self.address.ip().to_string(), self.address.port());
+        options
+            .set_clean_session(false)
+            .set_credentials(USER, PASSWORD);
+        let (client, connection) = Client::new(options, 1);
+        client.subscribe(topic, QoS::AtLeastOnce).unwrap();
+        Subscriber {
+            _client: client,
+            connection,
+        }
+    }
+
+    /// All that the JetStream stream holds, each after its subject.
+    pub fn jetstream(&self) -> Vec<(String, Value)> {
+        let read = async {
+            let login =
+                async_nats::ConnectOptions::with_user_and_password(USER.into(), PASSWORD.into());
+            let client = login.connect(self.address.to_string()).await.unwrap();
+            let stream = jetstream::new(client).get_stream("SIGHTD").await.unwrap();
+            let count = stream.cached_info().state.messages as usize;
+            let consumer = stream
+                .create_consumer(OrderedConfig::default())
+                .await
+                .unwrap();
+            let messages = consumer.messages().await.unwrap().take(count);
+            let parse = |m: jetstream::Message| (m.subject.to_string(), json(&m.payload));
+            messages.map(Result::unwrap).map(parse).collect().await
+        };
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        (runtime.block_on(async { tokio::time::timeout(PATIENCE, read).await })).unwrap()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.process {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+/// Debian keeps servers where an ordinary user's PATH does not look.
+fn command(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    let path = std::env::var("PATH").unwrap() + ":/usr/sbin";
+    command.env("PATH", path).current_dir(folder);
+    command
+}
+
+pub fn json(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap()
+}
+
+pub struct Subscriber {
+    _client: Client,
+    connection: Connection,
+}
+
+impl Subscriber {
+    fn packets(&mut self) -> impl Iterator<Item = Packet> {
+        let next = || self.connection.recv_timeout(PATIENCE).unwrap().unwrap();
+        std::iter::repeat_with(next).filter_map(|event| match event {
+            Event::Incoming(packet) => Some(packet),
+            Event::Outgoing(_) => None,
+        })
+    }
+
+    pub fn confirmed(mut self) -> Self {
+        self.packets().find(|p| matches!(p, Packet::SubAck(_)));
+        self
+    }
+
+    pub fn messages(&mut self) -> impl Iterator<Item = Publish> {
+        self.packets().filter_map(|packet| match packet {
+            Packet::Publish(message) => Some(message),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Post {
+    pub target: String,
+    /// Their names are in lower case.
+    pub headers: HashMap<String, String>,
+    pub body: Vec<u8>,
+    pub status: u16,
+}
+
+/// The receiver of a webhook.
+pub struct Hook {
+    pub address: SocketAddr,
+    posts: Arc<Mutex<Vec<Post>>>,
+}
+
+impl Hook {
+    /// `status` is told how many requests came before.
+    pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, posts) = (listener.local_addr().unwrap(), Arc::default());
+        let shared = Arc::new((status, Arc::clone(&posts)));
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let shared = shared.clone();
+                std::thread::spawn(move || answer(&socket, &shared.0, &shared.1));
+            }
+        });
+        Self { address, posts }
+    }
+
+    pub fn posts(&self) -> Vec<Post> {
+        self.posts.lock().unwrap().clone()
+    }
+
+    pub fn accepted(&self) -> Vec<Value> {
+        let accepted = self.posts().into_iter().filter(|post| post.status == 200);
+        accepted.map(|post| json(&post.body)).collect()
+    }
+}
+
+fn answer(
+    mut socket: &TcpStream,
+    status: &impl Fn(usize) -> u16,
+    posts: &Mutex<Vec<Post>>,
+) -> Option<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        let mut lines = reader.by_ref().lines().map_while(Result::ok);
+        let target = lines.next()?.split(' ').nth(1)?.to_owned();
+        let header = |line: String| {
+            line.split_once(": ")
+                .map(|(k, v)| (k.to_lowercase(), v.into()))
+        };
+        let headers: HashMap<_, String> = lines.map_while(header).collect();
+        let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
+        reader.read_exact(&mut body).ok()?;
+        let mut posts = posts.lock().unwrap();
+        let status = status(posts.len());
+        posts.push(Post {
+            target,
+            headers,
+            body,
+            status,
+        });
+        let head = format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\n\r\n");
+        socket.write_all(head.as_bytes()).ok()?;
+    }
+}

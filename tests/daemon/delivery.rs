@@ -1,0 +1,341 @@
+//! Events reach brokers and webhooks, whatever happens on the way.
+
+use std::collections::HashSet;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use hmac::{Hmac, KeyInit, Mac};
+use rustix::process::{Signal, kill_process};
+use serde_json::Value;
+
+use crate::brokers::{Broker, Hook, PASSWORD, USER, json};
+use crate::overload::limit_files;
+use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::support::{clip, fails, isolated, sightd, sightd_path, wait_until};
+
+fn sink(name: &str, kind: &str, url: &str) -> String {
+    format!("[sinks.{name}]\nkind = '{kind}'\nurl = '{url}'\n")
+}
+
+/// The sink has the name of its kind.
+fn broker_sink(kind: &str, broker: &Broker) -> String {
+    sink(
+        kind,
+        kind,
+        &format!("{kind}://{USER}:{PASSWORD}@{}", broker.address),
+    )
+}
+
+fn hook_sink(hook: &Hook) -> String {
+    sink(
+        "hook",
+        "webhook",
+        &format!("http://{}/in/{PASSWORD}", hook.address),
+    )
+}
+
+/// A stream whose track enters and leaves each of `zones` in every lap of a short clip.
+fn busy_site(zones: usize) -> (Site, String) {
+    let site = Site::new("cpu");
+    clip::write_ball(&site.path("short.mkv"), (128, 96), 10, 10);
+    let zone = |index| format!("[streams.gate.zones.{index}]\n{EVERYWHERE}\n");
+    (
+        site,
+        stream("gate", "short.mkv") + &String::from_iter((0..zones).map(zone)),
+    )
+}
+
+/// What the store holds, in its order.
+fn stored(site: &Site) -> Vec<Value> {
+    let store = rusqlite::Connection::open(site.path("state/events.db")).unwrap();
+    let mut select = store
+        .prepare("SELECT json FROM events ORDER BY number")
+        .unwrap();
+    let rows = select.query_map([], |row| row.get::<_, String>(0)).unwrap();
+    rows.map(|row| json(row.unwrap().as_bytes())).collect()
+}
+
+fn without_repeats(events: impl IntoIterator<Item = Value>) -> impl Iterator<Item = Value> {
+    let mut seen = HashSet::new();
+    (events.into_iter()).filter(move |event| seen.insert(event["id"].to_string()))
+}
+
+#[track_caller]
+fn wait_for_more(daemon: &Daemon, metric: &str, labels: &str, more: u32) -> usize {
+    let wanted = daemon.metric(metric, labels) + f64::from(more);
+    wait_until(metric, || daemon.metric(metric, labels) >= wanted);
+    wanted as usize
+}
+
+#[track_caller]
+fn wait_for_up(daemon: &Daemon, up: &[f64], labels: &str) {
+    wait_until("sinks to be up or down", || {
+        let mut found = daemon.series("sightd_sink_up", labels);
+        found.sort_by(f64::total_cmp);
+        found.starts_with(up)
+    });
+}
+
+/// Ends the streams, and stops once the `sinks` have everything.
+fn finish(daemon: &mut Daemon, sinks: &str) {
+    assert!(daemon.reload(sinks));
+    wait_until("the backlog", || {
+        daemon.metric("sightd_sink_backlog_events", "") == 0.0
+    });
+    daemon.stop();
+    assert!(!daemon.log().contains(PASSWORD));
+}
+
+/// Kills it with signal 9, and hands back its files.
+pub fn crash(mut daemon: Daemon) -> Site {
+    kill_process(daemon.pid(), Signal::KILL).unwrap();
+    daemon.wait_for_exit();
+    std::mem::replace(&mut daemon.site, Site::new("cpu"))
+}
+
+#[test]
+fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
+    let mut brokers = [Broker::mosquitto(false), Broker::nats(false)];
+    drop(brokers[0].subscribe("reader", "sightd/gate/#").confirmed());
+    let is_away = Arc::new(AtomicBool::new(false));
+    let seen_away = is_away.clone();
+    let hook = Hook::start(move |_| if seen_away.load(Relaxed) { 503 } else { 200 });
+    let sinks =
+        broker_sink("mqtt", &brokers[0]) + &broker_sink("nats", &brokers[1]) + &hook_sink(&hook);
+    let (site, gate) = busy_site(256);
+    let config = format!("{sinks}{gate}");
+    let mut daemon = site.start(&config);
+    let mut counted = 0;
+    for round in 0..3 {
+        wait_for_more(&daemon, "sightd_events_stored_total", "", 1100);
+        is_away.store(true, Relaxed);
+        brokers.iter_mut().for_each(Broker::stop);
+        let mut count = wait_for_more(&daemon, "sightd_events_stored_total", "", 1100);
+        wait_for_up(&daemon, &[0.0; 3], "");
+        // The second kill comes during an outage, and the others while the sinks catch up.
+        if round == 1 {
+            counted += count;
+            daemon = crash(daemon).start(&config);
+        }
+        is_away.store(false, Relaxed);
+        brokers.iter_mut().for_each(Broker::start);
+        count = wait_for_more(&daemon, "sightd_events_stored_total", "", 1150);
+        wait_for_up(&daemon, &[1.0; 3], "");
+        if round != 1 {
+            counted += count;
+            daemon = crash(daemon).start(&config);
+        }
+    }
+    finish(&mut daemon, &sinks);
+
+    let stored = stored(&daemon.site);
+    assert!(stored.len() >= counted.max(10_000), "{}", stored.len());
+    let mut reader = brokers[0].subscribe("reader", "sightd/gate/#");
+    let over_mqtt = without_repeats(reader.messages().map(|message| json(&message.payload)));
+    assert!(over_mqtt.take(stored.len()).eq(stored.clone()));
+    assert!(without_repeats(hook.accepted()).eq(stored.clone()));
+    let (subjects, over_nats): (Vec<_>, Vec<_>) = brokers[1].jetstream().into_iter().unzip();
+    assert!(
+        over_nats == stored,
+        "each once: {} of {}",
+        over_nats.len(),
+        stored.len()
+    );
+    assert_eq!(subjects[0], "sightd.gate.stream_up");
+    println!(
+        "{} events; the webhook had {}",
+        stored.len(),
+        hook.accepted().len()
+    );
+}
+
+#[test]
+fn mqtt_says_whether_sightd_is_there_and_carries_frames_only_when_asked() {
+    let broker = Broker::mosquitto(false);
+    let mut all = broker.subscribe("all", "home/cams/#").confirmed();
+    let (site, gate) = busy_site(0);
+    let config = format!(
+        "{gate}{}prefix = 'home/cams'\n",
+        broker_sink("mqtt", &broker)
+    );
+    let daemon = site.start(&config);
+    let mut until = |last: &str| {
+        let text =
+            |m: rumqttc::Publish| format!("{} {}", m.topic, String::from_utf8_lossy(&m.payload));
+        let before = all
+            .messages()
+            .map(text)
+            .take_while(|line| !line.starts_with(last));
+        before.collect::<Vec<_>>().concat()
+    };
+    assert_eq!(until("home/cams/status online"), "");
+    assert!(!until("home/cams/gate/track_ended {").contains("/frame"));
+    assert!(daemon.reload(&format!("{config}types = ['frame']\nmax_fps = 5")));
+    until("home/cams/gate/frame {");
+
+    let site = crash(daemon);
+    until("home/cams/status offline");
+    let mut daemon = site.start(&config);
+    until("home/cams/status online");
+    daemon.wait_for_frames("gate", 1);
+    daemon.stop();
+    assert!(until("home/cams/status offline").contains("\"cause\":\"stopped\""));
+    let status = broker
+        .subscribe("late", "home/cams/status")
+        .messages()
+        .next()
+        .unwrap();
+    assert!(status.retain && status.payload == "offline");
+}
+
+#[test]
+fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_password() {
+    let (mosquitto, nats) = (Broker::mosquitto(true), Broker::nats(true));
+    let mqtts = format!(
+        "mqtts://{}:{}",
+        mosquitto.address.ip(),
+        mosquitto.address.port() + 1
+    );
+    let (site, mut config) = busy_site(0);
+    for (kind, url, broker) in [
+        ("mqtt", mqtts, &mosquitto),
+        ("nats", format!("tls://{}", nats.address), &nats),
+    ] {
+        let trust = format!("ca_file = '{}'\n", broker.ca_file());
+        for (name, keys) in [
+            ("good", format!("{trust}password_file = 'password'")),
+            ("untrusted", format!("password = '{PASSWORD}'")),
+            ("wrong", format!("{trust}password = 'not-{PASSWORD}'")),
+        ] {
+            config += &sink(&format!("{name}-{kind}"), kind, &url);
+            config += &format!("username = '{USER}'\n{keys}\n");
+        }
+    }
+    site.write("password", &format!("{PASSWORD}\r\n"));
+    let mut daemon = site.start_with(&config, sightd().env("SIGHTD_LOG", "debug"));
+    for kind in ["mqtt", "nats"] {
+        wait_for_more(
+            &daemon,
+            "sightd_sink_messages_total",
+            &format!("good-{kind}"),
+            1,
+        );
+        for (name, cause) in [("untrusted", "certificate"), ("wrong", "uthoriz")] {
+            let name = format!("{name}-{kind}");
+            let explains = |line: &str| {
+                [&name, cause, "cannot deliver"]
+                    .iter()
+                    .all(|w| line.contains(w))
+            };
+            wait_until(&name, || daemon.log().lines().any(explains));
+            assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
+        }
+    }
+    daemon.stop();
+    assert!(!daemon.log().contains(PASSWORD));
+}
+
+#[test]
+fn a_webhook_is_signed_and_retried_and_skips_only_what_is_refused_for_good() {
+    let hook = Hook::start(|count| *[200, 500, 401, 200, 422].get(count).unwrap_or(&200));
+    let (site, gate) = busy_site(2);
+    let sinks = hook_sink(&hook) + "secret = 'iris'\npassword = 'token'\n";
+    let mut daemon = site.start(&format!("{gate}{sinks}"));
+    wait_until("posts", || hook.posts().len() > 6);
+    assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 1.0);
+    assert_eq!(daemon.metric("sightd_sink_errors_total", ""), 2.0);
+    finish(&mut daemon, &sinks);
+
+    let mut expected = stored(&daemon.site);
+    expected.remove(2);
+    assert_eq!(hook.accepted(), expected);
+    for post in hook.posts() {
+        let mut mac = Hmac::<sha2::Sha256>::new_from_slice(b"iris").unwrap();
+        mac.update(
+            &[
+                post.headers["sightd-timestamp"].as_bytes(),
+                b".",
+                &post.body,
+            ]
+            .concat(),
+        );
+        let digits = mac
+            .finalize()
+            .into_bytes()
+            .into_iter()
+            .map(|byte| format!("{byte:02x}"));
+        assert_eq!(
+            post.headers["sightd-signature"],
+            format!("sha256={}", String::from_iter(digits))
+        );
+        assert_eq!(json(&post.body)["id"], post.headers["sightd-id"]);
+        assert_eq!(post.headers["authorization"], "Bearer token");
+        assert_eq!(post.target, format!("/in/{PASSWORD}"));
+    }
+}
+
+#[test]
+fn a_reload_that_mends_a_url_delivers_what_has_waited() {
+    let (wrong, right) = (Hook::start(|_| 404), Hook::start(|_| 200));
+    let (site, gate) = busy_site(0);
+    let types = "types = ['stream_up', 'stream_down']\n";
+    let mut daemon = site.start(&format!("{gate}{}{types}", hook_sink(&wrong)));
+    wait_for_more(&daemon, "sightd_sink_errors_total", "hook", 1);
+    assert!(daemon.metric("sightd_sink_backlog_events", "hook") > 0.0);
+    finish(&mut daemon, &(hook_sink(&right) + types));
+    let types: Vec<_> = (right.accepted().iter())
+        .map(|e| e["type"].clone())
+        .collect();
+    assert_eq!(types, ["stream_up", "stream_down"]);
+}
+
+#[test]
+fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
+    let hook = Hook::start(|_| 200);
+    let (site, gate) = busy_site(2);
+    let config = format!("{gate}{}", hook_sink(&hook));
+    let mut daemon = site.start(&format!("{config}{SINK}"));
+    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+    limit_files(&daemon, Some(0));
+    let unstored = wait_for_more(&daemon, "sightd_events_unstored_total", "", 5);
+    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 1);
+    limit_files(&daemon, None);
+    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+    daemon.stop();
+    let mut all = daemon.messages();
+    all.retain(|message| message["type"] != "frame");
+    assert_eq!(hook.accepted(), all);
+    assert!(stored(&daemon.site).len() + unstored <= all.len());
+
+    let mut full = isolated(Command::new("sh"));
+    full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""])
+        .arg(sightd_path());
+    let daemon =
+        std::mem::replace(&mut daemon.site, Site::new("cpu")).start_with(&config, &mut full);
+    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 3);
+    assert_eq!(daemon.metric("sightd_events_stored_total", ""), 0.0);
+    limit_files(&daemon, None);
+    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+}
+
+#[test]
+fn a_second_daemon_is_refused_the_store_that_it_would_share_by_default() {
+    let daemon = Site::new("cpu").start("");
+    let other = Site::new("cpu");
+    other.write("bare.toml", "server.listen = '127.0.0.1:0'");
+    std::os::unix::fs::symlink(daemon.site.path("state"), other.path("sightd")).unwrap();
+    for (name, folder) in [
+        ("STATE_DIRECTORY", daemon.site.path("state")),
+        ("XDG_STATE_HOME", other.path("")),
+    ] {
+        let mut second = sightd();
+        second.env_remove("STATE_DIRECTORY").env(name, folder);
+        let refusal = fails(
+            second
+                .args(["run", "--config"])
+                .arg(other.path("bare.toml")),
+        );
+        assert!(refusal.contains("another sightd is using"), "{refusal}");
+    }
+}

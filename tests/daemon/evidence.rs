@@ -1,0 +1,149 @@
+//! Snapshots and clips, as FFmpeg reads them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::delivery::crash;
+use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::support::camera::{Camera, ball};
+use crate::support::messages::select;
+use crate::support::{succeeds, wait_until};
+
+const BRIEF: &str = "[defaults]\nclip_before_seconds = 1\nclip_after_seconds = 1\n";
+
+fn zone(keys: &str) -> String {
+    format!("[defaults.zones.all]\n{EVERYWHERE}\ndwell_seconds = 1000\n{keys}\n")
+}
+
+/// Waits for the file of the stream's first event of that kind.
+fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathBuf {
+    daemon.wait_for_messages(stream, kind, 1);
+    let id = select(&daemon.messages(), stream, kind)[0]["id"].clone();
+    let path = (daemon.site).path(&format!(
+        "state/evidence/{}.{extension}",
+        id.as_str().unwrap()
+    ));
+    wait_until("the evidence", || {
+        assert_eq!(daemon.metric("sightd_evidence_failures_total", "clip"), 0.0);
+        path.exists()
+    });
+    path
+}
+
+/// The checksum of each picture, in the order of showing. Any damage fails the test.
+fn pictures(path: &Path) -> Vec<String> {
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg.args(["-v", "error", "-xerror", "-i"]).arg(path);
+    let sums = succeeds(ffmpeg.args(["-fps_mode", "passthrough", "-f", "framemd5", "-"]));
+    let lines = sums.lines().filter(|line| !line.starts_with('#'));
+    lines
+        .map(|line| line.rsplit(' ').next().unwrap().into())
+        .collect()
+}
+
+fn probe(path: &Path, entries: &str) -> String {
+    let mut ffprobe = Command::new("ffprobe");
+    ffprobe.args(["-v", "error", "-of", "csv=p=0", "-show_entries", entries]);
+    succeeds(ffprobe.arg(path))
+}
+
+#[test]
+fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
+    let site = Site::new("cpu").with_ball();
+    let gate = format!("{SINK}{}{BRIEF}", stream("gate", "ball.mkv"));
+    // At first the rule is for nobody, so that there is a past when it comes to apply.
+    let corner = "[defaults.zones.corner]\npoints = [[0, 0], [0.001, 0], [0, 0.001]]\nclip = true";
+    let mut daemon = site.start(&format!("{gate}{corner}"));
+    daemon.wait_for_frames("gate", 35);
+    assert!(daemon.reload(&format!("{gate}{}", zone("clip = true\nsnapshot = true"))));
+    let snapshot = evidence(&daemon, "gate", "zone_entered", "jpg");
+    assert_eq!(
+        probe(&snapshot, "stream=codec_name,width,height"),
+        "mjpeg,128,96\n"
+    );
+    let clip = pictures(&evidence(&daemon, "gate", "zone_entered", "mp4"));
+    daemon.stop();
+
+    let original = pictures(&daemon.site.path("ball.mkv"));
+    let first = original
+        .windows(clip.len())
+        .position(|part| part == clip)
+        .unwrap();
+    let messages = daemon.messages();
+    let event = select(&messages, "gate", "zone_entered")[0]["frame"]
+        .as_u64()
+        .unwrap() as usize;
+    assert_eq!(first % 15, 0, "it starts at a keyframe");
+    assert!(first > 0 && first + clip.len() > event, "{first} {event}");
+    assert!(clip.len() >= 15, "{}", clip.len());
+    assert_eq!(select(&messages, "gate", "stream_up").len(), 1);
+}
+
+#[test]
+fn clips_play_from_every_kind_of_camera() {
+    let cameras = [
+        (
+            "h264",
+            "x264enc speed-preset=ultrafast bframes=2 b-adapt=false threads=1 key-int-max=15 ! rtph264pay config-interval=-1",
+        ),
+        (
+            "hevc",
+            "x265enc speed-preset=ultrafast tune=zerolatency key-int-max=15 log-level=none ! rtph265pay config-interval=-1",
+        ),
+        ("mjpeg", "jpegenc ! rtpjpegpay"),
+    ];
+    let cameras = cameras.map(|(codec, encoder)| {
+        (
+            codec,
+            Camera::launch(&format!("{} ! {encoder} name=pay0", ball(128, 96))),
+        )
+    });
+    let mut config = format!("{SINK}{BRIEF}{}", zone("clip = true"));
+    config.extend(
+        cameras
+            .iter()
+            .map(|(codec, camera)| stream(codec, &camera.url())),
+    );
+    let daemon = Site::new("cpu").start(&config);
+    for (codec, _) in &cameras {
+        let clip = evidence(&daemon, codec, "zone_entered", "mp4");
+        assert_eq!(probe(&clip, "stream=codec_name"), format!("{codec}\n"));
+        let count = pictures(&clip).len();
+        let times = probe(&clip, "frame=pts_time");
+        let times: Vec<f64> = times
+            .lines()
+            .filter_map(|l| l.split(',').next()?.parse().ok())
+            .collect();
+        assert!(
+            count > 1 && times.len() == count,
+            "{codec}: {count} {times:?}"
+        );
+        assert!(
+            times.is_sorted_by(|a, b| b - a > 0.06),
+            "{codec}: {times:?}"
+        );
+    }
+}
+
+#[test]
+fn a_stop_saves_the_clip_under_way_and_a_crash_leaves_none_of_it() {
+    let config = format!(
+        "{SINK}{}clip_after_seconds = 60\n{}",
+        stream("gate", "ball.mkv"),
+        zone("clip = true")
+    );
+    let daemon = Site::new("cpu").with_ball().start(&config);
+    daemon.wait_for_messages("gate", "zone_entered", 1);
+    let site = crash(daemon);
+    assert!(!site.path("state/evidence").exists());
+
+    let mut daemon = site.start(&config);
+    daemon.wait_for_an_object("gate");
+    daemon.wait_for_frames("gate", 3);
+    daemon.stop();
+    let files = daemon.site.path("state/evidence").read_dir().unwrap();
+    let lengths: Vec<_> = files
+        .map(|file| pictures(&file.unwrap().path()).len())
+        .collect();
+    assert!(lengths.iter().min() > Some(&3), "{lengths:?}");
+}
