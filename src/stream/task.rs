@@ -173,6 +173,7 @@ impl Task {
             warn!(cause = outage.cause(), "down: {outage}");
             self.reporter.down(&mut self.scene, &outage);
             self.witness.recorder.cut();
+            self.pictures.refuse();
         }
         self.reporter.look_at(connection);
     }
