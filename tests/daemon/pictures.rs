@@ -6,7 +6,7 @@ use image::GrayImage;
 use serde_json::Value;
 
 use crate::rig::{Daemon, Site, stream};
-use crate::support::wait_for;
+use crate::support::{wait_for, wait_until};
 
 fn grey(file: &[u8]) -> GrayImage {
     image::load_from_memory(file).unwrap().into_luma8()
@@ -35,11 +35,14 @@ fn view(daemon: &Daemon, query: &str) -> HashMap<String, Vec<u8>> {
         .collect()
 }
 
-fn pictures_show_the_ball(backend: &'static str) {
+fn start(backend: &'static str) -> Daemon {
     let streams = [stream("ball", "ball.mkv"), stream("gone", "gone.mkv")].concat();
     let daemon = Site::new(backend).with_ball().start(&streams);
     daemon.wait_for_an_object("ball");
+    daemon
+}
 
+fn assert_pictures_show_the_ball(daemon: &Daemon) {
     for (query, size) in [
         ("", (128, 96)),
         ("width=50&t=1", (50, 38)),
@@ -51,10 +54,10 @@ fn pictures_show_the_ball(backend: &'static str) {
         levels.sort_unstable();
         assert!(levels[levels.len() / 2].abs_diff(0x40) <= 4 && levels[levels.len() - 1] > 240);
     }
-    assert_eq!(view(&daemon, "").len(), 2);
+    assert_eq!(view(daemon, "").len(), 2);
 
     wait_for("the box, the mask and the flow to lie on the ball", || {
-        let parts = view(&daemon, "width=64&flow=true&mask=true&corners=true");
+        let parts = view(daemon, "width=64&flow=true&mask=true&corners=true");
         let frame: Value = serde_json::from_slice(&parts["frame"]).unwrap();
         let corners: Vec<[u32; 2]> = serde_json::from_slice(&parts["corners"]).unwrap();
         assert!(corners.iter().all(|&[x, y]| x < 128 && y < 96));
@@ -79,11 +82,16 @@ fn pictures_show_the_ball(backend: &'static str) {
 
 #[test]
 fn on_the_cpu() {
-    pictures_show_the_ball("cpu");
+    assert_pictures_show_the_ball(&start("cpu"));
 }
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn on_cuda() {
-    pictures_show_the_ball("cuda");
+fn on_cuda_they_hold_memory_only_while_they_are_wanted() {
+    let daemon = start("cuda");
+    let held = || daemon.metric("sightd_device_memory_bytes", "");
+    let unwatched = held();
+    assert_pictures_show_the_ball(&daemon);
+    assert!(held() > unwatched);
+    wait_until("the memory to be freed", || held() == unwatched);
 }
