@@ -38,6 +38,7 @@ url = "gone.mkv"
 [streams."süd"]
 url = "ball.mkv"
 health = []
+clip_after_seconds = 1
 
 [streams."süd".zones.'{MARKUP}']
 points = [[0, 0], [1, 0], [1, 1], [0, 1]]

@@ -59,7 +59,9 @@ fn events_are_searched_and_paged() {
 
 #[test]
 fn evidence_is_linked_and_served_in_parts() {
-    let zone = format!("[streams.a.zones.all]\n{EVERYWHERE}\nsnapshot = true\nclip = true");
+    let zone = format!(
+        "clip_after_seconds = 1\n[streams.a.zones.all]\n{EVERYWHERE}\nsnapshot = true\nclip = true"
+    );
     let daemon = Site::new("cpu")
         .with_ball()
         .start(&(stream("a", "ball.mkv") + &zone));
