@@ -47,9 +47,9 @@ clip = true
 """
 BALL = "color=0x404040:128x96:5[a];color=white:20x20:5[b];[a][b]overlay=54+45*sin(t):38+25*cos(t)"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-# How many of the canvas's pixels are far from grey, as nothing in the video is.
+# Counts neighbouring channels that differ widely, as none do in the grey video.
 COLOURED = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data
-    .reduce((count, red, at, all) => count + (at % 4 === 0 && Math.abs(red - all[at + 1]) > 40), 0)"""
+    .reduce((count, level, at, all) => count + (at % 4 < 2 && Math.abs(level - all[at + 1]) > 40), 0)"""
 
 
 def wait_for(what, probe, pause=time.sleep):

@@ -8,7 +8,8 @@ const CORNER = "#7dff8a";
 const MASK = "#ff3d8b";
 const INK = "#0b0f14";
 
-const trackColour = (track) => `hsl(${(track * 137.5) % 360} 85% 68%)`;
+/** All equally light, and far apart for tracks that follow each other. */
+const trackColour = (track) => `oklch(0.82 0.16 ${(track * 137.5) % 360})`;
 
 const inPixels = ({ width, height }, points) => points.map(([x, y]) => [x * width, y * height]);
 
