@@ -7,6 +7,7 @@ mod systemd;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::config::Config;
+use crate::config::{Config, StorageSettings};
 use crate::engine::Engine;
 use crate::evidence::Archive;
 use crate::http::{Server, Sources, View};
@@ -57,7 +58,8 @@ impl Daemon {
     /// Returns once the back end and the models are loaded, whatever the cameras do.
     pub async fn start(config: Config) -> Result<Self> {
         let metrics = Arc::new(Metrics::new()?);
-        let (store, archive) = open_state(&config, &metrics).await?;
+        let state = store::state_folder(config.server.state_dir.as_deref())?;
+        let (store, archive) = open_state(state.clone(), config.storage, metrics.clone()).await?;
         let bus = Bus::new(store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
         let sources = Sources {
@@ -67,6 +69,8 @@ impl Daemon {
             archive: archive.clone(),
         };
         let server = Server::start(&config, sources).await?;
+
+        info!("keeping events and evidence in {}", state.display());
 
         let (settings, registry) = (config.compute.clone(), metrics.registry().clone());
         let start = tokio::task::spawn_blocking(move || Engine::start(&settings, &registry));
@@ -186,10 +190,11 @@ impl Daemon {
     }
 }
 
-async fn open_state(config: &Config, metrics: &Arc<Metrics>) -> Result<(Store, Archive)> {
-    let folder = store::state_folder(config.server.state_dir.as_deref())?;
-    info!("keeping events and evidence in {}", folder.display());
-    let (storage, metrics) = (config.storage, metrics.clone());
+async fn open_state(
+    folder: PathBuf,
+    storage: StorageSettings,
+    metrics: Arc<Metrics>,
+) -> Result<(Store, Archive)> {
     let open = move || {
         let store = Store::open(&folder, storage.events, metrics.store.clone())?;
         let archive = Archive::open(&folder, storage.evidence, metrics.evidence.clone())?;

@@ -96,9 +96,10 @@ fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
 fn a_port_that_is_taken_is_named() {
     let first = Site::new("cpu").start("");
     let address = format!("127.0.0.1:{}", first.port);
-    first
-        .site
-        .write("second.toml", &format!("server.listen = '{address}'"));
+    first.site.write(
+        "second.toml",
+        &format!("server = {{ listen = '{address}', state_dir = 'second' }}"),
+    );
     let error = fails(
         sightd()
             .args(["run", "--config"])

@@ -212,8 +212,9 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
             config += &format!("username = '{USER}'\n{keys}\n");
         }
     }
+    config += &(hook_sink(&Hook::start(|_| 500)) + &format!("password = '{PASSWORD}'"));
     site.write("password", &format!("{PASSWORD}\r\n"));
-    let mut daemon = site.start_with(&config, sightd().env("SIGHTD_LOG", "debug"));
+    let mut daemon = site.start_with(&config, sightd().env("SIGHTD_LOG", "trace"));
     for kind in ["mqtt", "nats"] {
         wait_for_more(
             &daemon,
@@ -232,6 +233,7 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
             assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
         }
     }
+    wait_for_more(&daemon, "sightd_sink_errors_total", "hook", 1);
     daemon.stop();
     assert!(!daemon.log().contains(PASSWORD));
 }
