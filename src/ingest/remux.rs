@@ -17,46 +17,49 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(1);
 
 /// `packets` are in decoding order, of one format, and start with a keyframe. Blocks.
 pub fn write_mp4(packets: &[Packet], file: &File) -> Result<()> {
-    let caps = &packets.first().context("no keyframe came in time")?.caps;
+    let keyframe = packets.first().context("no keyframe came in time")?;
     // The pictures wait here, so that the index can come first and a browser can start at once.
     let spool = File::from(rustix::fs::memfd_create(
         "clip",
         rustix::fs::MemfdFlags::CLOEXEC,
     )?);
-    let (pipeline, input) = assemble(caps, &spool, file)?;
+    let (pipeline, input) = assemble(keyframe.media_type(), &spool, file)?;
     let (sender, outcome) = mpsc::channel();
     pipeline.listen(move |error| drop(sender.send(error.map(describe))));
     pipeline.set_state(gst::State::Playing)?;
-    start_stream(&input, caps);
+    start_stream(&input, &keyframe.caps);
 
     // Pictures that are shown before the first keyframe refer to what came before it.
-    let first = packets[0].buffer.pts();
+    let first = keyframe.buffer.pts();
+    let mut lacking = keyframe.lacks.as_ref();
     let is_whole = |packet: &&Packet| packet.buffer.pts().is_none() || packet.buffer.pts() >= first;
     let packets: Vec<_> = packets.iter().filter(is_whole).collect();
     for (packet, times) in packets.iter().zip(schedule(&shown_at(&packets))) {
         let mut buffer = packet.buffer.copy();
         let stamped = buffer.make_mut();
+        if let Some(parameter_sets) = lacking.take().and_then(|sets| sets.all_memory()) {
+            stamped.prepend_memory(parameter_sets);
+        }
         stamped.set_dts(gst::ClockTime::try_from(times.decoded)?);
         stamped.set_pts(gst::ClockTime::try_from(times.shown)?);
         stamped.set_duration(gst::ClockTime::try_from(times.lasts)?);
         if input.push(buffer).is_err() {
             let why = outcome.try_recv().ok().flatten();
-            bail!(why.unwrap_or_else(|| "MP4 cannot hold this kind of video".into()));
+            bail!(why.unwrap_or_else(|| "the muxer refused the video".into()));
         }
     }
     input.push_event(gst::event::Eos::new());
     (outcome.recv_timeout(PATIENCE)?).map_or(Ok(()), |why| Err(anyhow!(why)))
 }
 
-fn assemble(caps: &gst::Caps, spool: &File, file: &File) -> Result<(Stopping, gst::Pad)> {
-    let media_type = caps.structure(0).map_or("", |kind| kind.name().as_str());
-    let parser = match decoder::nal_codec(media_type) {
-        Some(codec) => element(&format!("{codec}parse"))?,
-        None => element("identity")?,
+fn assemble(media_type: &str, spool: &File, file: &File) -> Result<(Stopping, gst::Pad)> {
+    let (parser, muxer) = match (decoder::nal_codec(media_type), media_type) {
+        (Some(codec), _) => (element(&format!("{codec}parse"))?, element("mp4mux")?),
+        // GStreamer puts MJPEG only into MP4's QuickTime flavour.
+        (None, "image/jpeg") => (element("identity")?, element("qtmux")?),
+        // No other is tried, since the muxer of GStreamer 1.22 can crash on VP9.
+        _ => bail!("clips are made of H.264, H.265 and MJPEG, and not of {media_type}"),
     };
-    // GStreamer puts MJPEG only into MP4's QuickTime flavour.
-    let is_mjpeg = media_type == "image/jpeg";
-    let muxer = element(if is_mjpeg { "qtmux" } else { "mp4mux" })?;
     muxer.set_property("faststart", true);
     muxer.set_property("faststart-file", location_of(spool));
     muxer.set_property("trak-timescale", 90_000_u32);

@@ -47,10 +47,38 @@ fn probe(path: &Path, entries: &str) -> String {
     succeeds(ffprobe.arg(path))
 }
 
+/// A site with the first minute of its ball in another format.
+fn site_with(name: &str, options: &str) -> Site {
+    let site = Site::new("cpu").with_ball();
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg
+        .args(["-v", "error", "-t", "60", "-i"])
+        .arg(site.path("ball.mkv"));
+    succeeds(ffmpeg.args(options.split(' ')).arg(site.path(name)));
+    site
+}
+
+#[test]
+fn a_format_that_gives_no_clips_is_counted_and_harms_nothing() {
+    let site = site_with("ball.webm", "-t 5 -c:v libvpx-vp9 -deadline realtime");
+    let mut daemon = site.start(&format!(
+        "{}{BRIEF}{}",
+        stream("gate", "ball.webm"),
+        zone("clip = true")
+    ));
+    wait_until("a failure", || {
+        daemon.metric("sightd_evidence_failures_total", "clip") > 0.0
+    });
+    daemon.stop();
+    assert!(daemon.log().contains("not of video/x-vp9"));
+}
+
 #[test]
 fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
-    let site = Site::new("cpu").with_ball();
-    let gate = format!("{SINK}{}{BRIEF}", stream("gate", "ball.mkv"));
+    // In an open GOP, only the first keyframe has parameter sets.
+    let open_gop = "-c:v libx264 -preset veryfast -x264-params open-gop=1:keyint=15:scenecut=0";
+    let site = site_with("open.mp4", open_gop);
+    let gate = format!("{SINK}{}{BRIEF}", stream("gate", "open.mp4"));
     // At first the rule is for nobody, so that there is a past when it comes to apply.
     let corner = "[defaults.zones.corner]\npoints = [[0, 0], [0.001, 0], [0, 0.001]]\nclip = true";
     let mut daemon = site.start(&format!("{gate}{corner}"));
@@ -64,10 +92,12 @@ fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
     let clip = pictures(&evidence(&daemon, "gate", "zone_entered", "mp4"));
     daemon.stop();
 
-    let original = pictures(&daemon.site.path("ball.mkv"));
+    let original = pictures(&daemon.site.path("open.mp4"));
+    // The end may fall between a picture and the B-frames that are shown before it.
+    let body = &clip[..clip.len() - 4];
     let first = original
-        .windows(clip.len())
-        .position(|part| part == clip)
+        .windows(body.len())
+        .position(|part| part == body)
         .unwrap();
     let messages = daemon.messages();
     let event = select(&messages, "gate", "zone_entered")[0]["frame"]
