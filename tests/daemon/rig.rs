@@ -68,7 +68,10 @@ impl Site {
         let more = self.server_keys;
         let server = format!("[server]\nlisten = '127.0.0.1:0'\nstate_dir = 'state'\n{more}");
         let compute = format!("[compute]\nbackend = '{}'", self.backend);
-        self.write("sightd.toml", &format!("{server}\n{compute}\n{config}"));
+        self.write(
+            "sightd.toml",
+            &format!("{}\n{compute}\n{config}", server.trim_end()),
+        );
     }
 
     pub fn start(self, config: &str) -> Daemon {
