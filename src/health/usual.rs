@@ -64,12 +64,12 @@ impl Usual {
 
     pub fn learn(&mut self, now: &Statistics, elapsed: Duration) {
         let (now, rate) = (Self::new(now), elapsed.div_duration_f32(LEARNING));
-        let usual = self
-            .thumbnail
-            .iter_mut()
-            .chain(self.tiles.as_flattened_mut());
-        for (usual, now) in usual.zip(now.thumbnail.iter().chain(now.tiles.as_flattened())) {
+        for (usual, now) in self.thumbnail.iter_mut().zip(now.thumbnail) {
             *usual += rate * (now - *usual);
+        }
+        // A geometric mean: one car on bare asphalt would rule an arithmetic one for long after.
+        for (usual, now) in self.tiles.as_flattened_mut().iter_mut().zip(now.tiles.as_flattened()) {
+            *usual = (*usual + 1.0) * ((now + 1.0) / (*usual + 1.0)).powf(rate) - 1.0;
         }
     }
 
@@ -112,25 +112,26 @@ impl Usual {
         (variance(&Self::new(now).thumbnail) / variance(&self.thumbnail)).min(1.0)
     }
 
-    /// For each block that has a say, how its gradients correlate with the usual ones.
+    /// For each block that has a say, how its gradients correlate with the usual ones. The worse
+    /// axis counts, since a pan leaves level edges where they were.
     fn likenesses(&self, now: &Statistics) -> impl Iterator<Item = f32> {
         let (width, height) = (self.size.width as usize, self.size.height as usize);
         let (across, down) = ((width - 1) / BLOCK, (height - 1) / BLOCK);
         (0..across * down).filter_map(move |block| {
             let corner = (block / across * width + block % across) * BLOCK;
-            let (mut both, mut usual_energy, mut energy) = (0.0, 0.0, 0.0);
-            for at in (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK)
-            {
-                for next in [at + 1, at + width] {
-                    let usual = self.thumbnail[next] - self.thumbnail[at];
-                    let present = f32::from(now.thumbnail[next]) - f32::from(now.thumbnail[at]);
+            let along = |step: usize| {
+                let (mut both, mut usual_energy, mut energy) = (0.0, 0.0, 0.0);
+                for at in (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK) {
+                    let usual = self.thumbnail[at + step] - self.thumbnail[at];
+                    let present = f32::from(now.thumbnail[at + step]) - f32::from(now.thumbnail[at]);
                     both += usual * present;
                     usual_energy += usual * usual;
                     energy += present * present;
                 }
-            }
-            let has_a_say = usual_energy > TELLING * (BLOCK * BLOCK) as f32;
-            has_a_say.then(|| both / (usual_energy * energy).sqrt().max(1.0))
+                let has_a_say = 2.0 * usual_energy > TELLING * (BLOCK * BLOCK) as f32;
+                has_a_say.then(|| both / (usual_energy * energy).sqrt().max(1.0))
+            };
+            [1, width].into_iter().filter_map(along).reduce(f32::min)
         })
     }
 }
