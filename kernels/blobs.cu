@@ -2,6 +2,7 @@
 #include "background.cuh"
 #include "block.cuh"
 #include "components.cuh"
+#include "follow.cuh"
 
 constexpr int MAX_PIECES = 8, MAX_COLUMNS = 4096, THREADS = 256;
 
@@ -13,6 +14,8 @@ struct BlobsJob {
     List<Component> components;
     List<Bounds> objects;
     Bounds* pieces;
+    Query* queries;
+    u64 query_count;
 };
 
 struct Column {
@@ -127,4 +130,10 @@ KERNEL(pack, BlobsJob, THREADS) {
     for (int i = 0; i < slots; i++)
         if (pieces[i].right != 0 && place < job.objects.capacity) job.objects.items[place++] = pieces[i];
     if (threadIdx.x == 0) job.objects.set_found(total);
+
+    __syncthreads();
+    for (u32 index = threadIdx.x; index < job.query_count; index += THREADS) {
+        const Bounds box = index < job.objects.size() ? job.objects.items[index] : Bounds{};
+        job.queries[index] = {{2.f * box.left, 2.f * box.top, 2.f * (box.right - box.left), 2.f * (box.bottom - box.top)}, 0};
+    }
 }

@@ -1,6 +1,7 @@
 // Moves boxes with the flow inside them. src/backend/cpu/follow.rs is the reference.
 #include "background.cuh"
 #include "field.cuh"
+#include "follow.cuh"
 
 constexpr int HISTORY = 32, HISTORY_SHIFT = 2;
 constexpr int BINS = 36, SAMPLES = 128, GREY = 6;
@@ -40,27 +41,6 @@ KERNEL(remember, RememberJob, 256) {
     if (grid_x() == 0 && grid_y() == 0) job.moving[1 - turn] = 0;
 }
 
-struct Rect {
-    float x, y, width, height;
-
-    INLINE Rect shifted(float across, float down) const { return {x + across, y + down, width, height}; }
-    INLINE Rect part(Rect of) const { return {of.x * width + x, of.y * height + y, of.width * width, of.height * height}; }
-
-    INLINE Rect within(float right, float bottom) const {
-        const float left = fmaxf(x, 0), top = fmaxf(y, 0);
-        return {left, top, fmaxf(fminf(x + width, right) - left, 0), fmaxf(fminf(y + height, bottom) - top, 0)};
-    }
-
-    INLINE int2 sample(int index, int rows) const {
-        return make_int2(x + width * ((index % 8 + 0.5f) / 8), y + height * ((index / 8 + 0.5f) / rows));
-    }
-};
-
-struct Query {
-    Rect rect;
-    u32 frames;
-};
-
 struct Followed {
     float carried_x, carried_y, shift_x, shift_y, spread;
     u32 measured;
@@ -78,7 +58,7 @@ struct FollowJob {
 
 INLINE Followed follow_box(const FollowJob& job, const Query& query) {
     Followed followed = {};
-    for (int back = min(query.frames, HISTORY) - 1; back >= 0; back--) {
+    for (int back = clamp<u32>(query.frames, 1, HISTORY) - 1; back >= 0; back--) {
         const Rect core = query.rect.shifted(followed.carried_x, followed.carried_y)
                               .part({0.25f, 0.2f, 0.5f, 0.5f})
                               .within(2 * job.scene.luma.width, 2 * job.scene.luma.height);
@@ -91,8 +71,8 @@ INLINE Followed follow_box(const FollowJob& job, const Query& query) {
         const int across = median(first.x, second.x), down = median(first.y, second.y);
         const auto distance = [&](short2 vector) { return min(abs(vector.x - across) + abs(vector.y - down), 65535); };
         followed.spread = (float)warp_median(distance(first), distance(second), 64) / UNITS_PER_PIXEL;
-        followed.carried_x += followed.shift_x = (float)across / UNITS_PER_PIXEL;
-        followed.carried_y += followed.shift_y = (float)down / UNITS_PER_PIXEL;
+        followed.shift_x = (float)across / UNITS_PER_PIXEL, followed.shift_y = (float)down / UNITS_PER_PIXEL;
+        if (query.frames > 0) followed.carried_x += followed.shift_x, followed.carried_y += followed.shift_y;
     }
     return followed;
 }

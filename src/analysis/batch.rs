@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::boxes::{BoxesTicket, Measures};
 use super::state::{Planes, State};
 use super::step::queue_batch;
 use super::still::{Still, StillTicket, Wish};
 use crate::frame::Frame;
 use crate::geometry::{Rect, Similarity, Size, Vec2};
-use crate::object::{Appearance, Statistics};
+use crate::object::Statistics;
 use crate::ops::components::Bounds;
 use crate::ops::custom::Values;
-use crate::ops::follow::{Followed, MovingTicket, Query};
+use crate::ops::follow::{MovingTicket, Query};
 use crate::ops::statistics::StatisticsTicket;
 use crate::ops::{Backend, Error, ListTicket, Picture, Result, Ticket};
 
@@ -37,10 +38,9 @@ pub struct Input {
 pub struct Measured {
     pub camera: Similarity,
     /// One for each query.
-    pub followed: Vec<Followed>,
-    pub appearances: Vec<Appearance>,
+    pub boxes: Vec<Measures>,
     /// The objects of each motion detector.
-    pub objects: Vec<Vec<Rect>>,
+    pub objects: Vec<Vec<(Rect, Measures)>>,
     /// The share of the picture that moves by itself.
     pub moving: f32,
     pub statistics: Statistics,
@@ -51,9 +51,8 @@ pub struct Measured {
 
 struct Tickets {
     camera: Ticket<Similarity>,
-    followed: Ticket<Followed>,
-    appearances: Ticket<Appearance>,
-    objects: Vec<ListTicket<Bounds>>,
+    boxes: BoxesTicket,
+    objects: Vec<(ListTicket<Bounds>, BoxesTicket)>,
     moving: MovingTicket,
     statistics: StatisticsTicket,
     values: Ticket<Values>,
@@ -86,7 +85,7 @@ impl<B: Backend> Work<B> {
         for query in &mut input.queries {
             query.rect = query.rect.scaled(Vec2::new(scale, scale));
         }
-        queue.write(&mut planes.queries, &input.queries)?;
+        planes.boxes.ask(queue, &input.queries, input.described)?;
         Ok(Self {
             planes,
             input,
@@ -111,12 +110,11 @@ impl<B: Backend> Work<B> {
         let planes = &self.planes;
         self.tickets = Some(Tickets {
             camera: queue.read(&planes.camera.motion, 1)?,
-            followed: queue.read(&planes.followed, self.input.queries.len())?,
-            appearances: queue.read(&planes.appearances, self.input.described)?,
+            boxes: planes.boxes.read(queue)?,
             objects: planes
                 .motions
                 .iter()
-                .map(|motion| motion.objects.read(queue))
+                .map(|motion| Ok((motion.objects.read(queue)?, motion.boxes.read(queue)?)))
                 .collect::<Result<_>>()?,
             moving: planes.history.read_moving(queue)?,
             statistics: StatisticsTicket::read(queue, &planes.tiles, &planes.luma)?,
@@ -132,18 +130,12 @@ impl<B: Backend> Work<B> {
     }
 
     /// Gives the memory back to `state`. The queue must have been waited for.
-    pub fn finish(self, queue: &B, state: &mut State<B>) -> Result<Measured> {
+    pub fn finish(mut self, queue: &B, state: &mut State<B>) -> Result<Measured> {
         let tickets = self
             .tickets
             .ok_or_else(|| Error::Refused("the frame was not analysed".into()))?;
         let factor = self.planes.factor as f32;
         let camera = queue.fetch(&tickets.camera)[0];
-        let enlarge = |small: &Followed| Followed {
-            carried: small.carried * factor,
-            shift: small.shift * factor,
-            spread: small.spread * factor,
-            ..*small
-        };
         let picture = Rect::covering(self.planes.frame_size);
         let to_rect = |bounds: &Bounds| {
             bounds
@@ -153,18 +145,23 @@ impl<B: Backend> Work<B> {
         };
         let elapsed = self.input.elapsed.unwrap_or_default();
         let fetch_still = |ticket: StillTicket| ticket.fetch(queue, &self.planes, elapsed);
+        let objects = |(list, boxes): &(ListTicket<Bounds>, BoxesTicket)| {
+            let measures = boxes
+                .fetch(queue, factor)
+                .chain(std::iter::repeat(Measures::default()));
+            list.items(queue)
+                .iter()
+                .map(to_rect)
+                .zip(measures)
+                .collect()
+        };
         let measured = Measured {
             camera: Similarity {
                 shift: camera.shift * factor,
                 ..camera
             },
-            followed: queue.fetch(&tickets.followed).iter().map(enlarge).collect(),
-            appearances: queue.fetch(&tickets.appearances).to_vec(),
-            objects: tickets
-                .objects
-                .iter()
-                .map(|list| list.items(queue).iter().map(to_rect).collect())
-                .collect(),
+            boxes: tickets.boxes.fetch(queue, factor).collect(),
+            objects: tickets.objects.iter().map(objects).collect(),
             moving: tickets.moving.share(queue),
             statistics: tickets.statistics.fetch(queue),
             values: queue
@@ -177,6 +174,7 @@ impl<B: Backend> Work<B> {
                 .map(|ticket| ticket.map(fetch_still))
                 .collect(),
         };
+        B::unload(&mut self.planes.picture);
         state.planes = Some(self.planes);
         Ok(measured)
     }

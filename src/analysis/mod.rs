@@ -1,6 +1,7 @@
 //! The order of the stages, written once for both back ends.
 
 mod batch;
+mod boxes;
 mod camera;
 pub mod cascade;
 mod detect;
@@ -14,6 +15,7 @@ mod step;
 mod still;
 
 pub use batch::{Input, Measured, Work, rehearse};
+pub use boxes::Measures;
 pub use detect::Detect;
 pub use model::{Description, Loaded, Model};
 pub use state::State;

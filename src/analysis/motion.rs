@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::batch::Work;
+use super::boxes::Boxes;
 use super::settings::MotionSettings;
 use crate::geometry::Size;
 use crate::object::MAX_OBJECTS;
@@ -18,6 +19,9 @@ const LEARNING: Duration = Duration::from_secs(3);
 /// In cells. Anything smaller is noise, in however small a picture.
 const LEAST_AREA: u32 = 12;
 
+/// How many objects get their flow and colours measured. Each adds 96 bytes to every download.
+const DESCRIBED: usize = 48;
+
 pub(super) struct Motion<B: Backend> {
     settings: MotionSettings,
     model: Model<B>,
@@ -29,6 +33,7 @@ pub(super) struct Motion<B: Backend> {
     components: List<B, Component>,
     scratch: blobs::Scratch<B>,
     pub(super) objects: List<B, Bounds>,
+    pub(super) boxes: Boxes<B>,
 }
 
 impl<B: Backend> Motion<B> {
@@ -44,6 +49,7 @@ impl<B: Backend> Motion<B> {
             components: List::with_capacity(queue, MAX_COMPONENTS)?,
             scratch: blobs::Scratch::new(queue)?,
             objects: List::with_capacity(queue, MAX_OBJECTS)?,
+            boxes: Boxes::new(queue, DESCRIBED, DESCRIBED)?,
         })
     }
 
@@ -135,6 +141,7 @@ pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) ->
             model: &mut motion.model,
             scratch: &mut motion.scratch,
             objects: &mut motion.objects,
+            queries: &mut motion.boxes.queries,
         })
     }))
 }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use super::boxes::Boxes;
 use super::camera::Camera;
 use super::flow::Flow;
 use super::motion::Motion;
 use super::settings::{FlowEngine, MotionSettings, StreamSettings};
 use super::still::Canvases;
 use crate::geometry::Size;
-use crate::object::{Appearance, MAX_OBJECTS};
+use crate::object::MAX_OBJECTS;
 use crate::ops::custom::Values;
-use crate::ops::follow::{Followed, History, Query};
+use crate::ops::follow::History;
 use crate::ops::prepare::{Pyramid, factor_within};
 use crate::ops::statistics::Tiles;
 use crate::ops::{Backend, Buffer, Image, Picture, Result};
@@ -73,9 +74,8 @@ pub(super) struct Planes<B: Backend> {
     pub flow: Flow<B>,
     pub history: History<B>,
     pub motions: Vec<Motion<B>>,
-    pub queries: Buffer<B, Query>,
-    pub followed: Buffer<B, Followed>,
-    pub appearances: Buffer<B, Appearance>,
+    /// The tracks, and the detections to move up.
+    pub boxes: Boxes<B>,
     pub tiles: Buffer<B, Tiles>,
     pub values: Buffer<B, Values>,
 }
@@ -106,9 +106,7 @@ impl<B: Backend> Planes<B> {
                 .iter()
                 .map(|&motion| Motion::new(queue, cells, motion))
                 .collect::<Result<_>>()?,
-            queries: queue.zeroed(2 * MAX_OBJECTS)?,
-            followed: queue.zeroed(2 * MAX_OBJECTS)?,
-            appearances: queue.zeroed(MAX_OBJECTS)?,
+            boxes: Boxes::new(queue, 2 * MAX_OBJECTS, MAX_OBJECTS)?,
             tiles: queue.zeroed(1)?,
             values: queue.zeroed(1)?,
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::batch::Work;
 use super::{camera, flow, motion};
 use crate::ops::background::Scene;
-use crate::ops::follow::{self, RememberJob};
+use crate::ops::follow::RememberJob;
 use crate::ops::stage::Stage;
 use crate::ops::{Backend, Result, custom, prepare, statistics};
 
@@ -139,23 +139,16 @@ fn queue_history<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()>
 }
 
 fn queue_following<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<()> {
-    queue.follow(
-        batch
-            .iter_mut()
-            .map(|Work { planes, input, .. }| follow::Job {
-                scene: Scene {
-                    luma: &planes.luma.levels()[1],
-                    chroma: &planes.chroma,
-                },
-                flow: &planes.flow.field,
-                history: &planes.history,
-                queries: &planes.queries,
-                count: input.queries.len(),
-                followed: &mut planes.followed,
-                described: input.described,
-                appearances: &mut planes.appearances,
-            }),
-    )
+    queue.follow(batch.iter_mut().flat_map(|Work { planes, .. }| {
+        let of_motions = planes.motions.iter_mut().map(|motion| &mut motion.boxes);
+        of_motions.chain([&mut planes.boxes]).map(|boxes| {
+            let scene = Scene {
+                luma: &planes.luma.levels()[1],
+                chroma: &planes.chroma,
+            };
+            boxes.job(scene, &planes.flow.field, &planes.history)
+        })
+    }))
 }
 
 /// The streams that name the same file share a launch.

@@ -10,11 +10,11 @@ use super::frame_lane::Request;
 use super::lanes::Port;
 use super::schedule::{Conditions, Schedule};
 use crate::analysis::settings::Pacing;
-use crate::analysis::{Input, Measured, Still, Wish};
+use crate::analysis::{Input, Measured, Measures, Still, Wish};
 use crate::frame::{Frame, GpuTarget};
-use crate::geometry::{Rect, Size, Vec2};
+use crate::geometry::{Rect, Size};
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Observations, Sighting};
-use crate::ops::follow::{Followed, Query};
+use crate::ops::follow::Query;
 use crate::ops::{Error, Result};
 
 /// A motion blob has no score of its own.
@@ -173,10 +173,7 @@ impl Analyser {
         let measured = self.measure(input, orders).await?;
         let mut runs = self.moved_up(answered, &measured, now);
         runs.extend(self.motion_runs(&measured.objects, &motion_due));
-        let mut motions: Vec<_> = measured.followed[described..]
-            .iter()
-            .map(box_motion)
-            .collect();
+        let mut motions: Vec<_> = measured.boxes[described..].iter().map(box_motion).collect();
         motions.resize(boxes.len(), None);
         self.stills = measured.stills;
         Ok(Observations {
@@ -293,25 +290,15 @@ impl Analyser {
         measured: &Measured,
         now: Moment,
     ) -> Vec<DetectorRun> {
-        let mut measures = measured.followed.iter().zip(&measured.appearances);
-        let mut move_up = |run: Run<Vec<Detection>>| {
-            let sightings = run.answer.into_iter().zip(&mut measures).map(
-                |(found, (followed, &appearance))| Sighting {
-                    detection: Detection {
-                        rect: found.rect.shifted(followed.carried),
-                        ..found
-                    },
-                    carried: followed.carried,
-                    motion: box_motion(followed),
-                    appearance: Some(appearance),
-                },
-            );
+        let mut measures = measured.boxes.iter();
+        let move_up = |run: Run<Vec<Detection>>| {
+            let sightings = run.answer.into_iter().zip(&mut measures).map(sighting);
             self.report(run.detector, now.time - run.seen.time, sightings.collect())
         };
-        answered.into_iter().map(&mut move_up).collect()
+        answered.into_iter().map(move_up).collect()
     }
 
-    fn motion_runs(&self, objects: &[Vec<Rect>], due: &[usize]) -> Vec<DetectorRun> {
+    fn motion_runs(&self, objects: &[Vec<(Rect, Measures)>], due: &[usize]) -> Vec<DetectorRun> {
         let detectors = self
             .detectors
             .iter()
@@ -322,24 +309,36 @@ impl Analyser {
             .zip(objects);
         found
             .filter(|((index, _), _)| due.contains(index))
-            .map(|((index, detector), rects)| {
-                let sighting = |&rect: &Rect| Sighting {
-                    detection: Detection {
-                        label: detector.labels()[0].clone(),
-                        score: MOTION_SCORE,
-                        rect,
-                    },
-                    carried: Vec2::ZERO,
-                    motion: None,
-                    appearance: None,
+            .map(|((index, detector), objects)| {
+                let label = &detector.labels()[0];
+                let detection = |rect| Detection {
+                    label: label.clone(),
+                    score: MOTION_SCORE,
+                    rect,
                 };
-                self.report(index, Duration::ZERO, rects.iter().map(sighting).collect())
+                let sightings = objects
+                    .iter()
+                    .map(|(rect, measures)| sighting((detection(*rect), measures)));
+                self.report(index, Duration::ZERO, sightings.collect())
             })
             .collect()
     }
 }
 
-fn box_motion(followed: &Followed) -> Option<BoxMotion> {
+fn sighting((found, measures): (Detection, &Measures)) -> Sighting {
+    let carried = measures.followed.carried;
+    Sighting {
+        detection: Detection {
+            rect: found.rect.shifted(carried),
+            ..found
+        },
+        carried,
+        motion: box_motion(measures),
+        appearance: measures.appearance,
+    }
+}
+
+fn box_motion(Measures { followed, .. }: &Measures) -> Option<BoxMotion> {
     (followed.measured != 0).then_some(BoxMotion {
         shift: followed.shift,
         spread: followed.spread,

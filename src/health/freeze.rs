@@ -9,7 +9,7 @@ use crate::object::Statistics;
 
 /// The shares of a picture that may change at all in a frame that is a repeat, or that is quiet.
 const REPEAT: f32 = 0.001;
-const QUIET: f32 = 0.03;
+const QUIET: f32 = 0.05;
 /// More than half, which a camera that sends each noisy picture twice would reach.
 const MOSTLY: f32 = 0.55;
 /// How long a repeat, a quiet frame or a strong change counts for.
@@ -27,7 +27,8 @@ pub(super) struct Freeze {
 
 impl Freeze {
     pub fn count(&mut self, now: &Statistics) {
-        let changed = now.tiles.iter().map(|tile| tile.changed).sum::<f32>() / now.tiles.len() as f32;
+        let changed =
+            now.tiles.iter().map(|tile| tile.changed).sum::<f32>() / now.tiles.len() as f32;
         self.frames += 1.0;
         self.quiet += f32::from(changed < QUIET);
         if changed < REPEAT {
@@ -40,7 +41,9 @@ impl Freeze {
 
     /// Whether the latest frames were frozen.
     pub fn look(&mut self, elapsed: Duration) -> bool {
-        let is_frozen = self.strong_change.is_zero() && !self.repeat.is_zero() && self.quiet > MOSTLY * self.frames;
+        let is_frozen = self.strong_change.is_zero()
+            && !self.repeat.is_zero()
+            && self.quiet > MOSTLY * self.frames;
         let kept = (-elapsed.div_duration_f32(MEMORY)).exp();
         *self = Self {
             frames: kept * self.frames,

@@ -15,6 +15,8 @@ use crate::object::Statistics;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Longer than it takes a lorry to pass, or a camera to refocus.
 const STARTS_AFTER: Duration = Duration::from_secs(5);
+/// The other two seconds pass before a picture looks frozen at all.
+const FROZEN_AFTER: Duration = Duration::from_secs(3);
 const ENDS_AFTER: Duration = Duration::from_secs(2);
 /// A camera that was turned and left so has a new usual picture.
 const NEW_VIEW_AFTER: Duration = Duration::from_secs(120);
@@ -60,7 +62,7 @@ struct Alarm {
 
 impl Alarm {
     /// Says whether the alarm turned.
-    fn weigh(&mut self, is_seen: bool, elapsed: Duration) -> bool {
+    fn weigh(&mut self, is_seen: bool, elapsed: Duration, starts_after: Duration) -> bool {
         self.doubt = if is_seen == self.active {
             self.doubt.saturating_sub(2 * elapsed)
         } else {
@@ -70,7 +72,7 @@ impl Alarm {
             >= if self.active {
                 ENDS_AFTER
             } else {
-                STARTS_AFTER
+                starts_after
             };
         if turns {
             *self = Self {
@@ -110,8 +112,15 @@ impl Monitor {
         let is_frozen = self.freeze.look(elapsed) && fault != Some(Condition::Covered);
         let mut changes = Vec::new();
         for (condition, alarm) in Condition::ALL.into_iter().zip(&mut self.alarms) {
-            let is_seen = fault == Some(condition) || (condition == Condition::Frozen && is_frozen);
-            if alarm.weigh(is_seen && watched.contains(&condition), elapsed) {
+            let (is_seen, starts_after) = match condition {
+                Condition::Frozen => (is_frozen, FROZEN_AFTER),
+                _ => (fault == Some(condition), STARTS_AFTER),
+            };
+            if alarm.weigh(
+                is_seen && watched.contains(&condition),
+                elapsed,
+                starts_after,
+            ) {
                 changes.push(Change {
                     condition,
                     active: alarm.active,

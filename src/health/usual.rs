@@ -68,7 +68,12 @@ impl Usual {
             *usual += rate * (now - *usual);
         }
         // A geometric mean: one car on bare asphalt would rule an arithmetic one for long after.
-        for (usual, now) in self.tiles.as_flattened_mut().iter_mut().zip(now.tiles.as_flattened()) {
+        for (usual, now) in self
+            .tiles
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(now.tiles.as_flattened())
+        {
             *usual = (*usual + 1.0) * ((now + 1.0) / (*usual + 1.0)).powf(rate) - 1.0;
         }
     }
@@ -121,9 +126,12 @@ impl Usual {
             let corner = (block / across * width + block % across) * BLOCK;
             let along = |step: usize| {
                 let (mut both, mut usual_energy, mut energy) = (0.0, 0.0, 0.0);
-                for at in (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK) {
+                for at in
+                    (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK)
+                {
                     let usual = self.thumbnail[at + step] - self.thumbnail[at];
-                    let present = f32::from(now.thumbnail[at + step]) - f32::from(now.thumbnail[at]);
+                    let present =
+                        f32::from(now.thumbnail[at + step]) - f32::from(now.thumbnail[at]);
                     both += usual * present;
                     usual_energy += usual * usual;
                     energy += present * present;

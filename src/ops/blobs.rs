@@ -6,6 +6,7 @@
 
 use super::background::{Model, Scene};
 use super::components::{Bounds, Component, Labels};
+use super::follow::Query;
 use super::{Buffer, Image, List, Queue, Result, require, require_same_size};
 use crate::frame::MAX_SIDE;
 
@@ -34,6 +35,8 @@ pub struct Job<'a, Q: Queue> {
     pub scratch: &'a mut Scratch<Q>,
     /// In cells: by component, then from left to right.
     pub objects: &'a mut List<Q, Bounds>,
+    /// Filled with the first objects, in pixels, and then with empty boxes.
+    pub queries: &'a mut Buffer<Q, Query>,
 }
 
 impl<Q: Queue> Job<'_, Q> {

@@ -73,7 +73,8 @@ pub struct RememberJob<'a, Q: Queue> {
 #[repr(C)]
 pub struct Query {
     pub rect: Rect,
-    /// How many frames ago the box was there: at least 1. Beyond [`HISTORY`] it stands still.
+    /// How many frames ago the box was there. Beyond [`HISTORY`] it stands still. With 0 it is
+    /// measured over the last frame, but not moved.
     pub frames: u32,
 }
 

@@ -84,6 +84,9 @@ pub trait Queue: Sized + Send + 'static {
     /// Gives `target` the pixels of `source`, which can then be loaded anew.
     fn copy(&mut self, source: &Picture<Self>, target: &mut Picture<Self>) -> Result<()>;
 
+    /// Empties `picture`, so that its decoder has the frame back. Its own memory is kept.
+    fn unload(picture: &mut Picture<Self>);
+
     /// Ends a batch of work and starts its downloads, without blocking.
     fn submit(&mut self) -> Result<()>;
 

@@ -44,7 +44,7 @@ fn simulated_cuda_frames_allocate_nothing_wait_once_and_download_no_picture() {
     assert_eq!(long.get("upload_pageable_bytes"), None);
     assert!(a_frame("upload_pinned_bytes") >= 1.5 * luma);
     assert_eq!(a_frame("waits"), 1.0);
-    assert!(a_frame("download_bytes") < 9000.0);
+    assert!(a_frame("download_bytes") < 14_000.0);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The stages together, frame after frame: this covers the background, blobs and following.
 
 use sightd::analysis::settings::{FlowEngine, MotionSettings, StreamSettings};
-use sightd::analysis::{Input, Measured, State, Work, queue_batch};
+use sightd::analysis::{Input, Measured, Measures, State, Work, queue_batch};
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Rect, Size, Vec2};
 use sightd::ops::Backend;
@@ -155,7 +155,7 @@ fn assert_sees_exactly_its_things(frames: &[(Shot, Measured)]) {
         let is_found = |thing: &Rect| {
             found
                 .iter()
-                .any(|rect| rect.overlap(thing.shifted(shot.pan)) > 0.6)
+                .any(|(rect, _)| rect.overlap(thing.shifted(shot.pan)) > 0.6)
         };
         let is_right = found.len() == shot.things.len() && shot.things.iter().all(is_found);
         assert!(
@@ -245,7 +245,16 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
         )])
     });
     for (_, measured) in &frames[5..] {
-        let [thing, outside] = measured.followed[..] else {
+        let [
+            Measures {
+                followed: thing,
+                appearance,
+            },
+            Measures {
+                followed: outside, ..
+            },
+        ] = measured.boxes[..]
+        else {
             panic!("{measured:?}")
         };
         assert!(
@@ -259,9 +268,9 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
         assert_eq!((thing.measured, outside.measured), (1, 0));
         // Dark, and neutral in blue but red.
         assert!(
-            measured.appearances[0].0.iter().all(|half| half[5] > 90),
+            appearance.unwrap().0.iter().all(|half| half[5] > 90),
             "{:?}",
-            measured.appearances[0]
+            appearance.unwrap()
         );
     }
 }

@@ -2,10 +2,12 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::background::Present;
+use crate::geometry::Vec2;
 use crate::ops::Result;
 use crate::ops::background::{Cell, LEVEL};
 use crate::ops::blobs::{Blobs, Job, MAX_PIECES};
 use crate::ops::components::{Bounds, Component};
+use crate::ops::follow::Query;
 
 /// What one column holds of a component.
 #[derive(Clone, Copy)]
@@ -51,6 +53,15 @@ impl Blobs for Cpu {
                 }
             }
             job.objects.assign(objects.drain(..));
+            let mut rects = job
+                .objects
+                .as_slice()
+                .iter()
+                .map(|bounds| bounds.rect().scaled(Vec2::new(2.0, 2.0)));
+            job.queries.fill_with(|| Query {
+                rect: rects.next().unwrap_or_default(),
+                frames: 0,
+            });
         }
         Ok(())
     }

@@ -85,7 +85,7 @@ fn follow(job: &Job<Cpu>, query: &Query) -> Followed {
     let cells = job.scene.luma.size();
     let picture = Rect::covering(Size::new(2 * cells.width, 2 * cells.height));
     let mut followed = Followed::default();
-    for back in (0..query.frames.min(HISTORY)).rev() {
+    for back in (0..query.frames.clamp(1, HISTORY)).rev() {
         let core = part(query.rect.shifted(followed.carried), CORE).intersection(picture);
         followed.measured = (core.area() > 0.0).into();
         if followed.measured == 0 {
@@ -116,7 +116,9 @@ fn follow(job: &Job<Cpu>, query: &Query) -> Followed {
         };
         followed.spread = f32::from(median(samples.map(distance))) / UNITS_PER_PIXEL as f32;
         followed.shift = to_pixels(middle);
-        followed.carried += followed.shift;
+        if query.frames > 0 {
+            followed.carried += followed.shift;
+        }
     }
     followed
 }

@@ -66,6 +66,10 @@ impl Queue for Cpu {
         Ok(())
     }
 
+    fn unload(picture: &mut Picture<Self>) {
+        *picture = Picture::default();
+    }
+
     fn submit(&mut self) -> Result<()> {
         self.stopwatch.stop();
         Ok(())

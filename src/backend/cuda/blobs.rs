@@ -25,6 +25,8 @@ struct Arguments {
     components: ListArgument,
     objects: ListArgument,
     pieces: u64,
+    queries: u64,
+    query_count: u64,
 }
 
 impl Blobs for Cuda {
@@ -39,6 +41,8 @@ impl Blobs for Cuda {
                 components: job.components.argument(),
                 objects: job.objects.argument(),
                 pieces: job.scratch.0.address(),
+                queries: job.queries.address(),
+                query_count: job.queries.capacity() as u64,
             })
         });
         // SAFETY: `check` matched the sizes, the components lie inside the labels that they were

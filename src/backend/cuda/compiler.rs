@@ -27,6 +27,7 @@ const HEADERS: &[(&str, &str)] = headers![
     "background.cuh",
     "components.cuh",
     "field.cuh",
+    "follow.cuh",
     "sightd.cuh",
     "custom.cuh",
 ];

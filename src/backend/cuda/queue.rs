@@ -179,8 +179,8 @@ impl Queue for Cuda {
     }
 
     fn load(&mut self, frame: &Frame, picture: &mut Picture<Self>) -> Result<()> {
+        Self::unload(picture);
         let (span, pixels) = (frame.format().span(), &mut picture.pixels);
-        (picture.format, pixels.surface) = (None, None);
         let stream = self.stream()?;
         let mut upload = |bytes: &[u8]| -> Result<u64> {
             let own = DeviceBlock::reuse(&mut pixels.own, self.device.context(), span)?;
@@ -202,8 +202,8 @@ impl Queue for Cuda {
     }
 
     fn copy(&mut self, source: &Picture<Self>, target: &mut Picture<Self>) -> Result<()> {
+        Self::unload(target);
         let (span, pixels) = (source.format()?.span(), &mut target.pixels);
-        (target.format, pixels.surface) = (None, None);
         pixels.address = DeviceBlock::reuse(&mut pixels.own, self.device.context(), span)?.address;
         // SAFETY: both blocks hold `span` bytes.
         unsafe {
@@ -211,6 +211,10 @@ impl Queue for Cuda {
         }?;
         target.format = source.format;
         Ok(())
+    }
+
+    fn unload(picture: &mut Picture<Self>) {
+        (picture.format, picture.pixels.surface) = (None, None);
     }
 
     fn submit(&mut self) -> Result<()> {

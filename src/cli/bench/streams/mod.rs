@@ -51,9 +51,9 @@ pub struct Args {
     /// Try this many streams alone, instead of searching
     #[arg(long, value_name = "N", value_parser = count)]
     streams: Option<usize>,
-    /// Begin the search at this many streams
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = count, conflicts_with = "streams")]
-    from: usize,
+    /// Begin the search here, if you know roughly where it ends
+    #[arg(long, value_name = "N", value_parser = count, conflicts_with = "streams")]
+    from: Option<usize>,
     /// How long each trial is measured for
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
@@ -92,7 +92,7 @@ impl Args {
                 let ceiling = decoding.streams;
                 (
                     decoding,
-                    most_held(ceiling, ceiling, |streams| attempt(streams, true))?,
+                    most_held(Some(ceiling), ceiling, |streams| attempt(streams, true))?,
                 )
             }
         };

@@ -12,20 +12,25 @@ pub trait Verdict {
     fn share(&self) -> f64;
 }
 
-/// The trial of the most streams that held, or that of one stream if none did.
+/// Where a search begins when nothing is known.
+const FEW: usize = 4;
+
+/// The trial of the most streams that held, or that of one stream if none did. A `guess` is taken to
+/// be close, and stepped away from; without one, the count triples until it fails.
 pub fn most_held<V: Verdict>(
-    first: usize,
+    guess: Option<usize>,
     most: usize,
     mut trial: impl FnMut(usize) -> Result<V>,
 ) -> Result<V> {
     let (mut held, mut best, mut failed) = (0, None, most + 1);
-    let (mut streams, mut stride) = (first, 1);
+    let (mut streams, mut stride) = (guess.unwrap_or(FEW), 1);
+    let is_blind = |failed| guess.is_none() && failed > most;
     loop {
         let verdict = trial(streams)?;
         let step = (streams / PRECISION).max(1);
-        let guess = if verdict.holds() {
+        let next = if verdict.holds() {
             (held, best) = (streams, Some(verdict));
-            if failed > most {
+            if is_blind(failed) {
                 3 * held
             } else {
                 (held + stride * step).min(held.midpoint(failed))
@@ -37,9 +42,9 @@ pub fn most_held<V: Verdict>(
             // What an overloaded machine gets done is close to what it can hold. Where it is not,
             // the strides grow, so that the search does not creep.
             let estimate = (streams as f64 * verdict.share()) as usize;
-            let guess = estimate.min(streams.saturating_sub(stride * step));
-            if guess > held {
-                guess
+            let next = estimate.min(streams.saturating_sub(stride * step));
+            if next > held {
+                next
             } else {
                 held.midpoint(failed)
             }
@@ -49,8 +54,8 @@ pub fn most_held<V: Verdict>(
         {
             return Ok(best);
         }
-        stride *= if failed > most { 1 } else { 2 };
-        streams = guess.clamp(held + 1, failed - 1);
+        stride *= if is_blind(failed) { 1 } else { 2 };
+        streams = next.clamp(held + 1, failed - 1);
     }
 }
 
@@ -76,11 +81,28 @@ mod tests {
     }
 
     #[test]
+    fn a_close_guess_takes_few_trials() {
+        let mut tried = Vec::new();
+        let found = most_held(Some(174), 1000, |streams| {
+            tried.push(streams);
+            Ok(Model {
+                streams,
+                capacity: 180,
+                bias: 1.0,
+            })
+        });
+        assert!(
+            found.unwrap().streams >= 176 && tried.len() <= 4,
+            "{tried:?}"
+        );
+    }
+
+    #[test]
     fn it_ends_just_under_the_capacity_however_overload_misleads() {
         for capacity in [0, 1, 2, 7, 52, 178, 311, 1000, 5000] {
             for bias in [0.3, 1.0, 3.0] {
                 let mut trials = 0;
-                let found = most_held(4, 1000, |streams| {
+                let found = most_held(None, 1000, |streams| {
                     trials += 1;
                     Ok(Model {
                         streams,
