@@ -9,19 +9,29 @@ use std::time::Duration;
 
 const EVERY: Duration = Duration::from_secs(15);
 
-// SAFETY: this is the signature in glibc's malloc.h. It takes no pointer, and locks each arena.
+/// Setting either stops glibc from raising both as it goes, which lets each arena keep up to 64 MiB
+/// at its top, where trimming does not reach.
 #[cfg(target_env = "gnu")]
-unsafe extern "C" {
-    safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-}
+const THRESHOLDS: [(i32, i32); 2] = [
+    (libc::M_TRIM_THRESHOLD, 128 << 10),
+    (libc::M_MMAP_THRESHOLD, 4 << 20),
+];
 
 /// For as long as the process lives.
 pub fn keep_trimmed() -> std::io::Result<()> {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in THRESHOLDS {
+        // SAFETY: it takes no pointer, and these two settings only steer later calls.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
     let trim = || {
         loop {
             std::thread::sleep(EVERY);
             #[cfg(target_env = "gnu")]
-            malloc_trim(0);
+            // SAFETY: it takes no pointer, and locks each arena.
+            unsafe {
+                libc::malloc_trim(0)
+            };
         }
     };
     let thread = std::thread::Builder::new().name("heap".into());

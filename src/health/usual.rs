@@ -17,8 +17,8 @@ const BLANK: f32 = 2.0;
 const TELLING: f32 = 16.0;
 /// The share of them that must agree, which passers-by do not reach,
 const MAJORITY: f32 = 0.7;
-/// and how many there must be.
-const QUORUM: usize = 6;
+/// and the share of the picture that they must be, lest one thing on a bare wall speak for it all.
+const QUORUM: f32 = 0.3;
 
 /// A covered tile has less than this share of its usual coarse detail.
 const COVERED: f32 = 0.1;
@@ -37,12 +37,15 @@ pub(super) struct Usual {
     tiles: Vec<[f32; 2]>,
 }
 
-/// Whether enough of those that have a say agree.
-fn is_carried(votes: impl Iterator<Item = bool>) -> bool {
-    let (ayes, all) = votes.fold((0, 0), |(ayes, all), vote| {
-        (ayes + usize::from(vote), all + 1)
-    });
-    all >= QUORUM && ayes as f32 >= MAJORITY * all as f32
+/// Whether enough of those that have a say agree. The others give `None`.
+fn is_carried(votes: impl Iterator<Item = Option<bool>>) -> bool {
+    let (mut ayes, mut voters, mut all) = (0.0, 0.0, 0.0);
+    for vote in votes {
+        ayes += f32::from(vote == Some(true));
+        voters += f32::from(vote.is_some());
+        all += 1.0;
+    }
+    voters > QUORUM * all && ayes >= MAJORITY * voters
 }
 
 impl Usual {
@@ -82,14 +85,18 @@ impl Usual {
         if now.tiles.iter().all(|tile| tile.coarse < BLANK) {
             return Some(Condition::Covered);
         }
-        let tiles = self
-            .tiles
-            .iter()
-            .zip(&now.tiles)
-            .filter(|([_, coarse], _)| *coarse > TELLING);
-        let kept = tiles.map(|([fine, coarse], tile)| (tile.fine / fine, tile.coarse / coarse));
-        if is_carried(self.likenesses(now).map(|likeness| likeness < UNLIKE)) {
-            let is_covered = is_carried(kept.map(|(_, coarse)| coarse < COVERED));
+        // Takes a test of the shares of fine and coarse detail that a tile has kept.
+        let most_tiles = |test: &dyn Fn(f32, f32) -> bool| {
+            let tiles = self.tiles.iter().zip(&now.tiles);
+            is_carried(tiles.map(|(&[fine, coarse], tile)| {
+                (coarse > TELLING).then(|| test(tile.fine / fine, tile.coarse / coarse))
+            }))
+        };
+        if is_carried(
+            self.likenesses(now)
+                .map(|likeness| Some(likeness? < UNLIKE)),
+        ) {
+            let is_covered = most_tiles(&|_, coarse| coarse < COVERED);
             return Some(if is_covered {
                 Condition::Covered
             } else {
@@ -99,10 +106,10 @@ impl Usual {
         // A heavy blur leaves only noise as fine detail, and takes the coarse detail too. Unlike
         // darkness, it leaves the thumbnail its contrast.
         let contrast = self.contrast_kept(now);
-        let is_blurred = |(fine, coarse): (f32, f32)| {
+        let is_blurred = |fine: f32, coarse: f32| {
             fine < BLURRED * coarse.min(1.0) || coarse < BLURRED * BLURRED * contrast
         };
-        is_carried(kept.map(is_blurred)).then_some(Condition::OutOfFocus)
+        most_tiles(&is_blurred).then_some(Condition::OutOfFocus)
     }
 
     /// The variance of the thumbnail, over its usual variance, up to 1.
@@ -117,12 +124,12 @@ impl Usual {
         (variance(&Self::new(now).thumbnail) / variance(&self.thumbnail)).min(1.0)
     }
 
-    /// For each block that has a say, how its gradients correlate with the usual ones. The worse
+    /// For each block, if it has a say, how its gradients correlate with the usual ones. The worse
     /// axis counts, since a pan leaves level edges where they were.
-    fn likenesses(&self, now: &Statistics) -> impl Iterator<Item = f32> {
+    fn likenesses(&self, now: &Statistics) -> impl Iterator<Item = Option<f32>> {
         let (width, height) = (self.size.width as usize, self.size.height as usize);
         let (across, down) = ((width - 1) / BLOCK, (height - 1) / BLOCK);
-        (0..across * down).filter_map(move |block| {
+        (0..across * down).map(move |block| {
             let corner = (block / across * width + block % across) * BLOCK;
             let along = |step: usize| {
                 let (mut both, mut usual_energy, mut energy) = (0.0, 0.0, 0.0);
