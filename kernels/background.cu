@@ -33,29 +33,38 @@ INLINE bool recall(const BackgroundJob& job, const Similarity& camera, int x, in
     return true;
 }
 
+// The median change of luma at 8x8 places, or 0 if too few of them are still.
+template <class Place> INLINE int median_gain(const BackgroundJob& job, Place place) {
+    const Similarity camera = *job.camera;
+    int gains[2], count = 0;
+    for (int half = 0; half < 2; half++) {
+        const int2 at = place(threadIdx.x % 8, 4 * half + threadIdx.x / 8);
+        Cell cell;
+        int2 flow;
+        const bool counts = job.after.contains(at.x, at.y) && recall(job, camera, at.x, at.y, cell, flow) &&
+                            !cell.has_moved() && abs(flow.x) + abs(flow.y) < 2 * FAST;
+        gains[half] = 1 << 16;
+        if (counts) {
+            const int now = job.scene.luma.at(at.x, at.y) * LEVEL + PEDESTAL, then = cell.colour[0] + PEDESTAL;
+            gains[half] = (now * UNIT_GAIN + then / 2) / then;
+        }
+        count += __popc(__ballot_sync(FULL_WARP, counts));
+    }
+    return count < LEAST_SAMPLES ? 0 : warp_median(gains[0], gains[1], count);
+}
+
 // A warp for each node.
 KERNEL(measure_gains, BackgroundJob, 128) {
     const BackgroundJob& job = batch.mine();
     const int node_x = blockIdx.x, node_y = grid_y();
     if (!job.before || !job.gains.contains(node_x, node_y)) return;
-    const Similarity camera = *job.camera;
-    int gains[2], count = 0;
-    for (int half = 0; half < 2; half++) {
-        const int sample = 32 * half + threadIdx.x;
-        const int x = node_x * NODE_SPACING + 8 * (sample % 8) - 28, y = node_y * NODE_SPACING + 8 * (sample / 8) - 28;
-        Cell cell;
-        int2 flow;
-        const bool counts = job.after.contains(x, y) && recall(job, camera, x, y, cell, flow) && !cell.has_moved() &&
-                            abs(flow.x) + abs(flow.y) < 2 * FAST;
-        gains[half] = 1 << 16;
-        if (counts) {
-            const int now = job.scene.luma.at(x, y) * LEVEL + PEDESTAL, then = cell.colour[0] + PEDESTAL;
-            gains[half] = (now * UNIT_GAIN + then / 2) / then;
-        }
-        count += __popc(__ballot_sync(FULL_WARP, counts));
-    }
-    const int gain = count < LEAST_SAMPLES ? UNIT_GAIN : warp_median(gains[0], gains[1], count);
-    if (threadIdx.x == 0) job.gains.at(node_x, node_y) = gain;
+    int gain = median_gain(job, [&](int column, int row) {
+        return make_int2(node_x * NODE_SPACING + 8 * column - 28, node_y * NODE_SPACING + 8 * row - 28);
+    });
+    if (!gain) gain = median_gain(job, [&](int column, int row) {
+        return make_int2(job.after.width * (2 * column + 1) / 16, job.after.height * (2 * row + 1) / 16);
+    });
+    if (threadIdx.x == 0) job.gains.at(node_x, node_y) = gain ? gain : UNIT_GAIN;
 }
 
 INLINE int gain_at(const Plane<int>& gains, u32 x, u32 y) {

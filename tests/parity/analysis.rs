@@ -220,6 +220,26 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
 }
 
 #[test]
+fn something_large_leaves_no_trail_when_the_exposure_changes() {
+    let frames = on_cpu(50, |frame| Shot {
+        size: Size::new(448, 256),
+        light: [1.0 - 0.04 * (frame - 20.0).clamp(0.0, 10.0); 2],
+        ..Shot::of(&[Rect::new(8.0 * frame - 170.0, 40.0, 170.0, 170.0)])
+    });
+    for (shot, measured) in &frames[40..] {
+        let left = measured.objects[0]
+            .iter()
+            .map(|(rect, _)| rect.x)
+            .reduce(f32::min);
+        assert!(
+            left.is_some_and(|left| left > shot.things[0].x - 8.0),
+            "{left:?} for {:?}",
+            shot.things
+        );
+    }
+}
+
+#[test]
 fn neither_shake_nor_a_pan_floods_motion() {
     for pan in [shake, |frame| Vec2::new(-0.7 * frame, 0.3 * frame)] {
         assert_sees_exactly_its_things(&on_cpu(40, |frame| Shot {

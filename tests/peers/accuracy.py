@@ -22,6 +22,7 @@ import numpy as np
 
 # The detector's runs a second, or None for motion alone, and the least HOTA and MOTA.
 PETS_TARGETS = {10: (49, 65), 2: (46, 60), 1: (40, 48), None: (38, 50)}
+FLOW_TARGETS = {"fast": 0.55, "best": 0.38}
 TRUE_CROSSINGS = {"in": 14, "out": 18}
 NETWORK = 'kind = "onnx"\nmodel = {model}\nlabels = ["person"]\nfps = {fps}'
 CONFIG = """
@@ -156,8 +157,24 @@ def colour(args, scratch):
     return worst <= 2
 
 
+def flow(args, scratch):
+    pairs, rows, passed = sorted((args.data / "flow").iterdir()), [], True
+    for quality, most in FLOW_TARGETS.items():
+        errors = []
+        for pair in pairs:
+            options = ["--quality", quality, "--out", scratch / "flow.flo", "--backend", args.backend]
+            sightd(args, "op", "flow", pair / "frame10.png", pair / "frame11.png", *options)
+            found, truth = (cv2.readOpticalFlow(str(path)) for path in [scratch / "flow.flo", pair / "flow10.flo"])
+            is_known = np.abs(truth).max(axis=2) < 1e9
+            errors.append(np.linalg.norm((found - truth)[is_known], axis=1).mean())
+        rows.append([f"`{quality}`", *(f"{error:.2f}" for error in [*errors, np.mean(errors)])])
+        passed &= np.mean(errors) <= most
+    table(["Quality", *(pair.name for pair in pairs), "Mean"], rows)
+    return passed
+
+
 def main():
-    parts = {part.__name__: part for part in [pets, mot17, coco, colour]}
+    parts = {part.__name__: part for part in [pets, mot17, coco, colour, flow]}
     parser = argparse.ArgumentParser(description=__doc__)
     data = os.environ.get("SIGHTD_TEST_DATA")
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), default=data, required=not data)

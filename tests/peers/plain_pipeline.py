@@ -83,6 +83,19 @@ def work(clip, model, with_motion, ready, rates):
     rates.put(frames / (time.perf_counter() - began) / fps)
 
 
+def motion_frames_a_second(clip):
+    """DIS fast, MOG2, morphology and components over a whole clip, on all cores and with no GPU."""
+    flow, background = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST), cv2.createBackgroundSubtractorMOG2()
+    began, video, previous, frames = time.perf_counter(), cv2.VideoCapture(clip), None, 0
+    while (frame := video.read()[1]) is not None:
+        grey = cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
+        flow.calc(grey if previous is None else previous, grey, None)
+        previous, frames = grey, frames + 1
+        mask = cv2.morphologyEx(background.apply(grey), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        cv2.connectedComponentsWithStats(mask)
+    return frames / (time.perf_counter() - began)
+
+
 def streams(clip, model, with_motion):
     context, cores = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
     arguments = (clip, model, with_motion, context.Barrier(cores), rates := context.Queue())

@@ -5,6 +5,7 @@
 
 The peers are NPP, CuPy, OpenCV on all cores and the GPU's flow engine. With --model, a plain
 pipeline of OpenCV and PyTorch runs too; VIDEO should then be the clip given to `sightd bench streams`.
+With --backend cpu, OpenCV alone is the peer, and both also run over the whole of VIDEO.
 A peer that is not installed is named and left out.
 """
 
@@ -172,6 +173,11 @@ def main():
                 print(f"{name:<22}{peer:<16}{ours[name]:>10.1f}{theirs:>12.1f}{theirs / ours[name]:>9.1f}", flush=True)
         except (ImportError, OSError) as missing:
             print(f"{peer} is left out: {missing}")
+    if given.backend == "cpu":
+        began = time.perf_counter()
+        messages = subprocess.check_output([given.sightd, "analyze", given.video, "--backend", "cpu"])
+        rate = messages.count(b'"type":"frame"') / (time.perf_counter() - began)
+        print(f"end to end: {rate:.0f} frames a second; OpenCV {plain_pipeline.motion_frames_a_second(given.video):.0f}")
     if given.model:
         for work, with_motion in (("flow, motion and the network", True), ("the network alone", False)):
             streams = plain_pipeline.streams(given.video, given.model, with_motion)

@@ -156,12 +156,14 @@ impl Past<'_> {
     }
 }
 
-/// The median change of luma among 8x8 cells around a node, leaving out those in motion.
-fn measure_gain(present: &Present, past: &Past, node_x: i32, node_y: i32) -> i32 {
+/// The median change of luma at 8x8 places, leaving out those in motion.
+fn median_gain(
+    present: &Present,
+    past: &Past,
+    place: impl Fn(i32, i32) -> (i32, i32),
+) -> Option<i32> {
     let (mut gains, mut count) = ([0; 64], 0);
-    for sample in 0..64 {
-        let place = |node: i32, index: i32| node * NODE_SPACING as i32 + 8 * index - 28;
-        let (x, y) = (place(node_x, sample % 8), place(node_y, sample / 8));
+    for (x, y) in (0..64).map(|sample| place(sample % 8, sample / 8)) {
         let inside = (x as usize) < present.luma.width && (y as usize) < present.luma.height;
         if let Some((cell, flow)) = past.at(x, y)
             && inside
@@ -177,11 +179,24 @@ fn measure_gain(present: &Present, past: &Past, node_x: i32, node_y: i32) -> i32
             count += 1;
         }
     }
-    if count < LEAST_SAMPLES {
-        UNIT_GAIN
-    } else {
-        *gains[..count].select_nth_unstable(count / 2).1
-    }
+    (count >= LEAST_SAMPLES).then(|| *gains[..count].select_nth_unstable(count / 2).1)
+}
+
+/// Under something large the light cannot be seen, and is taken to change as the whole picture's
+/// does. A white car makes a camera change its exposure, and would otherwise leave a trail.
+fn measure_gain(present: &Present, past: &Past, node_x: i32, node_y: i32) -> i32 {
+    let near = |node: i32, index: i32| node * NODE_SPACING as i32 + 8 * index - 28;
+    let over = |side: usize, index: i32| side as i32 * (2 * index + 1) / 16;
+    let View { width, height, .. } = present.luma;
+    median_gain(present, past, |column, row| {
+        (near(node_x, column), near(node_y, row))
+    })
+    .or_else(|| {
+        median_gain(present, past, |column, row| {
+            (over(width, column), over(height, row))
+        })
+    })
+    .unwrap_or(UNIT_GAIN)
 }
 
 #[multiversion(targets = "simd")]
