@@ -215,7 +215,18 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
             light: light(frame),
             ..Shot::of(&[walker(2.5 * frame)])
         });
-        assert_sees_exactly_its_things(&walking[10..]);
+        for (shot, measured) in &walking[10..] {
+            // The light under the walker is only estimated, which can leave a speck behind it.
+            let rects = measured.objects[0].iter().map(|(rect, _)| *rect);
+            let large: Vec<_> = rects
+                .filter(|rect| rect.area() > walker(0.0).area() / 5.0)
+                .collect();
+            assert!(
+                matches!(large[..], [rect] if rect.overlap(shot.things[0]) > 0.6),
+                "{large:?} in {:?}",
+                shot.light
+            );
+        }
     }
 }
 
@@ -286,9 +297,13 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
             "{thing:?}"
         );
         assert_eq!((thing.measured, outside.measured), (1, 0));
-        // Dark, and neutral in blue but red.
+        // In the two darker levels, and neutral in blue but red.
         assert!(
-            appearance.unwrap().0.iter().all(|half| half[5] > 90),
+            appearance
+                .unwrap()
+                .0
+                .iter()
+                .all(|half| half[5] + half[14] == 128),
             "{:?}",
             appearance.unwrap()
         );
