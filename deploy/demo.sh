@@ -73,7 +73,6 @@ detectors = ["objects"]
 [streams.campus.lines.middle]
 points = [[0.5, 0.0], [0.5, 1.0]]
 snapshot = true
-clip = true
 
 [streams.campus.zones.lawn]
 points = [[0.0, 0.65], [0.55, 0.65], [0.55, 1.0], [0.0, 1.0]]
@@ -82,6 +81,8 @@ snapshot = true
 [streams.film]
 url = $(quoted "$CACHE/footage/Megamind.avi")
 detectors = ["faces"]
+# Each cut of a film would look like a camera being turned.
+health = []
 
 [sinks.log]
 kind = "jsonl"

@@ -177,16 +177,22 @@ impl Reporter {
         self.metrics.packets_lost.inc_by(losses.packets);
     }
 
+    /// A connection keeps the decoder that gave its first frame.
+    pub fn decoded_by(&mut self, connection: &Connection) {
+        if !self.is_up() {
+            let decoder = connection.decoder().map(|decoder| decoder.name());
+            self.metrics.set_decoder(decoder);
+            self.status.lock().decoder = decoder;
+        }
+    }
+
     /// Takes in what changes slowly. It is called every second, and when a connection ends.
     pub fn look_at(&mut self, connection: &Connection) {
         self.count_losses(connection);
         self.log_drops();
-        let (phase, decoder) = (connection.phase(), connection.decoder());
+        let phase = connection.phase();
         let mut status = self.status.lock();
         status.copy_counts(&self.metrics);
-        self.metrics
-            .set_decoder(decoder.map(|decoder| decoder.name()));
-        status.decoder = decoder.map(|decoder| decoder.name());
         if self.is_up() {
             let (then, frames) = self.measured;
             self.measured = (Instant::now(), status.frames);

@@ -136,6 +136,7 @@ impl Task {
                 Ok(()) = self.plans.changed() => self.adopt_plan()?,
                 _ = tick.tick() => self.look_at(connection),
                 decoded = connection.next() => {
+                    self.reporter.decoded_by(connection);
                     self.reporter.count_losses(connection);
                     self.analyse(analyser, decoded?).await?;
                 }
