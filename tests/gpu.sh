@@ -22,7 +22,8 @@ step() {
 
 tests() {
   # One at a time: a network that records a CUDA graph needs the GPU to itself.
-  step "$folder/parity" --ignored --quiet --test-threads 1 --skip every_architecture cuda real_hardware
+  step "$folder/parity" --ignored --quiet --test-threads 1 --skip every_architecture --skip simulated \
+    cuda real_hardware
   step "$folder/cameras" --ignored --quiet --skip simulated cuda
   step "$folder/cli" --ignored --quiet --nocapture real_hardware
   step "$folder/daemon" --ignored --quiet --skip simulated cuda
@@ -30,8 +31,9 @@ tests() {
 
 sanitizer() {
   for tool in memcheck racecheck synccheck initcheck; do
-    step compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 \
-      "$folder/parity" --ignored --quiet --test-threads 1 --skip kernels:: --skip real_hardware cuda
+    # NVIDIA's flow library makes driver calls that fail, and goes on. sightd checks each of its own.
+    step compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 --print-limit 10 \
+      "$folder/parity" --ignored --quiet --test-threads 1 --skip kernels:: --skip real_hardware --skip simulated cuda
   done
 }
 
