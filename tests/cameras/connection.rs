@@ -1,8 +1,10 @@
 //! Cameras that fall silent, vanish, reboot or offer the wrong track.
 
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use gstreamer as gst;
 use gstreamer_rtsp_server::prelude::*;
 use sightd::geometry::Size;
 use sightd::ingest::{Connection, End, Mode, SourceSettings, Transport};
@@ -30,6 +32,35 @@ fn a_camera_that_keeps_its_session_but_stops_its_video_is_given_up() {
     });
     let (frames, end) = until_end(&open(&impatient(&url)));
     assert_eq!((frames.len(), end), (10, End::Silent(SHORT_DEADLINE)));
+}
+
+#[test]
+fn a_udp_camera_that_stops_its_video_is_given_up() {
+    let description = format!("{} ! identity name=tap ! {H264}", ball(96, 64));
+    let camera = Camera::launch_with(&description, |_, factory| {
+        factory.connect_media_configure(|_, media| {
+            let tap = media
+                .element()
+                .downcast::<gst::Bin>()
+                .unwrap()
+                .by_name("tap")
+                .unwrap();
+            let sent = AtomicU32::new(0);
+            tap.static_pad("src")
+                .unwrap()
+                .add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+                    match sent.fetch_add(1, Ordering::Relaxed) {
+                        ..45 => gst::PadProbeReturn::Ok,
+                        _ => gst::PadProbeReturn::Handled,
+                    }
+                });
+        });
+    });
+    let mut settings = impatient(&camera.url());
+    settings.transport = Transport::Udp;
+    let (frames, end) = until_end(&open(&settings));
+    assert!(!frames.is_empty());
+    assert_eq!(end, End::Silent(SHORT_DEADLINE));
 }
 
 #[test]
