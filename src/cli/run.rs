@@ -12,5 +12,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    daemon::restart_on_one_allocator();
     super::block_on(daemon::serve(&args.config))
 }

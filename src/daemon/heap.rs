@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 const EVERY: Duration = Duration::from_secs(15);
@@ -16,6 +18,23 @@ const THRESHOLDS: [(i32, i32); 2] = [
     (libc::M_TRIM_THRESHOLD, 128 << 10),
     (libc::M_MMAP_THRESHOLD, 4 << 20),
 ];
+
+/// Before 2.76, GLib has an allocator of its own, which keeps what it is given back. It can only be
+/// switched off from the environment, which GLib has read before `main`. So this starts the program
+/// anew in the same process, and returns only if that is not needed or cannot be done.
+pub fn restart_on_one_allocator() {
+    const SWITCH: &str = "G_SLICE";
+    if std::env::var_os(SWITCH).is_none()
+        && let Ok(program) = std::env::current_exe()
+    {
+        let mut again = Command::new(program);
+        let error = again
+            .args(std::env::args_os().skip(1))
+            .env(SWITCH, "always-malloc")
+            .exec();
+        tracing::warn!(%error, "GLib keeps its own allocator");
+    }
+}
 
 /// For as long as the process lives.
 pub fn keep_trimmed() -> std::io::Result<()> {

@@ -26,6 +26,7 @@ use crate::publish::{Bus, PreparedSinks, Sinks};
 use crate::store::{self, Store};
 use crate::stream::{Plan, Services, Stream};
 pub use detectors::Detectors;
+pub use heap::restart_on_one_allocator;
 pub use process::{raise_descriptor_limit, serve};
 
 /// How long, at shutdown, a sink may take to write what it holds.
