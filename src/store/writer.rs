@@ -67,6 +67,11 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
+            if first.is_none() && removed == 0 {
+                // The page cache is for bursts. In a lull the system's own will do, and a failure
+                // to free it harms nothing.
+                let _ = self.database.execute_batch("PRAGMA shrink_memory");
+            }
             let requests = first.into_iter().chain(queue.try_iter());
             if (1..GROUP).contains(&self.serve(requests.take(GROUP))) {
                 std::thread::sleep(GATHER);
