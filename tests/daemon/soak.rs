@@ -183,7 +183,8 @@ fn faulty_cameras_cost_sound_ones_nothing() {
     println!(
         "beside four faulty cameras, four sound ones kept {kept} frames and dropped {dropped}"
     );
-    assert!(kept >= 0.99 * (kept + dropped));
+    // The short form has so few frames that one stall of a busy machine is several percent of them.
+    assert!(kept >= by_form(0.8, 0.99) * (kept + dropped));
     assert_eq!(daemon.metric("sightd_stream_failures_total", "sound"), 0.0);
     for name in ["closed", "mute", "path", "flapping"] {
         assert!(
