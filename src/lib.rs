@@ -23,5 +23,6 @@ pub mod publish;
 pub mod rules;
 pub mod store;
 pub mod stream;
+mod sync;
 pub mod text;
 pub mod track;

@@ -1,7 +1,7 @@
 //! A neural detector: letterbox, run the network, decode, with one wait for all of it.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Context;
 
@@ -13,6 +13,7 @@ use crate::object::{Detection, MAX_OBJECTS};
 use crate::ops::decode::{self, Found, Head, Scratch};
 use crate::ops::stage::Stage;
 use crate::ops::{Backend, Buffer, List, Picture, Result};
+use crate::sync::lock;
 
 /// A GPU's sessions, where the file leaves the batch free. The CPU gains nothing from batches.
 const BATCH_SIZES: [usize; 3] = [1, 4, 16];
@@ -85,7 +86,7 @@ impl<B: Backend> NetworkDetector<B> {
     ) -> anyhow::Result<Self> {
         // While one network records its graphs, another must not allocate.
         static LOADING: Mutex<()> = Mutex::new(());
-        let _turn = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&LOADING);
         let load = || {
             let provider = Provider::choose(settings.provider, queue.lend_stream()?.is_some())?;
             Self::new(

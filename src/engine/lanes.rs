@@ -11,7 +11,7 @@ use super::detector_lane::{self, DetectorLane, Resident};
 use super::device::Hardware;
 use super::fair::Id;
 use super::frame_lane::{self, FrameLane, Request};
-use super::supervisor::{Supervisor, Watch, lock};
+use super::supervisor::{Supervisor, Watch};
 use super::threads::spawn;
 use super::workshop::Workshop;
 use crate::analysis::settings::{MotionSettings, StreamSettings};
@@ -20,6 +20,7 @@ use crate::backend::cuda::Priority;
 use crate::metrics::engine::EngineMetrics;
 use crate::ops;
 use crate::ops::stage::Timeline;
+use crate::sync::lock;
 
 /// [`Lanes`] without the type of the back end. Both calls block.
 pub(super) trait AnyLanes: Send + Sync {

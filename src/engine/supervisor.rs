@@ -1,12 +1,13 @@
 //! Notices that a device has failed or hangs, and says in which stage.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use crate::ops::stage::{Probe, Stage};
 use crate::ops::{Error, Result};
+use crate::sync::lock;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
@@ -33,11 +34,6 @@ struct Shared {
 struct Timer {
     probe: Arc<dyn Probe>,
     busy_since: Mutex<Option<Instant>>,
-}
-
-/// What these locks guard is valid at every moment, so a panic elsewhere does not spoil it.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Supervisor {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::supervisor::{Fault, Supervisor, lock};
+use super::supervisor::{Fault, Supervisor};
+use crate::sync::lock;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 

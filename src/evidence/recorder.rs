@@ -1,6 +1,6 @@
 //! Records one stream's clips.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use uuid::Uuid;
@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::reel::{Clip, Reel};
 use super::{Archive, ClipSettings, Medium};
 use crate::ingest::{self, Tap};
+use crate::sync::lock;
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -58,6 +59,6 @@ impl Recorder {
     }
 
     fn reel(&self) -> MutexGuard<'_, Reel> {
-        self.reel.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.reel)
     }
 }

@@ -14,8 +14,9 @@ use gstreamer::glib::{ffi::gboolean, translate::from_glib_full};
 use gstreamer::{self as gst, ffi};
 use libloading::Library;
 
-use super::{End, lock};
+use super::End;
 use crate::frame::{FrameMemory, GpuTarget, HostAllocator, Location};
+use crate::sync::lock;
 
 pub(super) const CAPS_FEATURE: &str = "memory:CUDAMemory";
 /// `GST_MAP_CUDA`: map to the device address, and download nothing.

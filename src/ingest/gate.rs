@@ -9,7 +9,8 @@ use std::time::Duration;
 use gstreamer::{self as gst, prelude::*};
 
 use super::inbox::Inbox;
-use super::{Mode, Phase, backlog, lock};
+use super::{Mode, Phase, backlog};
+use crate::sync::lock;
 
 /// A decoder that is further behind than this skips to a keyframe that has just arrived.
 const MOST_BEHIND: Duration = Duration::from_secs(2);

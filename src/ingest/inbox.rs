@@ -7,8 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::Notify;
 
 use super::timeline::{CameraClock, Timeline};
-use super::{Clock, Decoder, End, lock};
+use super::{Clock, Decoder, End};
 use crate::frame::Frame;
+use crate::sync::lock;
 
 /// Cameras send in bursts, so one place is too few. More would only add latency.
 const QUEUE: usize = 3;

@@ -42,10 +42,3 @@ pub use source::{CameraUrl, Source, SourceError, unescape};
 pub use supervisor::{stuck_teardowns, wait_for_teardowns};
 pub use tap::{Packet, Tap};
 pub use timeline::Clock;
-
-/// Every critical section here leaves its data whole, so a panic elsewhere need not spread.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -7,9 +7,10 @@ use gstreamer::glib::{self, translate::IntoGlibPtr};
 use gstreamer::{self as gst, prelude::*, subclass::prelude::*};
 use gstreamer_video::{VideoBufferPool, VideoInfo};
 
+use super::End;
 use super::inbox::Inbox;
-use super::{End, lock};
 use crate::frame::{FrameMemory, HostAllocator, HostBlock, Location};
+use crate::sync::lock;
 
 /// One connection's blocks. Pinning is slow and stalls the GPU, so they are used again, even by
 /// the next pipeline of a looping file.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::lock;
+use crate::sync::lock;
 
 const MASK: &str = "***";
 

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::inbox::{Inbox, Run};
 use super::pipeline::{Job, Pipeline};
-use super::{Decode, End, Mode, Source, file, lock, runtime};
+use super::{Decode, End, Mode, Source, file, runtime};
+use crate::sync::lock;
 
 /// A sound teardown takes a tenth of a second.
 const TEARDOWN_DEADLINE: Duration = Duration::from_secs(3);

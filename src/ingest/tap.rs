@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use gstreamer::{self as gst, prelude::*};
 
+use super::decoder;
 use super::pipeline::Job;
-use super::{decoder, lock};
+use crate::sync::lock;
 
 /// Called on the pipeline's own thread, so it must be quick.
 pub type Tap = Arc<dyn Fn(Packet) + Send + Sync>;

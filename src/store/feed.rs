@@ -7,8 +7,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::{Record, Shared, Store, lock};
+use super::{Record, Shared, Store};
 use crate::metrics::SinkCounters;
+use crate::sync::lock;
 
 /// How many events one read looks at.
 const READ: i64 = 500;

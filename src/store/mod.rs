@@ -12,7 +12,7 @@ mod tests;
 mod writer;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,7 @@ use tokio::sync::{oneshot, watch};
 use uuid::Uuid;
 
 use crate::metrics::StoreMetrics;
+use crate::sync::lock;
 pub use feed::{Batch, Feed};
 use feed::{Places, Unstored};
 pub use folder::state_folder;
@@ -132,9 +133,4 @@ impl Store {
         let shared = self.shared.clone();
         tokio::task::spawn_blocking(move || query.run(&mut lock(&shared.searches))).await?
     }
-}
-
-/// Every critical section here leaves its data whole, so a panic elsewhere need not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

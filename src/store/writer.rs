@@ -9,7 +9,8 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
-use super::{Receipt, Record, Retention, Shared, lock};
+use super::{Receipt, Record, Retention, Shared};
+use crate::sync::lock;
 
 /// The most events that one transaction adds or removes.
 const GROUP: usize = 1000;

@@ -1,7 +1,7 @@
 //! One GPU, and the kernels that are loaded on it.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUdevice_attribute;
 use cudarc::driver::{CudaContext, result};
@@ -12,6 +12,7 @@ use super::launch::{Module, Source};
 use super::queue::Cuda;
 use crate::frame::GpuTarget;
 use crate::ops::{Error, Result, require};
+use crate::sync::lock;
 
 /// Turing, the first with the optical flow engine and the oldest that CUDA 13 compiles for.
 const OLDEST_ARCHITECTURE: u32 = 75;
@@ -132,12 +133,7 @@ impl Device {
 
     /// One of sightd's own modules, loaded once for each set of defines.
     pub(super) fn built_in(&self, source: &Source, defines: Defines) -> Result<Arc<Module>> {
-        let modules = || {
-            self.0
-                .modules
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
+        let modules = || lock(&self.0.modules);
         let is_wanted = |loaded: &&BuiltIn| loaded.name == source.name && loaded.defines == defines;
         if let Some(loaded) = modules().iter().find(is_wanted) {
             return Ok(loaded.module.clone());

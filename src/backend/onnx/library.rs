@@ -1,7 +1,7 @@
 //! Loads ONNX Runtime, and the NVIDIA libraries that its providers link to.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once};
 
 use anyhow::{Context, Result, anyhow};
 use ort::environment::Environment;
@@ -9,6 +9,7 @@ use ort::ep::{self, ExecutionProvider};
 use ort::logging::LogLevel;
 
 use crate::libraries;
+use crate::sync::lock;
 
 const RUNTIME: &str = "libonnxruntime.so";
 /// In the order in which they need each other.
@@ -23,7 +24,7 @@ fn path() -> PathBuf {
 /// The process's one environment. A failure is not kept, so a reload finds a library installed since.
 pub fn environment() -> Result<Environment> {
     static LOADED: Mutex<Option<Environment>> = Mutex::new(None);
-    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut loaded = lock(&LOADED);
     if let Some(environment) = &*loaded {
         return Ok(environment.clone());
     }

@@ -10,7 +10,8 @@ use gstreamer::{self as gst, prelude::*};
 use crate::ingest::inbox::Inbox;
 use crate::ingest::pipeline::{Stopping, element, extend, pad};
 use crate::ingest::timeline::TICKS_A_SECOND;
-use crate::ingest::{End, decoder, file, gate, lock, runtime};
+use crate::ingest::{End, decoder, file, gate, runtime};
+use crate::sync::lock;
 
 pub(super) const PAYLOAD_TYPE: u32 = 96;
 pub(super) const SSRC: u32 = 1;

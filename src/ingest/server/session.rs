@@ -9,8 +9,8 @@ use std::time::{Instant, SystemTime};
 
 use super::Shared;
 use super::clip::{PAYLOAD_TYPE, SSRC};
-use crate::ingest::lock;
 use crate::ingest::timeline::{SECONDS_FROM_1900_TO_1970, TICKS_A_SECOND};
+use crate::sync::lock;
 
 const RTP_CHANNEL: u8 = 0;
 const RTCP_CHANNEL: u8 = 1;

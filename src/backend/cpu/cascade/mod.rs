@@ -4,7 +4,7 @@ mod group;
 mod scan;
 mod tables;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 
@@ -16,6 +16,7 @@ use crate::ops::Result;
 use crate::ops::cascade::levels::{Level, plan};
 use crate::ops::cascade::program::{Layout, Program};
 use crate::ops::cascade::{Haar, Job, MAX_HITS, Object, Params};
+use crate::sync::lock;
 use group::{Grouper, Hit};
 
 /// The pixels that a tile's windows start in.
@@ -122,10 +123,7 @@ fn scan_level(classifier: &Classifier, image: View<u8>, level: &Level, hits: &mu
             ((index as u32 * level.step) as f32 * level.scale).round_ties_even() as i32
         });
         let hit = [x, y, level.object.width as i32, level.object.height as i32];
-        shared
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(hit);
+        lock(&shared).push(hit);
     };
     let bands = level.windows.height.div_ceil(TILE.height / level.step);
     (0..bands as usize)
