@@ -2,7 +2,7 @@ use bytemuck::NoUninit;
 
 use super::Cuda;
 use super::arguments::ListArgument;
-use super::launch::{Kernel, Source, source};
+use super::launch::{Kernel, ONE_BLOCK, Source, source};
 use crate::geometry::Size;
 use crate::ops::Result;
 use crate::ops::camera::{CameraMotion, Job};
@@ -27,7 +27,7 @@ impl CameraMotion for Cuda {
                 motion: job.motion.address(),
                 size: job.size,
             };
-            Ok((arguments, Size::new(1, 1)))
+            Ok((arguments, ONE_BLOCK))
         });
         // SAFETY: `check` saw that the pairs fit the kernel's shared memory, and the motion its buffer.
         unsafe { self.launch(&FIT, &[], jobs) }

@@ -2,7 +2,7 @@ use bytemuck::NoUninit;
 
 use super::Cuda;
 use super::arguments::ListArgument;
-use super::launch::{Kernel, Source, source};
+use super::launch::{Kernel, ONE_BLOCK, Source, source};
 use super::tensor::Values;
 use crate::geometry::Size;
 use crate::ops::Result;
@@ -51,7 +51,7 @@ impl Decode for Cuda {
             .map(arguments)
             .collect::<Result<_>>()?;
         let candidates = PROPOSE.blocks_for(Size::new(head.most_candidates() as u32, 1));
-        for (kernel, blocks) in [(&PROPOSE, candidates), (&CHOOSE, Size::new(1, 1))] {
+        for (kernel, blocks) in [(&PROPOSE, candidates), (&CHOOSE, ONE_BLOCK)] {
             // SAFETY: `checked_placement` found every table inside its output, a flag for every
             // class, and room for a candidate from every thread of `propose`.
             unsafe { self.launch(kernel, &[], jobs.iter().map(|&job| Ok((job, blocks)))) }?;

@@ -3,7 +3,7 @@ use bytemuck::NoUninit;
 use super::Cuda;
 use super::arguments::{ListArgument, Plane};
 use super::chunks::in_chunks;
-use super::launch::{Kernel, Source, source};
+use super::launch::{Kernel, ONE_BLOCK, Source, source};
 use crate::geometry::Size;
 use crate::ops::Result;
 use crate::ops::fast::{CELL, Fast, Job};
@@ -46,7 +46,7 @@ impl Fast for Cuda {
             self.launch(
                 &SELECT,
                 &[],
-                jobs.iter().map(|&(job, _)| Ok((job, Size::new(1, 1)))),
+                jobs.iter().map(|&(job, _)| Ok((job, ONE_BLOCK))),
             )
         })
     }

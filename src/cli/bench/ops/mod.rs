@@ -110,13 +110,13 @@ impl fmt::Display for Report {
             bytes,
         } in &self.operators
         {
-            let rate = *bytes as f64 / microseconds / 1e3;
-            write!(
-                f,
-                "{name:<26}{size:>10}{batch:>7}{microseconds:>14.1}{rate:>8.1}"
-            )?;
-            if let Some(copy) = self.copy_gigabytes_a_second {
-                write!(f, "{:>10.1}%", 100.0 * rate / copy)?;
+            write!(f, "{name:<26}{size:>10}{batch:>7}{microseconds:>14.1}")?;
+            if *bytes > 0 {
+                let rate = *bytes as f64 / microseconds / 1e3;
+                write!(f, "{rate:>8.1}")?;
+                if let Some(copy) = self.copy_gigabytes_a_second {
+                    write!(f, "{:>10.1}%", 100.0 * rate / copy)?;
+                }
             }
             writeln!(f)?;
         }

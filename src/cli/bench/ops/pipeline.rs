@@ -133,6 +133,7 @@ fn bytes(step: Step) -> usize {
         Step::Background => cells * (2 * 16 + 3 + 4 + 1),
         Step::CleanMask => 2 * cells,
         Step::Components => 5 * cells,
+        // It reads only the cells of whatever moves.
         Step::Blobs => 0,
         Step::Remember => 2 * 4 * cells / 4,
         Step::Follow => TRACKS * 64 * 4,
