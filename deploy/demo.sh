@@ -12,7 +12,7 @@ Follows people across a campus and faces in a film, and shows them on a dashboar
 
   --model MODEL  find objects with an ONNX network (a file, a folder or hf://owner/name), not by motion
   --seconds N    stop after this long, and not at Ctrl-C
-  --port N       for the HTTP server; the default is 9750
+  --port N       for the HTTP server; the default is 9750, and 0 is any that is free
 
 SIGHTD_BIN names a sightd to run instead of building one.
 END
@@ -111,6 +111,8 @@ narrate() {
 set_up jq
 fetch_footage
 sightd=${SIGHTD_BIN:-$(built --release)}
+# Chosen here and not by sightd, so that the addresses below can name it.
+((10#$port)) || port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 
 folder=$CACHE/demo
 mkdir -p "$folder"
