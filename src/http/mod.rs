@@ -6,27 +6,26 @@ mod file;
 mod guard;
 mod messages;
 mod openapi;
+mod port;
 mod probes;
 mod routes;
 mod streams;
-mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::serve::{Listener, ListenerExt};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
+use self::port::Port;
 use crate::config::{Access, Config};
 use crate::engine::Engine;
 use crate::evidence::Archive;
@@ -106,15 +105,15 @@ impl Server {
 
         let mut ports = JoinSet::new();
         let (listener, address) = bind(settings.listen, "listen").await?;
-        // A picture's last packet should not wait for the one before it to be acknowledged.
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        let router = routes::all(api.clone());
+        let port = Port {
+            router: routes::all(api.clone()),
+            tls: settings.has_tls.then(|| access.subscribe()),
+            closing: closing.clone(),
+        };
+        ports.spawn(port.serve(listener));
         if settings.has_tls {
-            let listener = tls::Secured::new(listener, access.subscribe());
-            ports.spawn(serve(listener, router, closing.clone()));
             info!("listening on https://{address}");
         } else {
-            ports.spawn(serve(listener, router, closing.clone()));
             info!("listening on http://{address}");
             if !is_local {
                 warn!("without `tls_certificate`, the token and the pictures travel unencrypted");
@@ -122,7 +121,12 @@ impl Server {
         }
         if let Some(address) = settings.metrics_listen {
             let (listener, address) = bind(address, "metrics_listen").await?;
-            ports.spawn(serve(listener, routes::probes(api), closing.clone()));
+            let port = Port {
+                router: routes::probes(api),
+                tls: None,
+                closing: closing.clone(),
+            };
+            ports.spawn(port.serve(listener));
             info!("metrics are also on http://{address}");
         }
         Ok(Self {
@@ -159,9 +163,4 @@ async fn bind(address: SocketAddr, key: &str) -> Result<(TcpListener, SocketAddr
         .with_context(|| format!("cannot listen on {address} (`{key}` in [server])"))?;
     let address = listener.local_addr()?;
     Ok((listener, address))
-}
-
-async fn serve(listener: impl Listener<Addr = SocketAddr>, router: Router, end: CancellationToken) {
-    // It reports no error: a failed accept is tried again.
-    let _ = (axum::serve(listener, router).with_graceful_shutdown(end.cancelled_owned())).await;
 }

@@ -1,12 +1,14 @@
 //! The token, TLS, and the port for metrics.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::process::Command;
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use crate::rig::{Site, port_after};
-use crate::support::{fails, sightd, succeeds, wait_until};
+use crate::support::{PATIENCE, fails, sightd, succeeds, wait_until};
 
 const TLS: &str = "tls_certificate = 'site.crt'\ntls_key = 'site.key'";
 
@@ -71,7 +73,7 @@ fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
     site.server_keys = TLS;
     write_certificate(&site, "site");
     let mut daemon = site.start("");
-    let _silent = std::net::TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
+    let _silent = TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
     let is_served = |scheme: &str| {
         let origin = format!("{scheme}://127.0.0.1:{}", daemon.port);
         let curl = Command::new("curl")
@@ -87,6 +89,47 @@ fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
     assert!(!is_served("https"));
     kill_process(daemon.pid(), Signal::HUP).unwrap();
     wait_until("the new certificate", || is_served("https"));
+    daemon.stop();
+}
+
+#[test]
+fn idle_connections_are_bounded_in_number_and_in_time() {
+    const LIMIT: usize = 512;
+    sightd::daemon::raise_descriptor_limit();
+    let mut daemon = Site::new("cpu").start("");
+    let folder = format!("/proc/{}/fd", daemon.pid().as_raw_nonzero());
+    let descriptors = || std::fs::read_dir(&folder).unwrap().count();
+    let before = descriptors();
+    let (_, subscriber) = daemon.open("/api/v1/messages", "");
+
+    let beginnings = [
+        "",
+        "GET /readyz HTTP/1.1\r\nHost: loc",
+        "GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    ];
+    let connect = |beginning: &str| {
+        let mut socket = TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.write_all(beginning.as_bytes()).unwrap();
+        socket
+    };
+    let idle: Vec<_> = (beginnings.into_iter().cycle().take(LIMIT + 100))
+        .map(connect)
+        .collect();
+    let mut most = 0;
+    wait_until("the daemon to take connections and to close them", || {
+        let held = descriptors().saturating_sub(before);
+        most = most.max(held);
+        held + LIMIT / 4 < most
+    });
+    // A few descriptors of its own come and go.
+    assert!(most <= LIMIT + 8, "{most}");
+    for socket in &idle[..beginnings.len()] {
+        std::io::read_to_string(socket).expect("it is closed");
+    }
+    // The subscriber has been silent for longer than any of them.
+    assert_eq!(daemon.metric("sightd_subscribers", ""), 1.0);
+    drop((idle, subscriber));
     daemon.stop();
 }
 
