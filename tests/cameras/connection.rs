@@ -10,9 +10,9 @@ use sightd::geometry::Size;
 use sightd::ingest::{Connection, End, Mode, SourceSettings, Transport};
 
 use crate::clips::Clip;
-use crate::proxy::{Action, Message, change_word, proxy};
 use crate::reading::{SHORT_DEADLINE, end_of, first, frames, open, settings, until_end};
 use crate::support::camera::{Camera, H264, ball};
+use crate::support::proxy::{Action, Message, change_word, proxy};
 use crate::support::wait_until;
 
 const AUDIO: &str = "audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0";

@@ -9,9 +9,9 @@ use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::{RTSPAuth, RTSPToken, gio, prelude::*};
 use sightd::ingest::{End, Secret, SourceSettings, Transport};
 
-use crate::proxy::{Action, Message, proxy};
 use crate::reading::{again_alone, alone, end_of, first, settings};
 use crate::support::camera::{Camera, H264, ball};
+use crate::support::proxy::{Action, Message, proxy};
 use crate::support::succeeds;
 
 const PASSWORD: &str = "canary @/?%#:\"\\'ü";

@@ -4,13 +4,13 @@
 mod support;
 
 mod annotate;
+mod backlog;
 mod clips;
 mod connection;
 mod credentials;
 mod files;
 mod gpu;
 mod pictures;
-mod proxy;
 mod reading;
 mod resources;
 mod time;

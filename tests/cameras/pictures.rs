@@ -2,14 +2,15 @@
 
 use sightd::frame::{Depth, Matrix, Range};
 use sightd::geometry::Size;
-use sightd::ingest::{End, Phase, SourceSettings};
+use sightd::ingest::{End, Phase, SourceSettings, Timeouts};
 
 use crate::clips::{Clip, H264, H265};
-use crate::proxy::{Action, Message, ends_picture, proxy};
 use crate::reading::{
     SHORT_DEADLINE, end_of, file_settings, first, frames, open, plane, read_file, settings,
 };
+use crate::support::by_form;
 use crate::support::camera::{self, Camera, ball};
+use crate::support::proxy::{Action, Message, ends_picture, proxy};
 
 #[test]
 fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
@@ -37,13 +38,16 @@ fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
 
 #[test]
 fn a_keyframe_is_awaited_for_longer_than_packets_are() {
+    let seconds = by_form(5, 40);
     let clip = Clip::encode(
         "long.mp4",
-        "-f lavfi -i testsrc2=size=160x120:rate=10:duration=5 -c:v libx264 -bf 0 -g 50",
+        &format!(
+            "-f lavfi -i testsrc2=size=160x120:rate=10:duration={seconds} -c:v libx264 -bf 0 -g 999 -sc_threshold 0"
+        ),
     );
     let server = clip.serve();
     let mut settings = settings(&server.url(1));
-    settings.timeouts.packets = SHORT_DEADLINE;
+    settings.timeouts.packets = by_form(SHORT_DEADLINE, Timeouts::default().packets);
     assert_eq!(clip.positions(&frames(&open(&settings), 2)), [0, 1]);
 }
 

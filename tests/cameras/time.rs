@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use sightd::ingest::{Clock, Decoded};
 
 use crate::clips::Clip;
-use crate::proxy::{Action, Message, change_word, proxy};
 use crate::reading::{frames, open, settings};
+use crate::support::proxy::{Action, Message, change_word, proxy};
 
 const INTERVAL: Duration = Duration::from_millis(40);
 const HOUR_IN_TICKS: u32 = 3600 * 90_000;

@@ -1,9 +1,5 @@
 //! `op detect`: finding a model, and refusing one.
 
-#[path = "../support/onnx.rs"]
-#[allow(dead_code)]
-mod onnx;
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -12,8 +8,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::onnx::{Family, Model};
 use crate::support::{fails, sightd, succeeds, test_data};
-use onnx::{Family, Model};
 
 /// A folder with a picture of one red and one blue cell.
 struct Desk(TempDir);

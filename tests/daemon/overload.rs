@@ -1,10 +1,13 @@
 //! Too much video, a reader that never reads, and a disk that is full.
 
+use std::time::Instant;
+
 use rustix::process::{Resource, Rlimit, prlimit};
+use sightd::ingest::ClipServer;
 
 use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
 use crate::support::messages::{assert_consistent, count_frames};
-use crate::support::{clip, wait_until};
+use crate::support::{by_form, cascade, clip, wait_until};
 
 #[test]
 fn a_subscriber_that_never_reads_stops_no_camera() {
@@ -74,13 +77,75 @@ fn a_disk_that_stays_full_holds_whole_lines_and_does_not_hold_up_the_exit() {
     assert!(daemon.log().contains("are lost"));
 }
 
-const FINDS_NOTHING: &str = "<opencv_storage><cascade>
-    <stageType>BOOST</stageType><featureType>HAAR</featureType><height>20</height><width>20</width>
-    <stages><_><stageThreshold>1</stageThreshold><weakClassifiers>
-        <_><internalNodes>0 -1 0 0</internalNodes><leafValues>0 0</leafValues></_>
-    </weakClassifiers></_></stages>
-    <features><_><rects><_>0 0 20 20 -1</_><_>0 0 10 20 2</_></rects></_></features>
-</cascade></opencv_storage>";
+#[test]
+fn a_detector_that_is_far_too_slow_loses_runs_and_costs_no_frame() {
+    let site = Site::new("cpu");
+    clip::write_drawn(
+        &site.path("busy.mkv"),
+        "testsrc2=size=160x120:rate=4:duration=120",
+    );
+    site.write("slow.xml", &cascade::finding_nothing(100));
+    let detector = "[detectors.slow]\nkind = 'cascade'\nmodel = 'slow.xml'\nscale_factor = 1.01\n";
+    let gate = stream("gate", "busy.mkv");
+    let config = format!("deadline_seconds = 120\n{detector}{gate}detectors = ['slow']");
+    let mut daemon = site.start(&config);
+    let runs = || daemon.metric("sightd_detector_runs_total", "slow");
+    let skipped = || daemon.metric("sightd_detector_runs_skipped_total", "busy");
+    wait_until("runs to be made, and more to be skipped", || {
+        runs() >= 3.0 && skipped() >= f64::max(runs(), 10.0)
+    });
+    let dropped = daemon.metric("sightd_frames_dropped_total", "");
+    let (frames, runs, skipped) = (daemon.frames("gate"), runs(), skipped());
+    println!("{frames} frames, {dropped} dropped; {runs} runs, {skipped} skipped");
+    assert_eq!(dropped, 0.0);
+    daemon.stop();
+}
+
+/// What the daemon has done, and holds, once it has dropped `more` frames and analysed some.
+fn after_dropping(daemon: &Daemon, more: f64) -> (Instant, [f64; 3]) {
+    let dropped = || daemon.metric("sightd_frames_dropped_total", "overload");
+    let wanted = dropped() + more;
+    wait_until("frames to be dropped", || dropped() >= wanted);
+    daemon.wait_for_frames("s0", 40);
+    let names = [
+        "sightd_frame_latency_seconds_sum",
+        "sightd_frame_latency_seconds_count",
+        "process_resident_memory_bytes",
+    ];
+    (Instant::now(), names.map(|name| daemon.metric(name, "")))
+}
+
+#[test]
+fn latency_and_memory_do_not_grow_under_lasting_overload() {
+    const CAMERAS: usize = 4;
+    const FRAME_BYTES: f64 = 320.0 * 240.0 * 1.5;
+    let site = Site::new("cpu");
+    clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
+    // Unlike a file, a camera does not slow down for its reader.
+    let server = ClipServer::start(&site.path("fast.mkv")).unwrap();
+    let camera = |index| stream(&format!("s{index}"), &server.url(index));
+    let mut daemon = site.start(&(0..CAMERAS).map(camera).collect::<String>());
+
+    let (periods, drops) = by_form((2, 1500.0), (10, 15_000.0));
+    let first = after_dropping(&daemon, drops);
+    let mut before = first;
+    for _ in 0..periods {
+        let now = after_dropping(&daemon, drops);
+        let [waited, frames, _] = std::array::from_fn(|at| now.1[at] - before.1[at]);
+        let (seconds, resident) = ((now.0 - before.0).as_secs_f64(), now.1[2]);
+        // By Little's law this is how many frames wait at a time, however slow the machine is.
+        let waiting = waited / seconds / CAMERAS as f64;
+        println!(
+            "{seconds:.1} s: {frames} frames, {:.1} ms late, {waiting:.1} waiting a camera, {:.1} MiB",
+            1e3 * waited / frames,
+            resident / f64::from(1 << 20)
+        );
+        assert!(waiting <= 5.0);
+        assert!(resident - first.1[2] < by_form(0.1, 0.005) * drops * FRAME_BYTES);
+        before = now;
+    }
+    daemon.stop();
+}
 
 #[test]
 fn detector_runs_are_shed_and_then_frames_by_priority() {
@@ -89,7 +154,7 @@ fn detector_runs_are_shed_and_then_frames_by_priority() {
     clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
     let names = ["low-a", "low-b", "low-c", "high"];
     let config: String = names.iter().map(|name| stream(name, "fast.mkv")).collect();
-    site.write("cascade.xml", FINDS_NOTHING);
+    site.write("cascade.xml", &cascade::finding_nothing(1));
     let detectors = "[defaults]\ndetectors = ['motion', 'slow']\n\
                      [detectors.slow]\nkind = 'cascade'\nmodel = 'cascade.xml'\nfps = 50\nmin_size = 100\n";
     let mut daemon = site.start(&format!("{detectors}{config}priority = 3"));

@@ -97,3 +97,21 @@ fn a_planted_password_works_and_shows_nowhere() {
         );
     }
 }
+
+#[test]
+fn a_corrected_password_is_tried_at_once_and_a_wrong_one_is_not_repeated() {
+    let camera = camera(RTSPAuthMethod::Digest);
+    let with = |password| {
+        let gate = stream("gate", &camera.url());
+        format!("{gate}username = 'viewer'\npassword = '{password}'")
+    };
+    let daemon = Site::new("cpu").start(&with("wrong"));
+    let failures = || daemon.metric("sightd_stream_failures_total", "unauthorized");
+    wait_until("the refusal", || failures() > 0.0);
+    assert!(daemon.reload(&with("wrong")));
+    // Time enough for any other cause to be tried twice more.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(daemon.reload(&with(PASSWORD)));
+    daemon.wait_for_frames("gate", 1);
+    assert_eq!(failures(), 1.0);
+}

@@ -6,7 +6,9 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::rig::{Site, stream};
-use crate::support::{PATIENCE, isolated, messages, sightd, sightd_path, wait_until};
+use crate::support::{
+    PATIENCE, cascade, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
+};
 
 struct Manager(UnixDatagram);
 
@@ -70,6 +72,39 @@ fn it_reports_each_state_and_feeds_the_watchdog() {
     for (state, expected) in states.join().unwrap().iter().zip(expected) {
         assert!(state.starts_with(expected), "{state}");
     }
+}
+
+#[test]
+fn a_slow_start_asks_for_more_time() {
+    let site = Site::new("cpu");
+    let (manager, mut command) = Manager::new(&site);
+    // A model that takes as long to load as the test likes.
+    let model = site.path("model.xml");
+    succeeds(Command::new("mkfifo").arg(&model));
+    let heard = std::thread::spawn(move || {
+        let first = manager.next();
+        std::fs::write(model, cascade::finding_nothing(1)).unwrap();
+        (first, manager.state())
+    });
+    let config = "[detectors.slow]\nkind = 'cascade'\nmodel = 'model.xml'";
+    let _daemon = site.start_with(config, &mut command);
+    let (first, then) = heard.join().unwrap();
+    assert_eq!(first, "EXTEND_TIMEOUT_USEC=30000000\n");
+    assert!(then.starts_with("READY=1"), "{then}");
+}
+
+#[test]
+fn a_gpu_that_is_asked_for_and_missing_fails_the_start() {
+    let site = Site::new("cuda");
+    site.configure("");
+    let (manager, mut command) = Manager::new(&site);
+    command
+        .args(["run", "--config"])
+        .arg(site.path("sightd.toml"));
+    let error = fails(command.env("CUDA_VISIBLE_DEVICES", ""));
+    assert!(error.contains("cannot use CUDA"), "{error}");
+    manager.0.set_nonblocking(true).unwrap();
+    assert!(manager.0.recv(&mut [0; 64]).is_err(), "it never said READY");
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Small video files, made on the spot.
 
 use std::path::Path;
+use std::process::Command;
 
 use gstreamer as gst;
 use gstreamer::prelude::*;
+
+use super::succeeds;
 
 /// Writes a white ball that moves over a grey ground, as H.264 in Matroska, which can be cut short.
 pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u32) {
@@ -18,6 +21,14 @@ pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u3
     let file = pipeline.by_name("file").unwrap();
     file.set_property("location", path.to_str().unwrap());
     run_to_end(&pipeline);
+}
+
+/// Writes what one of FFmpeg's filter graphs draws, as H.264.
+pub fn write_drawn(path: &Path, graph: &str) {
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg.args(["-nostdin", "-f", "lavfi", "-i", graph]);
+    ffmpeg.args("-c:v libx264 -preset ultrafast -threads 1 -g 15 -pix_fmt yuv420p".split(' '));
+    succeeds(ffmpeg.arg(path));
 }
 
 pub fn run_to_end(pipeline: &gst::Pipeline) {

@@ -4,8 +4,11 @@
 #![allow(dead_code)]
 
 pub mod camera;
+pub mod cascade;
 pub mod clip;
 pub mod messages;
+pub mod onnx;
+pub mod proxy;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -13,6 +16,11 @@ use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen soon, even on a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// `SIGHTD_SOAK_LONG` asks for the long form of the tests that have one. It wants an idle machine.
+pub fn by_form<T>(short: T, long: T) -> T {
+    std::env::var_os("SIGHTD_SOAK_LONG").map_or(short, |_| long)
+}
 
 /// The binary under test. `SIGHTD_BIN` names it on a machine that did not build it.
 pub fn sightd_path() -> PathBuf {
