@@ -1,6 +1,6 @@
 //! A detector's table.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::Error;
 use super::table::{Entry, Table};
@@ -24,15 +24,12 @@ pub fn built_in() -> DetectorSettings {
     }
 }
 
-/// The file or folder that a detector is loaded from.
-pub fn model_path(settings: &DetectorSettings) -> Option<&Path> {
+/// The local files that a detector is loaded from.
+pub fn model_files(settings: &DetectorSettings) -> Vec<PathBuf> {
     match &settings.method {
-        Method::Motion(_) => None,
-        Method::Cascade(cascade) => Some(&cascade.model),
-        Method::Network(network) => match &network.model {
-            ModelSource::Path(path) => Some(path),
-            ModelSource::Hub(_) => None,
-        },
+        Method::Motion(_) => Vec::new(),
+        Method::Cascade(cascade) => vec![cascade.model.clone()],
+        Method::Network(network) => network.model.local_files(),
     }
 }
 

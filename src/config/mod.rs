@@ -25,7 +25,7 @@ use crate::engine::EngineSettings;
 use crate::object::Label;
 use crate::publish::SinkSettings;
 pub use access::Access;
-pub use detector::model_path;
+pub use detector::model_files;
 use files::Files;
 pub use service::ServerSettings;
 pub use storage::StorageSettings;

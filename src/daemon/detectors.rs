@@ -16,7 +16,7 @@ pub struct Detectors(BTreeMap<String, Loaded>);
 struct Loaded {
     settings: DetectorSettings,
     /// So that a reload sees a model that was replaced under its old name.
-    modified: Option<SystemTime>,
+    modified: Vec<Option<SystemTime>>,
     detector: Arc<Detector>,
 }
 
@@ -30,8 +30,9 @@ impl Detectors {
         earlier: &Self,
     ) -> Result<(), config::Error> {
         let settings = &config.detectors[name];
-        let modified =
-            config::model_path(settings).and_then(|p| p.metadata().ok()?.modified().ok());
+        let modified: Vec<_> = (config::model_files(settings).iter())
+            .map(|file| file.metadata().ok()?.modified().ok())
+            .collect();
         let loaded = match earlier.0.get(name) {
             Some(same) if same.settings == *settings && same.modified == modified => same.clone(),
             _ => {

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
 use crate::support::messages::{assert_consistent, count_frames, select};
-use crate::support::wait_until;
+use crate::support::onnx::{Family, Model};
+use crate::support::{cascade, clip, wait_until};
 
 fn causes(messages: &[Value], stream: &str) -> Vec<Value> {
     let downs = select(messages, stream, "stream_down");
@@ -75,6 +76,61 @@ fn a_change_of_rules_keeps_the_connection_the_tracks_and_the_other_rules() {
         .collect();
     zones.sort_unstable();
     assert_eq!(zones, ["kept", "new", "old"]);
+}
+
+#[test]
+fn a_cascade_replaced_under_its_name_is_loaded_and_costs_other_streams_nothing() {
+    let site = Site::new("cpu");
+    clip::write_ball(&site.path("slow.mkv"), (128, 96), 4, 480);
+    site.write("model.xml", &cascade::finding_nothing(1));
+    let config = format!(
+        "{SINK}[detectors.own]\nkind = 'cascade'\nmodel = 'model.xml'\nmin_size = 60\n{}{}detectors = ['own']",
+        stream("kept", "slow.mkv"),
+        stream("gate", "slow.mkv")
+    );
+    let mut daemon = site.start(&config);
+    daemon.wait_for_an_object("kept");
+    assert!(daemon.reload(&config));
+    daemon.wait_for_frames("gate", 2);
+    assert_eq!(daemon.metric("sightd_tracks_started_total", "gate"), 0.0);
+
+    (daemon.site).write("model.xml", &cascade::finding_everything());
+    assert!(daemon.reload(&config));
+    daemon.wait_for_an_object("gate");
+    assert_eq!(daemon.metric("sightd_frames_dropped_total", "kept"), 0.0);
+    daemon.stop();
+    let messages = daemon.messages();
+    assert_eq!(causes(&messages, "gate"), ["reconfigured", "stopped"]);
+    assert_eq!(causes(&messages, "kept"), ["stopped"]);
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn a_network_or_its_labels_overwritten_inside_a_folder_are_loaded() {
+    let site = Site::new("cpu");
+    let red_cell = "color=black:size=128x128:rate=5:duration=120,drawbox=8:16:8:8:red:fill";
+    clip::write_drawn(&site.path("red.mkv"), red_cell);
+    let model = || Model::detector(Family::Yolox, None, false);
+    std::fs::create_dir(site.path("model")).unwrap();
+    let file = model().save(Family::Yolox, &site.path("model"));
+    let gate = stream("gate", "red.mkv");
+    let detector = "[detectors.own]\nkind = 'onnx'\nmodel = 'model'\n";
+    let config = format!("{SINK}{detector}{gate}detectors = ['own']");
+    let mut daemon = site.start(&config);
+    daemon.wait_for_messages("gate", "track_started", 1);
+
+    daemon.site.write("model/labels.txt", "crimson\nblue\n");
+    assert!(daemon.reload(&config));
+    daemon.wait_for_messages("gate", "track_started", 2);
+    std::fs::write(file, model().bytes()).unwrap();
+    assert!(daemon.reload(&config));
+    daemon.wait_for_messages("gate", "track_started", 3);
+    daemon.stop();
+
+    let messages = daemon.messages();
+    let tracks = select(&messages, "gate", "track_started");
+    let labels: Vec<_> = tracks.iter().map(|track| &track["label"]).collect();
+    assert_eq!(labels, ["red", "crimson", "crimson"]);
 }
 
 #[test]

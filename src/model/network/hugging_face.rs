@@ -58,10 +58,15 @@ enum Wanted {
     Shortest(u32),
 }
 
-/// The family of the model at `file`, whose config files are beside it or one folder up.
+/// A model's config files are beside it or one folder up.
+pub fn config_folder(model: &Path) -> Option<&Path> {
+    let mut folders = model.ancestors().skip(1).take(2);
+    folders.find(|folder| folder.join(CONFIG_FILES[0]).exists())
+}
+
+/// The family of the model at `file`.
 pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
-    let mut folders = file.ancestors().skip(1).take(2);
-    let folder = folders.find(|folder| folder.join(CONFIG_FILES[0]).exists()).context(
+    let folder = config_folder(file).context(
         "its outputs are those of a Hugging Face detector, whose labels and preprocessing are in \
          config.json and preprocessor_config.json; put those beside it",
     )?;

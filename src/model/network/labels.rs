@@ -1,7 +1,7 @@
 //! The names of a network's classes.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -80,12 +80,17 @@ impl Labels {
         Self::numbered(names)
     }
 
-    /// From the label file beside a model, if there is one: a name a line.
-    pub(super) fn beside(model: &Path) -> Result<Option<Self>> {
-        let files = [
+    /// Where a model's label file may be, in the order of preference.
+    pub(super) fn files_beside(model: &Path) -> [PathBuf; 2] {
+        [
             model.with_extension("labels.txt"),
             model.with_file_name("labels.txt"),
-        ];
+        ]
+    }
+
+    /// From the label file beside a model, if there is one: a name a line.
+    pub(super) fn beside(model: &Path) -> Result<Option<Self>> {
+        let files = Self::files_beside(model);
         let Some(file) = files.iter().find(|file| file.exists()) else {
             return Ok(None);
         };

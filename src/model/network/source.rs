@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::Labels;
+use super::hugging_face::{CONFIG_FILES, config_folder};
+
 pub const SCHEME: &str = "hf://";
 /// Where exporters put the model in a folder that may hold other precisions too.
 pub const USUAL_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -23,6 +26,20 @@ impl ModelSource {
             Some(name) => Self::Hub(name.trim_end_matches('/').to_owned()),
             None => Self::Path(base.join(text)),
         }
+    }
+
+    /// The files that make up a local model, with the places where a label file may yet appear.
+    pub fn local_files(&self) -> Vec<PathBuf> {
+        let is_local = matches!(self, Self::Path(_));
+        let Some(Ok(model)) = is_local.then(|| self.locate()) else {
+            return Vec::new();
+        };
+        let mut files = Vec::from(Labels::files_beside(&model));
+        if let Some(folder) = config_folder(&model) {
+            files.extend(CONFIG_FILES.map(|name| folder.join(name)));
+        }
+        files.push(model);
+        files
     }
 
     /// The ONNX file, downloaded first if it is on the Hub and not in the cache.
