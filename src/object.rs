@@ -108,6 +108,8 @@ pub struct Observations {
     pub motions: Vec<Option<BoxMotion>>,
     /// The detector runs whose results arrived with this frame.
     pub runs: Vec<DetectorRun>,
+    /// A detector reached its limit of objects, so there may be more than `runs` shows.
+    pub is_cut: bool,
     pub statistics: Statistics,
     /// What the stream's own kernel wrote.
     pub values: Vec<f32>,

@@ -10,7 +10,7 @@ use super::still::{Still, StillTicket, Wish};
 use crate::frame::Frame;
 use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::Statistics;
-use crate::ops::components::Bounds;
+use crate::ops::components::{Bounds, Component};
 use crate::ops::custom::Values;
 use crate::ops::follow::{MovingTicket, Query};
 use crate::ops::statistics::StatisticsTicket;
@@ -41,6 +41,8 @@ pub struct Measured {
     pub boxes: Vec<Measures>,
     /// The objects of each motion detector.
     pub objects: Vec<Vec<(Rect, Measures)>>,
+    /// A motion detector found more than it has room for.
+    pub is_cut: bool,
     /// The share of the picture that moves by itself.
     pub moving: f32,
     pub statistics: Statistics,
@@ -53,6 +55,7 @@ struct Tickets {
     camera: Ticket<Similarity>,
     boxes: BoxesTicket,
     objects: Vec<(ListTicket<Bounds>, BoxesTicket)>,
+    components: Vec<ListTicket<Component>>,
     moving: MovingTicket,
     statistics: StatisticsTicket,
     values: Ticket<Values>,
@@ -116,6 +119,9 @@ impl<B: Backend> Work<B> {
                 .iter()
                 .map(|motion| Ok((motion.objects.read(queue)?, motion.boxes.read(queue)?)))
                 .collect::<Result<_>>()?,
+            components: (planes.motions.iter())
+                .map(|motion| motion.components.read_first(queue, 0))
+                .collect::<Result<_>>()?,
             moving: planes.history.read_moving(queue)?,
             statistics: StatisticsTicket::read(queue, &planes.tiles, &planes.luma)?,
             values: queue.read(&planes.values, self.program.is_some().into())?,
@@ -162,6 +168,8 @@ impl<B: Backend> Work<B> {
             },
             boxes: tickets.boxes.fetch(queue, factor).collect(),
             objects: tickets.objects.iter().map(objects).collect(),
+            is_cut: (tickets.components.iter()).any(|list| list.overflow(queue) > 0)
+                || (tickets.objects.iter()).any(|(list, _)| list.overflow(queue) > 0),
             moving: tickets.moving.share(queue),
             statistics: tickets.statistics.fetch(queue),
             values: queue

@@ -30,7 +30,7 @@ pub(super) struct Motion<B: Backend> {
     eroded: Image<B, u8>,
     pub(super) mask: Image<B, u8>,
     labels: Labels<B>,
-    components: List<B, Component>,
+    pub(super) components: List<B, Component>,
     scratch: blobs::Scratch<B>,
     pub(super) objects: List<B, Bounds>,
     pub(super) boxes: Boxes<B>,

@@ -142,7 +142,8 @@ impl Analyser {
         };
         self.latest = Some(now);
 
-        let answered = self.collect_answers(time).await?;
+        let mut answered = self.collect_answers(time).await?;
+        let is_cut = self.share_room(&mut answered);
         let (orders, motion_due) = self.order_runs(now, elapsed.unwrap_or_default());
         let mut queries = Vec::new();
         for run in &answered {
@@ -181,6 +182,7 @@ impl Analyser {
             camera: measured.camera,
             motions,
             runs,
+            is_cut: is_cut || measured.is_cut,
             statistics: measured.statistics,
             values: measured.values,
         })
@@ -204,7 +206,7 @@ impl Analyser {
         Ok(measured)
     }
 
-    /// The runs to apply to the frame at `time`. Together they have at most [`MAX_OBJECTS`].
+    /// The runs to apply to the frame at `time`.
     async fn collect_answers(&mut self, time: Duration) -> Result<Vec<Run<Vec<Detection>>>> {
         let mut answered = Vec::new();
         for mut run in std::mem::take(&mut self.ordered) {
@@ -225,14 +227,24 @@ impl Analyser {
                 Err(closed) => return Err(lane_stopped(closed)),
             }
         }
-        if answered.iter().map(|run| run.answer.len()).sum::<usize>() > MAX_OBJECTS {
-            let share = MAX_OBJECTS / answered.len();
-            for Run { answer, .. } in &mut answered {
-                answer.sort_by(|a, b| b.score.total_cmp(&a.score));
-                answer.truncate(share);
-            }
-        }
         Ok(answered)
+    }
+
+    /// Leaves the runs [`MAX_OBJECTS`] between them. Says whether one has filled its room with
+    /// detections that could each start a track: the weaker ones are no loss.
+    fn share_room(&self, runs: &mut [Run<Vec<Detection>>]) -> bool {
+        let found: usize = runs.iter().map(|run| run.answer.len()).sum();
+        let room = MAX_OBJECTS / if found > MAX_OBJECTS { runs.len() } else { 1 };
+        let mut is_cut = false;
+        for run in runs {
+            if found > MAX_OBJECTS {
+                run.answer.sort_by(|a, b| b.score.total_cmp(&a.score));
+                run.answer.truncate(room);
+            }
+            let threshold = self.detectors[run.detector].0.description().threshold;
+            is_cut |= run.answer.len() == room && run.answer.iter().all(|d| d.score >= threshold);
+        }
+        is_cut
     }
 
     /// The orders for this frame, and the motion detectors that report on it.

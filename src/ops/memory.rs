@@ -137,8 +137,13 @@ impl<Q: Queue, T: Element> List<Q, T> {
     }
 
     pub fn read(&self, queue: &mut Q) -> Result<ListTicket<T>> {
+        self.read_first(queue, self.capacity())
+    }
+
+    /// With a `len` of 0, only the overflow comes down.
+    pub fn read_first(&self, queue: &mut Q, len: usize) -> Result<ListTicket<T>> {
         Ok(ListTicket {
-            items: queue.read(&self.items, self.capacity())?,
+            items: queue.read(&self.items, len)?,
             counts: queue.read(&self.counts, 2)?,
         })
     }

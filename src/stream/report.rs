@@ -76,6 +76,8 @@ impl Reporter {
         self.publish(scene);
         let objects = scene.tracks().len();
         self.metrics.analysed(objects, decoded_at.elapsed());
+        let crowded = &self.metrics.crowded;
+        crowded.inc_by(scene.crowded_frames().saturating_sub(crowded.get()));
         let mut status = self.status.lock();
         status.picture = Some(wording::picture(size));
         (status.frames, status.objects) = (scene.frames(), objects);

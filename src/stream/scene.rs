@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tracing::warn;
 use uuid::Uuid;
 
 use super::wording;
@@ -11,8 +12,9 @@ use crate::config::StreamConfig;
 use crate::engine::Analyser;
 use crate::health::{Condition, Monitor};
 use crate::ingest::{self, Decoded};
-use crate::object::Observations;
+use crate::object::{MAX_OBJECTS, Observations};
 use crate::ops;
+use crate::ops::blobs::MAX_COMPONENTS;
 use crate::publish::Message;
 use crate::publish::message::{self, Body, Clock, EndedTrack, Event, Origin, Visit};
 use crate::rules::{self, EventKind, Rules};
@@ -38,6 +40,7 @@ pub struct Scene {
     earlier_tracks: u64,
     last_track: u64,
     frames: u64,
+    crowded_frames: u64,
     /// The video time of the latest frame.
     time: Duration,
     origin: Origin,
@@ -56,6 +59,7 @@ impl Scene {
             earlier_tracks: last_track,
             last_track,
             frames: 0,
+            crowded_frames: 0,
             time: Duration::ZERO,
             origin: Origin {
                 stream: Arc::from(stream),
@@ -99,6 +103,9 @@ impl Scene {
     fn observe(&mut self, mut observations: Observations) {
         self.rules.drop_ignored(&mut observations);
         let changes = self.tracker.step(self.time, &observations);
+        if observations.is_cut || self.tracker.is_full() {
+            self.note_crowd();
+        }
         for track in &changes.started {
             let object = self.object(track);
             self.last_track = self.last_track.max(object.subject.track);
@@ -121,6 +128,17 @@ impl Scene {
         {
             self.announce(Body::CameraHealth, change);
         }
+    }
+
+    fn note_crowd(&mut self) {
+        if self.crowded_frames == 0 {
+            warn!(
+                frame = self.origin.frame,
+                "the limit of {MAX_OBJECTS} objects a frame, or of {MAX_COMPONENTS} moving regions, \
+                 is reached, and any more are left out; this is logged once"
+            );
+        }
+        self.crowded_frames += 1;
     }
 
     /// Ends every track, stay and condition, since the next frame will not follow on.
@@ -169,6 +187,11 @@ impl Scene {
     /// How many frames have been analysed.
     pub fn frames(&self) -> u64 {
         self.frames
+    }
+
+    /// How many of them were at the limit of objects.
+    pub fn crowded_frames(&self) -> u64 {
+        self.crowded_frames
     }
 
     pub fn last_track(&self) -> u64 {

@@ -67,6 +67,11 @@ impl Tracker {
         &self.shown
     }
 
+    /// Whether it follows so many objects, hidden ones included, that no new track can start.
+    pub fn is_full(&self) -> bool {
+        self.targets.len() >= MAX_OBJECTS
+    }
+
     /// Takes in the frame at video time `time`. An empty size stands for a picture without edges.
     pub fn step(&mut self, time: Duration, observations: &Observations) -> Changes {
         let seconds = time.saturating_sub(self.time).as_secs_f32();
@@ -181,7 +186,7 @@ impl Tracker {
                 && !target.is_missed()
                 && target.rect().overlap(rect) > DUPLICATE_OVERLAP
         });
-        if is_known || !rect.area().is_normal() || self.targets.len() >= MAX_OBJECTS {
+        if is_known || !rect.area().is_normal() || self.is_full() {
             return;
         }
         let mut filter = Filter::new(rect);

@@ -6,6 +6,8 @@ mod support;
 mod access;
 mod api;
 mod brokers;
+mod cameras;
+mod crowds;
 mod cuda;
 mod delivery;
 mod end_to_end;
