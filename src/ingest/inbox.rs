@@ -68,6 +68,8 @@ pub(super) struct Run {
     pub used_nvdec: bool,
     /// The encodings that a camera offered, if none of them can be decoded.
     pub unusable_tracks: Vec<String>,
+    /// While rtspsrc sets its streams up, or frees them because that failed: how long it may take.
+    setup: Option<Duration>,
     /// The first sign that the pipeline is over. What follows is usually its echo.
     pub outcome: Option<End>,
     /// The pipeline is being stopped, so none of its threads may wait here.
@@ -159,6 +161,19 @@ impl Inbox {
             .unwrap_or_else(PoisonError::into_inner);
         let left = state.closed_at.map(|_| End::Closed);
         left.or_else(|| state.run.outcome.clone())
+    }
+
+    /// Says how long the camera's setup may take or, with `None`, that it is over.
+    pub fn expect_setup(&self, time: Option<Duration>) {
+        self.state().run.setup = time;
+        self.over.notify_all();
+    }
+
+    /// Waits for a setup that is under way to succeed or fail.
+    pub fn wait_for_setup(&self) {
+        let state = self.state();
+        let time = state.run.setup.unwrap_or_default();
+        drop((self.over).wait_timeout_while(state, time, |state| state.run.setup.is_some()));
     }
 
     pub fn halt(&self) {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use gstreamer::{self as gst, prelude::*};
+use gstreamer::{self as gst, MessageView, prelude::*};
 
 use super::inbox::Inbox;
 use super::pinned::PinnedPool;
@@ -79,13 +79,13 @@ impl Pipeline {
             }
         }
         let (inbox, is_camera) = (job.inbox.clone(), job.is_camera());
-        this.pipeline.listen(move |error| {
-            inbox.report(match (error, is_camera) {
-                (Some(error), true) => rtsp::explain(error, &inbox),
-                (Some(error), false) => file::explain(error, &inbox),
-                (None, true) => End::Closed,
-                (None, false) => End::Finished,
-            });
+        this.pipeline.on_message(move |message| match message {
+            MessageView::Error(error) if is_camera => inbox.report(rtsp::explain(error, &inbox)),
+            MessageView::Error(error) => inbox.report(file::explain(error, &inbox)),
+            MessageView::Eos(_) if is_camera => inbox.report(End::Closed),
+            MessageView::Eos(_) => inbox.report(End::Finished),
+            MessageView::Progress(progress) => rtsp::note_progress(progress, &inbox),
+            _ => {}
         });
         if this.pipeline.set_state(gst::State::Playing).is_err() {
             job.inbox
@@ -106,6 +106,7 @@ impl Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.inbox.halt();
+        self.inbox.wait_for_setup();
     }
 }
 
@@ -114,16 +115,20 @@ impl Drop for Pipeline {
 pub(super) struct Stopping(gst::Pipeline);
 
 impl Stopping {
-    /// Calls `on_end` with each error, and with `None` at the end of the stream. No message is
-    /// queued, since nothing would ever read it.
+    /// Calls `on_end` with each error, and with `None` at the end of the stream.
     pub fn listen(&self, on_end: impl Fn(Option<&gst::message::Error>) + Send + Sync + 'static) {
+        self.on_message(move |message| match message {
+            MessageView::Error(error) => on_end(Some(error)),
+            MessageView::Eos(_) => on_end(None),
+            _ => {}
+        });
+    }
+
+    /// No message is queued, since nothing would ever read it.
+    fn on_message(&self, handle: impl Fn(MessageView) + Send + Sync + 'static) {
         let Some(bus) = self.bus() else { return };
         bus.set_sync_handler(move |_, message| {
-            match message.view() {
-                gst::MessageView::Error(error) => on_end(Some(error)),
-                gst::MessageView::Eos(_) => on_end(None),
-                _ => {}
-            }
+            handle(message.view());
             gst::BusSyncReply::Drop
         });
     }

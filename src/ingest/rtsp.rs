@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use gstreamer::{self as gst, glib, prelude::*};
 use gstreamer_rtsp::rtsp_message::RTSPMessage;
@@ -23,10 +24,16 @@ const REORDER_MILLISECONDS: u32 = 200;
 /// Room for a keyframe that arrives in one burst. The kernel caps it at `net.core.rmem_max`.
 const UDP_BUFFER_BYTES: i32 = 4 << 20;
 
+/// rtspsrc frees its streams without a lock, after a TEARDOWN or a SETUP that fails, and crashes if
+/// it is stopped just then. So it is left to finish either by itself. Its default for TEARDOWN is
+/// 100 ms, which is a time that cameras do take.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+
 pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -> Result<(), End> {
     let source = element("rtspsrc")?;
     source.set_property("location", url.location());
     source.set_property("user-agent", concat!("sightd/", env!("CARGO_PKG_VERSION")));
+    source.set_property("teardown-timeout", CLOSING_PATIENCE.as_nanos() as u64);
     set_credentials(&source, url, job)?;
     // Over UDP the video of an rtsps session would travel outside its TLS.
     if job.settings.transport == Transport::Udp && !url.tls {
@@ -41,6 +48,7 @@ pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -
     }
     check_certificate(&source, job);
     select_video(&source, job.inbox.clone());
+    watch_setup(&source, job);
     watch_jitter_buffer(&source, job.inbox.clone());
     pipeline.add(&source)?;
 
@@ -137,6 +145,26 @@ fn select_video(source: &gst::Element, inbox: Arc<Inbox>) {
     });
 }
 
+/// rtspsrc has streams from the description on. [`note_progress`] sees the end of their setup.
+fn watch_setup(source: &gst::Element, job: &Job) {
+    // Just after sightd's own deadline, which gives the better cause.
+    let timeout = job.settings.timeouts.packets + Duration::from_secs(1);
+    let inbox = job.inbox.clone();
+    source.connect("on-sdp", false, move |arguments| {
+        let source = argument::<gst::Element>(arguments, 0)?;
+        source.set_property("tcp-timeout", timeout.as_micros() as u64);
+        inbox.expect_setup(Some(timeout + CLOSING_PATIENCE));
+        None
+    });
+}
+
+pub(super) fn note_progress(progress: &gst::message::Progress, inbox: &Inbox) {
+    use gst::ProgressType::{Canceled, Complete, Error};
+    if let (Complete | Canceled | Error, "open", _) = progress.get() {
+        inbox.expect_setup(None);
+    }
+}
+
 fn encoding(caps: &gst::Caps) -> Option<&str> {
     caps.structure(0)?.get("encoding-name").ok()
 }
@@ -189,16 +217,25 @@ fn argument<'a, T: glib::value::FromValue<'a>>(values: &'a [glib::Value], at: us
     values.get(at)?.get().ok()
 }
 
+/// The code and the reason with which the camera refused a request.
+fn status(error: &gst::message::Error) -> Option<(u32, String)> {
+    if let Some(details) = error.details()
+        && let Ok(code) = details.get("rtsp-status-code")
+    {
+        return Some((code, details.get("rtsp-status-reason").unwrap_or_default()));
+    }
+    // For SETUP, which is where a camera says that it has too many viewers, there is only text.
+    let text = error.debug()?;
+    let (code, reason) = text
+        .lines()
+        .last()?
+        .strip_prefix("Error (")?
+        .split_once("): ")?;
+    Some((code.parse().ok()?, reason.to_owned()))
+}
+
 pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
-    let status = error.details().and_then(|details| {
-        let code = details.get::<u32>("rtsp-status-code").ok()?;
-        Some((
-            code,
-            details
-                .get::<&str>("rtsp-status-reason")
-                .unwrap_or_default(),
-        ))
-    });
+    let status = status(error);
     let state = inbox.state();
     // Any trouble of the decoder's is about decoding, whatever its kind.
     let from_decoder = error
@@ -212,7 +249,7 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
         (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
             End::Unauthorized
         }
-        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", scrub(reason))),
+        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", scrub(&reason))),
         _ if !state.run.unusable_tracks.is_empty() => End::Unsupported(format!(
             "the camera offers {}, but no H.264, H.265 or MJPEG video",
             state.run.unusable_tracks.join(" and ")

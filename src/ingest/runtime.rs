@@ -72,7 +72,7 @@ pub fn check_plugins() -> Result<Report, End> {
         missing: missing.collect(),
         nvdec: has("nvh264dec"),
         warning: races.then_some(
-            "this version can, rarely, crash while closing a camera; 1.22.11 and 1.24.1 mend that",
+            "this version can, very rarely, crash while closing a camera; 1.22.11 and 1.24.1 mend that",
         ),
     })
 }

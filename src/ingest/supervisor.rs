@@ -10,7 +10,7 @@ use super::pipeline::{Job, Pipeline};
 use super::{Decode, End, Mode, Source, file, runtime};
 use crate::sync::lock;
 
-/// A sound teardown takes a tenth of a second.
+/// A sound teardown takes a tenth of a second, or two seconds if the camera does not answer.
 const TEARDOWN_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The connections whose threads are alive.

@@ -7,21 +7,15 @@ use std::time::Duration;
 use gstreamer as gst;
 use gstreamer_rtsp_server::prelude::*;
 use sightd::geometry::Size;
-use sightd::ingest::{Connection, End, Mode, SourceSettings, Transport};
+use sightd::ingest::{Connection, End, Mode, Transport};
 
 use crate::clips::Clip;
-use crate::reading::{SHORT_DEADLINE, end_of, first, frames, open, settings, until_end};
+use crate::reading::{SHORT_DEADLINE, end_of, first, frames, impatient, open, settings, until_end};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::proxy::{Action, Message, change_word, proxy};
 use crate::support::wait_until;
 
 const AUDIO: &str = "audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0";
-
-fn impatient(url: &str) -> SourceSettings {
-    let mut settings = settings(url);
-    settings.timeouts.packets = SHORT_DEADLINE;
-    settings
-}
 
 #[test]
 fn a_camera_that_keeps_its_session_but_stops_its_video_is_given_up() {

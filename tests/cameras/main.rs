@@ -13,4 +13,5 @@ mod gpu;
 mod pictures;
 mod reading;
 mod resources;
+mod teardown;
 mod time;

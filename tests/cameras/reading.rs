@@ -19,6 +19,12 @@ pub fn settings(url: &str) -> SourceSettings {
 /// For tests that wait for a deadline, or that must outlast one.
 pub const SHORT_DEADLINE: Duration = Duration::from_secs(3);
 
+pub fn impatient(url: &str) -> SourceSettings {
+    let mut settings = settings(url);
+    settings.timeouts.packets = SHORT_DEADLINE;
+    settings
+}
+
 pub fn file_settings(path: &Path) -> SourceSettings {
     SourceSettings::new(Source::File(path.to_owned()))
 }
