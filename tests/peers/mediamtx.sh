@@ -12,6 +12,7 @@ read -r rtsp http rtp < <(python3 -c '
 import socket
 held = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
 rtsp, http, rtp = (each.getsockname()[1] for each in held)
+for each in held: each.close()
 print(rtsp, http, rtp & ~1)')
 
 cat >"$folder/mediamtx.yml" <<END
