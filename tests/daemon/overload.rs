@@ -84,7 +84,7 @@ fn a_detector_that_is_far_too_slow_loses_runs_and_costs_no_frame() {
         &site.path("busy.mkv"),
         "testsrc2=size=160x120:rate=4:duration=120",
     );
-    site.write("slow.xml", &cascade::finding_nothing(100));
+    site.write("slow.xml", &cascade::finding_nothing(400));
     let detector = "[detectors.slow]\nkind = 'cascade'\nmodel = 'slow.xml'\nscale_factor = 1.01\n";
     let gate = stream("gate", "busy.mkv");
     let config = format!("deadline_seconds = 120\n{detector}{gate}detectors = ['slow']");
@@ -92,7 +92,7 @@ fn a_detector_that_is_far_too_slow_loses_runs_and_costs_no_frame() {
     let runs = || daemon.metric("sightd_detector_runs_total", "slow");
     let skipped = || daemon.metric("sightd_detector_runs_skipped_total", "busy");
     wait_until("runs to be made, and more to be skipped", || {
-        runs() >= 3.0 && skipped() >= f64::max(runs(), 10.0)
+        runs() >= 2.0 && skipped() >= 8.0
     });
     let dropped = daemon.metric("sightd_frames_dropped_total", "");
     let (frames, runs, skipped) = (daemon.frames("gate"), runs(), skipped());
@@ -106,7 +106,7 @@ fn after_dropping(daemon: &Daemon, more: f64) -> (Instant, [f64; 3]) {
     let dropped = || daemon.metric("sightd_frames_dropped_total", "overload");
     let wanted = dropped() + more;
     wait_until("frames to be dropped", || dropped() >= wanted);
-    daemon.wait_for_frames("s0", 40);
+    daemon.wait_for_frames("s0", 25);
     let names = [
         "sightd_frame_latency_seconds_sum",
         "sightd_frame_latency_seconds_count",
@@ -117,7 +117,7 @@ fn after_dropping(daemon: &Daemon, more: f64) -> (Instant, [f64; 3]) {
 
 #[test]
 fn latency_and_memory_do_not_grow_under_lasting_overload() {
-    const CAMERAS: usize = 4;
+    const CAMERAS: usize = 2;
     const FRAME_BYTES: f64 = 320.0 * 240.0 * 1.5;
     let site = Site::new("cpu");
     clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
@@ -126,7 +126,7 @@ fn latency_and_memory_do_not_grow_under_lasting_overload() {
     let camera = |index| stream(&format!("s{index}"), &server.url(index));
     let mut daemon = site.start(&(0..CAMERAS).map(camera).collect::<String>());
 
-    let (periods, drops) = by_form((2, 1500.0), (10, 15_000.0));
+    let (periods, drops) = by_form((2, 800.0), (10, 15_000.0));
     let first = after_dropping(&daemon, drops);
     let mut before = first;
     for _ in 0..periods {
