@@ -4,6 +4,7 @@ mod batch;
 mod boxes;
 mod camera;
 pub mod cascade;
+mod cost;
 mod detect;
 mod flow;
 mod model;
@@ -16,6 +17,7 @@ mod still;
 
 pub use batch::{Input, Measured, Work, rehearse};
 pub use boxes::Measures;
+pub use cost::Cost;
 pub use detect::Detect;
 pub use model::{Description, Loaded, Model};
 pub use state::State;

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Detect;
 use super::cascade::{CascadeDetector, CascadeSettings};
 use super::network::{NetworkDetector, NetworkSettings, Purpose};
 use super::settings::Method;
+use super::{Cost, Detect};
 use crate::model::cascade::Cascade;
 use crate::model::network::Network;
 use crate::object::{DetectorKind, Label};
@@ -23,24 +23,27 @@ pub struct Description {
     pub threshold: f32,
     /// What runs it: one of ONNX Runtime's providers, or sightd itself.
     pub provider: &'static str,
+    pub cost: Cost,
 }
 
 impl Description {
-    fn built_in(kind: DetectorKind, label: Label) -> Self {
+    fn built_in(kind: DetectorKind, label: Label, cost: Cost) -> Self {
         Self {
             kind,
             labels: vec![label],
             threshold: 0.0,
             provider: "sightd",
+            cost,
         }
     }
 
     pub fn of_motion() -> Self {
-        Self::built_in(DetectorKind::Motion, "motion".into())
+        Self::built_in(DetectorKind::Motion, "motion".into(), Cost::default())
     }
 }
 
 /// A model's files, found and read, but on no device yet.
+#[derive(Clone)]
 pub enum Model {
     Cascade(Cascade, CascadeSettings),
     Network(Box<Network>, NetworkSettings),
@@ -70,12 +73,14 @@ impl Model {
         match self {
             Self::Cascade(cascade, settings) => {
                 let detector = CascadeDetector::new(queue, &cascade, &settings)?;
+                let cost = Cost::of_cascade(settings.params.scale_factor);
                 Ok((
                     Box::new(detector),
-                    Description::built_in(DetectorKind::Cascade, settings.label),
+                    Description::built_in(DetectorKind::Cascade, settings.label, cost),
                 ))
             }
             Self::Network(network, settings) => {
+                let cost = Cost::of_network(network.file().metadata()?.len());
                 let detector = NetworkDetector::load(
                     queue,
                     *network,
@@ -88,6 +93,7 @@ impl Model {
                     labels: detector.labels().names().cloned().collect(),
                     threshold: detector.threshold(),
                     provider: detector.provider().name(),
+                    cost,
                 };
                 Ok((Box::new(detector), description))
             }

@@ -16,6 +16,8 @@ pub struct StreamSettings {
     pub max_size: Size,
     /// Under overload, a stream of priority 2 keeps twice the share of one of priority 1.
     pub priority: u32,
+    /// Left out, the least loaded.
+    pub gpu: Option<u32>,
     pub kernel: Option<KernelSource>,
 }
 
@@ -25,6 +27,7 @@ impl Default for StreamSettings {
             flow: FlowSettings::default(),
             max_size: Size::new(960, 540),
             priority: 1,
+            gpu: None,
             kernel: None,
         }
     }

@@ -169,8 +169,14 @@ async fn check_engine(config: &Config, report: &mut Report) {
         Ok(engine) => engine,
         Err(error) => return report.failed(format_args!("back end: {error:#}")),
     };
-    let (backend, device) = (engine.device().backend(), engine.device().name());
-    report.ok(format_args!("back end: {backend}; device: {device}"));
+    for device in engine.devices() {
+        let (backend, name) = (device.backend(), device.name());
+        let number = device.number().map(|number| format!("; GPU {number}"));
+        report.ok(format_args!(
+            "back end: {backend}; device: {name}{}",
+            number.unwrap_or_default()
+        ));
+    }
 
     let (mut detectors, none) = (Detectors::default(), Detectors::default());
     for name in config.detectors.keys() {

@@ -1,12 +1,13 @@
 //! `[server]` and `[compute]`.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::access::{self, Access};
 use super::table::{Entry, Table};
 use super::{Error, Passwords};
-use crate::engine::EngineSettings;
+use crate::engine::{EngineSettings, Gpus};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerSettings {
@@ -61,6 +62,7 @@ fn address(entry: &Entry) -> Result<SocketAddr, Error> {
 pub fn compute(mut table: Table) -> Result<EngineSettings, Error> {
     let mut settings = EngineSettings::default();
     table.set("backend", &mut settings.backend, Entry::get)?;
+    table.set("devices", &mut settings.gpus, gpus)?;
     table.set("deadline_seconds", &mut settings.deadline, |entry| {
         entry.seconds(0.1..=3600.0)
     })?;
@@ -69,4 +71,14 @@ pub fn compute(mut table: Table) -> Result<EngineSettings, Error> {
     })?;
     table.finish()?;
     Ok(settings)
+}
+
+fn gpus(entry: &Entry) -> Result<Gpus, Error> {
+    if entry.get::<String>().is_ok_and(|word| word == "all") {
+        return Ok(Gpus::All);
+    }
+    match entry.get::<BTreeSet<u32>>() {
+        Ok(numbers) if !numbers.is_empty() => Ok(Gpus::Listed(numbers.into_iter().collect())),
+        _ => Err(entry.error("expected \"all\", or a list of GPU numbers such as [0, 1]")),
+    }
 }

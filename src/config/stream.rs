@@ -101,6 +101,7 @@ impl<'a> Reader<'a, '_> {
 fn analysis(table: &mut Table) -> Result<StreamSettings, Error> {
     let mut settings = StreamSettings::default();
     table.set("priority", &mut settings.priority, |e| e.within(1..=100))?;
+    settings.gpu = table.optional("device", Entry::get)?;
     table.set("max_size", &mut settings.max_size, size)?;
     table.set("flow", &mut settings.flow, Entry::get)?;
     settings.kernel = table.optional("kernel", kernel)?;

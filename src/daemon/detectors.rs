@@ -62,7 +62,7 @@ impl Detectors {
     }
 
     /// What can never work in the streams of `config`: a label that never comes, a kernel that does
-    /// not compile. Settings that `running` already uses are not tried again.
+    /// not compile, a GPU that is not there. Settings that `running` already uses are not tried again.
     pub async fn refusals(
         &self,
         engine: &Engine,
@@ -80,7 +80,12 @@ impl Detectors {
                 continue;
             }
             tried.push(&stream.analysis);
-            let opened = engine.open("(check)", &stream.analysis, Vec::new(), Pacing::Live);
+            let opened = async {
+                let place = engine.place(&stream.analysis, &[])?;
+                engine
+                    .open(&place, &stream.analysis, Vec::new(), Pacing::Live)
+                    .await
+            };
             // A lack of memory may pass, so that is left for the stream itself to meet.
             if let Err(error) = opened.await
                 && !matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }))

@@ -143,6 +143,8 @@ impl Daemon {
 
     pub async fn apply(&mut self, prepared: Prepared) {
         let config = prepared.config;
+        // What a reload adds or removes must not move the streams that it leaves alone.
+        self.engine().pin_places();
         // First, so that their last events reach the sinks that saw their first.
         let is_removed = |name: &String, _: &mut Stream| !config.streams.contains_key(name);
         let removed = self.streams.extract_if(.., is_removed);

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::sync::OwnedRwLockReadGuard;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::Detector;
@@ -41,9 +42,16 @@ struct Run<T> {
     answer: T,
 }
 
+/// A stream's hold on its card.
+pub(super) struct Berth {
+    pub card: usize,
+    pub port: Box<dyn Port>,
+    pub target: Option<GpuTarget>,
+    pub _in_use: OwnedRwLockReadGuard<()>,
+}
+
 pub struct Analyser {
-    port: Box<dyn Port>,
-    target: Option<GpuTarget>,
+    berth: Berth,
     detectors: Vec<(Detector, Schedule)>,
     pacing: Pacing,
     latest: Option<Moment>,
@@ -60,23 +68,17 @@ fn lane_stopped<E>(_: E) -> Error {
 }
 
 impl Analyser {
-    pub(super) fn new(
-        port: Box<dyn Port>,
-        target: Option<GpuTarget>,
-        detectors: Vec<Detector>,
-        pacing: Pacing,
-    ) -> Self {
+    pub(super) fn new(berth: Berth, detectors: Vec<Detector>, pacing: Pacing) -> Self {
         // Steps of the golden ratio spread any number of streams evenly.
         let phase = match pacing {
-            Pacing::Live => (port.id() as f64 * 0.618_033_988_75).fract() as f32,
+            Pacing::Live => (berth.port.id() as f64 * 0.618_033_988_75).fract() as f32,
             Pacing::Lag(_) => 0.0,
         };
         let scheduled =
             |detector: Detector| (detector.clone(), Schedule::new(detector.period(), phase));
         let detectors = detectors.into_iter().map(scheduled).collect();
         Self {
-            port,
-            target,
+            berth,
             detectors,
             pacing,
             latest: None,
@@ -89,7 +91,7 @@ impl Analyser {
 
     /// Where the decoder should put frames; `None` on the CPU back end.
     pub fn target(&self) -> Option<GpuTarget> {
-        self.target.clone()
+        self.berth.target.clone()
     }
 
     /// The next frame follows from nothing, as after a reconnect.
@@ -191,7 +193,7 @@ impl Analyser {
     async fn measure(&mut self, input: Input, orders: Vec<Order>) -> Result<Measured> {
         let (started, interval, (reply, measured)) =
             (Instant::now(), input.elapsed, oneshot::channel());
-        self.port.send(Request {
+        self.berth.port.send(Request {
             input,
             orders,
             reply,
@@ -255,7 +257,7 @@ impl Analyser {
             if !schedule.is_due(now.time, elapsed) {
                 continue;
             }
-            let Some(seat) = detector.seat() else {
+            let Some(seat) = detector.seat(self.berth.card) else {
                 detector.metrics().ran();
                 motion_due.push(index);
                 continue;

@@ -1,13 +1,13 @@
-//! A loaded detector, which any number of streams can name.
+//! A detector that is loaded on every card, and that any number of streams can name.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::fair::Id;
 use super::lanes::Seat;
-use crate::analysis::Description;
 use crate::analysis::settings::{DetectorSettings, Method, MotionSettings};
-use crate::metrics::engine::{DetectorMetrics, EngineMetrics};
+use crate::analysis::{Cost, Description};
+use crate::metrics::detector::{DetectorFamilies, DetectorMetrics};
 use crate::object::Label;
 
 /// Of a cascade or a network, in runs a second.
@@ -20,25 +20,25 @@ pub struct Detector(Arc<Shared>);
 struct Shared {
     settings: DetectorSettings,
     description: Description,
-    seat: Option<Box<dyn Seat>>,
+    /// By card. Motion has none.
+    seats: Vec<Box<dyn Seat>>,
     metrics: DetectorMetrics,
 }
 
 impl Detector {
-    /// Motion alone has no seat.
     pub(super) fn new(
         name: &str,
         settings: &DetectorSettings,
-        loaded: Option<(Box<dyn Seat>, Description)>,
-        metrics: &EngineMetrics,
+        loaded: Vec<(Box<dyn Seat>, Description)>,
+        metrics: &DetectorFamilies,
     ) -> Self {
-        let (seat, description) = loaded.unzip();
-        let description = description.unwrap_or_else(Description::of_motion);
+        let (seats, mut descriptions): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
+        let description = descriptions.pop().unwrap_or_else(Description::of_motion);
         let metrics = metrics.detector(name, description.provider);
         Self(Arc::new(Shared {
             settings: settings.clone(),
             description,
-            seat,
+            seats,
             metrics,
         }))
     }
@@ -60,8 +60,12 @@ impl Detector {
         &self.0.metrics
     }
 
-    pub(super) fn seat(&self) -> Option<Id> {
-        self.0.seat.as_ref().map(|seat| seat.id())
+    pub(super) fn seat(&self, card: usize) -> Option<Id> {
+        self.0.seats.get(card).map(|seat| seat.id())
+    }
+
+    pub(super) fn cost(&self) -> Cost {
+        self.0.description.cost
     }
 
     pub(super) fn motion(&self) -> Option<MotionSettings> {
@@ -81,7 +85,7 @@ impl Detector {
             .0
             .settings
             .fps
-            .or(self.0.seat.as_ref().map(|_| USUAL_RATE));
+            .or(self.0.seats.first().map(|_| USUAL_RATE));
         rate.and_then(|rate| Duration::try_from_secs_f64(1.0 / f64::from(rate)).ok())
             .unwrap_or_default()
     }

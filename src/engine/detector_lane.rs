@@ -11,7 +11,7 @@ use super::device::Hardware;
 use super::fair::{FairQueue, Id};
 use super::supervisor::Watch;
 use crate::analysis::Detect;
-use crate::metrics::engine::{EngineMetrics, Lane};
+use crate::metrics::device::{DeviceMetrics, Lane};
 use crate::object::Detection;
 use crate::ops::stage::Timeline;
 use crate::ops::{Backend, Picture, Result};
@@ -51,13 +51,13 @@ pub(super) enum Message<B: Backend> {
 
 pub(super) struct DetectorLane<H: Hardware> {
     inbox: Receiver<Message<H::Queue>>,
-    metrics: Arc<EngineMetrics>,
+    metrics: DeviceMetrics,
     residents: HashMap<Id, Box<Resident<H::Queue>>>,
     waiting: FairQueue<Run<H::Queue>>,
 }
 
 impl<H: Hardware> DetectorLane<H> {
-    pub fn new(inbox: Receiver<Message<H::Queue>>, metrics: Arc<EngineMetrics>) -> Self {
+    pub fn new(inbox: Receiver<Message<H::Queue>>, metrics: DeviceMetrics) -> Self {
         Self {
             inbox,
             metrics,

@@ -1,4 +1,4 @@
-//! Choosing a back end, and how its lanes are best run.
+//! Choosing a back end and its devices, and how their lanes are best run.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,42 +8,118 @@ use anyhow::{Context, Result};
 use crate::backend::BackendChoice;
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::{self, Cuda, Priority};
+use crate::frame::GpuTarget;
 use crate::ops::{self, Backend};
+
+/// Which of a machine's GPUs to use. They are numbered in the order of the PCI bus, as by `nvidia-smi`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Gpus {
+    /// Each that can be used.
+    #[default]
+    All,
+    /// The first that can be used.
+    Any,
+    /// Each of these, of which there is at least one.
+    Listed(Vec<u32>),
+}
+
+impl Gpus {
+    /// For work that one GPU does.
+    pub fn narrowed(&self) -> Self {
+        match self {
+            Self::All | Self::Any => Self::Any,
+            Self::Listed(numbers) => Self::Listed(numbers.iter().copied().take(1).collect()),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub enum Device {
     Cpu,
-    Cuda(cuda::Device),
+    Cuda { number: u32, gpu: cuda::Device },
 }
 
 impl Device {
-    /// A driver that is there but broken is an error even for `Auto`: a service that quietly ran on
-    /// the CPU would look healthy while it dropped most of its frames.
     pub fn choose(choice: BackendChoice, cache: Option<&Path>) -> Result<Self> {
-        if choice.gpu_count().context("cannot use CUDA")? > 0 {
-            return cuda::Device::open(0, cache)
-                .map(Self::Cuda)
-                .context("cannot use CUDA");
+        Ok(Self::choose_among(choice, &Gpus::Any, cache)?.swap_remove(0))
+    }
+
+    /// Gives at least one. A driver that is there but broken is an error even for `Auto`: a service
+    /// that quietly ran on the CPU would look healthy while it dropped most of its frames.
+    pub(super) fn choose_among(
+        choice: BackendChoice,
+        gpus: &Gpus,
+        cache: Option<&Path>,
+    ) -> Result<Vec<Self>> {
+        let count = choice.gpu_count().context("cannot use CUDA")?;
+        if count > 0 {
+            return open_gpus(count, gpus, cache).context("cannot use CUDA");
         }
         if choice == BackendChoice::Auto {
             tracing::warn!("there is no NVIDIA driver, so sightd runs on the CPU");
         }
-        Ok(Self::Cpu)
+        Ok(vec![Self::Cpu])
     }
 
     pub fn backend(&self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
-            Self::Cuda(_) => "cuda",
+            Self::Cuda { .. } => "cuda",
         }
     }
 
     pub fn name(&self) -> &str {
         match self {
             Self::Cpu => "cpu",
-            Self::Cuda(gpu) => gpu.name(),
+            Self::Cuda { gpu, .. } => gpu.name(),
         }
     }
+
+    /// What a config calls the GPU.
+    pub fn number(&self) -> Option<u32> {
+        match self {
+            Self::Cpu => None,
+            Self::Cuda { number, .. } => Some(*number),
+        }
+    }
+
+    /// Where decoders should put frames.
+    pub fn target(&self) -> Option<GpuTarget> {
+        match self {
+            Self::Cpu => None,
+            Self::Cuda { gpu, .. } => Some(gpu.target()),
+        }
+    }
+}
+
+fn open_gpus(count: u32, gpus: &Gpus, cache: Option<&Path>) -> Result<Vec<Device>> {
+    let ordinals = cuda::ordinals_by_bus(count)?;
+    let open = |number: u32| -> Result<Device> {
+        let ordinal = ordinals.get(number as usize).with_context(|| {
+            format!("there is no GPU {number}: the driver has {count}, numbered from 0")
+        })?;
+        let gpu = cuda::Device::open(*ordinal, cache).with_context(|| format!("GPU {number}"))?;
+        Ok(Device::Cuda { number, gpu })
+    };
+    if let Gpus::Listed(numbers) = gpus {
+        return numbers.iter().copied().map(open).collect();
+    }
+    // An old card that drives a screen, or one that another program has filled, blinds no camera.
+    let (mut devices, mut errors) = (Vec::new(), Vec::new());
+    for number in 0..count {
+        match open(number) {
+            Ok(device) if *gpus == Gpus::Any => return Ok(vec![device]),
+            Ok(device) => devices.push(device),
+            Err(error) => errors.push(error),
+        }
+    }
+    if devices.is_empty() {
+        return Err(errors.swap_remove(0));
+    }
+    for error in errors {
+        tracing::warn!("going on without {error:#}");
+    }
+    Ok(devices)
 }
 
 /// What the lanes need of a device.

@@ -1,7 +1,6 @@
 //! The lane that every frame goes through. It owns the streams' memory on the device.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -12,7 +11,7 @@ use super::device::Hardware;
 use super::fair::{FairQueue, Id};
 use super::supervisor::Watch;
 use crate::analysis::{Input, Measured, State, Work, queue_batch};
-use crate::metrics::engine::{EngineMetrics, Lane};
+use crate::metrics::device::{DeviceMetrics, Lane};
 use crate::ops::stage::{Stage, Timeline};
 use crate::ops::{Backend, Queue, Result};
 
@@ -59,7 +58,7 @@ struct Flight<B: Backend> {
 pub(super) struct FrameLane<H: Hardware> {
     inbox: Receiver<Message<H::Queue>>,
     detectors: Sender<detector_lane::Message<H::Queue>>,
-    metrics: Arc<EngineMetrics>,
+    metrics: DeviceMetrics,
     streams: HashMap<Id, Stream<H::Queue>>,
     waiting: FairQueue<(Id, Request)>,
     idle: Vec<Flight<H::Queue>>,
@@ -72,7 +71,7 @@ impl<H: Hardware> FrameLane<H> {
         inbox: Receiver<Message<H::Queue>>,
         detectors: Sender<detector_lane::Message<H::Queue>>,
         queues: Vec<(H::Queue, Watch)>,
-        metrics: Arc<EngineMetrics>,
+        metrics: DeviceMetrics,
     ) -> Self {
         let flight = |(queue, watch)| Flight {
             queue,

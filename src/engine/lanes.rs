@@ -17,7 +17,7 @@ use super::workshop::Workshop;
 use crate::analysis::settings::{MotionSettings, StreamSettings};
 use crate::analysis::{Description, Model};
 use crate::backend::cuda::Priority;
-use crate::metrics::engine::EngineMetrics;
+use crate::metrics::device::DeviceMetrics;
 use crate::ops;
 use crate::ops::stage::Timeline;
 use crate::sync::lock;
@@ -29,7 +29,9 @@ pub(super) trait AnyLanes: Send + Sync {
         settings: StreamSettings,
         motions: Vec<MotionSettings>,
     ) -> Result<Box<dyn Port>>;
-    fn load(self: Arc<Self>, model: Model) -> Result<(Box<dyn Seat>, Description)>;
+
+    /// `is_alone` says that no other thread uses any device meanwhile.
+    fn load(self: Arc<Self>, model: Model, is_alone: bool) -> Result<(Box<dyn Seat>, Description)>;
 }
 
 /// A stream's way into the frame lane. Dropping it frees the stream's memory.
@@ -53,17 +55,16 @@ pub(super) struct Lanes<H: Hardware> {
     detectors: Sender<detector_lane::Message<H::Queue>>,
     workshop: Mutex<Workshop<H::Queue>>,
     next_id: AtomicU64,
-    open_streams: AtomicU64,
 }
 
 impl<H: Hardware> Lanes<H> {
     pub fn start(
         hardware: H,
         cache: Option<PathBuf>,
-        supervisor: &Supervisor,
-        metrics: &Arc<EngineMetrics>,
+        supervisor: Supervisor,
+        metrics: DeviceMetrics,
     ) -> Result<Self> {
-        let queue = |priority| watched_queue(&hardware, priority, supervisor);
+        let queue = |priority| watched_queue(&hardware, priority, &supervisor);
         let (frames, frame_inbox) = crossbeam_channel::unbounded();
         let (detectors, detector_inbox) = crossbeam_channel::unbounded();
         let queues = (0..H::BATCHES_IN_FLIGHT)
@@ -71,7 +72,7 @@ impl<H: Hardware> Lanes<H> {
             .collect::<ops::Result<_>>()?;
         let frame_lane =
             FrameLane::<H>::new(frame_inbox, detectors.clone(), queues, metrics.clone());
-        let detector_lane = DetectorLane::<H>::new(detector_inbox, metrics.clone());
+        let detector_lane = DetectorLane::<H>::new(detector_inbox, metrics);
         spawn("frames", H::THREADS, 0, supervisor.clone(), || {
             frame_lane.run()
         })?;
@@ -85,12 +86,11 @@ impl<H: Hardware> Lanes<H> {
         Ok(Self {
             hardware,
             cache,
-            supervisor: supervisor.clone(),
+            supervisor,
             frames,
             detectors,
             workshop: Mutex::default(),
             next_id: AtomicU64::new(0),
-            open_streams: AtomicU64::new(0),
         })
     }
 
@@ -129,7 +129,6 @@ impl<H: Hardware> AnyLanes for Lanes<H> {
         let new_queue = || watched_queue(&self.hardware, Priority::Low, &self.supervisor);
         let state = lock(&self.workshop).state(settings, motions, new_queue)?;
         let stream = self.next_id.fetch_add(1, Ordering::Relaxed);
-        self.open_streams.fetch_add(1, Ordering::Relaxed);
         drop(self.frames.send(frame_lane::Message::Open {
             stream,
             priority,
@@ -141,9 +140,9 @@ impl<H: Hardware> AnyLanes for Lanes<H> {
         }))
     }
 
-    fn load(self: Arc<Self>, model: Model) -> Result<(Box<dyn Seat>, Description)> {
+    fn load(self: Arc<Self>, model: Model, is_alone: bool) -> Result<(Box<dyn Seat>, Description)> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let description = if self.open_streams.load(Ordering::Relaxed) > 0 {
+        let description = if !is_alone {
             self.add(id, model, false)?
         } else {
             // ONNX Runtime keeps a CUDA graph for the thread that recorded it.
@@ -177,7 +176,6 @@ impl<H: Hardware> Port for OpenStream<H> {
 
 impl<H: Hardware> Drop for OpenStream<H> {
     fn drop(&mut self) {
-        self.lanes.open_streams.fetch_sub(1, Ordering::Relaxed);
         drop(
             self.lanes
                 .frames

@@ -1,15 +1,17 @@
-//! Runs the analysis of many streams on one device: two lanes, and a supervisor that times them.
+//! Runs the analysis of many streams: two lanes on each device, and a supervisor that times them.
 //!
 //! All that is generic over the back end lives on the lanes' threads. The handles in front of them
 //! hold only channels, so dropping one never blocks.
 
 mod analyser;
+mod card;
 mod detector;
 mod detector_lane;
 mod device;
 mod fair;
 mod frame_lane;
 mod lanes;
+mod placement;
 mod schedule;
 mod supervisor;
 mod threads;
@@ -17,16 +19,19 @@ mod workshop;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus::Registry;
+use tokio::sync::RwLock;
 
 pub use self::analyser::Analyser;
+use self::analyser::Berth;
+use self::card::{Card, Common};
 pub use self::detector::Detector;
-pub use self::device::Device;
-use self::lanes::{AnyLanes, Lanes};
+pub use self::device::{Device, Gpus};
+use self::placement::Ledger;
+pub use self::placement::Place;
 pub use self::supervisor::Fault;
 use self::supervisor::Supervisor;
 use self::threads::off_runtime;
@@ -34,12 +39,12 @@ pub use self::threads::wait_for_lanes;
 use crate::analysis::Model;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 pub use crate::backend::BackendChoice;
-use crate::frame::GpuTarget;
-use crate::metrics::engine::{EngineMetrics, export_memory};
+use crate::metrics::detector::DetectorFamilies;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EngineSettings {
     pub backend: BackendChoice,
+    pub gpus: Gpus,
     /// For one batch. Compiling does not count.
     pub deadline: Duration,
     /// For compiled kernels and TensorRT's engines.
@@ -51,6 +56,7 @@ impl Default for EngineSettings {
         let from_systemd = std::env::var_os("CACHE_DIRECTORY").map(PathBuf::from);
         Self {
             backend: BackendChoice::Auto,
+            gpus: Gpus::All,
             deadline: Duration::from_secs(10),
             cache_dir: from_systemd.or_else(|| Some(dirs::cache_dir()?.join("sightd"))),
         }
@@ -60,57 +66,64 @@ impl Default for EngineSettings {
 /// Cheap to clone. The lanes end when it and all that it has opened are gone.
 #[derive(Clone)]
 pub struct Engine {
-    device: Device,
-    lanes: Arc<dyn AnyLanes>,
+    cards: Arc<[Card]>,
+    ledger: Ledger,
+    /// Each open stream shares it. A network that gets it alone may record CUDA graphs, which any
+    /// other thread's allocation would break, on whichever card.
+    in_use: Arc<RwLock<()>>,
     supervisor: Supervisor,
-    metrics: Arc<EngineMetrics>,
+    metrics: Arc<DetectorFamilies>,
 }
 
 impl Engine {
     pub fn start(settings: &EngineSettings, registry: &Registry) -> Result<Self> {
-        let device = Device::choose(settings.backend, settings.cache_dir.as_deref())?;
-        tracing::info!(
-            backend = device.backend(),
-            device = device.name(),
-            "chose the back end"
+        let cache = &settings.cache_dir;
+        let devices = Device::choose_among(settings.backend, &settings.gpus, cache.as_deref())?;
+        let (ledger, supervisor) = (
+            Ledger::new(devices.len()),
+            Supervisor::start(settings.deadline)?,
         );
-        let metrics = Arc::new(EngineMetrics::new(
+        let common = Common {
+            cache,
+            supervisor: &supervisor,
+            ledger: &ledger,
             registry,
-            device.backend(),
-            device.name(),
-        )?);
-        let held = match &device {
-            Device::Cpu => Arc::default(),
-            Device::Cuda(gpu) => gpu.held(),
         };
-        export_memory(registry, move || {
-            [&held.device, &held.pinned].map(|bytes| bytes.load(Ordering::Relaxed))
-        })?;
-        let supervisor = Supervisor::start(settings.deadline)?;
-        let cache = settings.cache_dir.clone();
-        let lanes: Arc<dyn AnyLanes> = match device.clone() {
-            Device::Cpu => Arc::new(Lanes::start(device::Host, cache, &supervisor, &metrics)?),
-            Device::Cuda(gpu) => Arc::new(Lanes::start(gpu, cache, &supervisor, &metrics)?),
-        };
+        let start = |(index, device)| Card::start(device, index, &common);
         Ok(Self {
-            device,
-            lanes,
+            cards: devices
+                .into_iter()
+                .enumerate()
+                .map(start)
+                .collect::<Result<_>>()?,
+            ledger,
+            in_use: Arc::default(),
             supervisor,
-            metrics,
+            metrics: Arc::new(DetectorFamilies::new(registry)?),
         })
     }
 
-    pub fn device(&self) -> &Device {
-        &self.device
+    /// There is at least one, and all have the same back end.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> + Clone {
+        self.cards.iter().map(|card| &card.device)
     }
 
-    /// It may download a model and build an engine for it, while the streams run on.
+    pub fn device_of(&self, place: &Place) -> &Device {
+        &self.cards[place.card()].device
+    }
+
+    /// Loads it on every card. It may download a model and build an engine for it, while the
+    /// streams run on.
     pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
-        let (lanes, method) = (self.lanes.clone(), settings.method.clone());
+        let (cards, in_use) = (self.cards.clone(), self.in_use.clone());
+        let method = settings.method.clone();
         let load = move || {
-            Model::open(&method)?
-                .map(|model| lanes.load(model))
-                .transpose()
+            let Some(model) = Model::open(&method)? else {
+                return Ok(Vec::new());
+            };
+            let alone = in_use.try_write();
+            let load = |card: &Card| card.lanes.clone().load(model.clone(), alone.is_ok());
+            cards.iter().map(load).collect()
         };
         let detector = Detector::new(name, settings, off_runtime(load).await?, &self.metrics);
         tracing::info!(
@@ -121,30 +134,45 @@ impl Engine {
         Ok(detector)
     }
 
+    /// Chooses a stream's card. The CPU back end has one, whichever the stream names.
+    pub fn place(&self, settings: &StreamSettings, detectors: &[Detector]) -> Result<Place> {
+        let numbers: Vec<_> = self.devices().filter_map(Device::number).collect();
+        let find = |gpu| {
+            (numbers.iter().position(|&number| number == gpu))
+                .with_context(|| format!("it names GPU {gpu}, and those in use are {numbers:?}"))
+        };
+        let named = settings.gpu.filter(|_| !numbers.is_empty()).map(find);
+        let runs = detectors.iter().map(|one| (one.cost(), one.period()));
+        Ok(self.ledger.book(named.transpose()?, runs.collect()))
+    }
+
+    /// From now on, no stream that has a place leaves it while its frames arrive.
+    pub fn pin_places(&self) {
+        self.ledger.pin_all();
+    }
+
     /// Compiles what the stream needs. Its memory is taken at its first frame.
     pub async fn open(
         &self,
-        name: &str,
+        place: &Place,
         settings: &StreamSettings,
         detectors: Vec<Detector>,
         pacing: Pacing,
     ) -> Result<Analyser> {
-        let (lanes, settings) = (self.lanes.clone(), settings.clone());
+        let _in_use = self.in_use.clone().read_owned().await;
+        let Card { device, lanes } = &self.cards[place.card()];
+        let (lanes, settings) = (lanes.clone(), settings.clone());
         let motions = detectors.iter().filter_map(Detector::motion).collect();
-        let port = off_runtime(move || lanes.open(settings, motions)).await?;
-        tracing::debug!(stream = name, "a stream has its place on the device");
-        Ok(Analyser::new(port, self.target(), detectors, pacing))
+        let berth = Berth {
+            card: place.card(),
+            port: off_runtime(move || lanes.open(settings, motions)).await?,
+            target: device.target(),
+            _in_use,
+        };
+        Ok(Analyser::new(berth, detectors, pacing))
     }
 
-    /// Where decoders should put frames; `None` on the CPU back end.
-    pub fn target(&self) -> Option<GpuTarget> {
-        match &self.device {
-            Device::Cpu => None,
-            Device::Cuda(gpu) => Some(gpu.target()),
-        }
-    }
-
-    /// Resolves once the device has failed for good. Only a new process mends that.
+    /// Resolves once a device has failed for good. Only a new process mends that.
     pub async fn failed(&self) -> Fault {
         self.supervisor.failed().await
     }

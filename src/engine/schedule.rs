@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::metrics::engine::Skip;
+use crate::metrics::detector::Skip;
 
 /// A still scene is looked at this often all the same, for what came too slowly for flow to see.
 const STILL_PERIOD: Duration = Duration::from_secs(10);

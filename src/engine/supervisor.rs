@@ -13,17 +13,33 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
-    #[error("the device failed in the {} stage: {cause}", stage.name())]
-    Failed { stage: Stage, cause: String },
-    #[error("a batch is past its deadline of {deadline:?}, in the {} stage", stage.name())]
-    Overdue { stage: Stage, deadline: Duration },
+    #[error("{} failed in the {} stage: {cause}", device(*gpu), stage.name())]
+    Failed {
+        gpu: Option<u32>,
+        stage: Stage,
+        cause: String,
+    },
+    #[error("a batch is past its deadline of {deadline:?}, in the {} stage on {}", stage.name(), device(*gpu))]
+    Overdue {
+        gpu: Option<u32>,
+        stage: Stage,
+        deadline: Duration,
+    },
     #[error("a lane stopped on a bug in sightd")]
     Panicked,
 }
 
+fn device(gpu: Option<u32>) -> String {
+    gpu.map_or("the CPU".into(), |number| format!("GPU {number}"))
+}
+
 /// Cheap to clone. Its thread ends with the last clone.
 #[derive(Clone)]
-pub(super) struct Supervisor(Arc<Shared>);
+pub(super) struct Supervisor {
+    shared: Arc<Shared>,
+    /// Where the queues are that this clone is asked to watch.
+    gpu: Option<u32>,
+}
 
 struct Shared {
     deadline: Duration,
@@ -32,6 +48,7 @@ struct Shared {
 }
 
 struct Timer {
+    gpu: Option<u32>,
     probe: Arc<dyn Probe>,
     busy_since: Mutex<Option<Instant>>,
 }
@@ -47,16 +64,27 @@ impl Supervisor {
         std::thread::Builder::new()
             .name("supervisor".into())
             .spawn(move || {
-                while weak.upgrade().map(|shared| Self(shared).look()).is_some() {
+                while weak
+                    .upgrade()
+                    .map(|shared| Self { shared, gpu: None }.look())
+                    .is_some()
+                {
                     std::thread::sleep(LOOK_EVERY);
                 }
             })?;
-        Ok(Self(shared))
+        Ok(Self { shared, gpu: None })
+    }
+
+    pub fn of_gpu(&self, gpu: Option<u32>) -> Self {
+        Self {
+            gpu,
+            ..self.clone()
+        }
     }
 
     fn look(&self) {
-        let deadline = self.0.deadline;
-        let timers: Vec<_> = lock(&self.0.timers)
+        let deadline = self.shared.deadline;
+        let timers: Vec<_> = lock(&self.shared.timers)
             .iter()
             .filter_map(Weak::upgrade)
             .collect();
@@ -64,6 +92,7 @@ impl Supervisor {
             match lock(&timer.busy_since).as_mut() {
                 Some(since) if timer.probe.is_compiling() => *since = Instant::now(),
                 Some(since) if since.elapsed() > deadline => self.report(Fault::Overdue {
+                    gpu: timer.gpu,
                     stage: timer.probe.stage(),
                     deadline,
                 }),
@@ -74,7 +103,7 @@ impl Supervisor {
 
     /// Only the first fault is kept: the rest follow from it.
     pub fn report(&self, fault: Fault) {
-        self.0.fault.send_if_modified(|first| {
+        self.shared.fault.send_if_modified(|first| {
             let is_first = first.is_none();
             first.get_or_insert(fault);
             is_first
@@ -83,10 +112,11 @@ impl Supervisor {
 
     pub fn watch(&self, probe: Arc<dyn Probe>) -> Watch {
         let timer = Arc::new(Timer {
+            gpu: self.gpu,
             probe,
             busy_since: Mutex::default(),
         });
-        let mut timers = lock(&self.0.timers);
+        let mut timers = lock(&self.shared.timers);
         timers.retain(|timer| timer.strong_count() > 0);
         timers.push(Arc::downgrade(&timer));
         Watch {
@@ -96,11 +126,11 @@ impl Supervisor {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.0.fault.borrow().is_none()
+        self.shared.fault.borrow().is_none()
     }
 
     pub async fn failed(&self) -> Fault {
-        let mut faults = self.0.fault.subscribe();
+        let mut faults = self.shared.fault.subscribe();
         let fault = faults.wait_for(Option::is_some).await;
         fault
             .ok()
@@ -124,6 +154,7 @@ impl Watch {
     pub fn screen<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(Error::Fatal(cause)) = &result {
             self.supervisor.report(Fault::Failed {
+                gpu: self.timer.gpu,
                 stage: self.timer.probe.stage(),
                 cause: cause.clone(),
             });

@@ -1,6 +1,6 @@
 //! The GPUs as NVML sees them, with what every process on them uses.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -8,6 +8,8 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Opts, Result};
 use tracing::debug;
+
+use crate::sync::lock;
 
 type Reading = fn(&Device) -> std::result::Result<f64, NvmlError>;
 
@@ -80,7 +82,7 @@ impl Collector for Gpus {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let nvml = self.nvml.lock().unwrap_or_else(PoisonError::into_inner);
+        let nvml = lock(&self.nvml);
         self.families().for_each(GaugeVec::reset);
         if let Some(nvml) = nvml.as_ref() {
             for index in 0..nvml.device_count().unwrap_or(0) {

@@ -3,7 +3,8 @@
 //! Labels are names from the config or words from a closed set. A series comes and goes with the
 //! stream, rule or sink that it is about.
 
-pub(crate) mod engine;
+pub(crate) mod detector;
+pub(crate) mod device;
 mod gpu;
 pub(crate) mod series;
 mod sink;

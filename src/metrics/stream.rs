@@ -21,6 +21,7 @@ pub(super) struct Families {
     up: IntGaugeVec,
     health: IntGaugeVec,
     decoder: IntGaugeVec,
+    device: IntGaugeVec,
     up_since: GaugeVec,
     last_frame: GaugeVec,
     failures: IntCounterVec,
@@ -73,6 +74,11 @@ impl Families {
                 "sightd_stream_decoder_info",
                 &["stream", "decoder"],
                 "Always 1; the label says what decodes the stream.",
+            )?,
+            device: gauge(
+                "sightd_stream_device_info",
+                &["stream", "gpu"],
+                "Always 1; the label says which GPU the stream is on.",
             )?,
             up_since: timestamp(
                 "sightd_stream_last_up_timestamp_seconds",
@@ -150,6 +156,7 @@ pub struct StreamMetrics {
     processed: Series<IntCounter>,
     objects: Series<IntGauge>,
     decoder: Option<(&'static str, Series<IntGauge>)>,
+    device: Option<Series<IntGauge>>,
     /// By [`Condition`].
     pub health: [Series<IntGauge>; 4],
     pub dropped: Dropped,
@@ -196,6 +203,7 @@ impl Metrics {
             last_frame: Series::new(&families.last_frame, &[name]),
             failures: BTreeMap::new(),
             decoder: None,
+            device: None,
             health: Condition::ALL
                 .map(|condition| Series::new(&families.health, &[name, condition.name()])),
             processed: Series::new(&families.processed, &[name]),
@@ -236,6 +244,13 @@ impl StreamMetrics {
             });
             self.decoder.iter().for_each(|(_, series)| series.set(1));
         }
+    }
+
+    pub fn set_gpu(&mut self, gpu: Option<u32>) {
+        // First, since the old series may be the same as the new one.
+        self.device = None;
+        let series = |gpu: u32| Series::new(&self.families.device, &[&self.name, &gpu.to_string()]);
+        self.device = gpu.map(series).inspect(|series| series.set(1));
     }
 
     pub fn failed(&mut self, cause: &'static str) {

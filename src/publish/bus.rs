@@ -1,7 +1,7 @@
 //! Hands each message to the bounded queue of everyone who wants it.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use tokio::sync::mpsc;
@@ -10,6 +10,7 @@ use super::filter::Gate;
 use super::{Filter, Kind, Message};
 use crate::metrics::SinkCounters;
 use crate::store::{Receipt, Store};
+use crate::sync::lock;
 
 /// A message as it goes out: serialised once, and shared by all the queues.
 #[derive(Debug)]
@@ -114,7 +115,7 @@ impl Bus {
     }
 
     fn outlets(&self) -> MutexGuard<'_, Vec<Outlet>> {
-        self.outlets.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.outlets)
     }
 }
 

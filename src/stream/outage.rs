@@ -15,6 +15,8 @@ pub enum Outage {
     Panic,
     #[error("the stream's settings changed")]
     Reconfigured,
+    #[error("the stream moves to a GPU with less load")]
+    Rebalanced,
     #[error("the stream was stopped")]
     Stopped,
 }
@@ -29,12 +31,13 @@ impl Outage {
             Self::Engine(ops::Error::Fatal(_)) => "gpu_failed",
             Self::Panic => "internal",
             Self::Reconfigured => "reconfigured",
+            Self::Rebalanced => "rebalanced",
             Self::Stopped => "stopped",
         }
     }
 
     pub fn is_fault(&self) -> bool {
-        !matches!(self, Self::Reconfigured | Self::Stopped)
+        !matches!(self, Self::Reconfigured | Self::Rebalanced | Self::Stopped)
     }
 }
 
@@ -58,7 +61,7 @@ impl Backoff {
         match outage {
             Outage::Source(end) => end.backoff(self.failures),
             Outage::Engine(_) | Outage::Panic => Duration::from_secs(2 << self.failures.min(4)),
-            Outage::Reconfigured | Outage::Stopped => Duration::ZERO,
+            Outage::Reconfigured | Outage::Rebalanced | Outage::Stopped => Duration::ZERO,
         }
     }
 

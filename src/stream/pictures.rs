@@ -1,6 +1,6 @@
 //! Pictures of a stream, made only for those who are waiting for one.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::warn;
@@ -8,6 +8,7 @@ use tracing::warn;
 use super::Shot;
 use crate::analysis::{MAX_WISHES, Still, Wish};
 use crate::publish::message;
+use crate::sync::lock;
 
 /// While this many of a stream's frames are being encoded, requests wait for a later one.
 const MOST_ENCODING: usize = 2;
@@ -64,7 +65,7 @@ impl Pictures {
     }
 
     fn open_orders(&self) -> MutexGuard<'_, Vec<Order>> {
-        let mut orders = self.orders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut orders = lock(&self.orders);
         orders.retain_mut(|order| {
             order.watchers.retain(|watcher| !watcher.is_closed());
             !order.watchers.is_empty()

@@ -83,6 +83,15 @@ impl Reporter {
         (status.frames, status.objects) = (scene.frames(), objects);
     }
 
+    pub fn placed_on(&mut self, gpu: Option<u32>) {
+        self.metrics.set_gpu(gpu);
+        self.status.lock().gpu = gpu;
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.metrics.dropped.total()
+    }
+
     pub fn frame_failed(&self) {
         self.metrics.dropped.failed.inc();
     }
@@ -165,7 +174,7 @@ impl Reporter {
         }
         let mut status = self.status.lock();
         (status.state, status.outage) = match outage {
-            Outage::Reconfigured => (Phase::Connecting.name(), None),
+            Outage::Reconfigured | Outage::Rebalanced => (Phase::Connecting.name(), None),
             _ => ("down", Some(detail)),
         };
         (status.fps, status.objects) = (0.0, 0);

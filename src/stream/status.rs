@@ -1,6 +1,6 @@
 //! How a stream is doing, as `/api/v1/streams` tells it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -11,6 +11,7 @@ use crate::health::Condition;
 use crate::metrics::StreamMetrics;
 use crate::publish::message::{Outage, Picture};
 use crate::rules::RuleSettings;
+use crate::sync::lock;
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Status {
@@ -30,6 +31,9 @@ pub struct Status {
     pub picture: Option<Picture>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decoder: Option<&'static str>,
+    /// The GPU that decodes and analyses it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<u32>,
     /// Frames analysed a second, over the last few seconds.
     pub fps: f32,
     pub frames: u64,
@@ -117,6 +121,6 @@ impl SharedStatus {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Status> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

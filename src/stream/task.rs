@@ -16,7 +16,7 @@ use super::report::Reporter;
 use super::witness::Witness;
 use super::{Pictures, Plan, Scene, Services, Timing, Window, unless_failed};
 use crate::analysis::settings::Pacing;
-use crate::engine::{Analyser, Engine};
+use crate::engine::{Analyser, Engine, Place};
 use crate::ingest::{Connection, Decoded, End};
 use crate::ops;
 
@@ -28,6 +28,8 @@ pub struct Task {
     plan: Plan,
     plans: watch::Receiver<Plan>,
     stop: CancellationToken,
+    /// It outlasts an analyser, so that what is known of the video is not forgotten.
+    place: Option<Place>,
     scene: Scene,
     reporter: Reporter,
     pictures: Pictures,
@@ -53,6 +55,7 @@ impl Task {
             reporter: Reporter::new(name, &plan.config, services),
             witness: Witness::new(&plan.config, &services.archive, &pictures),
             pictures,
+            place: None,
             frames_between: None,
             plan,
             plans,
@@ -85,14 +88,30 @@ impl Task {
             let rest = backoff.after(&outage, uptime);
             log(&outage, rest, was_up || !backoff.is_repeat());
 
-            if !matches!(outage, Outage::Source(_)) {
+            if !self.stays_after(&outage, was_up) {
                 analyser = None;
             }
             if self.rest(rest).await.is_err() {
-                (analyser, backoff) = Default::default();
+                (analyser, self.place, backoff) = Default::default();
             }
         }
         self.scene.last_track()
+    }
+
+    /// Chooses the card of the next attempt, and says whether the analyser will serve for that.
+    fn stays_after(&mut self, outage: &Outage, was_up: bool) -> bool {
+        let Some(place) = &mut self.place else {
+            return false;
+        };
+        place.interrupt();
+        match outage {
+            // The tracks have ended anyway, so a move costs nothing.
+            Outage::Source(_) => return !(was_up && place.improve()),
+            Outage::Engine(ops::Error::OutOfMemory { .. }) => place.flee(),
+            Outage::Reconfigured => self.place = None,
+            _ => {}
+        }
+        false
     }
 
     async fn attempt(&mut self, analyser: &mut Option<Analyser>) -> Result<Infallible, Outage> {
@@ -108,12 +127,17 @@ impl Task {
         ended
     }
 
-    async fn open(&self) -> Result<Analyser, Outage> {
-        let detectors = self.plan.detectors.iter().map(|d| (**d).clone()).collect();
-        let settings = &self.plan.config.analysis;
-        let open = self
-            .engine
-            .open(&self.name, settings, detectors, Pacing::Live);
+    async fn open(&mut self) -> Result<Analyser, Outage> {
+        let detectors: Vec<_> = self.plan.detectors.iter().map(|d| (**d).clone()).collect();
+        let (engine, settings) = (&self.engine, &self.plan.config.analysis);
+        let open = async {
+            let place = match &mut self.place {
+                Some(place) => place,
+                none => none.insert(engine.place(settings, &detectors)?),
+            };
+            self.reporter.placed_on(engine.device_of(place).number());
+            engine.open(place, settings, detectors, Pacing::Live).await
+        };
         let opened = self.stop.run_until_cancelled(open).await;
         let refusal = |error: anyhow::Error| {
             let known = error.downcast_ref().cloned();
@@ -138,10 +162,21 @@ impl Task {
                 decoded = connection.next() => {
                     self.reporter.decoded_by(connection);
                     self.reporter.count_losses(connection);
-                    self.analyse(analyser, decoded?).await?;
+                    let decoded = decoded?;
+                    self.measure(&decoded)?;
+                    self.analyse(analyser, decoded).await?;
                 }
             }
         }
+    }
+
+    fn measure(&mut self, decoded: &Decoded) -> Result<(), Outage> {
+        let sent = self.scene.frames() + self.reporter.dropped();
+        let moves = |place: &mut Place| place.measure(decoded.frame.size(), decoded.time, sent);
+        if self.place.as_mut().is_some_and(moves) {
+            return Err(Outage::Rebalanced);
+        }
+        Ok(())
     }
 
     async fn analyse(&mut self, analyser: &mut Analyser, decoded: Decoded) -> ops::Result<()> {
@@ -210,6 +245,7 @@ fn log(outage: &Outage, retry_in: Duration, is_news: bool) {
     match outage {
         Outage::Stopped => debug!("stopped"),
         Outage::Reconfigured => info!("connecting anew, with changed settings"),
+        Outage::Rebalanced => info!("connecting anew, on a GPU with less load"),
         _ if is_news => warn!(cause, "down: {outage}; trying again in {retry_in:.1?}"),
         _ => debug!(
             cause,

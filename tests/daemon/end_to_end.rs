@@ -90,8 +90,10 @@ pub fn assert_documented(scrape: &str) {
     for row in manual.lines().filter(|line| line.starts_with("| `sightd_")) {
         let name = row.split('`').nth(1).unwrap();
         let needs_nvml = name.starts_with("sightd_gpu_");
+        let needs_gpu = name == "sightd_stream_device_info" && scrape.contains("backend=\"cpu\"");
+        let needs_fleet = name.starts_with("sightd_fleet_") && !scrape.contains("sightd_fleet_");
         assert!(
-            needs_nvml || scrape.contains(&format!("# TYPE {name} ")),
+            needs_nvml || needs_gpu || needs_fleet || scrape.contains(&format!("# TYPE {name} ")),
             "{row}"
         );
     }

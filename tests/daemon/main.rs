@@ -10,6 +10,7 @@ mod cameras;
 mod crowds;
 mod cuda;
 mod delivery;
+mod devices;
 mod end_to_end;
 mod evidence;
 mod monitoring;

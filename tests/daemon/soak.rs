@@ -148,7 +148,7 @@ fn churn_leaves_nothing_behind() {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn churn_leaves_nothing_behind_on_cuda() {
-    churn("cuda", by_form(2, 50), by_form(2, 4));
+    churn("cuda", by_form(2, 100), by_form(2, 20));
 }
 
 #[test]

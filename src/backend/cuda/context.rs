@@ -60,6 +60,26 @@ pub fn device_count() -> Result<u32, Unavailable> {
     }
 }
 
+/// The ordinals of the driver's `count` GPUs, in the order of the PCI bus. The driver's own order
+/// puts the fastest card first.
+pub fn ordinals_by_bus(count: u32) -> Result<Vec<u32>> {
+    use sys::CUdevice_attribute as Attribute;
+    let address = |ordinal: u32| -> Result<_> {
+        let device = result::device::get(ordinal as i32)?;
+        // SAFETY: the driver has just given out this device.
+        let part = |attribute| unsafe { result::device::get_attribute(device, attribute) };
+        Ok((
+            part(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            part(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            part(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+            ordinal,
+        ))
+    };
+    let mut addresses = (0..count).map(address).collect::<Result<Vec<_>>>()?;
+    addresses.sort_unstable();
+    Ok(addresses.into_iter().map(|(.., ordinal)| ordinal).collect())
+}
+
 impl From<DriverError> for Error {
     /// Errors of earlier, asynchronous work surface in any call, so none can be taken as harmless.
     fn from(error: DriverError) -> Self {

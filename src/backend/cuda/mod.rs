@@ -32,6 +32,6 @@ mod statistics;
 mod tensor;
 
 pub use compiler::Compiler;
-pub use context::{Held, Unavailable, device_count};
+pub use context::{Held, Unavailable, device_count, ordinals_by_bus};
 pub use device::{Device, Priority};
 pub use queue::Cuda;

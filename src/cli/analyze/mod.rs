@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::analysis::settings::Pacing;
 use crate::config::{Config, Passwords, StreamConfig};
 use crate::daemon::Detectors;
-use crate::engine::{Analyser, BackendChoice, Engine};
+use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
 use crate::ingest::{self, Connection, Decode, End, Mode, Source};
 use crate::stream::{Scene, Timing, unless_failed};
 use results::Results;
@@ -118,7 +118,7 @@ async fn analyze(args: &Args) -> Result<()> {
         frames,
         tracks,
         fps,
-        device = engine.device().name(),
+        device = engine.devices().next().map(Device::name),
         "analysed"
     );
     Ok(())
@@ -153,6 +153,10 @@ fn settings(args: &Args) -> Result<(Config, String)> {
         // The annotator draws in host memory.
         stream.source.decode = Decode::Software;
     }
+    config.compute.gpus = match stream.analysis.gpu {
+        Some(number) => Gpus::Listed(vec![number]),
+        None => config.compute.gpus.narrowed(),
+    };
     config.streams = [(name.clone(), stream)].into();
     config.compute.backend = args.backend.unwrap_or(config.compute.backend);
     Ok((config, name))
@@ -165,8 +169,11 @@ async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> R
         detectors.load(engine, config, detector, &none).await?;
     }
     detectors.check_labels(config, name)?;
-    let detectors = detectors.of(stream).map(|d| (**d).clone()).collect();
-    engine.open(name, &stream.analysis, detectors, pacing).await
+    let detectors: Vec<_> = detectors.of(stream).map(|d| (**d).clone()).collect();
+    let place = engine.place(&stream.analysis, &detectors)?;
+    engine
+        .open(&place, &stream.analysis, detectors, pacing)
+        .await
 }
 
 /// Where the ids of events start, so that those of two recordings can share a table.

@@ -78,7 +78,7 @@ impl Operator {
 pub fn run(Args { operator, backend }: Args) -> anyhow::Result<()> {
     match Device::choose(backend, cache_dir().as_deref())? {
         Device::Cpu => operator.run(&mut Cpu::default()),
-        Device::Cuda(gpu) => operator.run(&mut gpu.queue(Priority::High)?),
+        Device::Cuda { gpu, .. } => operator.run(&mut gpu.queue(Priority::High)?),
     }
 }
 

@@ -31,7 +31,7 @@ const row = (label, value, tone = "plain") => make("div", {}, text(`dt.${tone}`,
 function facts(stream) {
   return [
     row("Frame rate", `${stream.fps.toFixed(1)} fps`),
-    stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder].filter(Boolean).join(" · ")),
+    stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder, "gpu" in stream && `GPU ${stream.gpu}`].filter(Boolean).join(" · ")),
     row("Frames", `${stream.frames.toLocaleString()} · ${stream.dropped.toLocaleString()} dropped`),
     row(stream.state === "up" ? "Up since" : "Since", moment(stream.since)),
     row("Objects in view", stream.objects),

@@ -57,7 +57,7 @@ impl Args {
                 None,
                 rayon::scope(|_| self.time(Cpu::default(), 1, &pictures, cascade.as_ref()))?,
             ),
-            Device::Cuda(gpu) => {
+            Device::Cuda { gpu, .. } => {
                 let rate = timer::copy_rate(gpu.queue(Priority::High)?)?;
                 (
                     Some(rate),

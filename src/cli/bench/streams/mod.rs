@@ -136,6 +136,8 @@ impl Args {
             let own = Config::load(path, Passwords::Skip)?;
             like = own.stream(self.stream.as_deref())?.1.clone();
             (config.compute, config.detectors) = (own.compute, own.detectors);
+            // Its copies are spread over the cards.
+            like.analysis.gpu = None;
         }
         if let Some(model) = &self.model {
             let model = ModelSource::parse(Path::new(model), Path::new(""));

@@ -53,23 +53,18 @@ impl Reading {
             .fold(1.0, f64::min)
     }
 
-    /// The growth since `earlier` of a histogram's sum and count, by its first label.
+    /// The growth since `earlier` of a histogram's sum and count over all GPUs, by its other label.
     pub fn sums_since(&self, earlier: &Self, name: &str) -> BTreeMap<String, (f64, f64)> {
-        let pairs = self.series(name).zip(earlier.series(name));
-        pairs
-            .map(|(now, then)| {
-                let label = now
-                    .get_label()
-                    .first()
-                    .map(|label| label.value().to_owned());
-                let (now, then) = (now.get_histogram(), then.get_histogram());
-                let count = now.get_sample_count() - then.get_sample_count();
-                (
-                    label.unwrap_or_default(),
-                    (now.get_sample_sum() - then.get_sample_sum(), count as f64),
-                )
-            })
-            .collect()
+        let mut sums = BTreeMap::<String, (f64, f64)>::new();
+        for (now, then) in self.series(name).zip(earlier.series(name)) {
+            let label = now.get_label().iter().find(|label| label.name() != "gpu");
+            let label = label.map(|label| label.value().to_owned());
+            let (sum, count) = sums.entry(label.unwrap_or_default()).or_default();
+            let (now, then) = (now.get_histogram(), then.get_histogram());
+            *sum += now.get_sample_sum() - then.get_sample_sum();
+            *count += (now.get_sample_count() - then.get_sample_count()) as f64;
+        }
+        sums
     }
 
     /// The lowest bucket bound that `share` of what a histogram saw since `earlier` is within.

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::reading::Reading;
 use super::search::Verdict;
-use crate::config::Config;
+use crate::config::{Config, StreamConfig};
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
 use crate::ingest::{ClipServer, Connection, Decoder, Mode};
@@ -66,7 +66,7 @@ pub struct Analysis {
     pub p99_latency_at_most_ms: Option<f64>,
     /// By lane.
     pub mean_batch: BTreeMap<String, f64>,
-    /// The share of the time for which a batch was in each stage. Lanes overlap.
+    /// The share of the time for which a batch was in each stage, on the mean device. Lanes overlap.
     pub stages: BTreeMap<String, f64>,
 }
 
@@ -110,27 +110,28 @@ impl fmt::Display for Outcome {
 
 /// What a process holds before its streams start.
 struct Baseline {
-    device: Device,
+    devices: Vec<Device>,
     device_bytes: Option<usize>,
     reading: Reading,
 }
 
 impl Baseline {
     fn take(engine: &Engine, registry: &Registry) -> Result<Self> {
-        let device = engine.device().clone();
+        let devices: Vec<_> = engine.devices().cloned().collect();
         Ok(Self {
-            device_bytes: memory_used(&device)?,
-            device,
+            device_bytes: memory_used(&devices)?,
+            devices,
             reading: Reading::take(registry),
         })
     }
 }
 
-fn memory_used(device: &Device) -> Result<Option<usize>> {
-    Ok(match device {
-        Device::Cpu => None,
-        Device::Cuda(gpu) => Some(gpu.memory_used()?),
-    })
+fn memory_used(devices: &[Device]) -> Result<Option<usize>> {
+    let used = devices.iter().map(|device| match device {
+        Device::Cpu => Ok(None),
+        Device::Cuda { gpu, .. } => Ok(Some(gpu.memory_used()?)),
+    });
+    used.sum()
 }
 
 /// The metrics at both ends of the measured time.
@@ -168,7 +169,7 @@ impl Window {
         self.end.total(name) - self.start.total(name)
     }
 
-    fn analysis(&self) -> Analysis {
+    fn analysis(&self, devices: usize) -> Analysis {
         let sums = |name| {
             self.end
                 .sums_since(&self.start, name)
@@ -188,7 +189,7 @@ impl Window {
                 .map(|(lane, (sum, count))| (lane, sum / count))
                 .collect(),
             stages: sums("sightd_stage_duration_seconds")
-                .map(|(stage, (sum, _))| (stage, sum / self.seconds))
+                .map(|(stage, (sum, _))| (stage, sum / self.seconds / devices as f64))
                 .collect(),
         }
     }
@@ -242,7 +243,7 @@ impl Trial {
             fault = engine.failed() => bail!(fault),
         };
         let outcome = Outcome {
-            analysis: Some(window.analysis()),
+            analysis: Some(window.analysis(baseline.devices.len())),
             ..self.outcome(&baseline, &window)?
         };
         daemon.stop().await;
@@ -263,12 +264,15 @@ impl Trial {
         let engine = Engine::start(&config.compute, registry)?;
         let baseline = Baseline::take(&engine, registry)?;
 
-        let open = |source| Arc::new(Connection::open(source, engine.target(), Mode::Live));
-        let connections: Vec<_> = config
-            .streams
-            .values()
-            .map(|stream| open(&stream.source))
-            .collect();
+        let open = |(stream, device): (&StreamConfig, &Device)| {
+            Arc::new(Connection::open(
+                &stream.source,
+                device.target(),
+                Mode::Live,
+            ))
+        };
+        let dealt = config.streams.values().zip(engine.devices().cycle());
+        let connections: Vec<_> = dealt.map(open).collect();
         let mut readers = JoinSet::new();
         for connection in &connections {
             let (connection, up, decoded) = (connection.clone(), up.clone(), decoded.clone());
@@ -299,10 +303,11 @@ impl Trial {
     fn outcome(&self, baseline: &Baseline, window: &Window) -> Result<Outcome> {
         const RESIDENT: &str = "process_resident_memory_bytes";
         let each = |bytes: f64| bytes / 1e6 / self.streams as f64;
-        let device_bytes = memory_used(&baseline.device)?.zip(baseline.device_bytes);
+        let device_bytes = memory_used(&baseline.devices)?.zip(baseline.device_bytes);
+        let names: Vec<_> = baseline.devices.iter().map(Device::name).collect();
         Ok(Outcome {
-            backend: baseline.device.backend().into(),
-            device: baseline.device.name().into(),
+            backend: baseline.devices[0].backend().into(),
+            device: names.join(" + "),
             streams: self.streams,
             frames_share: window.growth(PROCESSED)
                 / (window.seconds * self.frames_a_second * self.streams as f64),

@@ -1,0 +1,31 @@
+//! A guess at what a detector's run costs, good enough to spread streams over cards.
+
+/// In pixels of video that would keep a card as busy. The rules are fitted to the cascade and the
+/// two networks of docs/performance.md, against a card whose decoders are full.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    fixed: f64,
+    for_each_pixel: f64,
+}
+
+impl Cost {
+    /// A network's input has one size, and its work grows with its weights.
+    pub fn of_network(file_bytes: u64) -> Self {
+        Self {
+            fixed: 1e6 + file_bytes as f64 / 4.0,
+            for_each_pixel: 0.0,
+        }
+    }
+
+    /// A cascade scans every level of a pyramid.
+    pub fn of_cascade(scale_factor: f64) -> Self {
+        Self {
+            fixed: 0.0,
+            for_each_pixel: (1.0 - scale_factor.powi(-2)).recip(),
+        }
+    }
+
+    pub fn of_run(self, picture_pixels: f64) -> f64 {
+        self.fixed + self.for_each_pixel * picture_pixels
+    }
+}

@@ -1,0 +1,53 @@
+//! One device with its lanes and its metrics.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use prometheus::Registry;
+
+use super::device::{Device, Host};
+use super::lanes::{AnyLanes, Lanes};
+use super::placement::Ledger;
+use super::supervisor::Supervisor;
+use crate::metrics::device::{DeviceMetrics, Usage};
+
+pub(super) struct Card {
+    pub device: Device,
+    pub lanes: Arc<dyn AnyLanes>,
+}
+
+/// What an engine's cards share.
+pub(super) struct Common<'a> {
+    pub cache: &'a Option<PathBuf>,
+    pub supervisor: &'a Supervisor,
+    pub ledger: &'a Ledger,
+    pub registry: &'a Registry,
+}
+
+impl Card {
+    /// `index` is its place in the ledger.
+    pub fn start(device: Device, index: usize, common: &Common) -> Result<Self> {
+        let (backend, name, gpu) = (device.backend(), device.name(), device.number());
+        tracing::info!(backend, device = name, gpu, "chose the back end");
+        let held = match &device {
+            Device::Cpu => Arc::default(),
+            Device::Cuda { gpu, .. } => gpu.held(),
+        };
+        let ledger = common.ledger.clone();
+        let usage = move || Usage {
+            streams: ledger.streams(index),
+            load: ledger.load(index) as i64,
+            device_bytes: held.device.load(Ordering::Relaxed) as i64,
+            pinned_bytes: held.pinned.load(Ordering::Relaxed) as i64,
+        };
+        let metrics = DeviceMetrics::new(common.registry, backend, name, gpu, usage)?;
+        let (cache, supervisor) = (common.cache.clone(), common.supervisor.of_gpu(gpu));
+        let lanes: Arc<dyn AnyLanes> = match device.clone() {
+            Device::Cpu => Arc::new(Lanes::start(Host, cache, supervisor, metrics)?),
+            Device::Cuda { gpu, .. } => Arc::new(Lanes::start(gpu, cache, supervisor, metrics)?),
+        };
+        Ok(Self { device, lanes })
+    }
+}

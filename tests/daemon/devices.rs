@@ -1,0 +1,117 @@
+//! Two GPUs. The simulated driver also fails any kernel that touches the other card's memory.
+
+use crate::overload::FINDS_NOTHING;
+use crate::rig::{Daemon, SINK, Site, stream};
+use crate::support::messages::{assert_consistent, select};
+use crate::support::{clip, fails, sightd, succeeds, wait_until};
+
+fn two_gpus() -> std::process::Command {
+    let mut command = sightd();
+    command.env("CUDASIM_DEVICES", "2");
+    command
+}
+
+fn gpu_of(daemon: &Daemon, stream: &str) -> Option<u64> {
+    daemon.status(stream)["gpu"].as_u64()
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device"]
+fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
+    let site = Site::new("cuda");
+    clip::write_ball(&site.path("ball.mkv"), (64, 48), 2, 240);
+    site.write("cascade.xml", FINDS_NOTHING);
+    let mut config = format!(
+        "{SINK}[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'\nmin_size = 40\n{}\
+         detectors = ['faces']\n",
+        stream("costly", "ball.mkv")
+    );
+    let mut daemon = site.start_with(&config, &mut two_gpus());
+    assert_eq!(daemon.series("sightd_backend_info", "cudasim"), [1.0, 1.0]);
+    let load = |gpu| daemon.metric("sightd_device_load_pixels_per_second", gpu);
+    wait_until("the stream to be measured", || {
+        (1.0..1e5).contains(&load("gpu=\"0\""))
+    });
+    assert!(load("gpu=\"0\"") > 6.0 * 64.0 * 48.0 * 2.0);
+
+    config.extend(["a", "b"].map(|name| stream(name, "ball.mkv")));
+    assert!(daemon.reload(&config));
+    daemon.wait_for_frames("a", 2);
+    daemon.wait_for_frames("b", 2);
+    assert_eq!(
+        ["costly", "a", "b"].map(|name| gpu_of(&daemon, name)),
+        [0, 1, 1].map(Some)
+    );
+    assert_eq!(daemon.series("sightd_device_streams", ""), [1.0, 2.0]);
+    let placed = daemon.series("sightd_stream_device_info", "gpu=\"1\",stream=\"a\"");
+    assert_eq!(placed, [1.0]);
+
+    let named = stream("named", "ball.mkv") + "detectors = ['faces']\ndevice = ";
+    assert!(!daemon.reload(&format!("{config}{named}2")));
+    assert!(
+        daemon
+            .log()
+            .contains("it names GPU 2, and those in use are [0, 1]")
+    );
+    assert!(daemon.reload(&format!("{config}{named}1")));
+    wait_until("each card to have run the cascade", || {
+        let runs = daemon.series("sightd_batch_frames_count", "lane=\"detector\"");
+        matches!(runs[..], [first, second] if first > 0.0 && second > 0.0)
+    });
+    let held = daemon.series("sightd_device_memory_bytes", "");
+    assert!(held.iter().all(|&bytes| bytes > 0.0), "{held:?}");
+    daemon.stop();
+    assert_eq!(select(&daemon.messages(), "costly", "stream_down").len(), 1);
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device"]
+fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() {
+    let site = Site::new("cuda");
+    clip::write_ball(&site.path("large.mkv"), (160, 120), 2, 240);
+    clip::write_ball(&site.path("small.mkv"), (64, 48), 1, 120);
+    let fixed = [
+        stream("large", "large.mkv") + "device = 0\n",
+        stream("small-1", "small.mkv") + "device = 1\n",
+        stream("small-2", "small.mkv") + "device = 1\n",
+        stream("small-3", "small.mkv") + "device = 1\n",
+    ];
+    // Before any frame, the first card has fewer streams, whichever of them have their place.
+    let config = format!("{SINK}{}{}", fixed.concat(), stream("z-free", "large.mkv"));
+    let mut daemon = site.start_with(&config, &mut two_gpus());
+    wait_until("the move", || gpu_of(&daemon, "z-free") == Some(1));
+    daemon.wait_for_frames("z-free", 3);
+    assert_eq!(daemon.metric("sightd_stream_failures_total", ""), 0.0);
+    daemon.stop();
+    let messages = daemon.messages();
+    assert_consistent(&messages);
+    let causes: Vec<_> = select(&messages, "z-free", "stream_down")
+        .iter()
+        .map(|m| &m["cause"])
+        .collect();
+    assert_eq!(causes, ["rebalanced", "stopped"]);
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device"]
+fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
+    let site = Site::new("cuda");
+    let check = |devices: &str| {
+        site.configure(devices);
+        let mut command = two_gpus();
+        command
+            .args(["check", "--config"])
+            .arg(site.path("sightd.toml"));
+        command
+    };
+    let found = succeeds(&mut check("devices = [1]"));
+    assert!(
+        found.contains("GPU 1") && !found.contains("GPU 0"),
+        "{found}"
+    );
+    let refusal = fails(&mut check("devices = [0, 2]"));
+    assert!(
+        refusal.contains("there is no GPU 2: the driver has 2"),
+        "{refusal}"
+    );
+}
