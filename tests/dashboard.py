@@ -219,6 +219,32 @@ class Dashboard(unittest.TestCase):
         self.page.get_by_label("Until").fill("2001-01-01T00:00")
         expect(self.page.get_by_text("No events")).to_be_visible()
 
+    def test_a_fleet_shows_its_nodes_and_finds_a_camera(self):
+        self.open("fleet")
+        expect(self.page.get_by_text("No fleet")).to_be_visible()
+        expect(self.page.locator("#to-fleet")).to_be_hidden()
+
+        node = {"version": "1", "share": 2, "capacity": 2, "listed": 4, "differs": False, "fps": 9, "dropped_fps": 0}
+        nodes = [
+            node | {"name": "here", "state": "up", "cameras": 1, "up": 1},
+            node | {"name": MARKUP, "state": "silent", "cameras": 2, "up": 0, "differs": True},
+            node | {"name": "gone", "state": "lost", "cameras": 0, "up": 0},
+        ]
+        fleet = {"node": "here", "listed": 4, "unowned": 1, "beyond_capacity": 1, "nodes": nodes}
+        owners = {"süd": "here", "dock": MARKUP, MARKUP: MARKUP, "yard": None}
+        cameras = [{"camera": camera, "node": owner} for camera, owner in owners.items()]
+        self.page.route("**/api/v1/fleet?*", lambda route: route.fulfill(json=fleet))
+        self.page.route("**/api/v1/fleet/cameras?*", lambda route: route.fulfill(json=cameras))
+        expect(self.page.locator(".node .badge")).to_have_text(["Up", "Silent", "Lost"])
+        expect(self.page.locator(".names > *")).to_have_text(["yard", "süd", "dock", MARKUP])
+        expect(self.page.locator(".notes p")).to_contain_text(["1 camera short", f"list of {MARKUP} differs"])
+        expect(self.page.locator("main img, main b")).to_have_count(0)
+        self.page.get_by_label("Find a camera").fill("Dock")
+        expect(self.page.locator(".node h3")).to_have_text([MARKUP])
+        self.page.get_by_label("Find a camera").clear()
+        self.page.locator(".names a").click()
+        expect(self.page.locator("h1")).to_have_text("süd")
+
     def test_an_empty_daemon_and_a_lost_one_are_explained(self):
         self.open()
         self.pretend(lambda _: [])

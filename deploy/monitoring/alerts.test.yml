@@ -122,3 +122,23 @@ tests:
         exp_samples:
           - {labels: '{alertname="SightdGpuMemoryFull",severity="warning",gpu="bad"}', value: 1}
           - {labels: '{alertname="SightdDecoderSaturated",severity="warning",gpu="bad"}', value: 1}
+
+  - name: a fleet in trouble, but not on the word of a node that is cut off
+    interval: 1m
+    input_series:
+      - {series: 'sightd_fleet_up{instance="a",job="bad"}', values: 1x30}
+      - {series: 'sightd_fleet_cameras_beyond_capacity{instance="a",job="bad"}', values: 0x9 4x20}
+      - {series: 'sightd_fleet_nodes_differing{instance="a",job="bad"}', values: 1x30}
+      - {series: 'sightd_fleet_up{instance="b",job="cut"}', values: 0x30}
+      - {series: 'sightd_fleet_cameras_beyond_capacity{instance="b",job="cut"}', values: 9x30}
+      - {series: 'sightd_fleet_nodes_differing{instance="b",job="cut"}', values: 1x30}
+      - {series: 'sightd_fleet_up{instance="c",job="good"}', values: 1x18 0 1x10}
+      - {series: 'sightd_fleet_cameras_beyond_capacity{instance="c",job="good"}', values: 0x30}
+      - {series: 'sightd_fleet_nodes_differing{instance="c",job="good"}', values: 0x14 2x15}
+    promql_expr_test:
+      - expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SightdFleetOverCapacity",severity="critical",job="bad"}', value: 1}
+          - {labels: '{alertname="SightdFleetListsDiffer",severity="warning",instance="a",job="bad"}', value: 1}
+          - {labels: '{alertname="SightdFleetUnreachable",severity="warning",instance="b",job="cut"}', value: 1}

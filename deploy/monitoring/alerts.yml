@@ -95,3 +95,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The video decoders of GPU {{ $labels.gpu }} of {{ $labels.instance }} are at their limit."
+
+      - alert: SightdFleetUnreachable
+        expr: sightd_fleet_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "sightd on {{ $labels.instance }} is out of touch with NATS, so it takes no part in failover."
+
+      - alert: SightdFleetOverCapacity
+        expr: max by (job) (sightd_fleet_cameras_beyond_capacity and sightd_fleet_up == 1) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} cameras are beyond the fleet's capacity, and no node watches them."
+
+      - alert: SightdFleetListsDiffer
+        expr: sightd_fleet_nodes_differing > 0 and sightd_fleet_up == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes list other cameras than {{ $labels.instance }} does."

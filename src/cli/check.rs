@@ -1,6 +1,6 @@
 //! `sightd check`: whether `sightd run` would work here, and how to mend what would not.
 //!
-//! It calls no camera and opens no port or sink, so it is safe beside a running daemon.
+//! It calls no camera, opens no port or sink and joins no fleet, so it is safe beside a running daemon.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -14,6 +14,7 @@ use crate::backend::onnx;
 use crate::config::{Config, Passwords};
 use crate::daemon::{self, Detectors};
 use crate::engine::Engine;
+use crate::fleet;
 use crate::ingest::{self, Decode, Source, Transport};
 use crate::publish::FileSettings;
 
@@ -41,6 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     check_descriptors(&config, &mut report);
     super::block_on(async {
         check_engine(&config, &mut report).await;
+        check_fleet(&config, &mut report).await;
         Ok(())
     })?;
     let failures = report.failures;
@@ -155,7 +157,11 @@ fn check_descriptors(config: &Config, report: &mut Report) {
         Transport::Tcp => 10,
         Transport::Udp => 20,
     });
-    let needed = 256 + each.sum::<u64>();
+    let capacity = config.fleet.as_ref().and_then(|fleet| fleet.capacity);
+    let needed = 256
+        + each
+            .take(capacity.map_or(usize::MAX, |most| most as usize))
+            .sum::<u64>();
     if let Some(limit) = daemon::raise_descriptor_limit().filter(|&limit| limit < needed) {
         report.failed(format_args!(
             "open files: these streams need about {needed}, and the hard limit is {limit}; \
@@ -193,5 +199,17 @@ async fn check_engine(config: &Config, report: &mut Report) {
         .await
     {
         report.failed(error);
+    }
+}
+
+async fn check_fleet(config: &Config, report: &mut Report) {
+    if let Some(settings) = &config.fleet {
+        match fleet::check(settings).await {
+            Ok(()) => report.ok(format_args!(
+                "fleet: NATS has JetStream; node: {}",
+                settings.node
+            )),
+            Err(error) => report.failed(format_args!("fleet: {error}")),
+        }
     }
 }

@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod completions;
 mod exit;
+mod fleet;
 mod logging;
 mod op;
 pub mod output;
@@ -31,6 +32,8 @@ enum Command {
     Run(run::Args),
     /// Check a config, its models, the GPU and the libraries, and say how to mend each
     Check(check::Args),
+    /// Look at a fleet of servers that share their cameras
+    Fleet(fleet::Args),
     /// Run a stream's pipeline over a video file
     Analyze(analyze::Args),
     /// Run the tracker alone, with MOTChallenge text in and out
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Check(args) => check::run(args),
+            Self::Fleet(args) => fleet::run(args),
             Self::Analyze(args) => analyze::run(args),
             Self::Track(args) => track::run(args),
             Self::Op(args) => op::run(args),

@@ -1,10 +1,12 @@
 //! Where a command's result goes. `println!` panics on a closed pipe, so commands write here.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
+use serde::Serialize;
 
 /// The file that `--out` names, or else standard output. Flush it, or a failed write goes unseen.
 pub fn open(path: Option<&Path>) -> anyhow::Result<impl Write + Send + use<>> {
@@ -25,4 +27,15 @@ pub(super) fn reader_left(error: &anyhow::Error) -> bool {
         None => error.downcast_ref::<io::Error>().map(io::Error::kind),
     };
     kind == Some(io::ErrorKind::BrokenPipe)
+}
+
+/// Prints it for people, or as JSON.
+pub fn report(report: &(impl Serialize + Display), json: bool) -> anyhow::Result<()> {
+    let mut out = open(None)?;
+    if json {
+        writeln!(out, "{}", serde_json::to_string_pretty(report)?)?;
+    } else {
+        write!(out, "{report}")?;
+    }
+    Ok(out.flush()?)
 }

@@ -2,7 +2,8 @@
 
 /// All of its files together.
 pub const BYTES: u64 = 16 << 20;
-pub const STREAMS: usize = 4096;
+/// Every node of a fleet lists them all.
+pub const STREAMS: usize = 16_384;
 pub const DETECTORS: usize = 64;
 pub const SINKS: usize = 64;
 /// Of one stream: this many lines, this many zones and this many ignored regions.

@@ -6,6 +6,7 @@ mod access;
 mod detector;
 mod explain;
 mod files;
+mod fleet;
 pub mod limits;
 mod service;
 mod sink;
@@ -19,9 +20,11 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::analysis::settings::DetectorSettings;
 use crate::engine::EngineSettings;
+use crate::fleet::{Cameras, FleetSettings};
 use crate::object::Label;
 use crate::publish::SinkSettings;
 pub use access::Access;
@@ -46,6 +49,7 @@ pub struct Config {
     pub storage: StorageSettings,
     pub access: Access,
     pub compute: EngineSettings,
+    pub fleet: Option<FleetSettings>,
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
     pub sinks: BTreeMap<String, SinkSettings>,
@@ -84,6 +88,7 @@ impl Default for Config {
             storage: StorageSettings::default(),
             access: Access::default(),
             compute: EngineSettings::default(),
+            fleet: None,
             detectors: [(MOTION.to_owned(), detector::built_in())].into(),
             streams: BTreeMap::new(),
             sinks: BTreeMap::new(),
@@ -110,6 +115,7 @@ impl Config {
             "server",
             "storage",
             "compute",
+            "fleet",
             "defaults",
             "detectors",
             "streams",
@@ -122,6 +128,10 @@ impl Config {
         self.storage = storage::read(root.table("storage")?)?;
         (self.server, self.access) = service::server(root.table("server")?, passwords)?;
         self.compute = service::compute(root.table("compute")?)?;
+        self.fleet = root.optional("fleet", |entry| {
+            fleet::read(entry.clone().into_table()?, passwords)
+        })?;
+        let node = self.fleet.as_ref().map(|fleet| fleet.node.as_str());
         let positions = &mut self.places.positions;
         let mut open = |section: &str, name: &str, entry| {
             positions.insert(format!("{section}.{name}"), Entry::position(&entry));
@@ -142,7 +152,7 @@ impl Config {
             reader.stream(open("streams", name, entry)?)
         })?;
         self.sinks = root.named("sinks", limits::SINKS, |name, entry| {
-            sink::read(open("sinks", name, entry)?, passwords)
+            sink::read(open("sinks", name, entry)?, node, passwords)
         })?;
         Ok(())
     }
@@ -171,6 +181,13 @@ impl Config {
                 self.streams.len()
             ))),
         }
+    }
+
+    /// The streams, as a fleet knows them.
+    pub fn cameras(&self) -> Arc<Cameras> {
+        let camera =
+            |(name, stream): (&String, &StreamConfig)| (name.clone(), stream.analysis.priority);
+        Arc::new(Cameras::new(self.streams.iter().map(camera)))
     }
 
     /// The detectors that were written down, but that no stream lists.

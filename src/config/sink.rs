@@ -16,11 +16,16 @@ const KINDS: [(&str, Option<Protocol>); 4] = [
     ("nats", Some(Protocol::Nats)),
 ];
 
-pub fn read(mut table: Table, passwords: Passwords) -> Result<SinkSettings, Error> {
+/// `node` is this one's name in its fleet.
+pub fn read(
+    mut table: Table,
+    node: Option<&str>,
+    passwords: Passwords,
+) -> Result<SinkSettings, Error> {
     let settings = SinkSettings {
         destination: match table.require("kind")?.choice(&KINDS)? {
             None => Destination::JsonLines(file(&mut table)?),
-            Some(protocol) => Destination::Remote(remote(&mut table, protocol, passwords)?),
+            Some(protocol) => Destination::Remote(remote(&mut table, protocol, node, passwords)?),
         },
         filter: Filter {
             types: table.optional("types", types)?,
@@ -47,10 +52,14 @@ fn file(table: &mut Table) -> Result<FileSettings, Error> {
 fn remote(
     table: &mut Table,
     protocol: Protocol,
+    node: Option<&str>,
     passwords: Passwords,
 ) -> Result<RemoteSettings, Error> {
+    let url = table.require("url")?;
+    let parsed = Endpoint::parse(protocol, &url.get::<String>()?);
     let mut settings = RemoteSettings {
-        endpoint: endpoint(table, protocol, passwords)?,
+        endpoint: login(table, parsed.map_err(|error| url.error(error))?, passwords)?,
+        node: node.map(str::to_owned),
         prefix: "sightd".into(),
         secret: None,
     };
@@ -64,17 +73,18 @@ fn remote(
     Ok(settings)
 }
 
-fn endpoint(
+/// Adds the keys for logging in and for trust to what the URL gave.
+pub fn login(
     table: &mut Table,
-    protocol: Protocol,
+    mut endpoint: Endpoint,
     passwords: Passwords,
 ) -> Result<Endpoint, Error> {
-    let url = table.require("url")?;
-    let parsed = Endpoint::parse(protocol, &url.get::<String>()?);
-    let mut endpoint = parsed.map_err(|error| url.error(error))?;
     endpoint.username = (table.optional("username", Entry::get)?).or(endpoint.username);
     endpoint.password = source::secret(table, source::PASSWORD, passwords)?.or(endpoint.password);
-    if protocol == Protocol::Mqtt && endpoint.password.is_some() && endpoint.username.is_none() {
+    if endpoint.protocol == Protocol::Mqtt
+        && endpoint.password.is_some()
+        && endpoint.username.is_none()
+    {
         return Err(table.error("MQTT takes a password only with a `username`"));
     }
     table.set("ca_file", &mut endpoint.authorities, |entry| {

@@ -325,6 +325,7 @@ fn the_manual_has_every_key() {
         "[detectors.a]\nkind = 'cascade'\nmodel = 'model.onnx'",
         "[detectors.a]\nkind = 'onnx'\nmodel = 'model.onnx'",
         GATE,
+        "[fleet]\nurl = 'nats://broker.example'",
         "[defaults.flow]",
         "[defaults.lines.a]",
         "[defaults.zones.a]",

@@ -2,7 +2,9 @@
 
 mod detectors;
 mod heap;
+mod membership;
 mod process;
+mod streams;
 mod systemd;
 
 use std::collections::BTreeMap;
@@ -12,22 +14,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::join_all;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config::{Config, StorageSettings};
 use crate::engine::Engine;
 use crate::evidence::Archive;
+use crate::fleet::{Fleet, FleetSettings};
 use crate::http::{Server, Sources, View};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
 use crate::store::{self, Store};
-use crate::stream::{Plan, Services, Stream};
+use crate::stream::{Plan, Services};
 pub use detectors::Detectors;
 pub use heap::restart_on_one_allocator;
+use membership::Membership;
 pub use process::{raise_descriptor_limit, serve};
+use streams::Streams;
 
 /// How long, at shutdown, a sink may take to write what it holds.
 const SINK_PATIENCE: Duration = Duration::from_secs(5);
@@ -42,10 +47,8 @@ pub struct Daemon {
     store: Store,
     sinks: Sinks,
     detectors: Detectors,
-    streams: BTreeMap<String, Stream>,
-    /// The highest track id of any removed stream. New streams start above it, so that one which
-    /// is removed and added again repeats none.
-    last_track: u64,
+    streams: Arc<Mutex<Streams>>,
+    membership: Option<Membership>,
 }
 
 /// A config of which everything that can fail has been done.
@@ -75,25 +78,35 @@ impl Daemon {
 
         let (settings, registry) = (config.compute.clone(), metrics.registry().clone());
         let start = tokio::task::spawn_blocking(move || Engine::start(&settings, &registry));
+        let services = Services {
+            engine: start.await??,
+            metrics: metrics.clone(),
+            bus: bus.clone(),
+            archive,
+        };
+        let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
+        let streams = Streams::new(services.clone(), server.view().clone(), node);
         let mut daemon = Self {
             config: Config {
                 streams: BTreeMap::new(),
                 ..config.clone()
             },
-            sinks: Sinks::new(bus.clone(), store.clone(), metrics.clone()),
-            services: Services {
-                engine: start.await??,
-                metrics,
-                bus,
-                archive,
-            },
+            sinks: Sinks::new(bus, store.clone(), metrics.clone()),
+            services,
             server,
             store,
             detectors: Detectors::default(),
-            streams: BTreeMap::new(),
-            last_track: 0,
+            streams: Arc::new(Mutex::new(streams)),
+            membership: None,
         };
-        daemon.reload(config).await?;
+        let prepared = daemon.prepare(config).await?;
+        // Only now, so that the node holds no lease while its models load.
+        if let Some(settings) = &prepared.config.fleet {
+            let join =
+                Membership::join(settings, &prepared.config, state, &daemon.streams, &metrics);
+            daemon.membership = Some(join.await?);
+        }
+        daemon.apply(prepared).await;
         Ok(daemon)
     }
 
@@ -107,6 +120,10 @@ impl Daemon {
 
     pub fn engine(&self) -> &Engine {
         &self.services.engine
+    }
+
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.membership.as_ref().map(|membership| &membership.fleet)
     }
 
     /// Goes over to `config` whole, or not at all.
@@ -125,6 +142,14 @@ impl Daemon {
         ensure!(
             config.storage == self.config.storage,
             "[storage] changes only with a restart"
+        );
+        let fixed = |fleet| FleetSettings {
+            capacity: None,
+            ..fleet
+        };
+        ensure!(
+            config.fleet.clone().map(fixed) == self.config.fleet.clone().map(fixed),
+            "[fleet] changes only with a restart, but for its `capacity`"
         );
         let mut detectors = Detectors::default();
         for name in config.detectors.keys() {
@@ -145,31 +170,30 @@ impl Daemon {
         let config = prepared.config;
         // What a reload adds or removes must not move the streams that it leaves alone.
         self.engine().pin_places();
+        let mut streams = self.streams.lock().await;
         // First, so that their last events reach the sinks that saw their first.
-        let is_removed = |name: &String, _: &mut Stream| !config.streams.contains_key(name);
-        let removed = self.streams.extract_if(.., is_removed);
-        let last_tracks = join_all(removed.map(|(_, stream)| stream.stop())).await;
-        self.last_track = last_tracks.into_iter().fold(self.last_track, u64::max);
+        streams
+            .keep_only(|name| config.streams.contains_key(name))
+            .await;
 
         let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
         self.sinks.apply(prepared.sinks);
         self.detectors = prepared.detectors;
-        for (name, stream) in &config.streams {
+        let plans = config.streams.iter().map(|(name, stream)| {
             let plan = Plan {
                 detectors: self.detectors.of(stream).cloned().collect(),
                 config: stream.clone(),
+                owner: None,
             };
-            if let Some(running) = self.streams.get(name) {
-                running.update(plan);
-            } else {
-                let stream = Stream::spawn(name, plan, self.last_track, &self.services);
-                self.streams.insert(name.clone(), stream);
-            }
+            (name.clone(), plan)
+        });
+        streams.plan(plans.collect());
+        if let Some((fleet, settings)) = self.fleet().zip(config.fleet.as_ref()) {
+            fleet.configure(config.cameras(), settings.capacity);
         }
         self.server.admit_by(config.access.clone());
-        self.server.show(View {
-            engine: Some(self.engine().clone()),
-            streams: self.streams.values().map(Stream::window).collect(),
+        self.server.view().send_modify(|view| {
+            (view.engine, view.fleet) = (Some(self.engine().clone()), self.fleet().cloned());
         });
         self.metrics().config_loaded();
         for name in config.unused_detectors() {
@@ -180,8 +204,12 @@ impl Daemon {
 
     /// Ends every track, and lets the sinks and the subscribers have the last messages.
     pub async fn stop(self) {
-        self.server.show(View::default());
-        join_all(self.streams.into_values().map(Stream::stop)).await;
+        let mut streams = self.streams.lock().await;
+        self.server.view().send_replace(View::default());
+        streams.keep_only(|_| false).await;
+        if let Some(membership) = self.membership {
+            membership.fleet.leave().await;
+        }
         let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
         let _ = tokio::join!(
             timeout(SINK_PATIENCE, self.services.archive.flush()),

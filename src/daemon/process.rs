@@ -4,18 +4,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
 use rustix::process::{self, Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use super::{Daemon, Prepared, heap, systemd};
 use crate::config::{Config, Passwords};
-use crate::engine::Engine;
+use crate::fleet::Fleet;
 
 /// Longer than an orderly stop can take.
 const LAST_RESORT: Duration = Duration::from_secs(15);
 
-/// Runs the config at `path` until a signal stops it or the GPU fails. SIGHUP reloads it.
+/// Runs the config at `path` until a signal or a fault stops it. SIGHUP reloads it.
 pub async fn serve(path: &Path) -> Result<()> {
     let mut stop = StopSignals::new()?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -29,14 +30,13 @@ pub async fn serve(path: &Path) -> Result<()> {
         daemon = systemd::patiently(start) => daemon?,
         () = stop.received() => return Ok(()),
     };
-    let engine = daemon.engine().clone();
-    tokio::spawn(systemd::feed_watchdog(engine.clone()));
+    tokio::spawn(systemd::feed_watchdog(daemon.engine().clone()));
     announce(&daemon, "ready");
 
     let ended = loop {
         let prepared = tokio::select! {
             biased;
-            ended = end(&mut stop, &engine) => break ended,
+            ended = end(&mut stop, &daemon) => break ended,
             prepared = next_config(&mut hangup, path, &daemon) => prepared,
         };
         let succeeded = finish_reload(&mut daemon, prepared).await;
@@ -75,20 +75,22 @@ async fn finish_reload(daemon: &mut Daemon, prepared: Result<Prepared>) -> bool 
 }
 
 fn announce(daemon: &Daemon, what: &str) {
-    let (streams, sinks) = (daemon.streams.len(), daemon.config.sinks.len());
+    let (streams, sinks) = (daemon.config.streams.len(), daemon.config.sinks.len());
     info!(streams, sinks, "{what}");
     systemd::ready(&format!("{what}; streams: {streams}"));
 }
 
 /// Waits for the reason to stop.
-async fn end(stop: &mut StopSignals, engine: &Engine) -> Result<()> {
+async fn end(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
+    let expelled = OptionFuture::from(daemon.fleet().map(Fleet::expelled));
     tokio::select! {
         biased;
-        fault = engine.failed() => {
+        fault = daemon.engine().failed() => {
             die_after(LAST_RESORT);
             error!("{fault}; flushing events and exiting, since only a new process can recover");
             Err(anyhow!("{fault}"))
         }
+        Some(error) = expelled => Err(error.into()),
         () = stop.received() => {
             info!("stopping");
             Ok(())

@@ -37,10 +37,10 @@ impl Card {
         };
         let ledger = common.ledger.clone();
         let usage = move || Usage {
-            streams: ledger.streams(index),
-            load: ledger.load(index) as i64,
-            device_bytes: held.device.load(Ordering::Relaxed) as i64,
-            pinned_bytes: held.pinned.load(Ordering::Relaxed) as i64,
+            streams: ledger.streams(index) as usize,
+            load: ledger.load(index) as usize,
+            device_bytes: held.device.load(Ordering::Relaxed),
+            pinned_bytes: held.pinned.load(Ordering::Relaxed),
         };
         let metrics = DeviceMetrics::new(common.registry, backend, name, gpu, usage)?;
         let (cache, supervisor) = (common.cache.clone(), common.supervisor.of_gpu(gpu));

@@ -20,6 +20,8 @@ const ASSETS: &[(&str, &str)] = embedded![
     "events.css",
     "events.js",
     "evidence.js",
+    "fleet.css",
+    "fleet.js",
     "icon.svg",
     "login.js",
     "main.js",

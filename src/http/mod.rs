@@ -3,6 +3,7 @@
 mod dashboard;
 mod events;
 mod file;
+mod fleet;
 mod guard;
 mod messages;
 mod openapi;
@@ -29,6 +30,7 @@ use self::port::Port;
 use crate::config::{Access, Config};
 use crate::engine::Engine;
 use crate::evidence::Archive;
+use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
 use crate::store::Store;
@@ -39,6 +41,7 @@ use crate::stream::Window;
 pub struct View {
     /// There once the back end and the models are loaded.
     pub engine: Option<Engine>,
+    pub fleet: Option<Fleet>,
     /// In the order of their names.
     pub streams: Vec<Window>,
 }
@@ -142,8 +145,8 @@ impl Server {
         self.address
     }
 
-    pub fn show(&self, view: View) {
-        self.view.send_replace(view);
+    pub fn view(&self) -> &watch::Sender<View> {
+        &self.view
     }
 
     /// Holds for requests and connections from now on.

@@ -8,7 +8,8 @@ use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{Api, Refusal, dashboard, events, guard, messages, openapi, probes, streams};
+use super::{Api, Refusal, dashboard, events, fleet, guard, messages, openapi, probes, streams};
+use crate::fleet::{Assignment, Overview};
 use crate::publish::Message;
 use crate::stream::Status;
 
@@ -116,6 +117,15 @@ pub fn list() -> impl Iterator<Item = Route> {
         Route::new("/api/v1/events/{id}/clip.mp4", events::clip)
             .gives("video/mp4", "An event's clip.")
             .or(&[PART, NO_FILE, NO_PART]),
+        Route::new("/api/v1/fleet", fleet::overview)
+            .gives(
+                JSON,
+                "The fleet's nodes and their load; null without a fleet.",
+            )
+            .shaped::<Option<Overview>>(),
+        Route::new("/api/v1/fleet/cameras", fleet::cameras)
+            .gives(JSON, "Which node has which camera.")
+            .shaped::<Vec<Assignment>>(),
         Route::new("/api/v1/openapi.json", openapi::serve).gives(JSON, "This document."),
     ];
     probe_routes().into_iter().chain(api)

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use prometheus::core::{Collector, Desc};
-use prometheus::proto::MetricFamily;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    Histogram, HistogramOpts, HistogramVec, IntGaugeVec, Opts, Registry, Result,
     exponential_buckets,
 };
 
+use super::pulled::{self, Part};
 use super::series::registered;
 use crate::ops::stage::Stage;
 
@@ -19,15 +18,13 @@ pub enum Lane {
 }
 
 pub struct Usage {
-    pub streams: i64,
-    pub load: i64,
-    pub device_bytes: i64,
-    pub pinned_bytes: i64,
+    pub streams: usize,
+    pub load: usize,
+    pub device_bytes: usize,
+    pub pinned_bytes: usize,
 }
 
-type Part = fn(&Usage) -> i64;
-
-const USAGE: [(&str, &str, Part); 4] = [
+const USAGE: &[Part<Usage>] = &[
     (
         "sightd_device_streams",
         "Streams that have their place on the device.",
@@ -49,27 +46,6 @@ const USAGE: [(&str, &str, Part); 4] = [
         |usage| usage.pinned_bytes,
     ),
 ];
-
-/// Asks at each scrape.
-struct UsageGauges<F> {
-    /// By [`USAGE`].
-    gauges: Vec<IntGauge>,
-    read: F,
-}
-
-impl<F: Fn() -> Usage + Send + Sync> Collector for UsageGauges<F> {
-    fn desc(&self) -> Vec<&Desc> {
-        self.gauges.iter().flat_map(Collector::desc).collect()
-    }
-
-    fn collect(&self) -> Vec<MetricFamily> {
-        let usage = (self.read)();
-        for (gauge, (.., value)) in self.gauges.iter().zip(USAGE) {
-            gauge.set(value(&usage));
-        }
-        self.gauges.iter().flat_map(Collector::collect).collect()
-    }
-}
 
 #[derive(Clone)]
 pub struct DeviceMetrics {
@@ -98,11 +74,7 @@ impl DeviceMetrics {
         registered(registry, IntGaugeVec::new(info, &["backend", "device"]))?
             .with_label_values(&[backend, device])
             .set(1);
-        let gauges = USAGE.map(|(name, help, _)| IntGauge::with_opts(opts(name, help)));
-        registry.register(Box::new(UsageGauges {
-            gauges: gauges.into_iter().collect::<Result<_>>()?,
-            read: usage,
-        }))?;
+        pulled::register(registry, USAGE, opts, usage)?;
 
         let histograms = |name, help, label, buckets| {
             let opts = HistogramOpts::from(opts(name, help)).buckets(buckets);

@@ -5,7 +5,9 @@
 
 pub(crate) mod detector;
 pub(crate) mod device;
+mod fleet;
 mod gpu;
+mod pulled;
 pub(crate) mod series;
 mod sink;
 mod storage;
@@ -16,6 +18,7 @@ use prometheus::{
     Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, PullingGauge, Registry, Result, TextEncoder,
 };
 
+pub use fleet::FleetReading;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};

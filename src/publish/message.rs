@@ -158,6 +158,17 @@ pub struct Origin {
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
     pub clock: Clock,
+    /// Only in a fleet.
+    #[serde(flatten)]
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Owner {
+    /// The node of the fleet that analysed the frame.
+    pub node: Arc<str>,
+    /// The revision of its lease on the stream. Each later owner has a higher one.
+    pub lease: u64,
 }
 
 /// Times of one width sort as text.
@@ -295,6 +306,7 @@ pub(super) mod tests {
             frame: 12,
             time: Timestamp::from_millisecond(1_500).unwrap(),
             clock: Clock::Camera,
+            owner: None,
         }
     }
 

@@ -10,7 +10,7 @@ mod task;
 mod witness;
 mod wording;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -23,6 +23,7 @@ use crate::evidence::Archive;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
+use crate::publish::message::Owner;
 pub use pictures::Pictures;
 pub use scene::{Scene, Timing};
 pub use shot::Shot;
@@ -43,6 +44,8 @@ pub struct Plan {
     pub config: StreamConfig,
     /// The same `Arc` for as long as a detector is unchanged.
     pub detectors: Vec<Arc<Detector>>,
+    /// In a fleet, what its messages are signed with.
+    pub owner: Option<Owner>,
 }
 
 impl Plan {
@@ -64,11 +67,24 @@ pub struct Window {
     pub pictures: Pictures,
 }
 
+/// Why a stream is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    Stopped,
+    HandedOver,
+}
+
+#[derive(Clone, Default)]
+struct Stop {
+    token: CancellationToken,
+    farewell: Arc<OnceLock<Farewell>>,
+}
+
 /// A running stream. Dropping it stops the stream, without waiting.
 pub struct Stream {
     plan: watch::Sender<Plan>,
     window: Window,
-    stop: CancellationToken,
+    stop: Stop,
     task: JoinHandle<u64>,
 }
 
@@ -76,7 +92,7 @@ impl Stream {
     /// Its tracks get ids above `last_track`.
     pub fn spawn(name: &str, plan: Plan, last_track: u64, services: &Services) -> Self {
         let (plan, plans) = watch::channel(plan);
-        let stop = CancellationToken::new();
+        let stop = Stop::default();
         let task = task::Task::new(name, plans, stop.clone(), last_track, services);
         let window = task.window();
         // At the level of errors, so that no filter leaves a line without its stream's name.
@@ -97,22 +113,24 @@ impl Stream {
     /// New rules apply between two frames. Any other change makes the stream connect anew.
     pub fn update(&self, plan: Plan) {
         self.plan.send_if_modified(|old| {
-            let is_same = old.differs_at_most_in_rules(&plan) && old.config == plan.config;
+            let is_same = old.differs_at_most_in_rules(&plan)
+                && (&old.config, &old.owner) == (&plan.config, &plan.owner);
             *old = plan;
             !is_same
         });
     }
 
     /// Ends the stream's tracks, publishes that, and returns the highest id that it gave to one.
-    pub async fn stop(mut self) -> u64 {
-        self.stop.cancel();
+    pub async fn stop(mut self, farewell: Farewell) -> u64 {
+        self.stop.farewell.get_or_init(|| farewell);
+        self.stop.token.cancel();
         (&mut self.task).await.unwrap_or_default()
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.stop.cancel();
+        self.stop.token.cancel();
     }
 }
 

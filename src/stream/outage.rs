@@ -17,6 +17,8 @@ pub enum Outage {
     Reconfigured,
     #[error("the stream moves to a GPU with less load")]
     Rebalanced,
+    #[error("this node no longer has the camera's lease")]
+    HandedOver,
     #[error("the stream was stopped")]
     Stopped,
 }
@@ -32,12 +34,13 @@ impl Outage {
             Self::Panic => "internal",
             Self::Reconfigured => "reconfigured",
             Self::Rebalanced => "rebalanced",
+            Self::HandedOver => "handed_over",
             Self::Stopped => "stopped",
         }
     }
 
     pub fn is_fault(&self) -> bool {
-        !matches!(self, Self::Reconfigured | Self::Rebalanced | Self::Stopped)
+        matches!(self, Self::Source(_) | Self::Engine(_) | Self::Panic)
     }
 }
 
@@ -61,7 +64,7 @@ impl Backoff {
         match outage {
             Outage::Source(end) => end.backoff(self.failures),
             Outage::Engine(_) | Outage::Panic => Duration::from_secs(2 << self.failures.min(4)),
-            Outage::Reconfigured | Outage::Rebalanced | Outage::Stopped => Duration::ZERO,
+            _ => Duration::ZERO,
         }
     }
 

@@ -16,7 +16,7 @@ use crate::object::{MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
 use crate::publish::Message;
-use crate::publish::message::{self, Body, Clock, EndedTrack, Event, Origin, Visit};
+use crate::publish::message::{self, Body, Clock, EndedTrack, Event, Origin, Owner, Visit};
 use crate::rules::{self, EventKind, Rules};
 use crate::track::{Track, Tracker};
 
@@ -66,6 +66,7 @@ impl Scene {
                 frame: 0,
                 time: Timestamp::UNIX_EPOCH,
                 clock: Clock::Video,
+                owner: None,
             },
             messages: Vec::new(),
         }
@@ -148,6 +149,10 @@ impl Scene {
         for change in self.health.interrupt() {
             self.announce(Body::CameraHealth, change);
         }
+    }
+
+    pub(super) fn set_owner(&mut self, owner: Option<Owner>) {
+        self.origin.owner = owner;
     }
 
     /// Tracks go on, and so does whatever the unchanged rules know of them.

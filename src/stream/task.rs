@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
-use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::outage::{Backoff, Outage};
 use super::pictures::Orders;
 use super::report::Reporter;
 use super::witness::Witness;
-use super::{Pictures, Plan, Scene, Services, Timing, Window, unless_failed};
+use super::{Farewell, Pictures, Plan, Scene, Services, Stop, Timing, Window, unless_failed};
 use crate::analysis::settings::Pacing;
 use crate::engine::{Analyser, Engine, Place};
 use crate::ingest::{Connection, Decoded, End};
@@ -27,7 +26,7 @@ pub struct Task {
     engine: Engine,
     plan: Plan,
     plans: watch::Receiver<Plan>,
-    stop: CancellationToken,
+    stop: Stop,
     /// It outlasts an analyser, so that what is known of the video is not forgotten.
     place: Option<Place>,
     scene: Scene,
@@ -42,16 +41,18 @@ impl Task {
     pub fn new(
         name: &str,
         plans: watch::Receiver<Plan>,
-        stop: CancellationToken,
+        stop: Stop,
         last_track: u64,
         services: &Services,
     ) -> Self {
         let plan = plans.borrow().clone();
         let pictures = Pictures::default();
+        let mut scene = Scene::new(name, &plan.config, Timing::Live, last_track);
+        scene.set_owner(plan.owner.clone());
         Self {
             name: name.to_owned(),
             engine: services.engine.clone(),
-            scene: Scene::new(name, &plan.config, Timing::Live, last_track),
+            scene,
             reporter: Reporter::new(name, &plan.config, services),
             witness: Witness::new(&plan.config, &services.archive, &pictures),
             pictures,
@@ -76,7 +77,7 @@ impl Task {
         let mut backoff = Backoff::default();
         // Kept while a camera is away, so that it finds its room on the GPU when it is back.
         let mut analyser = None;
-        while !self.stop.is_cancelled() {
+        while !self.stop.token.is_cancelled() {
             let attempt = AssertUnwindSafe(self.attempt(&mut analyser)).catch_unwind();
             let Err(outage) = attempt.await.unwrap_or(Err(Outage::Panic));
             let was_up = self.reporter.is_up();
@@ -138,12 +139,12 @@ impl Task {
             self.reporter.placed_on(engine.device_of(place).number());
             engine.open(place, settings, detectors, Pacing::Live).await
         };
-        let opened = self.stop.run_until_cancelled(open).await;
+        let opened = self.stop.token.run_until_cancelled(open).await;
         let refusal = |error: anyhow::Error| {
             let known = error.downcast_ref().cloned();
             Outage::Engine(known.unwrap_or_else(|| ops::Error::Refused(format!("{error:#}"))))
         };
-        opened.ok_or(Outage::Stopped)?.map_err(refusal)
+        opened.ok_or_else(|| self.farewell())?.map_err(refusal)
     }
 
     async fn follow(
@@ -156,7 +157,7 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                () = self.stop.cancelled() => return Err(Outage::Stopped),
+                () = self.stop.token.cancelled() => return Err(self.farewell()),
                 Ok(()) = self.plans.changed() => self.adopt_plan()?,
                 _ = tick.tick() => self.look_at(connection),
                 decoded = connection.next() => {
@@ -214,10 +215,18 @@ impl Task {
         self.reporter.look_at(connection);
     }
 
+    fn farewell(&self) -> Outage {
+        match self.stop.farewell.get() {
+            Some(Farewell::HandedOver) => Outage::HandedOver,
+            Some(Farewell::Stopped) | None => Outage::Stopped,
+        }
+    }
+
     fn adopt_plan(&mut self) -> Result<(), Outage> {
         let plan = self.plans.borrow_and_update().clone();
         let goes_on = self.plan.differs_at_most_in_rules(&plan);
         self.plan = plan;
+        self.scene.set_owner(self.plan.owner.clone());
         self.scene.set_rules(&self.plan.config);
         self.witness.configure(&self.plan.config);
         self.reporter.configure(&self.plan.config);
@@ -231,7 +240,7 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                () = self.stop.cancelled() => return Err(Outage::Stopped),
+                () = self.stop.token.cancelled() => return Err(self.farewell()),
                 Ok(()) = self.plans.changed() => self.adopt_plan()?,
                 () = tokio::time::sleep_until(until) => return Ok(()),
             }
@@ -244,6 +253,7 @@ fn log(outage: &Outage, retry_in: Duration, is_news: bool) {
     let cause = outage.cause();
     match outage {
         Outage::Stopped => debug!("stopped"),
+        Outage::HandedOver => info!("handed over"),
         Outage::Reconfigured => info!("connecting anew, with changed settings"),
         Outage::Rebalanced => info!("connecting anew, on a GPU with less load"),
         _ if is_news => warn!(cause, "down: {outage}; trying again in {retry_in:.1?}"),

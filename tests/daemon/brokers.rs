@@ -18,6 +18,7 @@ use crate::support::{PATIENCE, succeeds, wait_until};
 
 pub const USER: &str = "sightd";
 pub const PASSWORD: &str = "Zq7canary";
+const JETSTREAM: &str = "jetstream { store_dir: store }\n";
 
 pub struct Broker {
     program: &'static str,
@@ -68,16 +69,39 @@ impl Broker {
 
     pub fn nats(secured: bool) -> Self {
         let broker = Self::new("nats-server");
-        let mut config = format!(
-            "listen: {}\njetstream {{ store_dir: store }}\n\
-             authorization {{ user: {USER}, password: {PASSWORD} }}\n",
-            broker.address
-        );
+        let mut config = JETSTREAM.to_owned();
         if secured {
             broker.certify();
             config += "tls { cert_file: cert.pem, key_file: key.pem }\n";
         }
-        broker.started_with(&config)
+        broker.started_as_nats(&config)
+    }
+
+    pub fn nats_without_jetstream() -> Self {
+        Self::new("nats-server").started_as_nats("")
+    }
+
+    /// Each server is named by its address, and meets the others on the next port.
+    pub fn nats_cluster() -> [Self; 3] {
+        let servers = [(); 3].map(|()| Self::new("nats-server"));
+        let route = |one: &Self| format!("{}:{}", one.address.ip(), one.address.port() + 1);
+        let routes = servers
+            .each_ref()
+            .map(|one| format!("nats://{}", route(one)));
+        servers.map(|one| {
+            let cluster = format!(
+                "cluster {{ name: test, listen: {}, routes: {routes:?} }}",
+                route(&one)
+            );
+            let config = format!("{JETSTREAM}server_name: \"{}\"\n{cluster}\n", one.address);
+            one.started_as_nats(&config)
+        })
+    }
+
+    fn started_as_nats(self, more: &str) -> Self {
+        let login = format!("authorization {{ user: {USER}, password: {PASSWORD} }}");
+        let config = format!("listen: {}\n{login}\n{more}", self.address);
+        self.started_with(&config)
     }
 
     /// Makes an authority, and a certificate of its for the broker's address.
@@ -127,6 +151,21 @@ impl Broker {
         process.wait().unwrap();
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn lose_all_data(&self) {
+        std::fs::remove_dir_all(self.folder.path().join("store")).unwrap();
+    }
+
+    /// Every printable text in JetStream's files.
+    pub fn stored(&self) -> String {
+        succeeds(
+            command("find", self.folder.path()).args("store -type f -exec strings {} +".split(' ')),
+        )
+    }
+
     /// Mosquitto keeps what comes for the subscriber `name`, also while that is away.
     pub fn subscribe(&self, name: &str, topic: &str) -> Subscriber {
         let mut options =
@@ -144,11 +183,7 @@ impl Broker {
 
     /// All that the JetStream stream holds, each after its subject.
     pub fn jetstream(&self) -> Vec<(String, Value)> {
-        let read = async {
-            let login =
-                async_nats::ConnectOptions::with_user_and_password(USER.into(), PASSWORD.into());
-            let client = login.connect(self.address.to_string()).await.unwrap();
-            let stream = jetstream::new(client).get_stream("SIGHTD").await.unwrap();
+        self.with_stream("SIGHTD", async |stream| {
             let count = stream.cached_info().state.messages as usize;
             let consumer = stream
                 .create_consumer(OrderedConfig::default())
@@ -157,6 +192,30 @@ impl Broker {
             let messages = consumer.messages().await.unwrap().take(count);
             let parse = |m: jetstream::Message| (m.subject.to_string(), json(&m.payload));
             messages.map(Result::unwrap).map(parse).collect().await
+        })
+    }
+
+    /// The replicas of a fleet's bucket, and the name of the server that leads them.
+    pub fn bucket(&self) -> (usize, Option<String>) {
+        self.with_stream("KV_sightd", async |stream| {
+            let info = stream.cached_info().clone();
+            (
+                info.config.num_replicas,
+                info.cluster.and_then(|cluster| cluster.leader),
+            )
+        })
+    }
+
+    fn with_stream<T>(
+        &self,
+        name: &str,
+        read: impl AsyncFnOnce(jetstream::stream::Stream) -> T,
+    ) -> T {
+        let read = async {
+            let login =
+                async_nats::ConnectOptions::with_user_and_password(USER.into(), PASSWORD.into());
+            let client = login.connect(self.address.to_string()).await.unwrap();
+            read(jetstream::new(client).get_stream(name).await.unwrap()).await
         };
         let runtime = tokio::runtime::Runtime::new().unwrap();
         (runtime.block_on(async { tokio::time::timeout(PATIENCE, read).await })).unwrap()

@@ -91,7 +91,7 @@ fn finish(daemon: &mut Daemon, sinks: &str) {
 pub fn crash(mut daemon: Daemon) -> Site {
     kill_process(daemon.pid(), Signal::KILL).unwrap();
     daemon.wait_for_exit();
-    std::mem::replace(&mut daemon.site, Site::new("cpu"))
+    daemon.take_site()
 }
 
 #[test]
@@ -313,8 +313,7 @@ fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
     let mut full = isolated(Command::new("sh"));
     full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""])
         .arg(sightd_path());
-    let daemon =
-        std::mem::replace(&mut daemon.site, Site::new("cpu")).start_with(&config, &mut full);
+    let daemon = daemon.take_site().start_with(&config, &mut full);
     wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 3);
     assert_eq!(daemon.metric("sightd_events_stored_total", ""), 0.0);
     limit_files(&daemon, None);

@@ -1,9 +1,8 @@
 //! Two GPUs. The simulated driver also fails any kernel that touches the other card's memory.
 
-use crate::overload::FINDS_NOTHING;
 use crate::rig::{Daemon, SINK, Site, stream};
 use crate::support::messages::{assert_consistent, select};
-use crate::support::{clip, fails, sightd, succeeds, wait_until};
+use crate::support::{cascade, clip, fails, sightd, succeeds, wait_until};
 
 fn two_gpus() -> std::process::Command {
     let mut command = sightd();
@@ -20,7 +19,7 @@ fn gpu_of(daemon: &Daemon, stream: &str) -> Option<u64> {
 fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
     let site = Site::new("cuda");
     clip::write_ball(&site.path("ball.mkv"), (64, 48), 2, 240);
-    site.write("cascade.xml", FINDS_NOTHING);
+    site.write("cascade.xml", &cascade::finding_nothing(1));
     let mut config = format!(
         "{SINK}[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'\nmin_size = 40\n{}\
          detectors = ['faces']\n",

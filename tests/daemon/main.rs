@@ -13,6 +13,7 @@ mod delivery;
 mod devices;
 mod end_to_end;
 mod evidence;
+mod fleet;
 mod monitoring;
 mod overload;
 mod passwords;

@@ -5,6 +5,7 @@ use std::process::{Child, Command};
 
 use serde_json::Value;
 
+use crate::brokers::{Broker, PASSWORD, USER};
 use crate::end_to_end::{assert_documented, assert_prometheus_accepts};
 use crate::rig::{Daemon, EVERYWHERE, SINK, Site, port_after, stream};
 use crate::support::{sightd, succeeds, wait_for, wait_until};
@@ -89,7 +90,7 @@ fn grafana_queries() -> Vec<String> {
     of_panels.chain(sources).map(filled_in).collect()
 }
 
-fn start_with_nvml() -> Daemon {
+fn start_with_nvml(nats: &Broker) -> Daemon {
     let site = Site::new("cpu").with_ball();
     site.write("nvml.c", include_str!("../support/nvml.c"));
     let options = ["-shared", "-fPIC", "-o", "libnvidia-ml.so.1", "nvml.c"];
@@ -103,12 +104,17 @@ fn start_with_nvml() -> Daemon {
         stream("gone", "gone.mkv"),
     ]
     .concat();
-    site.start_with(&format!("{SINK}{streams}"), &mut command)
+    let fleet = format!(
+        "[fleet]\nurl = 'nats://{USER}:{PASSWORD}@{}'\n",
+        nats.address
+    );
+    site.start_with(&format!("{SINK}{fleet}{streams}"), &mut command)
 }
 
 #[test]
 fn every_query_of_the_grafana_dashboard_returns_data() {
-    let daemon = start_with_nvml();
+    let nats = Broker::nats(false);
+    let daemon = start_with_nvml(&nats);
     let prometheus = Prometheus::scraping(&daemon);
     let queries = grafana_queries();
     assert_eq!(queries.len(), GRAFANA.matches("\"expr\"").count() + 2);

@@ -234,6 +234,11 @@ impl Daemon {
         assert_eq!(self.wait_for_exit().code(), Some(0));
     }
 
+    /// Its files, for another process to start on.
+    pub fn take_site(&mut self) -> Site {
+        std::mem::replace(&mut self.site, Site::new("cpu"))
+    }
+
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         let status = wait_for("the daemon to exit", || self.child.try_wait().unwrap());
         self.reader.take().unwrap().join().unwrap();

@@ -5,18 +5,10 @@ use std::time::{Duration, Instant};
 use crate::relay::{ClosedPort, MutePort, Relay};
 use crate::rig::{Daemon, EVERYWHERE, Site, stream};
 use crate::support::camera::{Camera, H264};
-use crate::support::wait_until;
+use crate::support::{by_form, wait_until};
 
 const FPS: u32 = 5;
 const COMMON: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\nmax_fps = 1\n";
-
-fn is_long() -> bool {
-    std::env::var_os("SIGHTD_SOAK_LONG").is_some()
-}
-
-fn by_form<T>(short: T, long: T) -> T {
-    if is_long() { long } else { short }
-}
 
 fn small_camera() -> Camera {
     Camera::launch(&format!(
@@ -107,6 +99,9 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
         let away = streams(&format!("away{round}-"), cycles, &closed.url());
         assert!(daemon.reload(&format!("{idle}{sound}{away}")));
         wait_until_up(&daemon, "sound", cycles);
+        if round == 0 {
+            println!("decoded by {}", daemon.status("sound0-0")["decoder"]);
+        }
         relay.cut();
         wait_until("each stream to have failed", || {
             daemon.series("sightd_stream_failures_total", "").len() >= 2 * cycles
@@ -228,6 +223,6 @@ fn the_cost_of_a_stream_stays_flat() {
     });
     assert!(many.1 <= few.1 * by_form(3.0, 1.25));
     // A second on a busy machine says nothing about time.
-    assert!(!is_long() || many.0 <= few.0 * 1.25);
+    assert!(by_form(true, false) || many.0 <= few.0 * 1.25);
     daemon.stop();
 }

@@ -1,15 +1,12 @@
 //! `sightd bench`: what this machine can do. docs/performance.md has the methods.
 
 mod events;
+mod fleet;
 mod ops;
 mod streams;
 
-use std::fmt::Display;
-use std::io::Write;
-
 use anyhow::Result;
 use clap::Subcommand;
-use serde::Serialize;
 
 use super::output;
 
@@ -30,25 +27,18 @@ enum Subject {
     Ops(ops::Args),
     /// Time the event store, on a temporary one
     Events(events::Args),
+    /// Time how a fleet shares out its leases, on a temporary bucket and without cameras
+    Fleet(fleet::Args),
 }
 
 pub fn run(Args { subject, json }: Args) -> Result<()> {
     match subject {
         Subject::Streams(args) => match args.trial() {
-            Some(trial) => print(&args.run_trial(trial)?, true),
-            None => print(&args.run()?, json),
+            Some(trial) => output::report(&args.run_trial(trial)?, true),
+            None => output::report(&args.run()?, json),
         },
-        Subject::Ops(args) => print(&args.run()?, json),
-        Subject::Events(args) => print(&super::block_on(args.run())?, json),
+        Subject::Ops(args) => output::report(&args.run()?, json),
+        Subject::Events(args) => output::report(&super::block_on(args.run())?, json),
+        Subject::Fleet(args) => output::report(&super::block_on(args.run())?, json),
     }
-}
-
-fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
-    let mut out = output::open(None)?;
-    if json {
-        writeln!(out, "{}", serde_json::to_string_pretty(report)?)?;
-    } else {
-        write!(out, "{report}")?;
-    }
-    Ok(out.flush()?)
 }

@@ -52,7 +52,7 @@ export function cameraPage(signal, name) {
     make("div.stage", {}, viewer.element, make("div.tools", {}, ...switches(viewer))),
     make("aside", {}, editor.element, panel("Now", list), panel("Recent events", events.element, all)),
   );
-  const missing = notice("No such camera", text("p", "The running config has no stream of this name."));
+  const missing = notice("No such camera", text("p", "This server runs no stream of this name."));
   const head = make("div.head", {}, make("a.back", { href: "#/" }, "Cameras"), text("h1", name), state, editor.tools);
   const element = make("div", {}, head);
 

@@ -19,6 +19,8 @@ export const notice = (title, ...more) => make("div.notice", {}, text("h2", titl
 
 export const panel = (title, ...content) => make("section.panel", {}, text("h2", title), ...content);
 
+export const total = (label, value, tone = "plain") => make("div.total", {}, text("span", label), text(`strong.${tone}`, value));
+
 export const badge = ({ words, tone }) => text(`span.badge.${tone}`, words);
 
 /** Replaces children only if they differ, so that a selection or a focus outlives a refresh. */

@@ -1,30 +1,31 @@
-// Shows the page that the address names, and keeps it supplied with the streams' status.
+// Shows the page that the address names, and keeps it supplied with the status of the streams and the fleet.
 
 import { repeat, request } from "./api.js";
 import { cameraPage } from "./camera.js";
 import { eventsPage } from "./events.js";
+import { fleetPage } from "./fleet.js";
 import { wallPage } from "./wall.js";
 
 const REFRESH_MS = 1000;
 
 const forever = new AbortController().signal;
 const byId = (id) => document.getElementById(id);
-let [streams, page, leaving] = [null, null, null];
+let [streams, fleet, page, leaving] = [null, null, null, null];
 
 function navigate() {
   leaving?.abort();
   leaving = new AbortController();
   const [path, query] = location.hash.split("?");
   const camera = new URLSearchParams(query).get("name");
-  const isEvents = path === "#/events";
-  if (isEvents) page = eventsPage(leaving.signal, camera);
+  const section = { "#/events": "events", "#/fleet": "fleet" }[path] ?? "cameras";
+  if (section === "events") page = eventsPage(leaving.signal, camera);
+  else if (section === "fleet") page = fleetPage(leaving.signal);
   else if (path === "#/camera" && camera) page = cameraPage(leaving.signal, camera);
   else page = wallPage(leaving.signal);
   document.title = `${page.title} · sightd`;
-  byId("to-cameras").ariaCurrent = isEvents ? null : "page";
-  byId("to-events").ariaCurrent = isEvents ? "page" : null;
+  for (const link of document.querySelectorAll(".bar nav a")) link.ariaCurrent = link.id === `to-${section}` ? "page" : null;
   document.querySelector("main").replaceChildren(page.element);
-  if (streams) page.update(streams);
+  if (streams) page.update(streams, fleet);
 }
 
 function showLink(error) {
@@ -37,12 +38,14 @@ function showLink(error) {
 
 async function refresh() {
   try {
-    streams = await (await request("/api/v1/streams", {}, forever)).json();
+    const ask = async (path) => (await request(path, {}, forever)).json();
+    [streams, fleet] = [await ask("/api/v1/streams"), await ask("/api/v1/fleet")];
   } catch (error) {
     return showLink(error);
   }
   showLink(null);
-  page.update(streams);
+  byId("to-fleet").hidden = !fleet;
+  page.update(streams, fleet);
 }
 
 addEventListener("hashchange", navigate);

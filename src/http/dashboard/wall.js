@@ -1,7 +1,7 @@
 // Every camera at a glance. Only the tiles in sight ask for pictures.
 
 import { inTurn, repeat } from "./api.js";
-import { arrange, badge, button, fill, make, notice, text, whileInSight } from "./dom.js";
+import { arrange, badge, button, fill, make, notice, text, total, whileInSight } from "./dom.js";
 import { Viewer } from "./viewer.js";
 import { cameraLink, condition, counted } from "./words.js";
 
@@ -41,7 +41,6 @@ function newTile(name, watch, rest) {
 }
 
 function totals(streams) {
-  const total = (label, value, tone = "plain") => make("div.total", {}, text("span", label), text(`strong.${tone}`, value));
   const troubled = streams.filter(isTroubled).length;
   return [
     total("Cameras up", `${streams.filter(({ state }) => state === "up").length} of ${streams.length}`),
@@ -51,32 +50,33 @@ function totals(streams) {
   ];
 }
 
-function emptiness(streams) {
+function emptiness(streams, fleet) {
   if (streams.length > 0) return notice("No camera matches", text("p", "Try another search, or show all cameras."));
+  if (fleet?.listed > 0) return notice("No cameras on this node", make("a.more", { href: "#/fleet" }, "See who has them"));
   return notice("No cameras yet", text("p", "Once sightd has started, its cameras appear here. To add one, put this in the config and reload."), text("pre", EXAMPLE));
 }
 
 export function wallPage(signal) {
   const [summary, grid, empty] = [make("div.totals"), make("div.wall"), make("div")];
   const [watch, tiles] = [whileInSight(signal), new Map()];
-  let latest = [];
+  let [latest, latestFleet] = [[], null];
   const rest = () => (latest.length <= FEW ? REST_MS.few : REST_MS.many);
 
-  function update(streams) {
-    latest = streams;
+  function update(streams, fleet) {
+    [latest, latestFleet] = [streams, fleet];
     const matches = ({ name, source }) => `${name} ${source}`.toLowerCase().includes(chosen.search.trim().toLowerCase());
     const shown = streams.filter((stream) => matches(stream) && (!chosen.troubled || isTroubled(stream)));
     for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch, rest));
     grid.classList.toggle("few", streams.length <= FEW);
     arrange(grid, shown.map((stream) => tiles.get(stream.name).update(stream)));
     fill(summary, ...totals(streams));
-    fill(empty, shown.length === 0 && emptiness(streams));
+    fill(empty, shown.length === 0 && emptiness(streams, fleet));
     troubled.ariaPressed = chosen.troubled;
   }
 
   const choose = (change) => {
     Object.assign(chosen, change);
-    update(latest);
+    update(latest, latestFleet);
   };
   const search = make("input", { type: "search", placeholder: "Search cameras", ariaLabel: "Search cameras", value: chosen.search });
   search.oninput = () => choose({ search: search.value });

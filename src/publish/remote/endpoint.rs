@@ -1,9 +1,10 @@
-//! Where a sink's receiver is, how to log in there, and which certificates to trust.
+//! Where a broker or a webhook is, how to log in there, and which certificates to trust.
 
 use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use async_nats::ConnectOptions;
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 use url::{Position, Url};
@@ -85,6 +86,30 @@ impl Endpoint {
             username,
             password: password.or(token).map(Secret::new),
             authorities: Vec::new(),
+        })
+    }
+
+    /// This login and this trust, at the address of `server`.
+    pub fn at(&self, server: &Self) -> Self {
+        Self {
+            host: server.host.clone(),
+            port: server.port,
+            path: server.path.clone(),
+            ..self.clone()
+        }
+    }
+
+    /// The login and the trust, for a NATS client.
+    pub fn nats_options(&self) -> Result<ConnectOptions> {
+        let mut options = ConnectOptions::new();
+        if self.tls {
+            options = (options.require_tls(true)).tls_client_config(self.tls_config()?);
+        }
+        let password = (self.password.as_ref()).map(|secret| secret.expose().to_owned());
+        Ok(match (self.username.clone(), password) {
+            (Some(user), password) => options.user_and_password(user, password.unwrap_or_default()),
+            (None, Some(token)) => options.token(token),
+            (None, None) => options,
         })
     }
 

@@ -19,6 +19,8 @@ pub struct RemoteSettings {
     pub endpoint: Endpoint,
     /// What comes before the stream's name in a broker's topic or subject.
     pub prefix: String,
+    /// In a fleet, this node's name.
+    pub node: Option<String>,
     /// The key that a webhook's requests are signed with.
     pub secret: Option<Secret>,
 }

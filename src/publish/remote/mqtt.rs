@@ -24,6 +24,7 @@ const OFFLINE: &str = "offline";
 pub struct Mqtt {
     client: AsyncClient,
     prefix: String,
+    status_topic: String,
     /// One for each acknowledgement, and then the error that ended the connection.
     answers: mpsc::UnboundedReceiver<Result<()>>,
     /// Dropping it closes the socket.
@@ -44,6 +45,7 @@ impl Link for Mqtt {
         let mut link = Self {
             client,
             prefix: settings.prefix.clone(),
+            status_topic: status_topic(settings),
             answers,
             _connection: connection,
         };
@@ -90,7 +92,7 @@ impl Mqtt {
     }
 
     async fn announce(&mut self, status: &str) -> Result<()> {
-        let topic = status_topic(&self.prefix);
+        let topic = self.status_topic.clone();
         self.publish(topic, QoS::AtLeastOnce, true, status).await?;
         self.answer().await
     }
@@ -108,13 +110,17 @@ impl Mqtt {
     }
 }
 
-fn status_topic(prefix: &str) -> String {
-    format!("{prefix}/status")
+/// On one topic, a node that stops would say that the whole fleet is offline.
+fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String {
+    match node {
+        Some(node) => format!("{prefix}/status/{node}"),
+        None => format!("{prefix}/status"),
+    }
 }
 
 fn options(settings: &RemoteSettings, client: &str) -> Result<MqttOptions> {
     let endpoint = &settings.endpoint;
-    let will = status_topic(&settings.prefix);
+    let will = status_topic(settings);
     let mut options = MqttOptions::new(client, &endpoint.host, endpoint.port);
     options
         .set_keep_alive(KEEP_ALIVE)

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use async_nats::Client;
 use async_nats::connection::State;
 use async_nats::jetstream::context::{GetStreamByNameErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, stream};
-use async_nats::{Client, ConnectOptions};
 use tracing::info;
 
 use super::{Answer, Link, RemoteSettings};
@@ -33,16 +33,7 @@ impl Link for Nats {
     async fn open(settings: &RemoteSettings, client: &str) -> Result<Self> {
         let endpoint = &settings.endpoint;
         // Left to reconnect for ever, the client would outlive this link. 0 means for ever.
-        let mut options = ConnectOptions::new().name(client).max_reconnects(1);
-        if endpoint.tls {
-            options = (options.require_tls(true)).tls_client_config(endpoint.tls_config()?);
-        }
-        let password = (endpoint.password.as_ref()).map(|secret| secret.expose().to_owned());
-        options = match (endpoint.username.clone(), password) {
-            (Some(user), password) => options.user_and_password(user, password.unwrap_or_default()),
-            (None, Some(token)) => options.token(token),
-            (None, None) => options,
-        };
+        let options = endpoint.nats_options()?.name(client).max_reconnects(1);
         let client = options.connect(endpoint.to_string()).await.map_err(plain)?;
         let link = Self {
             jetstream: jetstream::new(client.clone()),

@@ -1,0 +1,174 @@
+//! `sightd bench fleet`: many nodes without cameras, in one process, against a real NATS.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use crate::config::limits;
+use crate::fleet::{self, Cameras, Fleet, FleetSettings};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const LOOK: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A config whose [fleet] says where NATS is. Its own bucket is left alone
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(3..=500))]
+    nodes: u16,
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=limits::STREAMS as i64))]
+    cameras: u32,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    nodes: u16,
+    cameras: u32,
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    event: &'static str,
+    /// Until each camera had one owner, and each node its share.
+    seconds: f64,
+    /// The cameras that were then under another lease than before.
+    moved: usize,
+}
+
+struct Trial {
+    settings: FleetSettings,
+    cameras: Arc<Cameras>,
+    count: usize,
+    nodes: Vec<Fleet>,
+    /// By camera.
+    leases: BTreeMap<String, u64>,
+    steps: Vec<Step>,
+}
+
+impl Args {
+    pub async fn run(&self) -> Result<Report> {
+        let settings = FleetSettings {
+            bucket: format!("sightd-bench-{:08x}", fastrand::u32(..)),
+            capacity: None,
+            ..crate::cli::fleet::load(&self.config)?.0
+        };
+        fleet::check(&settings).await?;
+        let names = (0..self.cameras).map(|number| (format!("camera-{number}"), 1));
+        let mut trial = Trial {
+            settings,
+            cameras: Arc::new(Cameras::new(names)),
+            count: self.cameras as usize,
+            nodes: Vec::new(),
+            leases: BTreeMap::new(),
+            steps: Vec::new(),
+        };
+        let played = trial.play(self.nodes).await;
+        // A node that ran on would make the bucket again.
+        trial.nodes.clear();
+        played.and(fleet::disband(&trial.settings).await.map_err(Into::into))?;
+        Ok(Report {
+            nodes: self.nodes,
+            cameras: self.cameras,
+            steps: trial.steps,
+        })
+    }
+}
+
+impl Trial {
+    async fn play(&mut self, nodes: u16) -> Result<()> {
+        let began = Instant::now();
+        self.nodes = try_join_all((0..nodes).map(|number| self.join(number))).await?;
+        self.settle("all nodes start", began).await?;
+
+        let began = Instant::now();
+        drop(self.nodes.pop());
+        self.settle("one dies", began).await?;
+
+        let began = Instant::now();
+        let joined = self.join(nodes).await?;
+        self.nodes.push(joined);
+        self.settle("one joins", began).await?;
+
+        let began = Instant::now();
+        self.nodes.swap_remove(0).leave().await;
+        self.settle("one stops", began).await
+    }
+
+    async fn join(&self, number: u16) -> Result<Fleet> {
+        let settings = FleetSettings {
+            node: format!("node-{number}"),
+            ..self.settings.clone()
+        };
+        Ok(Fleet::join(&settings, self.cameras.clone(), None).await?)
+    }
+
+    async fn settle(&mut self, event: &'static str, began: Instant) -> Result<()> {
+        let leases = loop {
+            if let Some(leases) = self.leases_at_rest() {
+                break leases;
+            }
+            ensure!(
+                began.elapsed() < PATIENCE,
+                "the fleet did not come to rest after \"{event}\""
+            );
+            tokio::time::sleep(LOOK).await;
+        };
+        let seconds = began.elapsed().as_secs_f64();
+        let moved = leases
+            .iter()
+            .filter(|(camera, lease)| self.leases.get(*camera) != Some(lease));
+        self.steps.push(Step {
+            event,
+            seconds,
+            moved: moved.count(),
+        });
+        self.leases = leases;
+        Ok(())
+    }
+
+    /// By what each node itself means to watch.
+    fn leases_at_rest(&self) -> Option<BTreeMap<String, u64>> {
+        let holdings: Vec<_> = self.nodes.iter().map(Fleet::holdings).collect();
+        let counts: Vec<_> = holdings.iter().map(|held| held.borrow().len()).collect();
+        let least = self.count / self.nodes.len();
+        let is_even = counts
+            .iter()
+            .all(|count| (least..=least + 1).contains(count));
+        if !is_even || counts.iter().sum::<usize>() != self.count {
+            return None;
+        }
+        let leases: BTreeMap<_, _> = holdings
+            .iter()
+            .flat_map(|held| held.borrow().clone())
+            .collect();
+        (leases.len() == self.count).then_some(leases)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} nodes, {} cameras\n", self.nodes, self.cameras)?;
+        writeln!(
+            f,
+            "{:<18}{:>16}{:>16}",
+            "", "at rest after, s", "cameras moved"
+        )?;
+        for Step {
+            event,
+            seconds,
+            moved,
+        } in &self.steps
+        {
+            writeln!(f, "{event:<18}{seconds:>16.1}{moved:>16}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Ties the streams to the fleet. It has a task of its own, so that no reload holds up a failover.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+
+use super::streams::Streams;
+use crate::config::Config;
+use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
+use crate::metrics::{FleetReading, Metrics};
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Membership {
+    pub fleet: Fleet,
+    _tasks: JoinSet<()>,
+}
+
+impl Membership {
+    pub async fn join(
+        settings: &FleetSettings,
+        config: &Config,
+        state_folder: PathBuf,
+        streams: &Arc<Mutex<Streams>>,
+        metrics: &Metrics,
+    ) -> Result<Self> {
+        let joined = Fleet::join(settings, config.cameras(), Some(state_folder)).await;
+        let fleet = joined.context("cannot join the fleet")?;
+        let scraped = fleet.clone();
+        metrics.export_fleet(move || reading(&scraped))?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(follow_leases(fleet.clone(), streams.clone()));
+        tasks.spawn(report_load(fleet.clone(), streams.clone()));
+        Ok(Self {
+            fleet,
+            _tasks: tasks,
+        })
+    }
+}
+
+async fn follow_leases(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
+    let mut holdings = fleet.holdings();
+    holdings.mark_changed();
+    while holdings.changed().await.is_ok() {
+        let mut streams = streams.lock().await;
+        let held = holdings.borrow_and_update().clone();
+        streams.hold(held).await;
+    }
+}
+
+async fn report_load(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
+    let mut last = (Instant::now(), 0);
+    loop {
+        tokio::time::sleep(REPORT_EVERY).await;
+        let (mut up, mut fps, mut dropped) = (0, 0.0, 0);
+        for status in streams.lock().await.statuses() {
+            up += usize::from(status.state == "up");
+            fps += status.fps;
+            dropped += status.dropped;
+        }
+        let (then, before) = std::mem::replace(&mut last, (Instant::now(), dropped));
+        let dropped_fps = dropped.saturating_sub(before) as f32 / then.elapsed().as_secs_f32();
+        fleet.report(Load {
+            up,
+            fps: fps.round() as u32,
+            dropped_fps: dropped_fps.round() as u32,
+        });
+    }
+}
+
+fn reading(fleet: &Fleet) -> FleetReading {
+    let overview = fleet.overview();
+    let lost = overview.names(|node| node.state == NodeState::Lost).len();
+    FleetReading {
+        is_up: overview.trouble.is_none(),
+        nodes: overview.nodes.len() - lost,
+        lost,
+        differing: overview.names(|node| node.differs).len(),
+        listed: overview.listed,
+        held: fleet.holdings().borrow().len(),
+        unowned: overview.unowned,
+        beyond_capacity: overview.beyond_capacity,
+    }
+}

@@ -1,0 +1,139 @@
+//! Who has which cameras, who should have how many, and which ones move to get there.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use super::cameras::Cameras;
+use super::roster::Roster;
+use super::shares::{Claimant, shares};
+
+/// A node that is alive.
+pub(super) struct Standing<'a> {
+    pub capacity: Option<u32>,
+    /// Whether its list of cameras is the one that the census was taken with.
+    pub agrees: bool,
+    pub share: usize,
+    /// Each with the revision of its lease.
+    pub held: Vec<(u64, &'a str)>,
+}
+
+impl<'a> Standing<'a> {
+    fn deficit(&self) -> usize {
+        self.share.saturating_sub(self.held.len())
+    }
+
+    /// What it has beyond `kept` cameras. The newest go, since they have the least history to lose.
+    pub fn beyond(&self, kept: usize) -> impl Iterator<Item = &'a str> + use<'a> {
+        let mut held = if self.held.len() > kept {
+            self.held.clone()
+        } else {
+            Vec::new()
+        };
+        held.sort_unstable();
+        held.into_iter().skip(kept).map(|(_, camera)| camera)
+    }
+}
+
+pub(super) struct Census<'a> {
+    cameras: &'a Cameras,
+    pub nodes: BTreeMap<&'a str, Standing<'a>>,
+    /// The listed cameras that have no owner.
+    pub free: Vec<&'a str>,
+    /// How many cameras fit into no node's share.
+    pub beyond_capacity: usize,
+}
+
+impl<'a> Census<'a> {
+    pub fn take(roster: &'a Roster, cameras: &'a Cameras) -> Self {
+        let mut nodes = BTreeMap::new();
+        for (name, node) in roster.live() {
+            let standing = Standing {
+                capacity: node.heartbeat.capacity,
+                agrees: node.heartbeat.list == cameras.digest(),
+                share: 0,
+                held: Vec::new(),
+            };
+            nodes.insert(name, standing);
+        }
+        for (camera, revision, lease) in roster.leases() {
+            if let Some(owner) = nodes.get_mut(lease.node.as_str()) {
+                owner.held.push((revision, camera));
+            }
+        }
+        let free: Vec<_> = cameras
+            .shuffled()
+            .filter(|camera| roster.owner(camera).is_none())
+            .collect();
+
+        let claimant = |node: &Standing| Claimant {
+            capacity: node.capacity,
+            held: node.held.len(),
+        };
+        let claimants: Vec<_> = nodes.values().map(claimant).collect();
+        let all = free.len() + claimants.iter().map(|node| node.held).sum::<usize>();
+        let mut beyond_capacity = all;
+        for (node, share) in nodes.values_mut().zip(shares(all, &claimants)) {
+            node.share = share;
+            beyond_capacity -= share;
+        }
+        Self {
+            cameras,
+            nodes,
+            free,
+            beyond_capacity,
+        }
+    }
+
+    /// The cameras that `taker` should take.
+    ///
+    /// The nodes that lack cameras get consecutive runs of one pool. Taking a camera shortens the pool
+    /// and the taker's run alike, so the runs stay apart although no two nodes look at one moment.
+    ///
+    /// A camera with an owner joins the pool only once the fleet `is_calm`, so that nodes which start
+    /// together move it once. And only while all lists agree, or nodes could take it back and forth.
+    pub fn due_to(&self, taker: &str, is_calm: bool) -> Vec<&'a str> {
+        let mut pool = self.most_wanted();
+        if is_calm && self.nodes.values().all(|node| node.agrees) {
+            let excess = self.nodes.values().flat_map(|node| node.beyond(node.share));
+            pool.extend(excess.filter(|camera| self.cameras.contains(camera)));
+        }
+        let (mut pool, mut due, mut rooms) = (pool.into_iter(), Vec::new(), Vec::new());
+        for (&name, node) in self.nodes.iter().filter(|(_, node)| node.agrees) {
+            due.extend(pool.by_ref().take(node.deficit()).filter(|_| name == taker));
+            let capacity = node
+                .capacity
+                .map_or(usize::MAX, |capacity| capacity as usize);
+            rooms.push((
+                name,
+                capacity.saturating_sub(node.held.len() + node.deficit()),
+            ));
+        }
+        // What is left was meant for nodes with another list, who may not know of it.
+        if is_calm {
+            let turns = (0..).map_while(|round| {
+                let with_room = rooms.iter().filter(|(_, room)| *room > round);
+                Some(with_room.map(|(name, _)| *name).collect::<Vec<_>>())
+                    .filter(|all| !all.is_empty())
+            });
+            let dealt = pool.zip(turns.flatten());
+            due.extend(
+                dealt
+                    .filter(|(_, name)| *name == taker)
+                    .map(|(camera, _)| camera),
+            );
+        }
+        due
+    }
+
+    /// The free cameras, without those of the lowest priority if not all fit.
+    fn most_wanted(&self) -> Vec<&'a str> {
+        let mut free = self.free.clone();
+        if self.beyond_capacity > 0 {
+            let mut ranked = free.clone();
+            ranked.sort_by_key(|camera| Reverse(self.cameras.priority(camera)));
+            let unwanted: HashSet<_> = ranked.iter().rev().take(self.beyond_capacity).collect();
+            free.retain(|camera| !unwanted.contains(camera));
+        }
+        free
+    }
+}

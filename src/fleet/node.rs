@@ -1,0 +1,212 @@
+//! A node's task: it sends heartbeats, follows the bucket, and makes the writes that are planned.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+use super::bucket::Bucket;
+use super::member::Member;
+use super::news::News;
+use super::pulse::Pulse;
+use super::{BEAT, Error, FAREWELL, FleetSettings, Overview};
+use crate::sync::lock;
+
+/// A node takes at most this many cameras in a round, which is still faster than decoders start.
+const ROUND: (usize, Duration) = (64, Duration::from_millis(250));
+
+const RETRY: Duration = Duration::from_millis(250);
+
+/// A node that can write but not read would be left a share that it never takes. So it falls silent
+/// after this many heartbeats without reading anything.
+const DEAF_AFTER: u32 = 20;
+
+/// How a node stands with NATS.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Link {
+    Joining,
+    Up,
+    Cut(Error),
+    Ended(Option<Error>),
+}
+
+impl Link {
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+}
+
+pub(super) struct Node {
+    pub settings: FleetSettings,
+    pub member: Mutex<Member>,
+    pub link: watch::Sender<Link>,
+}
+
+impl Node {
+    pub async fn run(self: Arc<Self>, leaving: CancellationToken) {
+        let ended = async {
+            match leaving.run_until_cancelled(self.connect()).await {
+                Some(bucket) => self.take_part(&bucket?, &leaving).await,
+                None => Ok(()),
+            }
+        };
+        self.link.send_replace(Link::Ended(ended.await.err()));
+    }
+
+    pub async fn link_when(&self, is_wanted: impl FnMut(&Link) -> bool) -> Link {
+        let mut links = self.link.subscribe();
+        let link = links.wait_for(is_wanted).await;
+        link.expect("the sender lives as long as self").clone()
+    }
+
+    pub fn overview(&self) -> Overview {
+        let link = self.link.borrow().clone();
+        let member = lock(&self.member);
+        let trouble = match link {
+            Link::Cut(error) | Link::Ended(Some(error)) => Some(error.to_string()),
+            _ => (!member.is_current()).then(|| "the node is catching up with the bucket".into()),
+        };
+        Overview {
+            node: Some(self.settings.node.clone()),
+            trouble,
+            ..member.overview()
+        }
+    }
+
+    async fn connect(&self) -> Result<Bucket, Error> {
+        loop {
+            match Bucket::open(&self.settings).await {
+                Ok(bucket) => return Ok(bucket),
+                // Later on, the node may have cameras that it should not give up for this.
+                Err(error @ Error::Refused(_)) if *self.link.borrow() == Link::Joining => {
+                    return Err(error);
+                }
+                Err(error) => self.set_link(Link::Cut(error)),
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    fn set_link(&self, link: Link) {
+        match (self.link.send_replace(link.clone()), link) {
+            (Link::Up, Link::Up) => {}
+            (_, Link::Up) => info!(node = self.settings.node, "in the fleet"),
+            (Link::Cut(Error::Refused(_)), Link::Cut(_))
+            | (Link::Cut(_), Link::Cut(Error::Unavailable(_))) => {}
+            (_, Link::Cut(error)) => {
+                warn!("{error}; this node keeps its cameras, and keeps trying")
+            }
+            _ => {}
+        }
+    }
+
+    async fn take_part(&self, bucket: &Bucket, leaving: &CancellationToken) -> Result<(), Error> {
+        let mut pulse = Pulse::new(bucket, &self.settings.node);
+        let unread_beats = AtomicU32::new(0);
+        tokio::select! {
+            error = self.beat(&mut pulse, &unread_beats) => return Err(error),
+            never = self.follow(bucket, &unread_beats) => match never {},
+            () = leaving.cancelled() => {}
+        }
+        let session = lock(&self.member).heartbeat().session;
+        match timeout(FAREWELL, pulse.stop(session)).await {
+            Ok(Ok(())) => info!("left the fleet"),
+            _ => warn!("NATS was not told that this node stops, so its leases have to expire"),
+        }
+        Ok(())
+    }
+
+    /// It ends only if another process has the name.
+    async fn beat(&self, pulse: &mut Pulse<'_>, unread_beats: &AtomicU32) -> Error {
+        loop {
+            // The others count these as seconds, so two are never nearer than that.
+            let next = Instant::now() + BEAT;
+            if unread_beats.load(Ordering::Relaxed) < DEAF_AFTER {
+                let heartbeat = lock(&self.member).heartbeat();
+                match pulse.beat(heartbeat).await {
+                    Ok(true) => {
+                        unread_beats.fetch_add(1, Ordering::Relaxed);
+                        self.set_link(Link::Up);
+                    }
+                    Ok(false) => {}
+                    Err(error @ Error::NameTaken(_)) => return error,
+                    Err(error) => {
+                        self.set_link(Link::Cut(error));
+                        sleep(RETRY).await;
+                        continue;
+                    }
+                }
+            } else {
+                let why = "NATS takes this node's writes, but does not let it watch the bucket";
+                self.set_link(Link::Cut(Error::Unavailable(why.into())));
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    async fn follow(&self, bucket: &Bucket, unread_beats: &AtomicU32) -> Infallible {
+        let mut news = News::default();
+        loop {
+            let Err(error) = self.follow_once(bucket, unread_beats, &mut news).await;
+            debug!("reading the fleet's bucket anew: {error}");
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn follow_once(
+        &self,
+        bucket: &Bucket,
+        unread_beats: &AtomicU32,
+        news: &mut News,
+    ) -> Result<Infallible, Error> {
+        let mut entries = match bucket.entries().await {
+            Ok(entries) => entries,
+            Err(error) => return bucket.restore().await.and(Err(error)),
+        };
+        lock(&self.member).forget();
+        let read = async {
+            while let Some(entry) = entries.try_next().await? {
+                unread_beats.store(0, Ordering::Relaxed);
+                lock(&self.member).see(entry);
+            }
+            Err(Error::Unavailable("the watch has ended".into()))
+        };
+        tokio::select! {
+            ended = read => ended,
+            never = self.act(bucket, news) => match never {},
+        }
+    }
+
+    async fn act(&self, bucket: &Bucket, news: &mut News) -> Infallible {
+        let (most, rest) = ROUND;
+        // A plan that missed the last one's writes would only repeat them.
+        let mut awaited = 0;
+        loop {
+            sleep(rest).await;
+            let writes = {
+                let mut member = lock(&self.member);
+                if !member.take_turn(awaited) {
+                    continue;
+                }
+                let writes = member.plan(most);
+                if writes.is_empty() {
+                    news.tell(&self.settings.node, &member.overview());
+                }
+                writes
+            };
+            for written in join_all(writes.into_iter().map(|write| bucket.write(write))).await {
+                match written {
+                    Ok(revision) => awaited = awaited.max(revision.unwrap_or_default()),
+                    Err(error) => debug!("a lease was not written: {error}"),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A fleet as the API, `sightd fleet status` and the metrics tell it.
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::SILENT_AFTER;
+use super::cameras::Cameras;
+use super::census::Census;
+use super::records::Load;
+use super::roster::Roster;
+
+/// A node that never comes back has been retired.
+const LOST_SHOWN: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Overview {
+    /// The node that answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// Why that node is out of touch with NATS. The rest is then what it last knew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
+    /// The cameras in its config.
+    pub listed: usize,
+    /// Those of them that no node has.
+    pub unowned: usize,
+    /// The cameras that are more than all nodes together can take.
+    pub beyond_capacity: usize,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct NodeStatus {
+    pub name: String,
+    pub state: NodeState,
+    /// Its release of sightd.
+    pub version: String,
+    /// The cameras that it has.
+    pub cameras: usize,
+    /// The cameras that it should have.
+    pub share: usize,
+    /// The most that it takes, if it has a limit.
+    pub capacity: Option<u32>,
+    /// The cameras in its config.
+    pub listed: usize,
+    /// Whether their names are not the same as in the config of whoever answers.
+    pub differs: bool,
+    #[serde(flatten)]
+    pub load: Load,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Up,
+    /// It has missed a few heartbeats, and still has its cameras.
+    Silent,
+    /// Its leases have expired.
+    Lost,
+}
+
+impl Overview {
+    pub(super) fn of(roster: &Roster, cameras: &Cameras) -> Self {
+        let census = Census::take(roster, cameras);
+        let nodes = roster.nodes().filter_map(|(name, node)| {
+            let (beat, standing) = (&node.heartbeat, census.nodes.get(name));
+            let state = match standing {
+                Some(_) if node.missed < SILENT_AFTER => NodeState::Up,
+                Some(_) => NodeState::Silent,
+                None if Timestamp::now().duration_since(node.written) < LOST_SHOWN => {
+                    NodeState::Lost
+                }
+                None => return None,
+            };
+            Some(NodeStatus {
+                name: name.to_owned(),
+                state,
+                version: beat.version.clone(),
+                cameras: standing.map_or(0, |node| node.held.len()),
+                share: standing.map_or(0, |node| node.share),
+                capacity: beat.capacity,
+                listed: beat.listed,
+                differs: standing.is_some_and(|node| !node.agrees),
+                load: if state == NodeState::Up {
+                    beat.load
+                } else {
+                    Load::default()
+                },
+            })
+        });
+        Self {
+            node: None,
+            trouble: None,
+            listed: cameras.count(),
+            unowned: census.free.len(),
+            beyond_capacity: census.beyond_capacity,
+            nodes: nodes.collect(),
+        }
+    }
+
+    pub fn names(&self, is_wanted: impl Fn(&NodeStatus) -> bool) -> Vec<&str> {
+        let wanted = self.nodes.iter().filter(|node| is_wanted(node));
+        wanted.map(|node| node.name.as_str()).collect()
+    }
+
+    /// What an operator should see to, a sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let lost = self.names(|node| node.state == NodeState::Lost);
+        warnings.extend(lost.iter().map(|name| format!("node {name} is lost")));
+        for node in self.nodes.iter().filter(|node| node.differs) {
+            warnings.push(format!(
+                "the camera list of node {} differs: it has {} cameras, and this config has {}",
+                node.name, node.listed, self.listed
+            ));
+        }
+        if self.beyond_capacity > 0 && lost.len() < self.nodes.len() {
+            let count = self.beyond_capacity;
+            warnings.push(format!(
+                "cameras beyond the fleet's capacity, and so not watched: {count}"
+            ));
+        }
+        warnings
+    }
+}
+
+/// Who has a camera.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Assignment {
+    pub camera: String,
+    pub node: Option<String>,
+    /// The revision of the node's lease, as its messages carry it.
+    pub lease: Option<u64>,
+}
+
+impl Assignment {
+    /// The listed cameras by name, and then those that only their owners list.
+    pub(super) fn list(roster: &Roster, cameras: &Cameras) -> Vec<Self> {
+        let is_foreign =
+            |camera: &&str| !cameras.contains(camera) && roster.owner(camera).is_some();
+        let mut foreign: Vec<_> = roster
+            .leases()
+            .map(|(camera, ..)| camera)
+            .filter(is_foreign)
+            .collect();
+        foreign.sort_unstable();
+        let assignment = |camera: &str| {
+            let owner = roster.owner(camera);
+            Self {
+                camera: camera.to_owned(),
+                node: owner.map(str::to_owned),
+                lease: owner.map(|_| roster.revision_of(camera)),
+            }
+        };
+        cameras.names().chain(foreign).map(assignment).collect()
+    }
+}

@@ -1,0 +1,303 @@
+//! Whole fleets against a bucket in memory, where a beat takes no time.
+
+use std::collections::HashMap;
+
+use super::records::{Entry, Record, Write};
+use super::*;
+
+struct Simulated {
+    member: Member,
+    /// How much of the log it has read.
+    read: usize,
+    is_paused: bool,
+}
+
+struct World {
+    log: Vec<Entry>,
+    revisions: HashMap<String, u64>,
+    nodes: BTreeMap<String, Simulated>,
+    conflicts: usize,
+    random: fastrand::Rng,
+}
+
+fn cameras(numbers: std::ops::Range<usize>) -> Arc<Cameras> {
+    Arc::new(Cameras::new(
+        numbers.map(|number| (format!("c{number}"), 1)),
+    ))
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        Self {
+            log: Vec::new(),
+            revisions: HashMap::new(),
+            nodes: BTreeMap::new(),
+            conflicts: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Nodes called `n0`, `n1` and so on, at rest.
+    fn settled(seed: u64, nodes: usize, list: &Arc<Cameras>) -> Self {
+        let mut world = Self::new(seed);
+        (0..nodes).for_each(|node| world.start(&format!("n{node}"), list, None));
+        world.run(20);
+        world
+    }
+
+    fn start(&mut self, name: &str, list: &Arc<Cameras>, capacity: Option<u32>) {
+        let member = Member::new(name, list.clone(), capacity);
+        self.nodes.insert(
+            name.into(),
+            Simulated {
+                member,
+                read: 0,
+                is_paused: false,
+            },
+        );
+    }
+
+    fn node(&mut self, name: &str) -> &mut Simulated {
+        self.nodes.get_mut(name).unwrap()
+    }
+
+    fn put(&mut self, record: Record) {
+        let revision = self.log.len() as u64 + 1;
+        self.revisions.insert(record.key(), revision);
+        self.log.push(Entry {
+            revision,
+            written: jiff::Timestamp::now(),
+            record: Some(record),
+        });
+    }
+
+    fn running(&self) -> Vec<String> {
+        let running = self.nodes.iter().filter(|(_, node)| !node.is_paused);
+        running.map(|(name, _)| name.clone()).collect()
+    }
+
+    fn catch_up(&mut self, name: &str) {
+        let node = self.nodes.get_mut(name).unwrap();
+        for entry in &self.log[std::mem::replace(&mut node.read, self.log.len())..] {
+            node.member.see(entry.clone());
+        }
+    }
+
+    fn run(&mut self, beats: usize) {
+        for _ in 0..beats {
+            for name in self.running() {
+                let heartbeat = self.node(&name).member.heartbeat();
+                self.put(Record::Node(name, Some(heartbeat)));
+            }
+            (0..4).for_each(|_| self.round());
+            self.running().iter().for_each(|name| self.catch_up(name));
+        }
+    }
+
+    /// Each node plans from another moment of the log, and their writes arrive mixed.
+    fn round(&mut self) {
+        let (mut names, mut writes) = (self.running(), Vec::new());
+        self.random.shuffle(&mut names);
+        for name in names {
+            self.catch_up(&name);
+            writes.extend(self.node(&name).member.plan(8));
+            self.random.shuffle(&mut writes);
+            let late = self.random.usize(..=writes.len());
+            writes
+                .split_off(late)
+                .into_iter()
+                .for_each(|write| self.write(write));
+        }
+        writes.into_iter().for_each(|write| self.write(write));
+    }
+
+    fn write(&mut self, Write { record, revision }: Write) {
+        if self
+            .revisions
+            .get(&record.key())
+            .copied()
+            .unwrap_or_default()
+            == revision
+        {
+            self.put(record);
+        } else if matches!(record, Record::Camera(..)) {
+            self.conflicts += 1;
+        }
+    }
+
+    /// Each watched camera's node and lease. No camera may have two.
+    fn owners(&self) -> BTreeMap<String, (String, u64)> {
+        let mut owners = BTreeMap::new();
+        for name in self.running() {
+            for (camera, lease) in self.nodes[&name].member.holdings().borrow().iter() {
+                assert_eq!(owners.insert(camera.clone(), (name.clone(), *lease)), None);
+            }
+        }
+        owners
+    }
+
+    fn counts(&self) -> Vec<usize> {
+        let count = |name: &String| self.nodes[name].member.holdings().borrow().len();
+        self.running().iter().map(count).collect()
+    }
+
+    /// The leases that were taken while `change` played out, as their new nodes.
+    fn takers_after(&mut self, change: impl FnOnce(&mut Self)) -> Vec<String> {
+        let before = self.log.len();
+        change(self);
+        self.run(20);
+        let taker = |entry: &Entry| match &entry.record {
+            Some(Record::Camera(_, Some(lease))) => Some(lease.node.clone()),
+            _ => None,
+        };
+        self.log[before..].iter().filter_map(taker).collect()
+    }
+
+    fn assert_even(&self, cameras: usize) {
+        let (counts, least) = (self.counts(), cameras / self.running().len());
+        assert_eq!(self.owners().len(), cameras);
+        assert!(
+            counts
+                .iter()
+                .all(|count| (least..=least + 1).contains(count)),
+            "{counts:?}"
+        );
+    }
+}
+
+#[test]
+fn joining_and_failing_move_only_what_they_must_and_no_two_nodes_want_one_camera() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (nodes, count) = (random.usize(2..7), random.usize(1..120));
+        let list = cameras(0..count);
+        let mut world = World::settled(seed, nodes, &list);
+        world.assert_even(count);
+
+        let takers = world.takers_after(|world| {
+            ["x", "y"]
+                .into_iter()
+                .for_each(|name| world.start(name, &list, None))
+        });
+        world.assert_even(count);
+        assert!(
+            takers.iter().all(|taker| taker == "x" || taker == "y"),
+            "seed {seed}"
+        );
+        assert_eq!(takers.len(), world.counts()[nodes..].iter().sum::<usize>());
+
+        let orphans = world.counts()[0];
+        let takers = world.takers_after(|world| world.node("n0").is_paused = true);
+        world.assert_even(count);
+        assert_eq!((takers.len(), world.conflicts), (orphans, 0), "seed {seed}");
+
+        world.node("n0").is_paused = false;
+        world.run(20);
+        world.assert_even(count);
+    }
+}
+
+#[test]
+fn leases_expire_at_the_stated_beat_and_not_while_the_bucket_stands_still() {
+    let mut world = World::settled(0, 2, &cameras(0..10));
+    world.node("n0").is_paused = true;
+    world.run(LOST_AFTER as usize - 2);
+    (0..100).for_each(|_| world.round());
+    assert_eq!(world.counts(), [5]);
+    world.run(1);
+    assert_eq!(world.counts(), [10]);
+}
+
+#[test]
+fn a_node_that_restarts_in_time_gets_its_own_cameras_under_new_leases() {
+    let list = cameras(0..9);
+    let mut world = World::settled(0, 3, &list);
+    let before = world.owners();
+    assert_eq!(
+        world.takers_after(|world| world.start("n1", &list, None)),
+        ["n1"; 3]
+    );
+    for (camera, (node, lease)) in world.owners() {
+        assert_eq!(
+            (&node, lease > before[&camera].1),
+            (&before[&camera].0, node == "n1")
+        );
+    }
+}
+
+#[test]
+fn a_lost_bucket_is_filled_again_and_no_camera_moves() {
+    let mut world = World::settled(0, 3, &cameras(0..20));
+    let nodes_of = |world: &World| {
+        world
+            .owners()
+            .into_values()
+            .map(|(node, _)| node)
+            .collect::<Vec<_>>()
+    };
+    let before = nodes_of(&world);
+    (world.log, world.revisions) = Default::default();
+    for node in world.nodes.values_mut() {
+        node.member.forget();
+        node.read = 0;
+    }
+    assert_eq!(world.takers_after(|_| {}).len(), 20);
+    assert_eq!(nodes_of(&world), before);
+}
+
+#[test]
+fn capacity_bounds_a_node_and_priority_says_who_is_left_out() {
+    let priority = |number| if number < 5 { 9 } else { 1 };
+    let list = Arc::new(Cameras::new(
+        (0..20).map(|n| (format!("c{n}"), priority(n))),
+    ));
+    let mut world = World::new(0);
+    world.start("large", &list, Some(4));
+    world.start("small", &list, Some(2));
+    world.run(20);
+    assert_eq!(world.counts(), [4, 2]);
+    assert!((0..5).all(|n| world.owners().contains_key(&format!("c{n}"))));
+    assert_eq!(world.node("small").member.overview().beyond_capacity, 14);
+
+    world.node("large").member.configure(list.clone(), Some(0));
+    world.run(20);
+    assert_eq!(world.counts(), [0, 2]);
+    world.node("large").member.configure(list.clone(), Some(30));
+    world.node("small").member.configure(list, Some(10));
+    world.run(20);
+    assert_eq!(world.counts(), [15, 5]);
+}
+
+#[test]
+fn while_lists_differ_every_camera_has_an_owner_and_none_is_moved() {
+    let mut world = World::settled(0, 3, &cameras(0..30));
+    let (before, longer) = (world.owners(), cameras(0..39));
+    let takers =
+        world.takers_after(|world| world.node("n0").member.configure(longer.clone(), None));
+    assert_eq!((takers.len(), world.counts()), (9, vec![19, 10, 10]));
+    assert_eq!(
+        world
+            .node("n1")
+            .member
+            .overview()
+            .names(|node| node.differs),
+        ["n0"]
+    );
+
+    // Once all have the list, it is the new cameras that are shared out.
+    for name in ["n1", "n2"] {
+        world.node(name).member.configure(longer.clone(), None);
+    }
+    world.run(20);
+    world.assert_even(39);
+    assert!(
+        before
+            .iter()
+            .all(|(camera, owner)| world.owners()[camera] == *owner)
+    );
+
+    world.node("n0").member.configure(cameras(100..104), None);
+    world.run(20);
+    assert_eq!((world.owners().len(), world.counts()[0]), (43, 4));
+    assert!(world.takers_after(|_| {}).is_empty());
+}

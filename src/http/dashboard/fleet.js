@@ -1,0 +1,91 @@
+// The nodes of the fleet, their load, and who has which camera.
+
+import { repeat, request } from "./api.js";
+import { badge, fill, make, notice, panel, text, total } from "./dom.js";
+import { cameraLink, counted } from "./words.js";
+
+const REFRESH_MS = 2000;
+/** More names than this on one node are found by searching. */
+const NAMES_SHOWN = 60;
+const STATES = { up: { words: "Up", tone: "good" }, silent: { words: "Silent", tone: "warn" }, lost: { words: "Lost", tone: "bad" } };
+
+function totals({ nodes, listed, unowned }) {
+  const up = nodes.filter(({ state }) => state === "up");
+  const capacities = nodes.filter(({ state }) => state !== "lost").map(({ capacity }) => capacity ?? Infinity);
+  const capacity = capacities.reduce((sum, one) => sum + one, 0);
+  return [
+    total("Nodes up", `${up.length} of ${nodes.length}`, up.length < nodes.length ? "warn" : "plain"),
+    total("Cameras with an owner", `${(listed - unowned).toLocaleString()} of ${listed.toLocaleString()}`, unowned > 0 ? "warn" : "plain"),
+    total("Capacity", Number.isFinite(capacity) ? capacity.toLocaleString() : "No limit"),
+    total("Frames a second", up.reduce((sum, { fps }) => sum + fps, 0).toLocaleString()),
+  ];
+}
+
+function warnings({ trouble, beyond_capacity: beyond, nodes, listed }) {
+  if (trouble) return [`This node is out of touch: ${trouble}. It keeps its cameras, and shows the fleet as it last knew it.`];
+  const differing = nodes.filter(({ differs }) => differs);
+  return [
+    beyond > 0 && `The fleet's capacity is ${counted(beyond, "camera")} short.`,
+    ...differing.map((node) => `The camera list of ${node.name} differs: it has ${node.listed}, and this node has ${listed}.`),
+  ].filter(Boolean);
+}
+
+/** Only this node's own cameras can be shown from here. */
+function names(cameras, areHere) {
+  const name = (camera) => (areHere ? make("a", { href: cameraLink(camera) }, camera) : text("span", camera));
+  const hidden = cameras.length - NAMES_SHOWN;
+  return make("div.names", {}, ...cameras.slice(0, NAMES_SHOWN).map(name), hidden > 0 && text("small.quiet", `and ${hidden.toLocaleString()} more`));
+}
+
+function card(node, cameras, isHere, most) {
+  const limit = node.capacity === null ? "" : ` of at most ${node.capacity.toLocaleString()}`;
+  const figures = [`${counted(node.cameras, "camera")}${limit}`, `${node.up} up`, `${node.fps.toLocaleString()} fps`];
+  return make(
+    "section.panel.node",
+    {},
+    make("div.heading", {}, text("h3", node.name), text("span.quiet", isHere ? `this node · ${node.version}` : node.version), badge(STATES[node.state])),
+    make("progress", { max: Math.max(node.capacity ?? most, 1), value: node.cameras, ariaLabel: `Cameras of ${node.name}` }),
+    make("p.quiet", {}, figures.join(" · "), node.dropped_fps > 0 && text("span.error", ` · ${node.dropped_fps} dropped a second`)),
+    names(cameras, isHere),
+  );
+}
+
+export function fleetPage(signal) {
+  const search = make("input", { type: "search", placeholder: "Find a camera", ariaLabel: "Find a camera" });
+  const [summary, notes, grid] = [make("div.totals"), make("div.notes"), make("div.nodes")];
+  const [body, alone] = [make("div", {}, summary, notes, grid), notice("No fleet", text("p", "This server runs by itself. With [fleet] in their configs, several share the cameras."))];
+  const head = make("div.head", {}, text("h1", "Fleet"), make("div.tools", {}, search));
+  const element = make("div", {}, head);
+  let [fleet, assignments] = [null, []];
+
+  function paint() {
+    if (element.lastChild !== (fleet ? body : alone)) element.replaceChildren(head, fleet ? body : alone);
+    if (!fleet) return;
+    const sought = search.value.trim().toLowerCase();
+    const byNode = Map.groupBy(assignments.filter(({ camera }) => camera.toLowerCase().includes(sought)), ({ node }) => node);
+    const of = (node) => (byNode.get(node) ?? []).map(({ camera }) => camera);
+    const most = Math.max(...fleet.nodes.map(({ cameras }) => cameras));
+    const shown = fleet.nodes.filter(({ name }) => !sought || byNode.has(name));
+    fill(summary, ...totals(fleet));
+    fill(notes, ...warnings(fleet).map((words) => text("p.warn", words)));
+    fill(grid, byNode.has(null) && panel("Without an owner", names(of(null), false)), ...shown.map((node) => card(node, of(node.name), node.name === fleet.node, most)));
+  }
+
+  async function refresh() {
+    try {
+      assignments = await (await request("/api/v1/fleet/cameras", {}, signal)).json();
+    } catch {
+      // The bar above already says that sightd does not answer.
+      return;
+    }
+    if (fleet) paint();
+  }
+  repeat(signal, refresh, () => REFRESH_MS);
+  search.oninput = paint;
+
+  function update(_streams, latest) {
+    fleet = latest;
+    paint();
+  }
+  return { title: "Fleet", element, update };
+}
