@@ -26,4 +26,5 @@ pub mod store;
 pub mod stream;
 mod sync;
 pub mod text;
+pub mod tls;
 pub mod track;

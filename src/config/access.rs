@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::table::{Entry, Table};
 use super::{Error, Passwords, limits, source};
 use crate::ingest::Secret;
 use crate::text;
+use crate::tls::{self, Identity};
 
 /// Unlike the rest of `[server]`, these follow a reload, so that they can be renewed.
 #[derive(Clone, Debug, Default)]
@@ -20,19 +21,33 @@ pub struct Access {
 
 pub fn read(table: &mut Table, passwords: Passwords) -> Result<Access, Error> {
     let token_file = table.take("token_file");
-    let files = match (table.take("tls_certificate"), table.take("tls_key")) {
+    let tls = identity(table, passwords)?.map(|own| tls::server(&own).into());
+    let token_file = token_file.filter(|_| passwords == Passwords::Read);
+    Ok(Access {
+        token: token_file.as_ref().map(token).transpose()?,
+        tls,
+    })
+}
+
+/// What `tls_certificate` and `tls_key` name.
+pub fn identity(table: &mut Table, passwords: Passwords) -> Result<Option<Identity>, Error> {
+    let (certificate, key) = match (table.take("tls_certificate"), table.take("tls_key")) {
         (Some(alone), None) | (None, Some(alone)) => {
             return Err(alone.error("TLS needs both `tls_certificate` and `tls_key`"));
         }
-        (certificate, key) => certificate.zip(key),
+        (Some(certificate), Some(key)) if passwords == Passwords::Read => (certificate, key),
+        _ => return Ok(None),
     };
-    if passwords == Passwords::Skip {
-        return Ok(Access::default());
-    }
-    Ok(Access {
-        token: token_file.as_ref().map(token).transpose()?,
-        tls: files.map(|(chain, key)| tls(&chain, &key)).transpose()?,
-    })
+    let chain = CertificateDer::pem_slice_iter(pem(&certificate)?.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| certificate.error("the file holds no certificate in PEM"))?;
+    let private = PrivateKeyDer::from_pem_slice(pem(&key)?.as_bytes())
+        .map_err(|_| key.error("the file holds no private key in PEM without a passphrase"))?;
+    let identity = Identity::new(chain, private)
+        .map_err(|error| key.error(format_args!("it does not go with the certificate: {error}")))?;
+    Ok(Some(identity))
 }
 
 fn token(entry: &Entry) -> Result<Secret, Error> {
@@ -45,27 +60,6 @@ fn token(entry: &Entry) -> Result<Secret, Error> {
         ));
     }
     Ok(Secret::new(token))
-}
-
-fn tls(certificate: &Entry, key: &Entry) -> Result<Arc<ServerConfig>, Error> {
-    let chain = CertificateDer::pem_slice_iter(pem(certificate)?.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| certificate.error("the file holds no certificate in PEM"))?;
-    let private = PrivateKeyDer::from_pem_slice(pem(key)?.as_bytes())
-        .map_err(|_| key.error("the file holds no private key in PEM without a passphrase"))?;
-    #[expect(deprecated, reason = "ring is the one provider that is built in")]
-    let provider = crypto::ring::default_provider();
-    ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder
-                .with_no_client_auth()
-                .with_single_cert(chain, private)
-        })
-        .map(Arc::new)
-        .map_err(|error| key.error(format_args!("it does not go with the certificate: {error}")))
 }
 
 fn pem(entry: &Entry) -> Result<String, Error> {

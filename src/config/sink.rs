@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, limits, source, storage};
+use super::{Error, Passwords, access, limits, source, storage};
 use crate::publish::{
-    self, Destination, Endpoint, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
+    Destination, Endpoint, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
 };
-use crate::text;
+use crate::{text, tls};
 
 const KINDS: [(&str, Option<Protocol>); 4] = [
     ("jsonl", None),
@@ -87,13 +87,18 @@ pub fn login(
     {
         return Err(table.error("MQTT takes a password only with a `username`"));
     }
+    let mut tls_keys = ["ca_file", "tls_certificate", "tls_key"].into_iter();
+    if let Some(entry) = tls_keys
+        .find_map(|key| table.clone().take(key))
+        .filter(|_| !endpoint.tls)
+    {
+        return Err(entry.error("the URL does not ask for TLS"));
+    }
     table.set("ca_file", &mut endpoint.authorities, |entry| {
-        if !endpoint.tls {
-            return Err(entry.error("the URL does not ask for TLS"));
-        }
         let pem = text::read(&entry.path()?, limits::PEM_BYTES);
-        publish::authorities(&pem.map_err(|e| entry.error(e))?).map_err(|e| entry.error(e))
+        tls::authorities(&pem.map_err(|e| entry.error(e))?).map_err(|e| entry.error(e))
     })?;
+    endpoint.identity = access::identity(table, passwords)?;
     Ok(endpoint)
 }
 

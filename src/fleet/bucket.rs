@@ -43,8 +43,8 @@ impl Nats {
     async fn connect(settings: &FleetSettings) -> Result<Self, Error> {
         let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
         let place = format!("NATS at {}", urls.join(", "));
-        let options = settings.servers[0].nats_options();
-        let options = (options.map_err(|error| Error::Refused(format!("{place}: {error}")))?)
+        let options = settings.servers[0]
+            .nats_options()
             .name(format!("sightd {}", settings.node))
             .connection_timeout(PATIENCE)
             .ping_interval(PING)
@@ -59,7 +59,7 @@ impl Nats {
                     ))
                 }
                 _ if is_insecure(&error) => Error::Refused(format!(
-                    "no secure connection to {place}: {error}; see `url` and `ca_file` in [fleet]"
+                    "no secure connection to {place}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
                 )),
                 _ => Error::Unavailable(format!("cannot reach {place}: {error}")),
             })?;

@@ -104,14 +104,23 @@ fn nvdec(pipeline: &gst::Pipeline, media_type: &str, job: &Job) -> Result<gst::E
     }
     let target = job.target.as_ref().ok_or("the back end is not CUDA")?;
     let codec = nal_codec(media_type).ok_or("NVDEC is used only for H.264 and H.265")?;
-    let factory = match target.ordinal {
+    let context = cuda_memory::shared_context(target)?;
+    // Each card has its own factory, but their numbers skip the cards that lack the codec.
+    let factories = (0..=target.ordinal).rev().map(|number| match number {
         0 => format!("nv{codec}dec"),
-        ordinal => format!("nv{codec}device{ordinal}dec"),
-    };
-    let decoder = element(&factory).map_err(|_| format!("GStreamer has no {factory} element"))?;
+        number => format!("nv{codec}device{number}dec"),
+    });
+    let decoder = (factories.filter_map(|factory| element(&factory).ok()))
+        .find(|decoder| ordinal_of(decoder) == Some(target.ordinal))
+        .ok_or_else(|| format!("GStreamer has no nv{codec}dec element for this GPU"))?;
     // The pipeline hands its context to each element that is added to it.
-    pipeline.set_context(&cuda_memory::shared_context(target)?);
+    pipeline.set_context(&context);
     Ok(decoder)
+}
+
+fn ordinal_of(decoder: &gst::Element) -> Option<u32> {
+    let property = decoder.find_property("cuda-device-id")?;
+    decoder.property_value(property.name()).get().ok()
 }
 
 /// The best-ranked decoder that needs no hardware.

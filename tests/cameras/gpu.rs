@@ -3,7 +3,7 @@
 //! Where the driver has no NVDEC, as in a simulator, an element of the same name stands in for it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
 use sightd::backend::cuda::Device;
@@ -144,7 +144,23 @@ impl ObjectSubclass for StandInBin {
     type ParentType = gst::Bin;
 }
 
+/// The one card that has a decoder.
+static DECODING_CARD: OnceLock<u32> = OnceLock::new();
+
 impl ObjectImpl for StandInBin {
+    fn properties() -> &'static [glib::ParamSpec] {
+        static ALL: OnceLock<[glib::ParamSpec; 1]> = OnceLock::new();
+        ALL.get_or_init(|| {
+            [glib::ParamSpecUInt::builder("cuda-device-id")
+                .read_only()
+                .build()]
+        })
+    }
+
+    fn property(&self, _id: usize, _spec: &glib::ParamSpec) -> glib::Value {
+        DECODING_CARD.wait().to_value()
+    }
+
     fn constructed(&self) {
         self.parent_constructed();
         let parts =
@@ -174,13 +190,17 @@ impl ElementImpl for StandInBin {
 impl BinImpl for StandInBin {}
 
 fn device() -> Device {
-    static STAND_IN: Once = Once::new();
-    let device = Device::open(0, None).unwrap();
-    STAND_IN.call_once(|| {
+    device_with_decoder(0)
+}
+
+fn device_with_decoder(ordinal: u32) -> Device {
+    let device = Device::open(ordinal, None).unwrap();
+    DECODING_CARD.get_or_init(|| {
         if !sightd::ingest::check_plugins().unwrap().nvdec {
             gst::Element::register(None, "nvh264dec", gst::Rank::NONE, StandIn::static_type())
                 .unwrap();
         }
+        ordinal
     });
     device
 }
@@ -209,11 +229,11 @@ fn encoded(size: Size) -> Clip {
 
 /// Reads the frame in the primary context, which fails if the decoder made a context of its own.
 #[allow(unsafe_code)]
-fn download(frame: &Frame) -> Vec<u8> {
+fn download(device: &Device, frame: &Frame) -> Vec<u8> {
     let Location::Device { address, len } = frame.location() else {
         panic!("the frame is in host memory");
     };
-    let context = cudarc::driver::CudaContext::new(0).unwrap();
+    let context = cudarc::driver::CudaContext::new(device.ordinal() as usize).unwrap();
     context.bind_to_thread().unwrap();
     let mut bytes = vec![0_u8; len];
     // SAFETY: `frame` keeps `len` bytes at `address` alive.
@@ -230,7 +250,7 @@ fn assert_equal_to_software(device: &Device, size: Size) {
         let connection = Connection::open(&settings, Some(device.target()), Mode::Offline);
         for (actual, expected) in frames(&connection, 6).iter().zip(&expected) {
             assert_eq!(connection.decoder(), Some(Decoder::Nvdec));
-            let (format, bytes) = (actual.frame.format(), download(&actual.frame));
+            let (format, bytes) = (actual.frame.format(), download(device, &actual.frame));
             let wanted = expected.frame.format();
             assert_eq!(
                 (format.size, format.matrix, format.range),
@@ -250,6 +270,26 @@ fn assert_equal_to_software(device: &Device, size: Size) {
 #[ignore = "needs a CUDA device"]
 fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
     assert_equal_to_software(&device(), Size::new(322, 242));
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device"]
+fn simulated_each_card_gets_its_own_decoder_or_none() {
+    // The driver counts its cards once, so this takes a process of its own.
+    if std::env::var_os("CUDASIM_DEVICES").is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        again
+            .args(["--ignored", "each_card_gets_its_own"])
+            .env("CUDASIM_DEVICES", "2");
+        return assert!(crate::support::succeeds(&mut again).contains("1 passed"));
+    }
+    assert_equal_to_software(&device_with_decoder(1), Size::new(64, 48));
+    let (clip, other) = (encoded(Size::new(64, 48)), Device::open(0, None).unwrap());
+    let connection = Connection::open(&file_settings(&clip), Some(other.target()), Mode::Offline);
+    assert_eq!(frames(&connection, 1).len(), 1);
+    assert_eq!(connection.decoder(), Some(Decoder::Software));
+    drop(connection);
+    sightd::ingest::wait_for_teardowns();
 }
 
 #[test]

@@ -77,6 +77,20 @@ impl Broker {
         broker.started_as_nats(&config)
     }
 
+    /// It also asks for a certificate of its authority.
+    pub fn nats_with_mutual_tls() -> Self {
+        let broker = Self::new("nats-server");
+        broker.certify();
+        let tls = "tls { cert_file: cert.pem, key_file: key.pem, ca_file: ca.pem, verify: true }";
+        broker.started_as_nats(&format!("{JETSTREAM}{tls}\n"))
+    }
+
+    /// The keys that make a client show the broker's own certificate.
+    pub fn identity(&self) -> String {
+        let folder = self.folder.path().display();
+        format!("tls_certificate = '{folder}/cert.pem'\ntls_key = '{folder}/key.pem'\n")
+    }
+
     pub fn nats_without_jetstream() -> Self {
         Self::new("nats-server").started_as_nats("")
     }

@@ -330,13 +330,17 @@ fn a_following_nats_server_that_hangs_moves_no_camera() {
 
 #[test]
 fn lists_that_differ_are_reported_and_no_password_enters_nats() {
-    let nats = Broker::nats(true);
+    let nats = Broker::nats_with_mutual_tls();
     let mut plan = Plan::new(&[&nats], 2);
     plan.nats = plan.nats.replace("nats://", "tls://");
-    let trust = format!("ca_file = '{}'\n", nats.ca_file());
-    let untrusting = Site::new("cpu");
-    untrusting.configure(&plan.config("a", ""));
-    assert!(fails(&mut command(&untrusting, "run")).contains("no secure connection"));
+    let halves = [format!("ca_file = '{}'\n", nats.ca_file()), nats.identity()];
+    for half in &halves {
+        let site = Site::new("cpu");
+        site.configure(&plan.config("a", half));
+        let refusal = fails(&mut command(&site, "check"));
+        assert!(refusal.contains("no secure connection"), "{refusal}");
+    }
+    let trust = halves.concat();
 
     let closed = crate::relay::ClosedPort::new();
     let extra = stream("\"門\"", &format!("{}?key=Xq3canary", closed.url()));

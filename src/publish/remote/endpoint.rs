@@ -1,15 +1,14 @@
 //! Where a broker or a webhook is, how to log in there, and which certificates to trust.
 
 use std::fmt;
-use std::sync::Arc;
 
-use anyhow::{Result, ensure};
 use async_nats::ConnectOptions;
-use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+use tokio_rustls::rustls::ClientConfig;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use url::{Position, Url};
 
 use crate::ingest::{Secret, unescape};
+use crate::tls::{self, Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -42,6 +41,8 @@ pub struct Endpoint {
     pub password: Option<Secret>,
     /// With none, those of the system are trusted.
     pub authorities: Vec<CertificateDer<'static>>,
+    /// For a server that asks its clients for a certificate.
+    pub identity: Option<Identity>,
 }
 
 /// None of these repeats the URL, which may hold a password.
@@ -86,6 +87,7 @@ impl Endpoint {
             username,
             password: password.or(token).map(Secret::new),
             authorities: Vec::new(),
+            identity: None,
         })
     }
 
@@ -100,35 +102,26 @@ impl Endpoint {
     }
 
     /// The login and the trust, for a NATS client.
-    pub fn nats_options(&self) -> Result<ConnectOptions> {
+    pub fn nats_options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::new();
         if self.tls {
-            options = (options.require_tls(true)).tls_client_config(self.tls_config()?);
+            options = (options.require_tls(true)).tls_client_config(self.tls_config());
         }
         let password = (self.password.as_ref()).map(|secret| secret.expose().to_owned());
-        Ok(match (self.username.clone(), password) {
+        match (self.username.clone(), password) {
             (Some(user), password) => options.user_and_password(user, password.unwrap_or_default()),
             (None, Some(token)) => options.token(token),
             (None, None) => options,
-        })
+        }
     }
 
-    pub(super) fn tls_config(&self) -> Result<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(if self.tls && self.authorities.is_empty() {
+    pub(super) fn tls_config(&self) -> ClientConfig {
+        let trusted = if self.tls && self.authorities.is_empty() {
             rustls_native_certs::load_native_certs().certs
         } else {
             self.authorities.clone()
-        });
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds anywhere"
-        )]
-        let provider = Arc::new(crypto::ring::default_provider());
-        Ok(ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth())
+        };
+        tls::client(trusted, self.identity.as_ref())
     }
 }
 
@@ -137,14 +130,6 @@ impl fmt::Display for Endpoint {
         let (scheme, _) = self.protocol.schemes()[usize::from(self.tls)];
         write!(f, "{scheme}://{}:{}", self.host, self.port)
     }
-}
-
-/// The certificates in the text of a PEM file.
-pub fn authorities(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
-    let (usable, _) = RootCertStore::empty().add_parsable_certificates(all.clone());
-    ensure!(usable > 0, "it holds no certificate in PEM form");
-    Ok(all)
 }
 
 #[cfg(test)]

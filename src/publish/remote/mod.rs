@@ -12,7 +12,7 @@ use super::Published;
 use crate::ingest::Secret;
 use crate::store::Record;
 pub(super) use courier::Courier;
-pub use endpoint::{Endpoint, EndpointError, Protocol, authorities};
+pub use endpoint::{Endpoint, EndpointError, Protocol};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteSettings {

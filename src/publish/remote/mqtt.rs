@@ -37,7 +37,7 @@ impl Link for Mqtt {
     const CONNECTS: bool = true;
 
     async fn open(settings: &RemoteSettings, client: &str) -> Result<Self> {
-        let (client, mut events) = AsyncClient::new(options(settings, client)?, Self::WINDOW);
+        let (client, mut events) = AsyncClient::new(options(settings, client), Self::WINDOW);
         events.network_options.set_tcp_nodelay(true);
         let (sender, answers) = mpsc::unbounded_channel();
         let mut connection = JoinSet::new();
@@ -118,7 +118,7 @@ fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String 
     }
 }
 
-fn options(settings: &RemoteSettings, client: &str) -> Result<MqttOptions> {
+fn options(settings: &RemoteSettings, client: &str) -> MqttOptions {
     let endpoint = &settings.endpoint;
     let will = status_topic(settings);
     let mut options = MqttOptions::new(client, &endpoint.host, endpoint.port);
@@ -131,10 +131,10 @@ fn options(settings: &RemoteSettings, client: &str) -> Result<MqttOptions> {
         options.set_credentials(username, password.unwrap_or_default());
     }
     if endpoint.tls {
-        let tls = TlsConfiguration::Rustls(Arc::new(endpoint.tls_config()?));
+        let tls = TlsConfiguration::Rustls(Arc::new(endpoint.tls_config()));
         options.set_transport(Transport::Tls(tls));
     }
-    Ok(options)
+    options
 }
 
 /// Stops at the first error, since polling on would connect again behind the courier's back.

@@ -33,7 +33,7 @@ impl Link for Nats {
     async fn open(settings: &RemoteSettings, client: &str) -> Result<Self> {
         let endpoint = &settings.endpoint;
         // Left to reconnect for ever, the client would outlive this link. 0 means for ever.
-        let options = endpoint.nats_options()?.name(client).max_reconnects(1);
+        let options = endpoint.nats_options().name(client).max_reconnects(1);
         let client = options.connect(endpoint.to_string()).await.map_err(plain)?;
         let link = Self {
             jetstream: jetstream::new(client.clone()),

@@ -29,7 +29,7 @@ impl Link for Webhook {
     async fn open(settings: &RemoteSettings, _: &str) -> Result<Self> {
         // Events go where the config says: to no proxy that is meant for downloads, nor onward.
         let client = Client::builder()
-            .use_preconfigured_tls(settings.endpoint.tls_config()?)
+            .use_preconfigured_tls(settings.endpoint.tls_config())
             .no_proxy()
             .redirect(redirect::Policy::none())
             .user_agent(concat!("sightd/", env!("CARGO_PKG_VERSION")))
