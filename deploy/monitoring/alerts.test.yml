@@ -129,6 +129,9 @@ tests:
       - {series: 'sightd_fleet_up{instance="a",job="bad"}', values: 1x30}
       - {series: 'sightd_fleet_cameras_beyond_capacity{instance="a",job="bad"}', values: 0x9 4x20}
       - {series: 'sightd_fleet_nodes_differing{instance="a",job="bad"}', values: 1x30}
+      - {series: 'sightd_fleet_cameras_unowned{instance="a",job="bad"}', values: 0x9 5x20}
+      - {series: 'sightd_fleet_cameras_unowned{instance="b",job="cut"}', values: 20x30}
+      - {series: 'sightd_fleet_cameras_unowned{instance="c",job="good"}', values: 0x19 3 0x9}
       - {series: 'sightd_fleet_up{instance="b",job="cut"}', values: 0x30}
       - {series: 'sightd_fleet_cameras_beyond_capacity{instance="b",job="cut"}', values: 9x30}
       - {series: 'sightd_fleet_nodes_differing{instance="b",job="cut"}', values: 1x30}
@@ -140,5 +143,6 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="SightdFleetOverCapacity",severity="critical",job="bad"}', value: 1}
+          - {labels: '{alertname="SightdFleetCamerasUnowned",severity="critical",job="bad"}', value: 1}
           - {labels: '{alertname="SightdFleetListsDiffer",severity="warning",instance="a",job="bad"}', value: 1}
           - {labels: '{alertname="SightdFleetUnreachable",severity="warning",instance="b",job="cut"}', value: 1}

@@ -110,6 +110,14 @@ groups:
         annotations:
           summary: "{{ $value }} cameras are beyond the fleet's capacity, and no node watches them."
 
+      - alert: SightdFleetCamerasUnowned
+        expr: >-
+          max by (job) (sightd_fleet_cameras_unowned - sightd_fleet_cameras_beyond_capacity and sightd_fleet_up == 1) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} cameras have no owner, although the fleet has room for them."
+
       - alert: SightdFleetListsDiffer
         expr: sightd_fleet_nodes_differing > 0 and sightd_fleet_up == 1
         for: 10m

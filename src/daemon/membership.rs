@@ -5,19 +5,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedRwLockReadGuard};
 use tokio::task::JoinSet;
 
 use super::streams::Streams;
 use crate::config::Config;
 use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
-use crate::metrics::{FleetReading, Metrics};
+use crate::metrics::FleetReading;
+use crate::stream::Services;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Membership {
     pub fleet: Fleet,
     _tasks: JoinSet<()>,
+    _expecting: OwnedRwLockReadGuard<()>,
 }
 
 impl Membership {
@@ -26,7 +28,9 @@ impl Membership {
         config: &Config,
         state_folder: PathBuf,
         streams: &Arc<Mutex<Streams>>,
-        metrics: &Metrics,
+        Services {
+            engine, metrics, ..
+        }: &Services,
     ) -> Result<Self> {
         let joined = Fleet::join(settings, config.cameras(), Some(state_folder)).await;
         let fleet = joined.context("cannot join the fleet")?;
@@ -38,6 +42,7 @@ impl Membership {
         Ok(Self {
             fleet,
             _tasks: tasks,
+            _expecting: engine.expect_streams().await,
         })
     }
 }

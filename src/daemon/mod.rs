@@ -91,7 +91,7 @@ impl Daemon {
                 streams: BTreeMap::new(),
                 ..config.clone()
             },
-            sinks: Sinks::new(bus, store.clone(), metrics.clone()),
+            sinks: Sinks::new(bus, store.clone(), metrics),
             services,
             server,
             store,
@@ -102,8 +102,13 @@ impl Daemon {
         let prepared = daemon.prepare(config).await?;
         // Only now, so that the node holds no lease while its models load.
         if let Some(settings) = &prepared.config.fleet {
-            let join =
-                Membership::join(settings, &prepared.config, state, &daemon.streams, &metrics);
+            let join = Membership::join(
+                settings,
+                &prepared.config,
+                state,
+                &daemon.streams,
+                &daemon.services,
+            );
             daemon.membership = Some(join.await?);
         }
         daemon.apply(prepared).await;

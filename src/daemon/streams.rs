@@ -16,7 +16,7 @@ pub struct Streams {
     view: watch::Sender<View>,
     plans: BTreeMap<String, Plan>,
     /// In a fleet, the node's name and its leases.
-    tenure: Option<(Arc<str>, Holdings)>,
+    leases: Option<(Arc<str>, Holdings)>,
     running: BTreeMap<String, Stream>,
     /// The highest track id of any stream that has stopped. New streams start above it, so that one
     /// which goes and comes again repeats none.
@@ -30,7 +30,7 @@ impl Streams {
             services,
             view,
             plans: BTreeMap::new(),
-            tenure: node.map(|node| (node.into(), Holdings::new())),
+            leases: node.map(|node| (node.into(), Holdings::new())),
             running: BTreeMap::new(),
             last_track: 0,
         }
@@ -51,7 +51,7 @@ impl Streams {
     pub async fn hold(&mut self, holdings: Holdings) {
         self.stop(Farewell::HandedOver, |name| holdings.contains_key(name))
             .await;
-        if let Some((_, held)) = &mut self.tenure {
+        if let Some((_, held)) = &mut self.leases {
             *held = holdings;
         }
         self.start();
@@ -75,12 +75,12 @@ impl Streams {
     /// Starts what should run, and updates what does.
     fn start(&mut self) {
         for (name, plan) in &self.plans {
-            let owner = match &self.tenure {
+            let owner = match &self.leases {
                 None => None,
                 Some((node, holdings)) => match holdings.get(name) {
-                    Some(&lease) => Some(Owner {
+                    Some(&tenure) => Some(Owner {
                         node: node.clone(),
-                        lease,
+                        tenure,
                     }),
                     None => continue,
                 },

@@ -8,9 +8,10 @@ use anyhow::Result;
 use prometheus::Registry;
 
 use super::device::{Device, Host};
-use super::lanes::{AnyLanes, Lanes};
+use super::lanes::{AnyLanes, Lanes, Seat};
 use super::placement::Ledger;
 use super::supervisor::Supervisor;
+use crate::analysis::{Description, Model};
 use crate::metrics::device::{DeviceMetrics, Usage};
 
 pub(super) struct Card {
@@ -50,4 +51,27 @@ impl Card {
         };
         Ok(Self { device, lanes })
     }
+}
+
+type Seated = (Box<dyn Seat>, Description);
+
+/// It fails only if no card takes the model, since another program may have filled just one.
+pub(super) fn load_on_each(
+    cards: &[Card],
+    model: &Model,
+    is_alone: bool,
+) -> Result<Vec<Option<Seated>>> {
+    let load = |card: &Card| card.lanes.clone().load(model.clone(), is_alone);
+    let mut loaded: Vec<_> = cards.iter().map(load).collect();
+    if loaded.iter().all(Result::is_err) {
+        loaded.swap_remove(0)?;
+    }
+    let seated = |(card, loaded): (&Card, Result<Seated>)| {
+        let gpu = card.device.number();
+        (loaded.inspect_err(|error| {
+            tracing::warn!(gpu, "this GPU gets no stream with the detector: {error:#}")
+        }))
+        .ok()
+    };
+    Ok(cards.iter().zip(loaded).map(seated).collect())
 }

@@ -1,4 +1,4 @@
-//! A detector that is loaded on every card, and that any number of streams can name.
+//! A detector that is loaded on the cards, and that any number of streams can name.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +20,8 @@ pub struct Detector(Arc<Shared>);
 struct Shared {
     settings: DetectorSettings,
     description: Description,
-    /// By card. Motion has none.
-    seats: Vec<Box<dyn Seat>>,
+    /// By card; `None` where it could not be loaded. Motion needs no seats.
+    seats: Vec<Option<Box<dyn Seat>>>,
     metrics: DetectorMetrics,
 }
 
@@ -29,11 +29,15 @@ impl Detector {
     pub(super) fn new(
         name: &str,
         settings: &DetectorSettings,
-        loaded: Vec<(Box<dyn Seat>, Description)>,
+        loaded: Vec<Option<(Box<dyn Seat>, Description)>>,
         metrics: &DetectorFamilies,
     ) -> Self {
-        let (seats, mut descriptions): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
-        let description = descriptions.pop().unwrap_or_else(Description::of_motion);
+        let (seats, descriptions): (Vec<_>, Vec<_>) = loaded.into_iter().map(Option::unzip).unzip();
+        let description = descriptions
+            .into_iter()
+            .flatten()
+            .next()
+            .unwrap_or_else(Description::of_motion);
         let metrics = metrics.detector(name, description.provider);
         Self(Arc::new(Shared {
             settings: settings.clone(),
@@ -61,7 +65,11 @@ impl Detector {
     }
 
     pub(super) fn seat(&self, card: usize) -> Option<Id> {
-        self.0.seats.get(card).map(|seat| seat.id())
+        self.0.seats.get(card)?.as_ref().map(|seat| seat.id())
+    }
+
+    pub(super) fn runs_on(&self, card: usize) -> bool {
+        self.0.seats.get(card).is_none_or(Option::is_some)
     }
 
     pub(super) fn cost(&self) -> Cost {

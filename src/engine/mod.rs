@@ -21,9 +21,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use prometheus::Registry;
-use tokio::sync::RwLock;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 pub use self::analyser::Analyser;
 use self::analyser::Berth;
@@ -112,7 +112,7 @@ impl Engine {
         &self.cards[place.card()].device
     }
 
-    /// Loads it on every card. It may download a model and build an engine for it, while the
+    /// Loads it on every card that can take it. It may download a model and build an engine for it, while the
     /// streams run on.
     pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
         let (cards, in_use) = (self.cards.clone(), self.in_use.clone());
@@ -122,8 +122,7 @@ impl Engine {
                 return Ok(Vec::new());
             };
             let alone = in_use.try_write();
-            let load = |card: &Card| card.lanes.clone().load(model.clone(), alone.is_ok());
-            cards.iter().map(load).collect()
+            card::load_on_each(&cards, &model, alone.is_ok())
         };
         let detector = Detector::new(name, settings, off_runtime(load).await?, &self.metrics);
         tracing::info!(
@@ -137,13 +136,23 @@ impl Engine {
     /// Chooses a stream's card. The CPU back end has one, whichever the stream names.
     pub fn place(&self, settings: &StreamSettings, detectors: &[Detector]) -> Result<Place> {
         let numbers: Vec<_> = self.devices().filter_map(Device::number).collect();
-        let find = |gpu| {
-            (numbers.iter().position(|&number| number == gpu))
-                .with_context(|| format!("it names GPU {gpu}, and those in use are {numbers:?}"))
-        };
-        let named = settings.gpu.filter(|_| !numbers.is_empty()).map(find);
+        let mut cards: Vec<_> = (0..self.cards.len()).collect();
+        if let Some(gpu) = settings.gpu.filter(|_| !numbers.is_empty()) {
+            cards.retain(|&card| numbers[card] == gpu);
+            ensure!(
+                !cards.is_empty(),
+                "it names GPU {gpu}, and those in use are {numbers:?}"
+            );
+        }
+        cards.retain(|&card| detectors.iter().all(|one| one.runs_on(card)));
         let runs = detectors.iter().map(|one| (one.cost(), one.period()));
-        Ok(self.ledger.book(named.transpose()?, runs.collect()))
+        (self.ledger.book(cards, runs.collect()))
+            .context("no GPU that it may use has all its detectors")
+    }
+
+    /// While this is held, no detector that loads makes a new stream wait.
+    pub async fn expect_streams(&self) -> OwnedRwLockReadGuard<()> {
+        self.in_use.clone().read_owned().await
     }
 
     /// From now on, no stream that has a place leaves it while its frames arrive.
@@ -159,7 +168,7 @@ impl Engine {
         detectors: Vec<Detector>,
         pacing: Pacing,
     ) -> Result<Analyser> {
-        let _in_use = self.in_use.clone().read_owned().await;
+        let _in_use = self.expect_streams().await;
         let Card { device, lanes } = &self.cards[place.card()];
         let (lanes, settings) = (lanes.clone(), settings.clone());
         let motions = detectors.iter().filter_map(Detector::motion).collect();

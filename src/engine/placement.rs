@@ -9,7 +9,7 @@ use crate::analysis::Cost;
 use crate::geometry::Size;
 use crate::sync::lock;
 
-/// What a stream is taken for until its frames show, if no other stream's have shown either.
+/// What a stream is weighed with until its frames show.
 const USUAL_VIDEO: Video = Video {
     pixels: 1920.0 * 1080.0,
     fps: 25.0,
@@ -35,18 +35,19 @@ struct Video {
 #[derive(Clone, Copy, Default)]
 struct Demand {
     streams: i64,
-    /// The streams whose video is known, and its pixels a second.
+    /// The load of those whose video is known, and what it had been guessed to be.
     measured: i64,
-    video: i64,
-    detectors: i64,
+    measured_guess: i64,
+    /// The guess for the others.
+    guess: i64,
 }
 
 impl Demand {
     fn add(&mut self, other: Self, times: i64) {
         self.streams += times * other.streams;
         self.measured += times * other.measured;
-        self.video += times * other.video;
-        self.detectors += times * other.detectors;
+        self.measured_guess += times * other.measured_guess;
+        self.guess += times * other.guess;
     }
 }
 
@@ -58,22 +59,25 @@ struct Books {
 }
 
 impl Books {
-    /// A stream that has shown no video yet counts as the mean of those that have.
+    /// A guess is taken to be as far off as the others have proved to be, so that streams which are
+    /// alike weigh the same, measured or not.
     fn weigher(&self) -> impl Fn(Demand) -> f64 + use<> {
         let mut all = Demand::default();
         self.demands.iter().for_each(|&card| all.add(card, 1));
-        let unknown = match all.measured {
-            0 => USUAL_VIDEO.pixels * USUAL_VIDEO.fps,
-            measured => all.video as f64 / measured as f64,
+        let correction = match all.measured_guess {
+            0 => 1.0,
+            guessed => all.measured as f64 / guessed as f64,
         };
-        move |d| (d.video + d.detectors) as f64 + (d.streams - d.measured) as f64 * unknown
+        move |demand| demand.measured as f64 + demand.guess as f64 * correction
     }
 
-    fn lightest(&self, except: Option<usize>) -> Option<usize> {
+    fn lightest(&self, cards: &[usize]) -> Option<usize> {
         let weigh = self.weigher();
         let load = |card: &usize| weigh(self.demands[*card]);
-        let cards = (0..self.demands.len()).filter(|&card| Some(card) != except);
-        cards.min_by(|a, b| load(a).total_cmp(&load(b)))
+        cards
+            .iter()
+            .copied()
+            .min_by(|a, b| load(a).total_cmp(&load(b)))
     }
 }
 
@@ -98,23 +102,23 @@ impl Ledger {
         books.weigher()(books.demands[card])
     }
 
-    /// Each of `detectors` comes with the time between its runs.
-    pub fn book(&self, named: Option<usize>, detectors: Vec<(Cost, Duration)>) -> Place {
+    /// Chooses among `cards`, if there are any. Each of `detectors` comes with the time between its runs.
+    pub fn book(&self, cards: Vec<usize>, detectors: Vec<(Cost, Duration)>) -> Option<Place> {
         let mut books = lock(&self.0);
-        let card = named.or_else(|| books.lightest(None)).unwrap_or_default();
-        let demand = demand(&detectors, None);
+        let (card, demand) = (books.lightest(&cards)?, demand(&detectors, None));
         books.demands[card].add(demand, 1);
-        Place {
+        Some(Place {
             ledger: self.clone(),
             card,
-            is_named: named.is_some(),
+            cards,
+            has_fled: false,
             detectors,
             demand,
             latest: None,
             window: Default::default(),
             settling: SETTLING_WINDOWS,
             pinnings: books.pinnings,
-        }
+        })
     }
 
     /// Ends the settling of every stream that has a place.
@@ -124,15 +128,26 @@ impl Ledger {
 }
 
 fn demand(detectors: &[(Cost, Duration)], video: Option<Video>) -> Demand {
-    let Video { pixels, fps } = video.unwrap_or(USUAL_VIDEO);
-    let runs = |(cost, period): &(Cost, Duration)| {
-        cost.of_run(pixels) * fps.min(period.as_secs_f64().recip())
+    let load = |Video { pixels, fps }| {
+        let runs = |(cost, period): &(Cost, Duration)| {
+            cost.of_run(pixels) * fps.min(period.as_secs_f64().recip())
+        };
+        (pixels * fps + detectors.iter().map(runs).sum::<f64>()) as i64
     };
-    Demand {
-        streams: 1,
-        measured: video.is_some().into(),
-        video: video.map_or(0, |_| (pixels * fps) as i64),
-        detectors: detectors.iter().map(runs).sum::<f64>() as i64,
+    let (guess, one) = (
+        load(USUAL_VIDEO),
+        Demand {
+            streams: 1,
+            ..Demand::default()
+        },
+    );
+    match video {
+        Some(video) => Demand {
+            measured: load(video),
+            measured_guess: guess,
+            ..one
+        },
+        None => Demand { guess, ..one },
     }
 }
 
@@ -140,7 +155,10 @@ fn demand(detectors: &[(Cost, Duration)], video: Option<Video>) -> Demand {
 pub struct Place {
     ledger: Ledger,
     card: usize,
-    is_named: bool,
+    /// Those that it may be on.
+    cards: Vec<usize>,
+    /// Once a card has had no memory for it, a light card may well be a full one.
+    has_fled: bool,
     detectors: Vec<(Cost, Duration)>,
     demand: Demand,
     /// The video time and the count of frames, at the latest frame.
@@ -189,12 +207,35 @@ impl Place {
 
     /// Moves to the lightest card if that is clearly better, and says whether it did.
     pub fn improve(&mut self) -> bool {
-        self.move_if(|here, there, own| here - (there + own) > WORTHWHILE * here)
+        let ledger = self.ledger.clone();
+        let mut books = lock(&ledger.0);
+        let lightest = books.lightest(&self.cards).unwrap_or(self.card);
+        let [here, there, own] = [
+            books.demands[self.card],
+            books.demands[lightest],
+            self.demand,
+        ]
+        .map(books.weigher());
+        let is_better = !self.has_fled && here - (there + own) > WORTHWHILE * here;
+        if is_better {
+            self.move_to(lightest, &mut books);
+        }
+        is_better
     }
 
-    /// Moves to the lightest of the other cards, since this one is out of memory.
+    /// Moves to the next card, since this one is out of memory.
     pub fn flee(&mut self) {
-        self.move_if(|_, _, _| true);
+        let mut around = self
+            .cards
+            .iter()
+            .cycle()
+            .skip_while(|&&card| card != self.card);
+        let (next, ledger) = (
+            around.nth(1).copied().unwrap_or(self.card),
+            self.ledger.clone(),
+        );
+        self.move_to(next, &mut lock(&ledger.0));
+        self.has_fled = true;
     }
 
     /// The next frame does not follow on from the last.
@@ -202,21 +243,10 @@ impl Place {
         self.latest = None;
     }
 
-    /// `is_better` gets the loads of this card, of the other, and of the stream.
-    fn move_if(&mut self, is_better: impl Fn(f64, f64, f64) -> bool) -> bool {
-        let mut books = lock(&self.ledger.0);
-        let Some(other) = books.lightest(Some(self.card)).filter(|_| !self.is_named) else {
-            return false;
-        };
-        let [here, there, own] =
-            [books.demands[self.card], books.demands[other], self.demand].map(books.weigher());
-        let moves = is_better(here, there, own);
-        if moves {
-            books.demands[self.card].add(self.demand, -1);
-            books.demands[other].add(self.demand, 1);
-            self.card = other;
-        }
-        moves
+    fn move_to(&mut self, card: usize, books: &mut Books) {
+        books.demands[self.card].add(self.demand, -1);
+        books.demands[card].add(self.demand, 1);
+        self.card = card;
     }
 
     fn restate(&mut self, demand: Demand) {
@@ -240,8 +270,15 @@ mod tests {
     const SMALL: (Size, u64) = (Size::new(640, 360), 30);
 
     /// Starts all the streams at once, as a daemon does.
+    fn book_with(ledger: &Ledger, count: usize, detectors: &[(Cost, Duration)]) -> Vec<Place> {
+        let cards: Vec<_> = (0..lock(&ledger.0).demands.len()).collect();
+        (0..count)
+            .map(|_| ledger.book(cards.clone(), detectors.into()).unwrap())
+            .collect()
+    }
+
     fn book(ledger: &Ledger, count: usize) -> Vec<Place> {
-        (0..count).map(|_| ledger.book(None, Vec::new())).collect()
+        book_with(ledger, count, &[])
     }
 
     /// Plays a minute of each stream's video, and counts the moves.
@@ -272,6 +309,27 @@ mod tests {
     }
 
     #[test]
+    fn they_also_stay_if_one_card_is_measured_first() {
+        let ledger = Ledger::new(2);
+        let cascade = (Cost::of_cascade(1.1), Duration::from_millis(200));
+        let mut places = book_with(&ledger, 4, &[cascade]);
+        places.sort_by_key(Place::card);
+        assert_eq!(play(&mut places, &[(SMALL.0, 2)]), 0);
+    }
+
+    #[test]
+    fn a_stream_without_memory_tries_every_card_and_stays_where_it_found_some() {
+        let ledger = Ledger::new(3);
+        let _busy = [2, 2].map(|card| ledger.book(vec![card], Vec::new()));
+        let mut places = book(&ledger, 1);
+        for card in [1, 2, 0, 1, 2] {
+            places[0].flee();
+            assert_eq!(places[0].card(), card);
+        }
+        assert_eq!(play(&mut places, &[LARGE]), 0);
+    }
+
+    #[test]
     fn a_first_guess_that_proves_wrong_is_mended() {
         for videos in [[LARGE, SMALL], [LARGE, (LARGE.0, 3)]] {
             let ledger = Ledger::new(2);
@@ -287,14 +345,14 @@ mod tests {
     fn detectors_count_by_their_cost_and_rate() {
         let ledger = Ledger::new(2);
         let network = (Cost::of_network(100 << 20), Duration::from_millis(200));
-        let _heavy = ledger.book(None, vec![network]);
+        let _heavy = book_with(&ledger, 1, &[network]);
         assert_eq!(cards(&book(&ledger, 5)), [1, 1, 1, 1, 0]);
     }
 
     #[test]
     fn a_named_a_pinned_and_a_settled_stream_stay() {
         let ledger = Ledger::new(2);
-        let mut named = [0, 0].map(|card| ledger.book(Some(card), Vec::new()));
+        let mut named = [0, 0].map(|card| ledger.book(vec![card], Vec::new()).unwrap());
         assert_eq!(play(&mut named, &[LARGE]), 0);
         named[0].flee();
         assert_eq!(cards(&named), [0, 0]);

@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -83,7 +84,15 @@ impl Nats {
     async fn find(&self) -> Result<Option<kv::Store>, Error> {
         self.require_connection()?;
         let error = match self.jetstream.get_key_value(&self.bucket).await {
-            Ok(store) => return Ok(Some(store)),
+            Ok(store) if store.stream.cached_info().config.max_age.is_zero() => {
+                return Ok(Some(store));
+            }
+            Ok(_) => {
+                return Err(Error::Refused(format!(
+                    "the bucket `{}` has a time limit, which would end leases; delete it, and sightd makes its own",
+                    self.bucket
+                )));
+            }
             Err(error) => error,
         };
         let cause = error.source().and_then(|cause| cause.downcast_ref());
@@ -130,8 +139,9 @@ impl Nats {
             max_messages_per_subject: 1,
             num_replicas: replicas,
             discard: DiscardPolicy::New,
-            allow_rollup: true,
+            // A watch does not tell of a key that is removed in these ways.
             deny_delete: true,
+            deny_purge: true,
             ..stream::Config::default()
         };
         self.jetstream.create_stream(config).await.map(|_| replicas)
@@ -195,10 +205,16 @@ impl Bucket {
         }
     }
 
-    /// Each key's latest change, and then all that follow. Every node writes once a beat, so a longer
-    /// silence is an error: the server that fed it may be gone, which the client is slow to notice.
+    /// Each key's latest change, and then all that follow, until something may have been missed.
+    ///
+    /// The client would go on by itself after a reconnect, although the server may have lost changes
+    /// or the whole bucket. And it is slow to notice that the server which fed it is gone, whereas
+    /// here every node writes once a beat.
     pub async fn entries(&self) -> Result<BoxStream<'static, Result<Entry, Error>>, Error> {
         self.nats.require_connection()?;
+        let statistics = self.nats.client.statistics();
+        let connects = move || statistics.connects.load(Ordering::Relaxed);
+        let (first_connect, mut latest) = (connects(), 0);
         let watch = self
             .store
             .watch_all_from_revision(1)
@@ -211,7 +227,15 @@ impl Bucket {
             };
             Some((entry, watch))
         };
-        Ok(unfold(watch, next).boxed())
+        let unbroken = move |entry: Result<Entry, Error>| {
+            let entry = entry?;
+            let has_risen = std::mem::replace(&mut latest, entry.revision) < entry.revision;
+            let is_unbroken = has_risen && connects() == first_connect;
+            is_unbroken
+                .then_some(entry)
+                .ok_or_else(|| unavailable("its changes broke off"))
+        };
+        Ok(unfold(watch, next).map(unbroken).boxed())
     }
 
     /// The key's present revision and value. It asks the leader, since a replica may be behind.
@@ -260,7 +284,8 @@ impl Bucket {
 fn translate(entry: kv::Entry) -> Entry {
     Entry {
         revision: entry.revision,
-        written: Timestamp::from_second(entry.created.unix_timestamp()).unwrap_or_default(),
+        written: Timestamp::from_nanosecond(entry.created.unix_timestamp_nanos())
+            .unwrap_or_default(),
         record: Record::parse(&entry.key, &entry.value),
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
+use super::SILENT_AFTER;
 use super::cameras::Cameras;
 use super::roster::Roster;
 use super::shares::{Claimant, shares};
@@ -12,12 +13,18 @@ pub(super) struct Standing<'a> {
     pub capacity: Option<u32>,
     /// Whether its list of cameras is the one that the census was taken with.
     pub agrees: bool,
+    pub is_silent: bool,
     pub share: usize,
     /// Each with the revision of its lease.
     pub held: Vec<(u64, &'a str)>,
 }
 
 impl<'a> Standing<'a> {
+    /// Whether it can be counted on to take its part of the plan.
+    fn is_in_step(&self) -> bool {
+        self.agrees && !self.is_silent
+    }
+
     fn deficit(&self) -> usize {
         self.share.saturating_sub(self.held.len())
     }
@@ -50,6 +57,7 @@ impl<'a> Census<'a> {
             let standing = Standing {
                 capacity: node.heartbeat.capacity,
                 agrees: node.heartbeat.list == cameras.digest(),
+                is_silent: node.missed >= SILENT_AFTER,
                 share: 0,
                 held: Vec::new(),
             };
@@ -90,15 +98,15 @@ impl<'a> Census<'a> {
     /// and the taker's run alike, so the runs stay apart although no two nodes look at one moment.
     ///
     /// A camera with an owner joins the pool only once the fleet `is_calm`, so that nodes which start
-    /// together move it once. And only while all lists agree, or nodes could take it back and forth.
+    /// together move it once. And only while all are in step, or nodes could take it back and forth.
     pub fn due_to(&self, taker: &str, is_calm: bool) -> Vec<&'a str> {
         let mut pool = self.most_wanted();
-        if is_calm && self.nodes.values().all(|node| node.agrees) {
+        if is_calm && self.nodes.values().all(Standing::is_in_step) {
             let excess = self.nodes.values().flat_map(|node| node.beyond(node.share));
             pool.extend(excess.filter(|camera| self.cameras.contains(camera)));
         }
         let (mut pool, mut due, mut rooms) = (pool.into_iter(), Vec::new(), Vec::new());
-        for (&name, node) in self.nodes.iter().filter(|(_, node)| node.agrees) {
+        for (&name, node) in self.nodes.iter().filter(|(_, node)| node.is_in_step()) {
             due.extend(pool.by_ref().take(node.deficit()).filter(|_| name == taker));
             let capacity = node
                 .capacity
@@ -108,7 +116,7 @@ impl<'a> Census<'a> {
                 capacity.saturating_sub(node.held.len() + node.deficit()),
             ));
         }
-        // What is left was meant for nodes with another list, who may not know of it.
+        // What is left was meant for nodes that may be dead, or may not list it.
         if is_calm {
             let turns = (0..).map_while(|round| {
                 let with_room = rooms.iter().filter(|(_, room)| *room > round);

@@ -14,6 +14,7 @@ use super::census::Census;
 use super::records::{Entry, Heartbeat, Lease, Load, Record, Write};
 use super::roster::Roster;
 use super::{Assignment, BEAT, Holdings, LOST_AFTER, Overview, SILENT_AFTER};
+use crate::publish::message::Tenure;
 
 /// The beats for which a new node waits for others that start with it, and for which the fleet's
 /// members must have stayed the same before a camera is taken from its owner.
@@ -104,9 +105,14 @@ impl Member {
     pub fn see(&mut self, entry: Entry) {
         match &entry.record {
             Some(Record::Node(name, heartbeat)) => self.see_node(name, heartbeat.as_ref()),
-            Some(Record::Camera(camera, Some(lease))) => {
-                self.see_lease(camera, lease, entry.revision)
-            }
+            Some(Record::Camera(camera, Some(lease))) => self.see_lease(
+                camera,
+                lease,
+                Tenure {
+                    lease: entry.revision,
+                    leased: entry.written,
+                },
+            ),
             // A camera whose lease is gone is still watched, and leased anew.
             Some(Record::Camera(_, None)) | None => {}
         }
@@ -127,13 +133,13 @@ impl Member {
         }
     }
 
-    fn see_lease(&mut self, camera: &str, lease: &Lease, revision: u64) {
+    fn see_lease(&mut self, camera: &str, lease: &Lease, tenure: Tenure) {
         self.knowledge.is_stirred = true;
         if lease.node != self.name {
             self.let_go(camera);
         } else if lease.session == self.session && self.cameras.contains(camera) {
             (self.holdings)
-                .send_if_modified(|held| held.insert(camera.into(), revision) != Some(revision));
+                .send_if_modified(|held| held.insert(camera.into(), tenure) != Some(tenure));
         }
     }
 

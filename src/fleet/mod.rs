@@ -36,6 +36,7 @@ pub use self::overview::{Assignment, NodeState, NodeStatus, Overview};
 pub use self::records::Load;
 use self::roster::Roster;
 use crate::publish::Endpoint;
+use crate::publish::message::Tenure;
 use crate::sync::lock;
 
 /// The time between a node's heartbeats.
@@ -61,8 +62,8 @@ pub struct FleetSettings {
     pub capacity: Option<u32>,
 }
 
-/// The cameras that a node is to watch, each with the revision of its lease.
-pub type Holdings = BTreeMap<String, u64>;
+/// The cameras that a node is to watch, each with its lease.
+pub type Holdings = BTreeMap<String, Tenure>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

@@ -1,5 +1,6 @@
 //! A node's task: it sends heartbeats, follows the bucket, and makes the writes that are planned.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -16,7 +17,8 @@ use super::bucket::Bucket;
 use super::member::Member;
 use super::news::News;
 use super::pulse::Pulse;
-use super::{BEAT, Error, FAREWELL, FleetSettings, Overview};
+use super::records::Write;
+use super::{BEAT, Error, FAREWELL, FleetSettings, Overview, SILENT_AFTER};
 use crate::sync::lock;
 
 /// A node takes at most this many cameras in a round, which is still faster than decoders start.
@@ -171,6 +173,7 @@ impl Node {
             Err(error) => return bucket.restore().await.and(Err(error)),
         };
         lock(&self.member).forget();
+        unread_beats.store(0, Ordering::Relaxed);
         let read = async {
             while let Some(entry) = entries.try_next().await? {
                 unread_beats.store(0, Ordering::Relaxed);
@@ -180,14 +183,16 @@ impl Node {
         };
         tokio::select! {
             ended = read => ended,
-            never = self.act(bucket, news) => match never {},
+            error = self.act(bucket, news) => Err(error),
         }
     }
 
-    async fn act(&self, bucket: &Bucket, news: &mut News) -> Infallible {
+    /// It ends only if the copy of the bucket proves to be wrong.
+    async fn act(&self, bucket: &Bucket, news: &mut News) -> Error {
         let (most, rest) = ROUND;
         // A plan that missed the last one's writes would only repeat them.
         let mut awaited = 0;
+        let mut refusals = Refusals::default();
         loop {
             sleep(rest).await;
             let writes = {
@@ -201,12 +206,41 @@ impl Node {
                 }
                 writes
             };
-            for written in join_all(writes.into_iter().map(|write| bucket.write(write))).await {
+            let write = async |write: Write| {
+                (
+                    (write.record.key(), write.revision),
+                    bucket.write(write).await,
+                )
+            };
+            let mut refused = Vec::new();
+            for (attempt, written) in join_all(writes.into_iter().map(write)).await {
                 match written {
-                    Ok(revision) => awaited = awaited.max(revision.unwrap_or_default()),
+                    Ok(Some(revision)) => awaited = awaited.max(revision),
+                    Ok(None) => refused.push(attempt),
                     Err(error) => debug!("a lease was not written: {error}"),
                 }
             }
+            if refusals.is_lasting(refused) {
+                return Error::Unavailable("a key has changed without a word".into());
+            }
         }
+    }
+}
+
+/// Since when each write, as its key and its revision, has been refused in every round.
+#[derive(Default)]
+struct Refusals(HashMap<(String, u64), Instant>);
+
+impl Refusals {
+    /// Whether a write is still planned when the one that came before it must long have been seen.
+    fn is_lasting(&mut self, refused: Vec<(String, u64)>) -> bool {
+        let dated = |write| {
+            let since = self.0.get(&write).copied().unwrap_or_else(Instant::now);
+            (write, since)
+        };
+        self.0 = refused.into_iter().map(dated).collect();
+        self.0
+            .values()
+            .any(|since| since.elapsed() > BEAT * SILENT_AFTER)
     }
 }

@@ -4,7 +4,6 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::SILENT_AFTER;
 use super::cameras::Cameras;
 use super::census::Census;
 use super::records::Load;
@@ -66,8 +65,8 @@ impl Overview {
         let nodes = roster.nodes().filter_map(|(name, node)| {
             let (beat, standing) = (&node.heartbeat, census.nodes.get(name));
             let state = match standing {
-                Some(_) if node.missed < SILENT_AFTER => NodeState::Up,
-                Some(_) => NodeState::Silent,
+                Some(standing) if standing.is_silent => NodeState::Silent,
+                Some(_) => NodeState::Up,
                 None if Timestamp::now().duration_since(node.written) < LOST_SHOWN => {
                     NodeState::Lost
                 }

@@ -130,7 +130,10 @@ impl World {
         let mut owners = BTreeMap::new();
         for name in self.running() {
             for (camera, lease) in self.nodes[&name].member.holdings().borrow().iter() {
-                assert_eq!(owners.insert(camera.clone(), (name.clone(), *lease)), None);
+                assert_eq!(
+                    owners.insert(camera.clone(), (name.clone(), lease.lease)),
+                    None
+                );
             }
         }
         owners
@@ -206,6 +209,16 @@ fn leases_expire_at_the_stated_beat_and_not_while_the_bucket_stands_still() {
     assert_eq!(world.counts(), [5]);
     world.run(1);
     assert_eq!(world.counts(), [10]);
+}
+
+#[test]
+fn free_cameras_do_not_wait_for_a_node_that_has_fallen_silent() {
+    let mut world = World::settled(0, 3, &cameras(0..12));
+    world.node("n0").is_paused = true;
+    world.run(LOST_AFTER as usize - 2);
+    world.node("n1").is_paused = true;
+    world.run(SILENT_AFTER as usize);
+    assert_eq!(world.counts(), [8]);
 }
 
 #[test]

@@ -167,8 +167,19 @@ pub struct Origin {
 pub struct Owner {
     /// The node of the fleet that analysed the frame.
     pub node: Arc<str>,
-    /// The revision of its lease on the stream. Each later owner has a higher one.
+    #[serde(flatten)]
+    pub tenure: Tenure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tenure {
+    /// The revision of the node's lease on the stream. Each later owner has a higher one, unless NATS
+    /// has lost its data in between.
     pub lease: u64,
+    /// When the lease was taken, by the clock of NATS: RFC 3339, in UTC.
+    #[serde(serialize_with = "milliseconds")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub leased: Timestamp,
 }
 
 /// Times of one width sort as text.

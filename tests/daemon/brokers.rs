@@ -197,7 +197,8 @@ impl Broker {
 
     /// All that the JetStream stream holds, each after its subject.
     pub fn jetstream(&self) -> Vec<(String, Value)> {
-        self.with_stream("SIGHTD", async |stream| {
+        self.with_jetstream(async |jetstream| {
+            let stream = jetstream.get_stream("SIGHTD").await.unwrap();
             let count = stream.cached_info().state.messages as usize;
             let consumer = stream
                 .create_consumer(OrderedConfig::default())
@@ -211,7 +212,8 @@ impl Broker {
 
     /// The replicas of a fleet's bucket, and the name of the server that leads them.
     pub fn bucket(&self) -> (usize, Option<String>) {
-        self.with_stream("KV_sightd", async |stream| {
+        self.with_jetstream(async |jetstream| {
+            let stream = jetstream.get_stream("KV_sightd").await.unwrap();
             let info = stream.cached_info().clone();
             (
                 info.config.num_replicas,
@@ -220,16 +222,12 @@ impl Broker {
         })
     }
 
-    fn with_stream<T>(
-        &self,
-        name: &str,
-        read: impl AsyncFnOnce(jetstream::stream::Stream) -> T,
-    ) -> T {
+    pub fn with_jetstream<T>(&self, work: impl AsyncFnOnce(jetstream::Context) -> T) -> T {
         let read = async {
             let login =
                 async_nats::ConnectOptions::with_user_and_password(USER.into(), PASSWORD.into());
             let client = login.connect(self.address.to_string()).await.unwrap();
-            read(jetstream::new(client).get_stream(name).await.unwrap()).await
+            work(jetstream::new(client)).await
         };
         let runtime = tokio::runtime::Runtime::new().unwrap();
         (runtime.block_on(async { tokio::time::timeout(PATIENCE, read).await })).unwrap()

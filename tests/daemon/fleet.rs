@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -272,6 +273,14 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
     });
     assert!(of_a.is_subset(&after[0]) && of_b.is_subset(&after[1]));
 
+    let camera = of_a.first().unwrap();
+    let latest = || {
+        select(&a.messages(), camera, "frame")
+            .pop()
+            .unwrap()
+            .clone()
+    };
+    let old = latest();
     nats.stop();
     nats.lose_all_data();
     wait_for_link(&[&a, &b], 0.0);
@@ -282,6 +291,9 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
     });
     assert_eq!(wait_for_split([&a, &b], [3; 2]), after);
     assert_eq!(causes(&a).len(), ended_before);
+    wait_until("a frame of the new lease", || {
+        latest()["leased"].as_str() > old["leased"].as_str()
+    });
 }
 
 /// The node `b` knows only the address of the server that is lost, and has to learn of the others.
@@ -303,8 +315,11 @@ fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     });
     let leases = api(&a, "fleet/cameras");
 
+    let logged = b.log().len();
     lost.signal(loss);
-    wait_for_link(&[&b], 0.0);
+    wait_until("b to notice", || {
+        b.log()[logged..].contains("keeps its cameras")
+    });
     timed("after losing a server, in touch again", || {
         wait_for_link(&[&a, &b, &c], 1.0)
     });
@@ -326,6 +341,54 @@ fn a_leading_nats_server_that_dies_moves_no_camera() {
 #[test]
 fn a_following_nats_server_that_hangs_moves_no_camera() {
     assert_outlives_a_server(false, Signal::STOP);
+}
+
+#[test]
+fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others() {
+    let servers = Broker::nats_cluster();
+    let plan = Plan::new(&servers.each_ref(), 6);
+    let [a, b, c] = plan.start_all(["a", "b", "c"]);
+    wait_for_split([&a, &b, &c], [2; 3]);
+    let leader = servers[0].bucket().1;
+    let is_leader = |one: &&Broker| Some(one.address.to_string()) == leader;
+    servers.iter().find(is_leader).unwrap().signal(Signal::KILL);
+    drop(c);
+    timed(
+        "after losing a node and the leading server, all analysed",
+        || wait_for_split([&a, &b], [3; 2]),
+    );
+}
+
+#[test]
+fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
+    let nats = Broker::nats(false);
+    let plan = Plan::new(&[&nats], 4);
+    let made = |max_age| {
+        nats.with_jetstream(async |jetstream| {
+            let config = jetstream::stream::Config {
+                name: "KV_sightd".into(),
+                subjects: vec!["$KV.sightd.>".into()],
+                max_messages_per_subject: 1,
+                max_age,
+                ..Default::default()
+            };
+            jetstream.create_or_update_stream(config).await.unwrap();
+        });
+    };
+    made(Duration::from_secs(600));
+    let site = Site::new("cpu");
+    site.configure(&plan.config("a", ""));
+    assert!(fails(&mut command(&site, "check")).contains("has a time limit"));
+
+    made(Duration::ZERO);
+    let [a, mut b] = plan.start_all(["a", "b"]);
+    wait_for_split([&a, &b], [2; 2]);
+    nats.with_jetstream(async |jetstream| {
+        let bucket = jetstream.get_stream("KV_sightd").await.unwrap();
+        bucket.purge().filter("$KV.sightd.camera.>").await.unwrap();
+    });
+    b.stop();
+    wait_for_split([&a], [4]);
 }
 
 #[test]
@@ -406,7 +469,8 @@ fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
             .log()
             .contains("another sightd is running as the node `a`")
     );
-    assert!(leases(&first, "c0") < leases(&successor, "c0"));
+    successor.wait_for_messages("c0", "stream_up", 1);
+    assert!(leases(&first, "c0")[0] < leases(&successor, "c0")[0]);
     assert!(causes(&successor).is_empty());
 }
 

@@ -1,6 +1,5 @@
 //! `sightd bench fleet`: many nodes without cameras, in one process, against a real NATS.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use crate::config::limits;
-use crate::fleet::{self, Cameras, Fleet, FleetSettings};
+use crate::fleet::{self, Cameras, Fleet, FleetSettings, Holdings};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const LOOK: Duration = Duration::from_millis(100);
@@ -48,8 +47,7 @@ struct Trial {
     cameras: Arc<Cameras>,
     count: usize,
     nodes: Vec<Fleet>,
-    /// By camera.
-    leases: BTreeMap<String, u64>,
+    leases: Holdings,
     steps: Vec<Step>,
 }
 
@@ -67,7 +65,7 @@ impl Args {
             cameras: Arc::new(Cameras::new(names)),
             count: self.cameras as usize,
             nodes: Vec::new(),
-            leases: BTreeMap::new(),
+            leases: Holdings::new(),
             steps: Vec::new(),
         };
         let played = trial.play(self.nodes).await;
@@ -135,7 +133,7 @@ impl Trial {
     }
 
     /// By what each node itself means to watch.
-    fn leases_at_rest(&self) -> Option<BTreeMap<String, u64>> {
+    fn leases_at_rest(&self) -> Option<Holdings> {
         let holdings: Vec<_> = self.nodes.iter().map(Fleet::holdings).collect();
         let counts: Vec<_> = holdings.iter().map(|held| held.borrow().len()).collect();
         let least = self.count / self.nodes.len();
@@ -145,7 +143,7 @@ impl Trial {
         if !is_even || counts.iter().sum::<usize>() != self.count {
             return None;
         }
-        let leases: BTreeMap<_, _> = holdings
+        let leases: Holdings = holdings
             .iter()
             .flat_map(|held| held.borrow().clone())
             .collect();
