@@ -2,6 +2,7 @@
 //!
 //! It calls no camera, opens no port or sink and joins no fleet, so it is safe beside a running daemon.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -111,8 +112,10 @@ fn check_onnx_runtime(config: &Config, report: &mut Report) {
 }
 
 fn check_files(config: &Config, report: &mut Report) {
+    let mut tried = HashSet::new();
     for (name, stream) in &config.streams {
         if let Source::File(path) = &stream.source.source
+            && tried.insert(path)
             && let Err(error) = ingest::first_frame(path)
         {
             report.failed(config.places.error("streams", name, error));

@@ -17,6 +17,7 @@ use async_nats::{Client, ConnectError, ConnectErrorKind};
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::info;
 
 use super::records::{Entry, Record, Write};
@@ -113,8 +114,13 @@ impl Nats {
     }
 
     async fn find_or_create(&self) -> Result<kv::Store, Error> {
-        if let Some(store) = self.find().await? {
-            return Ok(store);
+        let turn = Instant::now() + turn_to_create();
+        loop {
+            match self.find().await? {
+                Some(store) => return Ok(store),
+                None if Instant::now() >= turn => break,
+                None => sleep_until(turn.min(Instant::now() + BEAT / 4)).await,
+            }
         }
         let created = match self.create(REPLICAS).await {
             Err(error) if is_lone_server(&error) => self.create(1).await,
@@ -146,6 +152,14 @@ impl Nats {
         };
         self.jetstream.create_stream(config).await.map(|_| replicas)
     }
+}
+
+/// NATS 2.9 can stop answering when several clients make one stream at once, so each node waits a
+/// while for another to do it. Long waits are far likelier than short ones, which keeps the first two
+/// apart however many nodes there are.
+fn turn_to_create() -> Duration {
+    const CROWD: f64 = 1000.0;
+    PATIENCE.mul_f64((1.0 + fastrand::f64() * (CROWD - 1.0)).log(CROWD))
 }
 
 fn is_lone_server(error: &CreateStreamError) -> bool {
@@ -221,7 +235,7 @@ impl Bucket {
             .await
             .map_err(unavailable)?;
         let next = async |mut watch: kv::Watch| {
-            let entry = match tokio::time::timeout(BEAT * SILENT_AFTER, watch.next()).await {
+            let entry = match timeout(BEAT * SILENT_AFTER, watch.next()).await {
                 Ok(entry) => entry?.map(translate).map_err(unavailable),
                 Err(_) => Err(unavailable("its changes have stopped coming")),
             };

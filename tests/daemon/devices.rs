@@ -70,21 +70,24 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
     clip::write_ball(&site.path("large.mkv"), (160, 120), 2, 240);
     clip::write_ball(&site.path("small.mkv"), (64, 48), 1, 120);
     let fixed = [
-        stream("large", "large.mkv") + "device = 0\n",
+        stream("missing", "missing.mkv") + "device = 0\n",
         stream("small-1", "small.mkv") + "device = 1\n",
         stream("small-2", "small.mkv") + "device = 1\n",
-        stream("small-3", "small.mkv") + "device = 1\n",
     ];
-    // Before any frame, the first card has fewer streams, whichever of them have their place.
-    let config = format!("{SINK}{}{}", fixed.concat(), stream("z-free", "large.mkv"));
+    let config = format!("{SINK}{}", fixed.concat());
     let mut daemon = site.start_with(&config, &mut two_gpus());
-    wait_until("the move", || gpu_of(&daemon, "z-free") == Some(1));
-    daemon.wait_for_frames("z-free", 3);
-    assert_eq!(daemon.metric("sightd_stream_failures_total", ""), 0.0);
+    wait_until("their places", || {
+        daemon.series("sightd_device_streams", "") == [1.0, 2.0]
+    });
+    // The missing one counts as the mean, so the first card is the lighter until a large one shows.
+    assert!(daemon.reload(&format!("{config}{}", stream("free", "large.mkv"))));
+    wait_until("the move", || gpu_of(&daemon, "free") == Some(1));
+    daemon.wait_for_frames("free", 3);
+    assert_eq!(daemon.metric("sightd_stream_failures_total", "free"), 0.0);
     daemon.stop();
     let messages = daemon.messages();
     assert_consistent(&messages);
-    let causes: Vec<_> = select(&messages, "z-free", "stream_down")
+    let causes: Vec<_> = select(&messages, "free", "stream_down")
         .iter()
         .map(|m| &m["cause"])
         .collect();

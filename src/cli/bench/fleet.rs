@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
@@ -71,7 +71,9 @@ impl Args {
         let played = trial.play(self.nodes).await;
         // A node that ran on would make the bucket again.
         trial.nodes.clear();
-        played.and(fleet::disband(&trial.settings).await.map_err(Into::into))?;
+        let removed = fleet::disband(&trial.settings).await;
+        removed.with_context(|| format!("the bucket {} is left", trial.settings.bucket))?;
+        played?;
         Ok(Report {
             nodes: self.nodes,
             cameras: self.cameras,
