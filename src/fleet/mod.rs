@@ -8,6 +8,7 @@ mod cameras;
 mod census;
 mod member;
 mod memory;
+mod nats;
 mod news;
 mod node;
 mod overview;

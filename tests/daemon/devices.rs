@@ -117,3 +117,28 @@ fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
         "{refusal}"
     );
 }
+
+#[test]
+#[ignore = "needs a simulated CUDA device"]
+fn simulated_a_card_without_room_for_a_detector_does_not_stop_the_start() {
+    let site = Site::new("cuda");
+    site.write("cascade.xml", &cascade::finding_nothing(1));
+    site.configure("[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'");
+    // The simulated cards share their memory, so the least that works leaves none for the second.
+    let log = (1..32).find_map(|megabytes| {
+        let mut check = two_gpus();
+        check
+            .args(["check", "--config"])
+            .arg(site.path("sightd.toml"));
+        let output = check
+            .env("CUDASIM_MEMORY_MB", megabytes.to_string())
+            .output()
+            .unwrap();
+        output.status.success().then_some(output.stderr)
+    });
+    let log = String::from_utf8(log.unwrap()).unwrap();
+    assert!(
+        log.contains("this GPU gets no stream with the detector: out of device memory"),
+        "{log}"
+    );
+}
