@@ -46,6 +46,8 @@ impl Camera {
         let (server, factory) = (RTSPServer::new(), RTSPMediaFactory::new());
         server.set_address("127.0.0.1");
         server.set_service("0");
+        // Clients then live on the main loop. One that is closed from another thread may read for ever.
+        server.thread_pool().unwrap().set_max_threads(0);
         factory.set_launch(&format!("( {description} )"));
         configure(&server, &factory);
         server
@@ -77,14 +79,13 @@ impl Camera {
 impl Drop for Camera {
     fn drop(&mut self) {
         self.listener.destroy();
-        self.server
-            .client_filter(Some(&mut |_, _| RTSPFilterResult::Remove));
-        if let Some(sessions) = self.server.session_pool() {
-            sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
-        }
         // Asked from inside, since a loop that has not started yet would miss the request.
-        let main_loop = self.main_loop.clone();
+        let (server, main_loop) = (self.server.clone(), self.main_loop.clone());
         glib::idle_source_new(None, glib::Priority::DEFAULT, move || {
+            server.client_filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+            if let Some(sessions) = server.session_pool() {
+                sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+            }
             main_loop.quit();
             glib::ControlFlow::Break
         })
