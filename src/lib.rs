@@ -18,6 +18,7 @@ pub mod ingest;
 pub mod libraries;
 pub mod metrics;
 pub mod model;
+mod nats;
 pub mod object;
 pub mod ops;
 pub mod publish;

@@ -7,23 +7,20 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::jetstream::context::{
-    CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind,
-};
+use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind};
 use async_nats::jetstream::stream::{self, DiscardPolicy};
 use async_nats::jetstream::{self, ErrorCode, kv};
 use async_nats::{Client, ConnectError, ConnectErrorKind};
-use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
-use super::{BEAT, Error, FleetSettings};
+use super::{Error, FleetSettings};
+use crate::nats::{REPLICAS, create, find_before_turn};
 
 /// For a connection, and for an answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The client gives up a server at the third of these without a word from it.
 const PING: Duration = Duration::from_millis(700);
 const RECONNECT_STEP: Duration = Duration::from_millis(50);
-const REPLICAS: usize = 3;
 
 /// A connection. It changes to another server of the cluster by itself.
 pub(super) struct Nats {
@@ -109,18 +106,11 @@ impl Nats {
     }
 
     pub async fn find_or_create(&self) -> Result<kv::Store, Error> {
-        let turn = Instant::now() + turn_to_create();
-        loop {
-            match self.find().await? {
-                Some(store) => return Ok(store),
-                None if Instant::now() >= turn => break,
-                None => sleep_until(turn.min(Instant::now() + BEAT / 4)).await,
-            }
+        if let Some(store) = find_before_turn(|| self.find()).await? {
+            return Ok(store);
         }
-        let created = match self.create(REPLICAS).await {
-            Err(error) if is_lone_server(&error) => self.create(1).await,
-            created => created,
-        };
+        let is_lone_server = |code| code == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
+        let created = create(&self.jetstream, self.stream_config(), is_lone_server).await;
         let replicas = created.map_err(|error| {
             unavailable(format_args!(
                 "{error}; a cluster needs {REPLICAS} servers up to make it"
@@ -145,37 +135,19 @@ impl Nats {
 
     /// A bucket is a stream with these settings. The client's own call for making one first asks for
     /// the account's limits, and cannot read them from NATS 2.9.
-    async fn create(&self, replicas: usize) -> Result<usize, CreateStreamError> {
-        let config = stream::Config {
+    fn stream_config(&self) -> stream::Config {
+        stream::Config {
             name: format!("KV_{}", self.bucket),
             description: Some("The nodes and the leases of a sightd fleet".into()),
             subjects: vec![format!("$KV.{}.>", self.bucket)],
             max_messages_per_subject: 1,
-            num_replicas: replicas,
             discard: DiscardPolicy::New,
             // A watch does not tell of a key that is removed in these ways.
             deny_delete: true,
             deny_purge: true,
             ..stream::Config::default()
-        };
-        self.jetstream.create_stream(config).await.map(|_| replicas)
+        }
     }
-}
-
-/// NATS 2.9 can stop answering when several clients make one stream at once, so each node waits a
-/// while for another to do it. Long waits are far likelier than short ones, which keeps the first two
-/// apart however many nodes there are.
-fn turn_to_create() -> Duration {
-    const CROWD: f64 = 1000.0;
-    PATIENCE.mul_f64((1.0 + fastrand::f64() * (CROWD - 1.0)).log(CROWD))
-}
-
-fn is_lone_server(error: &CreateStreamError) -> bool {
-    matches!(
-        error.kind(),
-        CreateStreamErrorKind::JetStream(answer)
-            if answer.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED
-    )
 }
 
 /// The client reports a certificate that it does not trust as invalid data.

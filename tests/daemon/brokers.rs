@@ -95,6 +95,15 @@ impl Broker {
         Self::new("nats-server").started_as_nats("")
     }
 
+    /// `authorization` is the inside of that block.
+    pub fn nats_authorizing(authorization: &str) -> Self {
+        let broker = Self::new("nats-server");
+        let address = broker.address;
+        broker.started_with(&format!(
+            "listen: {address}\n{JETSTREAM}authorization {{ {authorization} }}\n"
+        ))
+    }
+
     /// Each server is named by its address, and meets the others on the next port.
     pub fn nats_cluster() -> [Self; 3] {
         let servers = [(); 3].map(|()| Self::new("nats-server"));
@@ -210,15 +219,23 @@ impl Broker {
         })
     }
 
-    /// The replicas of a fleet's bucket, and the name of the server that leads them.
-    pub fn bucket(&self) -> (usize, Option<String>) {
+    /// The replicas of a JetStream stream, and the name of the server that leads them.
+    pub fn replicas(&self, stream: &str) -> (usize, Option<String>) {
         self.with_jetstream(async |jetstream| {
-            let stream = jetstream.get_stream("KV_sightd").await.unwrap();
+            let stream = jetstream.get_stream(stream).await.unwrap();
             let info = stream.cached_info().clone();
             (
                 info.config.num_replicas,
                 info.cluster.and_then(|cluster| cluster.leader),
             )
+        })
+    }
+
+    /// Whether the stream has a leader, and the cluster one that can give it a reader.
+    pub fn serves(&self, stream: &str) -> bool {
+        self.with_jetstream(async |jetstream| {
+            let reader = jetstream.create_consumer_on_stream(OrderedConfig::default(), stream);
+            reader.await.is_ok()
         })
     }
 

@@ -1,4 +1,4 @@
-//! The network between the daemon and a camera, which a test can break.
+//! The network between the daemon and a camera or a broker, which a test can break.
 
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -9,28 +9,34 @@ fn url(address: SocketAddr) -> String {
     format!("rtsp://{address}/video")
 }
 
-/// Passes connections on to a camera. It keeps its port until the test binary exits.
+/// Passes connections on to a server. It keeps its port until the test binary exits.
 pub struct Relay {
-    address: SocketAddr,
-    sockets: Arc<Mutex<Vec<TcpStream>>>,
+    pub address: SocketAddr,
+    /// `None` while it is closed.
+    sockets: Arc<Mutex<Option<Vec<TcpStream>>>>,
 }
 
 impl Relay {
     pub fn to(camera_port: u16) -> Self {
+        Self::to_address(([127, 0, 0, 1], camera_port).into())
+    }
+
+    pub fn to_address(server: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let sockets = Arc::<Mutex<Vec<TcpStream>>>::default();
+        let sockets = Arc::new(Mutex::new(Some(Vec::new())));
         let relay = Arc::downgrade(&sockets);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                // Once the relay is dropped, the camera's port may be another's.
-                let Some(sockets) = relay.upgrade() else {
-                    continue;
-                };
-                let camera = TcpStream::connect(("127.0.0.1", camera_port)).unwrap();
-                pump(&client, &camera);
-                pump(&camera, &client);
-                sockets.lock().unwrap().push(client);
+                // Once the relay is dropped, the server's port may be another's.
+                if let Some(sockets) = relay.upgrade()
+                    && let Some(sockets) = sockets.lock().unwrap().as_mut()
+                {
+                    let server = TcpStream::connect(server).unwrap();
+                    pump(&client, &server);
+                    pump(&server, &client);
+                    sockets.push(client);
+                }
             }
         });
         Self { address, sockets }
@@ -42,7 +48,17 @@ impl Relay {
 
     /// Ends every connection, as a camera that reboots does.
     pub fn cut(&self) {
-        for socket in self.sockets.lock().unwrap().drain(..) {
+        self.end_all(Some(Vec::new()));
+    }
+
+    /// Ends every connection, and each new one until the next [`Self::cut`].
+    pub fn close(&self) {
+        self.end_all(None);
+    }
+
+    fn end_all(&self, next: Option<Vec<TcpStream>>) {
+        let sockets = std::mem::replace(&mut *self.sockets.lock().unwrap(), next);
+        for socket in sockets.into_iter().flatten() {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }

@@ -11,6 +11,7 @@ use async_nats::jetstream::{self, stream};
 use tracing::info;
 
 use super::{Answer, Link, RemoteSettings};
+use crate::nats::{create, find_before_turn};
 use crate::publish::{Kind, Published};
 use crate::store::Record;
 
@@ -88,11 +89,13 @@ impl Nats {
     /// Makes a stream for the events unless there is one. A user who may publish but not ask gets
     /// no answer, and finds out by publishing.
     async fn provide_stream(&self) -> Result<()> {
-        let found = self
-            .jetstream
-            .stream_by_subject(self.subject("*", "*"))
-            .await;
-        if found.is_err_and(|error| error.kind() == GetStreamByNameErrorKind::NotFound) {
+        let find = || async {
+            let found = self.jetstream.stream_by_subject(self.subject("*", "*"));
+            let is_missing =
+                (found.await).is_err_and(|why| why.kind() == GetStreamByNameErrorKind::NotFound);
+            anyhow::Ok((!is_missing).then_some(()))
+        };
+        if find_before_turn(find).await?.is_none() {
             let name = self.prefix.replace('.', "_").to_uppercase();
             let config = stream::Config {
                 name: name.clone(),
@@ -101,9 +104,10 @@ impl Nats {
                 duplicate_window: REPEATS,
                 ..stream::Config::default()
             };
-            (self.jetstream.create_stream(config).await)
+            // Whatever stands against three replicas, one is better than no delivery.
+            let replicas = (create(&self.jetstream, config, |_| true).await)
                 .map_err(|error| anyhow!("cannot make the JetStream stream {name}: {error}"))?;
-            info!("made the JetStream stream {name}");
+            info!(replicas, "made the JetStream stream {name}");
         }
         Ok(())
     }

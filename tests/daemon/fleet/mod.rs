@@ -1,8 +1,10 @@
 //! Several daemons around real NATS servers. Each test prints the times that docs/fleet.md states.
 
+mod logins;
 mod outages;
 mod refusals;
 mod sharing;
+mod sinks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -17,41 +19,49 @@ use crate::rig::{Daemon, SINK, Site, stream};
 use crate::support::messages::{assert_consistent, select};
 use crate::support::{clip, fails, sightd, succeeds, wait_for, wait_until};
 
+/// The JetStream stream that holds the leases.
+const BUCKET: &str = "KV_sightd";
+
 /// Longer than a lease takes to expire.
 const PAST_EXPIRY: Duration = Duration::from_secs(10);
 
 /// What all the nodes of a fleet have in common.
 struct Plan {
-    clips: TempDir,
+    _clips: TempDir,
     /// The keys of `[fleet]` that say where NATS is.
     nats: String,
     cameras: usize,
+    /// Of every camera.
+    url: String,
+    sinks: String,
 }
 
 impl Plan {
     fn new(servers: &[&Broker], cameras: usize) -> Self {
         let clips = TempDir::new().unwrap();
-        clip::write_ball(&clips.path().join("ball.mkv"), (64, 48), 2, 600);
+        let clip = clips.path().join("ball.mkv");
+        clip::write_ball(&clip, (64, 48), 2, 600);
         let urls: Vec<_> = servers
             .iter()
             .map(|one| format!("nats://{}", one.address))
             .collect();
         let nats = format!("url = {urls:?}\nusername = '{USER}'\npassword = '{PASSWORD}'");
         Self {
-            clips,
+            _clips: clips,
             nats,
             cameras,
+            url: clip.display().to_string(),
+            sinks: SINK.into(),
         }
     }
 
     /// `more` goes on from the keys of `[fleet]`.
     fn config(&self, node: &str, more: &str) -> String {
-        let clip = self.clips.path().join("ball.mkv").display().to_string();
         let streams: String = (0..self.cameras)
-            .map(|n| stream(&format!("c{n}"), &clip))
+            .map(|n| stream(&format!("c{n}"), &self.url))
             .collect();
         let fleet = format!("[fleet]\n{}\nnode = '{node}'\n{more}", self.nats);
-        format!("[defaults]\nhealth = []\n{SINK}{streams}{fleet}")
+        format!("[defaults]\nhealth = []\n{}{streams}{fleet}", self.sinks)
     }
 
     fn start(&self, node: &str) -> Daemon {

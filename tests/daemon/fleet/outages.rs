@@ -1,6 +1,8 @@
 //! NATS that fails, in part or whole.
 
 use super::*;
+use crate::relay::Relay;
+use crate::support::camera::Camera;
 
 #[test]
 fn without_nats_nodes_keep_their_cameras_and_their_events() {
@@ -64,13 +66,40 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
     });
 }
 
+#[test]
+fn a_node_that_is_cut_off_alone_watches_on_under_leases_that_show_it_stale() {
+    let (nats, camera) = (Broker::nats(false), Camera::start(64, 48));
+    let relay = Relay::to_address(nats.address);
+    let mut plan = Plan::new(&[&nats], 4);
+    plan.url = camera.url();
+    let a = plan.start("a");
+    plan.nats = (plan.nats).replace(&nats.address.to_string(), &relay.address.to_string());
+    let b = plan.start("b");
+    let before = wait_for_split([&a, &b], [2; 2]);
+
+    relay.close();
+    wait_for_split([&a], [4]);
+    assert_eq!(watched(&b), before[1]);
+    let twice = before[1].first().unwrap();
+    a.wait_for_frames(twice, 1);
+    b.wait_for_frames(twice, 1);
+    let of_b = leases(&b, twice).pop();
+    wait_until("a's later lease", || leases(&a, twice).pop() > of_b);
+
+    relay.cut();
+    timed("after a node's link is back, no double owner", || {
+        wait_until("b to let go", || causes(&b).len() >= 2);
+    });
+    assert_eq!(wait_for_split([&a, &b], [2; 2]), before);
+}
+
 /// The node `b` knows only the address of the server that is lost, and has to learn of the others.
 fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     let servers = Broker::nats_cluster();
     let plan = Plan::new(&servers.each_ref(), 6);
     let [a, mut c] = plan.start_all(["a", "c"]);
     wait_for_link(&[&a, &c], 1.0);
-    let (replicas, leader) = servers[0].bucket();
+    let (replicas, leader) = servers[0].replicas(BUCKET);
     assert_eq!(replicas, 3);
     let is_chosen = |one: &&Broker| (Some(one.address.to_string()) == leader) == is_leader;
     let lost = servers.iter().find(is_chosen).unwrap();
@@ -117,7 +146,7 @@ fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others
     let plan = Plan::new(&servers.each_ref(), 6);
     let [a, b, c] = plan.start_all(["a", "b", "c"]);
     wait_for_split([&a, &b, &c], [2; 3]);
-    let leader = servers[0].bucket().1;
+    let leader = servers[0].replicas(BUCKET).1;
     let is_leader = |one: &&Broker| Some(one.address.to_string()) == leader;
     servers.iter().find(is_leader).unwrap().signal(Signal::KILL);
     drop(c);
@@ -134,7 +163,7 @@ fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     let made = |max_age| {
         nats.with_jetstream(async |jetstream| {
             let config = jetstream::stream::Config {
-                name: "KV_sightd".into(),
+                name: BUCKET.into(),
                 subjects: vec!["$KV.sightd.>".into()],
                 max_messages_per_subject: 1,
                 max_age,
@@ -152,7 +181,7 @@ fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     let [a, mut b] = plan.start_all(["a", "b"]);
     wait_for_split([&a, &b], [2; 2]);
     nats.with_jetstream(async |jetstream| {
-        let bucket = jetstream.get_stream("KV_sightd").await.unwrap();
+        let bucket = jetstream.get_stream(BUCKET).await.unwrap();
         bucket.purge().filter("$KV.sightd.camera.>").await.unwrap();
     });
     b.stop();

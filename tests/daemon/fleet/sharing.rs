@@ -8,7 +8,7 @@ fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
     let plan = Plan::new(&[&nats], 30);
     let [mut a, b, c] = plan.start_all(["a", "b", "c"]);
     let first = wait_for_split([&a, &b, &c], [10; 3]);
-    assert_eq!(nats.bucket().0, 1);
+    assert_eq!(nats.replicas(BUCKET).0, 1);
 
     signal(&c, Signal::STOP);
     let without = timed("after SIGSTOP, all analysed", || {

@@ -1,0 +1,32 @@
+//! NATS servers that let in only some clients, or for only some things.
+
+use super::*;
+
+fn assert_shares_and_hands_over(plan: &Plan) {
+    let [a, mut b] = plan.start_all(["a", "b"]);
+    wait_for_split([&a, &b], [1; 2]);
+    succeeds(&mut command(&a.site, "check"));
+    let table = succeeds(&mut command(&a.site, "fleet status"));
+    assert!(table.contains("nodes up: 2 of 2"), "{table}");
+    b.stop();
+    assert!(b.log().contains("left the fleet"));
+    wait_for_split([&a], [2]);
+    assert!(!a.log().contains(PASSWORD));
+}
+
+#[test]
+fn a_token_logs_in() {
+    let nats = Broker::nats_authorizing(&format!("token: {PASSWORD}"));
+    let mut plan = Plan::new(&[&nats], 2);
+    plan.nats = plan.nats.replace(&format!("username = '{USER}'"), "");
+    assert_shares_and_hands_over(&plan);
+}
+
+#[test]
+fn the_documented_permissions_are_enough() {
+    let mut blocks = include_str!("../../../docs/fleet.md").split("```\n");
+    let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
+    let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
+    let nats = Broker::nats_authorizing(&user);
+    assert_shares_and_hands_over(&Plan::new(&[&nats], 2));
+}
