@@ -1,13 +1,12 @@
 //! `[fleet]`.
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, is_plain, limits, sink};
+use super::{Error, Passwords, endpoint, is_plain, limits};
 use crate::fleet::FleetSettings;
-use crate::publish::{Endpoint, Protocol};
+use crate::publish::Protocol;
 
 pub fn read(mut table: Table, passwords: Passwords) -> Result<FleetSettings, Error> {
-    let addresses = servers(&table.require("url")?)?;
-    let login = sink::login(&mut table, addresses[0].clone(), passwords)?;
+    let servers = endpoint::read(&mut table, Protocol::Nats, passwords)?;
     let node = match table.optional("node", node)? {
         Some(node) => node,
         None => {
@@ -15,32 +14,13 @@ pub fn read(mut table: Table, passwords: Passwords) -> Result<FleetSettings, Err
         }
     };
     let settings = FleetSettings {
-        servers: addresses.iter().map(|server| login.at(server)).collect(),
+        servers,
         node,
         capacity: table.optional("capacity", |e| e.within(0..=limits::STREAMS as u32))?,
         bucket: (table.optional("bucket", bucket)?).unwrap_or_else(|| "sightd".into()),
     };
     table.finish()?;
     Ok(settings)
-}
-
-/// A list, or one text with commas as NATS's own tools take it. There is at least one.
-fn servers(entry: &Entry) -> Result<Vec<Endpoint>, Error> {
-    let urls = match entry.get::<String>() {
-        Ok(text) => text.split(',').map(str::to_owned).collect(),
-        Err(_) => entry.get::<Vec<String>>()?,
-    };
-    let parse = |url: &String| Endpoint::parse(Protocol::Nats, url).map_err(|e| entry.error(e));
-    let servers = urls.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let first = servers
-        .first()
-        .ok_or_else(|| entry.error("the list is empty"))?;
-    if servers.iter().any(|server| first.at(server) != *server) {
-        return Err(entry.error(
-            "the servers must all use TLS or none, and have one login, best given as `username` and `password`",
-        ));
-    }
-    Ok(servers)
 }
 
 fn is_node_name(name: &str) -> bool {

@@ -4,6 +4,7 @@
 
 mod access;
 mod detector;
+mod endpoint;
 mod explain;
 mod files;
 mod fleet;

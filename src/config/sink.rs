@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, access, limits, source, storage};
+use super::{Error, Passwords, endpoint, limits, source, storage};
 use crate::publish::{
-    Destination, Endpoint, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
+    Destination, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
 };
-use crate::{text, tls};
 
 const KINDS: [(&str, Option<Protocol>); 4] = [
     ("jsonl", None),
@@ -55,10 +54,10 @@ fn remote(
     node: Option<&str>,
     passwords: Passwords,
 ) -> Result<RemoteSettings, Error> {
-    let url = table.require("url")?;
-    let parsed = Endpoint::parse(protocol, &url.get::<String>()?);
+    let mut servers = endpoint::read(table, protocol, passwords)?;
     let mut settings = RemoteSettings {
-        endpoint: login(table, parsed.map_err(|error| url.error(error))?, passwords)?,
+        endpoint: servers.remove(0),
+        peers: servers,
         node: node.map(str::to_owned),
         prefix: "sightd".into(),
         secret: None,
@@ -71,35 +70,6 @@ fn remote(
         }
     }
     Ok(settings)
-}
-
-/// Adds the keys for logging in and for trust to what the URL gave.
-pub fn login(
-    table: &mut Table,
-    mut endpoint: Endpoint,
-    passwords: Passwords,
-) -> Result<Endpoint, Error> {
-    endpoint.username = (table.optional("username", Entry::get)?).or(endpoint.username);
-    endpoint.password = source::secret(table, source::PASSWORD, passwords)?.or(endpoint.password);
-    if endpoint.protocol == Protocol::Mqtt
-        && endpoint.password.is_some()
-        && endpoint.username.is_none()
-    {
-        return Err(table.error("MQTT takes a password only with a `username`"));
-    }
-    let mut tls_keys = ["ca_file", "tls_certificate", "tls_key"].into_iter();
-    if let Some(entry) = tls_keys
-        .find_map(|key| table.clone().take(key))
-        .filter(|_| !endpoint.tls)
-    {
-        return Err(entry.error("the URL does not ask for TLS"));
-    }
-    table.set("ca_file", &mut endpoint.authorities, |entry| {
-        let pem = text::read(&entry.path()?, limits::PEM_BYTES);
-        tls::authorities(&pem.map_err(|e| entry.error(e))?).map_err(|e| entry.error(e))
-    })?;
-    endpoint.identity = access::identity(table, passwords)?;
-    Ok(endpoint)
 }
 
 fn prefix(entry: &Entry, separator: char) -> Result<String, Error> {

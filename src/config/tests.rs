@@ -219,6 +219,24 @@ fn no_refusal_repeats_a_password() {
 }
 
 #[test]
+fn commas_separate_nats_servers_but_not_a_password() {
+    for (url, hosts, password) in [
+        ("['nats://a', 'nats://b']", "ab", None),
+        ("'nats://a, nats://b'", "ab", None),
+        ("'nats://u:p@a,nats://u:p@b'", "ab", Some("p")),
+        ("'nats://u:p,q@a'", "a", Some("p,q")),
+    ] {
+        let text = format!("[fleet]\nnode = 'n'\nurl = {url}");
+        let fleet = load(&folder(&[("main.toml", &text)])).unwrap().fleet;
+        let servers = fleet.unwrap().servers;
+        let expected = hosts.chars().map(|host| format!("nats://{host}:4222"));
+        assert!(servers.iter().map(ToString::to_string).eq(expected));
+        let found = servers.last().unwrap().password.as_ref();
+        assert_eq!(found.map(Secret::expose), password);
+    }
+}
+
+#[test]
 fn conf_d_adds_streams_which_inherit_the_defaults() {
     let main = "[defaults]\ntransport = 'udp'\npassword_file = 'shared'\n\
                 lines.door.points = [[0, 0], [1, 1]]";

@@ -7,14 +7,13 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use async_nats::jetstream::{self, consumer::pull::OrderedConfig};
-use futures_util::StreamExt;
+use async_nats::jetstream;
 use rumqttc::{Client, Connection, Event, MqttOptions, Packet, Publish, QoS};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{PATIENCE, succeeds, wait_until};
+use crate::support::{PATIENCE, succeeds, wait_for, wait_until};
 
 pub const USER: &str = "sightd";
 pub const PASSWORD: &str = "Zq7canary";
@@ -204,19 +203,18 @@ impl Broker {
         }
     }
 
-    /// All that the JetStream stream holds, each after its subject.
+    /// All that the JetStream stream holds, each after its subject. It waits out a cluster's elections.
     pub fn jetstream(&self) -> Vec<(String, Value)> {
-        self.with_jetstream(async |jetstream| {
-            let stream = jetstream.get_stream("SIGHTD").await.unwrap();
-            let count = stream.cached_info().state.messages as usize;
-            let consumer = stream
-                .create_consumer(OrderedConfig::default())
-                .await
-                .unwrap();
-            let messages = consumer.messages().await.unwrap().take(count);
-            let parse = |m: jetstream::Message| (m.subject.to_string(), json(&m.payload));
-            messages.map(Result::unwrap).map(parse).collect().await
-        })
+        let read = async |jetstream: jetstream::Context| {
+            let stream = jetstream.get_stream("SIGHTD").await.ok()?;
+            let mut events = Vec::new();
+            for number in 1..=stream.cached_info().state.messages {
+                let message = stream.get_raw_message(number).await.ok()?;
+                events.push((message.subject.to_string(), json(&message.payload)));
+            }
+            Some(events)
+        };
+        wait_for("JetStream to answer", || self.with_jetstream(read))
     }
 
     /// The replicas of a JetStream stream, and the name of the server that leads them.
@@ -228,14 +226,6 @@ impl Broker {
                 info.config.num_replicas,
                 info.cluster.and_then(|cluster| cluster.leader),
             )
-        })
-    }
-
-    /// Whether the stream has a leader, and the cluster one that can give it a reader.
-    pub fn serves(&self, stream: &str) -> bool {
-        self.with_jetstream(async |jetstream| {
-            let reader = jetstream.create_consumer_on_stream(OrderedConfig::default(), stream);
-            reader.await.is_ok()
         })
     }
 

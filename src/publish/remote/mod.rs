@@ -17,6 +17,8 @@ pub use endpoint::{Endpoint, EndpointError, Protocol};
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteSettings {
     pub endpoint: Endpoint,
+    /// The other servers of a NATS cluster, any of which will do.
+    pub peers: Vec<Endpoint>,
     /// What comes before the stream's name in a broker's topic or subject.
     pub prefix: String,
     /// In a fleet, this node's name.

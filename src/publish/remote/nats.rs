@@ -32,10 +32,12 @@ impl Link for Nats {
     const CONNECTS: bool = true;
 
     async fn open(settings: &RemoteSettings, client: &str) -> Result<Self> {
-        let endpoint = &settings.endpoint;
-        // Left to reconnect for ever, the client would outlive this link. 0 means for ever.
-        let options = endpoint.nats_options().name(client).max_reconnects(1);
-        let client = options.connect(endpoint.to_string()).await.map_err(plain)?;
+        let servers = std::iter::once(&settings.endpoint).chain(&settings.peers);
+        let urls: Vec<_> = servers.map(ToString::to_string).collect();
+        // Left to reconnect for ever, the client would outlive this link. Each server tried counts as one.
+        let options = settings.endpoint.nats_options().name(client);
+        let connected = options.max_reconnects(urls.len()).connect(urls).await;
+        let client = connected.map_err(plain)?;
         let link = Self {
             jetstream: jetstream::new(client.clone()),
             client,

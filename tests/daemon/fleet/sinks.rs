@@ -2,20 +2,20 @@
 
 use super::*;
 
-fn shared_sink(kind: &str, broker: &Broker) -> String {
-    let url = format!("{kind}://{USER}:{PASSWORD}@{}", broker.address);
-    format!("[sinks.all]\nkind = '{kind}'\nurl = '{url}'\n")
+fn delivering_to(cluster: &[&Broker]) -> Plan {
+    let mut plan = Plan::new(cluster, 3);
+    plan.sinks += &format!("[sinks.all]\nkind = 'nats'\n{}\n", plan.nats);
+    plan
 }
 
 #[test]
 fn the_events_of_all_nodes_outlast_the_nats_server_that_led_their_stream() {
     let servers = Broker::nats_cluster();
-    let mut plan = Plan::new(&servers.each_ref(), 3);
-    plan.sinks += &shared_sink("nats", &servers[0]);
-    let nodes = plan.start_all(["a", "b", "c"]);
-    let split = wait_for_split(nodes.each_ref(), [1; 3]);
-    for (node, cameras) in nodes.iter().zip(&split) {
-        node.wait_for_messages(cameras.first().unwrap(), "stream_up", 1);
+    let plan = delivering_to(&servers.each_ref());
+
+    let [a, b, mut c] = plan.start_all(["a", "b", "c"]);
+    wait_for_split([&a, &b, &c], [1; 3]);
+    for node in [&a, &b, &c] {
         wait_until("the delivery", || {
             node.metric("sightd_sink_messages_total", "all") > 0.0
         });
@@ -26,12 +26,19 @@ fn the_events_of_all_nodes_outlast_the_nats_server_that_led_their_stream() {
     let is_leader = |one: &&Broker| Some(one.address.to_string()) == leader;
     let (lost, left): (Vec<_>, Vec<_>) = servers.iter().partition(is_leader);
     lost[0].signal(Signal::KILL);
-    wait_until("a new leader", || left[0].serves("SIGHTD"));
-    let events = left[0].jetstream();
-    let senders: BTreeSet<_> = (events.iter())
-        .map(|(_, event)| event["node"].as_str().unwrap())
-        .collect();
-    assert_eq!(senders, ["a", "b", "c"].into());
+    let senders = || -> BTreeSet<_> {
+        let events = left[0].jetstream().into_iter();
+        let ups = events.filter(|(_, event)| event["type"] == "stream_up");
+        ups.map(|(_, event)| event["node"].as_str().unwrap().to_owned())
+            .collect()
+    };
+    assert!(senders().iter().eq(["a", "b", "c"]));
+
+    // The first server of its list is the one that is gone.
+    c.stop();
+    let late = delivering_to(&[lost[0], left[0], left[1]]);
+    let _d = late.start("d");
+    wait_until("a later node's events", || senders().contains("d"));
 }
 
 #[test]
@@ -44,7 +51,8 @@ fn over_mqtt_each_node_has_a_status_of_its_own() {
         format!("{} {state}", message.topic)
     };
     let mut plan = Plan::new(&[&nats], 0);
-    plan.sinks += &shared_sink("mqtt", &mosquitto);
+    let url = format!("mqtt://{USER}:{PASSWORD}@{}", mosquitto.address);
+    plan.sinks += &format!("[sinks.all]\nkind = 'mqtt'\nurl = '{url}'\n");
     let a = plan.start("a");
     assert_eq!(next(), "sightd/status/a online");
     let _b = plan.start("b");
