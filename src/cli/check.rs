@@ -208,8 +208,12 @@ async fn check_engine(config: &Config, report: &mut Report) {
 async fn check_fleet(config: &Config, report: &mut Report) {
     if let Some(settings) = &config.fleet {
         match fleet::check(settings).await {
-            Ok(()) => report.ok(format_args!(
-                "fleet: NATS has JetStream; node: {}",
+            Ok(true) => report.ok(format_args!(
+                "fleet: NATS has its bucket; node: {}",
+                settings.node
+            )),
+            Ok(false) => report.ok(format_args!(
+                "fleet: NATS has JetStream, and no bucket yet, for which a cluster needs 3 servers up; node: {}",
                 settings.node
             )),
             Err(error) => report.failed(format_args!("fleet: {error}")),

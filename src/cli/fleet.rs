@@ -125,7 +125,10 @@ impl Status {
             nodes.len(),
             listed - unowned
         )?;
-        (self.overview.warnings().iter())
+        let silent = self.overview.names(|node| node.state == NodeState::Silent);
+        let silent = silent.iter().map(|name| format!("node {name} is silent"));
+        let empty = nodes.is_empty().then(|| "no node is in this fleet".into());
+        (silent.chain(empty).chain(self.overview.warnings()))
             .try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

@@ -38,11 +38,11 @@ fn checked_filter(filter: &str) -> anyhow::Result<String> {
 impl Args {
     /// Only the daemon tells of each thing that it loads, so that a command's error stands alone.
     pub fn install(&self, is_daemon: bool) {
+        // The NATS client would repeat, at each retry, what sightd says once.
         let usual = if is_daemon {
-            // The NATS client would repeat, at each retry, what the sink says once.
             "warn,sightd=info,async_nats=off"
         } else {
-            "warn,sightd::cli=info,sightd::model=info"
+            "warn,sightd::cli=info,sightd::model=info,async_nats=off"
         };
         let logger = tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::new(self.log.as_deref().unwrap_or(usual)))

@@ -154,7 +154,7 @@ impl Daemon {
         };
         ensure!(
             config.fleet.clone().map(fixed) == self.config.fleet.clone().map(fixed),
-            "[fleet] changes only with a restart, but for its `capacity`"
+            "[fleet], with its password and certificates, changes only with a restart, but for its `capacity`"
         );
         let mut detectors = Detectors::default();
         for name in config.detectors.keys() {

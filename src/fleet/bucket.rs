@@ -62,7 +62,7 @@ impl Bucket {
             .store
             .watch_all_from_revision(1)
             .await
-            .map_err(unavailable)?;
+            .map_err(|error| self.nats.explain(error))?;
         let next = async |mut watch: kv::Watch| {
             let entry = match timeout(BEAT * SILENT_AFTER, watch.next()).await {
                 Ok(entry) => entry?.map(translate).map_err(unavailable),
@@ -92,7 +92,7 @@ impl Bucket {
         {
             Ok(message) => Ok((message.sequence, Record::parse(key, &message.payload))),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok((0, None)),
-            Err(error) => Err(unavailable(error)),
+            Err(error) => Err(self.nats.explain(error)),
         }
     }
 
@@ -116,10 +116,10 @@ impl Bucket {
             Ok(revision) => Ok(Some(revision)),
             Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),
             // The client's own words for this kind speak of reading.
-            Err(error) if error.kind() == UpdateErrorKind::Other => Err(error
-                .source()
-                .map_or_else(|| unavailable(&error), unavailable)),
-            Err(error) => Err(unavailable(error)),
+            Err(error) if error.kind() == UpdateErrorKind::Other => {
+                Err(self.nats.explain(error.source().unwrap_or(&error)))
+            }
+            Err(error) => Err(self.nats.explain(error)),
         }
     }
 }

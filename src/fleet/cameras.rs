@@ -16,7 +16,8 @@ impl Cameras {
         let priorities: BTreeMap<_, _> = cameras.into_iter().collect();
         let mut shuffled: Vec<_> = priorities.keys().cloned().collect();
         shuffled.sort_by_cached_key(|name| Sha256::digest(name));
-        let digest = Sha256::digest(shuffled.join("\n"));
+        let lines = (priorities.iter()).map(|(name, priority)| format!("{name} {priority}\n"));
+        let digest = Sha256::digest(lines.collect::<String>());
         let digest = u64::from_be_bytes(std::array::from_fn(|index| digest[index]));
         Self {
             priorities,
@@ -25,7 +26,8 @@ impl Cameras {
         }
     }
 
-    /// Of the names alone: a URL may differ from node to node, and its digest could betray a password.
+    /// Of the names and priorities alone: a URL may differ from node to node, and its digest could
+    /// betray a password.
     pub(super) fn digest(&self) -> &str {
         &self.digest
     }

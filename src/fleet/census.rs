@@ -15,8 +15,16 @@ pub(super) struct Standing<'a> {
     pub agrees: bool,
     pub is_silent: bool,
     pub share: usize,
-    /// Each with the revision of its lease.
-    pub held: Vec<(u64, &'a str)>,
+    pub held: Vec<Held<'a>>,
+}
+
+/// In the order in which a node keeps its cameras. Among equals the newest go first, since they have
+/// the least history to lose.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Held<'a> {
+    priority: Reverse<Option<u32>>,
+    revision: u64,
+    pub camera: &'a str,
 }
 
 impl<'a> Standing<'a> {
@@ -29,7 +37,7 @@ impl<'a> Standing<'a> {
         self.share.saturating_sub(self.held.len())
     }
 
-    /// What it has beyond `kept` cameras. The newest go, since they have the least history to lose.
+    /// What it has beyond `kept` cameras.
     pub fn beyond(&self, kept: usize) -> impl Iterator<Item = &'a str> + use<'a> {
         let mut held = if self.held.len() > kept {
             self.held.clone()
@@ -37,7 +45,7 @@ impl<'a> Standing<'a> {
             Vec::new()
         };
         held.sort_unstable();
-        held.into_iter().skip(kept).map(|(_, camera)| camera)
+        held.into_iter().skip(kept).map(|held| held.camera)
     }
 }
 
@@ -65,7 +73,11 @@ impl<'a> Census<'a> {
         }
         for (camera, revision, lease) in roster.leases() {
             if let Some(owner) = nodes.get_mut(lease.node.as_str()) {
-                owner.held.push((revision, camera));
+                owner.held.push(Held {
+                    priority: Reverse(cameras.priority(camera)),
+                    revision,
+                    camera,
+                });
             }
         }
         let free: Vec<_> = cameras
@@ -131,6 +143,21 @@ impl<'a> Census<'a> {
             );
         }
         due
+    }
+
+    /// The cameras that `owner` should give up, because the fleet is full and others of a higher
+    /// priority have no owner.
+    pub fn outranked(&self, owner: &str) -> Vec<&'a str> {
+        let is_settled = |node: &Standing| node.is_in_step() && node.held.len() <= node.share;
+        if self.beyond_capacity == 0 || !self.nodes.values().all(is_settled) {
+            return Vec::new();
+        }
+        let free: HashSet<_> = self.free.iter().collect();
+        let mut ranked: Vec<_> = self.cameras.shuffled().collect();
+        ranked.sort_by_cached_key(|camera| (self.cameras.priority(camera), !free.contains(camera)));
+        let left_out: HashSet<_> = ranked.into_iter().take(self.beyond_capacity).collect();
+        let held = self.nodes[owner].held.iter().map(|held| held.camera);
+        held.filter(|camera| left_out.contains(camera)).collect()
     }
 
     /// The free cameras, without those of the lowest priority if not all fit.

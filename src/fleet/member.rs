@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -183,11 +184,7 @@ impl Member {
             record: Record::Camera(camera.into(), lease),
             revision: roster.revision_of(camera),
         };
-        let lease = Lease {
-            node: self.name.clone(),
-            session: self.session,
-        };
-        let take = |camera| write(camera, Some(lease.clone()));
+        let take = |camera| write(camera, Some(self.lease()));
 
         // Each of these changes the census, so none waits for or joins the next.
         let mut writes: Vec<_> = self.expiries().take(most).collect();
@@ -228,17 +225,21 @@ impl Member {
         })
     }
 
-    /// Its leases on cameras that it does not list, or else those beyond its capacity.
+    /// Its leases on cameras that it does not list, or else those beyond its capacity, or else those
+    /// that must make way.
     fn surplus<'a>(&self, census: &Census<'a>) -> Vec<&'a str> {
         let own = &census.nodes[self.name.as_str()];
-        let leased = own.held.iter().map(|(_, camera)| *camera);
-        let unlisted: Vec<_> = leased
+        let leased = own.held.iter().map(|held| held.camera);
+        let mut surplus: Vec<_> = leased
             .filter(|camera| !self.cameras.contains(camera))
             .collect();
-        match own.capacity {
-            Some(capacity) if unlisted.is_empty() => own.beyond(capacity as usize).collect(),
-            _ => unlisted,
+        if let Some(capacity) = own.capacity.filter(|_| surplus.is_empty()) {
+            surplus.extend(own.beyond(capacity as usize));
         }
+        if surplus.is_empty() && self.knowledge.calm_beats >= CALM {
+            surplus = census.outranked(&self.name);
+        }
+        surplus
     }
 
     /// Leases that an earlier process of its name took, and cameras that it watches without a lease.
@@ -258,10 +259,45 @@ impl Member {
     }
 
     pub fn overview(&self) -> Overview {
-        Overview::of(&self.knowledge.roster, &self.cameras)
+        let mut overview = self.tell(Overview::of);
+        // Its own heartbeat may be from before a reload.
+        for node in &mut overview.nodes {
+            node.differs &= node.name != self.name;
+        }
+        overview
     }
 
     pub fn assignments(&self) -> Vec<Assignment> {
-        Assignment::list(&self.knowledge.roster, &self.cameras)
+        self.tell(Assignment::list)
+    }
+
+    /// A node that has not seen the bucket knows of itself alone.
+    fn tell<T>(&self, tell: fn(&Roster, &Cameras) -> T) -> T {
+        if self.knowledge.roster.latest() > 0 {
+            return tell(&self.knowledge.roster, &self.cameras);
+        }
+        let mut alone = Roster::default();
+        let mut put = |revision, record| {
+            alone.apply(Entry {
+                revision,
+                written: Timestamp::now(),
+                record: Some(record),
+            });
+        };
+        put(0, Record::Node(self.name.clone(), Some(self.heartbeat())));
+        for (camera, tenure) in self.holdings.borrow().iter() {
+            put(
+                tenure.lease,
+                Record::Camera(camera.clone(), Some(self.lease())),
+            );
+        }
+        tell(&alone, &self.cameras)
+    }
+
+    fn lease(&self) -> Lease {
+        Lease {
+            node: self.name.clone(),
+            session: self.session,
+        }
     }
 }

@@ -6,6 +6,7 @@
 mod bucket;
 mod cameras;
 mod census;
+mod complaint;
 mod member;
 mod memory;
 mod nats;
@@ -28,6 +29,7 @@ use futures_util::TryStreamExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use self::bucket::Bucket;
 pub use self::cameras::Cameras;
@@ -52,6 +54,9 @@ const LOST_AFTER: u32 = 8;
 
 /// How long a node that stops waits for NATS to take note.
 const FAREWELL: Duration = Duration::from_secs(2);
+
+/// NATS gives a watch to any server of the bucket, even one that is down.
+const WATCH_ATTEMPTS: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FleetSettings {
@@ -108,6 +113,11 @@ impl Fleet {
         if let Some(folder) = state_folder {
             if link != Link::Up {
                 let remembered = memory::recall(&folder).await;
+                if remembered.is_empty() {
+                    warn!(
+                        "this node has had no camera yet, so it watches none until NATS serves it"
+                    );
+                }
                 lock(&node.member).resume(remembered);
             }
             tasks.spawn(memory::keep(folder, lock(&node.member).holdings()));
@@ -160,9 +170,9 @@ impl Fleet {
     }
 }
 
-/// Tries the login and JetStream, and changes nothing.
-pub async fn check(settings: &FleetSettings) -> Result<(), Error> {
-    Bucket::find(settings).await.map(drop)
+/// Tries the login and JetStream, and changes nothing. Says whether the bucket is there.
+pub async fn check(settings: &FleetSettings) -> Result<bool, Error> {
+    Ok(Bucket::find(settings).await?.is_some())
 }
 
 /// Looks at a fleet from outside, for as long as it takes to hear each node that is alive.
@@ -172,7 +182,13 @@ pub async fn observe(
 ) -> Result<(Overview, Vec<Assignment>), Error> {
     let mut roster = Roster::default();
     if let Some(bucket) = Bucket::find(settings).await? {
-        let mut entries = bucket.entries().await?;
+        let mut entries = bucket.entries().await;
+        for _ in 1..WATCH_ATTEMPTS {
+            if let Err(Error::Unavailable(_)) = entries {
+                entries = bucket.entries().await;
+            }
+        }
+        let mut entries = entries?;
         while roster.latest() < bucket.revision_when_found()
             && let Some(entry) = entries.try_next().await?
         {

@@ -13,6 +13,7 @@ use async_nats::jetstream::{self, ErrorCode, kv};
 use async_nats::{Client, ConnectError, ConnectErrorKind};
 use tracing::info;
 
+use super::complaint::{Complaint, refused_login};
 use super::{Error, FleetSettings};
 use crate::nats::{REPLICAS, create, find_before_turn};
 
@@ -27,6 +28,7 @@ pub(super) struct Nats {
     client: Client,
     jetstream: jetstream::Context,
     bucket: String,
+    complaint: Complaint,
 }
 
 pub(super) fn unavailable(error: impl Display) -> Error {
@@ -37,20 +39,24 @@ impl Nats {
     pub async fn connect(settings: &FleetSettings) -> Result<Self, Error> {
         let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
         let place = format!("NATS at {}", urls.join(", "));
+        let complaint = Complaint::default();
+        let noted = complaint.clone();
         let options = settings.servers[0]
             .nats_options()
             .name(format!("sightd {}", settings.node))
             .connection_timeout(PATIENCE)
             .ping_interval(PING)
+            .event_callback(move |event| {
+                noted.note(event);
+                async {}
+            })
             .reconnect_delay_callback(|attempt| RECONNECT_STEP * attempt.min(5) as u32);
         let client = options
             .connect(urls)
             .await
             .map_err(|error| match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    Error::Refused(format!(
-                        "{place} refused the login; see `username` and `password` in [fleet]"
-                    ))
+                    refused_login(&place)
                 }
                 _ if is_insecure(&error) => Error::Refused(format!(
                     "no secure connection to {place}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
@@ -63,14 +69,25 @@ impl Nats {
             client,
             jetstream,
             bucket: settings.bucket.clone(),
+            complaint,
         })
+    }
+
+    /// Says why a request may have failed with `error`.
+    pub fn explain(&self, error: impl Display) -> Error {
+        self.complaint.or(Error::Unavailable(format!(
+            "NATS does not serve the fleet's bucket, as when a cluster elects a leader or lacks most of its servers ({error})"
+        )))
     }
 
     /// The client would queue a request until it is connected again, by when it is out of date.
     pub fn require_connection(&self) -> Result<(), Error> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
-            _ => Err(Error::Unavailable("the connection to NATS is lost".into())),
+            _ => {
+                Err((self.complaint)
+                    .or(Error::Unavailable("the connection to NATS is lost".into())))
+            }
         }
     }
 
@@ -101,7 +118,7 @@ impl Nats {
             Some(ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT) => Err(Error::Refused(
                 "this NATS account has no JetStream; give it `jetstream: enabled`".into(),
             )),
-            _ => Err(unavailable(error)),
+            _ => Err(self.explain(error)),
         }
     }
 
@@ -112,9 +129,9 @@ impl Nats {
         let is_lone_server = |code| code == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
         let created = create(&self.jetstream, self.stream_config(), is_lone_server).await;
         let replicas = created.map_err(|error| {
-            unavailable(format_args!(
+            self.complaint.or(unavailable(format_args!(
                 "{error}; a cluster needs {REPLICAS} servers up to make it"
-            ))
+            )))
         })?;
         info!(bucket = self.bucket, replicas, "made the fleet's bucket");
         (self.find().await?).ok_or_else(|| unavailable("it was made, but is not there yet"))
@@ -122,7 +139,7 @@ impl Nats {
 
     pub async fn delete(&self) -> Result<(), Error> {
         let deleted = self.jetstream.delete_key_value(&self.bucket).await;
-        deleted.map(drop).map_err(unavailable)
+        deleted.map(drop).map_err(|error| self.explain(error))
     }
 
     /// Gives a test of whether the present connection is still the one in use.

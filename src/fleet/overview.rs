@@ -43,7 +43,7 @@ pub struct NodeStatus {
     pub capacity: Option<u32>,
     /// The cameras in its config.
     pub listed: usize,
-    /// Whether their names are not the same as in the config of whoever answers.
+    /// Whether their names or priorities are not the same as in the config of whoever answers.
     pub differs: bool,
     #[serde(flatten)]
     pub load: Load,
@@ -110,7 +110,7 @@ impl Overview {
         warnings.extend(lost.iter().map(|name| format!("node {name} is lost")));
         for node in self.nodes.iter().filter(|node| node.differs) {
             warnings.push(format!(
-                "the camera list of node {} differs: it has {} cameras, and this config has {}",
+                "the camera list of node {} differs in names or priorities: it has {} cameras, and this config has {}",
                 node.name, node.listed, self.listed
             ));
         }

@@ -20,7 +20,7 @@ pub(super) struct Heartbeat {
     pub lost: bool,
     pub version: String,
     pub capacity: Option<u32>,
-    /// How many cameras its config lists, and a digest of their names.
+    /// How many cameras its config lists, and a digest of their names and priorities.
     pub listed: usize,
     pub list: String,
     pub load: Load,

@@ -282,6 +282,46 @@ fn capacity_bounds_a_node_and_priority_says_who_is_left_out() {
 }
 
 #[test]
+fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_rest() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let named = |number| (format!("c{number}"), random.u32(1..5));
+        let list = Arc::new(Cameras::new((0..40).map(named)));
+        let mut world = World::new(seed);
+        (0..4).for_each(|node| world.start(&format!("n{node}"), &list, Some(10)));
+        world.run(20);
+        let mut assert_after = |kept: usize, change: &dyn Fn(&mut World)| {
+            let before = world.owners();
+            let taken = world.takers_after(change).len();
+            let after = world.owners();
+            let (watched, left_out): (Vec<_>, Vec<_>) =
+                list.names().partition(|name| after.contains_key(*name));
+            let priorities = |names: Vec<_>| names.into_iter().map(|name| list.priority(name));
+            assert_eq!(watched.len(), kept);
+            assert!(priorities(watched).min() >= priorities(left_out).max());
+            let is_new = |(name, owner): &(_, _)| before.get(*name) != Some(*owner);
+            assert_eq!(taken, after.iter().filter(is_new).count(), "seed {seed}");
+            assert!(world.takers_after(|_| {}).is_empty());
+        };
+        assert_after(30, &|world| world.node("n0").is_paused = true);
+        assert_after(23, &|world| {
+            world.node("n1").member.configure(list.clone(), Some(3));
+        });
+    }
+}
+
+#[test]
+fn a_node_that_has_not_seen_the_bucket_shows_its_own_cameras_as_owned() {
+    let list = cameras(0..6);
+    let mut world = World::settled(0, 2, &list);
+    let earlier = world.node("n0").member.holdings().borrow().clone();
+    let mut restarted = Member::new("n0", list, None);
+    restarted.resume(earlier);
+    let overview = restarted.overview();
+    assert_eq!((overview.unowned, overview.nodes[0].cameras), (3, 3));
+}
+
+#[test]
 fn while_lists_differ_every_camera_has_an_owner_and_none_is_moved() {
     let mut world = World::settled(0, 3, &cameras(0..30));
     let (before, longer) = (world.owners(), cameras(0..39));

@@ -177,6 +177,13 @@ impl Broker {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 
+    pub fn change_password(&self) {
+        let path = self.folder.path().join("config");
+        let config = std::fs::read_to_string(&path).unwrap();
+        std::fs::write(path, config.replace(PASSWORD, "changed")).unwrap();
+        self.signal(Signal::HUP);
+    }
+
     pub fn lose_all_data(&self) {
         std::fs::remove_dir_all(self.folder.path().join("store")).unwrap();
     }

@@ -15,18 +15,18 @@ function totals({ nodes, listed, unowned }) {
   const capacity = capacities.reduce((sum, one) => sum + one, 0);
   return [
     total("Nodes up", `${up.length} of ${nodes.length}`, up.length < nodes.length ? "warn" : "plain"),
-    total("Cameras with an owner", `${(listed - unowned).toLocaleString()} of ${listed.toLocaleString()}`, unowned > 0 ? "warn" : "plain"),
+    total("With an owner", `${(listed - unowned).toLocaleString()} of ${listed.toLocaleString()}`, unowned > 0 ? "warn" : "plain"),
     total("Capacity", Number.isFinite(capacity) ? capacity.toLocaleString() : "No limit"),
     total("Frames a second", up.reduce((sum, { fps }) => sum + fps, 0).toLocaleString()),
   ];
 }
 
 function warnings({ trouble, beyond_capacity: beyond, nodes, listed }) {
-  if (trouble) return [`This node is out of touch: ${trouble}. It keeps its cameras, and shows the fleet as it last knew it.`];
+  if (trouble) return [`This node is out of touch: ${trouble}. It keeps its cameras, and shows what it last knew.`];
   const differing = nodes.filter(({ differs }) => differs);
   return [
     beyond > 0 && `The fleet's capacity is ${counted(beyond, "camera")} short.`,
-    ...differing.map((node) => `The camera list of ${node.name} differs: it has ${node.listed}, and this node has ${listed}.`),
+    ...differing.map((node) => `The camera list of ${node.name} differs in names or priorities: it has ${node.listed}, and this node has ${listed}.`),
   ].filter(Boolean);
 }
 

@@ -28,5 +28,23 @@ fn the_documented_permissions_are_enough() {
     let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
     let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
     let nats = Broker::nats_authorizing(&user);
-    assert_shares_and_hands_over(&Plan::new(&[&nats], 2));
+    let plan = Plan::new(&[&nats], 2);
+    assert_shares_and_hands_over(&plan);
+
+    let site = Site::new("cpu");
+    site.configure(&plan.config("a", "bucket = 'other'"));
+    let refusal = fails(&mut command(&site, "check"));
+    assert!(refusal.contains("restricts this user"), "{refusal}");
+}
+
+#[test]
+fn a_password_that_nats_no_longer_takes_is_named_and_costs_no_camera() {
+    let nats = Broker::nats(false);
+    let plan = Plan::new(&[&nats], 2);
+    let a = plan.start("a");
+    wait_for_split([&a], [2]);
+    nats.change_password();
+    wait_until("the cause", || a.log().contains("refused the login"));
+    a.wait_for_frames("c0", 4);
+    assert_eq!(a.log().matches("refused the login").count(), 1);
 }

@@ -124,6 +124,7 @@ fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     wait_for_link(&[&a], 1.0);
     assert_eq!(api(&a, "fleet/cameras"), leases);
     assert_eq!([&a, &b, &c].map(watched), before);
+    succeeds(&mut command(&a.site, "fleet status"));
 
     c.stop();
     wait_for_split([&a, &b], [3; 2]);

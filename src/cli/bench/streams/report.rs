@@ -111,7 +111,11 @@ impl fmt::Display for Report {
                 )?;
             }
         }
-        let verb = if self.holds { "holds" } else { "does not hold" };
+        let verb = match (self.holds, &self.limit) {
+            (true, Some(_)) => "holds",
+            (true, None) => "holds at least",
+            (false, _) => "does not hold",
+        };
         write!(
             f,
             "\nThis machine {verb} {} such streams.",
