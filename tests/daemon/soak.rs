@@ -94,6 +94,7 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     let relay = Relay::to(camera.port());
     let idle = format!("{COMMON}[defaults.zones.all]\n{EVERYWHERE}\n");
     let mut daemon = Site::new(backend).start(&idle);
+    let began = Instant::now();
     let round = |round: usize| {
         let sound = streams(&format!("sound{round}-"), cycles, &relay.url());
         let away = streams(&format!("away{round}-"), cycles, &closed.url());
@@ -109,6 +110,10 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
         wait_until_up(&daemon, "sound", cycles);
         assert!(daemon.reload(&idle));
         relay.cut();
+        if round % 10 == 9 {
+            let (seconds, own) = (began.elapsed().as_secs(), Resident::of(&daemon).own);
+            println!("round {} at {seconds} s: {own:.1} MiB anonymous", round + 1);
+        }
     };
 
     // Plugins, pools and the allocator's arenas grow to their working size first.

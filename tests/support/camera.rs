@@ -1,6 +1,8 @@
 //! A real RTSP server on loopback, from gstreamer-rtsp-server.
 
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use gstreamer as gst;
 use gstreamer::glib;
@@ -21,6 +23,8 @@ pub fn ball(width: u32, height: u32) -> String {
 /// Dropping it closes every session, as a camera that reboots does.
 pub struct Camera {
     server: RTSPServer,
+    /// Of the one thread that serves all clients, once there has been one.
+    serving: Arc<Mutex<Option<glib::MainContext>>>,
     main_loop: glib::MainLoop,
     listener: glib::Source,
     thread: Option<JoinHandle<()>>,
@@ -46,10 +50,16 @@ impl Camera {
         let (server, factory) = (RTSPServer::new(), RTSPMediaFactory::new());
         server.set_address("127.0.0.1");
         server.set_service("0");
-        // Clients then live on the main loop. One that is closed from another thread may read for ever.
-        server.thread_pool().unwrap().set_max_threads(0);
         factory.set_launch(&format!("( {description} )"));
         configure(&server, &factory);
+        let serving = Arc::<Mutex<_>>::default();
+        let noted = serving.clone();
+        server.connect_client_connected(move |_, client| {
+            let noted = noted.clone();
+            client.connect_options_request(move |_, _| {
+                *noted.lock().unwrap() = glib::main_current_source().and_then(|s| s.context());
+            });
+        });
         server
             .mount_points()
             .unwrap()
@@ -61,6 +71,7 @@ impl Camera {
         let running = main_loop.clone();
         Self {
             server,
+            serving,
             main_loop,
             listener: context.find_source_by_id(&listener).unwrap(),
             thread: Some(std::thread::spawn(move || running.run())),
@@ -74,18 +85,33 @@ impl Camera {
     pub fn url(&self) -> String {
         format!("rtsp://127.0.0.1:{}/video", self.port())
     }
+
+    /// On their own thread: one that is closed from another may read for ever.
+    fn close_clients(&self) {
+        let serving = self.serving.lock().unwrap().take();
+        let Some(serving) = serving.filter(|_| !self.server.client_filter(None).is_empty()) else {
+            return;
+        };
+        let (server, (done, is_done)) = (self.server.clone(), mpsc::channel());
+        serving.invoke(move || {
+            server.client_filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+            let _ = done.send(());
+        });
+        // The thread ends with its last client, which may just have left.
+        let _ = is_done.recv_timeout(Duration::from_secs(1));
+    }
 }
 
 impl Drop for Camera {
     fn drop(&mut self) {
         self.listener.destroy();
+        self.close_clients();
+        if let Some(sessions) = self.server.session_pool() {
+            sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
+        }
         // Asked from inside, since a loop that has not started yet would miss the request.
-        let (server, main_loop) = (self.server.clone(), self.main_loop.clone());
+        let main_loop = self.main_loop.clone();
         glib::idle_source_new(None, glib::Priority::DEFAULT, move || {
-            server.client_filter(Some(&mut |_, _| RTSPFilterResult::Remove));
-            if let Some(sessions) = server.session_pool() {
-                sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
-            }
             main_loop.quit();
             glib::ControlFlow::Break
         })
