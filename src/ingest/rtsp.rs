@@ -160,7 +160,11 @@ fn watch_setup(source: &gst::Element, job: &Job) {
 
 pub(super) fn note_progress(progress: &gst::message::Progress, inbox: &Inbox) {
     use gst::ProgressType::{Canceled, Complete, Error};
-    if let (Complete | Canceled | Error, "open", _) = progress.get() {
+    // `Progress::get` would leak a copy of the code and of the text.
+    if let Some(fields) = progress.structure()
+        && let Ok(Complete | Canceled | Error) = fields.get("type")
+        && let Ok("open") = fields.get("code")
+    {
         inbox.expect_setup(None);
     }
 }
