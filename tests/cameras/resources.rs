@@ -48,6 +48,37 @@ fn good_failed_and_abandoned_connections_leave_nothing_behind() {
     assert_eq!(stuck_teardowns(), 0);
 }
 
+#[allow(unsafe_code)]
+fn heap_bytes() -> usize {
+    // SAFETY: it takes no pointer, and locks each arena.
+    unsafe { libc::mallinfo2() }.uordblks
+}
+
+/// A few kilobytes for each would take the long soak to show in resident memory.
+#[test]
+fn a_connection_gives_back_its_heap() {
+    const CONNECTIONS: usize = 15;
+    let Some(url) = alone() else {
+        let server = Clip::plain().serve();
+        let mut command = again_alone(&server.url(0));
+        command.env("G_SLICE", "always-malloc");
+        command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+        print!("{}", succeeds(&mut command));
+        return;
+    };
+    let held_after_more = |_| {
+        (0..CONNECTIONS).for_each(|_| drop(first(&settings(&url))));
+        wait_until("the pipelines to stop", wait_for_teardowns);
+        heap_bytes()
+    };
+    // Tables and pools grow now and then, but a leak grows every time.
+    let held: [_; 6] = std::array::from_fn(held_after_more);
+    let growth = held.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+    let each = growth.min().unwrap() / CONNECTIONS;
+    println!("{each} bytes a connection, from {held:?}");
+    assert!(each < 500);
+}
+
 #[test]
 fn a_camera_costs_few_descriptors_and_threads() {
     const CAMERAS: usize = 10;
