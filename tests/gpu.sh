@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
 #
-#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams or peers; all by default
+#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, peers or soak;
+#                                       all but the last by default
 #
 # The GPU host needs no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
@@ -53,6 +54,10 @@ peers() {
     --cascade "$folder/cascade.xml" --model "$folder/model.onnx"
 }
 
+soak() {
+  step env SIGHTD_SOAK_LONG=1 "$folder/daemon" --ignored --nocapture churn_leaves_nothing_behind_on_cuda
+}
+
 step nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 (($#)) || set -- tests sanitizer ops streams peers
 for part in "$@"; do
@@ -62,6 +67,7 @@ for part in "$@"; do
   ops) ops ;;
   streams) streams ;;
   peers) peers ;;
+  soak) soak ;;
   *) failed+=("there is no part named $part") ;;
   esac
 done
