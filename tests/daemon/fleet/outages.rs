@@ -158,6 +158,25 @@ fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others
 }
 
 #[test]
+fn a_bucket_that_is_deleted_is_made_again_and_no_camera_moves() {
+    let servers = Broker::nats_cluster();
+    let plan = Plan::new(&servers.each_ref(), 4);
+    let [a, b] = plan.start_all(["a", "b"]);
+    let before = wait_for_split([&a, &b], [2; 2]);
+    let made = || (a.log() + &b.log()).matches("made the fleet's").count();
+    let (times, ended) = (made(), causes(&a).len());
+    servers[0].with_jetstream(async |jetstream| jetstream.delete_stream(BUCKET).await.unwrap());
+    wait_until("a new bucket", || made() > times);
+    wait_for_link(&[&a, &b], 1.0);
+    wait_until("new leases", || {
+        a.metric("sightd_fleet_cameras_unowned", "") == 0.0
+    });
+    assert_eq!(servers[0].replicas(BUCKET).0, 3);
+    assert_eq!(wait_for_split([&a, &b], [2; 2]), before);
+    assert_eq!(causes(&a).len(), ended);
+}
+
+#[test]
 fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     let nats = Broker::nats(false);
     let plan = Plan::new(&[&nats], 4);
