@@ -12,7 +12,9 @@ use sightd::geometry::Size;
 use sightd::ingest::{Connection, Decode, Decoder, End, Mode, SourceSettings};
 
 use crate::clips::Clip;
-use crate::reading::{end_of, file_settings, frames, open, plane, plane_in, settings};
+use crate::reading::{
+    again_alone, alone, end_of, file_settings, frames, open, plane, plane_in, settings,
+};
 
 /// Page-aligned ordinary memory, counted.
 #[derive(Default)]
@@ -276,11 +278,9 @@ fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_each_card_gets_its_own_decoder_or_none() {
     // The driver counts its cards once, so this takes a process of its own.
-    if std::env::var_os("CUDASIM_DEVICES").is_none() {
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        again
-            .args(["--ignored", "each_card_gets_its_own"])
-            .env("CUDASIM_DEVICES", "2");
+    if alone().is_none() {
+        let mut again = again_alone("");
+        again.arg("--ignored").env("CUDASIM_DEVICES", "2");
         return assert!(crate::support::succeeds(&mut again).contains("1 passed"));
     }
     assert_equal_to_software(&device_with_decoder(1), Size::new(64, 48));

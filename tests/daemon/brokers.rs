@@ -96,11 +96,7 @@ impl Broker {
 
     /// `authorization` is the inside of that block.
     pub fn nats_authorizing(authorization: &str) -> Self {
-        let broker = Self::new("nats-server");
-        let address = broker.address;
-        broker.started_with(&format!(
-            "listen: {address}\n{JETSTREAM}authorization {{ {authorization} }}\n"
-        ))
+        Self::new("nats-server").started_authorizing(authorization, JETSTREAM)
     }
 
     /// Each server is named by its address, and meets the others on the next port.
@@ -121,8 +117,12 @@ impl Broker {
     }
 
     fn started_as_nats(self, more: &str) -> Self {
-        let login = format!("authorization {{ user: {USER}, password: {PASSWORD} }}");
-        let config = format!("listen: {}\n{login}\n{more}", self.address);
+        self.started_authorizing(&format!("user: {USER}, password: {PASSWORD}"), more)
+    }
+
+    fn started_authorizing(self, authorization: &str, more: &str) -> Self {
+        let address = self.address;
+        let config = format!("listen: {address}\nauthorization {{ {authorization} }}\n{more}");
         self.started_with(&config)
     }
 
@@ -168,9 +168,8 @@ impl Broker {
 
     /// Lets it save what it has acknowledged.
     pub fn stop(&mut self) {
-        let mut process = self.process.take().unwrap();
-        kill_process(Pid::from_child(&process), Signal::INT).unwrap();
-        process.wait().unwrap();
+        self.signal(Signal::INT);
+        self.process.take().unwrap().wait().unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
