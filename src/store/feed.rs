@@ -159,7 +159,8 @@ impl Store {
 }
 
 impl Feed {
-    fn place(&self) -> i64 {
+    /// The sink needs no event up to this number.
+    pub fn place(&self) -> i64 {
         let places = lock(&self.shared.places);
         (places.by_sink.get(&self.sink)).map_or(i64::MAX, |place| place.number)
     }
@@ -168,17 +169,30 @@ impl Feed {
         self.place() < *self.shared.head.borrow()
     }
 
+    /// The number of the latest event.
+    pub fn head(&self) -> i64 {
+        *self.shared.head.borrow()
+    }
+
     /// Waits until there are events after the sink's place.
     pub async fn news(&self) {
-        let place = self.place();
+        self.wait_for_events_after(self.place()).await;
+    }
+
+    pub async fn wait_for_events_after(&self, number: i64) {
         let mut head = self.shared.head.subscribe();
-        let _ = head.wait_for(|&head| head > place).await;
+        let _ = head.wait_for(|&head| head > number).await;
     }
 
     /// Gives the same events again until [`Self::advance`] is called.
     pub async fn read(&self) -> Result<Batch> {
-        let (shared, place) = (self.shared.clone(), self.place());
-        let mut batch = tokio::task::spawn_blocking(move || read(&shared, place)).await??;
+        self.read_after(self.place()).await
+    }
+
+    /// Reads the events that follow `number`, which may be ahead of the sink's place.
+    pub async fn read_after(&self, number: i64) -> Result<Batch> {
+        let shared = self.shared.clone();
+        let mut batch = tokio::task::spawn_blocking(move || read(&shared, number)).await??;
         (batch.events).retain(|(_, record)| self.types.contains(&*record.kind));
         Ok(batch)
     }
