@@ -14,6 +14,7 @@ mod devices;
 mod end_to_end;
 mod evidence;
 mod fleet;
+mod interruptions;
 mod monitoring;
 mod overload;
 mod passwords;
