@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::geometry::{Rect, Similarity, Size, Vec2};
 
@@ -11,6 +13,27 @@ use crate::geometry::{Rect, Similarity, Size, Vec2};
 pub const MAX_OBJECTS: usize = 512;
 
 pub type Label = Arc<str>;
+
+/// Why a track or a stay in a zone ended. With any reason but `left` and `lost`, the object may
+/// still be there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    /// The object moved out of the zone, or out of the picture.
+    Left,
+    /// The detector no longer finds the object.
+    Lost,
+    /// The video was interrupted, or the detector kept failing.
+    Outage,
+    /// A reload changed the stream or the zone.
+    Reconfigured,
+    /// This node of a fleet no longer has the camera's lease.
+    HandedOver,
+    /// sightd was stopped, a reload removed the stream, or `analyze` read its last frame.
+    Stopped,
+    /// sightd was killed or crashed, and sent this message at its next start.
+    Crashed,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Detection {
@@ -108,6 +131,10 @@ pub struct Observations {
     pub motions: Vec<Option<BoxMotion>>,
     /// The detector runs whose results arrived with this frame.
     pub runs: Vec<DetectorRun>,
+    /// The detectors whose run was skipped because nothing has moved since their last one.
+    pub unchanged_detectors: Vec<usize>,
+    /// The detectors that have given no usable result for several seconds.
+    pub failing_detectors: Vec<usize>,
     /// A detector reached its limit of objects, so there may be more than `runs` shows.
     pub is_cut: bool,
     pub statistics: Statistics,

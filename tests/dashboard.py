@@ -139,6 +139,15 @@ class Dashboard(unittest.TestCase):
         self.press("Need attention")
         expect(self.page.locator(".tile h2")).to_have_text(["gone"])
 
+    def test_the_counts_of_a_camera_that_is_down_are_unknown(self):
+        zones = [{"name": "lawn", "points": [[0, 0], [1, 0], [1, 1]], "occupancy": None, "entries": 3}]
+        self.pretend(lambda status: [status | {"name": "dark", "state": "down", "objects": None, "zones": zones}])
+        self.open()
+        expect(self.page.locator(".total", has_text="Objects in view")).to_contain_text("Unknown")
+        self.page.locator(".tile").click()
+        expect(self.page.locator(".facts div", has_text="Objects in view")).to_contain_text("Unknown")
+        expect(self.page.locator(".facts")).to_contain_text("Occupancy unknown · 3 entered")
+
     def test_of_200_cameras_only_those_in_sight_are_fetched(self):
         self.pretend(lambda status: [status | {"name": f"{number:03}"} for number in range(200)])
         self.open()

@@ -1,4 +1,8 @@
 //! One stream's side of the engine: it orders detector runs, and has their answers moved up.
+//!
+//! An error has one of three scopes. A failed detector run is that request's alone, and is skipped.
+//! A frame that cannot be analysed is an error of its camera, which connects anew.
+//! [`Error::Fatal`], from either, is an error of the device, and ends the process.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +18,7 @@ use crate::analysis::settings::Pacing;
 use crate::analysis::{Input, Measured, Measures, Still, Wish};
 use crate::frame::{Frame, GpuTarget};
 use crate::geometry::{Rect, Size};
+use crate::metrics::detector::Skip;
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Observations, Sighting};
 use crate::ops::follow::Query;
 use crate::ops::{Error, Result};
@@ -33,6 +38,30 @@ struct Moment {
     number: u64,
     time: Duration,
     size: Size,
+    /// When its analysis began. Video time alone hides a stall if the camera's clock stalls too.
+    began: Instant,
+}
+
+/// What the detectors do with one frame, by their places in the stream's list.
+#[derive(Default)]
+struct DueRuns {
+    orders: Vec<Order>,
+    motion: Vec<usize>,
+    /// Skipped because nothing has moved.
+    unchanged: Vec<usize>,
+}
+
+/// The detector runs of one stream that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "{count} detector runs failed, so objects may be missing; \
+     the first was of `{detector}`, at {first_at:.1?}: {cause}"
+)]
+pub struct FailedRuns {
+    count: u64,
+    detector: String,
+    first_at: Duration,
+    cause: String,
 }
 
 /// A run of a cascade or a network.
@@ -59,6 +88,8 @@ pub struct Analyser {
     ordered: Vec<Run<oneshot::Receiver<Result<Vec<Detection>>>>>,
     /// A running mean of the time that a frame takes, over the time between frames.
     load: f32,
+    max_age: Duration,
+    failed_runs: Option<FailedRuns>,
     wishes: Vec<Wish>,
     stills: Vec<Option<Still>>,
 }
@@ -84,6 +115,8 @@ impl Analyser {
             latest: None,
             ordered: Vec::new(),
             load: 0.0,
+            max_age: Duration::MAX,
+            failed_runs: None,
             wishes: Vec::new(),
             stills: Vec::new(),
         }
@@ -97,10 +130,30 @@ impl Analyser {
     /// The next frame follows from nothing, as after a reconnect.
     pub fn reset(&mut self) {
         self.latest = None;
-        self.ordered.clear();
-        self.detectors
-            .iter_mut()
-            .for_each(|(_, schedule)| schedule.reset());
+        self.restart_detectors();
+    }
+
+    /// Discards the pending runs, and makes every detector due on the next frame.
+    pub fn restart_detectors(&mut self) {
+        for run in self.ordered.drain(..) {
+            self.detectors[run.detector]
+                .0
+                .metrics()
+                .skipped(Skip::Stale);
+        }
+        for (_, schedule) in &mut self.detectors {
+            schedule.reset();
+        }
+    }
+
+    /// A detector's result is discarded if its frame is older than this.
+    pub fn set_max_age(&mut self, max_age: Duration) {
+        self.max_age = max_age;
+    }
+
+    /// Fails if any detector run has failed since the analyser was opened.
+    pub fn check_runs(&self) -> Result<(), FailedRuns> {
+        self.failed_runs.clone().map_or(Ok(()), Err)
     }
 
     /// The next frame also comes down as these stills, for [`Self::take_stills`].
@@ -141,12 +194,13 @@ impl Analyser {
             number: self.latest.map_or(0, |latest| latest.number + 1),
             time,
             size: frame.size(),
+            began: Instant::now(),
         };
         self.latest = Some(now);
 
         let mut answered = self.collect_answers(time).await?;
         let is_cut = self.share_room(&mut answered);
-        let (orders, motion_due) = self.order_runs(now, elapsed.unwrap_or_default());
+        let due = self.order_runs(now, elapsed.unwrap_or_default());
         let mut queries = Vec::new();
         for run in &answered {
             let frames = (now.number - run.seen.number) as u32;
@@ -170,12 +224,12 @@ impl Analyser {
             elapsed,
             queries,
             described,
-            wants_copy: !orders.is_empty(),
+            wants_copy: !due.orders.is_empty(),
             wishes: std::mem::take(&mut self.wishes),
         };
-        let measured = self.measure(input, orders).await?;
+        let measured = self.measure(input, due.orders).await?;
         let mut runs = self.moved_up(answered, &measured, now);
-        runs.extend(self.motion_runs(&measured.objects, &motion_due));
+        runs.extend(self.motion_runs(&measured.objects, &due.motion));
         let mut motions: Vec<_> = measured.boxes[described..].iter().map(box_motion).collect();
         motions.resize(boxes.len(), None);
         self.stills = measured.stills;
@@ -184,6 +238,10 @@ impl Analyser {
             camera: measured.camera,
             motions,
             runs,
+            unchanged_detectors: due.unchanged,
+            failing_detectors: (0..self.detectors.len())
+                .filter(|&index| self.detectors[index].1.is_failing())
+                .collect(),
             is_cut: is_cut || measured.is_cut,
             statistics: measured.statistics,
             values: measured.values,
@@ -220,16 +278,52 @@ impl Analyser {
                 Pacing::Live => run.answer.try_recv(),
             };
             match answer {
-                Ok(answer) => answered.push(Run {
-                    detector: run.detector,
-                    seen: run.seen,
-                    answer: answer?,
-                }),
+                Ok(Err(error @ Error::Fatal(_))) => return Err(error),
+                Ok(Err(error)) => self.skip_failed(run.detector, run.seen.time, &error),
+                Ok(Ok(answer)) => {
+                    let age = self.age(run.seen, time);
+                    let (detector, schedule) = &mut self.detectors[run.detector];
+                    if age > self.max_age {
+                        let cause = format!("its result came {age:.1?} after its frame");
+                        detector.report_unusable(Skip::Stale, cause);
+                        schedule.record_failure(run.seen.time);
+                        continue;
+                    }
+                    schedule.record_result();
+                    answered.push(Run {
+                        detector: run.detector,
+                        seen: run.seen,
+                        answer,
+                    });
+                }
                 Err(TryRecvError::Empty) => self.ordered.push(run),
                 Err(closed) => return Err(lane_stopped(closed)),
             }
         }
         Ok(answered)
+    }
+
+    /// How old the frame `seen` is at video time `time`.
+    fn age(&self, seen: Moment, time: Duration) -> Duration {
+        let in_video = time.saturating_sub(seen.time);
+        match self.pacing {
+            Pacing::Live => in_video.max(seen.began.elapsed()),
+            Pacing::Lag(_) => in_video,
+        }
+    }
+
+    /// `time` is that of the frame on which the run failed.
+    fn skip_failed(&mut self, index: usize, time: Duration, error: &Error) {
+        let (detector, schedule) = &mut self.detectors[index];
+        detector.report_unusable(Skip::Failed, error);
+        schedule.record_failure(time);
+        let failed = self.failed_runs.get_or_insert_with(|| FailedRuns {
+            count: 0,
+            detector: detector.name().to_owned(),
+            first_at: time,
+            cause: error.to_string(),
+        });
+        failed.count += 1;
     }
 
     /// Leaves the runs [`MAX_OBJECTS`] between them. Says whether one has filled its room with
@@ -249,17 +343,16 @@ impl Analyser {
         is_cut
     }
 
-    /// The orders for this frame, and the motion detectors that report on it.
-    fn order_runs(&mut self, now: Moment, elapsed: Duration) -> (Vec<Order>, Vec<usize>) {
+    fn order_runs(&mut self, now: Moment, elapsed: Duration) -> DueRuns {
         let is_live = self.pacing == Pacing::Live;
-        let (mut orders, mut motion_due) = (Vec::new(), Vec::new());
+        let mut due = DueRuns::default();
         for (index, (detector, schedule)) in self.detectors.iter_mut().enumerate() {
             if !schedule.is_due(now.time, elapsed) {
                 continue;
             }
             let Some(seat) = detector.seat(self.berth.card) else {
                 detector.metrics().ran();
-                motion_due.push(index);
+                due.motion.push(index);
                 continue;
             };
             let conditions = Conditions {
@@ -269,11 +362,14 @@ impl Analyser {
             };
             if let Err(reason) = schedule.admit(now.time, conditions) {
                 detector.metrics().skipped(reason);
+                if reason == Skip::Still {
+                    due.unchanged.push(index);
+                }
                 continue;
             }
             detector.metrics().ran();
             let (reply, answer) = oneshot::channel();
-            orders.push(Order {
+            due.orders.push(Order {
                 detector: seat,
                 is_awaited: !is_live,
                 reply,
@@ -284,7 +380,7 @@ impl Analyser {
                 answer,
             });
         }
-        (orders, motion_due)
+        due
     }
 
     fn report(&self, detector: usize, age: Duration, sightings: Vec<Sighting>) -> DetectorRun {

@@ -1,28 +1,35 @@
 //! A detector that is loaded on the cards, and that any number of streams can name.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::fair::Id;
 use super::lanes::Seat;
 use crate::analysis::settings::{DetectorSettings, Method, MotionSettings};
 use crate::analysis::{Cost, Description};
-use crate::metrics::detector::{DetectorFamilies, DetectorMetrics};
+use crate::metrics::detector::{DetectorFamilies, DetectorMetrics, Skip};
 use crate::object::Label;
+use crate::sync::lock;
 
 /// Of a cascade or a network, in runs a second.
 const USUAL_RATE: f32 = 5.0;
+
+/// The least time between two warnings about one detector, over all its streams.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Cheap to clone. It is unloaded when the last clone goes.
 #[derive(Clone)]
 pub struct Detector(Arc<Shared>);
 
 struct Shared {
+    name: String,
     settings: DetectorSettings,
     description: Description,
     /// By card; `None` where it could not be loaded. Motion needs no seats.
     seats: Vec<Option<Box<dyn Seat>>>,
     metrics: DetectorMetrics,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Detector {
@@ -40,10 +47,12 @@ impl Detector {
             .unwrap_or_else(Description::of_motion);
         let metrics = metrics.detector(name, description.provider);
         Self(Arc::new(Shared {
+            name: name.to_owned(),
             settings: settings.clone(),
             description,
             seats,
             metrics,
+            last_warning: Mutex::default(),
         }))
     }
 
@@ -62,6 +71,24 @@ impl Detector {
 
     pub(super) fn metrics(&self) -> &DetectorMetrics {
         &self.0.metrics
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Counts a run that gave no usable result, and logs it unless another was logged lately.
+    pub(super) fn report_unusable(&self, reason: Skip, cause: impl Display) {
+        self.0.metrics.skipped(reason);
+        let mut last_warning = lock(&self.0.last_warning);
+        if last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *last_warning = Some(Instant::now());
+            drop(last_warning);
+            tracing::warn!(
+                detector = self.name(),
+                "skipped a detector run: {cause}; this is logged at most once a minute"
+            );
+        }
     }
 
     pub(super) fn seat(&self, card: usize) -> Option<Id> {

@@ -13,8 +13,7 @@ use super::supervisor::Watch;
 use crate::analysis::Detect;
 use crate::metrics::device::{DeviceMetrics, Lane};
 use crate::object::Detection;
-use crate::ops::stage::Timeline;
-use crate::ops::{Backend, Picture, Result};
+use crate::ops::{Backend, Error, Picture, Result};
 
 /// A stream's wish that a detector look at one of its frames.
 pub(super) struct Order {
@@ -35,6 +34,44 @@ pub(super) struct Resident<B: Backend> {
     pub detect: Box<dyn Detect<B>>,
     pub queue: B,
     pub watch: Watch,
+}
+
+impl<B: Backend> Resident<B> {
+    /// One result for each picture. A batch that fails is run again one picture at a time, so that
+    /// one camera's picture cannot cost the others their results.
+    fn detect_each(
+        &mut self,
+        pictures: &[&Picture<B>],
+        metrics: &DeviceMetrics,
+    ) -> Vec<Result<Vec<Detection>>> {
+        match self.detect_batch(pictures, metrics) {
+            Ok(found) => found.into_iter().map(Ok).collect(),
+            Err(error) if pictures.len() == 1 || matches!(error, Error::Fatal(_)) => {
+                vec![Err(error); pictures.len()]
+            }
+            Err(_) => pictures
+                .chunks(1)
+                .flat_map(|picture| self.detect_each(picture, metrics))
+                .collect(),
+        }
+    }
+
+    fn detect_batch(
+        &mut self,
+        pictures: &[&Picture<B>],
+        metrics: &DeviceMetrics,
+    ) -> Result<Vec<Vec<Detection>>> {
+        self.watch.begin();
+        let entered = self.queue.enter(self.detect.stage());
+        let found = match entered.and_then(|()| self.detect.detect(&mut self.queue, pictures)) {
+            // Work that was queued before the error may still read the pictures.
+            Err(error) if !matches!(error, Error::Fatal(_)) => self.queue.wait().and(Err(error)),
+            found => found,
+        };
+        let found = self.watch.end(found);
+        metrics.batch(Lane::Detector, pictures.len(), self.queue.timings());
+        found
+    }
 }
 
 pub(super) enum Message<B: Backend> {
@@ -123,34 +160,75 @@ impl<H: Hardware> DetectorLane<H> {
             .map_or(usize::MAX, |resident| resident.detect.max_batch());
         let mut runs = self.waiting.take(most, |run| run.order.detector == id);
         runs.retain(|run| !run.order.reply.is_closed());
-        let Some(Resident {
-            detect,
-            queue,
-            watch,
-        }) = resident.map(Box::as_mut).filter(|_| !runs.is_empty())
-        else {
+        let Some(resident) = resident.filter(|_| !runs.is_empty()) else {
             return;
         };
 
         let pictures: Vec<_> = runs.iter().map(|run| run.picture.as_ref()).collect();
-        watch.begin();
-        let found = watch.end(
-            queue
-                .enter(detect.stage())
-                .and_then(|()| detect.detect(queue, &pictures)),
-        );
-        self.metrics
-            .batch(Lane::Detector, runs.len(), queue.timings());
+        let results = resident.detect_each(&pictures, &self.metrics);
         // The pictures go first, so that a stream which has its answer finds its copy free.
         let replies: Vec<_> = runs.into_iter().map(|run| run.order.reply).collect();
-        match found {
-            Ok(found) => replies
-                .into_iter()
-                .zip(found)
-                .for_each(|(reply, found)| drop(reply.send(Ok(found)))),
-            Err(error) => replies
-                .into_iter()
-                .for_each(|reply| drop(reply.send(Err(error.clone())))),
+        for (reply, result) in replies.into_iter().zip(results) {
+            let _ = reply.send(result);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::backend::cpu::Cpu;
+    use crate::engine::supervisor::Supervisor;
+    use crate::frame::Frame;
+    use crate::geometry::Size;
+    use crate::ops::Queue;
+    use crate::ops::stage::{Stage, Timeline};
+
+    /// Fails with its error on any batch that holds an empty picture.
+    struct Failing(Error);
+
+    impl Detect<Cpu> for Failing {
+        fn stage(&self) -> Stage {
+            Stage::Network
+        }
+
+        fn max_batch(&self) -> usize {
+            16
+        }
+
+        fn detect(&mut self, _: &mut Cpu, batch: &[&Picture<Cpu>]) -> Result<Vec<Vec<Detection>>> {
+            if batch.iter().any(|picture| picture.format().is_err()) {
+                return Err(self.0.clone());
+            }
+            Ok(vec![Vec::new(); batch.len()])
+        }
+    }
+
+    #[test]
+    fn one_picture_fails_alone_unless_the_device_has_failed() {
+        for (error, succeeded, is_healthy) in [
+            (Error::Refused("bad".into()), [true, false, true], true),
+            (Error::OutOfMemory { bytes: 1 }, [true, false, true], true),
+            (Error::Fatal("lost".into()), [false; 3], false),
+        ] {
+            let (mut queue, mut good, bad) =
+                (Cpu::default(), Picture::default(), Picture::default());
+            let frame = Frame::from_grey(Size::new(64, 64), vec![0; 64 * 64]).unwrap();
+            queue.load(&frame, &mut good).unwrap();
+            let supervisor = Supervisor::start(Duration::MAX).unwrap();
+            let mut resident = Resident {
+                detect: Box::new(Failing(error)),
+                watch: supervisor.watch(queue.probe()),
+                queue,
+            };
+            let registry = prometheus::Registry::new();
+            let metrics =
+                DeviceMetrics::new(&registry, "cpu", "test", None, || unreachable!("no scrape"));
+            let results = resident.detect_each(&[&good, &bad, &good], &metrics.unwrap());
+            assert!(results.iter().map(Result::is_ok).eq(succeeded));
+            assert_eq!(supervisor.is_healthy(), is_healthy);
         }
     }
 }

@@ -10,6 +10,9 @@ const STILL_PERIOD: Duration = Duration::from_secs(10);
 /// While a stream's frames are late, it makes only one run in this many.
 const SHED_TO: u32 = 8;
 
+/// A detector is failing once its runs have given no usable result for this long.
+const FAILING_AFTER: Duration = Duration::from_secs(3);
+
 pub(super) struct Schedule {
     period: Duration,
     /// From 0 to 1: streams that start together must not all be due together.
@@ -18,6 +21,8 @@ pub(super) struct Schedule {
     last_run: Option<Duration>,
     /// Something has moved since the last run.
     pub stirred: bool,
+    /// The first and the latest of an unbroken series of runs without a usable result.
+    failures: Option<(Duration, Duration)>,
 }
 
 /// What a stream knows of itself when a run is due.
@@ -38,11 +43,28 @@ impl Schedule {
             next: None,
             last_run: None,
             stirred: false,
+            failures: None,
         }
     }
 
     pub fn reset(&mut self) {
         *self = Self::new(self.period, self.phase);
+    }
+
+    pub fn record_result(&mut self) {
+        self.failures = None;
+    }
+
+    /// A run gave no usable result at `time`, so the next is made even if nothing moves.
+    pub fn record_failure(&mut self, time: Duration) {
+        let first = self.failures.map_or(time, |(first, _)| first);
+        self.failures = Some((first, time));
+        self.stirred = true;
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures
+            .is_some_and(|(first, latest)| latest.saturating_sub(first) >= FAILING_AFTER)
     }
 
     /// Whether the frame at `time`, which came `elapsed` after the last, is the nearest to a run.

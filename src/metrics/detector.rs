@@ -8,12 +8,14 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registr
 use super::series::{Series, registered};
 use crate::sync::lock;
 
-/// Why a detector's run was not made.
+/// Why a detector's run was not made, or gave no result that could be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skip {
     Busy,
     Overload,
     Still,
+    Failed,
+    Stale,
 }
 
 /// Hands out the same series while a reload has both the old and the new detector of one name.
@@ -61,7 +63,7 @@ impl DetectorFamilies {
             )?,
             skipped: counters(
                 "sightd_detector_runs_skipped_total",
-                "Runs that were due but not made.",
+                "Runs that were due but gave no result.",
                 &["detector", "reason"],
             )?,
             infos: Pool(Mutex::default()),
@@ -76,7 +78,7 @@ impl DetectorFamilies {
         info.set(1);
         let counters = self.counters.get(name.to_owned(), || Counters {
             runs: Series::new(&self.runs, &[name]),
-            skipped: ["busy", "overload", "still"]
+            skipped: ["busy", "overload", "still", "failed", "stale"]
                 .map(|reason| Series::new(&self.skipped, &[name, reason])),
         });
         DetectorMetrics {
@@ -89,7 +91,7 @@ impl DetectorFamilies {
 struct Counters {
     runs: Series<IntCounter>,
     /// By [`Skip`].
-    skipped: [Series<IntCounter>; 3],
+    skipped: [Series<IntCounter>; 5],
 }
 
 pub struct DetectorMetrics {

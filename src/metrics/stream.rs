@@ -154,7 +154,8 @@ pub struct StreamMetrics {
     last_frame: Series<Gauge>,
     failures: BTreeMap<&'static str, Series<IntCounter>>,
     processed: Series<IntCounter>,
-    objects: Series<IntGauge>,
+    /// There is no series while the count is unknown.
+    objects: Option<Series<IntGauge>>,
     decoder: Option<(&'static str, Series<IntGauge>)>,
     device: Option<Series<IntGauge>>,
     /// By [`Condition`].
@@ -186,10 +187,17 @@ pub struct LineMetrics {
 }
 
 pub struct ZoneMetrics {
-    pub occupancy: Series<IntGauge>,
+    /// There is no series while the count is unknown.
+    occupancy: Option<Series<IntGauge>>,
     pub entries: Series<IntCounter>,
     pub dwells: Series<IntCounter>,
     pub stayed: Series<Counter>,
+}
+
+impl ZoneMetrics {
+    pub fn occupancy(&self) -> Option<i64> {
+        self.occupancy.as_ref().map(|series| series.get())
+    }
 }
 
 impl Metrics {
@@ -207,7 +215,7 @@ impl Metrics {
             health: Condition::ALL
                 .map(|condition| Series::new(&families.health, &[name, condition.name()])),
             processed: Series::new(&families.processed, &[name]),
-            objects: Series::new(&families.objects, &[name]),
+            objects: None,
             dropped: Dropped {
                 overload: dropped("overload"),
                 damaged: dropped("damaged"),
@@ -229,9 +237,9 @@ impl StreamMetrics {
         self.up_since.set(unix_seconds());
     }
 
-    pub fn went_down(&self) {
+    pub fn went_down(&mut self) {
         self.up.set(0);
-        self.objects.set(0);
+        self.objects = None;
     }
 
     pub fn set_decoder(&mut self, decoder: Option<&'static str>) {
@@ -258,11 +266,26 @@ impl StreamMetrics {
         self.failures.entry(cause).or_insert_with(new).inc();
     }
 
-    pub fn analysed(&self, objects: usize, latency: Duration) {
+    pub fn analysed(&mut self, objects: usize, latency: Duration) {
         self.processed.inc();
-        self.objects.set(objects as i64);
+        let new = || Series::new(&self.families.objects, &[&self.name]);
+        self.objects.get_or_insert_with(new).set(objects as i64);
         self.last_frame.set(unix_seconds());
         self.families.latency.observe(latency.as_secs_f64());
+    }
+
+    /// An unknown count removes the zone's series.
+    pub fn set_occupancy(&mut self, zone: &str, count: Option<usize>) {
+        let Some(metrics) = self.zones.get_mut(zone) else {
+            return;
+        };
+        match count {
+            Some(count) => {
+                let new = || Series::new(&self.families.occupancy, &[&self.name, zone]);
+                metrics.occupancy.get_or_insert_with(new).set(count as i64);
+            }
+            None => metrics.occupancy = None,
+        }
     }
 
     /// Leaves a series for each of these lines and zones. Those that were there keep their counts.
@@ -273,7 +296,7 @@ impl StreamMetrics {
             outward: Series::new(&families.crossings, &[stream, line, "out"]),
         });
         follow(&mut self.zones, zones, |zone| ZoneMetrics {
-            occupancy: Series::new(&families.occupancy, &[stream, zone]),
+            occupancy: None,
             entries: Series::new(&families.entries, &[stream, zone]),
             dwells: Series::new(&families.dwells, &[stream, zone]),
             stayed: Series::new(&families.stayed, &[stream, zone]),
@@ -309,6 +332,7 @@ mod tests {
         stream.set_rules(&rules(&["door", "hatch"]), &rules(&["lawn"]));
         stream.lines["door"].inward.inc();
         stream.set_rules(&rules(&["door"]), &rules(&["yard"]));
+        stream.set_occupancy("yard", Some(0));
 
         let text = metrics.render().unwrap();
         assert!(text.contains(r#"{direction="in",line="door",stream="gate"} 1"#));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::health::Change;
+pub use crate::object::EndReason;
 use crate::store::Record;
 
 /// Rises only when a field goes or changes its meaning.
@@ -39,7 +40,7 @@ pub enum Body {
     /// An object has been in a zone for the zone's `dwell_seconds`.
     ZoneDwell(Event<Stay>),
     /// An object left a zone, or its track ended there.
-    ZoneLeft(Event<Stay>),
+    ZoneLeft(Event<EndedStay>),
     /// Frames began to arrive.
     StreamUp(Event<Picture>),
     /// Frames stopped, or the first attempt to get them failed.
@@ -123,9 +124,8 @@ impl Message {
             Body::TrackEnded(event) => (event.id, Some(&event.detail.object.subject)),
             Body::LineCrossed(event) => (event.id, Some(&event.detail.subject)),
             Body::ZoneEntered(event) => (event.id, Some(&event.detail.subject)),
-            Body::ZoneDwell(event) | Body::ZoneLeft(event) => {
-                (event.id, Some(&event.detail.visit.subject))
-            }
+            Body::ZoneDwell(event) => (event.id, Some(&event.detail.visit.subject)),
+            Body::ZoneLeft(event) => (event.id, Some(&event.detail.stay.visit.subject)),
             Body::StreamUp(event) => (event.id, None),
             Body::StreamDown(event) => (event.id, None),
             Body::CameraHealth(event) => (event.id, None),
@@ -238,6 +238,9 @@ pub struct Picture {
 pub struct Subject {
     /// The object's id, which its stream does not use again while sightd runs.
     pub track: u64,
+    /// The track's id across all streams, nodes and restarts.
+    #[schemars(with = "String", extend("format" = "uuid"))]
+    pub track_uuid: Uuid,
     /// The detector's name for what it is.
     pub label: Arc<str>,
 }
@@ -260,8 +263,9 @@ pub struct Object {
 pub struct EndedTrack {
     #[serde(flatten)]
     pub object: Object,
-    /// How long it was followed.
+    /// From its first detection until it was last seen.
     pub seconds: f64,
+    pub reason: EndReason,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -293,8 +297,15 @@ pub struct Visit {
 pub struct Stay {
     #[serde(flatten)]
     pub visit: Visit,
-    /// How long it has been in the zone.
+    /// From its entry until it was last seen in the zone.
     pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct EndedStay {
+    #[serde(flatten)]
+    pub stay: Stay,
+    pub reason: EndReason,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -324,6 +335,7 @@ pub(super) mod tests {
     fn subject() -> Subject {
         Subject {
             track: 7,
+            track_uuid: Uuid::max(),
             label: "person".into(),
         }
     }
@@ -370,7 +382,10 @@ pub(super) mod tests {
     fn the_wire_format_is_fixed() {
         let origin =
             r#""stream":"gate","frame":12,"time":"1970-01-01T00:00:01.500Z","clock":"camera""#;
-        let object = r#"{"track":7,"label":"person","score":0.91,"box":[10,20,30,80],"velocity":[41.5,-2.0]}"#;
+        let subject =
+            r#""track":7,"track_uuid":"ffffffff-ffff-ffff-ffff-ffffffffffff","label":"person""#;
+        let object =
+            format!(r#"{{{subject},"score":0.91,"box":[10,20,30,80],"velocity":[41.5,-2.0]}}"#);
         assert_eq!(
             frame("gate").to_json(),
             format!(
@@ -381,7 +396,7 @@ pub(super) mod tests {
         assert_eq!(
             crossing("gate").to_json(),
             format!(
-                r#"{{"v":1,"type":"line_crossed","id":"{id}",{origin},"track":7,"label":"person","line":"door","direction":"in"}}"#
+                r#"{{"v":1,"type":"line_crossed","id":"{id}",{origin},{subject},"line":"door","direction":"in"}}"#
             )
         );
     }

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::geometry::{Rect, Size};
-use crate::object::{Detection, Label, Observations};
-use crate::track::Track;
+use crate::object::{Detection, EndReason, Label, Observations};
+use crate::track::{EndedTrack, Track};
 use line::Line;
 pub use settings::{Anchor, IgnoreSettings, Labels, LineSettings, RuleSettings, ZoneSettings};
 pub use shape::{Polygon, Polyline, ShapeError};
@@ -35,7 +35,7 @@ pub enum EventKind {
     /// Raised once a stay, with its length so far.
     ZoneDwell(Duration),
     /// With the length of the stay.
-    ZoneLeft(Duration),
+    ZoneLeft(Duration, EndReason),
 }
 
 /// Over a line drawn from top to bottom, `In` is from left to right.
@@ -118,14 +118,15 @@ impl Rules {
     }
 
     /// Forgets tracks that have ended, each of which leaves the zones that it was in.
-    pub fn end(&mut self, ended: &[Track]) -> Vec<Event> {
+    pub fn end(&mut self, size: Size, tracks: &[EndedTrack]) -> Vec<Event> {
         let mut events = Vec::new();
-        for track in ended {
-            for line in self.lines.values_mut() {
-                line.forget(track);
+        for ended in tracks {
+            let track = &ended.track;
+            for (name, line) in &mut self.lines {
+                events.extend(line.end(size, ended).map(|kind| event(track, name, kind)));
             }
             for (name, zone) in &mut self.zones {
-                events.extend(zone.leave(track).map(|kind| event(track, name, kind)));
+                events.extend(zone.end(ended).map(|kind| event(track, name, kind)));
             }
         }
         events

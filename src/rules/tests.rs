@@ -34,6 +34,8 @@ fn person(x: u32, y: u32) -> Track {
         rect: Rect::around(Vec2::new(x as f32, y as f32), 40.0, 100.0),
         velocity: Vec2::ZERO,
         started: Duration::ZERO,
+        last_seen: Duration::ZERO,
+        visible_since: Some(Duration::ZERO),
     }
 }
 
@@ -43,7 +45,14 @@ fn kinds(events: Vec<Event>) -> Vec<EventKind> {
 
 /// The events of a person who is at each of `path` in turn, a second apart.
 fn walk(rules: &mut Rules, path: impl IntoIterator<Item = (u32, u32)>) -> Vec<EventKind> {
-    let step = |((x, y), second)| rules.step(Duration::from_secs(second), SIZE, &[person(x, y)]);
+    let step = |((x, y), second)| {
+        let time = Duration::from_secs(second);
+        let track = Track {
+            last_seen: time,
+            ..person(x, y)
+        };
+        rules.step(time, SIZE, &[track])
+    };
     kinds(path.into_iter().zip(0..).flat_map(step).collect())
 }
 
@@ -107,7 +116,11 @@ fn a_stay_on_a_zones_edge_is_entered_dwelt_and_left_once() {
     let seconds = Duration::from_secs;
     assert_eq!(
         across(&zone(RIGHT_HALF), 250, &path),
-        [ZoneEntered, ZoneDwell(seconds(10)), ZoneLeft(seconds(12))]
+        [
+            ZoneEntered,
+            ZoneDwell(seconds(10)),
+            ZoneLeft(seconds(12), EndReason::Left)
+        ]
     );
 }
 
@@ -123,9 +136,14 @@ fn a_hidden_track_occupies_its_zone_until_it_ends() {
     walk(&mut rules, [(700, 250); 3]);
     assert_eq!(rules.step(Duration::from_secs(5), SIZE, &[]), []);
     assert!(rules.occupancy().eq([("rule", 1)]));
+    let ended = EndedTrack {
+        track: person(700, 250),
+        reason: EndReason::Lost,
+        exit: None,
+    };
     assert_eq!(
-        kinds(rules.end(&[person(700, 250)])),
-        [ZoneLeft(Duration::from_secs(2))]
+        kinds(rules.end(SIZE, &[ended])),
+        [ZoneLeft(Duration::from_secs(2), EndReason::Lost)]
     );
     assert!(rules.occupancy().eq([("rule", 0)]));
 }
@@ -143,7 +161,10 @@ fn an_update_empties_only_the_zones_that_changed() {
     );
     assert!(rules.occupancy().eq([("rule", 1)]));
     let changed = zone(&format!("{RIGHT_HALF}\ndwell_seconds = 1"));
-    assert_eq!(kinds(rules.update(&changed)), [ZoneLeft(Duration::ZERO)]);
+    assert_eq!(
+        kinds(rules.update(&changed)),
+        [ZoneLeft(Duration::ZERO, EndReason::Reconfigured)]
+    );
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::{Event, EventKind, ZoneSettings, margin};
 use crate::geometry::Size;
-use crate::object::Label;
-use crate::track::Track;
+use crate::object::{EndReason, Label};
+use crate::track::{EndedTrack, Track};
 
 #[derive(Debug)]
 pub struct Zone {
@@ -49,11 +49,19 @@ impl Zone {
         let Some(stay) = self.stays.get_mut(&track.id) else {
             return (is_inside && labels.admit(&track.label)).then(|| self.enter(time, track));
         };
-        stay.last_seen = time;
         if !is_inside && points.distance_to_edge(size, point) >= margin(size, track.rect) {
-            return self.leave(track);
+            // An object that was hidden in between may have left at any time since it was seen.
+            let was_followed = track
+                .visible_since
+                .is_some_and(|since| since <= stay.last_seen);
+            if was_followed {
+                stay.last_seen = time;
+            }
+            let stay = self.stays.remove(&track.id)?;
+            return Some(stay.left(EndReason::Left));
         }
-        let stayed = time.saturating_sub(stay.entered);
+        stay.last_seen = stay.last_seen.max(track.last_seen);
+        let stayed = stay.length();
         let is_due = !stay.has_dwelt && stayed >= *dwell;
         stay.has_dwelt |= is_due;
         is_due.then_some(EventKind::ZoneDwell(stayed))
@@ -70,15 +78,18 @@ impl Zone {
         EventKind::ZoneEntered
     }
 
-    pub fn leave(&mut self, track: &Track) -> Option<EventKind> {
-        self.stays.remove(&track.id).map(|stay| stay.left())
+    /// Ends the stay of a track that has ended, if it was in the zone.
+    pub fn end(&mut self, ended: &EndedTrack) -> Option<EventKind> {
+        let mut stay = self.stays.remove(&ended.track.id)?;
+        stay.last_seen = stay.last_seen.max(ended.track.last_seen);
+        Some(stay.left(ended.reason))
     }
 
     /// Everyone leaves the zone, whose name is `rule`.
     pub fn close(self, rule: Arc<str>) -> impl Iterator<Item = Event> {
         self.stays.into_iter().map(move |(track, stay)| Event {
             track,
-            kind: stay.left(),
+            kind: stay.left(EndReason::Reconfigured),
             label: stay.label,
             rule: rule.clone(),
         })
@@ -86,7 +97,11 @@ impl Zone {
 }
 
 impl Stay {
-    fn left(&self) -> EventKind {
-        EventKind::ZoneLeft(self.last_seen.saturating_sub(self.entered))
+    fn length(&self) -> Duration {
+        self.last_seen.saturating_sub(self.entered)
+    }
+
+    fn left(&self, reason: EndReason) -> EventKind {
+        EventKind::ZoneLeft(self.length(), reason)
     }
 }

@@ -1,5 +1,7 @@
 //! A camera's task: connect, retry, analyse, track, apply the rules, publish.
 
+mod gap;
+mod ids;
 mod outage;
 mod pictures;
 mod report;

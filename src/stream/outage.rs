@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::ingest::End;
+use crate::object::EndReason;
 use crate::ops;
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +37,16 @@ impl Outage {
             Self::Rebalanced => "rebalanced",
             Self::HandedOver => "handed_over",
             Self::Stopped => "stopped",
+        }
+    }
+
+    /// The reason of the tracks and stays that it cuts short.
+    pub fn end_reason(&self) -> EndReason {
+        match self {
+            Self::Source(_) | Self::Engine(_) | Self::Panic | Self::Rebalanced => EndReason::Outage,
+            Self::Reconfigured => EndReason::Reconfigured,
+            Self::HandedOver => EndReason::HandedOver,
+            Self::Stopped => EndReason::Stopped,
         }
     }
 

@@ -16,6 +16,8 @@ const MOST_ENCODING: usize = 2;
 /// Everyone who wants the same of the next frame.
 struct Order {
     wish: Wish,
+    /// The picture is to show an event, so one from after a gap in the video will not do.
+    is_evidence: bool,
     watchers: Vec<oneshot::Sender<Arc<Shot>>>,
 }
 
@@ -38,12 +40,29 @@ impl Pictures {
     /// Asks for the next analysed frame, at once and not when first polled. There is none if the
     /// stream goes down first. Dropping the future takes the request back.
     pub fn next(&self, wish: Wish) -> impl Future<Output = Option<Arc<Shot>>> + Send + use<> {
+        self.request(wish, false)
+    }
+
+    /// As [`Self::next`], at full size. There is also none if a gap in the video comes first.
+    pub(super) fn next_as_evidence(
+        &self,
+    ) -> impl Future<Output = Option<Arc<Shot>>> + Send + use<> {
+        self.request(Wish::FULL, true)
+    }
+
+    fn request(
+        &self,
+        wish: Wish,
+        is_evidence: bool,
+    ) -> impl Future<Output = Option<Arc<Shot>>> + Send + use<> {
         let (watcher, shot) = oneshot::channel();
         let mut orders = self.open_orders();
-        match orders.iter_mut().find(|order| order.wish == wish) {
+        let is_same = |order: &&mut Order| order.wish == wish && order.is_evidence == is_evidence;
+        match orders.iter_mut().find(is_same) {
             Some(order) => order.watchers.push(watcher),
             None => orders.push(Order {
                 wish,
+                is_evidence,
                 watchers: vec![watcher],
             }),
         }
@@ -62,6 +81,11 @@ impl Pictures {
     /// Tells everyone who waits that no frame is coming.
     pub(super) fn refuse(&self) {
         self.open_orders().clear();
+    }
+
+    /// Tells those who wait for a picture of an event that the next frame would not show it.
+    pub(super) fn refuse_evidence(&self) {
+        self.open_orders().retain(|order| !order.is_evidence);
     }
 
     fn open_orders(&self) -> MutexGuard<'_, Vec<Order>> {

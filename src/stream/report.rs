@@ -70,7 +70,8 @@ impl Reporter {
 
     /// Publishes what the scene has to say about a frame that was decoded at `decoded_at`.
     pub fn frame(&mut self, scene: &mut Scene, size: Size, decoded_at: Instant) {
-        if self.announced != Announced::Up {
+        let is_first = !self.is_up();
+        if is_first {
             self.up(scene, size);
         }
         self.publish(scene);
@@ -80,7 +81,10 @@ impl Reporter {
         crowded.inc_by(scene.crowded_frames().saturating_sub(crowded.get()));
         let mut status = self.status.lock();
         status.picture = Some(wording::picture(size));
-        (status.frames, status.objects) = (scene.frames(), objects);
+        (status.frames, status.objects) = (scene.frames(), Some(objects));
+        if is_first {
+            status.copy_counts(&self.metrics);
+        }
     }
 
     pub fn placed_on(&mut self, gpu: Option<u32>) {
@@ -96,15 +100,13 @@ impl Reporter {
         self.metrics.dropped.failed.inc();
     }
 
-    pub fn publish(&self, scene: &mut Scene) {
+    pub fn publish(&mut self, scene: &mut Scene) {
         for message in scene.messages() {
             self.count(&message);
             self.bus.publish(&message);
         }
         for (zone, count) in scene.occupancy() {
-            if let Some(zone) = self.metrics.zones.get(zone) {
-                zone.occupancy.set(count as i64);
-            }
+            self.metrics.set_occupancy(zone, count);
         }
     }
 
@@ -122,7 +124,9 @@ impl Reporter {
             Body::ZoneEntered(Event { detail, .. }) => zone(&detail.zone)?.entries.inc(),
             Body::ZoneDwell(Event { detail, .. }) => zone(&detail.visit.zone)?.dwells.inc(),
             Body::ZoneLeft(Event { detail, .. }) => {
-                zone(&detail.visit.zone)?.stayed.inc_by(detail.seconds);
+                zone(&detail.stay.visit.zone)?
+                    .stayed
+                    .inc_by(detail.stay.seconds);
             }
             Body::CameraHealth(Event { detail, .. }) => {
                 warn!(
@@ -154,7 +158,7 @@ impl Reporter {
 
     /// Ends the scene's tracks, and says once an outage that the stream is down.
     pub fn down(&mut self, scene: &mut Scene, outage: &Outage) {
-        scene.end_tracks();
+        scene.interrupt(outage.end_reason());
         self.publish(scene);
         self.metrics.went_down();
         if outage.is_fault() {
@@ -177,7 +181,7 @@ impl Reporter {
             Outage::Reconfigured | Outage::Rebalanced => (Phase::Connecting.name(), None),
             _ => ("down", Some(detail)),
         };
-        (status.fps, status.objects) = (0.0, 0);
+        (status.fps, status.objects) = (0.0, None);
         status.copy_counts(&self.metrics);
     }
 

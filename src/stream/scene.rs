@@ -5,20 +5,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tracing::warn;
-use uuid::Uuid;
 
+use super::gap::GapDetector;
+use super::ids::Ids;
 use super::wording;
 use crate::config::StreamConfig;
 use crate::engine::Analyser;
+use crate::geometry::Size;
 use crate::health::{Condition, Monitor};
 use crate::ingest::{self, Decoded};
-use crate::object::{MAX_OBJECTS, Observations};
+use crate::object::{EndReason, MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
 use crate::publish::Message;
-use crate::publish::message::{self, Body, Clock, EndedTrack, Event, Origin, Owner, Visit};
+use crate::publish::message::{self, Body, Clock, EndedStay, Event, Origin, Owner, Visit};
 use crate::rules::{self, EventKind, Rules};
-use crate::track::{Track, Tracker};
+use crate::track::{EndedTrack, Track, Tracker};
 
 /// Where the times and ids of messages come from.
 #[derive(Clone, Copy, Debug)]
@@ -36,13 +38,14 @@ pub struct Scene {
     health: Monitor,
     watched: Vec<Condition>,
     timing: Timing,
-    /// Added to the tracker's ids.
-    earlier_tracks: u64,
-    last_track: u64,
+    ids: Ids,
+    gaps: GapDetector,
     frames: u64,
     crowded_frames: u64,
     /// The video time of the latest frame.
     time: Duration,
+    size: Size,
+    has_failing_detector: bool,
     origin: Origin,
     messages: Vec<Message>,
 }
@@ -56,11 +59,13 @@ impl Scene {
             health: Monitor::default(),
             watched: config.health.clone(),
             timing,
-            earlier_tracks: last_track,
-            last_track,
+            ids: Ids::new(timing, last_track),
+            gaps: GapDetector::default(),
             frames: 0,
             crowded_frames: 0,
             time: Duration::ZERO,
+            size: Size::default(),
+            has_failing_detector: false,
             origin: Origin {
                 stream: Arc::from(stream),
                 frame: 0,
@@ -74,10 +79,7 @@ impl Scene {
 
     /// Analyses a frame. What there is to say about it then waits in [`Self::messages`].
     pub async fn step(&mut self, analyser: &mut Analyser, decoded: Decoded) -> ops::Result<()> {
-        if decoded.restarted {
-            self.end_tracks();
-            analyser.reset();
-        }
+        self.drop_stale_state(analyser, &decoded);
         let (time, clock) = self.time_of(&decoded);
         let boxes = self.tracker.boxes();
         let observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
@@ -87,6 +89,31 @@ impl Scene {
         self.frames += 1;
         self.observe(observations);
         Ok(())
+    }
+
+    /// Whether a gap or a restart of the video lies between the latest frame and this one.
+    pub(super) fn is_discontinuous(&self, decoded: &Decoded) -> bool {
+        decoded.restarted || self.gaps.gap_before(decoded.time).is_some()
+    }
+
+    /// Keeps what was measured before a gap or an interruption from being applied after it.
+    fn drop_stale_state(&mut self, analyser: &mut Analyser, decoded: &Decoded) {
+        if decoded.restarted {
+            self.interrupt(EndReason::Outage);
+        }
+        if self.gaps.is_at_start() {
+            analyser.reset();
+        } else if let Some(gap) = self.gaps.gap_before(decoded.time) {
+            let ended = self.tracker.skip(gap);
+            self.announce_ends(&ended);
+            if gap > self.gaps.max_age() {
+                analyser.reset();
+            } else {
+                analyser.restart_detectors();
+            }
+        }
+        self.gaps.record(decoded.time);
+        analyser.set_max_age(self.gaps.max_age());
     }
 
     fn time_of(&self, decoded: &Decoded) -> (Timestamp, Clock) {
@@ -102,14 +129,16 @@ impl Scene {
     }
 
     fn observe(&mut self, mut observations: Observations) {
+        self.size = observations.size;
+        self.has_failing_detector = !observations.failing_detectors.is_empty();
         self.rules.drop_ignored(&mut observations);
         let changes = self.tracker.step(self.time, &observations);
         if observations.is_cut || self.tracker.is_full() {
             self.note_crowd();
         }
         for track in &changes.started {
+            self.ids.start_track(track);
             let object = self.object(track);
-            self.last_track = self.last_track.max(object.subject.track);
             self.announce(Body::TrackStarted, object);
         }
         let tracks = self.tracker.tracks();
@@ -120,7 +149,8 @@ impl Scene {
             values: observations.values,
         };
         self.messages.push(Body::Frame(frame).into());
-        let events = self.rules.step(self.time, observations.size, tracks);
+        self.replay(changes.history);
+        let events = self.rules.step(self.time, self.size, self.tracker.tracks());
         self.announce_rules(events);
         self.announce_ends(&changes.ended);
         for change in self
@@ -129,6 +159,19 @@ impl Scene {
         {
             self.announce(Body::CameraHealth, change);
         }
+    }
+
+    /// Gives the rules the positions of tracks from before they were confirmed. The events that
+    /// follow carry the times of those positions.
+    fn replay(&mut self, history: Vec<(Duration, Track)>) {
+        let now = self.origin.time;
+        for (time, track) in history {
+            let events = self.rules.step(time, self.size, &[track]);
+            let age = self.time.saturating_sub(time);
+            self.origin.time = now.checked_sub(age).unwrap_or(now);
+            self.announce_rules(events);
+        }
+        self.origin.time = now;
     }
 
     fn note_crowd(&mut self) {
@@ -142,9 +185,15 @@ impl Scene {
         self.crowded_frames += 1;
     }
 
-    /// Ends every track, stay and condition, since the next frame will not follow on.
+    /// Ends every track, stay and condition after the last frame of a recording.
     pub fn end_tracks(&mut self) {
-        let ended = self.tracker.finish();
+        self.interrupt(EndReason::Stopped);
+    }
+
+    /// Ends every track, stay and condition, since the next frame will not follow on.
+    pub fn interrupt(&mut self, reason: EndReason) {
+        self.gaps.restart();
+        let ended = self.tracker.finish(reason);
         self.announce_ends(&ended);
         for change in self.health.interrupt() {
             self.announce(Body::CameraHealth, change);
@@ -185,8 +234,12 @@ impl Scene {
         self.tracker.tracks()
     }
 
-    pub fn occupancy(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.rules.occupancy()
+    /// Each zone's name and count of objects. The count is unknown before the first frame, after
+    /// an interruption, and while a detector keeps failing.
+    pub fn occupancy(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+        let is_known = !self.gaps.is_at_start() && !self.has_failing_detector;
+        let zones = self.rules.occupancy();
+        zones.map(move |(zone, count)| (zone, is_known.then_some(count)))
     }
 
     /// How many frames have been analysed.
@@ -200,18 +253,12 @@ impl Scene {
     }
 
     pub fn last_track(&self) -> u64 {
-        self.last_track
+        self.ids.last_track()
     }
 
     /// An event that happens at the latest frame.
     pub(super) fn event<T>(&mut self, detail: T) -> Event<T> {
-        let id = match &mut self.timing {
-            Timing::Live => Uuid::now_v7(),
-            Timing::Recorded { seed } => {
-                *seed = seed.wrapping_add(1);
-                uuid::Builder::from_custom_bytes(seed.to_be_bytes()).into_uuid()
-            }
-        };
+        let id = self.ids.next_event();
         let origin = self.origin.clone();
         Event { id, origin, detail }
     }
@@ -221,24 +268,24 @@ impl Scene {
         self.messages.push(kind(event).into());
     }
 
-    fn announce_ends(&mut self, ended: &[Track]) {
-        let events = self.rules.end(ended);
+    fn announce_ends(&mut self, ended: &[EndedTrack]) {
+        let events = self.rules.end(self.size, ended);
         self.announce_rules(events);
-        for track in ended {
-            let object = self.object(track);
-            let seconds = wording::seconds(self.time.saturating_sub(track.started));
-            self.announce(Body::TrackEnded, EndedTrack { object, seconds });
+        for EndedTrack { track, reason, .. } in ended {
+            let detail = message::EndedTrack {
+                object: self.object(track),
+                seconds: wording::seconds(track.last_seen.saturating_sub(track.started)),
+                reason: *reason,
+            };
+            self.announce(Body::TrackEnded, detail);
+            self.ids.end_track(track.id);
         }
     }
 
     fn announce_rules(&mut self, events: Vec<rules::Event>) {
         for event in events {
-            let subject = message::Subject {
-                track: self.earlier_tracks + event.track,
-                label: event.label,
-            };
             let visit = Visit {
-                subject,
+                subject: self.ids.subject(event.track, event.label),
                 zone: event.rule,
             };
             match event.kind {
@@ -248,12 +295,15 @@ impl Scene {
                 }
                 EventKind::ZoneEntered => self.announce(Body::ZoneEntered, visit),
                 EventKind::ZoneDwell(t) => self.announce(Body::ZoneDwell, wording::stay(visit, t)),
-                EventKind::ZoneLeft(t) => self.announce(Body::ZoneLeft, wording::stay(visit, t)),
+                EventKind::ZoneLeft(length, reason) => {
+                    let stay = wording::stay(visit, length);
+                    self.announce(Body::ZoneLeft, EndedStay { stay, reason });
+                }
             }
         }
     }
 
     fn object(&self, track: &Track) -> message::Object {
-        wording::object(self.earlier_tracks + track.id, track)
+        wording::object(self.ids.subject(track.id, track.label.clone()), track)
     }
 }

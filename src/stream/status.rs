@@ -38,7 +38,8 @@ pub struct Status {
     pub fps: f32,
     pub frames: u64,
     pub dropped: u64,
-    pub objects: usize,
+    /// The objects in view; null while the stream is not up.
+    pub objects: Option<usize>,
     /// What is wrong with the camera at present.
     pub health: Vec<Condition>,
     pub lines: Vec<LineStatus>,
@@ -68,8 +69,8 @@ pub struct LineStatus {
 pub struct ZoneStatus {
     #[serde(flatten)]
     outline: Outline,
-    /// The objects that are in it.
-    occupancy: i64,
+    /// The objects that are in it; null while the stream is not up, or a detector keeps failing.
+    occupancy: Option<i64>,
     /// Since the zone was configured.
     entries: u64,
 }
@@ -102,7 +103,7 @@ impl Status {
             (line.inward, line.outward) = (counted.inward.get(), counted.outward.get());
         }
         for (zone, counted) in self.zones.iter_mut().zip(metrics.zones.values()) {
-            (zone.occupancy, zone.entries) = (counted.occupancy.get(), counted.entries.get());
+            (zone.occupancy, zone.entries) = (counted.occupancy(), counted.entries.get());
         }
     }
 }

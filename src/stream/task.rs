@@ -182,6 +182,9 @@ impl Task {
 
     async fn analyse(&mut self, analyser: &mut Analyser, decoded: Decoded) -> ops::Result<()> {
         let (size, decoded_at) = (decoded.frame.size(), decoded.decoded_at);
+        if self.scene.is_discontinuous(&decoded) {
+            self.pictures.refuse_evidence();
+        }
         let orders = self.pictures.take();
         analyser.wish(orders.as_ref().map(Orders::wishes).unwrap_or_default());
         let step = self.scene.step(analyser, decoded);

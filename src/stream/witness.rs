@@ -6,7 +6,6 @@ use std::time::Instant;
 use uuid::Uuid;
 
 use super::Pictures;
-use crate::analysis::Wish;
 use crate::config::StreamConfig;
 use crate::evidence::{Archive, Medium, Recorder};
 use crate::publish::Message;
@@ -53,7 +52,7 @@ impl Witness {
     }
 
     fn take_snapshot(&self, events: Vec<Uuid>) {
-        let (shot, archive) = (self.pictures.next(Wish::FULL), self.archive.clone());
+        let (shot, archive) = (self.pictures.next_as_evidence(), self.archive.clone());
         tokio::spawn(async move {
             match shot.await {
                 Some(shot) => {

@@ -12,7 +12,7 @@ pub fn picture(Size { width, height }: Size) -> Picture {
     Picture { width, height }
 }
 
-pub fn object(id: u64, track: &Track) -> Object {
+pub fn object(subject: Subject, track: &Track) -> Object {
     // Rounding the edges, and not the size, keeps a box that ends at the picture's edge inside it.
     let span = |start: f32, end: f32| {
         let (start, end) = (start.round() as i32, end.round() as i32);
@@ -21,10 +21,7 @@ pub fn object(id: u64, track: &Track) -> Object {
     let (x, width) = span(track.rect.x, track.rect.right());
     let (y, height) = span(track.rect.y, track.rect.bottom());
     Object {
-        subject: Subject {
-            track: id,
-            label: track.label.clone(),
-        },
+        subject,
         score: rounded(track.score, 1000.0),
         rect: [x, y, width, height],
         velocity: [track.velocity.x, track.velocity.y].map(|speed| rounded(speed, 10.0)),

@@ -5,6 +5,7 @@ mod assign;
 mod associate;
 mod filter;
 mod look;
+mod path;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,9 @@ mod tests;
 use std::time::Duration;
 
 use crate::geometry::{Rect, Size, Vec2};
-use crate::object::{BoxMotion, DetectorRun, Label, MAX_OBJECTS, Observations, Sighting};
+use crate::object::{
+    BoxMotion, DetectorRun, EndReason, Label, MAX_OBJECTS, Observations, Sighting,
+};
 use filter::{Filter, Flow};
 use target::Target;
 
@@ -34,15 +37,30 @@ pub struct Track {
     pub rect: Rect,
     /// In pixels a second, without the camera's own motion.
     pub velocity: Vec2,
-    /// The video time at which it was first seen.
+    /// The video time of the frame in which it was first detected.
     pub started: Duration,
+    /// The video time of the latest frame that is known to show it.
+    pub last_seen: Duration,
+    /// Since when its detector has not missed it; `None` if the latest run did.
+    pub visible_since: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedTrack {
+    pub track: Track,
+    pub reason: EndReason,
+    /// Its last box, not cut to the picture, if it was followed out of the picture.
+    pub exit: Option<Rect>,
 }
 
 /// The tracks that one frame started and ended. Each track that starts also ends, once.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Changes {
     pub started: Vec<Track>,
-    pub ended: Vec<Track>,
+    /// The started tracks as they were from their first detection up to the previous frame, with
+    /// the video time of each position, from the oldest.
+    pub history: Vec<(Duration, Track)>,
+    pub ended: Vec<EndedTrack>,
 }
 
 /// The tracker of one stream.
@@ -82,10 +100,51 @@ impl Tracker {
                 self.adopt(run, sighting, seconds, observations);
             }
         }
-        let ended = self.retire();
-        let started = self.confirm();
+        for target in &mut self.targets {
+            if observations.unchanged_detectors.contains(&target.detector) {
+                target.assume_present(time);
+            }
+        }
+        let mut changes = Changes {
+            ended: self.retire(&observations.failing_detectors),
+            ..Changes::default()
+        };
+        self.confirm(&mut changes);
+        self.refresh();
+        changes
+    }
 
-        let picture = self.picture();
+    /// Prepares for a frame that comes `gap` after the last one. Every object is hidden until it is
+    /// detected again, and the tracks that cannot be hidden for that long end.
+    pub fn skip(&mut self, gap: Duration) -> Vec<EndedTrack> {
+        let (time, picture) = (self.time, self.picture());
+        for target in &mut self.targets {
+            target.hide_for_gap(time);
+        }
+        let ended = self
+            .targets
+            .extract_if(.., |target| !target.outlasts(gap))
+            .filter_map(|target| target.end(time, EndReason::Outage, picture))
+            .collect();
+        self.refresh();
+        ended
+    }
+
+    /// Ends every track, as at a reconnect or at shutdown. The tracker can then start afresh.
+    pub fn finish(&mut self, reason: EndReason) -> Vec<EndedTrack> {
+        let (time, picture) = (self.time, self.picture());
+        self.boxes.clear();
+        self.shown.clear();
+        let end = |mut target: Target| {
+            target.assume_present(time);
+            target.end(time, reason, picture)
+        };
+        self.targets.drain(..).filter_map(end).collect()
+    }
+
+    /// Brings [`Self::boxes`] and [`Self::tracks`] up to date.
+    fn refresh(&mut self) {
+        let (time, picture) = (self.time, self.picture());
         self.boxes.clear();
         self.boxes
             .extend(self.targets.iter().map(|target| target.filter().rect()));
@@ -93,16 +152,6 @@ impl Tracker {
         self.shown.clear();
         self.shown
             .extend(shown.filter_map(|target| target.track(picture)));
-        Changes { started, ended }
-    }
-
-    /// Ends every track, as at a reconnect or at shutdown. The tracker can then start afresh.
-    pub fn finish(&mut self) -> Vec<Track> {
-        let picture = self.picture();
-        self.boxes.clear();
-        self.shown.clear();
-        let targets = self.targets.drain(..);
-        targets.filter_map(|target| target.track(picture)).collect()
     }
 
     fn picture(&self) -> Option<Rect> {
@@ -204,28 +253,46 @@ impl Tracker {
             .push(Target::new(self.time, run, sighting, filter));
     }
 
-    fn retire(&mut self) -> Vec<Track> {
-        let picture = self.picture();
+    fn retire(&mut self, failing_detectors: &[usize]) -> Vec<EndedTrack> {
+        let (time, picture) = (self.time, self.picture());
         let has_left = |rect: Rect| {
             picture.is_some_and(|p| rect.intersection(p).area() < LEAST_IN_PICTURE * rect.area())
         };
+        let reason = |target: &Target| {
+            if failing_detectors.contains(&target.detector) {
+                Some(EndReason::Outage)
+            } else if has_left(target.rect()) {
+                Some(EndReason::Left)
+            } else {
+                target.is_given_up().then_some(EndReason::Lost)
+            }
+        };
+        let end = |mut target: Target| {
+            let reason = reason(&target)?;
+            if reason == EndReason::Left {
+                target.assume_present(time);
+            }
+            target.end(time, reason, picture)
+        };
         self.targets
-            .extract_if(.., |target| target.is_given_up() || has_left(target.rect()))
-            .filter_map(|target| target.track(picture))
+            .extract_if(.., |target| reason(target).is_some())
+            .filter_map(end)
             .collect()
     }
 
-    fn confirm(&mut self) -> Vec<Track> {
+    fn confirm(&mut self, changes: &mut Changes) {
         let picture = self.picture();
-        let mut started = Vec::new();
-        for target in &mut self.targets {
-            if target.id.is_none() && target.is_proven() {
+        for target in self.targets.iter_mut().filter(|target| target.id.is_none()) {
+            if target.is_proven() {
                 self.last_id += 1;
                 target.id = Some(self.last_id);
-                started.extend(target.track(picture));
+                changes.started.extend(target.track(picture));
+                changes.history.extend(target.take_history(picture));
+            } else {
+                target.record_position(self.time);
             }
         }
-        started
+        changes.history.sort_by_key(|(time, _)| *time);
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::Track;
 use super::filter::{Filter, Flow};
 use super::look::Look;
+use super::path::Path;
+use super::{EndedTrack, Track};
 use crate::geometry::{Rect, Similarity, Vec2};
-use crate::object::{DetectorKind, DetectorRun, Label, Sighting};
+use crate::object::{DetectorKind, DetectorRun, EndReason, Label, Sighting};
 
 /// A network's mistakes stand still. So what has not moved must score this share of the way from
 /// the threshold to 1, until the excess adds up to this share of it.
@@ -55,11 +56,31 @@ pub struct Target {
     last_seen: Duration,
     /// The first and the latest run that missed it since.
     missed: Option<(Duration, Duration)>,
+    /// The times that are reported. `first_seen` and `last_seen` are when results were applied,
+    /// which is later by the age of each.
+    presence: Presence,
+    /// It was in view before a gap in the video, and has not been detected since.
+    is_hidden_by_gap: bool,
+    path: Path,
+}
+
+/// Video times of the frames that showed the object.
+#[derive(Clone, Copy, Debug)]
+struct Presence {
+    first: Duration,
+    /// The first since it was last missed.
+    unbroken_since: Duration,
+    last: Duration,
 }
 
 impl Target {
     pub fn new(time: Duration, run: &DetectorRun, sighting: &Sighting, filter: Filter) -> Self {
         let detection = &sighting.detection;
+        let detected = time.saturating_sub(run.age);
+        let mut path = Path::default();
+        if detected < time {
+            path.push(detected, detection.rect.shifted(sighting.carried * -1.0));
+        }
         Self {
             id: None,
             label: detection.label.clone(),
@@ -75,6 +96,13 @@ impl Target {
             first_seen: time,
             last_seen: time,
             missed: None,
+            presence: Presence {
+                first: detected,
+                unbroken_since: detected,
+                last: detected,
+            },
+            is_hidden_by_gap: false,
+            path,
         }
     }
 
@@ -99,6 +127,7 @@ impl Target {
 
     pub fn rescale(&mut self, by: Vec2) {
         self.filter.rescale(by);
+        self.path.rescale(by);
         self.spot.0 = self.spot.0.scaled(by);
         if let Some(parked) = &mut self.parked {
             parked.rescale(by);
@@ -144,7 +173,53 @@ impl Target {
         }
         self.excess = (self.excess + excess(detection.score, run)).max(0.0);
         (self.detector, self.kind, self.score) = (run.detector, run.kind, detection.score);
+        let detected = time.saturating_sub(run.age);
+        // Every target is marked as missed before the matches of a run are applied.
+        if self.missed.is_some_and(|(first, _)| first < time) {
+            self.presence.unbroken_since = detected;
+        }
+        self.presence.last = self.presence.last.max(detected);
+        self.is_hidden_by_gap = false;
         (self.last_seen, self.missed) = (time, None);
+    }
+
+    /// Counts the frame at `time` as one that shows the object, unless its detector has missed it.
+    pub fn assume_present(&mut self, time: Duration) {
+        if !self.is_missed() {
+            self.presence.last = time;
+        }
+    }
+
+    /// Hides the object from the last frame before a gap, at `time`, until it is detected again.
+    pub fn hide_for_gap(&mut self, time: Duration) {
+        self.assume_present(time);
+        self.is_hidden_by_gap |= !self.is_missed();
+        self.miss(time);
+    }
+
+    /// Whether it can still come back under its id after a gap of this length.
+    pub fn outlasts(&self, gap: Duration) -> bool {
+        self.id.is_some() && self.missed_for() + gap < self.memory()
+    }
+
+    pub fn record_position(&mut self, time: Duration) {
+        self.path.push(time, self.rect());
+    }
+
+    /// The track as it was in the frames before it was confirmed, with their video times.
+    pub fn take_history(&mut self, picture: Option<Rect>) -> Vec<(Duration, Track)> {
+        let Some(track) = self.track(picture) else {
+            return Vec::new();
+        };
+        let earlier = |(time, rect): (Duration, Rect)| {
+            let track = Track {
+                rect: clipped(rect, picture),
+                last_seen: time.min(track.last_seen),
+                ..track.clone()
+            };
+            (time, track)
+        };
+        self.path.take().into_iter().map(earlier).collect()
     }
 
     pub fn miss(&mut self, time: Duration) {
@@ -192,14 +267,41 @@ impl Target {
             .is_none_or(|(first, _)| time.saturating_sub(first) < coast())
     }
 
-    pub fn is_given_up(&self) -> bool {
+    /// How long it is waited for once it is missed.
+    fn memory(&self) -> Duration {
         let stood_for = self.last_seen.saturating_sub(self.spot.1);
-        let memory = if self.parked.is_some() {
+        if self.parked.is_some() {
             stood_for.min(PARKED_MEMORY)
         } else {
             MEMORY
+        }
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.is_missed() && (self.id.is_none() || self.missed_for() >= self.memory())
+    }
+
+    /// Ends a confirmed target in the frame at `time`.
+    pub fn end(
+        self,
+        time: Duration,
+        reason: EndReason,
+        picture: Option<Rect>,
+    ) -> Option<EndedTrack> {
+        // Nothing is known of what an object did during a gap.
+        let reason = match reason {
+            EndReason::Left | EndReason::Lost if self.is_hidden_by_gap => EndReason::Outage,
+            reason => reason,
         };
-        self.is_missed() && (self.id.is_none() || self.missed_for() >= memory)
+        // The box of an object that was missed earlier than this is only an extrapolation.
+        let is_recent = self
+            .missed
+            .is_none_or(|(first, _)| time.saturating_sub(first) <= COAST);
+        Some(EndedTrack {
+            track: self.track(picture)?,
+            reason,
+            exit: (reason == EndReason::Left && is_recent).then(|| self.rect()),
+        })
     }
 
     /// What is published of a proven object, cut to the picture if that is known.
@@ -208,14 +310,20 @@ impl Target {
             id: self.id?,
             label: self.label.clone(),
             score: self.score,
-            rect: picture.map_or(self.rect(), |picture| self.rect().intersection(picture)),
+            rect: clipped(self.rect(), picture),
             velocity: self
                 .parked
                 .as_ref()
                 .map_or(self.filter.velocity(), |_| Vec2::ZERO),
-            started: self.first_seen,
+            started: self.presence.first,
+            last_seen: self.presence.last,
+            visible_since: (!self.is_missed()).then_some(self.presence.unbroken_since),
         })
     }
+}
+
+fn clipped(rect: Rect, picture: Option<Rect>) -> Rect {
+    picture.map_or(rect, |picture| rect.intersection(picture))
 }
 
 fn excess(score: f32, run: &DetectorRun) -> f32 {

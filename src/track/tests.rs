@@ -91,7 +91,7 @@ impl Scene {
         self.started
             .extend(changes.started.iter().map(|track| track.id));
         self.ended
-            .extend(changes.ended.iter().map(|track| track.id));
+            .extend(changes.ended.iter().map(|ended| ended.track.id));
     }
 
     fn sees(&mut self, actors: &[Actor]) {
@@ -292,9 +292,8 @@ fn every_track_that_starts_ends_once() {
             |track: &Track| scene.started.contains(&track.id) && !scene.ended.contains(&track.id);
         assert!(scene.tracker.tracks().iter().all(is_open));
         if frame % 500 == 0 {
-            scene
-                .ended
-                .extend(scene.tracker.finish().iter().map(|track| track.id));
+            let ended = scene.tracker.finish(EndReason::Outage);
+            scene.ended.extend(ended.iter().map(|ended| ended.track.id));
             scene.time = Duration::ZERO;
         }
     }

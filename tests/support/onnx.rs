@@ -226,7 +226,25 @@ impl Model {
 
     pub fn detector(family: Family, batch: Option<usize>, half: bool) -> Self {
         let mut model = Self::new(batch, half);
-        let (colours, float, rows) = (model.cell_colours(), model.float, cells().count() as i64);
+        let colours = model.cell_colours();
+        Self::with_head(model, family, colours)
+    }
+
+    /// A detector of [`Family::Yolo8`] whose run fails, in a Gather node, if a cell is pure green.
+    pub fn failing_on_green() -> Self {
+        let mut model = Self::new(None, false);
+        let colours = model.cell_colours();
+        let greenness = model.table(&colours, &[[-1.5, 1.5, -1.5]], |_, _, _| vec![0.0]);
+        let most = model.node("ReduceMax", &[&greenness], &[]);
+        let index = model.node("Cast", &[&most], &[int("to", INT64)]);
+        let only_zero = model.constant(FLOAT, &[1], &[0; 4]);
+        let zero = model.node("Gather", &[&only_zero, &index], &[]);
+        let colours = model.node("Add", &[&colours, &zero], &[]);
+        Self::with_head(model, Family::Yolo8, colours)
+    }
+
+    fn with_head(mut model: Self, family: Family, colours: String) -> Self {
+        let (float, rows) = (model.float, cells().count() as i64);
         // A class scores its plane less green: 0.9 for its pure colour, and 0 for greys.
         let is_logit = matches!(family, Family::Detr | Family::RtDetr | Family::RfDetr);
         let (gain, floor) = if is_logit {

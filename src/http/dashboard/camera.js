@@ -34,9 +34,9 @@ function facts(stream) {
     stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder, "gpu" in stream && `GPU ${stream.gpu}`].filter(Boolean).join(" · ")),
     row("Frames", `${stream.frames.toLocaleString()} · ${stream.dropped.toLocaleString()} dropped`),
     row(stream.state === "up" ? "Up since" : "Since", moment(stream.since)),
-    row("Objects in view", stream.objects),
+    row("Objects in view", stream.objects ?? "Unknown"),
     ...stream.lines.map((line) => row(line.name, `${line.in} in · ${line.out} out`, "line")),
-    ...stream.zones.map((zone) => row(zone.name, `${zone.occupancy} inside · ${zone.entries} entered`, "zone")),
+    ...stream.zones.map((zone) => row(zone.name, `${zone.occupancy === null ? "Occupancy unknown" : `${zone.occupancy} inside`} · ${zone.entries} entered`, "zone")),
   ];
 }
 

@@ -18,11 +18,12 @@ const isTroubled = (stream) => condition(stream).tone !== "good";
 
 function counts({ state, fps, objects, lines, zones }) {
   if (state !== "up") return [text("span", "No frames")];
+  const isKnown = zones.every(({ occupancy }) => occupancy !== null);
   return [
     text("span", `${fps.toFixed(1)} fps`),
-    text("span", counted(objects, "object")),
+    text("span", objects === null ? "Objects unknown" : counted(objects, "object")),
     lines.length > 0 && text("span.line", `${sum(lines, "in")} in · ${sum(lines, "out")} out`),
-    zones.length > 0 && text("span.zone", `${sum(zones, "occupancy")} in zones`),
+    zones.length > 0 && text("span.zone", isKnown ? `${sum(zones, "occupancy")} in zones` : "Occupancy unknown"),
   ];
 }
 
@@ -42,11 +43,12 @@ function newTile(name, watch, rest) {
 
 function totals(streams) {
   const troubled = streams.filter(isTroubled).length;
+  const counting = streams.filter(({ objects }) => objects !== null);
   return [
     total("Cameras up", `${streams.filter(({ state }) => state === "up").length} of ${streams.length}`),
     total("Need attention", troubled, troubled > 0 ? "warn" : "plain"),
     total("Frames a second", Math.round(sum(streams, "fps")).toLocaleString()),
-    total("Objects in view", sum(streams, "objects").toLocaleString()),
+    total("Objects in view", counting.length > 0 ? sum(counting, "objects").toLocaleString() : "Unknown"),
   ];
 }
 

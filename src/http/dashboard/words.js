@@ -25,17 +25,26 @@ export function moment(time) {
 const who = (event) => `${capital(event.label)} #${event.track}`;
 const lasted = (event) => `${Math.round(event.seconds)} s`;
 
+/** The reasons for which a track or a stay ends while the object may still be there. */
+const CUT_SHORT_BY = { outage: "an outage", reconfigured: "a reload", handed_over: "a handover", stopped: "a stop", crashed: "a crash" };
+
+/** `state` is what the object was doing if the event was cut short, and `outcome` what it did otherwise. */
+function ended(event, state, outcome) {
+  const cause = CUT_SHORT_BY[event.reason];
+  return cause ? `${who(event)} had been ${state} for ${lasted(event)} before ${cause}` : `${who(event)} ${outcome} after ${lasted(event)}`;
+}
+
 /** For each type of event: its name, its sign, its tone and its sentence. */
 export const EVENTS = {
   line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line} (${e.direction})`],
   zone_entered: ["Zone entered", "↘", "zone", (e) => `${who(e)} entered ${e.zone}`],
   zone_dwell: ["Stayed in a zone", "◷", "zone", (e) => `${who(e)} has been in ${e.zone} for ${lasted(e)}`],
-  zone_left: ["Zone left", "↗", "zone", (e) => `${who(e)} left ${e.zone} after ${lasted(e)}`],
+  zone_left: ["Zone left", "↗", "zone", (e) => ended(e, `in ${e.zone}`, `${e.reason === "lost" ? "was lost in" : "left"} ${e.zone}`)],
   camera_health: ["Camera health", "!", "warn", (e) => `Camera is ${e.active ? "" : "no longer "}${spaced(e.condition)}`],
   stream_up: ["Camera up", "↑", "good", (e) => `Camera came up at ${e.width}×${e.height}`],
   stream_down: ["Camera down", "↓", "bad", (e) => `Camera went down: ${e.detail}`],
   track_started: ["Object appeared", "+", "idle", (e) => `${who(e)} appeared`],
-  track_ended: ["Object gone", "−", "idle", (e) => `${who(e)} was gone after ${lasted(e)}`],
+  track_ended: ["Object gone", "−", "idle", (e) => ended(e, "in view", "was gone")],
 };
 
 export function describe(event) {
