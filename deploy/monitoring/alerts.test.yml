@@ -93,6 +93,38 @@ tests:
           - {labels: '{alertname="SightdEventsExpired",severity="critical",sink="bad"}', value: 1}
           - {labels: '{alertname="SightdEventsRefused",severity="warning",sink="bad"}', value: 1}
 
+  - name: a backlog that grows, and not one that shrinks, is steady, is small or belongs to an outage
+    interval: 1m
+    input_series:
+      - {series: 'sightd_sink_backlog_events{sink="bad"}', values: 0+500x30}
+      - {series: 'sightd_sink_up{sink="bad"}', values: 1x30}
+      - {series: 'sightd_sink_backlog_events{sink="shrinking"}', values: 90000-1000x30}
+      - {series: 'sightd_sink_backlog_events{sink="steady"}', values: 2000x30}
+      - {series: 'sightd_sink_backlog_events{sink="small"}', values: 0+5x30}
+      - {series: 'sightd_sink_backlog_events{sink="down"}', values: 0+500x30}
+      - {series: 'sightd_sink_up{sink="down"}', values: 0x30}
+    promql_expr_test:
+      - expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SightdSinkBacklogGrowing",severity="warning",sink="bad"}', value: 1}
+          - {labels: '{alertname="SightdSinkDown",severity="warning",sink="down"}', value: 1}
+
+  - name: detector runs skipped for load, and neither a few nor those of a still picture
+    interval: 1m
+    input_series:
+      - {series: 'sightd_detector_runs_total{detector="bad"}', values: 0+1000x30}
+      - {series: 'sightd_detector_runs_skipped_total{detector="bad",reason="busy"}', values: 0+80x30}
+      - {series: 'sightd_detector_runs_skipped_total{detector="bad",reason="overload"}', values: 0+80x30}
+      - {series: 'sightd_detector_runs_total{detector="good"}', values: 0+1000x30}
+      - {series: 'sightd_detector_runs_skipped_total{detector="good",reason="busy"}', values: 0+20x30}
+      - {series: 'sightd_detector_runs_skipped_total{detector="good",reason="still"}', values: 0+5000x30}
+    promql_expr_test:
+      - expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SightdDetectorRunsSkipped",severity="warning",detector="bad"}', value: 1}
+
   - name: a full disk
     interval: 1m
     input_series:

@@ -51,12 +51,31 @@ groups:
         annotations:
           summary: "sightd on {{ $labels.instance }} cannot keep up with camera {{ $labels.stream }}."
 
+      - alert: SightdDetectorRunsSkipped
+        expr: >-
+          sum without (reason) (rate(sightd_detector_runs_skipped_total{reason!="still"}[5m]))
+          > 0.1 * rate(sightd_detector_runs_total[5m])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Detector {{ $labels.detector }} on {{ $labels.instance }} runs less often than its fps asks."
+
       - alert: SightdSinkDown
         expr: sightd_sink_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Sink {{ $labels.sink }} cannot deliver. Its events wait in the store."
+
+      # A sink that is down for the whole window has its own alert.
+      - alert: SightdSinkBacklogGrowing
+        expr: >-
+          sightd_sink_backlog_events > 1000 and deriv(sightd_sink_backlog_events[5m]) > 0
+          unless max_over_time(sightd_sink_up[5m]) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sink {{ $labels.sink }} is {{ $value }} events behind, and falls further behind."
 
       - alert: SightdEventsExpired
         expr: increase(sightd_sink_events_expired_total[15m]) > 0
