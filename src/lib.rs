@@ -9,6 +9,7 @@ pub mod config;
 pub mod daemon;
 pub mod engine;
 pub mod evidence;
+mod files;
 pub mod fleet;
 pub mod frame;
 pub mod geometry;

@@ -1,18 +1,20 @@
 //! Where a command's result goes. `println!` panics on a closed pipe, so commands write here.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
 use serde::Serialize;
 
+use crate::files;
+
 /// The file that `--out` names, or else standard output. Flush it, or a failed write goes unseen.
 pub fn open(path: Option<&Path>) -> anyhow::Result<impl Write + Send + use<>> {
     let target: Box<dyn Write + Send> = match path {
         Some(path) => Box::new(
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
+            files::create_restricted(path)
+                .with_context(|| format!("cannot write {}", path.display()))?,
         ),
         None => Box::new(io::stdout()),
     };

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tracing::{error, info};
 
 use super::{Inbox, rotation};
+use crate::files;
 use crate::metrics::SinkCounters;
 
 /// The rest between writes, which turns thousands of messages a second into a few large writes.
@@ -41,10 +42,13 @@ impl JsonLines {
     /// Opens `path` to append to it, and makes its folder if need be.
     pub fn open(path: &Path) -> io::Result<Self> {
         if let Some(folder) = path.parent() {
-            std::fs::create_dir_all(folder)?;
+            files::create_restricted_folder(folder)?;
         }
-        let mut options = File::options();
-        let mut file = options.read(true).append(true).create(true).open(path)?;
+        let mut file =
+            files::open_restricted(path, File::options().read(true).append(true).create(true))?;
+        for older in rotation::older_generations(path) {
+            files::restrict(&older);
+        }
         // A crash may have left half a line, which must not spoil the next.
         if let Some(end) = file.metadata()?.len().checked_sub(1) {
             let mut last = [0];

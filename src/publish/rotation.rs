@@ -25,6 +25,10 @@ pub fn make_room(path: &Path, more: u64, max_bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
+pub fn older_generations(path: &Path) -> impl Iterator<Item = PathBuf> {
+    (1..GENERATIONS).map(|age| generation(path, age))
+}
+
 fn generation(path: &Path, age: u64) -> PathBuf {
     match age {
         0 => path.to_owned(),

@@ -14,6 +14,7 @@ use self::canvas::Canvas;
 use super::pipeline::{Stopping, describe, element, location_of, pad, start_stream};
 use super::runtime;
 use super::timeline::FIRST_INTERVAL;
+use crate::files;
 use crate::frame::Frame;
 use crate::geometry::{Rect, Vec2};
 
@@ -49,8 +50,8 @@ impl Annotator {
             element("filesink")?,
         ];
         let [encoder, _, sink] = &chain;
-        let file =
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let file = files::create_restricted(path)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         sink.set_property("location", location_of(&file));
         encoder.set_property_from_str("speed-preset", "veryfast");
         encoder.set_property_from_str("pass", "qual");
