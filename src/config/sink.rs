@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::table::{Entry, Table};
 use super::{Error, Passwords, endpoint, limits, source, storage};
 use crate::publish::{
-    Destination, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
+    Destination, FileSettings, Filter, Kind, Order, Protocol, RemoteSettings, SinkSettings,
 };
 
 const KINDS: [(&str, Option<Protocol>); 4] = [
@@ -14,6 +14,8 @@ const KINDS: [(&str, Option<Protocol>); 4] = [
     ("webhook", Some(Protocol::Webhook)),
     ("nats", Some(Protocol::Nats)),
 ];
+
+const ORDERS: [(&str, Order); 2] = [("stream", Order::Stream), ("total", Order::Total)];
 
 /// `node` is this one's name in its fleet.
 pub fn read(
@@ -55,13 +57,10 @@ fn remote(
     passwords: Passwords,
 ) -> Result<RemoteSettings, Error> {
     let mut servers = endpoint::read(table, protocol, passwords)?;
-    let mut settings = RemoteSettings {
-        endpoint: servers.remove(0),
-        peers: servers,
-        node: node.map(str::to_owned),
-        prefix: "sightd".into(),
-        secret: None,
-    };
+    let mut settings = RemoteSettings::new(servers.remove(0));
+    settings.peers = servers;
+    settings.node = node.map(str::to_owned);
+    table.set("order", &mut settings.order, |entry| entry.choice(&ORDERS))?;
     match protocol {
         Protocol::Mqtt => table.set("prefix", &mut settings.prefix, |e| prefix(e, '/'))?,
         Protocol::Nats => table.set("prefix", &mut settings.prefix, |e| prefix(e, '.'))?,

@@ -12,5 +12,5 @@ pub use bus::{Bus, Inbox, Published, Subscription};
 pub use filter::{Filter, Rate};
 pub use jsonl::FileSettings;
 pub use message::{Kind, Message};
-pub use remote::{Endpoint, EndpointError, Protocol, RemoteSettings};
+pub use remote::{Endpoint, EndpointError, Order, Protocol, RemoteSettings};
 pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

@@ -1,42 +1,51 @@
-//! The loop of one sink: an attempt, a rest, the next attempt.
+//! The task of one sink: it connects, reads the store, and sends what the scheduler allows.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sha2::{Digest, Sha256};
-use tokio::time::{sleep, timeout};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info, warn};
 
-use super::{Answer, Link, Protocol, RemoteSettings, mqtt, nats, webhook};
+use super::backoff::Backoff;
+use super::scheduler::{Refusal, Request, Scheduler};
+use super::status::{Status, log_backlog_growth};
+use super::{Outcome, Protocol, RemoteSettings, Transport, mqtt, nats, webhook};
 use crate::metrics::SinkCounters;
 use crate::publish::{Bus, Filter, Inbox, Kind, Published, Subscription};
 use crate::store::{Feed, Store};
 
 /// How long a receiver may take to answer.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a sink that is told to stop may go on, to catch up.
 const GRACE: Duration = Duration::from_secs(3);
-const SHORTEST_REST: Duration = Duration::from_millis(200);
-const LONGEST_REST: Duration = Duration::from_secs(15);
 /// In bytes. Frames get half of it.
 const FRAME_QUEUE: usize = 8 << 20;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the event store: {0:#}")]
+struct StoreError(anyhow::Error);
+
 pub struct Courier {
     settings: RemoteSettings,
-    client: String,
-    feed: Feed,
+    client_id: String,
+    feed: Arc<Feed>,
+    scheduler: Scheduler,
     frames: Inbox,
     _subscription: Subscription,
-    counters: SinkCounters,
+    status: Status,
     stop: CancellationToken,
-    /// The latest failure and the rest after it, until something is delivered.
-    trouble: Option<(String, Duration)>,
+    connection_backoff: Backoff,
+    /// Frames are dropped while this lasts. It never delays an event.
+    frame_backoff: Backoff,
 }
 
 impl Courier {
-    /// From now on, the sink is owed every event that passes `filter`.
+    /// From now on, every event that passes `filter` is pending for the sink.
     pub fn new(
         name: &str,
         settings: RemoteSettings,
@@ -45,34 +54,36 @@ impl Courier {
         counters: SinkCounters,
         stop: CancellationToken,
     ) -> Self {
-        let types = (filter.types.clone()).unwrap_or_else(|| Kind::EVENTS.into());
+        let types = filter.types.clone().unwrap_or_else(|| Kind::EVENTS.into());
         let only_frames = Filter {
             types: Some(&types & &BTreeSet::from([Kind::Frame])),
             ..filter.clone()
         };
         let (_subscription, frames) = bus.subscribe(only_frames, FRAME_QUEUE, counters.clone());
         let types = types.into_iter().map(Kind::name).collect();
-        // Every MQTT broker takes an id of 23 characters.
-        let digest = Sha256::digest(format!("{}{name}", store.identity()));
         Self {
+            // An MQTT broker disconnects a client when another uses its id, and a cloned machine
+            // shares everything that is stored. Every broker takes an id of 23 characters.
+            client_id: format!("sightd-{:016x}", uuid::Uuid::now_v7().as_u64_pair().1),
+            feed: Arc::new(store.feed(name, types, counters.clone())),
+            scheduler: Scheduler::new(settings.order),
+            status: Status::new(settings.endpoint.to_string(), counters),
             settings,
-            client: format!("sightd-{}", webhook::hex(&digest[..8])),
-            feed: store.feed(name, types, counters.clone()),
             frames,
             _subscription,
-            counters,
             stop,
-            trouble: None,
+            connection_backoff: Backoff::default(),
+            frame_backoff: Backoff::default(),
         }
     }
 
     pub async fn run(mut self) {
-        let stop = self.stop.clone();
+        let (stop, feed) = (self.stop.clone(), self.feed.clone());
         let work = async {
             match self.settings.endpoint.protocol {
-                Protocol::Mqtt => self.persist::<mqtt::Mqtt>().await,
-                Protocol::Nats => self.persist::<nats::Nats>().await,
-                Protocol::Webhook => self.persist::<webhook::Webhook>().await,
+                Protocol::Mqtt => self.deliver_with_reconnects::<mqtt::Mqtt>().await,
+                Protocol::Nats => self.deliver_with_reconnects::<nats::Nats>().await,
+                Protocol::Webhook => self.deliver_with_reconnects::<webhook::Webhook>().await,
             }
         };
         let out_of_time = async {
@@ -82,104 +93,172 @@ impl Courier {
         tokio::select! {
             () = work => {}
             () = out_of_time => {}
+            () = log_backlog_growth(&feed) => {}
         }
     }
 
-    async fn persist<L: Link>(&mut self) {
-        self.counters.up.set(0);
-        while let Err(error) = self.attempt::<L>().await {
-            let rest = sleep(self.failed(format!("{error:#}")));
-            tokio::pin!(rest);
+    async fn deliver_with_reconnects<T: Transport>(&mut self) {
+        self.status.counters.up.set(0);
+        while let Err(error) = self.connect_and_deliver::<T>().await {
+            self.scheduler.cancel_requests();
+            if error.is::<StoreError>() {
+                self.status.failed(error.to_string());
+            } else {
+                self.status.delivery_failed(&format!("{error:#}"));
+            }
+            let retry_at = self.connection_backoff.fail(Instant::now());
             loop {
                 tokio::select! {
                     biased;
                     () = self.stop.cancelled() => return,
-                    () = &mut rest => break,
-                    _ = self.frames.next() => self.counters.frames_dropped.inc(),
+                    () = sleep_until(retry_at) => break,
+                    Some(_) = self.frames.next() => self.status.counters.frames_dropped.inc(),
                 }
             }
         }
     }
 
-    /// Ends well only when the sink is told to stop, and has caught up.
-    async fn attempt<L: Link>(&mut self) -> Result<()> {
-        let mut link = timely(L::open(&self.settings, &self.client)).await?;
+    async fn connect_and_deliver<T: Transport>(&mut self) -> Result<()> {
+        let transport = with_timeout(T::open(&self.settings, &self.client_id)).await?;
+        self.deliver(&transport).await?;
+        if self.scheduler.queues.by_key.is_empty() {
+            self.feed.leave();
+        }
+        transport.close().await;
+        Ok(())
+    }
+
+    /// Returns `Ok` once the sink is told to stop and has nothing that it can send at once.
+    async fn deliver<T: Transport>(&mut self, transport: &T) -> Result<()> {
+        let feed = &*self.feed.clone();
+        let mut failure = pin!(transport.failure());
+        let mut requests = FuturesUnordered::new();
+        // Holds at most one read.
+        let mut reads = FuturesUnordered::new();
         loop {
-            while self.feed.is_behind() {
-                self.deliver(&mut link).await?;
+            let now = Instant::now();
+            while let Some(request) = self.scheduler.next_request(now) {
+                requests.push(async move {
+                    let outcome = outcome_of::<T>(transport.send(&request.record)).await;
+                    (request, outcome)
+                });
             }
-            if L::CONNECTS || self.trouble.is_none() {
+            self.save_place();
+            if reads.is_empty()
+                && let Some(after) = self.scheduler.queues.next_read(feed.head())
+            {
+                reads.push(async move { (after, feed.read_after(after).await) });
+            }
+            let is_idle = requests.is_empty() && reads.is_empty();
+            let is_caught_up = is_idle && self.scheduler.queues.by_key.is_empty();
+            if is_caught_up && (T::HAS_SESSION || !self.status.is_failing()) {
                 self.succeeded();
             }
+            let read_through = self.scheduler.queues.read_through();
+            let deadline = self.scheduler.next_deadline(now);
             tokio::select! {
                 biased;
-                error = link.broken() => return Err(error),
-                () = self.feed.news() => {}
-                () = self.stop.cancelled() => break,
-                Some(frame) = self.frames.next() => self.deliver_frame(&mut link, &frame).await?,
+                error = &mut failure => return Err(error),
+                Some((after, batch)) = reads.next() => {
+                    self.scheduler.extend(after, batch.map_err(StoreError)?);
+                }
+                Some((request, outcome)) = requests.next() => self.complete(&request, outcome?),
+                () = feed.wait_for_events_after(read_through), if reads.is_empty() => {}
+                () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
+                () = self.stop.cancelled(), if is_idle => return Ok(()),
+                Some(frame) = self.frames.next(), if is_idle => {
+                    self.deliver_frame(transport, &frame).await?;
+                }
             }
         }
-        self.feed.leave();
-        link.close().await;
-        Ok(())
     }
 
-    async fn deliver<L: Link>(&mut self, link: &mut L) -> Result<()> {
-        let batch = self.feed.read().await?;
-        let (numbers, events): (Vec<_>, Vec<_>) = batch.events.into_iter().unzip();
-        for (numbers, events) in numbers.chunks(L::WINDOW).zip(events.chunks(L::WINDOW)) {
-            match timely(link.send(events)).await? {
-                Answer::Accepted => self.counters.delivered.inc_by(events.len() as u64),
-                Answer::Refused(why) => self.refused(events.len() as u64, events[0].id, &why),
+    /// The place stays before the oldest undelivered event, so a crash repeats events and loses none.
+    fn save_place(&mut self) {
+        let place = self.feed.place();
+        self.scheduler.queues.start_after(place);
+        let mark = self.scheduler.queues.low_water_mark();
+        if mark > place {
+            self.feed.advance(mark);
+        }
+    }
+
+    fn complete(&mut self, request: &Request, outcome: Outcome) {
+        let now = Instant::now();
+        match outcome {
+            Outcome::Accepted => {
+                self.scheduler.accepted(request);
+                self.status.counters.delivered.inc();
+                self.succeeded();
             }
-            self.feed.advance(numbers[numbers.len() - 1]);
-            self.succeeded();
+            Outcome::Refused(cause) => match self.scheduler.refused(request, now) {
+                Refusal::Skipped => self.status.skipped(request.record.id, &cause),
+                Refusal::Undecided => self.status.counters.errors.inc(),
+                Refusal::Outage => self.status.delivery_failed(&cause),
+            },
+            Outcome::Failed { cause, retry_after } => {
+                self.scheduler.failed(request, now);
+                self.failed(&cause, retry_after);
+            }
         }
-        self.feed.advance(batch.through);
+    }
+
+    async fn deliver_frame<T: Transport>(
+        &mut self,
+        transport: &T,
+        frame: &Published,
+    ) -> Result<()> {
+        let now = Instant::now();
+        if self.scheduler.is_paused(now) || !self.frame_backoff.is_over(now) {
+            self.status.counters.frames_dropped.inc();
+            return Ok(());
+        }
+        let outcome = outcome_of::<T>(transport.send_frame(frame)).await;
+        if matches!(outcome, Ok(Outcome::Accepted)) {
+            self.status.counters.delivered.inc();
+            self.frame_backoff = Backoff::default();
+            // With events in backoff, the sink is still down.
+            if self.scheduler.queues.by_key.is_empty() {
+                self.succeeded();
+            }
+            return Ok(());
+        }
+        self.status.counters.frames_dropped.inc();
+        match outcome? {
+            Outcome::Failed { cause, retry_after } => self.failed(&cause, retry_after),
+            Outcome::Refused(cause) if !T::HAS_SESSION => self.failed(&cause, None),
+            // A broker's refusal is about the size of this frame alone.
+            Outcome::Refused(_) | Outcome::Accepted => return Ok(()),
+        }
+        self.frame_backoff.fail(Instant::now());
         Ok(())
-    }
-
-    async fn deliver_frame(&mut self, link: &mut impl Link, frame: &Published) -> Result<()> {
-        let answer = timely(link.send_frame(frame)).await;
-        match answer {
-            Ok(Answer::Accepted) => self.counters.delivered.inc(),
-            _ => self.counters.frames_dropped.inc(),
-        }
-        answer.map(|_| self.succeeded())
-    }
-
-    /// A receiver that refuses everything gets ever fewer lines of the log.
-    fn refused(&self, count: u64, event: uuid::Uuid, why: &str) {
-        self.counters.refused.inc_by(count);
-        let so_far = self.counters.refused.get();
-        if so_far < 16 || so_far.is_power_of_two() {
-            warn!(%event, so_far, "an event was refused for good, and is skipped: {why}");
-        }
     }
 
     fn succeeded(&mut self) {
-        self.counters.up.set(1);
-        if self.trouble.take().is_some() {
-            info!("delivering to {} again", self.settings.endpoint);
-        }
+        self.connection_backoff = Backoff::default();
+        self.status.succeeded();
     }
 
-    /// Returns how long to rest. A receiver that stays away for a week is worth one line.
-    fn failed(&mut self, why: String) -> Duration {
-        self.counters.errors.inc();
-        self.counters.up.set(0);
-        let (endpoint, before) = (&self.settings.endpoint, self.trouble.take());
-        if before.as_ref().is_some_and(|(known, _)| *known == why) {
-            debug!("still cannot deliver to {endpoint}: {why}");
-        } else {
-            warn!("cannot deliver to {endpoint}: {why}; events wait in the store");
+    fn failed(&mut self, cause: &str, retry_after: Option<Duration>) {
+        self.status.delivery_failed(cause);
+        if let Some(retry_after) = retry_after {
+            self.scheduler.pause(retry_after, Instant::now());
         }
-        let rest = before.map_or(SHORTEST_REST, |(_, rest)| LONGEST_REST.min(2 * rest));
-        self.trouble = Some((why, rest));
-        rest.mul_f32(1.0 - fastrand::f32() / 4.0)
     }
 }
 
-async fn timely<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    (timeout(PATIENCE, work).await).map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?
+/// An error ends a session. Without a session, it concerns its own request alone.
+async fn outcome_of<T: Transport>(send: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    match with_timeout(send).await {
+        Err(error) if !T::HAS_SESSION => Ok(Outcome::Failed {
+            cause: format!("{error:#}"),
+            retry_after: None,
+        }),
+        outcome => outcome,
+    }
+}
+
+async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = timeout(TIMEOUT, work).await;
+    result.map_err(|_| anyhow!("no answer in {TIMEOUT:?}"))?
 }

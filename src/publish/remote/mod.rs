@@ -1,10 +1,16 @@
 //! The sinks that reach over a network, each from its own place in the event store.
 
+mod backoff;
 mod courier;
 mod endpoint;
 mod mqtt;
 mod nats;
+mod queues;
+mod scheduler;
+mod status;
 mod webhook;
+
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -13,6 +19,9 @@ use crate::ingest::Secret;
 use crate::store::Record;
 pub(super) use courier::Courier;
 pub use endpoint::{Endpoint, EndpointError, Protocol};
+
+/// The most events that one sink has in flight. Each takes a connection to a webhook.
+const MAX_IN_FLIGHT: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteSettings {
@@ -25,32 +34,61 @@ pub struct RemoteSettings {
     pub node: Option<String>,
     /// The key that a webhook's requests are signed with.
     pub secret: Option<Secret>,
+    pub order: Order,
 }
 
-/// What a receiver made of the events that it was sent.
-enum Answer {
+impl RemoteSettings {
+    /// The default settings for a sink at `endpoint`.
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            peers: Vec::new(),
+            prefix: "sightd".into(),
+            node: None,
+            secret: None,
+            order: Order::Stream,
+        }
+    }
+}
+
+/// Which events keep their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Those of one stream. Each stream has one event in flight.
+    Stream,
+    /// All of them. The sink has one event in flight.
+    Total,
+}
+
+/// The result of sending one message.
+enum Outcome {
     Accepted,
-    /// Sending them again would not help, and this is why.
+    /// The receiver says that the message is at fault. A misconfigured one says so of every message.
     Refused(String),
+    /// The message is not at fault, and must be sent again.
+    Failed {
+        cause: String,
+        retry_after: Option<Duration>,
+    },
 }
 
-/// One attempt to deliver. After any error it is dropped, and never repaired.
-trait Link: Sized + Send {
-    /// How many events may be on their way at once without any risk to their order.
-    const WINDOW: usize;
-    /// Whether [`Self::open`] shows that the receiver is there.
-    const CONNECTS: bool;
+/// A connection to a receiver. After an error it is dropped, and a new one is opened.
+trait Transport: Sized + Send + Sync {
+    /// Whether all messages share one connection, so that opening it shows that the receiver is up.
+    const HAS_SESSION: bool;
 
-    /// `client` is unique to this sink of this daemon, and outlasts a restart.
-    fn open(settings: &RemoteSettings, client: &str) -> impl Future<Output = Result<Self>> + Send;
+    fn open(
+        settings: &RemoteSettings,
+        client_id: &str,
+    ) -> impl Future<Output = Result<Self>> + Send;
 
-    /// Returns once the receiver has answered for every one.
-    fn send(&mut self, events: &[Record]) -> impl Future<Output = Result<Answer>> + Send;
+    /// Waits for the receiver's answer. Up to [`MAX_IN_FLIGHT`] calls run at once.
+    fn send(&self, event: &Record) -> impl Future<Output = Result<Outcome>> + Send;
 
-    fn send_frame(&mut self, frame: &Published) -> impl Future<Output = Result<Answer>> + Send;
+    fn send_frame(&self, frame: &Published) -> impl Future<Output = Result<Outcome>> + Send;
 
-    /// Waits for an idle link to fail. Cancelling it loses nothing.
-    fn broken(&mut self) -> impl Future<Output = anyhow::Error> + Send;
+    /// Waits until the connection fails, and returns the cause.
+    fn failure(&self) -> impl Future<Output = anyhow::Error> + Send;
 
     fn close(self) -> impl Future<Output = ()> + Send {
         async {}

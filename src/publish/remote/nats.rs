@@ -1,16 +1,20 @@
 //! NATS JetStream, which drops a repeated event by its id.
 
+use std::error::Error as _;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use async_nats::Client;
 use async_nats::connection::State;
-use async_nats::jetstream::context::{GetStreamByNameErrorKind, PublishErrorKind};
+use async_nats::jetstream::context::{GetStreamByNameErrorKind, PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{self, stream};
-use tracing::info;
+use async_nats::jetstream::{self, ErrorCode, stream};
+use async_nats::{Client, Event, ServerError};
+use tokio::sync::broadcast::{self, error::RecvError};
+use tracing::{Span, info, warn};
 
-use super::{Answer, Link, RemoteSettings};
+use super::{MAX_IN_FLIGHT, Outcome, RemoteSettings, Transport};
 use crate::nats::{create, find_before_turn};
 use crate::publish::{Kind, Published};
 use crate::store::Record;
@@ -24,63 +28,143 @@ pub struct Nats {
     client: Client,
     jetstream: jetstream::Context,
     prefix: String,
+    violations: Violations,
 }
 
-impl Link for Nats {
-    /// Of several at once, the server may lose or refuse one and keep the next.
-    const WINDOW: usize = 1;
-    const CONNECTS: bool = true;
+/// The server reports a permissions violation apart from the request, which then gets no answer.
+#[derive(Clone)]
+struct Violations {
+    /// The subjects of denied publications.
+    publish: broadcast::Sender<String>,
+    /// Whether the subscription to the client's inbox was denied, so that no acknowledgement arrives.
+    is_inbox_denied: Arc<AtomicBool>,
+}
 
-    async fn open(settings: &RemoteSettings, client: &str) -> Result<Self> {
+impl Transport for Nats {
+    const HAS_SESSION: bool = true;
+
+    async fn open(settings: &RemoteSettings, client_id: &str) -> Result<Self> {
         let servers = std::iter::once(&settings.endpoint).chain(&settings.peers);
         let urls: Vec<_> = servers.map(ToString::to_string).collect();
-        // Left to reconnect for ever, the client would outlive this link. Each server tried counts as one.
-        let options = settings.endpoint.nats_options().name(client);
-        let connected = options.max_reconnects(urls.len()).connect(urls).await;
-        let client = connected.map_err(plain)?;
-        let link = Self {
+        let violations = Violations {
+            publish: broadcast::Sender::new(2 * MAX_IN_FLIGHT),
+            is_inbox_denied: Arc::default(),
+        };
+        let (reporter, frame_warning, span) = (violations.clone(), Once::new(), Span::current());
+        let on_event = move |event: Event| {
+            if let Event::ServerError(ServerError::Other(error)) = event {
+                span.in_scope(|| reporter.report(&error, &frame_warning));
+            }
+            std::future::ready(())
+        };
+        let options = settings
+            .endpoint
+            .nats_options()
+            .name(client_id)
+            .event_callback(on_event)
+            // Without a limit the client would outlive this transport. Each server tried counts as one.
+            .max_reconnects(urls.len());
+        let client = options.connect(urls).await.map_err(plain)?;
+        let nats = Self {
             jetstream: jetstream::new(client.clone()),
             client,
             prefix: settings.prefix.clone(),
+            violations,
         };
-        link.provide_stream().await?;
-        Ok(link)
-    }
-
-    async fn send(&mut self, events: &[Record]) -> Result<Answer> {
-        for event in events {
-            let message = PublishMessage::build()
-                .message_id(event.id.to_string())
-                .payload(event.json.clone().into());
-            let subject = self.subject(&event.stream, &event.kind);
-            match self.jetstream.send_publish(subject, message).await {
-                Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
-                    return Ok(Answer::Refused(error.to_string()));
-                }
-                sent => sent.map_err(plain)?.await.map_err(plain)?,
-            };
+        tokio::select! {
+            provided = nats.provide_stream() => provided?,
+            error = nats.failure() => return Err(error),
         }
-        Ok(Answer::Accepted)
+        Ok(nats)
     }
 
-    async fn send_frame(&mut self, frame: &Published) -> Result<Answer> {
+    async fn send(&self, event: &Record) -> Result<Outcome> {
+        let subject = self.subject(&event.stream, &event.kind);
+        let message = PublishMessage::build()
+            .message_id(event.id.to_string())
+            .payload(event.json.clone().into());
+        let publish = async {
+            self.jetstream
+                .send_publish(subject.clone(), message)
+                .await?
+                .await
+        };
+        match self.violations.unless_denied(&subject, publish).await {
+            Ok(Ok(_)) => Ok(Outcome::Accepted),
+            Ok(Err(error)) if is_too_large(&error) => Ok(Outcome::Refused(error.to_string())),
+            Ok(Err(error)) => Err(plain(error)),
+            Err(violation) => Ok(Outcome::Refused(violation.to_string())),
+        }
+    }
+
+    async fn send_frame(&self, frame: &Published) -> Result<Outcome> {
         let subject = self.subject(&frame.stream, frame.kind.name());
-        let sent = self
+        match self
             .client
             .publish(subject, frame.json.clone().into())
-            .await;
-        Ok(sent.map_or_else(
-            |why| Answer::Refused(why.to_string()),
-            |()| Answer::Accepted,
-        ))
+            .await
+        {
+            Ok(()) => Ok(Outcome::Accepted),
+            Err(error) => Ok(Outcome::Refused(error.to_string())),
+        }
     }
 
-    async fn broken(&mut self) -> Error {
+    async fn failure(&self) -> Error {
         while self.client.connection_state() == State::Connected {
+            if self.violations.is_inbox_denied.load(Relaxed) {
+                return anyhow!("permissions violation: this user may not subscribe to _INBOX.>");
+            }
             tokio::time::sleep(LOOK).await;
         }
         anyhow!("the connection ended")
     }
+}
+
+impl Violations {
+    /// Takes the text of an `-ERR`, such as `Permissions Violation for Publish to "a.b"`.
+    fn report(&self, error: &str, frame_warning: &Once) {
+        let Some(subject) = error.split('"').nth(1) else {
+            return;
+        };
+        if error.starts_with("Permissions Violation for Subscription") {
+            self.is_inbox_denied.store(true, Relaxed);
+        } else if error.starts_with("Permissions Violation for Publish") {
+            if subject.rsplit('.').next() == Some(Kind::Frame.name()) {
+                frame_warning.call_once(|| warn!("the server drops frames: {error}"));
+            } else {
+                // Sending fails only when no request is waiting.
+                let _ = self.publish.send(subject.to_owned());
+            }
+        }
+    }
+
+    /// Runs `request`, but fails as soon as the server denies a publication to `subject`.
+    async fn unless_denied<T>(&self, subject: &str, request: impl Future<Output = T>) -> Result<T> {
+        let mut denials = self.publish.subscribe();
+        let denied = async {
+            loop {
+                match denials.recv().await {
+                    Ok(denied) if denied == subject => return,
+                    Ok(_) | Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => std::future::pending::<()>().await,
+                }
+            }
+        };
+        tokio::select! {
+            answer = request => Ok(answer),
+            () = denied => Err(anyhow!("permissions violation: this user may not publish to {subject}")),
+        }
+    }
+}
+
+/// Whether the message exceeds the limit of the server or that of the JetStream stream.
+fn is_too_large(error: &PublishError) -> bool {
+    let answer = error
+        .source()
+        .and_then(|source| source.downcast_ref::<jetstream::Error>());
+    error.kind() == PublishErrorKind::MaxPayloadExceeded
+        || answer
+            .is_some_and(|answer| answer.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
 }
 
 impl Nats {
@@ -88,13 +172,16 @@ impl Nats {
         format!("{}.{stream}.{kind}", self.prefix)
     }
 
-    /// Makes a stream for the events unless there is one. A user who may publish but not ask gets
-    /// no answer, and finds out by publishing.
+    /// Makes a stream for the events unless there is one. A user who may publish but not list the
+    /// streams finds out by publishing.
     async fn provide_stream(&self) -> Result<()> {
         let find = || async {
             let found = self.jetstream.stream_by_subject(self.subject("*", "*"));
-            let is_missing =
-                (found.await).is_err_and(|why| why.kind() == GetStreamByNameErrorKind::NotFound);
+            let found = self
+                .violations
+                .unless_denied("$JS.API.STREAM.NAMES", found)
+                .await;
+            let is_missing = matches!(found, Ok(Err(error)) if error.kind() == GetStreamByNameErrorKind::NotFound);
             anyhow::Ok((!is_missing).then_some(()))
         };
         if find_before_turn(find).await?.is_none() {
@@ -107,7 +194,11 @@ impl Nats {
                 ..stream::Config::default()
             };
             // Whatever stands against three replicas, one is better than no delivery.
-            let replicas = (create(&self.jetstream, config, |_| true).await)
+            let creation = create(&self.jetstream, config, |_| true);
+            let subject = format!("$JS.API.STREAM.CREATE.{name}");
+            let created = self.violations.unless_denied(&subject, creation).await;
+            let replicas = created
+                .and_then(|created| created.map_err(plain))
                 .map_err(|error| anyhow!("cannot make the JetStream stream {name}: {error}"))?;
             info!(replicas, "made the JetStream stream {name}");
         }

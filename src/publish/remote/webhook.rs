@@ -1,18 +1,22 @@
 //! One signed POST for each message.
 
-use anyhow::{Error, Result, bail};
+use std::time::Duration;
+
+use anyhow::{Error, Result};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::header::CONTENT_TYPE;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, redirect};
 use sha2::Sha256;
 
-use super::{Answer, Link, RemoteSettings};
+use super::{Outcome, RemoteSettings, Transport};
 use crate::ingest::Secret;
 use crate::publish::Published;
 use crate::store::Record;
 
 /// The statuses of the 400s that are about the login, the address or the moment, and not about the
-/// event. Skipping at these would lose every event to one mistake in a config.
+/// event. No event is ever skipped for one of these.
 const WORTH_RETRYING: [u16; 9] = [401, 403, 404, 405, 407, 408, 421, 425, 429];
 /// So much of an answer is read, in bytes, so that its connection can be used again.
 const LONGEST_ANSWER: usize = 64 << 10;
@@ -22,9 +26,8 @@ pub struct Webhook {
     settings: RemoteSettings,
 }
 
-impl Link for Webhook {
-    const WINDOW: usize = 1;
-    const CONNECTS: bool = false;
+impl Transport for Webhook {
+    const HAS_SESSION: bool = false;
 
     async fn open(settings: &RemoteSettings, _: &str) -> Result<Self> {
         // Events go where the config says: to no proxy that is meant for downloads, nor onward.
@@ -38,19 +41,16 @@ impl Link for Webhook {
         Ok(Self { client, settings })
     }
 
-    async fn send(&mut self, events: &[Record]) -> Result<Answer> {
-        let [event] = events else {
-            unreachable!("the window is one event wide");
-        };
+    async fn send(&self, event: &Record) -> Result<Outcome> {
         let request = self.request(&event.json)?;
         post(request.header("Sightd-Id", event.id.to_string())).await
     }
 
-    async fn send_frame(&mut self, frame: &Published) -> Result<Answer> {
+    async fn send_frame(&self, frame: &Published) -> Result<Outcome> {
         post(self.request(&frame.json)?).await
     }
 
-    async fn broken(&mut self) -> Error {
+    async fn failure(&self) -> Error {
         std::future::pending().await
     }
 }
@@ -68,7 +68,7 @@ impl Webhook {
         };
         if let Some(secret) = &self.settings.secret {
             // With the time under the signature, a receiver can tell a replay.
-            let time = jiff::Timestamp::now().as_second();
+            let time = Timestamp::now().as_second();
             let mut mac = Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes())?;
             mac.update(format!("{time}.{json}").as_bytes());
             let signature = format!("sha256={}", hex(&mac.finalize().into_bytes()));
@@ -80,7 +80,7 @@ impl Webhook {
     }
 }
 
-async fn post(request: RequestBuilder) -> Result<Answer> {
+async fn post(request: RequestBuilder) -> Result<Outcome> {
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let (status, mut read) = (response.status(), 0);
     while read < LONGEST_ANSWER
@@ -89,14 +89,28 @@ async fn post(request: RequestBuilder) -> Result<Answer> {
         read += chunk.len();
     }
     if status.is_success() {
-        Ok(Answer::Accepted)
-    } else if status.is_client_error() && !WORTH_RETRYING.contains(&status.as_u16()) {
-        Ok(Answer::Refused(status.to_string()))
+        return Ok(Outcome::Accepted);
+    }
+    let cause = format!("it answers {status}");
+    let retry_after = retry_after(response.headers());
+    let blames_event = status.is_client_error() && !WORTH_RETRYING.contains(&status.as_u16());
+    if blames_event && retry_after.is_none() {
+        Ok(Outcome::Refused(cause))
     } else {
-        bail!("it answers {status}")
+        Ok(Outcome::Failed { cause, retry_after })
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
+/// Seconds or a date, as in RFC 9110, section 10.2.3. A date in the past means no delay.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = DateTimeParser::new().parse_timestamp(value).ok()?;
+    Some(Duration::try_from(date.duration_since(Timestamp::now())).unwrap_or_default())
+}
+
+fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
