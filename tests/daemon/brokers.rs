@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use async_nats::jetstream;
@@ -46,24 +47,38 @@ impl Broker {
     }
 
     pub fn mosquitto(secured: bool) -> Self {
+        Self::new("mosquitto").started_as_mosquitto(secured, "")
+    }
+
+    pub fn mosquitto_with_acl(rules: &str) -> Self {
         let broker = Self::new("mosquitto");
-        let (host, port) = (broker.address.ip(), broker.address.port());
+        broker.write_acl(rules);
+        broker.started_as_mosquitto(false, "acl_file acl\n")
+    }
+
+    /// Mosquitto reads it when it starts.
+    pub fn write_acl(&self, rules: &str) {
+        std::fs::write(self.folder.path().join("acl"), rules).unwrap();
+    }
+
+    fn started_as_mosquitto(self, secured: bool, more: &str) -> Self {
+        let (host, port) = (self.address.ip(), self.address.port());
         // Run as root, it would change to a user who cannot read the folder.
         let mut config = format!(
             "user root\npersistence true\nmax_queued_messages 0\nset_tcp_nodelay true\n\
-             password_file passwords\nlistener {port} {host}\n"
+             password_file passwords\n{more}listener {port} {host}\n"
         );
         if secured {
-            broker.certify();
+            self.certify();
             config += &format!(
                 "listener {} {host}\ncertfile cert.pem\nkeyfile key.pem\n",
                 port + 1
             );
         }
-        broker.tool(&format!(
+        self.tool(&format!(
             "mosquitto_passwd -b -c passwords {USER} {PASSWORD}"
         ));
-        broker.started_with(&config)
+        self.started_with(&config)
     }
 
     pub fn nats(secured: bool) -> Self {
@@ -304,6 +319,19 @@ pub struct Post {
     pub status: u16,
 }
 
+pub struct Reply {
+    pub status: u16,
+    /// Whole lines.
+    pub headers: String,
+}
+
+impl From<u16> for Reply {
+    fn from(status: u16) -> Self {
+        let headers = String::new();
+        Self { status, headers }
+    }
+}
+
 /// The receiver of a webhook.
 pub struct Hook {
     pub address: SocketAddr,
@@ -313,9 +341,15 @@ pub struct Hook {
 impl Hook {
     /// `status` is told how many requests came before.
     pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
+        let count = AtomicUsize::new(0);
+        Self::replying(move |_| status(count.fetch_add(1, Relaxed)).into())
+    }
+
+    /// `reply` runs on one thread for each connection, before the request's `status` is set.
+    pub fn replying(reply: impl Fn(&Post) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, posts) = (listener.local_addr().unwrap(), Arc::default());
-        let shared = Arc::new((status, Arc::clone(&posts)));
+        let shared = Arc::new((reply, Arc::clone(&posts)));
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let shared = shared.clone();
@@ -337,7 +371,7 @@ impl Hook {
 
 fn answer(
     mut socket: &TcpStream,
-    status: &impl Fn(usize) -> u16,
+    reply: &impl Fn(&Post) -> Reply,
     posts: &Mutex<Vec<Post>>,
 ) -> Option<()> {
     let mut reader = BufReader::new(socket);
@@ -351,15 +385,16 @@ fn answer(
         let headers: HashMap<_, String> = lines.map_while(header).collect();
         let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
         reader.read_exact(&mut body).ok()?;
-        let mut posts = posts.lock().unwrap();
-        let status = status(posts.len());
-        posts.push(Post {
+        let mut post = Post {
             target,
             headers,
             body,
-            status,
-        });
-        let head = format!("HTTP/1.1 {status} \r\nContent-Length: 0\r\n\r\n");
+            status: 0,
+        };
+        let Reply { status, headers } = reply(&post);
+        post.status = status;
+        posts.lock().unwrap().push(post);
+        let head = format!("HTTP/1.1 {status} \r\n{headers}Content-Length: 0\r\n\r\n");
         socket.write_all(head.as_bytes()).ok()?;
     }
 }

@@ -1,5 +1,10 @@
 //! Events reach brokers and webhooks, whatever happens on the way.
 
+mod broker_access;
+mod concurrency;
+mod file_modes;
+mod refusals;
+
 use std::collections::HashSet;
 use std::process::Command;
 use std::sync::Arc;
@@ -39,11 +44,18 @@ fn hook_sink(hook: &Hook) -> String {
 fn busy_site(zones: usize) -> (Site, String) {
     let site = Site::new("cpu");
     clip::write_ball(&site.path("short.mkv"), (128, 96), 10, 10);
-    let zone = |index| format!("[streams.gate.zones.{index}]\n{EVERYWHERE}\n");
-    (
-        site,
-        stream("gate", "short.mkv") + &String::from_iter((0..zones).map(zone)),
-    )
+    (site, busy_stream("gate", zones))
+}
+
+/// Like [`busy_site`], with several streams.
+fn busy_cameras(cameras: usize, zones: usize) -> (Site, String) {
+    let streams = (0..cameras).map(|index| busy_stream(&format!("camera-{index}"), zones));
+    (busy_site(0).0, streams.collect())
+}
+
+fn busy_stream(name: &str, zones: usize) -> String {
+    let zone = |index| format!("[streams.{name}.zones.{index}]\n{EVERYWHERE}\n");
+    stream(name, "short.mkv") + &String::from_iter((0..zones).map(zone))
 }
 
 /// What the store holds, in its order.
@@ -59,6 +71,30 @@ fn stored(site: &Site) -> Vec<Value> {
 fn without_repeats(events: impl IntoIterator<Item = Value>) -> impl Iterator<Item = Value> {
     let mut seen = HashSet::new();
     (events.into_iter()).filter(move |event| seen.insert(event["id"].to_string()))
+}
+
+#[track_caller]
+fn assert_same_order_per_camera(
+    received: impl IntoIterator<Item = Value>,
+    mut expected: Vec<Value>,
+) {
+    let mut received = Vec::from_iter(received);
+    // The sort is stable.
+    for events in [&mut received, &mut expected] {
+        events.sort_by_cached_key(|event| event["stream"].to_string());
+    }
+    assert!(!expected.is_empty());
+    assert_eq!(received.len(), expected.len());
+    for (received, expected) in received.iter().zip(&expected) {
+        assert_eq!(received, expected);
+    }
+}
+
+/// Waits for a line of the log that has all the `parts`.
+#[track_caller]
+fn wait_for_log(daemon: &Daemon, parts: &[&str]) {
+    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+    wait_until(&parts.join(", "), || daemon.log().lines().any(has_all));
 }
 
 #[track_caller]
@@ -224,12 +260,7 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
         );
         for (name, cause) in [("untrusted", "certificate"), ("wrong", "uthoriz")] {
             let name = format!("{name}-{kind}");
-            let explains = |line: &str| {
-                [&name, cause, "cannot deliver"]
-                    .iter()
-                    .all(|w| line.contains(w))
-            };
-            wait_until(&name, || daemon.log().lines().any(explains));
+            wait_for_log(&daemon, &[&name, cause, "cannot deliver"]);
             assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
         }
     }
@@ -239,19 +270,17 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
 }
 
 #[test]
-fn a_webhook_is_signed_and_retried_and_skips_only_what_is_refused_for_good() {
+fn a_webhook_is_signed_and_retried_after_an_error_or_a_single_refusal() {
     let hook = Hook::start(|count| *[200, 500, 401, 200, 422].get(count).unwrap_or(&200));
     let (site, gate) = busy_site(2);
     let sinks = hook_sink(&hook) + "secret = 'iris'\npassword = 'token'\n";
     let mut daemon = site.start(&format!("{gate}{sinks}"));
     wait_until("posts", || hook.posts().len() > 6);
-    assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 1.0);
-    assert_eq!(daemon.metric("sightd_sink_errors_total", ""), 2.0);
+    assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);
+    assert_eq!(daemon.metric("sightd_sink_errors_total", ""), 3.0);
     finish(&mut daemon, &sinks);
 
-    let mut expected = stored(&daemon.site);
-    expected.remove(2);
-    assert_eq!(hook.accepted(), expected);
+    assert_eq!(hook.accepted(), stored(&daemon.site));
     for post in hook.posts() {
         let mut mac = Hmac::<sha2::Sha256>::new_from_slice(b"iris").unwrap();
         mac.update(

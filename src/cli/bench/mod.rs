@@ -1,5 +1,6 @@
 //! `sightd bench`: what this machine can do. docs/performance.md has the methods.
 
+mod delivery;
 mod events;
 mod fleet;
 mod ops;
@@ -27,6 +28,8 @@ enum Subject {
     Ops(ops::Args),
     /// Time the event store, on a temporary one
     Events(events::Args),
+    /// Check that a webhook and NATS get a steady rate of events, each camera's in order
+    Delivery(delivery::Args),
     /// Time how a fleet shares out its leases, on a temporary bucket and without cameras
     Fleet(fleet::Args),
 }
@@ -39,6 +42,11 @@ pub fn run(Args { subject, json }: Args) -> Result<()> {
         },
         Subject::Ops(args) => output::report(&args.run()?, json),
         Subject::Events(args) => output::report(&super::block_on(args.run())?, json),
+        Subject::Delivery(args) => {
+            let report = super::block_on(args.run())?;
+            output::report(&report, json)?;
+            report.check()
+        }
         Subject::Fleet(args) => output::report(&super::block_on(args.run())?, json),
     }
 }

@@ -1,0 +1,130 @@
+//! Brokers that deny events, lack MQTT 5, or meet two copies of one daemon.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
+
+use super::{
+    assert_same_order_per_camera, broker_sink, busy_cameras, busy_site, finish, sink, stored,
+    wait_for_log, wait_for_more, wait_for_up, without_repeats,
+};
+use crate::brokers::{Broker, PASSWORD, USER, json};
+use crate::support::{succeeds, wait_until};
+
+#[test]
+fn events_that_an_mqtt_acl_denies_wait_until_it_allows_them() {
+    let rules = |events| format!("user {USER}\ntopic read #\ntopic write sightd/status\n{events}");
+    let mut broker = Broker::mosquitto_with_acl(&rules(""));
+    drop(broker.subscribe("reader", "sightd/gate/#").confirmed());
+    let (site, gate) = busy_site(1);
+    let sink = broker_sink("mqtt", &broker);
+    let mut daemon = site.start(&format!("{gate}{sink}"));
+    wait_until("an answer to some events", || {
+        assert_eq!(daemon.metric("sightd_sink_messages_total", "mqtt"), 0.0);
+        daemon.log().contains("NotAuthorized")
+    });
+    wait_for_up(&daemon, &[0.0], "mqtt");
+    assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);
+
+    broker.stop();
+    broker.write_acl(&rules("topic write sightd/gate/#\n"));
+    broker.start();
+    finish(&mut daemon, &sink);
+    let stored = stored(&daemon.site);
+    let mut reader = broker.subscribe("reader", "sightd/gate/#");
+    let received = without_repeats(reader.messages().map(|message| json(&message.payload)));
+    assert!(received.take(stored.len()).eq(stored));
+}
+
+/// Refuses any protocol level but 4, as MQTT 3.1.1 section 3.1.2.2 requires, and relays the rest.
+fn mqtt_3_front(broker: SocketAddr) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut connect = [0; 1024];
+            let len = client.read(&mut connect).unwrap();
+            if !connect.windows(5).any(|bytes| bytes == b"MQTT\x04") {
+                client.write_all(&[0x20, 2, 0, 1]).unwrap();
+                continue;
+            }
+            let mut server = TcpStream::connect(broker).unwrap();
+            server.write_all(&connect[..len]).unwrap();
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                std::thread::spawn(move || {
+                    let _ = std::io::copy(&mut from, &mut to);
+                    let _ = to.shutdown(Shutdown::Both);
+                });
+            }
+        }
+    });
+    address
+}
+
+#[test]
+fn a_broker_without_mqtt_5_gets_every_event() {
+    let broker = Broker::mosquitto(false);
+    let mut reader = broker.subscribe("reader", "sightd/+/+").confirmed();
+    let url = format!("mqtt://{USER}:{PASSWORD}@{}", mqtt_3_front(broker.address));
+    let sink = sink("old", "mqtt", &url);
+    let (site, streams) = busy_cameras(3, 8);
+    let mut daemon = site.start(&format!("{streams}{sink}"));
+    wait_for_more(&daemon, "sightd_sink_messages_total", "old", 50);
+    assert_eq!(daemon.metric("sightd_sink_errors_total", "old"), 0.0);
+    finish(&mut daemon, &sink);
+    let stored = stored(&daemon.site);
+    let received = reader.messages().map(|message| json(&message.payload));
+    assert_same_order_per_camera(received.take(stored.len()), stored);
+}
+
+#[test]
+fn two_copies_of_a_state_folder_stay_connected_to_one_mqtt_broker() {
+    let broker = Broker::mosquitto(false);
+    let ((site, gate), (copy, _)) = (busy_site(4), busy_site(4));
+    let config = format!("{gate}{}", broker_sink("mqtt", &broker));
+    let mut first = site.start(&config);
+    first.stop();
+    let site = first.take_site();
+    succeeds(
+        Command::new("cp")
+            .arg("-a")
+            .args([site.path("state"), copy.path("state")]),
+    );
+    let daemons = [site.start(&config), copy.start(&config)];
+    for daemon in &daemons {
+        wait_for_more(daemon, "sightd_sink_messages_total", "mqtt", 12);
+    }
+    for daemon in &daemons {
+        assert_eq!(daemon.metric("sightd_sink_errors_total", "mqtt"), 0.0);
+    }
+}
+
+#[test]
+fn a_nats_permissions_violation_is_logged_as_one() {
+    let cases = [
+        ("publish: {deny: 'sightd.>'}", "publish to sightd.gate."),
+        (
+            "publish: {deny: '$JS.API.STREAM.CREATE.>'}",
+            "publish to $JS.API.STREAM.CREATE",
+        ),
+        ("subscribe: {deny: '_INBOX.>'}", "subscribe to _INBOX"),
+    ];
+    let brokers = cases.map(|(rule, _)| {
+        let user = format!("{{user: {USER}, password: {PASSWORD}, permissions: {{{rule}}}}}");
+        Broker::nats_authorizing(&format!("users: [{user}]"))
+    });
+    let (site, mut config) = busy_site(0);
+    for (index, broker) in brokers.iter().enumerate() {
+        let url = format!("nats://{USER}:{PASSWORD}@{}", broker.address);
+        config += &sink(&format!("denied-{index}"), "nats", &url);
+    }
+    let daemon = site.start(&config);
+    for (index, (_, cause)) in cases.into_iter().enumerate() {
+        let name = format!("denied-{index}");
+        wait_for_log(&daemon, &[&name, "cannot deliver"]);
+        wait_for_log(&daemon, &[&name, "permissions violation", cause]);
+        assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
+    }
+    assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);
+}
