@@ -59,7 +59,6 @@ struct Tickets {
     moving: MovingTicket,
     statistics: StatisticsTicket,
     values: Ticket<Values>,
-    stills: Vec<Option<StillTicket>>,
 }
 
 /// A stream's place in a batch. It holds the stream's memory until it is finished.
@@ -69,6 +68,7 @@ pub struct Work<B: Backend> {
     pub(super) program: Option<Arc<B::Program>>,
     copy: Option<Arc<Picture<B>>>,
     tickets: Option<Tickets>,
+    stills: Vec<Option<StillTicket>>,
 }
 
 impl<B: Backend> Work<B> {
@@ -95,21 +95,23 @@ impl<B: Backend> Work<B> {
             program: state.program.clone(),
             copy,
             tickets: None,
+            stills: Vec::new(),
         })
     }
 
+    /// A snapshot for which there is no memory is left out, and the frame goes on.
+    pub(super) fn ask_for_stills(&mut self, queue: &mut B) -> Result<()> {
+        for &wish in &self.input.wishes {
+            let ticket = match StillTicket::read(queue, &mut self.planes, wish) {
+                Err(Error::OutOfMemory { .. }) => None,
+                ticket => Some(ticket?),
+            };
+            self.stills.push(ticket);
+        }
+        Ok(())
+    }
+
     pub(super) fn ask_for_results(&mut self, queue: &mut B) -> Result<()> {
-        let read_still = |&wish| match StillTicket::read(queue, &mut self.planes, wish) {
-            // A picture is not worth a frame.
-            Err(Error::OutOfMemory { .. }) => Ok(None),
-            ticket => ticket.map(Some),
-        };
-        let stills = self
-            .input
-            .wishes
-            .iter()
-            .map(read_still)
-            .collect::<Result<_>>()?;
         let planes = &self.planes;
         self.tickets = Some(Tickets {
             camera: queue.read(&planes.camera.motion, 1)?,
@@ -125,7 +127,6 @@ impl<B: Backend> Work<B> {
             moving: planes.history.read_moving(queue)?,
             statistics: StatisticsTicket::read(queue, &planes.tiles, &planes.luma)?,
             values: queue.read(&planes.values, self.program.is_some().into())?,
-            stills,
         });
         Ok(())
     }
@@ -178,7 +179,9 @@ impl<B: Backend> Work<B> {
                 .flat_map(Values::as_slice)
                 .copied()
                 .collect(),
-            stills: (tickets.stills.into_iter())
+            stills: self
+                .stills
+                .into_iter()
                 .map(|ticket| ticket.map(fetch_still))
                 .collect(),
         };

@@ -97,9 +97,13 @@ pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [Work<B>]) -> Result<(
         steps.iter().try_for_each(|step| step.queue(queue, batch))?;
     }
     queue_programs(queue, batch)?;
-    batch
-        .iter_mut()
-        .try_for_each(|work| work.ask_for_results(queue))?;
+    for work in batch.iter_mut() {
+        work.ask_for_results(queue)?;
+    }
+    // Snapshots come last, so that they cannot take the memory that any stream's results need.
+    for work in batch {
+        work.ask_for_stills(queue)?;
+    }
     queue.submit()
 }
 

@@ -1,9 +1,9 @@
 //! The lane that every frame goes through. It owns the streams' memory on the device.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
 use super::detector_lane::{self, Order, Run};
@@ -17,6 +17,8 @@ use crate::ops::{Backend, Queue, Result};
 
 /// With this many waiting, gathering more gains nothing.
 const ENOUGH: usize = 32;
+/// How often idle queues give back transfer memory, with or without frames.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Request {
     pub input: Input,
@@ -64,6 +66,7 @@ pub(super) struct FrameLane<H: Hardware> {
     idle: Vec<Flight<H::Queue>>,
     in_flight: VecDeque<Flight<H::Queue>>,
     gather_until: Instant,
+    trim_at: Instant,
 }
 
 impl<H: Hardware> FrameLane<H> {
@@ -89,6 +92,7 @@ impl<H: Hardware> FrameLane<H> {
             idle: queues.into_iter().map(flight).collect(),
             in_flight: VecDeque::new(),
             gather_until: Instant::now(),
+            trim_at: Instant::now() + TRIM_INTERVAL,
         }
     }
 
@@ -118,10 +122,11 @@ impl<H: Hardware> FrameLane<H> {
             self.accept(message);
         }
         while self.in_flight.is_empty() && self.waiting.is_empty() {
-            let Ok(message) = self.inbox.recv() else {
-                return false;
-            };
-            self.accept(message);
+            match self.inbox.recv_deadline(self.trim_at) {
+                Ok(message) => self.accept(message),
+                Err(RecvTimeoutError::Timeout) => self.trim_if_due(),
+                Err(RecvTimeoutError::Disconnected) => return false,
+            }
         }
         while self.in_flight.is_empty()
             && self.waiting.len() < self.streams.len().min(ENOUGH)
@@ -130,6 +135,16 @@ impl<H: Hardware> FrameLane<H> {
             self.accept(message);
         }
         true
+    }
+
+    fn trim_if_due(&mut self) {
+        let now = Instant::now();
+        if now >= self.trim_at {
+            self.trim_at = now + TRIM_INTERVAL;
+            for flight in &mut self.idle {
+                flight.queue.trim();
+            }
+        }
     }
 
     fn accept(&mut self, message: Message<H::Queue>) {
@@ -223,6 +238,7 @@ impl<H: Hardware> FrameLane<H> {
             );
         }
         self.idle.push(flight);
+        self.trim_if_due();
         self.gather_until = Instant::now() + H::GATHER_FRAMES;
     }
 }

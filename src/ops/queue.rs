@@ -54,8 +54,9 @@ impl<T: Element> Ticket<T> {
         }
     }
 
-    pub(crate) fn within<'a>(&self, downloads: &'a [u8]) -> &'a [T] {
-        bytemuck::cast_slice(&downloads[self.offset..][..self.len * size_of::<T>()])
+    /// `bytes` start at the ticket's offset.
+    pub(crate) fn values<'a>(&self, bytes: &'a [u8]) -> &'a [T] {
+        bytemuck::cast_slice(&bytes[..self.len * size_of::<T>()])
     }
 }
 
@@ -75,7 +76,8 @@ pub trait Queue: Sized + Send + 'static {
     /// Overwrites the start of `buffer`. `values` is free again when this returns.
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()>;
 
-    /// Asks for the first `len` values. They must not change again before the next wait.
+    /// Asks for the first `len` values. They must not change again before the next wait, but the
+    /// buffer may be dropped. A lack of memory fails this read alone.
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>>;
 
     /// Makes `frame` readable by operators, reusing the memory of `picture`.
@@ -90,11 +92,16 @@ pub trait Queue: Sized + Send + 'static {
     /// Ends a batch of work and starts its downloads, without blocking.
     fn submit(&mut self) -> Result<()>;
 
-    /// Submits what is queued, and blocks until it is done.
+    /// Submits what is queued, and blocks until it is done. Nothing is pending afterwards, even if
+    /// it fails.
     fn wait(&mut self) -> Result<()>;
 
     /// The values of a ticket, from the wait that follows its `read` until the next `read`.
     fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T];
+
+    /// Frees transfer memory that recent batches have not needed, and ends all tickets. It is for
+    /// a queue that has been waited for.
+    fn trim(&mut self);
 
     /// A new buffer that holds `values`. Not for the steady state.
     fn upload<T: Element>(&mut self, values: &[T]) -> Result<Buffer<Self, T>> {

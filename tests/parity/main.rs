@@ -18,4 +18,5 @@ mod median;
 mod morphology;
 mod network;
 mod prepare;
+mod queue;
 mod scene;

@@ -8,6 +8,9 @@ use super::stage::Stopwatch;
 use crate::frame::{Frame, Location};
 use crate::ops::{Buffer, Element, Error, Picture, Queue, Result, Ticket};
 
+/// How much memory for downloads a trim keeps.
+const KEPT_BYTES: usize = 1 << 20;
+
 /// The unit of allocation, which gives every buffer the alignment of an AVX register.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(32))]
@@ -82,7 +85,15 @@ impl Queue for Cpu {
     }
 
     fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T] {
-        ticket.within(bytemuck::cast_slice(&self.downloads))
+        let bytes: &[u8] = bytemuck::cast_slice(&self.downloads);
+        ticket.values(&bytes[ticket.offset..])
+    }
+
+    fn trim(&mut self) {
+        if self.delivered {
+            self.downloads.clear();
+            self.downloads.shrink_to(KEPT_BYTES / size_of::<Chunk>());
+        }
     }
 }
 

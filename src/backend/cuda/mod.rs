@@ -10,6 +10,7 @@ mod launch;
 mod memory;
 mod queue;
 mod stage;
+mod transfer;
 
 mod background;
 mod blobs;

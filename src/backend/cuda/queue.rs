@@ -1,20 +1,19 @@
 //! A CUDA stream, with the pinned memory that carries a batch's data up and its results down.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use bytemuck::NoUninit;
 use cudarc::driver::{result, sys};
 
 use super::device::{Device, Priority};
 use super::launch::{Kernel, Known, Source, source};
-use super::memory::{DeviceBlock, GRANULE, PinnedBlock, Staging};
+use super::memory::{DeviceBlock, GRANULE};
 use super::stage::Marks;
+use super::transfer::{FIRST_BLOCK_BYTES, TransferArena};
 use crate::frame::{Frame, Location};
 use crate::geometry::Size;
 use crate::ops::{Buffer, Element, Picture, Queue, Result, Ticket};
-
-/// Room, each way, for the results of a full batch. Stills make it grow.
-const TRANSFER_BYTES: usize = 1 << 20;
 
 static SOURCE: Source = source!("queue.cu");
 static GATHER: Kernel<GatherJob> = Kernel::new(&SOURCE, c"gather", Size::new(256, 1));
@@ -23,7 +22,6 @@ static GATHER: Kernel<GatherJob> = Kernel::new(&SOURCE, c"gather", Size::new(256
 #[repr(C)]
 struct GatherJob {
     source: u64,
-    /// An offset among the downloads, until they are submitted.
     target: u64,
     words: u64,
 }
@@ -47,14 +45,18 @@ pub struct Cuda {
     stream: usize,
     pub(super) kernels: Vec<Known>,
     pub(super) marks: Marks,
-    staging: Staging,
+    uploads: TransferArena,
+    downloads: TransferArena,
     /// Frames that queued work reads.
     frames: Vec<Frame>,
-    reads: Vec<GatherJob>,
-    /// Bytes of downloads since the last wait.
-    read_bytes: usize,
-    gathered: Option<DeviceBlock>,
-    downloads: PinnedBlock,
+    /// The sources of pending reads, kept until the wait even if their buffers are dropped.
+    read_sources: Vec<Arc<DeviceBlock>>,
+    /// Pending reads into the first block of `downloads`. They are packed and come down as one copy.
+    gathers: Vec<GatherJob>,
+    /// The device's counterpart of that block.
+    gathered: DeviceBlock,
+    /// The downloads have been waited for, so the next `read` replaces them.
+    delivered: bool,
     /// Work has been queued since the last submission.
     pending: Cell<bool>,
 }
@@ -62,9 +64,10 @@ pub struct Cuda {
 impl Cuda {
     pub(super) fn new(device: Device, priority: Priority) -> Result<Self> {
         let context = device.context();
-        let (marks, staging) = (Marks::new(context)?, Staging::new(context, TRANSFER_BYTES)?);
-        let gathered = Some(DeviceBlock::new(context, TRANSFER_BYTES)?);
-        let downloads = PinnedBlock::new(context, TRANSFER_BYTES)?;
+        let marks = Marks::new(context)?;
+        let uploads = TransferArena::new(context)?;
+        let downloads = TransferArena::new(context)?;
+        let gathered = DeviceBlock::new(context, FIRST_BLOCK_BYTES)?;
         let (lowest, highest) = result::stream::get_priority_range()?;
         let priority = if priority == Priority::High {
             highest
@@ -80,12 +83,13 @@ impl Cuda {
             stream: stream as usize,
             kernels: Vec::new(),
             marks,
-            staging,
-            frames: Vec::new(),
-            reads: Vec::new(),
-            read_bytes: 0,
-            gathered,
+            uploads,
             downloads,
+            frames: Vec::new(),
+            read_sources: Vec::new(),
+            gathers: Vec::new(),
+            gathered,
+            delivered: false,
             pending: Cell::new(false),
         })
     }
@@ -101,51 +105,50 @@ impl Cuda {
         Ok(self.stream as sys::CUstream)
     }
 
-    /// Packs what was asked for, and starts one copy of it to the host.
+    /// Packs the pending gathers, and starts one copy of them to the host. After a failure they are
+    /// still pending.
     fn start_downloads(&mut self) -> Result<()> {
-        let Some(start) = self.reads.first().map(|read| read.target as usize) else {
+        let Some(start) = self.gathers.first().map(|job| job.target) else {
             return Ok(());
         };
-        let context = self.device.context().clone();
-        if self.downloads.len() < self.read_bytes {
-            // SAFETY: the CUDA stream is live. Earlier downloads have to land before they move.
-            unsafe { result::stream::synchronize(self.stream()?) }?;
-            let mut larger = PinnedBlock::new(&context, self.read_bytes.next_power_of_two())?;
-            larger.as_mut()[..start].copy_from_slice(&self.downloads.as_ref()[..start]);
-            self.downloads = larger;
-        }
-        let gathered =
-            DeviceBlock::reuse(&mut self.gathered, &context, self.downloads.len())?.address;
-        let mut reads = std::mem::take(&mut self.reads);
-        let jobs = reads.drain(..).map(|read| {
-            let blocks = GATHER.blocks_for(Size::new(read.words as u32, 1));
-            Ok((
-                GatherJob {
-                    target: gathered + read.target,
-                    ..read
-                },
-                blocks,
-            ))
-        });
-        // SAFETY: `read` checked each source, and `gathered` has room for all the targets.
-        unsafe { self.launch(&GATHER, &[], jobs) }?;
-        self.reads = reads;
+        let gathers = std::mem::take(&mut self.gathers);
+        let jobs = gathers
+            .iter()
+            .map(|job| Ok((*job, GATHER.blocks_for(Size::new(job.words as u32, 1)))));
+        // SAFETY: `read_sources` keeps each source alive, and each target lies within `gathered`.
+        let launched = unsafe { self.launch(&GATHER, &[], jobs) };
+        self.gathers = gathers;
+        launched?;
         let stream = self.stream()?;
-        let target = &mut self.downloads.as_mut()[start..self.read_bytes];
-        // SAFETY: `gathered` is as long as `downloads`, which is not read before the wait.
-        Ok(unsafe { result::memcpy_dtoh_async(target, gathered + start as u64, stream) }?)
+        let offset = (start - self.gathered.address) as usize;
+        let target = &mut self.downloads.first_block()[offset..];
+        // SAFETY: `gathered` is as long as the first block, which is not read before the wait.
+        unsafe { result::memcpy_dtoh_async(target, start, stream) }?;
+        self.gathers.clear();
+        Ok(())
+    }
+
+    /// Blocks until the CUDA stream is idle, even if the submission fails.
+    fn drain(&mut self) -> Result<()> {
+        let submitted = self.submit();
+        self.device.context().bind()?;
+        if submitted.is_err() {
+            // SAFETY: the CUDA stream is live.
+            unsafe { result::stream::synchronize(self.stream as sys::CUstream) }?;
+        }
+        self.marks.wait().and(submitted)
     }
 }
 
 impl Queue for Cuda {
-    type Memory = DeviceBlock;
+    type Memory = Arc<DeviceBlock>;
     type Pixels = Pixels;
 
     fn zeroed<T: Element>(&mut self, len: usize) -> Result<Buffer<Self, T>> {
         let block = DeviceBlock::new(self.device.context(), len.saturating_mul(size_of::<T>()))?;
         // SAFETY: the range is the block's own.
         unsafe { result::memset_d8_async(block.address, 0, block.len, self.stream()?) }?;
-        Ok(Buffer::new(block, len))
+        Ok(Buffer::new(Arc::new(block), len))
     }
 
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()> {
@@ -154,27 +157,33 @@ impl Queue for Cuda {
             return Ok(());
         }
         let stream = self.stream()?;
-        let staged = self.staging.hold(bytemuck::cast_slice(values))?;
+        let staged = self.uploads.stage(bytemuck::cast_slice(values))?;
         // SAFETY: the values fit the buffer, and stay staged until the wait.
         Ok(unsafe { result::memcpy_htod_async(buffer.address(), staged, stream) }?)
     }
 
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>> {
         buffer.require_room(len)?;
-        let (offset, bytes) = (
-            self.read_bytes,
-            (len * size_of::<T>()).next_multiple_of(GRANULE),
-        );
+        if std::mem::take(&mut self.delivered) {
+            self.downloads.reset();
+        }
+        let bytes = (len * size_of::<T>()).next_multiple_of(GRANULE);
         if bytes == 0 {
             return Ok(Ticket::new(0, 0));
         }
-        let words = (bytes / GatherJob::WORD) as u64;
-        self.reads.push(GatherJob {
-            source: buffer.address(),
-            target: offset as u64,
-            words,
-        });
-        self.read_bytes += bytes;
+        let stream = self.stream()?;
+        let (offset, target) = self.downloads.reserve(bytes)?;
+        self.read_sources.push(buffer.memory.clone());
+        if offset < FIRST_BLOCK_BYTES {
+            self.gathers.push(GatherJob {
+                source: buffer.address(),
+                target: self.gathered.address + offset as u64,
+                words: (bytes / GatherJob::WORD) as u64,
+            });
+        } else {
+            // SAFETY: the source is a whole number of granules, and both sides live until the wait.
+            unsafe { result::memcpy_dtoh_async(target, buffer.address(), stream) }?;
+        }
         Ok(Ticket::new(offset, len))
     }
 
@@ -190,7 +199,7 @@ impl Queue for Cuda {
         };
         pixels.address = match frame.location() {
             Location::Pinned(bytes) => upload(&bytes[..span])?,
-            Location::Pageable(bytes) => upload(self.staging.hold(&bytes[..span])?)?,
+            Location::Pageable(bytes) => upload(self.uploads.stage(&bytes[..span])?)?,
             Location::Device { address, .. } => {
                 pixels.surface = Some(frame.clone());
                 address
@@ -227,17 +236,25 @@ impl Queue for Cuda {
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.submit()?;
-        self.device.context().bind()?;
-        self.marks.wait()?;
+        let drained = self.drain();
+        // The stream is idle or the device has failed, so nothing uses this memory any more.
+        self.gathers.clear();
+        self.read_sources.clear();
         self.frames.clear();
-        self.staging.clear();
-        self.read_bytes = 0;
-        Ok(())
+        self.uploads.reset();
+        self.delivered = true;
+        drained
     }
 
     fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T] {
-        ticket.within(self.downloads.as_ref())
+        ticket.values(self.downloads.bytes_from(ticket.offset))
+    }
+
+    fn trim(&mut self) {
+        if !self.pending.get() && self.marks.is_idle() {
+            self.uploads.reset();
+            self.downloads.reset();
+        }
     }
 }
 

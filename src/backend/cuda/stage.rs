@@ -110,6 +110,11 @@ impl Marks {
         compiled
     }
 
+    /// Whether every mark has been waited for.
+    pub(super) fn is_idle(&self) -> bool {
+        self.stages.is_empty()
+    }
+
     /// Blocks until the last mark is reached, and times the stages up to it.
     pub(super) fn wait(&mut self) -> Result<()> {
         let events = &self.events[..self.stages.len()];
