@@ -31,7 +31,7 @@ pub struct NetworkSettings {
     pub labels: Vec<String>,
     /// The least score that starts a track. Left out, what suits the family.
     pub threshold: Option<f32>,
-    /// Left out, the best for the back end.
+    /// Left out, the back end's own.
     pub provider: Option<Provider>,
 }
 

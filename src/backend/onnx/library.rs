@@ -5,15 +5,13 @@ use std::sync::{Arc, Mutex, Once};
 
 use anyhow::{Context, Result, anyhow};
 use ort::environment::Environment;
-use ort::ep::{self, ExecutionProvider};
+use ort::ep;
 use ort::logging::LogLevel;
 
 use crate::libraries;
 use crate::sync::lock;
 
 const RUNTIME: &str = "libonnxruntime.so";
-/// In the order in which they need each other.
-const TENSORRT: [&str; 2] = ["libnvinfer.so.10", "libnvonnxparser.so.10"];
 
 fn path() -> PathBuf {
     let named = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty());
@@ -31,10 +29,6 @@ pub fn environment() -> Result<Environment> {
     let builder = ort::init_from(path()).map_err(|error| {
         anyhow!("ONNX Runtime cannot be loaded ({error}); run sightd-install-libraries, or set ORT_DYLIB_PATH to a {RUNTIME}")
     })?;
-    // Its failures come back as errors too, and its warnings are about how files were exported.
-    let log = |level, _: &str, _: &str, _: &str, message: &str| {
-        tracing::debug!(?level, "ONNX Runtime: {message}")
-    };
     let builder = builder
         .with_name("sightd")
         .with_telemetry(false)
@@ -56,20 +50,20 @@ pub fn preload_cuda() {
     ONCE.call_once(|| {
         let names = ep::cuda::CUDA_DYLIBS.iter().chain(ep::cuda::CUDNN_DYLIBS);
         for path in names.filter_map(|name| libraries::find(name)) {
-            preload(path);
+            if let Err(error) = ort::util::preload_dylib(&path) {
+                tracing::debug!(?path, %error, "not preloaded");
+            }
         }
     });
 }
 
-/// Loads TensorRT, and says whether it and its provider are installed.
-pub fn preload_tensorrt() -> bool {
-    let load = |name: &&str| preload(libraries::find(name).unwrap_or_else(|| name.into()));
-    ep::TensorRT::is_available().unwrap_or(false) && TENSORRT.iter().all(load)
-}
-
-fn preload(path: PathBuf) -> bool {
-    let loaded = ort::util::preload_dylib(&path);
-    loaded
-        .inspect_err(|error| tracing::debug!(?path, %error, "not preloaded"))
-        .is_ok()
+/// ONNX Runtime's failures come back as errors too, and its warnings are about how files were
+/// exported. TensorRT gives the cause of a failure only in the log.
+fn log(level: LogLevel, _category: &str, _id: &str, location: &str, message: &str) {
+    let is_tensorrt = location.contains("tensorrt");
+    match level {
+        LogLevel::Error | LogLevel::Fatal if is_tensorrt => tracing::error!("TensorRT: {message}"),
+        LogLevel::Warning if is_tensorrt => tracing::warn!("TensorRT: {message}"),
+        _ => tracing::debug!(?level, "ONNX Runtime: {message}"),
+    }
 }

@@ -9,6 +9,7 @@ mod binding;
 mod library;
 mod placement;
 mod provider;
+mod tensorrt;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,7 @@ use binding::{Output, Tensors};
 pub use library::check;
 use placement::Placement;
 pub use provider::Provider;
+use tensorrt::EngineCache;
 
 /// The provider records a graph after two plain runs, and all the runs before that may allocate.
 const WARM_UP_RUNS: usize = 3;
@@ -75,8 +77,8 @@ impl Setup {
     pub fn trial<Q: Lend>(&self, queue: &Q, canvas: Size) -> Result<Trial> {
         let batch = self.network.fixed_batch().unwrap_or(1);
         let inputs = self.network.inputs(batch, canvas)?;
-        queue.while_compiling(|| {
-            let mut builder = self.builder(queue, &inputs, false)?;
+        self.compile(queue, &inputs, |engines| {
+            let mut builder = self.builder(queue, &inputs, engines, false)?;
             let folder = (self.provider != Provider::Cpu)
                 .then(tempfile::tempdir)
                 .transpose()?;
@@ -153,10 +155,10 @@ impl Setup {
             .then(|| Tensors::new(&mut host, &inputs, &trial.outputs))
             .transpose()?;
 
-        queue.while_compiling(|| {
+        let (binding, session) = self.compile(queue, &inputs, |engines| {
             let mut session = match trial.session.take_if(|(size, _)| *size == batch) {
                 Some((_, session)) => session,
-                None => self.commit(self.builder(queue, &inputs, graph)?)?,
+                None => self.commit(self.builder(queue, &inputs, engines, graph)?)?,
             };
             // SAFETY: the runner owns the tensors, drops them last, and is borrowed whole by a run.
             let binding = unsafe {
@@ -170,22 +172,45 @@ impl Setup {
                     session.run_binding(&binding).context("it fails to run")?;
                 }
             }
-            // The queue's one wait covers the network too.
-            let mut options = RunOptions::new()?;
-            options.disable_device_sync()?;
-            tracing::debug!(batch, canvas = %trial.canvas, graph, "a network's session is ready");
-            Ok(Runner {
-                binding,
-                session,
-                options,
-                stream,
-                tensors,
-                on_host,
-            })
+            Ok((binding, session))
+        })?;
+        // The queue's one wait covers the network too.
+        let mut options = RunOptions::new()?;
+        options.disable_device_sync()?;
+        tracing::debug!(batch, canvas = %trial.canvas, graph, "a network's session is ready");
+        Ok(Runner {
+            binding,
+            session,
+            options,
+            stream,
+            tensors,
+            on_host,
         })
     }
 
-    fn builder<Q: Lend>(&self, queue: &Q, inputs: &[Input], graph: bool) -> Result<SessionBuilder> {
+    /// Calls `build`, which makes a session and runs it, outside the deadline for a batch.
+    fn compile<Q: Lend, T>(
+        &self,
+        queue: &Q,
+        inputs: &[Input],
+        mut build: impl FnMut(Option<&EngineCache>) -> Result<T>,
+    ) -> Result<T> {
+        queue.while_compiling(|| match &self.cache {
+            Some(cache) if self.provider == Provider::Tensorrt => {
+                let engines = EngineCache::new(cache, self.network.file(), inputs)?;
+                engines.rebuild_once(|| build(Some(&engines)))
+            }
+            _ => build(None),
+        })
+    }
+
+    fn builder<Q: Lend>(
+        &self,
+        queue: &Q,
+        inputs: &[Input],
+        engines: Option<&EngineCache>,
+        graph: bool,
+    ) -> Result<SessionBuilder> {
         let builder = provider::builder(inputs)?;
         let Some(stream) = queue
             .lend_stream()?
@@ -193,8 +218,7 @@ impl Setup {
         else {
             return Ok(provider::on_cpu(builder)?);
         };
-        let tensorrt = (self.provider == Provider::Tensorrt)
-            .then(|| provider::tensorrt(self.network.file(), inputs, self.cache.as_deref()));
+        let tensorrt = (self.provider == Provider::Tensorrt).then(|| tensorrt::options(engines));
         // SAFETY: a session only runs while this queue is borrowed: here, or in `Runner::run`,
         // which checks that it is the same one.
         unsafe { provider::on_gpu(builder, stream, tensorrt.transpose()?, graph) }

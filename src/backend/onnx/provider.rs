@@ -1,16 +1,13 @@
 //! Where ONNX Runtime runs a network, and how a session is set up for that.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail, ensure};
 use ort::ep::{self, ArenaExtendStrategy, ExecutionProvider};
 use ort::logging::LogLevel;
 use ort::session::Session;
 use ort::session::builder::{AutoDevicePolicy, SessionBuilder};
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
-use super::library;
+use super::{library, tensorrt};
 use crate::model::network::Input;
 use crate::ops::tensor::CudaStream;
 
@@ -31,8 +28,7 @@ impl Provider {
         }
     }
 
-    /// The provider that was asked for, or else the best for the back end. Never the CPU unasked
-    /// on a GPU.
+    /// The provider that was asked for, or else the back end's own: CUDA or the CPU.
     pub fn choose(asked: Option<Self>, has_gpu: bool) -> Result<Self> {
         library::environment()?;
         match asked {
@@ -49,12 +45,10 @@ impl Provider {
              to get one, or set provider = \"cpu\""
         );
         library::preload_cuda();
-        match asked {
-            Some(Self::Cuda) => Ok(Self::Cuda),
-            _ if library::preload_tensorrt() => Ok(Self::Tensorrt),
-            None => Ok(Self::Cuda),
-            _ => bail!("TensorRT 10 is not installed; install it, or set provider = \"cuda\""),
+        if asked == Some(Self::Tensorrt) {
+            tensorrt::load()?;
         }
+        Ok(asked.unwrap_or(Self::Cuda))
     }
 }
 
@@ -118,36 +112,4 @@ pub unsafe fn on_gpu(
         "the GPU provider cannot be loaded (it needs CUDA 13 and cuDNN 9, which \
          sightd-install-libraries installs; provider = \"cpu\" does without)",
     )
-}
-
-/// TensorRT in FP16, with its engines kept under `cache`.
-pub fn tensorrt(file: &Path, inputs: &[Input], cache: Option<&Path>) -> Result<ep::TensorRT> {
-    let options = ep::TensorRT::default()
-        .with_fp16(true)
-        .with_layer_norm_fp32_fallback(true);
-    let Some(cache) = cache else {
-        return Ok(options);
-    };
-    // The provider's own key leaves out the weights and the shapes, so a retrained model would get
-    // the old engine.
-    let key = Sha256::new()
-        .chain_update(std::fs::read(file)?)
-        .chain_update(format!(
-            "{:?} {} {inputs:?}",
-            file.metadata()?.modified()?,
-            ort::info()
-        ))
-        .finalize();
-    let key = u128::from_le_bytes(std::array::from_fn(|index| key[index]));
-    let (timings, engines) = (
-        cache.join("tensorrt"),
-        cache.join(format!("tensorrt/{key:032x}")),
-    );
-    std::fs::create_dir_all(&engines)
-        .with_context(|| format!("cannot create {}", engines.display()))?;
-    Ok(options
-        .with_engine_cache(true)
-        .with_engine_cache_path(engines.display())
-        .with_timing_cache(true)
-        .with_timing_cache_path(timings.display()))
 }
