@@ -6,7 +6,6 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::OwnedRwLockReadGuard;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::Detector;
@@ -76,7 +75,6 @@ pub(super) struct Berth {
     pub card: usize,
     pub port: Box<dyn Port>,
     pub target: Option<GpuTarget>,
-    pub _in_use: OwnedRwLockReadGuard<()>,
 }
 
 pub struct Analyser {

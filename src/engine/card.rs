@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 use prometheus::Registry;
 
+use super::capture::CaptureWindow;
 use super::device::{Device, Host};
 use super::lanes::{AnyLanes, Lanes, Seat};
 use super::placement::Ledger;
@@ -22,6 +23,7 @@ pub(super) struct Card {
 /// What an engine's cards share.
 pub(super) struct Common<'a> {
     pub cache: &'a Option<PathBuf>,
+    pub capture: &'a CaptureWindow,
     pub supervisor: &'a Supervisor,
     pub ledger: &'a Ledger,
     pub registry: &'a Registry,
@@ -45,9 +47,12 @@ impl Card {
         };
         let metrics = DeviceMetrics::new(common.registry, backend, name, gpu, usage)?;
         let (cache, supervisor) = (common.cache.clone(), common.supervisor.of_gpu(gpu));
+        let capture = common.capture.clone();
         let lanes: Arc<dyn AnyLanes> = match device.clone() {
-            Device::Cpu => Arc::new(Lanes::start(Host, cache, supervisor, metrics)?),
-            Device::Cuda { gpu, .. } => Arc::new(Lanes::start(gpu, cache, supervisor, metrics)?),
+            Device::Cpu => Arc::new(Lanes::start(Host, cache, supervisor, capture, metrics)?),
+            Device::Cuda { gpu, .. } => {
+                Arc::new(Lanes::start(gpu, cache, supervisor, capture, metrics)?)
+            }
         };
         Ok(Self { device, lanes })
     }

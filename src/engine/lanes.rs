@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 
+use super::capture::CaptureWindow;
 use super::detector_lane::{self, DetectorLane, Resident};
 use super::device::Hardware;
 use super::fair::Id;
@@ -51,6 +52,7 @@ pub(super) struct Lanes<H: Hardware> {
     hardware: H,
     cache: Option<PathBuf>,
     supervisor: Supervisor,
+    capture: CaptureWindow,
     frames: Sender<frame_lane::Message<H::Queue>>,
     detectors: Sender<detector_lane::Message<H::Queue>>,
     workshop: Mutex<Workshop<H::Queue>>,
@@ -62,6 +64,7 @@ impl<H: Hardware> Lanes<H> {
         hardware: H,
         cache: Option<PathBuf>,
         supervisor: Supervisor,
+        capture: CaptureWindow,
         metrics: DeviceMetrics,
     ) -> Result<Self> {
         let queue = |priority| watched_queue(&hardware, priority, &supervisor);
@@ -87,6 +90,7 @@ impl<H: Hardware> Lanes<H> {
             hardware,
             cache,
             supervisor,
+            capture,
             frames,
             detectors,
             workshop: Mutex::default(),
@@ -197,6 +201,7 @@ impl<H: Hardware> Seat for LoadedDetector<H> {
 
 impl<H: Hardware> Drop for LoadedDetector<H> {
     fn drop(&mut self) {
+        self.lanes.capture.close();
         drop(
             self.lanes
                 .detectors

@@ -4,6 +4,7 @@
 //! hold only channels, so dropping one never blocks.
 
 mod analyser;
+mod capture;
 mod card;
 mod detector;
 mod detector_lane;
@@ -27,6 +28,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 pub use self::analyser::Analyser;
 use self::analyser::Berth;
+use self::capture::CaptureWindow;
 use self::card::{Card, Common};
 pub use self::detector::Detector;
 pub use self::device::{Device, Gpus};
@@ -68,9 +70,9 @@ impl Default for EngineSettings {
 pub struct Engine {
     cards: Arc<[Card]>,
     ledger: Ledger,
-    /// Each open stream shares it. A network that gets it alone may record CUDA graphs, which any
-    /// other thread's allocation would break, on whichever card.
+    /// Held for writing while a network captures CUDA graphs, so that no stream opens meanwhile.
     in_use: Arc<RwLock<()>>,
+    capture: CaptureWindow,
     supervisor: Supervisor,
     metrics: Arc<DetectorFamilies>,
 }
@@ -83,7 +85,9 @@ impl Engine {
             Ledger::new(devices.len()),
             Supervisor::start(settings.deadline)?,
         );
+        let capture = CaptureWindow::default();
         let common = Common {
+            capture: &capture,
             cache,
             supervisor: &supervisor,
             ledger: &ledger,
@@ -98,6 +102,7 @@ impl Engine {
                 .collect::<Result<_>>()?,
             ledger,
             in_use: Arc::default(),
+            capture,
             supervisor,
             metrics: Arc::new(DetectorFamilies::new(registry)?),
         })
@@ -116,13 +121,14 @@ impl Engine {
     /// streams run on.
     pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
         let (cards, in_use) = (self.cards.clone(), self.in_use.clone());
+        let capture = self.capture.clone();
         let method = settings.method.clone();
         let load = move || {
             let Some(model) = Model::open(&method)? else {
                 return Ok(Vec::new());
             };
-            let alone = in_use.try_write();
-            card::load_on_each(&cards, &model, alone.is_ok())
+            let alone = in_use.try_write().ok().filter(|_| capture.is_open());
+            card::load_on_each(&cards, &model, alone.is_some())
         };
         let detector = Detector::new(name, settings, off_runtime(load).await?, &self.metrics);
         tracing::info!(
@@ -169,6 +175,7 @@ impl Engine {
         pacing: Pacing,
     ) -> Result<Analyser> {
         let _in_use = self.expect_streams().await;
+        self.capture.close();
         let Card { device, lanes } = &self.cards[place.card()];
         let (lanes, settings) = (lanes.clone(), settings.clone());
         let motions = detectors.iter().filter_map(Detector::motion).collect();
@@ -176,7 +183,6 @@ impl Engine {
             card: place.card(),
             port: off_runtime(move || lanes.open(settings, motions)).await?,
             target: device.target(),
-            _in_use,
         };
         Ok(Analyser::new(berth, detectors, pacing))
     }
