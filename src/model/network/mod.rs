@@ -16,6 +16,7 @@ use crate::ops::decode::{Head, Scoring};
 use crate::ops::letterbox;
 use crate::ops::tensor::Scalar;
 use family::Family;
+pub use hub::show_download_progress;
 pub use labels::Labels;
 use onnx::{Dimension, Outline, Port};
 pub use source::ModelSource;

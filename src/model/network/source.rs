@@ -45,13 +45,7 @@ impl ModelSource {
     /// The ONNX file, downloaded first if it is on the Hub and not in the cache.
     pub(super) fn locate(&self) -> Result<PathBuf> {
         match self {
-            Self::Path(folder) if folder.is_dir() => {
-                let names = ["", "onnx/"].into_iter().flat_map(|part| {
-                    let entries = folder.join(part).read_dir().into_iter().flatten().flatten();
-                    entries.map(move |entry| format!("{part}{}", entry.file_name().display()))
-                });
-                Ok(folder.join(choose(&names.collect::<Vec<_>>())?))
-            }
+            Self::Path(folder) if folder.is_dir() => Ok(folder.join(choose(&file_names(folder))?)),
             Self::Path(file) => Ok(file.clone()),
             Self::Hub(name) => super::hub::fetch(name),
         }
@@ -65,6 +59,15 @@ impl fmt::Display for ModelSource {
             Self::Hub(name) => write!(f, "{SCHEME}{name}"),
         }
     }
+}
+
+/// The names in a folder and in its `onnx` subfolder.
+pub fn file_names(folder: &Path) -> Vec<String> {
+    let names = ["", "onnx/"].into_iter().flat_map(|part| {
+        let entries = folder.join(part).read_dir().into_iter().flatten().flatten();
+        entries.map(move |entry| format!("{part}{}", entry.file_name().display()))
+    });
+    names.collect()
 }
 
 /// The model among the files of a folder.
