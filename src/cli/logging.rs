@@ -1,9 +1,13 @@
 //! Logs, as text or JSON, on standard error.
 
-use std::io::{self, IsTerminal};
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
+use gstreamer::glib::{self, LogField, LogLevel, LogWriterOutput};
 use tracing_subscriber::EnvFilter;
+
+use super::log_queue;
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -37,7 +41,7 @@ fn checked_filter(filter: &str) -> anyhow::Result<String> {
 
 impl Args {
     /// Only the daemon tells of each thing that it loads, so that a command's error stands alone.
-    pub fn install(&self, is_daemon: bool) {
+    pub fn install(&self, is_daemon: bool) -> io::Result<()> {
         // The NATS client would repeat, at each retry, what sightd says once.
         let usual = if is_daemon {
             "warn,sightd=info,async_nats=off"
@@ -46,7 +50,7 @@ impl Args {
         };
         let logger = tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::new(self.log.as_deref().unwrap_or(usual)))
-            .with_writer(io::stderr)
+            .with_writer(move || writer(is_daemon))
             // Its report of a failed write would go to the same place, and panic there.
             .log_internal_errors(false);
         match self.log_format {
@@ -60,9 +64,66 @@ impl Args {
                 logger.with_ansi(colour).with_target(false).init();
             }
         }
+        if is_daemon {
+            log_queue::start()?;
+            log_panics();
+            log_glib();
+        }
+        Ok(())
     }
 
-    pub fn is_json(&self) -> bool {
-        self.log_format == Format::Json
+    /// Writes the error that ends the process.
+    pub fn report(&self, error: &anyhow::Error, is_daemon: bool) {
+        if self.log_format == Format::Json {
+            tracing::error!("{error:#}");
+        } else {
+            let _ = writer(is_daemon).write_all(format!("error: {error:#}\n").as_bytes());
+        }
     }
+}
+
+/// A command waits for its reader and loses no line. The daemon must never wait.
+fn writer(is_daemon: bool) -> Box<dyn Write> {
+    if is_daemon {
+        Box::new(log_queue::Writer)
+    } else {
+        Box::new(io::stderr())
+    }
+}
+
+/// The default hook writes to standard error, where it could block for good.
+fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let thread = std::thread::current();
+        let backtrace = Backtrace::capture();
+        let backtrace =
+            (backtrace.status() == BacktraceStatus::Captured).then(|| backtrace.to_string());
+        tracing::error!(thread = thread.name(), backtrace, "{panic}");
+        // A panic inside a C callback aborts the process next.
+        log_queue::flush();
+    }));
+}
+
+/// So do GLib's default handlers, on GStreamer's streaming threads.
+fn log_glib() {
+    glib::log_set_writer_func(log_glib_record);
+    glib::set_print_handler(|text| tracing::info!(target: "glib", "{}", text.trim_end()));
+    glib::set_printerr_handler(|text| tracing::warn!(target: "glib", "{}", text.trim_end()));
+}
+
+fn log_glib_record(level: LogLevel, fields: &[LogField<'_>]) -> LogWriterOutput {
+    let field = |key: &str| fields.iter().find(|field| field.key() == key)?.value_str();
+    let domain = field("GLIB_DOMAIN");
+    let text = field("MESSAGE").unwrap_or_default();
+    match level {
+        LogLevel::Error => {
+            tracing::error!(target: "glib", domain, "{text}");
+            // GLib aborts the process next.
+            log_queue::flush();
+        }
+        LogLevel::Critical => tracing::error!(target: "glib", domain, "CRITICAL: {text}"),
+        LogLevel::Warning | LogLevel::Message => tracing::warn!(target: "glib", domain, "{text}"),
+        LogLevel::Info | LogLevel::Debug => tracing::debug!(target: "glib", domain, "{text}"),
+    }
+    LogWriterOutput::Handled
 }

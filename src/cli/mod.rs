@@ -6,13 +6,13 @@ mod check;
 mod completions;
 mod exit;
 mod fleet;
+mod log_queue;
 mod logging;
 mod op;
 pub mod output;
 mod run;
 mod track;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -71,17 +71,20 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.logging.install(matches!(cli.command, Command::Run(_)));
+    let is_daemon = matches!(cli.command, Command::Run(_));
+    if !is_daemon {
+        crate::model::network::show_download_progress();
+    }
+    if let Err(error) = cli.logging.install(is_daemon) {
+        eprintln!("error: cannot start the log's thread: {error}");
+        return ExitCode::FAILURE;
+    }
     let code = match cli.command.run() {
         Ok(()) => 0,
         // The reader has all it wants, as with `| head`.
         Err(error) if output::reader_left(&error) => 0,
         Err(error) => {
-            if cli.logging.is_json() {
-                tracing::error!("{error:#}");
-            } else {
-                let _ = writeln!(io::stderr(), "error: {error:#}");
-            }
+            cli.logging.report(&error, is_daemon);
             1
         }
     };

@@ -7,6 +7,7 @@ pub(crate) mod detector;
 pub(crate) mod device;
 mod fleet;
 mod gpu;
+mod log;
 mod pulled;
 pub(crate) mod series;
 mod sink;
@@ -19,6 +20,7 @@ use prometheus::{
 };
 
 pub use fleet::FleetReading;
+pub use log::DROPPED_LOG_LINES;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};
@@ -42,6 +44,7 @@ impl Metrics {
         let registry = Registry::new();
         registry.register(Box::new(ProcessCollector::for_self()))?;
         registry.register(Box::new(gpu::Gpus::new()?))?;
+        registry.register(Box::new(DROPPED_LOG_LINES.clone()))?;
         let build = Opts::new("sightd_build_info", "Always 1; the label is the release.");
         registered(&registry, IntGaugeVec::new(build, &["version"]))?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
