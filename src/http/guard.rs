@@ -3,15 +3,16 @@
 //! the page's own Host once that name resolves to 127.0.0.1.
 
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
-use axum::extract::{Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
+use super::clients::Client;
+use super::throttle::Verdict;
 use super::{Refusal, Shared, dashboard};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -23,24 +24,55 @@ pub fn is_open(path: &str) -> bool {
     matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/")
 }
 
-pub async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
+pub async fn admit(
+    State(api): Shared,
+    Extension(client): Extension<Client>,
+    request: Request,
+    next: Next,
+) -> Response {
     let token = api.access.borrow().token.clone();
     let (path, headers) = (request.uri().path(), request.headers());
-    match token {
-        None if !is_local(headers) => {
-            let why = "the Host must be localhost or a loopback address, with no other Origin";
-            Refusal(StatusCode::FORBIDDEN, why.into()).into_response()
-        }
-        Some(token) if !is_open(path) && !shows(headers, token.expose()) => {
-            let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-            let body = match path {
-                "/" => dashboard::page().await.into_response(),
-                _ => "send the token, as `Authorization: Bearer TOKEN`\n".into_response(),
-            };
-            (StatusCode::UNAUTHORIZED, challenge, body).into_response()
-        }
-        _ => next.run(request).await,
+    if token.is_none() && !is_local(headers) {
+        let why = "the Host must be localhost or a loopback address, with no other Origin";
+        return Refusal(StatusCode::FORBIDDEN, why.into()).into_response();
     }
+    if is_open(path) {
+        return next.run(request).await;
+    }
+    let verdict = match (token, bearer_token(headers)) {
+        (None, _) => Verdict::Right,
+        (Some(_), None) => Verdict::Wrong,
+        (Some(token), Some(shown)) => {
+            let now = Instant::now();
+            api.throttle
+                .check(client.address, shown, token.expose(), now)
+        }
+    };
+    match verdict {
+        Verdict::Right => {
+            client.authorize();
+            next.run(request).await
+        }
+        Verdict::Wrong => unauthorized(path == "/").await,
+        Verdict::Throttled(left) => too_many_guesses(left),
+    }
+}
+
+async fn unauthorized(is_dashboard: bool) -> Response {
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    let body = if is_dashboard {
+        dashboard::page().await.into_response()
+    } else {
+        "send the token, as `Authorization: Bearer TOKEN`\n".into_response()
+    };
+    (StatusCode::UNAUTHORIZED, challenge, body).into_response()
+}
+
+fn too_many_guesses(left: Duration) -> Response {
+    let seconds = left.as_secs_f32().ceil();
+    let why = format!("too many wrong tokens from this address; try again in {seconds} s");
+    let retry = [(header::RETRY_AFTER, seconds.to_string())];
+    (retry, Refusal(StatusCode::TOO_MANY_REQUESTS, why)).into_response()
 }
 
 /// Keeps an answer out of caches and of other sites' pages.
@@ -54,14 +86,10 @@ pub async fn confine(response: Response) -> impl IntoResponse {
     (headers, response)
 }
 
-/// It compares digests, so that the time it takes does not tell the token's length either.
-fn shows(headers: &HeaderMap, token: &str) -> bool {
-    let shown = headers.get(header::AUTHORIZATION);
-    let shown = shown.and_then(|value| value.to_str().ok()?.split_once(' '));
-    shown.is_some_and(|(scheme, shown)| {
-        let [shown, token] = [shown.trim(), token].map(Sha256::digest);
-        scheme.eq_ignore_ascii_case("bearer") && shown[..].ct_eq(&token[..]).into()
-    })
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 fn is_local(headers: &HeaderMap) -> bool {

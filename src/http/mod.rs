@@ -1,5 +1,6 @@
 //! Metrics, health, the API and the dashboard. docs/http.md describes each route.
 
+mod clients;
 mod dashboard;
 mod events;
 mod file;
@@ -10,7 +11,9 @@ mod openapi;
 mod port;
 mod probes;
 mod routes;
+mod scrapes;
 mod streams;
+mod throttle;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,7 +24,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
@@ -59,6 +62,8 @@ struct Api {
     view: watch::Receiver<View>,
     access: watch::Receiver<Access>,
     subscribers: messages::Subscribers,
+    renderings: Arc<Mutex<scrapes::Renderings>>,
+    throttle: throttle::Throttle,
 }
 
 type Shared = State<Arc<Api>>;
@@ -101,6 +106,8 @@ impl Server {
         let bus = sources.bus.clone();
         let api = Arc::new(Api {
             subscribers: messages::Subscribers::new(bus, &sources.metrics, closing.clone()),
+            renderings: Arc::default(),
+            throttle: throttle::Throttle::default(),
             view: view.subscribe(),
             access: access.subscribe(),
             sources,

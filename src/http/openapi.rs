@@ -54,6 +54,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         operation["security"] = json!([]);
     } else {
         others.push((401, "The token is missing or wrong."));
+        others.push((429, "This address has sent too many wrong tokens."));
     }
     for (status, meaning) in others {
         let media_type = if status < 400 { route.media_type } else { TEXT };

@@ -1,17 +1,9 @@
-//! What monitoring asks: metrics, health and readiness.
+//! What monitoring asks: health and readiness.
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
 
-use super::{Refusal, Shared};
-
-pub async fn metrics(State(api): Shared) -> Result<impl IntoResponse, Refusal> {
-    // Thousands of series and a walk through /proc are too much work for a thread of the streams.
-    let render = tokio::task::spawn_blocking(move || api.sources.metrics.render());
-    let text = (render.await.map_err(Refusal::internal)?).map_err(Refusal::internal)?;
-    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
-}
+use super::Shared;
 
 pub async fn health(State(api): Shared) -> (StatusCode, &'static str) {
     match &api.view.borrow().engine {

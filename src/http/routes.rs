@@ -8,7 +8,9 @@ use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{Api, Refusal, dashboard, events, fleet, guard, messages, openapi, probes, streams};
+use super::{
+    Api, Refusal, dashboard, events, fleet, guard, messages, openapi, probes, scrapes, streams,
+};
 use crate::fleet::{Assignment, Overview};
 use crate::publish::Message;
 use crate::stream::Status;
@@ -75,7 +77,7 @@ impl Route {
 
 fn probe_routes() -> [Route; 3] {
     [
-        Route::new("/metrics", probes::metrics).gives(TEXT, "Metrics for Prometheus."),
+        Route::new("/metrics", scrapes::metrics).gives(TEXT, "Metrics for Prometheus."),
         Route::new("/healthz", probes::health)
             .gives(TEXT, "The process works.")
             .or(&[(503, "The engine is stuck.")]),

@@ -1,0 +1,99 @@
+//! Limits how many tokens one address may try.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::sync::lock;
+
+const MAX_GUESSES: usize = 10;
+const WINDOW: Duration = Duration::from_secs(60);
+const MAX_ADDRESSES: usize = 4096;
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Right,
+    Wrong,
+    /// The token was not looked at, and none will be for this long.
+    Throttled(Duration),
+}
+
+/// The wrong tokens of one address in one window.
+struct Guesses {
+    since: Instant,
+    /// Each counts once, so that a client that repeats an old token locks nobody out.
+    digests: Vec<[u8; 32]>,
+}
+
+#[derive(Default)]
+pub struct Throttle(Mutex<HashMap<IpAddr, Guesses>>);
+
+impl Throttle {
+    pub fn check(&self, address: IpAddr, shown: &str, token: &str, now: Instant) -> Verdict {
+        // Digests are compared, so that the time it takes does not tell the token's length either.
+        let [shown, token]: [[u8; 32]; 2] = [shown, token].map(|text| Sha256::digest(text).into());
+        let mut table = lock(&self.0);
+        if let Some(guesses) = table.get(&address) {
+            let left = WINDOW.saturating_sub(now - guesses.since);
+            if left.is_zero() {
+                table.remove(&address);
+            } else if guesses.digests.len() >= MAX_GUESSES {
+                return Verdict::Throttled(left);
+            }
+        }
+        if bool::from(shown[..].ct_eq(&token[..])) {
+            return Verdict::Right;
+        }
+
+        if table.len() >= MAX_ADDRESSES
+            && !table.contains_key(&address)
+            && let Some((&oldest, _)) = table.iter().min_by_key(|(_, guesses)| guesses.since)
+        {
+            table.remove(&oldest);
+        }
+        let guesses = table.entry(address).or_insert_with(|| Guesses {
+            since: now,
+            digests: Vec::new(),
+        });
+        if !guesses.digests.contains(&shown) {
+            guesses.digests.push(shown);
+        }
+        if guesses.digests.len() == MAX_GUESSES {
+            tracing::warn!(%address, "too many wrong tokens; refusing the address for up to a minute");
+        }
+        Verdict::Wrong
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn an_address_is_let_in_again_after_the_window() {
+        let throttle = Throttle::default();
+        let start = Instant::now();
+        let check = |shown: &str, now| throttle.check(Ipv4Addr::LOCALHOST.into(), shown, "a", now);
+        for guess in 0..MAX_GUESSES {
+            assert_eq!(check(&guess.to_string(), start), Verdict::Wrong);
+        }
+        let half = WINDOW / 2;
+        assert_eq!(check("a", start + half), Verdict::Throttled(half));
+        assert_eq!(check("a", start + WINDOW), Verdict::Right);
+    }
+
+    #[test]
+    fn the_table_of_addresses_is_bounded() {
+        let throttle = Throttle::default();
+        for index in 0..MAX_ADDRESSES as u32 + 10 {
+            throttle.check(Ipv4Addr::from_bits(index).into(), "b", "a", Instant::now());
+        }
+        assert_eq!(lock(&throttle.0).len(), MAX_ADDRESSES);
+    }
+}
