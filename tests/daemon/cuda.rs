@@ -74,4 +74,48 @@ mod simulated {
         daemon.stop();
         assert_eq!(select(&daemon.messages(), "small", "stream_down").len(), 1);
     }
+
+    const SNAPSHOT: &str = "/api/v1/streams/gate/snapshot.jpg";
+
+    /// One stream whose snapshot takes 4.7 MB, far more than its analysis.
+    fn start_with_large_snapshots(device_megabytes: &str) -> Daemon {
+        let site = Site::new("cuda");
+        clip::write_ball(&site.path("ball.mkv"), (1024, 768), 2, 60);
+        let config = format!("{SINK}{}max_size = [128, 96]", stream("gate", "ball.mkv"));
+        let daemon = start("CUDASIM_MEMORY_MB", device_megabytes, site, &config);
+        daemon.wait_for_frames("gate", 2);
+        daemon
+    }
+
+    fn assert_the_camera_went_on(mut daemon: Daemon) {
+        daemon.wait_for_frames("gate", 2);
+        daemon.stop();
+        assert_eq!(select(&daemon.messages(), "gate", "stream_down").len(), 1);
+    }
+
+    #[test]
+    #[ignore = "needs a simulated CUDA device"]
+    fn a_snapshot_on_a_nearly_full_device_is_served_and_its_memory_given_back() {
+        let daemon = start_with_large_snapshots("13");
+        let device = || daemon.metric("sightd_device_memory_bytes", "");
+        let pinned = || daemon.metric("sightd_pinned_memory_bytes", "");
+        let device_before = device();
+        let snapshot = image::load_from_memory(&daemon.bytes(SNAPSHOT)).unwrap();
+        assert_eq!(snapshot.width(), 1024);
+        // The decoder's pool is pinned too, and may have grown meanwhile.
+        let without_snapshot = pinned() - 1024.0 * 768.0 * 6.0;
+        wait_until("the memory to be freed", || {
+            device() == device_before && pinned() <= without_snapshot
+        });
+        assert_the_camera_went_on(daemon);
+    }
+
+    #[test]
+    #[ignore = "needs a simulated CUDA device"]
+    fn a_snapshot_that_does_not_fit_fails_alone() {
+        let daemon = start_with_large_snapshots("7");
+        assert_eq!(daemon.open(SNAPSHOT, "").0, 503);
+        assert_eq!(daemon.open(&format!("{SNAPSHOT}?width=64"), "").0, 200);
+        assert_the_camera_went_on(daemon);
+    }
 }
