@@ -1,0 +1,167 @@
+//! How the CUDA and TensorRT providers are set up. Both are stand-ins, built from
+//! tests/support/gpu_providers.c and tests/support/nvinfer.c.
+
+use std::fs;
+use std::mem::offset_of;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ort::sys::OrtApi;
+
+use crate::rig::{Site, stream};
+use crate::support::onnx::{Family, Model};
+use crate::support::{fails, sightd, succeeds};
+
+/// 10.14.1, as `getInferLibVersion` gives it.
+const NEW_ENOUGH: u32 = 101_401;
+
+/// Compiler options that give the place of each function in ONNX Runtime's table.
+macro_rules! slots {
+    ($($name:ident)*) => {
+        [$(format!("-DSLOT_{}={}", stringify!($name), offset_of!(OrtApi, $name) / size_of::<usize>())),*]
+    };
+}
+
+fn compile(site: &Site, source: &str, library: &str, options: &[String]) {
+    site.write("source.c", source);
+    let mut cc = Command::new("cc");
+    cc.args(["-std=gnu11", "-shared", "-fPIC", "-o", library, "source.c"]);
+    succeeds(cc.args(options).current_dir(site.path("")));
+}
+
+fn site_with_tensorrt(version: u32) -> Site {
+    let site = Site::new("cuda");
+    let runtime = std::env::var_os("ORT_DYLIB_PATH")
+        .map(PathBuf::from)
+        .or_else(|| sightd::libraries::find("libonnxruntime.so"))
+        .expect("ONNX Runtime is installed");
+    let mut options = Vec::from(slots!(
+        CreateStatus CreateEnvWithCustomLogger GetAvailableProviders ReleaseAvailableProviders
+        CreateCUDAProviderOptions UpdateCUDAProviderOptions ReleaseCUDAProviderOptions
+        CreateTensorRTProviderOptions UpdateTensorRTProviderOptions ReleaseTensorRTProviderOptions
+        SessionOptionsAppendExecutionProvider_CUDA_V2
+        SessionOptionsAppendExecutionProvider_TensorRT_V2
+        CreateSession SessionEndProfiling CreateMemoryInfo BindOutputToDevice RunWithBinding
+    ));
+    options.extend([
+        format!("-DAPI_SLOTS={}", size_of::<OrtApi>() / size_of::<usize>()),
+        format!("-DRUNTIME={runtime:?}"),
+        format!("-DRECORD={:?}", site.path("record")),
+    ]);
+    let providers = include_str!("../support/gpu_providers.c");
+    compile(&site, providers, "providers.so", &options);
+
+    fs::create_dir_all(site.path("sightd/lib")).unwrap();
+    let nvinfer = include_str!("../support/nvinfer.c");
+    for name in ["libnvinfer.so.10", "libnvonnxparser.so.10"] {
+        let library = format!("sightd/lib/{name}");
+        compile(&site, nvinfer, &library, &[format!("-DVERSION={version}")]);
+    }
+    Model::detector(Family::Yolox, Some(1), false).save(Family::Yolox, &site.path(""));
+    let picture = image::RgbImage::new(32, 32);
+    picture.save(site.path("picture.png")).unwrap();
+    site
+}
+
+fn with_stand_ins(site: &Site) -> Command {
+    let mut command = sightd();
+    command
+        .env("ORT_DYLIB_PATH", site.path("providers.so"))
+        .env("XDG_DATA_HOME", site.path(""));
+    command
+}
+
+fn detect(site: &Site, options: &[&str]) -> Command {
+    let mut command = with_stand_ins(site);
+    command
+        .args("op detect picture.png --backend cuda --model model.onnx".split(' '))
+        .args(options)
+        .env("CACHE_DIRECTORY", site.path("cache"))
+        .current_dir(site.path(""));
+    command
+}
+
+/// What the providers have been asked for since the last call.
+fn take_record(site: &Site) -> String {
+    let record = fs::read_to_string(site.path("record")).unwrap();
+    site.write("record", "");
+    record
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device and ONNX Runtime"]
+fn tensorrt_runs_only_when_asked_and_in_the_precision_of_the_file() {
+    let site = site_with_tensorrt(NEW_ENOUGH);
+    succeeds(&mut detect(&site, &[]));
+    let record = take_record(&site);
+    assert!(record.starts_with("cuda"), "{record}");
+
+    succeeds(&mut detect(&site, &["--provider", "tensorrt"]));
+    let record = take_record(&site);
+    assert!(record.starts_with("tensorrt"), "{record}");
+    assert!(!record.contains("fp16_enable"), "{record}");
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device and ONNX Runtime"]
+fn an_old_or_broken_tensorrt_is_refused_with_the_cause() {
+    let site = site_with_tensorrt(100_900);
+    let refusal = || fails(&mut detect(&site, &["--provider", "tensorrt"]));
+    let error = refusal();
+    assert!(
+        error.contains("needs TensorRT 10.14") && error.contains("version 10.9.0"),
+        "{error}"
+    );
+    site.write("sightd/lib/libnvinfer.so.10", "cut");
+    let error = refusal();
+    assert!(error.contains("file too short"), "{error}");
+}
+
+#[test]
+#[ignore = "needs a simulated CUDA device and ONNX Runtime"]
+fn a_bad_cached_engine_is_rebuilt_once() {
+    let site = site_with_tensorrt(NEW_ENOUGH);
+    let command = || detect(&site, &["--provider", "tensorrt"]);
+    let builds = || take_record(&site).matches("built\n").count();
+    succeeds(&mut command());
+    let record = take_record(&site);
+    let mut words = record.split_whitespace();
+    let folder = words.find_map(|word| word.strip_prefix("trt_engine_cache_path="));
+    let engine = Path::new(folder.unwrap()).join("engine");
+    succeeds(&mut command());
+    assert_eq!(builds(), 0);
+
+    fs::write(&engine, "").unwrap();
+    succeeds(&mut command());
+    assert_eq!(builds(), 1);
+
+    fs::write(&engine, "").unwrap();
+    let log = fails(command().env("STAND_IN_BUILDS_BAD_ENGINES", "1"));
+    assert_eq!(builds(), 1);
+    assert!(log.contains("TensorRT: the plan is cut short"), "{log}");
+}
+
+/// A closed stream's memory is freed in the background, which would break a capture.
+#[test]
+#[ignore = "needs a simulated CUDA device and ONNX Runtime"]
+fn no_graph_is_captured_after_a_stream_has_closed() {
+    const CAPTURE: &str = "enable_cuda_graph=true";
+    let detector = |name: &str| {
+        format!("[detectors.{name}]\nkind = 'onnx'\nmodel = 'model.onnx'\nprovider = 'cuda'\n")
+    };
+    let site = site_with_tensorrt(NEW_ENOUGH).with_ball();
+    let mut command = with_stand_ins(&site);
+    let config = detector("first") + &stream("gate", "ball.mkv");
+    let mut daemon = site.start_with(&config, &mut command);
+    assert!(take_record(&daemon.site).contains(CAPTURE));
+    daemon.wait_for_frames("gate", 1);
+
+    assert!(daemon.reload(&detector("first")));
+    assert!(daemon.reload(&(detector("first") + &detector("second"))));
+    let record = take_record(&daemon.site);
+    assert!(
+        record.starts_with("cuda") && !record.contains(CAPTURE),
+        "{record}"
+    );
+    daemon.stop();
+}
