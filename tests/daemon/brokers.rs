@@ -53,7 +53,8 @@ impl Broker {
     pub fn mosquitto_with_acl(rules: &str) -> Self {
         let broker = Self::new("mosquitto");
         broker.write_acl(rules);
-        broker.started_as_mosquitto(false, "acl_file acl\n")
+        // With an unlimited queue, Mosquitto 2.0.11 disconnects a client after each denial.
+        broker.started_as_mosquitto(false, "acl_file acl\nmax_queued_messages 100000\n")
     }
 
     /// Mosquitto reads it when it starts.
