@@ -44,7 +44,7 @@ ops() {
 
 streams() {
   local bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 6)
-  step "${bench[@]}" "$folder/h264.mp4" --from 178
+  step "${bench[@]}" "$folder/h264.mp4" --streams 178
   step "${bench[@]}" "$folder/h265.mp4" --streams 250
   step "${bench[@]}" "$folder/h264.mp4" --streams 36 --software-decode
 }

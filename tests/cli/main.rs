@@ -4,9 +4,12 @@
 mod support;
 
 mod analyze;
+mod bench;
 mod check;
 mod detect;
+mod events;
 mod health;
+mod hub;
 mod op;
 mod pets;
 mod track;

@@ -1,6 +1,11 @@
 //! What only time and numbers show. These are the short forms; tests/soak.sh runs the long ones.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
+
+use gstreamer as gst;
+use gstreamer_rtsp_server::prelude::*;
 
 use crate::relay::{ClosedPort, MutePort, Relay};
 use crate::rig::{Daemon, EVERYWHERE, Site, stream};
@@ -10,11 +15,52 @@ use crate::support::{by_form, wait_until};
 const FPS: u32 = 5;
 const COMMON: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\nmax_fps = 1\n";
 
+fn small_video(fps: u32) -> String {
+    format!(
+        "videotestsrc name=source is-live=true pattern=ball \
+         ! video/x-raw,format=I420,width=64,height=48,framerate={fps}/1 ! {H264}"
+    )
+}
+
 fn small_camera() -> Camera {
-    Camera::launch(&format!(
-        "videotestsrc is-live=true pattern=ball \
-         ! video/x-raw,format=I420,width=64,height=48,framerate={FPS}/1 ! {H264}"
-    ))
+    Camera::launch(&small_video(FPS))
+}
+
+/// The clock of a camera whose frames a test counts out, so that a busy machine delays them and
+/// does not bunch them up.
+#[derive(Default)]
+struct FrameClock {
+    /// Until this is set the camera runs freely, which lets clients connect.
+    is_stepped: AtomicBool,
+    ticks: AtomicU32,
+}
+
+impl FrameClock {
+    /// A camera that sends each client one frame a tick.
+    fn camera(self: &Arc<Self>) -> Camera {
+        let clock = self.clone();
+        Camera::launch_with(&small_video(25), move |_, factory| {
+            factory.connect_media_configure(move |_, media| {
+                let bin = media.element().downcast::<gst::Bin>().unwrap();
+                let pad = bin.by_name("source").unwrap().static_pad("src").unwrap();
+                let (clock, sent) = (clock.clone(), AtomicU32::new(0));
+                pad.add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+                    let ticks = clock.ticks.load(Ordering::Relaxed);
+                    let is_due = sent.swap(ticks, Ordering::Relaxed) < ticks;
+                    if is_due || !clock.is_stepped.load(Ordering::Relaxed) {
+                        gst::PadProbeReturn::Ok
+                    } else {
+                        gst::PadProbeReturn::Drop
+                    }
+                });
+            });
+        })
+    }
+
+    fn tick(&self) {
+        self.is_stepped.store(true, Ordering::Relaxed);
+        self.ticks.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 fn streams(prefix: &str, count: usize, url: &str) -> String {
@@ -121,7 +167,12 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     (0..warm_up).for_each(round);
     let before = (Held::at_rest(&daemon), Resident::of(&daemon));
     (warm_up..warm_up + rounds).for_each(round);
-    let after = (Held::at_rest(&daemon), Resident::of(&daemon));
+    let held = Held::at_rest(&daemon);
+    // Freed memory goes back to the system at the heap's next trim. Leaked memory never does.
+    wait_until("resident memory to be within 5% of what it was", || {
+        Resident::of(&daemon).own - before.1.own <= 0.05 * before.1.all
+    });
+    let after = (held, Resident::of(&daemon));
     println!("{backend}, {} cycles", rounds * cycles);
     for (when, (held, Resident { all, own })) in [("before", before), ("after", after)] {
         println!("  {when}: {held:?}, {all:.1} MiB resident, {own:.1} of it anonymous");
@@ -136,7 +187,6 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
             ..before.0
         }
     );
-    assert!(after.1.own - before.1.own <= before.1.all * by_form(0.5, 0.05));
     daemon.stop();
 }
 
@@ -153,19 +203,21 @@ fn churn_leaves_nothing_behind_on_cuda() {
 
 #[test]
 fn faulty_cameras_cost_sound_ones_nothing() {
-    let (camera, closed, mute) = (small_camera(), ClosedPort::new(), MutePort::new());
-    let flapping = Relay::to(camera.port());
+    let clock = Arc::<FrameClock>::default();
+    let (camera, free_running) = (clock.camera(), small_camera());
+    let (closed, mute) = (ClosedPort::new(), MutePort::new());
+    let flapping = Relay::to(free_running.port());
     let config = [
         format!("{COMMON}{}", streams("sound", 4, &camera.url())),
         stream("faulty-closed", &closed.url()),
         stream("faulty-mute", &mute.url()) + "packet_timeout_seconds = 2\n",
-        stream("faulty-path", &format!("{}-2", camera.url())),
+        // It waits throughout, so whatever waited for it would never get a frame.
+        stream("faulty-hung", &mute.url()) + "packet_timeout_seconds = 3600\n",
+        stream("faulty-path", &format!("{}-2", free_running.url())),
         stream("faulty-flapping", &flapping.url()),
     ];
     let mut daemon = Site::new("cpu").start(&config.concat());
     wait_until_up(&daemon, "sound", 4);
-    // The first frames of a connection come in a burst.
-    daemon.wait_for_frames("sound0", 2 * FPS);
     let counts = || {
         [
             "sightd_frames_processed_total",
@@ -173,36 +225,58 @@ fn faulty_cameras_cost_sound_ones_nothing() {
         ]
         .map(|name| daemon.metric(name, "sound"))
     };
+    let total = || counts().iter().sum::<f64>();
+    // The long form runs on an idle machine, where the clock can follow real time.
+    let follows_real_time = by_form(false, true);
+    let send_frames = |frames: u32| {
+        for _ in 0..frames {
+            let wanted = total() + 4.0;
+            clock.tick();
+            if follows_real_time {
+                std::thread::sleep(Duration::from_secs(1) / FPS);
+            } else {
+                wait_until("a frame of each camera", || total() >= wanted);
+            }
+        }
+    };
+    // What the cameras sent while they ran freely arrives first.
+    send_frames(2 * FPS);
     let before = counts();
-    for _ in 0..by_form(3, 60) {
-        daemon.wait_for_frames("sound0", 2 * FPS);
+    for _ in 0..by_form(4, 60) {
+        send_frames(2 * FPS);
         flapping.cut();
     }
     let after = counts();
     let (kept, dropped) = (after[0] - before[0], after[1] - before[1]);
     println!(
-        "beside four faulty cameras, four sound ones kept {kept} frames and dropped {dropped}"
+        "beside five faulty cameras, four sound ones kept {kept} frames and dropped {dropped}"
     );
-    // The short form has so few frames that one stall of a busy machine is several percent of them.
-    assert!(kept >= by_form(0.8, 0.99) * (kept + dropped));
+    assert!(kept >= 0.99 * (kept + dropped));
     assert_eq!(daemon.metric("sightd_stream_failures_total", "sound"), 0.0);
     for name in ["closed", "mute", "path", "flapping"] {
-        assert!(
-            daemon.metric("sightd_stream_failures_total", name) > 0.0,
-            "{name}"
-        );
+        wait_until(name, || {
+            daemon.metric("sightd_stream_failures_total", name) > 0.0
+        });
     }
     daemon.stop();
 }
 
 /// The seconds that the daemon's threads have run, far finer than the ticks of its metric.
 fn cpu_seconds(daemon: &Daemon) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", daemon.pid().as_raw_nonzero()));
-    let nanoseconds = threads.unwrap().flatten().filter_map(|thread| {
-        let counts = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
-        counts.split(' ').next()?.parse::<f64>().ok()
-    });
-    nanoseconds.sum::<f64>() / 1e9
+    let mut clock = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // Unlike a sum over /proc, the process's clock keeps the time of the threads that have ended.
+    #[allow(unsafe_code)]
+    // SAFETY: each call writes one value, through a pointer to a local of the right type.
+    unsafe {
+        let pid = daemon.pid().as_raw_nonzero().get();
+        assert_eq!(libc::clock_getcpuclockid(pid, &mut clock), 0);
+        assert_eq!(libc::clock_gettime(clock, &mut time), 0);
+    }
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 #[test]
@@ -213,9 +287,14 @@ fn the_cost_of_a_stream_stays_flat() {
         assert!(daemon.reload(&format!("{COMMON}{}", streams("s", count, &camera.url()))));
         wait_until_up(&daemon, "", count);
         let frames = || daemon.metric("sightd_frames_processed_total", "");
-        let before = (cpu_seconds(&daemon), frames());
-        std::thread::sleep(Duration::from_secs(by_form(1, 20)));
-        let time = (cpu_seconds(&daemon) - before.0) / (frames() - before.1);
+        let seconds_per_frame = |_| {
+            let before = (cpu_seconds(&daemon), frames());
+            std::thread::sleep(Duration::from_secs(by_form(1, 5)));
+            (cpu_seconds(&daemon) - before.0) / (frames() - before.1)
+        };
+        // Other programs can only add to the CPU time of a frame, through the caches that they
+        // share, so the least of several readings is the daemon's own.
+        let time = (0..4).map(seconds_per_frame).fold(f64::INFINITY, f64::min);
         (time * 1000.0, Resident::of(&daemon).own)
     };
     // The first stream also pays for loading the plugins.
@@ -226,8 +305,7 @@ fn the_cost_of_a_stream_stays_flat() {
         println!("{count} streams: {time:.2} ms of CPU a frame, {memory:.2} MiB a stream");
         (time, memory)
     });
-    assert!(many.1 <= few.1 * by_form(3.0, 1.25));
-    // A second on a busy machine says nothing about time.
-    assert!(by_form(true, false) || many.0 <= few.0 * 1.25);
+    assert!(many.0 <= few.0 * 1.25);
+    assert!(many.1 <= few.1 * 1.25);
     daemon.stop();
 }

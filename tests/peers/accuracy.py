@@ -20,9 +20,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-# The detector's runs a second, or None for motion alone, and the least HOTA and MOTA.
-PETS_TARGETS = {10: (49, 65), 2: (46, 60), 1: (40, 48), None: (38, 50)}
-FLOW_TARGETS = {"fast": 0.55, "best": 0.38}
+# The least HOTA, MOTA and IDF1, each within 2 points of the published figure. The keys of PETS are the detector's
+# runs a second, or None for motion alone.
+PETS_FLOORS = {10: (63, 81, 86), 2: (57, 73, 79), 1: (49, 60, 69), None: (59, 72, 82)}
+MOT17_FLOORS = {"02": (39, 34, 47), "04": (67, 76, 79), "09": (53, 64, 63), "10": (47, 61, 57)}
+# The greatest mean endpoint error, in pixels.
+FLOW_TARGETS = {"fast": 0.46, "best": 0.29}
 TRUE_CROSSINGS = {"in": 14, "out": 18}
 NETWORK = 'kind = "onnx"\nmodel = {model}\nlabels = ["person"]\nfps = {fps}'
 CONFIG = """
@@ -80,10 +83,14 @@ def score(truth_file, rows):
         return [100 * float(np.mean(metric.eval_sequence(sequence)[name])) for name, metric in results.items()]
 
 
+def reaches(figures, floors):
+    return all(figure >= floor for figure, floor in zip(figures, floors, strict=True))
+
+
 def pets(args, scratch):
     video, model = args.data / "pets/vtest.avi", args.data / "models/yolox_nano.onnx"
     rows, passed = [], True
-    for fps, (least_hota, least_mota) in PETS_TARGETS.items():
+    for fps, floors in PETS_FLOORS.items():
         detector = NETWORK.format(model=json.dumps(str(model)), fps=fps) if fps else 'kind = "motion"'
         config = scratch / "sightd.toml"
         config.write_text(CONFIG.format(detector=detector, video=json.dumps(str(video))))
@@ -92,7 +99,7 @@ def pets(args, scratch):
         tracks = [[m["frame"] + 1, each["track"], *each["box"]] for m in messages for each in m.get("objects", [])]
         crossings = Counter(m["direction"] for m in messages if m["type"] == "line_crossed")
         hota, mota, idf1 = score(args.data / "pets/gt.txt", tracks)
-        passed &= hota >= least_hota and mota >= least_mota
+        passed &= reaches([hota, mota, idf1], floors)
         passed &= fps != 2 or all(abs(crossings[way] - true) <= 2 for way, true in TRUE_CROSSINGS.items())
         name = f"YOLOX-Nano, `fps = {fps}`" if fps else "Motion alone"
         rows.append([name, hota, mota, idf1, crossings["in"], crossings["out"]])
@@ -109,7 +116,8 @@ def mot17(args, _):
         rows.append([folder.name, *score(folder / "gt.txt", np.loadtxt(io.StringIO(output), delimiter=","))])
     means = np.mean([row[1:] for row in rows], axis=0).tolist()
     table(["Sequence", "HOTA", "MOTA", "IDF1"], [*rows, ["Mean", *means]])
-    return means[0] >= 46
+    figures = {row[0][-2:]: row[1:] for row in rows}
+    return all(reaches(figures[sequence], floors) for sequence, floors in MOT17_FLOORS.items())
 
 
 def coco(args, _):

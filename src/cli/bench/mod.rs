@@ -38,7 +38,11 @@ pub fn run(Args { subject, json }: Args) -> Result<()> {
     match subject {
         Subject::Streams(args) => match args.trial() {
             Some(trial) => output::report(&args.run_trial(trial)?, true),
-            None => output::report(&args.run()?, json),
+            None => {
+                let report = args.run()?;
+                output::report(&report, json)?;
+                report.check()
+            }
         },
         Subject::Ops(args) => output::report(&args.run()?, json),
         Subject::Events(args) => output::report(&super::block_on(args.run())?, json),

@@ -60,7 +60,7 @@ export function cameraPage(signal, name) {
   addEventListener("resize", () => viewer.paint(), { signal });
 
   function update(streams) {
-    const stream = streams.find((stream) => stream.name === name);
+    const stream = streams.find((each) => each.name === name);
     if (element.lastChild !== (stream ? body : missing)) element.replaceChildren(head, stream ? body : missing);
     editor.tools.hidden = state.hidden = !stream;
     viewer.update(stream ?? { name, state: "down" });

@@ -54,7 +54,7 @@ export class Viewer {
 
   async #fetch(signal) {
     const needed = this.element.clientWidth * devicePixelRatio;
-    const width = WIDTHS.find((width) => width >= needed * 0.85) ?? WIDTHS.at(-1);
+    const width = WIDTHS.find((offered) => offered >= needed * 0.85) ?? WIDTHS.at(-1);
     const { flow, mask, corners } = this.layers;
     const path = `/api/v1/streams/${encodeURIComponent(this.#status.name)}/view`;
     const form = await (await request(path, { width, flow, mask, corners }, signal)).formData();

@@ -13,7 +13,7 @@ const EXAMPLE = '[streams.gate]\nurl = "rtsp://camera.example/main"';
 /** Outlives the page, so that coming back from a camera finds the same wall. */
 const chosen = { search: "", troubled: false };
 
-const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
+const sum = (items, key) => items.reduce((soFar, item) => soFar + item[key], 0);
 const isTroubled = (stream) => condition(stream).tone !== "good";
 
 function counts({ state, fps, objects, lines, zones }) {

@@ -33,6 +33,13 @@ impl Report {
             analysing,
         }
     }
+
+    /// Fails if the streams did not keep up, so that a script can rely on the exit status.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let streams = self.analysing.streams;
+        anyhow::ensure!(self.holds, "{streams} streams did not keep up");
+        Ok(())
+    }
 }
 
 fn limit(decoding: &Outcome, analysing: &Outcome) -> String {

@@ -1,0 +1,23 @@
+//! The verdict of `sightd bench streams`.
+
+use crate::support::{clip, sightd};
+
+#[test]
+fn a_load_that_does_not_hold_is_reported_and_exits_1() {
+    let folder = tempfile::tempdir().unwrap();
+    let [video, cascade, config] =
+        ["clip.mkv", "slow.xml", "sightd.toml"].map(|name| folder.path().join(name));
+    clip::write_ball(&video, (96, 64), 200, 200);
+    // No machine runs this cascade 200 times a second.
+    std::fs::write(cascade, crate::support::cascade::finding_nothing(400)).unwrap();
+    let settings = "[detectors.slow]\nkind = 'cascade'\nmodel = 'slow.xml'\nscale_factor = 1.01\n\
+                    fps = 200\nskip_still = false\n[streams.gate]\nurl = 'clip.mkv'\ndetectors = ['slow']";
+    std::fs::write(&config, settings).unwrap();
+
+    let mut command = sightd();
+    command.args("bench streams --backend cpu --streams 1 --seconds 1 --config".split(' '));
+    let output = command.arg(config).arg(video).output().unwrap();
+    let [report, log] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(report.contains("does not hold 1 such"), "{report}{log}");
+    assert_eq!(output.status.code(), Some(1));
+}
