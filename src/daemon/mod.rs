@@ -233,7 +233,12 @@ async fn open_state(
 ) -> Result<(Store, Archive)> {
     let open = move || {
         let store = Store::open(&folder, storage.events, metrics.store.clone())?;
-        let archive = Archive::open(&folder, storage.evidence, metrics.evidence.clone())?;
+        let archive = Archive::open(
+            &folder,
+            storage.evidence,
+            store.clock(),
+            metrics.evidence.clone(),
+        )?;
         Ok((store, archive))
     };
     tokio::task::spawn_blocking(open).await?

@@ -1,9 +1,9 @@
 //! Snapshots and clips of events.
 
 mod archive;
+mod files;
 mod recorder;
 mod reel;
-mod shelf;
 
 use std::path::{Path, PathBuf};
 

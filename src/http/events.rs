@@ -88,7 +88,8 @@ struct StoredEvent {
 impl StoredEvent {
     fn new(Stored { id, json }: Stored, archive: &Archive) -> serde_json::Result<Self> {
         let link = |medium, file| {
-            (archive.find(id, medium)).map(|_| format!("/api/v1/events/{id}/{file}"))
+            let exists = archive.path(id, medium).is_file();
+            exists.then(|| format!("/api/v1/events/{id}/{file}"))
         };
         Ok(Self {
             message: serde_json::from_str(&json)?,
@@ -136,7 +137,7 @@ async fn evidence(
     headers: &HeaderMap,
 ) -> Result<Response, Refusal> {
     let missing = || Refusal(StatusCode::NOT_FOUND, format!("{id} has no such file"));
-    let path = api.sources.archive.find(id, medium).ok_or_else(missing)?;
+    let path = api.sources.archive.path(id, medium);
     let served = file::serve(&path, media_type, headers).await;
     served.map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => missing(),

@@ -10,6 +10,14 @@ pub async fn health(State(api): Shared) -> (StatusCode, &'static str) {
         Some(engine) if !engine.is_progressing() => {
             (StatusCode::SERVICE_UNAVAILABLE, "the engine is stuck\n")
         }
+        _ if !api.sources.store.is_healthy() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the event store is unavailable\n",
+        ),
+        _ if !api.sources.archive.is_healthy() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the evidence folder is unavailable\n",
+        ),
         _ => (StatusCode::OK, "ok\n"),
     }
 }

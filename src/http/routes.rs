@@ -80,7 +80,10 @@ fn probe_routes() -> [Route; 3] {
         Route::new("/metrics", scrapes::metrics).gives(TEXT, "Metrics for Prometheus."),
         Route::new("/healthz", probes::health)
             .gives(TEXT, "The process works.")
-            .or(&[(503, "The engine is stuck.")]),
+            .or(&[(
+                503,
+                "The engine is stuck, or the event store or the evidence folder is unavailable.",
+            )]),
         Route::new("/readyz", probes::readiness)
             .gives(TEXT, "The back end and the models are loaded.")
             .or(&[(503, "Not yet, or no longer.")]),

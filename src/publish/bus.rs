@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::filter::Gate;
 use super::{Filter, Kind, Message};
 use crate::metrics::SinkCounters;
-use crate::store::{Receipt, Store};
+use crate::store::{Receipt, Record, Store};
 use crate::sync::lock;
 
 /// A message as it goes out: serialised once, and shared by all the queues.
@@ -92,13 +92,7 @@ impl Bus {
     /// Never waits: a queue that is full drops the message, and counts it.
     pub fn publish(&self, message: &Message) {
         let (kind, origin) = message.header();
-        let now = Instant::now();
-        let takers: Vec<_> = (self.outlets().iter_mut())
-            .filter_map(|outlet| {
-                let wanted = outlet.gate.admits(kind, &origin.stream, now);
-                wanted.then(|| outlet.queue.clone())
-            })
-            .collect();
+        let takers = self.queues_for(kind, &origin.stream);
         let record = message.to_record();
         if takers.is_empty() && record.is_none() {
             return;
@@ -112,6 +106,34 @@ impl Bus {
         for queue in takers {
             queue.offer(&published);
         }
+    }
+
+    /// [`Self::publish`] for an event that the store has already.
+    pub fn publish_stored(&self, record: Record, receipt: Receipt) {
+        let mut kinds = Kind::EVENTS.into_iter();
+        let Some(kind) = kinds.find(|kind| kind.name() == &*record.kind) else {
+            return;
+        };
+        let published = Arc::new(Published {
+            kind,
+            stream: record.stream,
+            json: record.json,
+            receipt: Some(receipt),
+        });
+        for queue in self.queues_for(kind, &published.stream) {
+            queue.offer(&published);
+        }
+    }
+
+    fn queues_for(&self, kind: Kind, stream: &Arc<str>) -> Vec<Arc<Queue>> {
+        let now = Instant::now();
+        let mut queues = Vec::new();
+        for outlet in self.outlets().iter_mut() {
+            if outlet.gate.admits(kind, stream, now) {
+                queues.push(outlet.queue.clone());
+            }
+        }
+        queues
     }
 
     fn outlets(&self) -> MutexGuard<'_, Vec<Outlet>> {

@@ -40,6 +40,13 @@ impl SinkSettings {
         }
     }
 
+    fn destination_digest(&self) -> Option<String> {
+        match &self.destination {
+            Destination::JsonLines(_) => None,
+            Destination::Remote(remote) => Some(remote.destination_digest()),
+        }
+    }
+
     pub fn shares_file_with(&self, other: &Self) -> bool {
         (self.file().zip(other.file())).is_some_and(|(mine, theirs)| mine.path == theirs.path)
     }
@@ -108,15 +115,28 @@ impl Sinks {
     pub fn apply(&mut self, prepared: PreparedSinks) {
         while self.writers.try_join_next().is_some() {}
         let mut old = std::mem::take(&mut self.running);
+        let mut destinations = BTreeMap::new();
+        for (name, (settings, _)) in &prepared.0 {
+            destinations.insert(name.clone(), settings.destination_digest());
+        }
+        // The worker under a sink's old name stops before the one under its new name starts.
+        let mut renamed = BTreeMap::new();
+        for (from, to) in self.store.assign_cursors(&destinations) {
+            renamed.insert(to, old.remove(&from).map(|sink| sink.worker));
+        }
         for (name, (settings, writer)) in prepared.0 {
-            let sink = match old.remove(&name) {
-                Some(sink) if sink.settings == settings => sink,
-                old => self.change(&name, settings, writer, old),
+            let sink = match (old.remove(&name), renamed.remove(&name)) {
+                (Some(sink), None) if sink.settings == settings => sink,
+                (old, renamed) => {
+                    let (worker, metrics) = old.map(|sink| (sink.worker, sink.metrics)).unzip();
+                    self.change(&name, settings, writer, renamed.unwrap_or(worker), metrics)
+                }
             };
             self.running.insert(name, sink);
         }
-        let is_remote = |sink: &Sink| sink.settings.file().is_none();
-        (self.store).keep_places(|name| self.running.get(name).is_some_and(is_remote));
+        for (record, receipt) in self.store.take_crash_endings() {
+            self.bus.publish_stored(record, receipt);
+        }
     }
 
     fn change(
@@ -124,9 +144,9 @@ impl Sinks {
         name: &str,
         settings: SinkSettings,
         writer: Option<JsonLines>,
-        old: Option<Sink>,
+        before: Option<Worker>,
+        metrics: Option<SinkMetrics>,
     ) -> Sink {
-        let (before, metrics) = old.map(|sink| (sink.worker, sink.metrics)).unzip();
         let metrics = metrics.unwrap_or_else(|| self.metrics.sink(name));
         let (filter, counters) = (&settings.filter, metrics.counters());
         let worker = match (&settings.destination, writer, before) {

@@ -1,17 +1,27 @@
-//! The format of the store, and the opening of it.
+//! The format of the store, its migration, and the opening of it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, Error, ErrorCode, OpenFlags, OptionalExtension, params};
 
+use super::clock::SavedClock;
+use super::cursors::SavedCursor;
+use super::pages::DatabaseFiles;
+use super::rows;
+
+pub(super) const FILE: &str = "events.db";
 /// Kept in SQLite's `user_version`.
-pub(super) const FORMAT: i64 = 1;
+pub(super) const FORMAT: i64 = 2;
 
 /// A topic is one combination of what a search can choose by, so one index serves every search.
-/// `time` is the event's own and `stored` the server's, both in milliseconds since 1970.
-const SCHEMA: &str = "
+/// `time` is the event's own and `stored` the retention clock's, both in milliseconds since 1970.
+///
+/// Recovery tells the tables apart by the types of their columns: see `recovery::copy_record`.
+const FORMAT_1: &str = "
     CREATE TABLE identity (value TEXT NOT NULL);
     INSERT INTO identity VALUES (hex(randomblob(16)));
     CREATE TABLE topics (
@@ -23,6 +33,18 @@ const SCHEMA: &str = "
     CREATE INDEX events_by_topic ON events (topic, time);
     CREATE TABLE places (sink TEXT PRIMARY KEY, number INTEGER NOT NULL) WITHOUT ROWID;";
 
+/// Format 2 only adds small tables, so a store can be read before its migration.
+const ADDED_IN_FORMAT_2: &str = "
+    CREATE TABLE destinations (
+        sink TEXT PRIMARY KEY, digest TEXT, orphaned_at INTEGER) WITHOUT ROWID;
+    CREATE TABLE usage (
+        stream TEXT PRIMARY KEY, events INTEGER NOT NULL, bytes INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE clock (
+        confirmed INTEGER NOT NULL, skew INTEGER NOT NULL, grace_until INTEGER NOT NULL,
+        last_alive INTEGER NOT NULL);
+    CREATE TABLE open_tracks (track TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
+    PRAGMA user_version = 2;";
+
 /// A commit is on the disk when it returns, so that not even a power cut takes back an event.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -30,29 +52,39 @@ const SETTINGS: &str = "
     PRAGMA journal_size_limit = 8388608;
     PRAGMA cache_size = -16384;";
 
-pub(super) struct Opened {
-    pub writer: Connection,
-    pub searches: Connection,
-    pub deliveries: Connection,
+/// The writer's side of an open store.
+pub(super) struct Database {
+    pub connection: Connection,
+    /// Dropped after the connection, since closing a file ends the process's locks on it.
+    pub files: DatabaseFiles,
+    pub path: PathBuf,
+    pub needs_migration: bool,
+}
+
+/// All that the store holds besides events.
+pub(super) struct Saved {
     pub identity: String,
     pub head: i64,
-    pub places: BTreeMap<String, i64>,
+    /// None if damage destroyed them.
+    pub cursors: Option<BTreeMap<String, SavedCursor>>,
+    pub clock: SavedClock,
+    /// The retention clock's time at the latest commit.
+    pub last_alive: i64,
+    pub open_tracks: Vec<(String, String)>,
+}
+
+pub(super) struct Opened {
+    pub database: Database,
+    pub readers: [Connection; 2],
+    pub saved: Saved,
 }
 
 /// Writes nothing to a store that exists, so that a full disk is no reason not to start.
 pub(super) fn open(path: &Path) -> Result<Opened> {
-    // SQLite would take a relative path that starts with `file:` for a URI.
-    let path = std::path::absolute(path)?;
-    open_with(&path, "unix").or_else(|error| {
-        match error
-            .downcast_ref()
-            .and_then(rusqlite::Error::sqlite_error_code)
-        {
+    open_with(path, "unix").or_else(|error| {
+        match error.downcast_ref().and_then(Error::sqlite_error_code) {
             // This way needs no file for the log's index, but shuts other programs out.
-            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => open_with(&path, "unix-excl"),
-            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-                bail!("it is damaged ({error}); move it away to start with an empty one")
-            }
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => open_with(path, "unix-excl"),
             _ => Err(error),
         }
     })
@@ -60,32 +92,156 @@ pub(super) fn open(path: &Path) -> Result<Opened> {
 
 fn open_with(path: &Path, vfs: &str) -> Result<Opened> {
     let connect = || Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs);
-    let writer = connect()?;
-    let format: i64 = writer.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    let format_of = |connection: &Connection| {
+        connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))
+    };
+    let connection = connect()?;
+    // A file that turns out to be damaged is left as it is, with its WAL.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    let format = format_of(&connection)?;
     ensure!(
-        format == 0 || format == FORMAT,
-        "it has format {format}, and this sightd knows format {FORMAT}; \
+        (0..=FORMAT).contains(&format),
+        "it has format {format}, and this sightd knows formats up to {FORMAT}; \
          run the release that wrote it, or move it away to start with an empty one"
     );
     if format == 0 {
-        writer.execute_batch(&format!(
-            "PRAGMA auto_vacuum = FULL; BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-        ))?;
+        create(&connection)?;
     }
-    writer.execute_batch(SETTINGS)?;
-    let places: BTreeMap<String, i64> = writer
-        .prepare("SELECT sink, number FROM places")?
-        .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
-        .collect::<Result<_, _>>()?;
-    let latest = "SELECT ifnull(max(number), 0) FROM events";
-    let latest = writer.query_row(latest, [], |row| row.get(0))?;
+    connection.execute_batch(SETTINGS)?;
+    let needs_migration = format == 1;
+    let saved = load(&connection, needs_migration)?;
+    let readers = [connect()?, connect()?];
+    for reader in &readers {
+        // The first read opens the WAL by its name, which another file may have later.
+        format_of(reader)?;
+    }
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    let database = Database {
+        connection,
+        files: DatabaseFiles::open(path)?,
+        path: path.to_owned(),
+        needs_migration,
+    };
     Ok(Opened {
-        searches: connect()?,
-        deliveries: connect()?,
-        identity: writer.query_row("SELECT value FROM identity", [], |row| row.get(0))?,
-        // A sink is past the latest row if later events were unstored, or all have expired.
-        head: places.values().copied().fold(latest, i64::max),
-        places,
-        writer,
+        database,
+        readers,
+        saved,
     })
+}
+
+pub(super) fn create(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch(&format!(
+        "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} COMMIT;"
+    ))
+}
+
+/// Reads every event once, and writes a few pages.
+pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    transaction.execute_batch(ADDED_IN_FORMAT_2)?;
+    rows::measure_usage(&transaction)?;
+    transaction.commit()
+}
+
+/// Closes a connection without a checkpoint, which would delete the WAL of the file's successor.
+pub(super) fn abandon(connection: Connection) {
+    let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+}
+
+/// SQLite checks the structure of a page, but not the values in it, which may then be of any type.
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+    ) || matches!(
+        error,
+        Error::FromSqlConversionFailure(..)
+            | Error::InvalidColumnType(..)
+            | Error::Utf8Error(..)
+            | Error::QueryReturnedNoRows
+    )
+}
+
+fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
+    let mut cursors = BTreeMap::<String, SavedCursor>::new();
+    for (sink, number) in select_all(connection, "SELECT sink, number FROM places")? {
+        cursors.entry(sink).or_default().number = number;
+    }
+    let now = Timestamp::now().as_millisecond();
+    let newest = "SELECT number, stored FROM events ORDER BY number DESC LIMIT 1";
+    let newest = select_all::<(i64, i64)>(connection, newest)?.pop();
+    let (latest, stamp) = newest.unwrap_or((0, now));
+    // Without a saved clock, the time since the newest event is downtime.
+    let mut clock = SavedClock {
+        confirmed: stamp.min(now),
+        ..SavedClock::default()
+    };
+    let (mut last_alive, mut open_tracks) = (0, Vec::new());
+    if !is_format_1 {
+        let destinations = select_all::<(String, _, _)>(connection, "SELECT * FROM destinations")?;
+        for (sink, destination, orphaned_at) in destinations {
+            let cursor = cursors.entry(sink).or_default();
+            cursor.destination = destination;
+            cursor.orphaned_at = orphaned_at;
+        }
+        let saved = connection.query_row("SELECT * FROM clock", [], |row| row.try_into());
+        if let Some((confirmed, skew, grace_until, alive)) = saved.optional()? {
+            clock = SavedClock {
+                confirmed,
+                skew,
+                grace_until,
+            };
+            last_alive = alive;
+        }
+        open_tracks = select_all(connection, "SELECT * FROM open_tracks")?;
+    }
+    // A sink is past the latest row if later events were unstored, or all have expired.
+    let numbers = cursors.values().map(|cursor| cursor.number);
+    Ok(Saved {
+        identity: connection.query_row("SELECT value FROM identity", [], |row| row.get(0))?,
+        head: numbers.fold(latest, i64::max),
+        cursors: Some(cursors),
+        clock,
+        last_alive,
+        open_tracks,
+    })
+}
+
+pub(super) fn select_all<T>(connection: &Connection, sql: &str) -> rusqlite::Result<Vec<T>>
+where
+    T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = Error>,
+{
+    let mut select = connection.prepare_cached(sql)?;
+    select.query_map([], |row| T::try_from(row))?.collect()
+}
+
+pub(super) fn save_cursors(
+    connection: &Connection,
+    cursors: &[(String, SavedCursor)],
+) -> rusqlite::Result<()> {
+    connection.execute_batch("DELETE FROM places; DELETE FROM destinations")?;
+    for (sink, cursor) in cursors {
+        connection.execute(
+            "INSERT INTO places VALUES (?, ?)",
+            params![sink, cursor.number],
+        )?;
+        connection.execute(
+            "INSERT INTO destinations VALUES (?, ?, ?)",
+            params![sink, cursor.destination, cursor.orphaned_at],
+        )?;
+    }
+    Ok(())
+}
+
+pub(super) fn save_clock(
+    connection: &Connection,
+    clock: SavedClock,
+    last_alive: i64,
+) -> rusqlite::Result<()> {
+    let mut replace = connection.prepare_cached(
+        "REPLACE INTO clock (rowid, confirmed, skew, grace_until, last_alive)
+         VALUES (1, ?, ?, ?, ?)",
+    )?;
+    replace.execute([clock.confirmed, clock.skew, clock.grace_until, last_alive])?;
+    Ok(())
 }

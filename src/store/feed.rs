@@ -1,121 +1,22 @@
-//! Each sink's place among the events, and its reading on from there.
+//! One sink's reading of the events after its cursor.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use uuid::Uuid;
 
-use super::{Record, Shared, Store};
+use super::cursors::{CursorHandle, Reader};
+use super::{Record, Shared, Store, rows};
 use crate::metrics::SinkCounters;
 use crate::sync::lock;
 
 /// How many events one read looks at.
-const READ: i64 = 500;
-/// The most JSON of unstored events that waits in memory.
-const UNSTORED_BYTES: usize = 16 << 20;
-
-pub(super) struct Places {
-    by_sink: BTreeMap<String, Place>,
-    /// Rises with each change that has to reach the disk.
-    version: u64,
-}
-
-struct Place {
-    /// The sink needs no event up to this one.
-    number: i64,
-    /// None while the config has no such sink.
-    reader: Option<Reader>,
-}
-
-struct Reader {
-    types: BTreeSet<&'static str>,
-    counters: SinkCounters,
-}
-
-impl Places {
-    pub fn new(saved: BTreeMap<String, i64>) -> Self {
-        let place = |(sink, number)| (sink, Place::at(number));
-        Self {
-            by_sink: saved.into_iter().map(place).collect(),
-            version: 0,
-        }
-    }
-
-    /// With their version.
-    pub fn numbers(&self) -> (u64, Vec<(String, i64)>) {
-        let numbers = (self.by_sink.iter()).map(|(sink, place)| (sink.clone(), place.number));
-        (self.version, numbers.collect())
-    }
-
-    pub fn count_expired(&self, number: i64, kind: &str) {
-        (self.owed(number, kind)).for_each(|counters| counters.expired.inc());
-    }
-
-    pub fn count_dropped(&self, number: i64, kind: &str) {
-        (self.owed(number, kind)).for_each(|counters| counters.events_dropped.inc());
-    }
-
-    fn owed(&self, number: i64, kind: &str) -> impl Iterator<Item = &SinkCounters> {
-        let behind = self.by_sink.values().filter(move |p| p.number < number);
-        (behind.filter_map(|place| place.reader.as_ref()))
-            .filter(move |reader| reader.types.contains(kind))
-            .map(|reader| &reader.counters)
-    }
-
-    pub fn show_backlogs(&self, head: i64) {
-        (self.by_sink.values()).for_each(|place| place.show_backlog(head));
-    }
-}
-
-impl Place {
-    fn at(number: i64) -> Self {
-        let reader = None;
-        Self { number, reader }
-    }
-
-    fn show_backlog(&self, head: i64) {
-        if let Some(reader) = &self.reader {
-            reader.counters.backlog.set(head - self.number);
-        }
-    }
-}
-
-/// The latest events that the disk did not take, in order.
-#[derive(Default)]
-pub(super) struct Unstored {
-    events: VecDeque<(i64, Record)>,
-    bytes: usize,
-}
-
-impl Unstored {
-    /// Returns those that had to make room.
-    pub fn extend(&mut self, events: impl Iterator<Item = (i64, Record)>) -> Vec<(i64, Record)> {
-        for event in events {
-            self.bytes += event.1.json.len();
-            self.events.push_back(event);
-        }
-        let mut pushed_out = Vec::new();
-        while self.bytes > UNSTORED_BYTES
-            && let Some(event) = self.events.pop_front()
-        {
-            self.bytes -= event.1.json.len();
-            pushed_out.push(event);
-        }
-        pushed_out
-    }
-
-    fn between(&self, after: i64, through: i64) -> impl Iterator<Item = &(i64, Record)> {
-        let end = |last| self.events.partition_point(|(number, _)| *number <= last);
-        self.events.range(end(after)..end(through))
-    }
-}
+const READ: usize = 500;
 
 /// One sink's view of the store.
 pub struct Feed {
     shared: Arc<Shared>,
-    sink: String,
+    cursor: CursorHandle,
     types: BTreeSet<&'static str>,
 }
 
@@ -128,45 +29,43 @@ pub struct Batch {
 }
 
 impl Store {
-    /// A sink that the store knows goes on from its place, and a new one starts at the present.
-    pub fn feed(&self, sink: &str, types: BTreeSet<&'static str>, counters: SinkCounters) -> Feed {
-        let mut places = lock(&self.shared.places);
+    /// Gives each sink of a config its cursor: the one with its destination, or else the one with its
+    /// name, or else a new one at the present. Other cursors are kept while they have a backlog.
+    ///
+    /// `sinks` has a digest of each one's destination, or None if it does not read from the store.
+    /// Returns the old and the new name of each cursor that changed its name.
+    pub fn assign_cursors(
+        &self,
+        sinks: &BTreeMap<String, Option<String>>,
+    ) -> Vec<(String, String)> {
         let head = *self.shared.head.borrow();
-        places.version += 1;
-        let place = (places.by_sink.entry(sink.to_owned())).or_insert(Place::at(head));
-        place.reader = Some(Reader {
-            types: types.clone(),
-            counters,
-        });
-        place.show_backlog(head);
-        Feed {
-            shared: self.shared.clone(),
-            sink: sink.to_owned(),
-            types,
-        }
+        lock(&self.shared.cursors).assign(sinks, head)
     }
 
-    /// Forgets the other sinks, but for those that are still owed events, in case they come back.
-    pub fn keep_places(&self, is_configured: impl Fn(&str) -> bool) {
-        let mut places = lock(&self.shared.places);
-        let (head, before) = (*self.shared.head.borrow(), places.by_sink.len());
-        places.by_sink.retain(|sink, place| {
-            place.reader.take_if(|_| !is_configured(sink));
-            is_configured(sink) || place.number < head
-        });
-        places.version += (before - places.by_sink.len()) as u64;
+    /// A sink that the store knows goes on from its place, and a new one starts at the present.
+    pub fn feed(&self, sink: &str, types: BTreeSet<&'static str>, counters: SinkCounters) -> Feed {
+        let head = *self.shared.head.borrow();
+        let reader = Reader {
+            types: types.clone(),
+            counters,
+        };
+        Feed {
+            shared: self.shared.clone(),
+            cursor: lock(&self.shared.cursors).attach(sink, reader, head),
+            types,
+        }
     }
 }
 
 impl Feed {
     /// The sink needs no event up to this number.
     pub fn place(&self) -> i64 {
-        let places = lock(&self.shared.places);
-        (places.by_sink.get(&self.sink)).map_or(i64::MAX, |place| place.number)
+        let number = lock(&self.shared.cursors).number(&self.cursor);
+        number.unwrap_or(i64::MAX)
     }
 
     pub fn is_behind(&self) -> bool {
-        self.place() < *self.shared.head.borrow()
+        self.place() < self.head()
     }
 
     /// The number of the latest event.
@@ -191,55 +90,31 @@ impl Feed {
 
     /// Reads the events that follow `number`, which may be ahead of the sink's place.
     pub async fn read_after(&self, number: i64) -> Result<Batch> {
-        let shared = self.shared.clone();
-        let mut batch = tokio::task::spawn_blocking(move || read(&shared, number)).await??;
-        (batch.events).retain(|(_, record)| self.types.contains(&*record.kind));
-        Ok(batch)
+        let head = self.head().max(number);
+        // Memory is read first, so that an event that moves to the disk meanwhile is not missed.
+        let (entries, is_complete) = lock(&self.shared.buffer).read(number, head, READ);
+        let mut by_number = BTreeMap::new();
+        if !is_complete {
+            let readers = &self.shared.readers;
+            let stored = readers.deliver(move |database| rows::read(database, number, head, READ));
+            by_number.extend(stored.await?);
+        }
+        for entry in entries {
+            by_number.insert(entry.number, entry.record.clone());
+        }
+        let mut events: Vec<_> = by_number.into_iter().take(READ).collect();
+        let through = events.get(READ - 1).map_or(head, |(number, _)| *number);
+        events.retain(|(_, record)| self.types.contains(&*record.kind));
+        Ok(Batch { events, through })
     }
 
     /// Notes that the sink is done with every event up to `number`.
     pub fn advance(&self, number: i64) {
-        let mut places = lock(&self.shared.places);
-        places.version += 1;
-        if let Some(place) = places.by_sink.get_mut(&self.sink) {
-            place.number = place.number.max(number);
-            place.show_backlog(*self.shared.head.borrow());
-        }
+        lock(&self.shared.cursors).advance(&self.cursor, number);
     }
 
     /// For a sink that has caught up and stops: if it has left the config, it is forgotten.
     pub fn leave(&self) {
-        let mut places = lock(&self.shared.places);
-        places.version += 1;
-        (places.by_sink).retain(|sink, place| *sink != self.sink || place.reader.is_some());
+        lock(&self.shared.cursors).remove_if_orphaned(&self.cursor);
     }
-}
-
-fn read(shared: &Shared, after: i64) -> Result<Batch> {
-    let head = after.max(*shared.head.borrow());
-    let database = lock(&shared.deliveries);
-    let mut select = database.prepare_cached(
-        "SELECT number, id, stream, type, label, time, json
-         FROM events CROSS JOIN topics USING (topic)
-         WHERE number > ? AND number <= ? ORDER BY number LIMIT ?",
-    )?;
-    let rows = select.query_and_then([after, head, READ], |row| {
-        let record = Record {
-            id: Uuid::from_bytes(row.get(1)?),
-            stream: row.get(2)?,
-            kind: row.get(3)?,
-            label: row.get(4)?,
-            time: Timestamp::from_millisecond(row.get(5)?)?,
-            json: row.get(6)?,
-        };
-        Ok((row.get(0)?, record))
-    })?;
-    let mut events: Vec<(i64, Record)> = rows.collect::<Result<_>>()?;
-    let unstored = lock(&shared.unstored);
-    events.extend(unstored.between(after, head).take(READ as usize).cloned());
-    events.sort_by_key(|(number, _)| *number);
-    events.truncate(READ as usize);
-    let last_of_many = events.get(READ as usize - 1);
-    let through = last_of_many.map_or(head, |(number, _)| *number);
-    Ok(Batch { events, through })
 }

@@ -1,10 +1,15 @@
 //! The folder that holds a daemon's state.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+
+/// The state holds pictures of people.
+const PRIVATE: u32 = 0o700;
+const LOCK_FILE: &str = "lock";
 
 /// The one that was `configured`, or else the systemd unit's, or else the user's.
 pub fn state_folder(configured: Option<&Path>) -> Result<PathBuf> {
@@ -19,20 +24,74 @@ pub fn state_folder(configured: Option<&Path>) -> Result<PathBuf> {
         .context("this user has no home folder to keep events in; set `state_dir` in [server]")
 }
 
-/// The claim lasts while the file is open, and the kernel ends it with the process.
-pub(super) fn claim(folder: &Path) -> Result<File> {
-    let name = folder.display();
-    // It will hold pictures of people.
-    (DirBuilder::new().recursive(true).mode(0o700).create(folder))
-        .with_context(|| format!("cannot create the state_dir {name}"))?;
-    let file = File::create(folder.join("lock"))
-        .with_context(|| format!("cannot write to the state_dir {name}"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!(
-            "another sightd is using the state_dir {name}; \
-             stop it, or give this one a `state_dir` of its own in [server]"
-        ),
-        Err(TryLockError::Error(error)) => bail!("cannot lock the state_dir {name}: {error}"),
+pub fn create_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(PRIVATE)
+        .create(folder)
+}
+
+/// Tells a file from any other that later has its name, for as long as it is held open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    pub fn of(file: &File) -> Option<Self> {
+        file.metadata().ok().map(Self::new)
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(Self::new)
+    }
+
+    fn new(metadata: Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }
+    }
+}
+
+/// Keeps other daemons out of a folder. The kernel ends it with the process.
+pub(super) struct Claim {
+    folder: PathBuf,
+    lock: File,
+}
+
+impl Claim {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let name = folder.display();
+        create_private_folder(folder)
+            .with_context(|| format!("cannot create the state_dir {name}"))?;
+        let lock = File::create(folder.join(LOCK_FILE))
+            .with_context(|| format!("cannot write to the state_dir {name}"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self {
+                folder: folder.to_owned(),
+                lock,
+            }),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another sightd is using the state_dir {name}; \
+                 stop it, or give this one a `state_dir` of its own in [server]"
+            ),
+            Err(TryLockError::Error(error)) => bail!("cannot lock the state_dir {name}: {error}"),
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        FileId::of(&self.lock) == FileId::at(&self.folder.join(LOCK_FILE))
+    }
+
+    /// Claims the folder again if it was deleted or replaced.
+    pub fn renew(&mut self) -> Result<()> {
+        if !self.is_held() {
+            *self = Self::new(&self.folder)?;
+            // Only the owner of a folder may change its mode, and another user may have made this one.
+            let _ = fs::set_permissions(&self.folder, Permissions::from_mode(PRIVATE));
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,25 @@
-//! The events of the past, in SQLite, and each sink's place among them.
+//! The event store: past events in SQLite, and each sink's cursor among them.
 //!
-//! Events are numbered in the order in which they reach the writer's thread. One that the disk does
-//! not take keeps its number and waits in memory, so that sinks still get all of them in order.
+//! An event is numbered when it is submitted, and waits in a buffer for the writer thread. Sinks get
+//! it once it is committed, or from memory if the disk refuses it or does not respond.
 
+mod buffer;
+mod clock;
+mod cursors;
 mod database;
 mod feed;
 mod folder;
+mod log_limit;
+mod open_tracks;
+mod pages;
 mod query;
+mod readers;
+mod recovery;
+mod retention;
+mod rows;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 mod writer;
 
 use std::path::Path;
@@ -18,22 +29,29 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use jiff::Timestamp;
-use rusqlite::Connection;
+use serde::Deserialize;
 use tokio::sync::{oneshot, watch};
 use uuid::Uuid;
 
 use crate::metrics::StoreMetrics;
 use crate::sync::lock;
+use buffer::Buffer;
+pub use clock::{ClockReading, RetentionClock};
+use cursors::Cursors;
 pub use feed::{Batch, Feed};
-use feed::{Places, Unstored};
-pub use folder::state_folder;
+pub use folder::{FileId, create_private_folder, state_folder};
+pub use log_limit::LogLimit;
+use open_tracks::OpenTracks;
 pub use query::{Cursor, Page, Query, Stored};
-use writer::{Request, Writer};
+use readers::Readers;
+pub use watchdog::DiskWatchdog;
+use writer::Writer;
 
-/// Events that may wait for a disk that has stalled.
-const QUEUE: usize = 1 << 16;
+/// After this long without progress of the writer, sinks get events that are not yet committed.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The oldest goes once either bound is passed.
+/// Past `age`, data is removed. Past `bytes`, the stream that holds the most loses its oldest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub age: Duration,
@@ -41,17 +59,28 @@ pub struct Retention {
 }
 
 /// An event, and what it can be searched by.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Record {
     pub id: Uuid,
     pub stream: Arc<str>,
+    #[serde(rename = "type")]
     pub kind: Arc<str>,
     pub label: Option<Arc<str>>,
     pub time: Timestamp,
+    #[serde(skip)]
     pub json: String,
 }
 
-/// Tells when an event is on the disk, or has been counted as unstored.
+impl Record {
+    fn parse(json: &str) -> Option<Self> {
+        Some(Self {
+            json: json.to_owned(),
+            ..serde_json::from_str(json).ok()?
+        })
+    }
+}
+
+/// Tells when sinks may have an event: it is on the disk, or the disk has failed to take it.
 #[derive(Clone, Debug, Default)]
 pub struct Receipt(Arc<OnceLock<()>>);
 
@@ -60,50 +89,115 @@ impl Receipt {
     pub fn wait(&self) {
         self.0.wait();
     }
+
+    fn settle(&self) {
+        let _ = self.0.set(());
+    }
 }
 
-/// Cheap to clone. The writer's thread ends with the last clone.
+/// Cheap to clone. The writer thread ends with the last clone.
 #[derive(Clone)]
 pub struct Store {
-    requests: Sender<Request>,
+    wake_writer: Sender<()>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     identity: String,
-    /// Two readers, so that no search holds up a delivery.
-    searches: Mutex<Connection>,
-    deliveries: Mutex<Connection>,
+    readers: Readers,
     /// The number of the latest event that sinks may have.
     head: watch::Sender<i64>,
-    places: Mutex<Places>,
-    unstored: Mutex<Unstored>,
+    /// Locked before `cursors` where both are held.
+    buffer: Mutex<Buffer>,
+    cursors: Mutex<Cursors>,
+    flushes: Mutex<Vec<oneshot::Sender<()>>>,
+    crash_endings: Mutex<Vec<(Record, Receipt)>>,
+    clock: RetentionClock,
+    watchdog: Arc<DiskWatchdog>,
     metrics: StoreMetrics,
-    _claim: std::fs::File,
+}
+
+impl Shared {
+    fn submit(&self, record: Record) -> Receipt {
+        let mut buffer = lock(&self.buffer);
+        let receipt = buffer.push(record);
+        let mut cursors = lock(&self.cursors);
+        cursors.set_latest(buffer.latest());
+        if let Some(dropped) = buffer.drop_overflow() {
+            cursors.count_dropped(dropped.number, &dropped.record.kind);
+            if !dropped.is_being_written {
+                self.metrics.unstored.inc();
+            }
+        }
+        receipt
+    }
+
+    /// Lets the sinks have the events up to `number`.
+    fn release(&self, number: i64) {
+        let mut buffer = lock(&self.buffer);
+        if buffer.release(number) {
+            self.head.send_replace(number);
+        }
+    }
 }
 
 impl Store {
     /// Makes `folder` if need be, and keeps every other daemon out of it. Blocks.
     pub fn open(folder: &Path, retention: Retention, metrics: StoreMetrics) -> Result<Self> {
-        let claim = folder::claim(folder)?;
-        let path = folder.join("events.db");
-        let opened = database::open(&path)
+        // SQLite would take a relative path that starts with `file:` for a URI.
+        let folder = std::path::absolute(folder)?;
+        let claim = folder::Claim::new(&folder)?;
+        let path = folder.join(database::FILE);
+        let opened = recovery::open(&path, &metrics)
             .with_context(|| format!("cannot use the event store {}", path.display()))?;
+        let (saved, readers) = (opened.saved, opened.readers);
         let shared = Arc::new(Shared {
-            identity: opened.identity,
-            searches: Mutex::new(opened.searches),
-            deliveries: Mutex::new(opened.deliveries),
-            head: watch::Sender::new(opened.head),
-            places: Mutex::new(Places::new(opened.places)),
-            unstored: Mutex::default(),
+            identity: saved.identity,
+            readers: Readers::new(readers),
+            head: watch::Sender::new(saved.head),
+            buffer: Mutex::new(Buffer::new(saved.head)),
+            cursors: Mutex::new(Cursors::new(
+                saved.cursors,
+                saved.head,
+                metrics.orphaned.clone(),
+            )),
+            flushes: Mutex::default(),
+            crash_endings: Mutex::default(),
+            clock: RetentionClock::start(saved.clock, retention.age),
+            watchdog: DiskWatchdog::new("the event store", STALL_TIMEOUT, metrics.up.clone()),
             metrics,
-            _claim: claim,
         });
-        let (requests, queue) = crossbeam_channel::bounded(QUEUE);
-        let writer = Writer::new(opened.writer, retention, shared.clone());
+
+        let mut open_tracks = OpenTracks::new(saved.open_tracks, saved.last_alive);
+        for record in open_tracks.crash_endings(saved.head) {
+            let receipt = shared.submit(record.clone());
+            lock(&shared.crash_endings).push((record, receipt));
+        }
+
+        let watched = Arc::downgrade(&shared);
+        shared.watchdog.spawn(move |is_overdue| {
+            if let Some(shared) = watched.upgrade() {
+                if is_overdue {
+                    let latest = lock(&shared.buffer).latest();
+                    shared.release(latest);
+                }
+                lock(&shared.cursors).report_orphans();
+            }
+        })?;
+        let (wake_writer, wakeups) = crossbeam_channel::bounded(1);
+        let writer = Writer::new(
+            opened.database,
+            claim,
+            open_tracks,
+            retention,
+            shared.clone(),
+        );
         let thread = std::thread::Builder::new().name("store".into());
-        thread.spawn(move || writer.run(&queue))?;
-        Ok(Self { requests, shared })
+        thread.spawn(move || writer.run(&wakeups))?;
+        Ok(Self {
+            wake_writer,
+            shared,
+        })
     }
 
     /// Random, and the same for as long as the store exists.
@@ -111,26 +205,42 @@ impl Store {
         &self.shared.identity
     }
 
+    pub fn clock(&self) -> RetentionClock {
+        self.shared.clock.clone()
+    }
+
+    /// False while the disk does not respond, or a damaged or deleted store cannot be rebuilt.
+    pub fn is_healthy(&self) -> bool {
+        self.shared.watchdog.is_healthy()
+    }
+
+    /// The events that end the tracks and stays that a crash left open. They are submitted already,
+    /// and are returned once, for the sinks that do not read from the store.
+    pub fn take_crash_endings(&self) -> Vec<(Record, Receipt)> {
+        std::mem::take(&mut lock(&self.shared.crash_endings))
+    }
+
     /// Never waits.
     pub fn submit(&self, record: Record) -> Receipt {
-        let (receipt, kind) = (Receipt::default(), record.kind.clone());
-        let request = Request::Append(record, writer::Pledge(receipt.clone()));
-        if self.requests.try_send(request).is_err() {
-            self.shared.metrics.unstored.inc();
-            lock(&self.shared.places).count_dropped(i64::MAX, &kind);
-        }
+        let receipt = self.shared.submit(record);
+        let _ = self.wake_writer.try_send(());
         receipt
     }
 
-    /// Waits until the events submitted so far, and the sinks' places, have been written.
+    /// Waits until the events submitted so far, and the sinks' cursors, have been written.
     pub async fn flush(&self) {
-        let (requests, (done, flushed)) = (self.requests.clone(), oneshot::channel());
-        tokio::task::spawn_blocking(move || drop(requests.send(Request::Flush(done))));
+        let (done, flushed) = oneshot::channel();
+        lock(&self.shared.flushes).push(done);
+        let _ = self.wake_writer.try_send(());
         let _ = flushed.await;
     }
 
     pub async fn query(&self, query: Query) -> Result<Page> {
-        let shared = self.shared.clone();
-        tokio::task::spawn_blocking(move || query.run(&mut lock(&shared.searches))).await?
+        let search = self
+            .shared
+            .readers
+            .search(move |database| query.run(database));
+        let page = tokio::time::timeout(SEARCH_TIMEOUT, search).await;
+        page.context("the event store does not respond")?
     }
 }

@@ -7,10 +7,11 @@ use std::collections::BinaryHeap;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::Result;
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, Result};
 use uuid::Uuid;
+
+use super::rows;
 
 /// What is left out lets everything through.
 #[derive(Clone, Debug)]
@@ -112,9 +113,12 @@ impl Query {
         while events.len() < self.limit.clamp(1, Self::LARGEST_PAGE)
             && let Some((cursor, topic)) = heads.pop()
         {
-            let (id, json) = fetch.query_row([cursor.number], |row| row.try_into())?;
-            let id = Uuid::from_bytes(id);
-            events.push(Stored { id, json });
+            events.push(fetch.query_row([cursor.number], |row| {
+                Ok(Stored {
+                    id: Uuid::from_bytes(row.get(0)?),
+                    json: rows::json(row, 1)?,
+                })
+            })?);
             heads.extend(latest(topic, cursor)?);
             last = Some(cursor);
         }

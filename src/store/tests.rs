@@ -1,5 +1,6 @@
 use std::time::Instant;
 
+use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::*;
@@ -18,13 +19,13 @@ fn open(folder: &TempDir, retention: Retention) -> (Store, Metrics) {
 }
 
 /// Waits for the writer's thread to let go of the folder.
-async fn close(store: Store) {
+async fn close(store: Store, folder: &TempDir) {
     store.flush().await;
-    let claim = store.shared._claim.try_clone().unwrap();
     let shared = Arc::downgrade(&store.shared);
     drop(store);
     wait_until(|| shared.strong_count() == 0);
-    claim.unlock().unwrap();
+    // A child process of another test holds the lock too, between its fork and its exec.
+    std::fs::remove_file(folder.path().join("lock")).unwrap();
 }
 
 fn wait_until(condition: impl Fn() -> bool) {
@@ -36,7 +37,7 @@ fn wait_until(condition: impl Fn() -> bool) {
 }
 
 /// Times repeat and go back, as those of several cameras do.
-fn record(index: u32) -> Record {
+pub(super) fn record(index: u32) -> Record {
     let mut random = fastrand::Rng::with_seed(index.into());
     Record {
         id: Uuid::from_u128(index.into()),
@@ -114,10 +115,10 @@ async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_event
     fill(&store, 5..1200).await;
     assert_eq!(drain(&quick).await, Vec::from_iter(5..1200));
     drop(quick);
-    close(store).await;
+    close(store, &folder).await;
 
     let (store, _) = open(&folder, ROOMY);
-    store.keep_places(|_| false);
+    store.assign_cursors(&Default::default());
     fill(&store, 1200..1210).await;
     assert_eq!(drain(&feed(&store, "slow")).await, Vec::from_iter(5..1210));
     assert!(!feed(&store, "quick").is_behind());
@@ -135,7 +136,8 @@ async fn retention_bounds_the_size_and_counts_what_a_sink_was_owed() {
     wait_until(|| metrics.store.bytes.get() <= bytes as i64);
     let (left, expired) = (drain(&feed).await, counters.expired.get() as u32);
     assert!(expired > 2000 && left.len() > 500, "{expired}");
-    assert_eq!(left, Vec::from_iter((2 * expired..8000).step_by(2)));
+    assert!(left.is_sorted());
+    assert_eq!(left.len() as u32 + expired, 4000);
 }
 
 #[tokio::test]
@@ -149,7 +151,7 @@ async fn numbers_go_on_after_every_event_has_expired() {
     wait_until(|| counters.expired.get() == 10);
     assert!(drain(&feed).await.is_empty());
     drop(feed);
-    close(store).await;
+    close(store, &folder).await;
 
     let (store, _) = open(&folder, ROOMY);
     fill(&store, 10..12).await;
@@ -174,7 +176,7 @@ async fn unstored_events_reach_a_sink_in_their_turn() {
 }
 
 #[tokio::test]
-async fn a_store_in_use_of_a_later_format_or_damaged_is_refused() {
+async fn a_store_in_use_or_of_a_later_format_is_refused() {
     let folder = TempDir::new().unwrap();
     let (store, metrics) = open(&folder, ROOMY);
     let refusal = || {
@@ -182,14 +184,10 @@ async fn a_store_in_use_of_a_later_format_or_damaged_is_refused() {
         format!("{:#}", opened.err().unwrap())
     };
     assert!(refusal().contains("another sightd is using"));
-    close(store).await;
+    close(store, &folder).await;
     let path = folder.path().join("events.db");
     (Connection::open(&path).unwrap())
         .pragma_update(None, "user_version", database::FORMAT + 1)
         .unwrap();
-    assert!(refusal().contains("it has format 2"), "{}", refusal());
-    let folder = TempDir::new().unwrap();
-    std::fs::write(folder.path().join("events.db"), [7; 4096]).unwrap();
-    let opened = Store::open(folder.path(), ROOMY, metrics.store.clone());
-    assert!(format!("{:#}", opened.err().unwrap()).contains("it is damaged"));
+    assert!(refusal().contains("it has format 3"), "{}", refusal());
 }

@@ -54,7 +54,7 @@ impl Task {
             engine: services.engine.clone(),
             scene,
             reporter: Reporter::new(name, &plan.config, services),
-            witness: Witness::new(&plan.config, &services.archive, &pictures),
+            witness: Witness::new(&plan.config, &services.archive.for_stream(name), &pictures),
             pictures,
             place: None,
             frames_between: None,

@@ -13,6 +13,7 @@ mod webhook;
 use std::time::Duration;
 
 use anyhow::Result;
+use sha2::{Digest, Sha256};
 
 use super::Published;
 use crate::ingest::Secret;
@@ -48,6 +49,18 @@ impl RemoteSettings {
             secret: None,
             order: Order::Stream,
         }
+    }
+
+    /// Identifies where the sink delivers, without its login. A digest, since a path may hold a token.
+    pub fn destination_digest(&self) -> String {
+        let mut urls = Vec::new();
+        for server in self.peers.iter().chain([&self.endpoint]) {
+            let path = server.path.expose().trim_start_matches('/');
+            urls.push(format!("{server}/{path}"));
+        }
+        urls.sort();
+        let destination = format!("{} {}", urls.join(" "), self.prefix);
+        webhook::hex(&Sha256::digest(destination))
     }
 }
 
