@@ -25,4 +25,5 @@ mod rig;
 mod search;
 mod soak;
 mod steady;
+mod storage;
 mod systemd;
