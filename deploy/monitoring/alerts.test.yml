@@ -139,6 +139,34 @@ tests:
           - {labels: '{alertname="SightdEventsUnstored",severity="critical",instance="bad"}', value: 1}
           - {labels: '{alertname="SightdEvidenceMissing",severity="warning",instance="bad",medium="clip"}', value: 1}
 
+  - name: storage in trouble, also right at the start, and not trouble of long ago
+    interval: 1m
+    input_series:
+      - {series: 'sightd_store_up{instance="bad"}', values: 1x9 0x20}
+      - {series: 'sightd_store_up{instance="good"}', values: 1x19 0 1x9}
+      - {series: 'sightd_evidence_up{instance="files"}', values: 1x9 0x20}
+      - {series: 'sightd_store_rebuilds_total{instance="bad",cause="replaced"}', values: 0x14 1x15}
+      - {series: 'sightd_store_rebuilds_total{instance="new",cause="damaged"}', values: _x15 1x15}
+      - {series: 'sightd_store_rebuilds_total{instance="good",cause="damaged"}', values: 1x30}
+      - {series: 'process_start_time_seconds{instance="new"}', values: _x15 900x15}
+      - {series: 'process_start_time_seconds{instance="good"}', values: 0x30}
+      - {series: 'sightd_events_evicted_total{instance="bad"}', values: 0x14 9x15}
+      - {series: 'sightd_events_evicted_total{instance="good"}', values: 9x30}
+      - {series: 'sightd_evidence_evicted_total{instance="files",medium="clip"}', values: 0x14 1x15}
+      - {series: 'sightd_sink_orphaned_events{sink="bad"}', values: 0x9 30x20}
+      - {series: 'sightd_sink_orphaned_events{sink="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: sum without (alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SightdStorageUnavailable",severity="critical",instance="bad"}', value: 1}
+          - {labels: '{alertname="SightdStorageUnavailable",severity="critical",instance="files"}', value: 1}
+          - {labels: '{alertname="SightdStoreRebuilt",severity="critical",instance="bad",cause="replaced"}', value: 1}
+          - {labels: '{alertname="SightdStoreRebuilt",severity="critical",instance="new",cause="damaged"}', value: 1}
+          - {labels: '{alertname="SightdStorageAtSizeLimit",severity="warning",instance="bad"}', value: 1}
+          - {labels: '{alertname="SightdStorageAtSizeLimit",severity="warning",instance="files",medium="clip"}', value: 1}
+          - {labels: '{alertname="SightdBacklogOrphaned",severity="warning",sink="bad"}', value: 1}
+
   - name: a GPU at its limits, and not one that is merely busy
     interval: 1m
     input_series:

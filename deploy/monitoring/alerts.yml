@@ -101,6 +101,34 @@ groups:
         annotations:
           summary: "sightd on {{ $labels.instance }} failed to save a {{ $labels.medium }}."
 
+      - alert: SightdStorageUnavailable
+        expr: sightd_store_up == 0 or sightd_evidence_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "sightd on {{ $labels.instance }} cannot use its state_dir. Its log says why."
+
+      - alert: SightdStoreRebuilt
+        expr: >-
+          increase(sightd_store_rebuilds_total[15m]) > 0
+          or (sightd_store_rebuilds_total > 0 and ignoring (cause) time() - process_start_time_seconds < 900)
+        labels: {severity: critical}
+        annotations:
+          summary: "The event store on {{ $labels.instance }} was {{ $labels.cause }}, and has been rebuilt."
+
+      - alert: SightdStorageAtSizeLimit
+        expr: increase(sightd_events_evicted_total[15m]) > 0 or increase(sightd_evidence_evicted_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "sightd on {{ $labels.instance }} removes events or evidence early, for lack of room."
+
+      - alert: SightdBacklogOrphaned
+        expr: sightd_sink_orphaned_events > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sink {{ $labels.sink }} has left the config with {{ $value }} events undelivered."
+
       - alert: SightdGpuMemoryFull
         expr: sightd_gpu_memory_used_bytes / sightd_gpu_memory_size_bytes > 0.95
         for: 10m
