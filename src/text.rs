@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -18,16 +19,50 @@ enum Problem {
     #[error("it is larger than the limit of {}", indicatif::BinaryBytes(*.0))]
     TooLarge(u64),
     #[error("it is not UTF-8 text; save it as UTF-8")]
-    NotUtf8,
+    NotUtf8(Vec<u8>),
+    #[error("it is not a regular file, but a pipe, a device or a folder")]
+    NotRegular,
+}
+
+impl Error {
+    /// The ASCII characters of a file that is in another encoding, such as Latin-1 or UTF-16.
+    pub fn ascii(&self) -> Option<String> {
+        let Problem::NotUtf8(bytes) = &self.problem else {
+            return None;
+        };
+        let ascii = bytes.iter().filter(|byte| (1..0x80).contains(*byte));
+        Some(ascii.map(|&byte| char::from(byte)).collect())
+    }
 }
 
 /// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
 ///
-/// Line ends stay as they are; [`str::lines`] takes both kinds.
+/// Line ends stay as they are; [`str::lines`] takes both kinds. A pipe or a device is refused, since
+/// reading one can block for ever.
 pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
-    let text = File::open(path)
-        .map_err(Problem::Io)
-        .and_then(|file| decode(file, limit));
+    read_opened(open_regular(path), path, limit)
+}
+
+/// [`read`] for a file named on the command line, which may be a pipe such as `/dev/stdin`.
+pub fn read_argument(path: &Path, limit: u64) -> Result<String, Error> {
+    read_opened(File::open(path).map_err(Problem::Io), path, limit)
+}
+
+fn open_regular(path: &Path) -> Result<File, Problem> {
+    // Without this flag, opening a named pipe waits for a writer.
+    let mut options = File::options();
+    let file = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(Problem::NotRegular);
+    }
+    Ok(file)
+}
+
+fn read_opened(file: Result<File, Problem>, path: &Path, limit: u64) -> Result<String, Error> {
+    let text = file.and_then(|file| decode(file, limit));
     text.map_err(|problem| Error {
         path: path.to_owned(),
         problem,
@@ -39,7 +74,7 @@ fn decode(source: impl Read, limit: u64) -> Result<String, Problem> {
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(Problem::TooLarge(limit));
     }
-    let mut text = String::from_utf8(bytes).map_err(|_| Problem::NotUtf8)?;
+    let mut text = String::from_utf8(bytes).map_err(|e| Problem::NotUtf8(e.into_bytes()))?;
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
@@ -58,7 +93,7 @@ mod tests {
     #[test]
     fn refuses_utf16_and_endless_input() {
         let utf16 = decode(&b"\xff\xfea\0"[..], 100);
-        assert!(matches!(utf16, Err(Problem::NotUtf8)));
+        assert!(matches!(utf16, Err(Problem::NotUtf8(_))));
         let endless = decode(io::repeat(b'a'), 100);
         assert!(matches!(endless, Err(Problem::TooLarge(100))));
     }

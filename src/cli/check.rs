@@ -16,7 +16,7 @@ use crate::config::{Config, Passwords};
 use crate::daemon::{self, Detectors};
 use crate::engine::Engine;
 use crate::fleet;
-use crate::ingest::{self, Decode, Source, Transport};
+use crate::ingest::{self, Cost, Decode, Headroom, Source};
 use crate::publish::FileSettings;
 
 #[derive(clap::Args)]
@@ -30,17 +30,26 @@ pub fn run(args: Args) -> Result<()> {
     let mut report = Report::default();
     let mut config = Config::default();
     if let Some(path) = &args.config {
-        config = Config::load(path, Passwords::Read)?;
-        let (streams, sinks) = (config.streams.len(), config.sinks.len());
-        let path = path.display();
-        report.ok(format_args!(
-            "config: {path}; streams: {streams}, sinks: {sinks}"
-        ));
+        let mistakes;
+        (config, mistakes) = Config::load_leniently(path, Passwords::Read);
+        config
+            .streams
+            .retain(|_, stream| stream.source.mistake.is_none());
+        for mistake in mistakes.iter() {
+            report.failed(mistake);
+        }
+        if report.failures == 0 {
+            let (streams, sinks) = (config.streams.len(), config.sinks.len());
+            let path = path.display();
+            report.ok(format_args!(
+                "config: {path}; streams: {streams}, sinks: {sinks}"
+            ));
+        }
     }
     check_gstreamer(&config, &mut report);
     check_onnx_runtime(&config, &mut report);
     check_files(&config, &mut report);
-    check_descriptors(&config, &mut report);
+    check_limits(&config, &mut report);
     super::block_on(async {
         check_engine(&config, &mut report).await;
         check_fleet(&config, &mut report).await;
@@ -154,21 +163,24 @@ fn writable(path: &Path) -> Result<(), String> {
     })
 }
 
-fn check_descriptors(config: &Config, report: &mut Report) {
-    // Measured for a camera, with some to spare; the rest is for the GPU, sinks and subscribers.
-    let each = config.streams.values().map(|s| match s.source.transport {
-        Transport::Tcp => 10,
-        Transport::Udp => 20,
-    });
+fn check_limits(config: &Config, report: &mut Report) {
+    // What the daemon takes with no stream, which this command has not taken.
+    const DAEMON: Cost = Cost {
+        descriptors: 32,
+        threads: 16,
+    };
     let capacity = config.fleet.as_ref().and_then(|fleet| fleet.capacity);
-    let needed = 256
-        + each
-            .take(capacity.map_or(usize::MAX, |most| most as usize))
-            .sum::<u64>();
-    if let Some(limit) = daemon::raise_descriptor_limit().filter(|&limit| limit < needed) {
+    let streams = config
+        .streams
+        .values()
+        .map(|stream| Cost::of(&stream.source));
+    let streams = streams.take(capacity.map_or(usize::MAX, |most| most as usize));
+    let needed: Cost = streams.chain([DAEMON]).sum();
+    daemon::raise_descriptor_limit();
+    for room in Headroom::measure().iter().filter(|room| !room.fits(needed)) {
         report.failed(format_args!(
-            "open files: these streams need about {needed}, and the hard limit is {limit}; \
-             raise it with `ulimit -n` or LimitNOFILE="
+            "limits: these streams need up to {} open files and {} threads, but {}",
+            needed.descriptors, needed.threads, room.limit
         ));
     }
 }
@@ -197,7 +209,7 @@ async fn check_engine(config: &Config, report: &mut Report) {
     for name in config.unused_detectors() {
         report.lacks(false, format_args!("detector: no stream lists {name}"));
     }
-    for error in detectors
+    for (_, error) in detectors
         .refusals(&engine, config, &Config::default())
         .await
     {

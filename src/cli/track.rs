@@ -46,7 +46,7 @@ fn frame_rate(text: &str) -> Result<f64> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let text = crate::text::read(&args.detections, MAX_BYTES)?;
+    let text = crate::text::read_argument(&args.detections, MAX_BYTES)?;
     let mut frames =
         parse(&text).with_context(|| format!("cannot read {}", args.detections.display()))?;
     let mut out = output::open(args.out.as_deref())?;

@@ -1,6 +1,6 @@
 //! A detector's table.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Error;
 use super::table::{Entry, Table};
@@ -82,6 +82,9 @@ fn network(table: &mut Table) -> Result<Method, Error> {
     if matches!(model, ModelSource::Path(_)) {
         existing(&entry)?;
     }
+    for file in model.local_files() {
+        refuse_special_file(&entry, &file)?;
+    }
     Ok(Method::Network(NetworkSettings {
         model,
         labels: table.optional("labels", Entry::get)?.unwrap_or_default(),
@@ -90,10 +93,20 @@ fn network(table: &mut Table) -> Result<Method, Error> {
     }))
 }
 
+/// Reading a pipe or a device can block for ever.
+fn refuse_special_file(entry: &Entry, path: &Path) -> Result<(), Error> {
+    if path.exists() && !path.is_file() && !path.is_dir() {
+        let path = path.display();
+        return Err(entry.error(format_args!("{path} is not a regular file")));
+    }
+    Ok(())
+}
+
 /// The path of a model that is there, or else the neighbour that was probably meant.
 fn existing(entry: &Entry) -> Result<PathBuf, Error> {
     let path = entry.path()?;
     let Err(error) = path.metadata() else {
+        refuse_special_file(entry, &path)?;
         return Ok(path);
     };
     let neighbours = path.with_file_name(".").read_dir().into_iter().flatten();

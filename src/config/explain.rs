@@ -2,6 +2,28 @@
 //!
 //! No line of a file and no misplaced value is repeated, since either may hold a password.
 
+use crate::ingest::may_hold_credentials;
+
+/// A name that the user wrote, or a mask if it could be a misplaced URL.
+pub fn shown(name: &str) -> &str {
+    if may_hold_credentials(name) {
+        "***"
+    } else {
+        name
+    }
+}
+
+/// Whether a name or a path is plainly a URL, or a mistyped one with credentials.
+pub fn is_address(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let has_login = |word: &str| {
+        word.split_once(':')
+            .is_some_and(|(_, rest)| rest.contains('@'))
+    };
+    let marks = ["://", "password=", "passwd=", "pwd=", "token="];
+    marks.iter().any(|mark| text.contains(mark)) || text.split_whitespace().any(has_login)
+}
+
 /// That `found` is none of the `known` names of a `what`, and which of them was probably meant.
 pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 100;
@@ -14,7 +36,7 @@ pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a 
             format!("expected one of `{}`", listed.join("`, `"))
         }
     };
-    if found.contains("://") || found.contains('@') {
+    if may_hold_credentials(found) || found.contains('/') {
         format!("unknown {what}; {mend}")
     } else {
         format!("unknown {what} `{}`; {mend}", found.escape_debug())
@@ -49,6 +71,8 @@ pub fn value(message: &str) -> String {
         format!("expected {}, found {}", plain(expected), plain(kind))
     } else if found.starts_with("invalid value: integer") {
         format!("expected {}, and this one is out of range", plain(expected))
+    } else if found.starts_with("invalid value: string") {
+        format!("expected {}", plain(expected))
     } else {
         message.to_owned()
     }

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, explain, limits};
+use super::mistakes::{Mistakes, Scope};
+use super::table::Table;
+use super::{Error, SECTIONS, explain, limits};
 use crate::text;
 
 /// The sections whose entries have names, and may be spread over several files.
@@ -25,41 +27,83 @@ struct File {
 }
 
 impl Files {
-    /// Reads `main`, and then the `conf.d` beside it. It also returns each file's text.
-    pub fn read(main: &Path) -> Result<(Self, Vec<String>), Error> {
+    /// Reads `main`, and then the `conf.d` beside it. It also returns the text of each file that
+    /// could be read.
+    pub fn read(main: &Path, mistakes: &mut Mistakes) -> Result<(Self, Vec<String>), Error> {
         let folder = main.with_file_name("conf.d");
         let others = list(&folder)
-            .map_err(|error| Error(format!("cannot read {}: {error}", folder.display())))?;
+            .map_err(|error| Error::new(format!("cannot read {}: {error}", folder.display())))?;
+        let text = text::read_argument(main, limits::BYTES).map_err(Error::new)?;
+        let mut read = vec![(main.to_owned(), text)];
+        let mut bytes = read[0].1.len();
+        for path in others {
+            match text::read(&path, limits::BYTES) {
+                Ok(text) if (bytes + text.len()) as u64 > limits::BYTES => {
+                    let (path, limit) = (path.display(), indicatif::BinaryBytes(limits::BYTES));
+                    return Err(Error::new(format!(
+                        "with {path}, the config is larger than the limit of {limit}"
+                    )));
+                }
+                Ok(text) => {
+                    bytes += text.len();
+                    read.push((path, text));
+                }
+                Err(error) => {
+                    let scope = Scope::of_file(&path, &error.ascii().unwrap_or_default());
+                    mistakes.add(scope, Error::new(error));
+                }
+            }
+        }
         let (mut files, mut texts, mut start) = (Vec::new(), Vec::new(), 0);
-        for path in [main.to_owned()].into_iter().chain(others) {
-            let text = text::read(&path, limits::BYTES).map_err(|e| Error(e.to_string()))?;
+        for (path, text) in read {
             let breaks = text.match_indices('\n').map(|(at, _)| start + at + 1);
             let line_starts = [start].into_iter().chain(breaks).collect();
             // One more, so that the end of a file is not the start of the next.
             start += text.len() + 1;
-            if (start - texts.len() - 1) as u64 > limits::BYTES {
-                let (path, limit) = (path.display(), indicatif::BinaryBytes(limits::BYTES));
-                return Err(Error(format!(
-                    "with {path}, the config is larger than the limit of {limit}"
-                )));
-            }
             files.push(File { path, line_starts });
             texts.push(text);
         }
         Ok((Self(files), texts))
     }
 
-    pub fn parse<'a>(&self, texts: &'a [String]) -> Result<DeTable<'a>, Error> {
+    /// Joins the files that parse. It gives nothing if one that does not parse may hold more than
+    /// streams, since the rest would then seem to have mistakes that it has not.
+    pub fn parse<'a>(
+        &'a self,
+        texts: &'a [String],
+        mistakes: &mut Mistakes,
+    ) -> Option<DeTable<'a>> {
         let mut root = DeTable::new();
-        for (file, text) in self.0.iter().zip(texts) {
+        let mut is_complete = true;
+        for (index, (file, text)) in self.0.iter().zip(texts).enumerate() {
+            let scope = || match index {
+                0 => Scope::Config,
+                _ => Scope::of_file(&file.path, text),
+            };
             let start = file.line_starts[0];
-            let table = DeTable::parse(text).map_err(|error| {
-                let at = error.span().map_or(0, |span| span.start);
-                self.error(start + at, explain::syntax(error.message(), text, at))
-            })?;
-            self.join(&mut root, shift_table(table.into_inner(), start), None)?;
+            let table = match DeTable::parse(text) {
+                Ok(table) => shift_table(table.into_inner(), start),
+                Err(error) => {
+                    let at = error.span().map_or(0, |span| span.start);
+                    let problem = explain::syntax(error.message(), text, at);
+                    is_complete &= scope() != Scope::Config;
+                    mistakes.add(scope(), self.error(start + at, problem));
+                    continue;
+                }
+            };
+            // A misspelt section explains the errors that its absence causes, so it comes first.
+            let mut sections = Table::root(self, table);
+            if let Err(errors) = sections.read_all(check_sections) {
+                let scope = scope();
+                let is_set_aside = scope != Scope::Config;
+                mistakes.add_all(&scope, errors);
+                if is_set_aside {
+                    continue;
+                }
+            }
+            self.join(&mut root, sections.into_entries(), None, mistakes);
         }
-        Ok(root)
+        is_complete.then_some(root)
     }
 
     fn join<'a>(
@@ -67,7 +111,8 @@ impl Files {
         into: &mut DeTable<'a>,
         from: DeTable<'a>,
         section: Option<&str>,
-    ) -> Result<(), Error> {
+        mistakes: &mut Mistakes,
+    ) {
         for (key, value) in from {
             let name: &str = key.get_ref();
             let Some(earlier) = into.get_mut(name) else {
@@ -79,16 +124,20 @@ impl Files {
                 (DeValue::Table(into), DeValue::Table(from))
                     if section.is_none() && SPREAD.contains(&name) =>
                 {
-                    self.join(into, from, Some(name))?;
+                    self.join(into, from, Some(name), mistakes);
                 }
                 _ => {
+                    let scope = match section {
+                        Some("streams") => Scope::Stream(name.to_owned()),
+                        _ => Scope::Config,
+                    };
+                    let name = explain::shown(name);
                     let name = section.map_or(name.into(), |section| format!("{section}.{name}"));
                     let problem = format!("`{name}` is already in {}", self.place(first));
-                    return Err(self.error(key.span().start, problem));
+                    mistakes.add(scope, self.error(key.span().start, problem));
                 }
             }
         }
-        Ok(())
     }
 
     /// Where a relative path that is written at `position` starts from.
@@ -97,7 +146,10 @@ impl Files {
     }
 
     pub fn error(&self, position: usize, problem: impl Display) -> Error {
-        Error(format!("{}: {problem}", self.place(position)))
+        Error {
+            message: format!("{}: {problem}", self.place(position)),
+            position: Some(position),
+        }
     }
 
     fn place(&self, position: usize) -> String {
@@ -110,6 +162,13 @@ impl Files {
         let after = (self.0).partition_point(|file| file.line_starts[0] <= position);
         &self.0[after - 1]
     }
+}
+
+fn check_sections(mut file: Table) -> Result<(), Error> {
+    for key in SECTIONS {
+        file.table(key)?;
+    }
+    file.finish()
 }
 
 /// The `.toml` files of a folder that need not exist, without the hidden ones that editors leave.

@@ -9,6 +9,7 @@ mod explain;
 mod files;
 mod fleet;
 pub mod limits;
+mod mistakes;
 mod service;
 mod sink;
 mod source;
@@ -31,6 +32,8 @@ use crate::publish::SinkSettings;
 pub use access::Access;
 pub use detector::model_files;
 use files::Files;
+pub use mistakes::Mistakes;
+use mistakes::Scope;
 pub use service::ServerSettings;
 pub use storage::StorageSettings;
 pub use stream::StreamConfig;
@@ -39,10 +42,33 @@ use table::{Entry, Table};
 /// The detector that is there without being defined, for streams that name none.
 pub const MOTION: &str = "motion";
 
+const SECTIONS: [&str; 8] = [
+    "server",
+    "storage",
+    "compute",
+    "fleet",
+    "defaults",
+    "detectors",
+    "streams",
+    "sinks",
+];
+
 /// One line: the file, the line, the key, what is wrong and the likely mend.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    position: Option<usize>,
+}
+
+impl Error {
+    fn new(message: impl Display) -> Self {
+        Self {
+            message: message.to_string(),
+            position: None,
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -77,8 +103,37 @@ impl Places {
         let problem = format!("{key}: {problem:#}");
         match self.positions.get(&key) {
             Some(&position) => self.files.error(position, problem),
-            None => Error(problem),
+            None => Error::new(problem),
         }
+    }
+
+    /// Reads each named table of `section`, and notes its place. One with a mistake gives `None`.
+    fn read<'a, T>(
+        &mut self,
+        root: &mut Table<'a>,
+        section: &'static str,
+        limit: usize,
+        mistakes: &mut Mistakes,
+        read: impl Fn(Table<'a>) -> Result<T, Error>,
+    ) -> BTreeMap<String, Option<T>> {
+        let entries = root.entries_of(section, limit).map_err(|error| vec![error]);
+        let mut values = BTreeMap::new();
+        for (name, entry) in mistakes.keep(&Scope::Config, entries).unwrap_or_default() {
+            let table = entry.and_then(|entry| {
+                self.positions
+                    .insert(format!("{section}.{name}"), entry.position());
+                check_name(&name, &entry)?;
+                entry.into_table()
+            });
+            let scope = match section {
+                "streams" => Scope::Stream(name.clone()),
+                _ => Scope::Config,
+            };
+            let table = table.map_err(|error| vec![error]);
+            let value = table.and_then(|mut table| table.read_all(&read));
+            values.insert(name, mistakes.keep(&scope, value));
+        }
+        values
     }
 }
 
@@ -99,74 +154,120 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads `path`, and the `.toml` files in the `conf.d` beside it.
+    /// Reads `path`, and the `.toml` files in the `conf.d` beside it. Any mistake is an error.
     pub fn load(path: &Path, passwords: Passwords) -> Result<Self, Error> {
-        let (files, texts) = Files::read(path)?;
-        let mut config = Self::default();
-        config.read(Table::root(&files, files.parse(&texts)?), passwords)?;
-        config.places.files = files;
-        config.check_sinks_apart()?;
-        Ok(config)
+        let (config, mistakes) = Self::load_leniently(path, passwords);
+        let first = mistakes.iter().next().cloned();
+        first.map_or(Ok(config), Err)
     }
 
-    fn read(&mut self, mut root: Table, passwords: Passwords) -> Result<(), Error> {
-        // A misspelt section explains the errors that its absence would cause, so it comes first.
-        let mut sections = root.clone();
-        for key in [
-            "server",
-            "storage",
-            "compute",
-            "fleet",
-            "defaults",
-            "detectors",
-            "streams",
-            "sinks",
-        ] {
-            sections.take(key);
+    /// Reads all that has no mistake. A stream that has one is [`StreamConfig::misconfigured`].
+    /// The config must not be run if a mistake is [`Mistakes::fatal`].
+    pub fn load_leniently(path: &Path, passwords: Passwords) -> (Self, Mistakes) {
+        let (mut config, mut mistakes) = (Self::default(), Mistakes::default());
+        match Files::read(path, &mut mistakes) {
+            Ok((files, texts)) => {
+                if let Some(root) = files.parse(&texts, &mut mistakes) {
+                    config.read(Table::root(&files, root), passwords, &mut mistakes);
+                }
+                config.places.files = files;
+            }
+            Err(error) => mistakes.add(Scope::Config, error),
         }
-        sections.finish()?;
+        config.check_sinks_apart(&mut mistakes);
+        config.add_misconfigured_streams(&mistakes);
+        (config, mistakes)
+    }
 
-        self.storage = storage::read(root.table("storage")?)?;
-        (self.server, self.access) = service::server(root.table("server")?, passwords)?;
-        self.compute = service::compute(root.table("compute")?)?;
-        self.fleet = root.optional("fleet", |entry| {
-            fleet::read(entry.clone().into_table()?, passwords)
-        })?;
-        let node = self.fleet.as_ref().map(|fleet| fleet.node.as_str());
-        let positions = &mut self.places.positions;
-        let mut open = |section: &str, name: &str, entry| {
-            positions.insert(format!("{section}.{name}"), Entry::position(&entry));
-            check_name(name, &entry)?;
-            entry.into_table()
+    fn read(&mut self, mut root: Table, passwords: Passwords, mistakes: &mut Mistakes) {
+        let storage = section(&mut root, "storage", mistakes, storage::read);
+        self.storage = storage.unwrap_or_default();
+        let server = section(&mut root, "server", mistakes, |t| {
+            service::server(t, passwords)
+        });
+        (self.server, self.access) = server.unwrap_or_default();
+        let compute = section(&mut root, "compute", mistakes, service::compute);
+        self.compute = compute.unwrap_or_default();
+        if root.has("fleet") {
+            self.fleet = section(&mut root, "fleet", mistakes, |t| fleet::read(t, passwords));
+        }
+
+        let places = &mut self.places;
+        let detectors = places.read(
+            &mut root,
+            "detectors",
+            limits::DETECTORS,
+            mistakes,
+            detector::read,
+        );
+        let names = detectors
+            .keys()
+            .chain(self.detectors.keys())
+            .cloned()
+            .collect();
+        self.detectors
+            .retain(|name, _| !detectors.contains_key(name));
+        self.detectors.extend(without_mistakes(detectors));
+
+        let mut defaults = match root.table("defaults") {
+            Ok(defaults) => defaults,
+            Err(error) => return mistakes.add(Scope::Config, error),
         };
-        let detectors = root.named("detectors", limits::DETECTORS, |name, entry| {
-            detector::read(open("detectors", name, entry)?)
-        })?;
-        self.detectors.extend(detectors);
-        let reader = stream::Reader {
-            defaults: root.table("defaults")?,
-            detectors: &self.detectors,
+        let mut reader = stream::Reader {
+            defaults: defaults.clone(),
+            detectors: &names,
             passwords,
         };
-        reader.check_defaults()?;
-        self.streams = root.named("streams", limits::STREAMS, |name, entry| {
-            reader.stream(open("streams", name, entry)?)
-        })?;
-        self.sinks = root.named("sinks", limits::SINKS, |name, entry| {
-            sink::read(open("sinks", name, entry)?, node, passwords)
-        })?;
-        Ok(())
+        mistakes.keep(
+            &Scope::Config,
+            defaults.read_all(|table| reader.check_defaults(table)),
+        );
+        // Without its mistakes, which every stream would repeat.
+        reader.defaults = defaults;
+        let streams = places.read(&mut root, "streams", limits::STREAMS, mistakes, |table| {
+            reader.stream(table)
+        });
+        self.streams = without_mistakes(streams).collect();
+
+        let node = self.fleet.as_ref().map(|fleet| fleet.node.as_str());
+        let sinks = places.read(&mut root, "sinks", limits::SINKS, mistakes, |table| {
+            sink::read(table, node, passwords)
+        });
+        self.sinks = without_mistakes(sinks).collect();
     }
 
-    fn check_sinks_apart(&self) -> Result<(), Error> {
+    fn check_sinks_apart(&self, mistakes: &mut Mistakes) {
         for (index, (name, sink)) in self.sinks.iter().enumerate() {
             let mut earlier = self.sinks.iter().take(index);
             if let Some((other, _)) = earlier.find(|(_, o)| o.shares_file_with(sink)) {
                 let problem = format!("sink `{other}` already writes there");
-                return Err(self.places.error("sinks", name, problem));
+                mistakes.add(Scope::Config, self.places.error("sinks", name, problem));
             }
         }
-        Ok(())
+    }
+
+    fn add_misconfigured_streams(&mut self, mistakes: &Mistakes) {
+        for (scope, error) in mistakes.scoped() {
+            let names = match scope {
+                Scope::Config => continue,
+                Scope::File(names) => &names[..],
+                Scope::Stream(name) => {
+                    // A stream that is defined twice has been read from its first table.
+                    if self
+                        .streams
+                        .get(name)
+                        .is_some_and(|s| s.source.mistake.is_none())
+                    {
+                        self.streams.remove(name);
+                    }
+                    std::slice::from_ref(name)
+                }
+            };
+            for name in names {
+                let stream = self.streams.entry(mistakes::reported_name(name));
+                stream.or_insert_with(|| StreamConfig::misconfigured(error));
+            }
+        }
     }
 
     /// The stream called `name`, or the only one there is.
@@ -174,10 +275,10 @@ impl Config {
         let names = self.streams.keys().map(String::as_str);
         match (name, self.streams.first_key_value()) {
             (Some(name), _) => (self.streams.get_key_value(name))
-                .ok_or_else(|| Error(explain::unknown("stream", name, names))),
+                .ok_or_else(|| Error::new(explain::unknown("stream", name, names))),
             (None, Some(only)) if self.streams.len() == 1 => Ok(only),
-            (None, None) => Err(Error("the config has no [streams.NAME] table".into())),
-            (None, _) => Err(Error(format!(
+            (None, None) => Err(Error::new("the config has no [streams.NAME] table")),
+            (None, _) => Err(Error::new(format!(
                 "the config has {} streams; name one with --stream",
                 self.streams.len()
             ))),
@@ -214,6 +315,24 @@ impl Config {
 
 fn is_plain(name: &str) -> bool {
     (name.chars()).all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+}
+
+fn section<'a, T>(
+    root: &mut Table<'a>,
+    key: &'static str,
+    mistakes: &mut Mistakes,
+    read: impl Fn(Table<'a>) -> Result<T, Error>,
+) -> Option<T> {
+    let table = root.table(key).map_err(|error| vec![error]);
+    mistakes.keep(
+        &Scope::Config,
+        table.and_then(|mut table| table.read_all(read)),
+    )
+}
+
+fn without_mistakes<T>(read: BTreeMap<String, Option<T>>) -> impl Iterator<Item = (String, T)> {
+    read.into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
 }
 
 /// These names go into URLs, topics and file names, where other characters have meanings.

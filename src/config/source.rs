@@ -45,6 +45,7 @@ pub fn read(
     let mut settings = SourceSettings::new(source);
     settings.username = table.optional("username", Entry::get)?;
     settings.password = secret(table, PASSWORD, passwords)?;
+    table.set("auth", &mut settings.auth, Entry::get)?;
     table.set("transport", &mut settings.transport, Entry::get)?;
     settings.tls_fingerprint = table.optional("tls_fingerprint", Entry::get)?;
     table.set("decode", &mut settings.decode, Entry::get)?;

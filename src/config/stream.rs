@@ -1,13 +1,13 @@
 //! A stream's table, and `[defaults]`, which has the same keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 
 use super::table::{Entry, Table};
 use super::{Error, MOTION, Passwords, explain, limits, source};
-use crate::analysis::settings::{DetectorSettings, KernelSource, StreamSettings};
+use crate::analysis::settings::{KernelSource, StreamSettings};
 use crate::evidence::ClipSettings;
 use crate::frame::MAX_SIDE;
 use crate::geometry::{Size, Vec2};
@@ -41,24 +41,40 @@ impl StreamConfig {
             health: Condition::ALL.into(),
         }
     }
+
+    /// A stream that does nothing but stay down, with `mistake` as its cause.
+    pub fn misconfigured(mistake: &Error) -> Self {
+        let mut stream = Self::new(Source::File(PathBuf::new()));
+        stream.source.mistake = Some(mistake.to_string());
+        stream.detectors.clear();
+        stream
+    }
 }
 
 /// What all the streams of a config are read against.
 pub struct Reader<'a, 'c> {
     pub defaults: Table<'a>,
-    pub detectors: &'c BTreeMap<String, DetectorSettings>,
+    /// The names of the detectors, including any that has a mistake.
+    pub detectors: &'c BTreeSet<String>,
     pub passwords: Passwords,
 }
 
 impl<'a> Reader<'a, '_> {
     /// Finds a mistake in `[defaults]` even if every stream overrules it.
-    pub fn check_defaults(&self) -> Result<(), Error> {
-        let nowhere = Source::File(PathBuf::new());
-        self.read(self.defaults.clone(), nowhere).map(drop)
+    pub fn check_defaults(&self, defaults: Table<'a>) -> Result<(), Error> {
+        self.read(defaults, Source::File(PathBuf::new())).map(drop)
     }
 
     pub fn stream(&self, mut table: Table<'a>) -> Result<StreamConfig, Error> {
-        let source = source::url(&table.require("url")?)?;
+        let source = match table.require("url") {
+            Ok(url) => source::url(&url)?,
+            // The other keys are still checked.
+            Err(missing) => {
+                table.inherit(&self.defaults, &source::PASSWORD);
+                self.read(table, Source::File(PathBuf::new()))?;
+                return Err(missing);
+            }
+        };
         table.inherit(&self.defaults, &source::overruled(&table, &source));
         self.read(table, source)
     }
@@ -86,8 +102,8 @@ impl<'a> Reader<'a, '_> {
     fn detectors(&self, entry: &Entry) -> Result<Vec<String>, Error> {
         let names: Vec<String> = entry.get()?;
         for (index, name) in names.iter().enumerate() {
-            if !self.detectors.contains_key(name) {
-                let known = self.detectors.keys().map(String::as_str);
+            if !self.detectors.contains(name) {
+                let known = self.detectors.iter().map(String::as_str);
                 return Err(entry.error(explain::unknown("detector", name, known)));
             }
             if names[..index].contains(name) {

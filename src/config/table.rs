@@ -78,7 +78,12 @@ impl<'a> Entry<'a> {
         if path.starts_with("~") {
             return Err(self.error("only a shell knows `~`; write the whole path"));
         }
-        Ok(self.folder().join(path))
+        let whole = self.folder().join(&path);
+        // Paths are printed, and this one may hold a password.
+        if explain::is_address(&path.to_string_lossy()) && !whole.exists() {
+            return Err(self.error("expected the path of a file, found a URL"));
+        }
+        Ok(whole)
     }
 
     pub fn into_table(mut self) -> Result<Table<'a>, Error> {
@@ -121,6 +126,10 @@ impl<'a> Table<'a> {
     pub fn error(&self, problem: impl Display) -> Error {
         let name = self.prefix.trim_end_matches('.');
         (self.files).error(self.position, format_args!("{name}: {problem}"))
+    }
+
+    pub fn into_entries(self) -> DeTable<'a> {
+        self.entries
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -179,29 +188,76 @@ impl<'a> Table<'a> {
         limit: usize,
         mut read: impl FnMut(&str, Entry<'a>) -> Result<T, Error>,
     ) -> Result<BTreeMap<String, T>, Error> {
+        let mut things = BTreeMap::new();
+        for (name, entry) in self.entries_of(key, limit)? {
+            let thing = read(&name, entry?)?;
+            things.insert(name, thing);
+        }
+        Ok(things)
+    }
+
+    /// The entries that [`Self::named`] reads, each of which may have a mistake of its own.
+    pub fn entries_of(
+        &mut self,
+        key: &'static str,
+        limit: usize,
+    ) -> Result<BTreeMap<String, Result<Entry<'a>, Error>>, Error> {
         let mut table = self.table(key)?;
         let count = table.entries.len();
         if count > limit {
             return Err(table.error(format_args!("there are {count}, and the limit is {limit}")));
         }
-        let mut things = BTreeMap::new();
-        for (name, value) in std::mem::take(&mut table.entries) {
+        let entries = std::mem::take(&mut table.entries).into_iter();
+        let entries = entries.map(|(name, value)| {
             let name = name.into_inner().into_owned();
-            let length = name.chars().count();
-            let is_odd = name.contains(char::is_control) || name.contains("://");
-            if is_odd || !(1..=limits::NAME).contains(&length) {
-                let most = limits::NAME;
-                let problem = format!("a name has 1 to {most} visible characters, and is no URL");
-                return Err(self.files.error(value.span().start, problem));
-            }
-            let entry = table.entry(&name, value);
-            if !entry.value.get_ref().is_table() {
-                let example = format!("[{}NAME]", table.prefix);
-                return Err(entry.error(format_args!("expected under a heading such as {example}")));
-            }
-            things.insert(name.clone(), read(&name, entry)?);
+            let entry = table.named_entry(&name, value);
+            (name, entry)
+        });
+        Ok(entries.collect())
+    }
+
+    fn named_entry(&self, name: &str, value: Spanned<DeValue<'a>>) -> Result<Entry<'a>, Error> {
+        let is_odd = name.contains(char::is_control) || name.contains("://");
+        if is_odd || !(1..=limits::NAME).contains(&name.chars().count()) {
+            let most = limits::NAME;
+            let problem = format!("a name has 1 to {most} visible characters, and is no URL");
+            return Err(self.files.error(value.span().start, problem));
         }
-        Ok(things)
+        let entry = self.entry(name, value);
+        if !entry.value.get_ref().is_table() {
+            let example = format!("[{}NAME]", self.prefix);
+            return Err(entry.error(format_args!("expected under a heading such as {example}")));
+        }
+        Ok(entry)
+    }
+
+    /// Finds every mistake with a reader that stops at the first: it removes the key at fault from
+    /// this table, and reads again.
+    pub fn read_all<T>(
+        &mut self,
+        read: impl Fn(Self) -> Result<T, Error>,
+    ) -> Result<T, Vec<Error>> {
+        const MOST_MISTAKES: usize = 32;
+        let mut errors = Vec::new();
+        // The tables that have lost a key. An error about one as a whole follows from that.
+        let mut reduced = Vec::new();
+        while errors.len() < MOST_MISTAKES {
+            let error = match read(self.clone()) {
+                Ok(value) if errors.is_empty() => return Ok(value),
+                Ok(_) => break,
+                Err(error) => error,
+            };
+            let position = error.position;
+            let is_root = self.prefix.is_empty();
+            if is_root || !position.is_some_and(|position| reduced.contains(&position)) {
+                errors.push(error);
+            }
+            match position.and_then(|at| remove_at(&mut self.entries, self.position, at)) {
+                Some(table) => reduced.push(table),
+                None => break,
+            }
+        }
+        Err(errors)
     }
 
     /// Fills in what this table leaves out, in its inner tables too, but for the keys in `except`.
@@ -228,10 +284,28 @@ impl<'a> Table<'a> {
     fn entry(&self, key: &str, value: Spanned<DeValue<'a>>) -> Entry<'a> {
         Entry {
             files: self.files,
-            key: format!("{}{key}", self.prefix),
+            key: format!("{}{}", self.prefix, explain::shown(key)),
             value,
         }
     }
+}
+
+/// Removes the innermost key that covers `position`, and returns the position of its table.
+fn remove_at(entries: &mut DeTable, table: usize, position: usize) -> Option<usize> {
+    let mut found = None;
+    for (key, value) in entries.iter_mut() {
+        let span = value.span();
+        if let DeValue::Table(inner) = value.get_mut()
+            && let Some(reduced) = remove_at(inner, span.start, position)
+        {
+            return Some(reduced);
+        }
+        if key.span().contains(&position) || span.contains(&position) {
+            found = Some(key.get_ref().to_string());
+        }
+    }
+    entries.remove(found?.as_str());
+    Some(table)
 }
 
 fn fill<'a>(table: &mut DeTable<'a>, defaults: &DeTable<'a>, except: &[&str]) {

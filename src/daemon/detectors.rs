@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::analysis::settings::{DetectorSettings, Pacing};
+use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 use crate::config::{self, Config, StreamConfig};
 use crate::engine::{Detector, Engine};
 use crate::ops;
@@ -61,38 +61,51 @@ impl Detectors {
         config.check_labels(name, &labels)
     }
 
-    /// What can never work in the streams of `config`: a label that never comes, a kernel that does
-    /// not compile, a GPU that is not there. Settings that `running` already uses are not tried again.
+    /// What can never work in the streams of `config`, each with its stream's name: a label that never
+    /// comes, a kernel that does not compile, a GPU that is not there. Settings that `running` already
+    /// uses are not tried again.
     pub async fn refusals(
         &self,
         engine: &Engine,
         config: &Config,
         running: &Config,
-    ) -> Vec<config::Error> {
+    ) -> Vec<(String, config::Error)> {
         let mut refusals = Vec::new();
-        let mut tried: Vec<_> = running.streams.values().map(|s| &s.analysis).collect();
+        let in_use = running.streams.values().map(|s| (&s.analysis, None));
+        let mut tried: Vec<(&StreamSettings, Option<String>)> = in_use.collect();
         for (name, stream) in &config.streams {
             // A detector that did not load has had its own refusal, and its labels are unknown.
-            if self.of(stream).count() == stream.detectors.len() {
-                refusals.extend(self.check_labels(config, name).err());
-            }
-            if tried.contains(&&stream.analysis) {
-                continue;
-            }
-            tried.push(&stream.analysis);
-            let opened = async {
-                let place = engine.place(&stream.analysis, &[])?;
-                engine
-                    .open(&place, &stream.analysis, Vec::new(), Pacing::Live)
-                    .await
-            };
-            // A lack of memory may pass, so that is left for the stream itself to meet.
-            if let Err(error) = opened.await
-                && !matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }))
+            if self.of(stream).count() == stream.detectors.len()
+                && let Err(error) = self.check_labels(config, name)
             {
-                refusals.push(config.places.error("streams", name, error));
+                refusals.push((name.clone(), error));
+            }
+            let problem = match tried.iter().find(|(tried, _)| **tried == stream.analysis) {
+                Some((_, problem)) => problem.clone(),
+                None => {
+                    let problem = try_settings(engine, &stream.analysis).await;
+                    tried.push((&stream.analysis, problem.clone()));
+                    problem
+                }
+            };
+            if let Some(problem) = problem {
+                refusals.push((name.clone(), config.places.error("streams", name, problem)));
             }
         }
         refusals
     }
+}
+
+/// Why the engine refuses `settings`, if it does.
+async fn try_settings(engine: &Engine, settings: &StreamSettings) -> Option<String> {
+    let opened = async {
+        let place = engine.place(settings, &[])?;
+        engine
+            .open(&place, settings, Vec::new(), Pacing::Live)
+            .await
+    };
+    let error = opened.await.err()?;
+    // A lack of memory may pass, so that is left for the stream itself to meet.
+    let may_pass = matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }));
+    (!may_pass).then(|| format!("{error:#}"))
 }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::config::{Config, StorageSettings};
+use crate::config::{Config, StorageSettings, StreamConfig};
 use crate::engine::Engine;
 use crate::evidence::Archive;
 use crate::fleet::{Fleet, FleetSettings};
@@ -56,6 +56,12 @@ pub struct Prepared {
     config: Config,
     detectors: Detectors,
     sinks: PreparedSinks,
+}
+
+/// What to do about a stream that the engine refuses.
+enum OnRefusal {
+    Fail,
+    StreamDown,
 }
 
 impl Daemon {
@@ -99,7 +105,7 @@ impl Daemon {
             streams: Arc::new(Mutex::new(streams)),
             membership: None,
         };
-        let prepared = daemon.prepare(config).await?;
+        let prepared = daemon.prepare_with(config, OnRefusal::StreamDown).await?;
         // Only now, so that the node holds no lease while its models load.
         if let Some(settings) = &prepared.config.fleet {
             let join = Membership::join(
@@ -140,6 +146,10 @@ impl Daemon {
 
     /// Loads and tries what is new in `config`, which may take minutes. It changes nothing.
     pub async fn prepare(&self, config: Config) -> Result<Prepared> {
+        self.prepare_with(config, OnRefusal::Fail).await
+    }
+
+    async fn prepare_with(&self, mut config: Config, on_refusal: OnRefusal) -> Result<Prepared> {
         ensure!(
             (&config.server, &config.compute) == (&self.config.server, &self.config.compute),
             "[server] and [compute] change only with a restart"
@@ -161,8 +171,15 @@ impl Daemon {
             (detectors.load(self.engine(), &config, name, &self.detectors)).await?;
         }
         let refusals = detectors.refusals(self.engine(), &config, &self.config);
-        if let Some(refusal) = refusals.await.into_iter().next() {
-            return Err(refusal.into());
+        for (name, refusal) in refusals.await {
+            match on_refusal {
+                OnRefusal::Fail => return Err(refusal.into()),
+                OnRefusal::StreamDown => {
+                    config
+                        .streams
+                        .insert(name, StreamConfig::misconfigured(&refusal));
+                }
+            }
         }
         Ok(Prepared {
             sinks: self.sinks.prepare(&config.sinks)?,

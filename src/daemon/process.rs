@@ -25,7 +25,7 @@ pub async fn serve(path: &Path) -> Result<()> {
     raise_descriptor_limit();
     heap::keep_trimmed()?;
 
-    let start = async { Daemon::start(load(path).await?).await };
+    let start = async { Daemon::start(load_at_start(path).await?).await };
     let mut daemon = tokio::select! {
         daemon = systemd::patiently(start) => daemon?,
         () = stop.received() => return Ok(()),
@@ -45,6 +45,20 @@ pub async fn serve(path: &Path) -> Result<()> {
     systemd::stopping();
     daemon.stop().await;
     ended
+}
+
+/// There is no earlier config to fall back on, so a stream's mistake takes down that stream alone.
+async fn load_at_start(path: &Path) -> Result<Config> {
+    let path = path.to_owned();
+    let load = move || Config::load_leniently(&path, Passwords::Read);
+    let (config, mistakes) = tokio::task::spawn_blocking(load).await?;
+    if let Some(fatal) = mistakes.fatal() {
+        return Err(fatal.clone().into());
+    }
+    for mistake in mistakes.iter() {
+        error!("{mistake}");
+    }
+    Ok(config)
 }
 
 async fn load(path: &Path) -> Result<Config> {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use crate::fleet::Holdings;
 use crate::http::View;
+use crate::ingest::StreamId;
 use crate::publish::message::Owner;
 use crate::stream::{Farewell, Plan, Services, Status, Stream};
 
@@ -17,7 +18,7 @@ pub struct Streams {
     plans: BTreeMap<String, Plan>,
     /// In a fleet, the node's name and its leases.
     leases: Option<(Arc<str>, Holdings)>,
-    running: BTreeMap<String, Stream>,
+    running: BTreeMap<String, (StreamId, Stream)>,
     /// The highest track id of any stream that has stopped. New streams start above it, so that one
     /// which goes and comes again repeats none.
     last_track: u64,
@@ -60,7 +61,7 @@ impl Streams {
     pub fn statuses(&self) -> impl Iterator<Item = Status> {
         self.running
             .values()
-            .map(|stream| stream.window().status.get())
+            .map(|(_, stream)| stream.window().status.get())
     }
 
     async fn stop(&mut self, farewell: Farewell, is_kept: impl Fn(&str) -> bool) {
@@ -68,7 +69,12 @@ impl Streams {
             .running
             .extract_if(.., |name, _| !is_kept(name))
             .collect();
-        let last_tracks = join_all(gone.into_iter().map(|(_, stream)| stream.stop(farewell))).await;
+        let stops = gone.into_iter().map(|(_, (id, stream))| async move {
+            let last_track = stream.stop(farewell).await;
+            id.release();
+            last_track
+        });
+        let last_tracks = join_all(stops).await;
         self.last_track = last_tracks.into_iter().fold(self.last_track, u64::max);
     }
 
@@ -85,18 +91,25 @@ impl Streams {
                     None => continue,
                 },
             };
-            let plan = Plan {
+            let mut plan = Plan {
                 owner,
                 ..plan.clone()
             };
-            if let Some(running) = self.running.get(name) {
+            if let Some((id, running)) = self.running.get(name) {
+                plan.config.source.stream = Some(*id);
                 running.update(plan);
             } else {
+                let id = StreamId::unique();
+                plan.config.source.stream = Some(id);
                 let stream = Stream::spawn(name, plan, self.last_track, &self.services);
-                self.running.insert(name.clone(), stream);
+                self.running.insert(name.clone(), (id, stream));
             }
         }
-        let windows = self.running.values().map(Stream::window).collect();
+        let windows = self
+            .running
+            .values()
+            .map(|(_, stream)| stream.window())
+            .collect();
         self.view.send_modify(|view| view.streams = windows);
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Fingerprint, Phase};
+use super::{BasicRefusal, Fingerprint, Limit, Phase};
 use crate::frame::FrameError;
 
 /// Each reads as one line, and none holds a password.
@@ -16,6 +16,8 @@ pub enum End {
     Unreachable(String),
     #[error("the camera refused the username or password")]
     Unauthorized,
+    #[error("the camera asks for Basic authentication, which sends the password in clear, but {0}")]
+    BasicRefused(BasicRefusal),
     #[error("the camera answered \"{0}\"; check the path in the URL")]
     Rejected(String),
     #[error(
@@ -38,6 +40,15 @@ pub enum End {
     /// The host lacks something: a plugin, memory, a thread.
     #[error("{0}")]
     Host(String),
+    #[error("there is no room for this stream: {0}")]
+    NoRoom(Limit),
+    #[error(
+        "{0} earlier pipelines of this stream are stuck in teardown; \
+         if that lasts, restart sightd"
+    )]
+    StuckInTeardown(usize),
+    #[error("{0}")]
+    Misconfigured(String),
 }
 
 impl End {
@@ -47,6 +58,7 @@ impl End {
             Self::Finished => "finished",
             Self::Unreachable(_) => "unreachable",
             Self::Unauthorized => "unauthorized",
+            Self::BasicRefused(_) => "basic_refused",
             Self::Rejected(_) => "rejected",
             Self::Untrusted(_) => "untrusted",
             Self::Closed => "closed",
@@ -55,7 +67,9 @@ impl End {
             Self::Unsupported(_) => "unsupported",
             Self::Decoding(_) => "decoding",
             Self::BadFile { .. } => "bad_file",
-            Self::Host(_) => "host",
+            Self::Host(_) | Self::StuckInTeardown(_) => "host",
+            Self::NoRoom(_) => "limit",
+            Self::Misconfigured(_) => "config",
         }
     }
 
@@ -75,9 +89,15 @@ impl End {
             | Self::Rejected(_)
             | Self::Closed
             | Self::Decoding(_) => (0.25, 4.0),
-            Self::Untrusted(_) | Self::Unsupported(_) | Self::BadFile { .. } | Self::Host(_) => {
-                (5.0, 30.0)
-            }
+            // These attempts cost nothing, and call no camera.
+            Self::NoRoom(_) | Self::StuckInTeardown(_) => (1.0, 4.0),
+            // Only a reload can fix it, and that ends the wait.
+            Self::Misconfigured(_) => (86_400.0, 86_400.0),
+            Self::BasicRefused(_)
+            | Self::Untrusted(_)
+            | Self::Unsupported(_)
+            | Self::BadFile { .. }
+            | Self::Host(_) => (5.0, 30.0),
         };
         let seconds = f64::min(first * f64::from(failures).exp2(), cap);
         Duration::from_secs_f64(seconds * (1.0 + fastrand::f64() / 4.0))

@@ -8,7 +8,7 @@ use gstreamer::{self as gst, prelude::*};
 
 use super::inbox::Inbox;
 use super::pipeline::{describe, element, location_of};
-use super::{End, container, decoder};
+use super::{End, container, decoder, samples};
 
 /// Adds a reader and a demuxer, and calls `attach` with the first video track, parsed.
 pub(super) fn add_source(
@@ -23,7 +23,7 @@ pub(super) fn add_source(
     pipeline.add_many([&source, &demuxer])?;
     source.link(&demuxer)?;
 
-    overhear_errors(&demuxer, inbox.clone());
+    watch_elements(&demuxer, inbox.clone());
 
     let pipeline = pipeline.downgrade();
     demuxer.connect_pad_added(move |_, output| {
@@ -42,11 +42,13 @@ pub(super) fn add_source(
 
 /// parsebin throws away the error of a demuxer that fails just after it starts, and the pipeline
 /// then hangs. So each of its elements gets a bus that reads its messages and passes them on.
-fn overhear_errors(demuxer: &gst::Element, inbox: Arc<Inbox>) {
+/// The demuxer's frames are also checked for damage.
+fn watch_elements(demuxer: &gst::Element, inbox: Arc<Inbox>) {
     let Some(bin) = demuxer.downcast_ref::<gst::Bin>() else {
         return;
     };
     bin.connect_element_added(move |_, element| {
+        samples::watch(element, inbox.clone());
         let (inbox, onward, tap) = (inbox.clone(), element.bus(), gst::Bus::new());
         tap.set_sync_handler(move |_, message| {
             if let gst::MessageView::Error(error) = message.view() {
@@ -90,12 +92,22 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
     }
 }
 
-/// What the end of a file's pipeline means. Demuxers end quietly at a cut, so that is looked for.
-pub(super) fn verdict(path: &Path, end: End, gave_pictures: bool) -> End {
-    match end {
-        End::Finished | End::Decoding(_) if container::is_cut_short(path) => {
-            bad_file(path, "is cut short")
+/// What the end of a file's pipeline means. Demuxers and decoders pass over damage in silence, so
+/// that is looked for.
+pub(super) fn verdict(path: &Path, end: End, gave_pictures: bool, inbox: &Inbox) -> End {
+    let (corrupt, needs_turning) = {
+        let run = &inbox.state().run;
+        (run.damage.frames(), run.needs_turning)
+    };
+    if matches!(end, End::Finished | End::Decoding(_)) && !needs_turning {
+        if let Some(defect) = container::find_defect(path) {
+            return bad_file(path, defect.to_string());
         }
+        if corrupt > 0 {
+            return bad_file(path, format!("is damaged in {corrupt} of its frames"));
+        }
+    }
+    match end {
         End::Finished if !gave_pictures => bad_file(path, "is not a video in a known format"),
         End::Decoding(why) if gave_pictures => bad_file(path, format!("is damaged: {why}")),
         End::Decoding(why) => bad_file(path, format!("is damaged or not a video: {why}")),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
+use super::samples::Damage;
 use super::timeline::{CameraClock, Timeline};
 use super::{Clock, Decoder, End};
 use crate::frame::Frame;
@@ -64,6 +65,7 @@ pub(super) struct Run {
     pub last_picture: Option<Instant>,
     pub camera_clock: CameraClock,
     pub found_video: bool,
+    pub damage: Damage,
     pub needs_turning: bool,
     pub used_nvdec: bool,
     /// The encodings that a camera offered, if none of them can be decoded.

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use gstreamer::{self as gst, glib, prelude::*};
-use gstreamer_rtsp::rtsp_message::RTSPMessage;
 
 use super::inbox::Inbox;
 use super::pipeline::{Job, describe, element, extend, pad};
 use super::secret::scrub;
-use super::{CameraUrl, End, Fingerprint, Secret, Transport, backlog, decoder, gate, tap};
+use super::{CameraUrl, End, Fingerprint, Transport, auth, backlog, decoder, gate, tap};
 
 /// RTP encoding names, and the elements that unpack them.
 const DEPAYLOADERS: [(&str, &str); 3] = [
@@ -30,11 +29,10 @@ const UDP_BUFFER_BYTES: i32 = 4 << 20;
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -> Result<(), End> {
-    let source = element("rtspsrc")?;
+    let source = auth::rtspsrc(url, job)?;
     source.set_property("location", url.location());
     source.set_property("user-agent", concat!("sightd/", env!("CARGO_PKG_VERSION")));
     source.set_property("teardown-timeout", CLOSING_PATIENCE.as_nanos() as u64);
-    set_credentials(&source, url, job)?;
     // Over UDP the video of an rtsps session would travel outside its TLS.
     if job.settings.transport == Transport::Udp && !url.tls {
         source.set_property_from_str("protocols", "udp");
@@ -69,41 +67,6 @@ pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -
         }
     });
     Ok(())
-}
-
-fn set_credentials(source: &gst::Element, url: &CameraUrl, job: &Job) -> Result<(), End> {
-    let username = job.settings.username.as_deref().or(url.username.as_deref());
-    let password = job.settings.password.as_ref().or(url.password.as_ref());
-    if username.is_none() && password.is_none() {
-        return Ok(());
-    }
-    let username = username.unwrap_or_default();
-    let password = password.map(Secret::expose).unwrap_or_default();
-    if username.contains(char::is_control) || password.contains('\0') {
-        let problem = "the username or password holds a character that RTSP cannot carry";
-        return Err(End::Unsupported(problem.into()));
-    }
-    source.set_property("user-id", username);
-    source.set_property("user-pw", password);
-    limit_attempts(source, job.inbox.clone());
-    Ok(())
-}
-
-/// rtspsrc sends a refused password eight times over, which is enough to lock an account.
-///
-/// It adds credentials while sending, so a request that already has them is being repeated. One
-/// repeat is allowed, since a sound camera may call a digest's nonce stale.
-fn limit_attempts(source: &gst::Element, inbox: Arc<Inbox>) {
-    let repeated = AtomicBool::new(false);
-    source.connect("before-send", false, move |arguments| {
-        let is_repeat = argument::<&RTSPMessage>(arguments, 1)
-            .is_some_and(|request| !request.parse_auth_credentials().is_empty());
-        let refused = repeated.swap(is_repeat, Ordering::Relaxed) && is_repeat;
-        if refused {
-            inbox.report(End::Unauthorized);
-        }
-        Some((!refused).to_value())
-    });
 }
 
 /// rtspsrc asks only about certificates that the system does not trust.
@@ -217,7 +180,10 @@ fn watch_jitter_buffer(source: &gst::Element, inbox: Arc<Inbox>) {
     });
 }
 
-fn argument<'a, T: glib::value::FromValue<'a>>(values: &'a [glib::Value], at: usize) -> Option<T> {
+pub(super) fn argument<'a, T: glib::value::FromValue<'a>>(
+    values: &'a [glib::Value],
+    at: usize,
+) -> Option<T> {
     values.get(at)?.get().ok()
 }
 
@@ -238,6 +204,14 @@ fn status(error: &gst::message::Error) -> Option<(u32, String)> {
     Some((code.parse().ok()?, reason.to_owned()))
 }
 
+/// A camera's reason phrase may quote any part of the requested path, and so a password.
+fn plain_words(reason: &str) -> String {
+    let reason = scrub(reason);
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
+    let words: Vec<_> = reason.split_whitespace().filter(is_plain).collect();
+    words.join(" ")
+}
+
 pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
     let status = status(error);
     let state = inbox.state();
@@ -253,7 +227,7 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
         (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
             End::Unauthorized
         }
-        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", scrub(&reason))),
+        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", plain_words(&reason))),
         _ if !state.run.unusable_tracks.is_empty() => End::Unsupported(format!(
             "the camera offers {}, but no H.264, H.265 or MJPEG video",
             state.run.unusable_tracks.join(" and ")

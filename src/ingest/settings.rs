@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Secret, Source};
+use super::{Secret, Source, StreamId};
 use crate::frame::{Matrix, Range};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub struct SourceSettings {
     /// This and `password` take the place of those in the URL.
     pub username: Option<String>,
     pub password: Option<Secret>,
+    pub auth: Auth,
     pub transport: Transport,
     /// A certificate to accept although the system does not trust it.
     pub tls_fingerprint: Option<Fingerprint>,
@@ -24,6 +25,10 @@ pub struct SourceSettings {
     pub range: Option<Range>,
     pub matrix: Option<Matrix>,
     pub timeouts: Timeouts,
+    /// A mistake in the stream's config. Every connection ends with it, and the source is not read.
+    pub mistake: Option<String>,
+    /// With it, a connection starts only if it fits the process's limits.
+    pub stream: Option<StreamId>,
 }
 
 impl SourceSettings {
@@ -32,14 +37,30 @@ impl SourceSettings {
             source,
             username: None,
             password: None,
+            auth: Auth::default(),
             transport: Transport::default(),
             tls_fingerprint: None,
             decode: Decode::default(),
             range: None,
             matrix: None,
             timeouts: Timeouts::default(),
+            mistake: None,
+            stream: None,
         }
     }
+}
+
+/// When a camera may have the password in clear, by Basic authentication.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Auth {
+    /// Only if it has never offered digest, and has not redirected to another address.
+    #[default]
+    Auto,
+    /// Never.
+    Digest,
+    /// Whenever a challenge offers nothing else.
+    Any,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,7 +29,9 @@ pub struct CameraUrl {
 pub enum SourceError {
     #[error("the URL is empty; give rtsp://host/path or a video file")]
     Empty,
-    #[error("the URL must start with rtsp://, rtsps:// or file://, or be the path of a file")]
+    #[error(
+        "the URL must start with rtsp://, rtsps:// or file://, or be the path of a file that exists"
+    )]
     Scheme,
     #[error("the URL has no valid host and port; it should look like rtsp://host:554/path")]
     Host,
@@ -55,10 +57,10 @@ impl Source {
             return Err(SourceError::Control);
         }
         let Some((scheme, rest)) = text.split_once("://") else {
-            return if is_mistyped_url(text) {
-                Err(SourceError::Scheme)
-            } else {
+            return if is_path(text, base) {
                 Ok(Self::File(base.join(text)))
+            } else {
+                Err(SourceError::Scheme)
             };
         };
         match scheme.to_ascii_lowercase().as_str() {
@@ -67,6 +69,7 @@ impl Source {
             "file" => url::Url::parse(text)
                 .ok()
                 .and_then(|url| url.to_file_path().ok())
+                .filter(|path| is_path(&path.to_string_lossy(), base))
                 .map(Self::File)
                 .ok_or(SourceError::FileUrl),
             _ => Err(SourceError::Scheme),
@@ -74,11 +77,28 @@ impl Source {
     }
 }
 
-/// A file's name is printed in errors, so `user:password@host` must not be taken for one.
-fn is_mistyped_url(text: &str) -> bool {
-    let first = text.split('/').next().unwrap_or_default();
-    let has_scheme = first.to_ascii_lowercase().starts_with("rtsp:");
-    has_scheme || (first.contains(':') && text.contains('@'))
+/// Whether `text` has a character that sets off credentials in a URL, however mistyped that is.
+pub fn may_hold_credentials(text: &str) -> bool {
+    text.contains([':', '@', '=', '?', '&', ';', '%', '\\', '：', '＠'])
+}
+
+/// A file's path is printed, so a mistyped URL must not be taken for one. A file that does not exist
+/// yet needs a path that could not be an address.
+fn is_path(text: &str, base: &Path) -> bool {
+    const EXTENSIONS: [&str; 6] = [".mp4", ".mkv", ".avi", ".mov", ".ts", ".webm"];
+    if base.join(text).exists() {
+        return true;
+    }
+    let lowercase = text.to_lowercase();
+    if may_hold_credentials(text) || text.contains("//") {
+        return false;
+    }
+    let is_video = EXTENSIONS.iter().any(|end| lowercase.ends_with(end));
+    match text.split_once('/') {
+        None => is_video || !text.contains(' '),
+        Some((first, _)) if first.is_empty() || base.join(first).is_dir() => true,
+        Some((first, _)) => is_video && !first.contains('.') && !lowercase.starts_with("rtsp"),
+    }
 }
 
 impl CameraUrl {
@@ -116,10 +136,25 @@ impl CameraUrl {
         })
     }
 
+    /// The host and port, in one spelling for each camera.
+    pub(super) fn address(&self) -> String {
+        let address = self.host_and_port.to_lowercase();
+        let default_port = address.strip_suffix(":554").map(str::to_owned);
+        default_port.unwrap_or(address)
+    }
+
     /// The address to request, which never holds `user:password@`.
     pub(super) fn location(&self) -> String {
         format!("{self}/{}", self.path.expose())
     }
+}
+
+/// A host is printed, and URL syntax would allow `camera&password=secret` as one.
+pub fn is_host(text: &str) -> bool {
+    let is_name = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-._".contains(c));
+    url::Host::parse(text).is_ok() && (is_name || text.starts_with('['))
 }
 
 fn is_host_and_port(text: &str) -> bool {
@@ -127,8 +162,7 @@ fn is_host_and_port(text: &str) -> bool {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
         _ => (text, None),
     };
-    url::Host::parse(host).is_ok()
-        && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
+    is_host(host) && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
 }
 
 /// Text with a `%` that starts no escape was not escaped at all, and stays as it is.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::inbox::{Inbox, Run};
 use super::pipeline::{Job, Pipeline};
-use super::{Decode, End, Mode, Source, file, runtime};
+use super::{Cost, Decode, End, Mode, Source, admission, file, runtime};
 use crate::sync::lock;
 
 /// A sound teardown takes a tenth of a second, or two seconds if the camera does not answer.
@@ -55,6 +55,14 @@ impl Drop for Registration {
 
 pub(super) fn spawn(job: Job) {
     let inbox = job.inbox.clone();
+    if let Some(mistake) = &job.settings.mistake {
+        return inbox.close(End::Misconfigured(mistake.clone()));
+    }
+    let admit = |stream| admission::admit(stream, Cost::of(&job.settings), &inbox);
+    let permit = match job.settings.stream.map(admit).transpose() {
+        Ok(permit) => permit,
+        Err(end) => return inbox.close(end),
+    };
     let registration = Registration::new(inbox.clone());
     let span = tracing::Span::current();
     let work = move || {
@@ -63,6 +71,7 @@ pub(super) fn spawn(job: Job) {
                 .0
                 .close(End::Host("the pipeline's thread panicked".into()));
         }
+        drop(permit);
         drop(registration);
     };
     if let Err(error) = std::thread::Builder::new()
@@ -85,7 +94,8 @@ fn supervise(mut job: Job) {
         let mut end = watch(&job);
         if let Source::File(path) = &job.settings.source {
             pipeline.drain();
-            end = file::verdict(path, end, job.inbox.state().run.last_picture.is_some());
+            let gave_pictures = job.inbox.state().run.last_picture.is_some();
+            end = file::verdict(path, end, gave_pictures, &job.inbox);
         }
         if job.inbox.state().run.needs_turning {
             job.turning = true;

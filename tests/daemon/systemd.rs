@@ -1,13 +1,13 @@
 //! What the daemon does for a service manager, with a socket of the test's in its place.
 
 use std::os::unix::net::UnixDatagram;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
 use crate::rig::{Site, stream};
 use crate::support::{
-    PATIENCE, cascade, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
+    PATIENCE, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
 };
 
 struct Manager(UnixDatagram);
@@ -78,17 +78,17 @@ fn it_reports_each_state_and_feeds_the_watchdog() {
 fn a_slow_start_asks_for_more_time() {
     let site = Site::new("cpu");
     let (manager, mut command) = Manager::new(&site);
-    // A model that takes as long to load as the test likes.
-    let model = site.path("model.xml");
-    succeeds(Command::new("mkfifo").arg(&model));
-    let heard = std::thread::spawn(move || {
-        let first = manager.next();
-        std::fs::write(model, cascade::finding_nothing(1)).unwrap();
-        (first, manager.state())
-    });
-    let config = "[detectors.slow]\nkind = 'cascade'\nmodel = 'model.xml'";
-    let _daemon = site.start_with(config, &mut command);
-    let (first, then) = heard.join().unwrap();
+    // A config that takes as long to read as the test likes.
+    let config = site.path("pipe.toml");
+    succeeds(Command::new("mkfifo").arg(&config));
+    command.args(["run", "--config"]).arg(&config);
+    let mut daemon = command.stderr(Stdio::null()).spawn().unwrap();
+    let first = manager.next();
+    site.configure("");
+    std::fs::write(config, std::fs::read(site.path("sightd.toml")).unwrap()).unwrap();
+    let then = manager.state();
+    daemon.kill().unwrap();
+    daemon.wait().unwrap();
     assert_eq!(first, "EXTEND_TIMEOUT_USEC=30000000\n");
     assert!(then.starts_with("READY=1"), "{then}");
 }

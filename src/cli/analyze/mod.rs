@@ -1,12 +1,13 @@
 //! `sightd analyze`: a stream's pipeline over a file, with the same output on every run.
 
+mod coverage;
 mod results;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::analysis::settings::Pacing;
@@ -95,10 +96,15 @@ async fn analyze(args: &Args) -> Result<()> {
     let mut scene = Scene::new(&name, stream, Timing::Recorded { seed }, 0);
     let mut results = Results::open(args, connection.duration())?;
     let (mut next, started) = (Ok(first), Instant::now());
+    let mut times = Vec::new();
     let ended = loop {
         let decoded = match next {
             Ok(decoded) => decoded,
             Err(End::Finished) => break Ok(()),
+            Err(end @ End::BadFile { .. }) => {
+                let coverage = coverage::describe(&times, connection.duration());
+                break Err(anyhow!("{end}; {coverage}"));
+            }
             Err(end) => break Err(anyhow::Error::from(end)),
         };
         let (frame, time) = (decoded.frame.clone(), decoded.time);
@@ -106,6 +112,7 @@ async fn analyze(args: &Args) -> Result<()> {
             break Err(error.into());
         }
         results.frame(&mut scene, &frame, time)?;
+        times.push(time);
         next = connection.next().await;
     };
     // What came before a cut or a failure is kept, and is complete in itself.
@@ -126,10 +133,11 @@ async fn analyze(args: &Args) -> Result<()> {
 
 /// A config in which the returned stream reads the video.
 fn settings(args: &Args) -> Result<(Config, String)> {
-    let is_url = args.video.to_string_lossy().contains("://");
+    let text = args.video.to_string_lossy();
+    let is_path = matches!(Source::parse(&text, Path::new("")), Ok(Source::File(_)));
     ensure!(
-        !is_url,
-        "analyze takes a file; a camera goes in the config of `sightd run`"
+        args.video.exists() || (is_path && !text.contains("://")),
+        "analyze takes a file that exists; a camera goes in the config of `sightd run`"
     );
     let source = Source::File(args.video.clone());
     let (mut config, name, mut stream) = match &args.config {

@@ -49,7 +49,7 @@ impl Clip {
         drop(pipeline);
 
         let mut clip = std::mem::take(&mut *lock(&clip));
-        let end = file::verdict(path, end, !clip.pictures.is_empty());
+        let end = file::verdict(path, end, !clip.pictures.is_empty(), &inbox);
         ensure!(end == End::Finished, end);
         let ticks = || clip.pictures.iter().map(|picture| picture.ticks);
         let span = ticks().max().unwrap_or(0) - ticks().min().unwrap_or(0);

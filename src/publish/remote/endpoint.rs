@@ -7,7 +7,7 @@ use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use url::{Position, Url};
 
-use crate::ingest::{Secret, unescape};
+use crate::ingest::{Secret, is_host, unescape};
 use crate::tls::{self, Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,14 @@ impl Endpoint {
         // In `user:12/34@host`, the user and half of the password read as a host and its port.
         if url.fragment().is_some() || (url.port().is_some() && path.contains('@')) {
             return Err(EndpointError::Ambiguous);
+        }
+        // In `http://http://host`, the second scheme reads as the host.
+        if !is_host(host)
+            || schemes
+                .iter()
+                .any(|(name, _)| path.starts_with("//") && *name == host)
+        {
+            return Err(form);
         }
         if protocol != Protocol::Webhook && !matches!(path, "" | "/") {
             return Err(EndpointError::Path);

@@ -1,0 +1,171 @@
+//! Starts a stream's pipeline only if it fits the limits on descriptors and threads.
+//!
+//! GLib aborts the process when it cannot create either. Pipelines that play, or that are stuck in
+//! teardown, are in the measured use. Those that are still starting are counted at their full cost.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::End;
+use super::inbox::Inbox;
+use super::limits::{Cost, Headroom};
+use crate::sync::lock;
+
+/// Of one stream, including those that have not finished their teardown.
+const MOST_PIPELINES: usize = 2;
+/// How long a stream that had frames keeps its room for reconnecting. A camera reboots in less.
+const RESERVATION: Duration = Duration::from_secs(120);
+const MEASUREMENT_LIFETIME: Duration = Duration::from_secs(1);
+
+static ADMISSIONS: Mutex<Admissions> = Mutex::new(Admissions {
+    pipelines: Vec::new(),
+    reservations: Vec::new(),
+    measurement: None,
+});
+
+/// Identifies one stream across its connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(u64);
+
+impl StreamId {
+    pub fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Gives up the room of a stream that will not connect again.
+    pub fn release(self) {
+        let mut admissions = lock(&ADMISSIONS);
+        admissions.reservations.retain(|kept| kept.stream != self);
+        for pipeline in &mut admissions.pipelines {
+            pipeline.stream.take_if(|stream| *stream == self);
+        }
+    }
+}
+
+struct Admissions {
+    pipelines: Vec<Admitted>,
+    reservations: Vec<Reservation>,
+    measurement: Option<Measurement>,
+}
+
+struct Admitted {
+    stream: Option<StreamId>,
+    cost: Cost,
+    inbox: Arc<Inbox>,
+}
+
+struct Reservation {
+    stream: StreamId,
+    cost: Cost,
+    until: Instant,
+}
+
+/// Measuring reads much of /proc, so one measurement serves a burst of attempts.
+struct Measurement {
+    at: Instant,
+    headroom: Vec<Headroom>,
+    /// No admission has been deducted from it.
+    is_exact: bool,
+}
+
+/// Held until a pipeline's teardown has finished.
+pub(super) struct Permit(Arc<Inbox>);
+
+pub(super) fn admit(stream: StreamId, cost: Cost, inbox: &Arc<Inbox>) -> Result<Permit, End> {
+    let mut admissions = lock(&ADMISSIONS);
+    let pipelines = admissions.pipelines.iter();
+    let earlier = pipelines.filter(|p| p.stream == Some(stream)).count();
+    if earlier >= MOST_PIPELINES {
+        return Err(End::StuckInTeardown(earlier));
+    }
+    let now = Instant::now();
+    admissions.reservations.retain(|kept| kept.until > now);
+    let is_reserved = admissions.reservations.iter().any(|kept| {
+        kept.stream == stream
+            && kept.cost.descriptors >= cost.descriptors
+            && kept.cost.threads >= cost.threads
+    });
+    if !is_reserved {
+        // One that is too small, after a change of transport, must not count against its own stream.
+        admissions.reservations.retain(|kept| kept.stream != stream);
+    }
+    if !is_reserved || earlier > 0 {
+        admissions.take_room(cost)?;
+    }
+    admissions.pipelines.push(Admitted {
+        stream: Some(stream),
+        cost,
+        inbox: inbox.clone(),
+    });
+    Ok(Permit(inbox.clone()))
+}
+
+impl Admissions {
+    fn take_room(&mut self, cost: Cost) -> Result<(), End> {
+        let is_usable = |earlier: &Measurement| {
+            let fits = earlier.headroom.iter().all(|room| room.fits(cost));
+            earlier.at.elapsed() < MEASUREMENT_LIFETIME && (fits || earlier.is_exact)
+        };
+        let earlier = self.measurement.take().filter(is_usable);
+        let measurement = earlier.unwrap_or_else(|| self.measure());
+        let measurement = self.measurement.insert(measurement);
+        if let Some(short) = measurement.headroom.iter().find(|room| !room.fits(cost)) {
+            return Err(End::NoRoom(short.limit));
+        }
+        for room in &mut measurement.headroom {
+            room.take(cost);
+        }
+        measurement.is_exact = false;
+        Ok(())
+    }
+
+    fn measure(&self) -> Measurement {
+        // The others have all that they will take, and stay in the measured use until they are gone.
+        let is_starting = |pipeline: &&Admitted| {
+            let state = pipeline.inbox.state();
+            match state.closed_at {
+                Some(_) => !state.run.halted && state.run.last_picture.is_none(),
+                // A file between two laps is halted, and is about to start again.
+                None => state.run.halted || state.run.last_picture.is_none(),
+            }
+        };
+        let has_pipeline = |stream| self.pipelines.iter().any(|p| p.stream == Some(stream));
+        let starting = self.pipelines.iter().filter(is_starting);
+        let away = self.reservations.iter().filter(|r| !has_pipeline(r.stream));
+        let promised = starting.map(|p| p.cost).chain(away.map(|r| r.cost)).sum();
+        let mut headroom = Headroom::measure();
+        for room in &mut headroom {
+            room.take(promised);
+        }
+        Measurement {
+            at: Instant::now(),
+            headroom,
+            is_exact: true,
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let had_frames = self.0.state().decoder.is_some();
+        let mut admissions = lock(&ADMISSIONS);
+        let is_this = |pipeline: &mut Admitted| Arc::ptr_eq(&pipeline.inbox, &self.0);
+        let ended = admissions.pipelines.extract_if(.., is_this).next();
+        if let Some(Admitted {
+            stream: Some(stream),
+            cost,
+            ..
+        }) = ended
+            && had_frames
+        {
+            admissions.reservations.retain(|kept| kept.stream != stream);
+            admissions.reservations.push(Reservation {
+                stream,
+                cost,
+                until: Instant::now() + RESERVATION,
+            });
+        }
+    }
+}
