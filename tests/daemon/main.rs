@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod api;
+mod basic_auth;
 mod brokers;
 mod cameras;
 mod crowds;
@@ -15,6 +16,9 @@ mod end_to_end;
 mod evidence;
 mod fleet;
 mod interruptions;
+mod limits;
+mod mistakes;
+mod mistyped;
 mod monitoring;
 mod overload;
 mod passwords;
