@@ -119,6 +119,7 @@ async fn analyze(args: &Args) -> Result<()> {
     scene.end_tracks();
     results.finish(&mut scene)?;
     ended?;
+    analyser.check_runs()?;
     let (frames, tracks) = (scene.frames(), scene.last_track());
     let fps = (frames as f64 / started.elapsed().as_secs_f64()).round();
     tracing::info!(
