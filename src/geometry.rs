@@ -170,7 +170,7 @@ impl Rect {
     }
 
     /// Intersection over union, from 0 to 1.
-    pub fn overlap(self, other: Self) -> f32 {
+    pub fn iou(self, other: Self) -> f32 {
         let common = self.intersection(other).area();
         if common > 0.0 {
             common / (self.area() + other.area() - common)

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until};
 
 pub const REPLICAS: usize = 3;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const LOOK: Duration = Duration::from_millis(250);
+const MAX_CREATE_DELAY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Gives what `find` finds, or `None` once it is this client's turn to make it.
 ///
@@ -21,11 +21,13 @@ where
     F: Future<Output = Result<Option<T>, E>>,
 {
     const CROWD: f64 = 1000.0;
-    let wait = LONGEST_WAIT.mul_f64((1.0 + fastrand::f64() * (CROWD - 1.0)).log(CROWD));
+    let wait = MAX_CREATE_DELAY.mul_f64((1.0 + fastrand::f64() * (CROWD - 1.0)).log(CROWD));
     let turn = Instant::now() + wait;
     loop {
         match find().await? {
-            None if Instant::now() < turn => sleep_until(turn.min(Instant::now() + LOOK)).await,
+            None if Instant::now() < turn => {
+                sleep_until(turn.min(Instant::now() + POLL_INTERVAL)).await
+            }
             found => return Ok(found),
         }
     }

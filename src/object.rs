@@ -66,7 +66,7 @@ pub struct BoxMotion {
 
 /// A detection, moved up to the present frame.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct Measurement {
     pub detection: Detection,
     /// How far flow moved the box from where the detector saw it.
     pub carried: Vec2,
@@ -91,7 +91,7 @@ pub struct DetectorRun {
     pub threshold: f32,
     /// How long before the present frame the detector's frame was.
     pub age: Duration,
-    pub sightings: Vec<Sighting>,
+    pub measurements: Vec<Measurement>,
 }
 
 /// One part of a picture.
@@ -126,7 +126,7 @@ impl Statistics {
 pub struct Observations {
     pub size: Size,
     /// How the camera's own motion moved the scene since the previous frame.
-    pub camera: Similarity,
+    pub camera_motion: Similarity,
     /// One entry for each box that was to be followed, in order; `None` where flow has no answer.
     pub motions: Vec<Option<BoxMotion>>,
     /// The detector runs whose results arrived with this frame.
@@ -136,7 +136,7 @@ pub struct Observations {
     /// The detectors that have given no usable result for several seconds.
     pub failing_detectors: Vec<usize>,
     /// A detector reached its limit of objects, so there may be more than `runs` shows.
-    pub is_cut: bool,
+    pub truncated: bool,
     pub statistics: Statistics,
     /// What the stream's own kernel wrote.
     pub values: Vec<f32>,

@@ -6,10 +6,10 @@ use super::Detect;
 use crate::geometry::Size;
 use crate::model::cascade::Cascade;
 use crate::object::{Detection, Label, MAX_OBJECTS};
-use crate::ops::cascade::{Job, Object, Params};
-use crate::ops::prepare::{self, Pyramid};
+use crate::ops::cascade::{CascadeObject, Job, Params};
+use crate::ops::luma_pyramid::{self, Pyramid};
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Image, List, Picture, Result};
+use crate::ops::{Backend, DeviceFrame, Image, List, Result};
 
 /// One large picture fills a GPU, so a longer batch would only hold more memory.
 const MAX_BATCH: usize = 4;
@@ -31,7 +31,7 @@ impl CascadeSettings {
         Cascade::open(&self.model)
     }
 
-    pub fn detection(&self, object: &Object) -> Detection {
+    pub fn detection(&self, object: &CascadeObject) -> Detection {
         Detection {
             label: self.label.clone(),
             score: object.score(),
@@ -50,7 +50,7 @@ pub struct CascadeDetector<B: Backend> {
 struct Slot<B: Backend> {
     luma: Pyramid<B>,
     scratch: B::CascadeScratch,
-    objects: List<B, Object>,
+    objects: List<B, CascadeObject>,
 }
 
 impl<B: Backend> CascadeDetector<B> {
@@ -79,14 +79,14 @@ impl<B: Backend> Detect<B> for CascadeDetector<B> {
         MAX_BATCH
     }
 
-    fn detect(&mut self, queue: &mut B, pictures: &[&Picture<B>]) -> Result<Vec<Vec<Detection>>> {
-        let slots = &mut self.slots[..pictures.len()];
-        for (slot, picture) in slots.iter_mut().zip(pictures) {
-            reshape(queue, &mut slot.luma, picture.format()?.size)?;
+    fn detect(&mut self, queue: &mut B, frames: &[&DeviceFrame<B>]) -> Result<Vec<Vec<Detection>>> {
+        let slots = &mut self.slots[..frames.len()];
+        for (slot, frame) in slots.iter_mut().zip(frames) {
+            reshape(queue, &mut slot.luma, frame.format()?.size)?;
         }
-        let jobs = slots.iter_mut().zip(pictures);
-        queue.prepare(jobs.map(|(slot, picture)| prepare::Job {
-            picture,
+        let jobs = slots.iter_mut().zip(frames);
+        queue.luma_pyramid(jobs.map(|(slot, frame)| luma_pyramid::Job {
+            frame,
             factor: 1,
             luma: &mut slot.luma,
             chroma: None,
@@ -104,10 +104,12 @@ impl<B: Backend> Detect<B> for CascadeDetector<B> {
         );
         queue.cascade(&self.classifier, &self.settings.params, jobs)?;
 
-        let tickets = slots.iter().map(|slot| slot.objects.read(queue));
-        let tickets = tickets.collect::<Result<Vec<_>>>()?;
+        let readbacks = slots.iter().map(|slot| slot.objects.read(queue));
+        let readbacks = readbacks.collect::<Result<Vec<_>>>()?;
         queue.wait()?;
-        let objects = tickets.iter().map(|ticket| ticket.items(queue).iter());
+        let objects = readbacks
+            .iter()
+            .map(|readback| readback.items(queue).iter());
         Ok(objects
             .map(|objects| {
                 objects

@@ -5,7 +5,7 @@
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     fixed: f64,
-    for_each_pixel: f64,
+    per_pixel: f64,
 }
 
 impl Cost {
@@ -13,7 +13,7 @@ impl Cost {
     pub fn of_network(file_bytes: u64) -> Self {
         Self {
             fixed: 1e6 + file_bytes as f64 / 4.0,
-            for_each_pixel: 0.0,
+            per_pixel: 0.0,
         }
     }
 
@@ -21,11 +21,11 @@ impl Cost {
     pub fn of_cascade(scale_factor: f64) -> Self {
         Self {
             fixed: 0.0,
-            for_each_pixel: (1.0 - scale_factor.powi(-2)).recip(),
+            per_pixel: (1.0 - scale_factor.powi(-2)).recip(),
         }
     }
 
-    pub fn of_run(self, picture_pixels: f64) -> f64 {
-        self.fixed + self.for_each_pixel * picture_pixels
+    pub fn of_run(self, frame_pixels: f64) -> f64 {
+        self.fixed + self.per_pixel * frame_pixels
     }
 }

@@ -2,11 +2,11 @@
 
 use crate::object::Detection;
 use crate::ops::stage::Stage;
-use crate::ops::{Picture, Queue, Result};
+use crate::ops::{CommandQueue, DeviceFrame, Result};
 
 /// A cascade or a network, loaded on one device. It is made with the lane's queue, and every call
 /// gets that same queue, on the lane's thread.
-pub trait Detect<Q: Queue>: Send {
+pub trait Detect<Q: CommandQueue>: Send {
     fn stage(&self) -> Stage;
 
     /// The most pictures that one call takes.
@@ -14,5 +14,5 @@ pub trait Detect<Q: Queue>: Send {
 
     /// What is in each picture, in that picture's own pixels, and at most
     /// [`MAX_OBJECTS`](crate::object::MAX_OBJECTS) each. It waits for `queue`, once.
-    fn detect(&mut self, queue: &mut Q, pictures: &[&Picture<Q>]) -> Result<Vec<Vec<Detection>>>;
+    fn detect(&mut self, queue: &mut Q, frames: &[&DeviceFrame<Q>]) -> Result<Vec<Vec<Detection>>>;
 }

@@ -2,7 +2,7 @@
 
 mod batch;
 mod boxes;
-mod camera;
+mod camera_motion;
 pub mod cascade;
 mod cost;
 mod detect;
@@ -11,15 +11,15 @@ mod model;
 mod motion;
 pub mod network;
 pub mod settings;
+mod snapshot;
 mod state;
 mod step;
-mod still;
 
-pub use batch::{Input, Measured, Work, rehearse};
-pub use boxes::Measures;
+pub use batch::{BatchItem, FrameInput, FrameResult, warm_up};
+pub use boxes::BoxMeasurement;
 pub use cost::Cost;
 pub use detect::Detect;
-pub use model::{Description, Loaded, Model};
-pub use state::State;
+pub use model::{DetectorInfo, DetectorWithInfo, Model};
+pub use snapshot::{MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotLayer, SnapshotRequest};
+pub use state::StreamState;
 pub use step::{Step, queue_batch};
-pub use still::{Layer, MAX_WISHES, Still, Wish};

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::cascade::{CascadeDetector, CascadeSettings};
 use super::network::{NetworkDetector, NetworkSettings, Purpose};
-use super::settings::Method;
+use super::settings::DetectorMethod;
 use super::{Cost, Detect};
 use crate::model::cascade::Cascade;
 use crate::model::network::Network;
@@ -15,7 +15,7 @@ use crate::ops::Backend;
 
 /// What the rest of sightd needs to know of a loaded detector.
 #[derive(Clone, Debug)]
-pub struct Description {
+pub struct DetectorInfo {
     pub kind: DetectorKind,
     /// Every label that it can report.
     pub labels: Vec<Label>,
@@ -26,7 +26,7 @@ pub struct Description {
     pub cost: Cost,
 }
 
-impl Description {
+impl DetectorInfo {
     fn built_in(kind: DetectorKind, label: Label, cost: Cost) -> Self {
         Self {
             kind,
@@ -49,15 +49,17 @@ pub enum Model {
     Network(Box<Network>, NetworkSettings),
 }
 
-pub type Loaded<B> = (Box<dyn Detect<B>>, Description);
+pub type DetectorWithInfo<B> = (Box<dyn Detect<B>>, DetectorInfo);
 
 impl Model {
     /// It may download. Motion has no model: it runs in the frame lane.
-    pub fn open(method: &Method) -> Result<Option<Self>> {
+    pub fn open(method: &DetectorMethod) -> Result<Option<Self>> {
         Ok(match method {
-            Method::Motion(_) => None,
-            Method::Cascade(settings) => Some(Self::Cascade(settings.open()?, settings.clone())),
-            Method::Network(settings) => {
+            DetectorMethod::Motion(_) => None,
+            DetectorMethod::Cascade(settings) => {
+                Some(Self::Cascade(settings.open()?, settings.clone()))
+            }
+            DetectorMethod::Network(settings) => {
                 Some(Self::Network(Box::new(settings.open()?), settings.clone()))
             }
         })
@@ -68,15 +70,15 @@ impl Model {
         self,
         queue: &mut B,
         cache: Option<&Path>,
-        is_alone: bool,
-    ) -> Result<Loaded<B>> {
+        is_exclusive: bool,
+    ) -> Result<DetectorWithInfo<B>> {
         match self {
             Self::Cascade(cascade, settings) => {
                 let detector = CascadeDetector::new(queue, &cascade, &settings)?;
                 let cost = Cost::of_cascade(settings.params.scale_factor);
                 Ok((
                     Box::new(detector),
-                    Description::built_in(DetectorKind::Cascade, settings.label, cost),
+                    DetectorInfo::built_in(DetectorKind::Cascade, settings.label, cost),
                 ))
             }
             Self::Network(network, settings) => {
@@ -86,16 +88,16 @@ impl Model {
                     *network,
                     &settings,
                     cache,
-                    Purpose::Streams { is_alone },
+                    Purpose::Streams { is_exclusive },
                 )?;
-                let description = Description {
+                let info = DetectorInfo {
                     kind: DetectorKind::Network,
                     labels: detector.labels().names().cloned().collect(),
                     threshold: detector.threshold(),
                     provider: detector.provider().name(),
                     cost,
                 };
-                Ok((Box::new(detector), description))
+                Ok((Box::new(detector), info))
             }
         }
     }

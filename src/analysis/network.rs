@@ -6,23 +6,23 @@ use std::sync::Mutex;
 use anyhow::Context;
 
 use super::Detect;
-use crate::backend::onnx::{Provider, Runner, Setup};
+use crate::backend::onnx::{Provider, Runner, SessionFactory};
 use crate::geometry::Size;
 use crate::model::network::{Labels, ModelSource, Network};
 use crate::object::{Detection, MAX_OBJECTS};
-use crate::ops::decode::{self, Found, Head, Scratch};
+use crate::ops::nms::{self, OutputHead, ScoredBox, Scratch};
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Buffer, List, Picture, Result};
+use crate::ops::{Backend, Buffer, DeviceFrame, List, Result};
 use crate::sync::lock;
 
 /// A GPU's sessions, where the file leaves the batch free. The CPU gains nothing from batches.
 const BATCH_SIZES: [usize; 3] = [1, 4, 16];
 /// The shape of most cameras, for a network whose input follows the picture's.
-const USUAL_PICTURE: Size = Size::new(1920, 1080);
+const DEFAULT_FRAME_SIZE: Size = Size::new(1920, 1080);
 /// How many shapes of input get sessions. Further ones are stretched to the nearest.
 const MAX_SHAPES: usize = 4;
 /// Detections are kept down to this share of the threshold, for the tracker to continue tracks by.
-const WEAK_SHARE: f32 = 0.25;
+const LOW_SCORE_FRACTION: f32 = 0.25;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkSettings {
@@ -38,10 +38,10 @@ pub struct NetworkSettings {
 impl NetworkSettings {
     /// Finds and recognises the model. It may download, so it does not belong on a lane.
     pub fn open(&self) -> anyhow::Result<Network> {
-        Network::open(&self.model).with_context(|| self.refusal())
+        Network::open(&self.model).with_context(|| self.error_context())
     }
 
-    fn refusal(&self) -> String {
+    fn error_context(&self) -> String {
         format!("cannot use the model {}", self.model)
     }
 }
@@ -50,26 +50,26 @@ impl NetworkSettings {
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     /// Cameras. While `is_alone`, no other thread uses CUDA, so that CUDA graphs can be recorded.
-    Streams { is_alone: bool },
+    Streams { is_exclusive: bool },
     /// One picture of this size.
-    Still(Size),
+    SingleImage(Size),
 }
 
 pub struct NetworkDetector<B: Backend> {
-    setup: Setup,
+    factory: SessionFactory,
     batch_sizes: Vec<usize>,
     shapes: Vec<Shape<B>>,
     max_shapes: usize,
     labels: Labels,
-    wanted: Buffer<B, u8>,
+    class_mask: Buffer<B, u8>,
     threshold: f32,
     /// One for each picture of a call.
-    found: Vec<List<B, Found>>,
+    detections: Vec<List<B, ScoredBox>>,
 }
 
 /// The sessions for one size of input.
 struct Shape<B: Backend> {
-    head: Head,
+    head: OutputHead,
     /// From the smallest batch to the largest.
     runners: Vec<Runner<B>>,
     scratch: Vec<Scratch<B>>,
@@ -88,10 +88,10 @@ impl<B: Backend> NetworkDetector<B> {
         static LOADING: Mutex<()> = Mutex::new(());
         let _turn = lock(&LOADING);
         let load = || {
-            let provider = Provider::choose(settings.provider, queue.lend_stream()?.is_some())?;
+            let provider = Provider::choose(settings.provider, queue.cuda_stream()?.is_some())?;
             Self::new(
                 queue,
-                Setup {
+                SessionFactory {
                     network,
                     provider,
                     cache: cache.map(Path::to_owned),
@@ -100,52 +100,57 @@ impl<B: Backend> NetworkDetector<B> {
                 purpose,
             )
         };
-        load().with_context(|| settings.refusal())
+        load().with_context(|| settings.error_context())
     }
 
     fn new(
         queue: &mut B,
-        setup: Setup,
+        factory: SessionFactory,
         settings: &NetworkSettings,
         purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        let (picture, may_record, has_batches) = match purpose {
-            Purpose::Streams { is_alone } => {
-                (USUAL_PICTURE, is_alone, setup.provider != Provider::Cpu)
-            }
-            Purpose::Still(size) => (size, false, false),
+        let (frame, may_capture_graph, has_batches) = match purpose {
+            Purpose::Streams { is_exclusive } => (
+                DEFAULT_FRAME_SIZE,
+                is_exclusive,
+                factory.provider != Provider::Cpu,
+            ),
+            Purpose::SingleImage(size) => (size, false, false),
         };
-        let batch_sizes = match setup.network.fixed_batch() {
+        let batch_sizes = match factory.network.fixed_batch() {
             Some(batch) => vec![batch],
             None if has_batches => BATCH_SIZES.into(),
             None => vec![1],
         };
         let shape = Shape::new(
             queue,
-            &setup,
-            setup.network.canvas(picture),
+            &factory,
+            factory.network.input_size(frame),
             &batch_sizes,
-            may_record,
+            may_capture_graph,
         )?;
-        let labels = setup.network.labels(&shape.head)?.only(&settings.labels)?;
-        let wanted: Vec<u8> = (0..shape.head.classes)
+        let labels = factory
+            .network
+            .labels(&shape.head)?
+            .only(&settings.labels)?;
+        let class_mask: Vec<u8> = (0..shape.head.classes)
             .map(|class| labels.get(class).is_some().into())
             .collect();
         // Several runs of a small batch can share a wait, but the CPU would only hold back the first.
-        let pictures = shape
+        let frames = shape
             .scratch
             .len()
             .max(if has_batches { BATCH_SIZES[2] } else { 1 });
-        let found = (0..pictures).map(|_| List::with_capacity(queue, MAX_OBJECTS));
+        let detections = (0..frames).map(|_| List::with_capacity(queue, MAX_OBJECTS));
         let detector = Self {
-            found: found.collect::<Result<_>>()?,
-            wanted: queue.upload(&wanted)?,
+            detections: detections.collect::<Result<_>>()?,
+            class_mask: queue.upload(&class_mask)?,
             threshold: settings
                 .threshold
-                .unwrap_or(Network::usual_threshold(&shape.head)),
+                .unwrap_or(Network::default_threshold(&shape.head)),
             shapes: vec![shape],
             max_shapes: MAX_SHAPES,
-            setup,
+            factory,
             batch_sizes,
             labels,
         };
@@ -154,7 +159,7 @@ impl<B: Backend> NetworkDetector<B> {
     }
 
     pub fn provider(&self) -> Provider {
-        self.setup.provider
+        self.factory.provider
     }
 
     /// The labels that it reports.
@@ -168,24 +173,25 @@ impl<B: Backend> NetworkDetector<B> {
     }
 
     /// The index of the shape for a picture, which is made at the first picture that needs it.
-    fn shape_for(&mut self, queue: &mut B, picture: Size) -> Result<usize> {
-        let canvas = self.setup.network.canvas(picture);
-        let is_new = self.shapes.iter().all(|shape| shape.head.canvas != canvas);
+    fn shape_for(&mut self, queue: &mut B, frame: Size) -> Result<usize> {
+        let input_size = self.factory.network.input_size(frame);
+        let is_new = self
+            .shapes
+            .iter()
+            .all(|shape| shape.head.input_size != input_size);
         if is_new && self.shapes.len() < self.max_shapes {
-            match Shape::new(queue, &self.setup, canvas, &self.batch_sizes, false) {
+            match Shape::new(queue, &self.factory, input_size, &self.batch_sizes, false) {
                 Ok(shape) => self.shapes.push(shape),
                 // Trying again at each frame would hold up every other stream's detections.
                 Err(error) => {
                     queue.wait()?;
-                    tracing::warn!(
-                        "pictures of {picture} are stretched for the network: {error:#}"
-                    );
+                    tracing::warn!("pictures of {frame} are stretched for the network: {error:#}");
                     self.max_shapes = self.shapes.len();
                 }
             }
         }
         let distortion = |index: &usize| {
-            let scale = canvas.scale_to(self.shapes[*index].head.canvas);
+            let scale = input_size.scale_to(self.shapes[*index].head.input_size);
             scale.x.ln().abs() + scale.y.ln().abs()
         };
         let nearest = (0..self.shapes.len()).min_by(|a, b| distortion(a).total_cmp(&distortion(b)));
@@ -199,49 +205,49 @@ impl<B: Backend> Detect<B> for NetworkDetector<B> {
     }
 
     fn max_batch(&self) -> usize {
-        self.found.len()
+        self.detections.len()
     }
 
-    fn detect(&mut self, queue: &mut B, pictures: &[&Picture<B>]) -> Result<Vec<Vec<Detection>>> {
-        crate::ops::require(pictures.len() <= self.max_batch(), || {
-            format!("a network cannot take {} pictures at once", pictures.len())
+    fn detect(&mut self, queue: &mut B, frames: &[&DeviceFrame<B>]) -> Result<Vec<Vec<Detection>>> {
+        crate::ops::require(frames.len() <= self.max_batch(), || {
+            format!("a network cannot take {} pictures at once", frames.len())
         })?;
-        let shapes = pictures
+        let shapes = frames
             .iter()
-            .map(|picture| self.shape_for(queue, picture.format()?.size));
+            .map(|frame| self.shape_for(queue, frame.format()?.size));
         let shapes: Vec<usize> = shapes.collect::<Result<_>>()?;
         for (index, shape) in self.shapes.iter_mut().enumerate() {
-            let work = pictures.iter().zip(&mut self.found).zip(&shapes);
-            let (pictures, mut found): (Vec<&Picture<B>>, Vec<_>) = work
+            let work = frames.iter().zip(&mut self.detections).zip(&shapes);
+            let (frames, mut detections): (Vec<&DeviceFrame<B>>, Vec<_>) = work
                 .filter(|(_, shape)| **shape == index)
-                .map(|((picture, found), _)| (*picture, found))
+                .map(|((frame, detections), _)| (*frame, detections))
                 .unzip();
-            let (wanted, threshold) = (&self.wanted, self.threshold * WEAK_SHARE);
+            let (class_mask, threshold) = (&self.class_mask, self.threshold * LOW_SCORE_FRACTION);
             shape.run(
                 queue,
-                &self.setup.network,
-                wanted,
+                &self.factory.network,
+                class_mask,
                 threshold,
-                &pictures,
-                &mut found,
+                &frames,
+                &mut detections,
             )?;
         }
 
-        let tickets = self.found[..pictures.len()]
+        let readbacks = self.detections[..frames.len()]
             .iter()
-            .map(|found| found.read(queue));
-        let tickets: Vec<_> = tickets.collect::<Result<_>>()?;
+            .map(|detections| detections.read(queue));
+        let readbacks: Vec<_> = readbacks.collect::<Result<_>>()?;
         queue.wait()?;
-        let detection = |found: &Found| {
+        let detection = |detections: &ScoredBox| {
             Some(Detection {
-                label: self.labels.get(found.class)?.clone(),
-                score: found.score,
-                rect: found.rect,
+                label: self.labels.get(detections.class)?.clone(),
+                score: detections.score,
+                rect: detections.rect,
             })
         };
-        let found = tickets.iter().map(|ticket| ticket.items(queue));
-        Ok(found
-            .map(|found| found.iter().filter_map(detection).collect())
+        let detections = readbacks.iter().map(|readback| readback.items(queue));
+        Ok(detections
+            .map(|detections| detections.iter().filter_map(detection).collect())
             .collect())
     }
 }
@@ -249,16 +255,16 @@ impl<B: Backend> Detect<B> for NetworkDetector<B> {
 impl<B: Backend> Shape<B> {
     fn new(
         queue: &mut B,
-        setup: &Setup,
-        canvas: Size,
+        factory: &SessionFactory,
+        input_size: Size,
         batch_sizes: &[usize],
-        may_record: bool,
+        may_capture_graph: bool,
     ) -> anyhow::Result<Self> {
-        let mut trial = setup.trial(queue, canvas)?;
-        let head = setup.network.head(canvas, &trial.shapes())?;
+        let mut trial = factory.trial(queue, input_size)?;
+        let head = factory.network.head(input_size, &trial.shapes())?;
         let mut runners = Vec::new();
         for &batch in batch_sizes {
-            match setup.runner(queue, &mut trial, batch, may_record) {
+            match factory.runner(queue, &mut trial, batch, may_capture_graph) {
                 Ok(runner) => runners.push(runner),
                 Err(error) if runners.is_empty() => return Err(error),
                 // The GPU is short of memory, or the export only claims that its batch is free.
@@ -282,44 +288,47 @@ impl<B: Backend> Shape<B> {
         &mut self,
         queue: &mut B,
         network: &Network,
-        wanted: &Buffer<B, u8>,
+        class_mask: &Buffer<B, u8>,
         threshold: f32,
-        pictures: &[&Picture<B>],
-        found: &mut [&mut List<B, Found>],
+        frames: &[&DeviceFrame<B>],
+        detections: &mut [&mut List<B, ScoredBox>],
     ) -> Result<()> {
-        let (head, pixels) = (self.head, network.pixels(&self.head));
+        let (head, preprocessing) = (self.head, network.preprocessing(&self.head));
         let mut start = 0;
-        while start < pictures.len() {
+        while start < frames.len() {
             // The largest batch that would be more than half full.
-            let left = pictures.len() - start;
+            let left = frames.len() - start;
             let index = self
                 .runners
                 .iter()
                 .rposition(|runner| runner.batch() < 2 * left);
             let runner = &mut self.runners[index.unwrap_or(0)];
-            let batch = &pictures[start..][..left.min(runner.batch())];
-            let outputs =
-                runner.run(queue, |queue, input| queue.letterbox(&pixels, batch, input))?;
+            let batch = &frames[start..][..left.min(runner.batch())];
+            let outputs = runner.run(queue, |queue, input| {
+                queue.letterbox(&preprocessing, batch, input)
+            })?;
 
             let mut jobs = Vec::with_capacity(batch.len());
-            for ((picture, found), scratch) in
-                batch.iter().zip(&mut found[start..]).zip(&mut self.scratch)
+            for ((frame, detections), scratch) in batch
+                .iter()
+                .zip(&mut detections[start..])
+                .zip(&mut self.scratch)
             {
-                let picture = picture.format()?.size;
-                let content = pixels.fit.content(picture, head.canvas);
-                jobs.push(decode::Job {
-                    picture,
+                let frame_size = frame.format()?.size;
+                let content = preprocessing.fit.content(frame_size, head.input_size);
+                jobs.push(nms::Job {
+                    frame_size,
                     content,
                     scratch,
-                    found,
+                    detections,
                 });
             }
-            queue.decode(
-                &decode::Params {
+            queue.nms(
+                &nms::Params {
                     head,
                     outputs,
                     threshold,
-                    wanted,
+                    class_mask,
                 },
                 &mut jobs,
             )?;

@@ -80,11 +80,11 @@ pub struct DetectorSettings {
     pub fps: Option<f32>,
     /// Skips the runs of a cascade or a network while nothing in the picture moves.
     pub skip_still: bool,
-    pub method: Method,
+    pub method: DetectorMethod,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Method {
+pub enum DetectorMethod {
     Motion(MotionSettings),
     Cascade(super::cascade::CascadeSettings),
     Network(super::network::NetworkSettings),

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rustix::fs::Access;
 
-use crate::analysis::settings::Method;
+use crate::analysis::settings::DetectorMethod;
 use crate::backend::onnx;
-use crate::config::{Config, Passwords};
-use crate::daemon::{self, Detectors};
+use crate::config::{Config, SecretFiles};
+use crate::daemon::{self, DetectorSet};
 use crate::engine::Engine;
 use crate::fleet;
-use crate::ingest::{self, Cost, Decode, Headroom, Source};
+use crate::ingest::{self, Decode, Headroom, PipelineCost, Source};
 use crate::publish::FileSettings;
 
 #[derive(clap::Args)]
@@ -31,10 +31,10 @@ pub fn run(args: Args) -> Result<()> {
     let mut config = Config::default();
     if let Some(path) = &args.config {
         let mistakes;
-        (config, mistakes) = Config::load_leniently(path, Passwords::Read);
+        (config, mistakes) = Config::load_leniently(path, SecretFiles::Read);
         config
             .streams
-            .retain(|_, stream| stream.source.mistake.is_none());
+            .retain(|_, stream| stream.source.config_error.is_none());
         for mistake in mistakes.iter() {
             report.failed(mistake);
         }
@@ -113,7 +113,8 @@ fn check_gstreamer(config: &Config, report: &mut Report) {
 }
 
 fn check_onnx_runtime(config: &Config, report: &mut Report) {
-    let is_needed = (config.detectors.values()).any(|d| matches!(d.method, Method::Network(_)));
+    let is_needed =
+        (config.detectors.values()).any(|d| matches!(d.method, DetectorMethod::Network(_)));
     match onnx::check() {
         Ok(path) => report.ok(format_args!("ONNX Runtime: {}", path.display())),
         Err(error) => report.lacks(is_needed, error),
@@ -127,7 +128,7 @@ fn check_files(config: &Config, report: &mut Report) {
             && tried.insert(path)
             && let Err(error) = ingest::first_frame(path)
         {
-            report.failed(config.places.error("streams", name, error));
+            report.failed(config.locations.error("streams", name, error));
         }
     }
     for (name, sink) in &config.sinks {
@@ -140,7 +141,7 @@ fn check_files(config: &Config, report: &mut Report) {
             writable(path)
         };
         if let Err(problem) = writable {
-            report.failed(config.places.error("sinks", name, problem));
+            report.failed(config.locations.error("sinks", name, problem));
         }
     }
     let state = crate::store::state_folder(config.server.state_dir.as_deref());
@@ -165,7 +166,7 @@ fn writable(path: &Path) -> Result<(), String> {
 
 fn check_limits(config: &Config, report: &mut Report) {
     // What the daemon takes with no stream, which this command has not taken.
-    const DAEMON: Cost = Cost {
+    const DAEMON: PipelineCost = PipelineCost {
         descriptors: 32,
         threads: 16,
     };
@@ -173,9 +174,9 @@ fn check_limits(config: &Config, report: &mut Report) {
     let streams = config
         .streams
         .values()
-        .map(|stream| Cost::of(&stream.source));
+        .map(|stream| PipelineCost::of(&stream.source));
     let streams = streams.take(capacity.map_or(usize::MAX, |most| most as usize));
-    let needed: Cost = streams.chain([DAEMON]).sum();
+    let needed: PipelineCost = streams.chain([DAEMON]).sum();
     daemon::raise_descriptor_limit();
     for room in Headroom::measure().iter().filter(|room| !room.fits(needed)) {
         report.failed(format_args!(
@@ -199,7 +200,7 @@ async fn check_engine(config: &Config, report: &mut Report) {
         ));
     }
 
-    let (mut detectors, none) = (Detectors::default(), Detectors::default());
+    let (mut detectors, none) = (DetectorSet::default(), DetectorSet::default());
     for name in config.detectors.keys() {
         match detectors.load(&engine, config, name, &none).await {
             Ok(()) => report.ok(format_args!("detector: {name}")),

@@ -10,7 +10,7 @@ use crate::{engine, ingest};
 /// An orderly exit runs the destructors of CUDA, NVDEC and ONNX Runtime, which crashes a thread that
 /// is still inside one. If any is left, as after a GPU has hung, the process ends without them.
 pub fn with(code: u8) -> ExitCode {
-    let is_idle = ingest::wait_for_teardowns() && engine::wait_for_lanes();
+    let is_idle = ingest::wait_for_teardowns() && engine::wait_for_workers();
     log_queue::flush();
     if is_idle {
         return code.into();

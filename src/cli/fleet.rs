@@ -10,7 +10,7 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use super::output;
-use crate::config::{Config, Passwords};
+use crate::config::{Config, SecretFiles};
 use crate::fleet::{self, Assignment, FleetSettings, NodeState, Overview};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn run(
 }
 
 pub(super) fn load(path: &Path) -> Result<(FleetSettings, Config)> {
-    let config = Config::load(path, Passwords::Read)?;
+    let config = Config::load(path, SecretFiles::Read)?;
     let settings = config
         .fleet
         .clone()

@@ -82,7 +82,7 @@ pub fn main() -> ExitCode {
     let code = match cli.command.run() {
         Ok(()) => 0,
         // The reader has all it wants, as with `| head`.
-        Err(error) if output::reader_left(&error) => 0,
+        Err(error) if output::is_broken_pipe(&error) => 0,
         Err(error) => {
             cli.logging.report(&error, is_daemon);
             1

@@ -22,7 +22,7 @@ pub fn open(path: Option<&Path>) -> anyhow::Result<impl Write + Send + use<>> {
 }
 
 /// Whether `error` is a write to a pipe that its reader has closed.
-pub(super) fn reader_left(error: &anyhow::Error) -> bool {
+pub(super) fn is_broken_pipe(error: &anyhow::Error) -> bool {
     let cause = error.root_cause();
     let kind = match cause.downcast_ref::<serde_json::Error>() {
         Some(error) => error.io_error_kind(),

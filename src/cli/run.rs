@@ -12,6 +12,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    daemon::restart_on_one_allocator();
+    daemon::reexec_without_gslice();
     super::block_on(daemon::serve(&args.config))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::output;
 use crate::geometry::{Rect, Vec2};
 use crate::object::{
-    Detection, DetectorKind, DetectorRun, Label, MAX_OBJECTS, Observations, Sighting,
+    Detection, DetectorKind, DetectorRun, Label, MAX_OBJECTS, Measurement, Observations,
 };
 use crate::track::{Track, Tracker};
 
@@ -98,7 +98,7 @@ pub(super) fn write_mot(out: &mut impl Write, frame: u64, track: &Track) -> std:
 
 fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
     detections.sort_by(|a, b| b.score.total_cmp(&a.score));
-    let sighting = |detection| Sighting {
+    let measurement = |detection| Measurement {
         detection,
         carried: Vec2::ZERO,
         motion: None,
@@ -109,7 +109,7 @@ fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
         kind: DetectorKind::Network,
         threshold,
         age: Duration::ZERO,
-        sightings: detections.into_iter().map(sighting).collect(),
+        measurements: detections.into_iter().map(measurement).collect(),
     };
     Observations {
         runs: vec![run],

@@ -7,7 +7,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, limits, source};
+use super::{Error, SecretFiles, limits, source};
 use crate::ingest::Secret;
 use crate::text;
 use crate::tls::{self, Identity};
@@ -19,10 +19,10 @@ pub struct Access {
     pub tls: Option<Arc<ServerConfig>>,
 }
 
-pub fn read(table: &mut Table, passwords: Passwords) -> Result<Access, Error> {
+pub fn read(table: &mut Table, secret_files: SecretFiles) -> Result<Access, Error> {
     let token_file = table.take("token_file");
-    let tls = identity(table, passwords)?.map(|own| tls::server(&own).into());
-    let token_file = token_file.filter(|_| passwords == Passwords::Read);
+    let tls = identity(table, secret_files)?.map(|own| tls::server(&own).into());
+    let token_file = token_file.filter(|_| secret_files == SecretFiles::Read);
     Ok(Access {
         token: token_file.as_ref().map(token).transpose()?,
         tls,
@@ -30,12 +30,12 @@ pub fn read(table: &mut Table, passwords: Passwords) -> Result<Access, Error> {
 }
 
 /// What `tls_certificate` and `tls_key` name.
-pub fn identity(table: &mut Table, passwords: Passwords) -> Result<Option<Identity>, Error> {
+pub fn identity(table: &mut Table, secret_files: SecretFiles) -> Result<Option<Identity>, Error> {
     let (certificate, key) = match (table.take("tls_certificate"), table.take("tls_key")) {
         (Some(alone), None) | (None, Some(alone)) => {
             return Err(alone.error("TLS needs both `tls_certificate` and `tls_key`"));
         }
-        (Some(certificate), Some(key)) if passwords == Passwords::Read => (certificate, key),
+        (Some(certificate), Some(key)) if secret_files == SecretFiles::Read => (certificate, key),
         _ => return Ok(None),
     };
     let chain = CertificateDer::pem_slice_iter(pem(&certificate)?.as_bytes())

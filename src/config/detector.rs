@@ -6,12 +6,12 @@ use super::Error;
 use super::table::{Entry, Table};
 use crate::analysis::cascade::CascadeSettings;
 use crate::analysis::network::NetworkSettings;
-use crate::analysis::settings::{DetectorSettings, Method, MotionSettings};
+use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
 use crate::frame::MAX_SIDE;
 use crate::model::network::ModelSource;
 use crate::ops::cascade::Params;
 
-type Reader = fn(&mut Table) -> Result<Method, Error>;
+type Reader = fn(&mut Table) -> Result<DetectorMethod, Error>;
 
 const KINDS: [(&str, Reader); 3] = [("onnx", network), ("cascade", cascade), ("motion", motion)];
 
@@ -20,16 +20,16 @@ pub fn built_in() -> DetectorSettings {
     DetectorSettings {
         fps: None,
         skip_still: false,
-        method: Method::Motion(MotionSettings::default()),
+        method: DetectorMethod::Motion(MotionSettings::default()),
     }
 }
 
 /// The local files that a detector is loaded from.
 pub fn model_files(settings: &DetectorSettings) -> Vec<PathBuf> {
     match &settings.method {
-        Method::Motion(_) => Vec::new(),
-        Method::Cascade(cascade) => vec![cascade.model.clone()],
-        Method::Network(network) => network.model.local_files(),
+        DetectorMethod::Motion(_) => Vec::new(),
+        DetectorMethod::Cascade(cascade) => vec![cascade.model.clone()],
+        DetectorMethod::Network(network) => network.model.local_files(),
     }
 }
 
@@ -40,14 +40,14 @@ pub fn read(mut table: Table) -> Result<DetectorSettings, Error> {
         fps: table.optional("fps", |entry| entry.within(0.01..=1000.0))?,
         ..built_in()
     };
-    if !matches!(settings.method, Method::Motion(_)) {
+    if !matches!(settings.method, DetectorMethod::Motion(_)) {
         table.set("skip_still", &mut settings.skip_still, Entry::get)?;
     }
     table.finish()?;
     Ok(settings)
 }
 
-fn motion(table: &mut Table) -> Result<Method, Error> {
+fn motion(table: &mut Table) -> Result<DetectorMethod, Error> {
     let mut motion = MotionSettings::default();
     table.set("threshold", &mut motion.threshold, |e| {
         e.within(1.0..=255.0)
@@ -56,10 +56,10 @@ fn motion(table: &mut Table) -> Result<Method, Error> {
     table.set("hold_seconds", &mut motion.hold, |e| {
         e.seconds(0.1..=1000.0)
     })?;
-    Ok(Method::Motion(motion))
+    Ok(DetectorMethod::Motion(motion))
 }
 
-fn cascade(table: &mut Table) -> Result<Method, Error> {
+fn cascade(table: &mut Table) -> Result<DetectorMethod, Error> {
     let model = existing(&table.require("model")?)?;
     let label = table.optional("label", Entry::get)?;
     let mut params = Params::DEFAULT;
@@ -69,14 +69,14 @@ fn cascade(table: &mut Table) -> Result<Method, Error> {
     params.max_size = table.optional("max_size", |e| e.within(0..=MAX_SIDE))?;
     table.set("largest", &mut params.largest, Entry::get)?;
     params.check().map_err(|error| table.error(error))?;
-    Ok(Method::Cascade(CascadeSettings {
+    Ok(DetectorMethod::Cascade(CascadeSettings {
         model,
         label: label.unwrap_or_else(|| CascadeSettings::DEFAULT_LABEL.into()),
         params,
     }))
 }
 
-fn network(table: &mut Table) -> Result<Method, Error> {
+fn network(table: &mut Table) -> Result<DetectorMethod, Error> {
     let entry = table.require("model")?;
     let model = ModelSource::parse(&entry.get::<PathBuf>()?, entry.folder());
     if matches!(model, ModelSource::Path(_)) {
@@ -85,7 +85,7 @@ fn network(table: &mut Table) -> Result<Method, Error> {
     for file in model.local_files() {
         refuse_special_file(&entry, &file)?;
     }
-    Ok(Method::Network(NetworkSettings {
+    Ok(DetectorMethod::Network(NetworkSettings {
         model,
         labels: table.optional("labels", Entry::get)?.unwrap_or_default(),
         threshold: table.optional("threshold", |e| e.within(0.001..=0.999))?,

@@ -1,7 +1,7 @@
 //! The keys that say where a broker or a webhook is, and how to log in there.
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, access, limits, source};
+use super::{Error, SecretFiles, access, limits, source};
 use crate::publish::{Endpoint, Protocol};
 use crate::{text, tls};
 
@@ -9,7 +9,7 @@ use crate::{text, tls};
 pub fn read(
     table: &mut Table,
     protocol: Protocol,
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<Vec<Endpoint>, Error> {
     let entry = table.require("url")?;
     let urls = match protocol {
@@ -26,7 +26,7 @@ pub fn read(
             "the servers must all use TLS or none, and have one login, best given as `username` and `password`",
         ));
     }
-    let login = login(table, first.clone(), passwords)?;
+    let login = login(table, first.clone(), secret_files)?;
     Ok(servers.iter().map(|server| login.at(server)).collect())
 }
 
@@ -46,10 +46,11 @@ fn nats_urls(entry: &Entry) -> Result<Vec<String>, Error> {
 fn login(
     table: &mut Table,
     mut endpoint: Endpoint,
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<Endpoint, Error> {
     endpoint.username = (table.optional("username", Entry::get)?).or(endpoint.username);
-    endpoint.password = source::secret(table, source::PASSWORD, passwords)?.or(endpoint.password);
+    endpoint.password =
+        source::secret(table, source::PASSWORD, secret_files)?.or(endpoint.password);
     if endpoint.protocol == Protocol::Mqtt
         && endpoint.password.is_some()
         && endpoint.username.is_none()
@@ -67,6 +68,6 @@ fn login(
         let pem = text::read(&entry.path()?, limits::PEM_BYTES);
         tls::authorities(&pem.map_err(|e| entry.error(e))?).map_err(|e| entry.error(e))
     })?;
-    endpoint.identity = access::identity(table, passwords)?;
+    endpoint.identity = access::identity(table, secret_files)?;
     Ok(endpoint)
 }

@@ -5,7 +5,7 @@
 use crate::ingest::may_hold_credentials;
 
 /// A name that the user wrote, or a mask if it could be a misplaced URL.
-pub fn shown(name: &str) -> &str {
+pub fn redacted(name: &str) -> &str {
     if may_hold_credentials(name) {
         "***"
     } else {
@@ -26,13 +26,13 @@ pub fn is_address(text: &str) -> bool {
 
 /// That `found` is none of the `known` names of a `what`, and which of them was probably meant.
 pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 100;
+    const MAX_LISTED: usize = 100;
     let known: Vec<_> = known.into_iter().collect();
     let mend = match nearest(found, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if known.is_empty() => "there are none".into(),
         None => {
-            let listed = &known[..known.len().min(MOST_LISTED)];
+            let listed = &known[..known.len().min(MAX_LISTED)];
             format!("expected one of `{}`", listed.join("`, `"))
         }
     };

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::mistakes::{Mistakes, Scope};
+use super::errors::{ConfigErrors, Scope};
 use super::table::Table;
 use super::{Error, SECTIONS, explain, limits};
 use crate::text;
 
 /// The sections whose entries have names, and may be spread over several files.
-const SPREAD: [&str; 3] = ["streams", "detectors", "sinks"];
+const MERGED_SECTIONS: [&str; 3] = ["streams", "detectors", "sinks"];
 
 /// Turns a position into a file and a line. Positions run on from each file into the next.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ struct File {
 impl Files {
     /// Reads `main`, and then the `conf.d` beside it. It also returns the text of each file that
     /// could be read.
-    pub fn read(main: &Path, mistakes: &mut Mistakes) -> Result<(Self, Vec<String>), Error> {
+    pub fn read(main: &Path, mistakes: &mut ConfigErrors) -> Result<(Self, Vec<String>), Error> {
         let folder = main.with_file_name("conf.d");
         let others = list(&folder)
             .map_err(|error| Error::new(format!("cannot read {}: {error}", folder.display())))?;
@@ -71,7 +71,7 @@ impl Files {
     pub fn parse<'a>(
         &'a self,
         texts: &'a [String],
-        mistakes: &mut Mistakes,
+        mistakes: &mut ConfigErrors,
     ) -> Option<DeTable<'a>> {
         let mut root = DeTable::new();
         let mut is_complete = true;
@@ -111,7 +111,7 @@ impl Files {
         into: &mut DeTable<'a>,
         from: DeTable<'a>,
         section: Option<&str>,
-        mistakes: &mut Mistakes,
+        mistakes: &mut ConfigErrors,
     ) {
         for (key, value) in from {
             let name: &str = key.get_ref();
@@ -122,7 +122,7 @@ impl Files {
             let first = earlier.span().start;
             match (earlier.get_mut(), value.into_inner()) {
                 (DeValue::Table(into), DeValue::Table(from))
-                    if section.is_none() && SPREAD.contains(&name) =>
+                    if section.is_none() && MERGED_SECTIONS.contains(&name) =>
                 {
                     self.join(into, from, Some(name), mistakes);
                 }
@@ -131,7 +131,7 @@ impl Files {
                         Some("streams") => Scope::Stream(name.to_owned()),
                         _ => Scope::Config,
                     };
-                    let name = explain::shown(name);
+                    let name = explain::redacted(name);
                     let name = section.map_or(name.into(), |section| format!("{section}.{name}"));
                     let problem = format!("`{name}` is already in {}", self.place(first));
                     mistakes.add(scope, self.error(key.span().start, problem));

@@ -1,12 +1,12 @@
 //! `[fleet]`.
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, endpoint, is_plain, limits};
+use super::{Error, SecretFiles, endpoint, is_plain, limits};
 use crate::fleet::FleetSettings;
 use crate::publish::Protocol;
 
-pub fn read(mut table: Table, passwords: Passwords) -> Result<FleetSettings, Error> {
-    let servers = endpoint::read(&mut table, Protocol::Nats, passwords)?;
+pub fn read(mut table: Table, secret_files: SecretFiles) -> Result<FleetSettings, Error> {
+    let servers = endpoint::read(&mut table, Protocol::Nats, secret_files)?;
     let node = match table.optional("node", node)? {
         Some(node) => node,
         None => {

@@ -5,11 +5,11 @@
 mod access;
 mod detector;
 mod endpoint;
+mod errors;
 mod explain;
 mod files;
 mod fleet;
 pub mod limits;
-mod mistakes;
 mod service;
 mod sink;
 mod source;
@@ -26,14 +26,14 @@ use std::sync::Arc;
 
 use crate::analysis::settings::DetectorSettings;
 use crate::engine::EngineSettings;
-use crate::fleet::{Cameras, FleetSettings};
+use crate::fleet::{CameraList, FleetSettings};
 use crate::object::Label;
 use crate::publish::SinkSettings;
 pub use access::Access;
 pub use detector::model_files;
+pub use errors::ConfigErrors;
+use errors::Scope;
 use files::Files;
-pub use mistakes::Mistakes;
-use mistakes::Scope;
 pub use service::ServerSettings;
 pub use storage::StorageSettings;
 pub use stream::StreamConfig;
@@ -80,24 +80,24 @@ pub struct Config {
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
     pub sinks: BTreeMap<String, SinkSettings>,
-    pub places: Places,
+    pub locations: KeyLocations,
 }
 
 /// Whether to open password files, which someone who only analyses a recording may not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passwords {
+pub enum SecretFiles {
     Read,
     Skip,
 }
 
 /// Where each stream, detector and sink was written, for faults that show only once it is tried.
 #[derive(Clone, Debug, Default)]
-pub struct Places {
+pub struct KeyLocations {
     files: Files,
     positions: HashMap<String, usize>,
 }
 
-impl Places {
+impl KeyLocations {
     pub fn error(&self, section: &str, name: &str, problem: impl Display) -> Error {
         let key = format!("{section}.{name}");
         let problem = format!("{key}: {problem:#}");
@@ -113,7 +113,7 @@ impl Places {
         root: &mut Table<'a>,
         section: &'static str,
         limit: usize,
-        mistakes: &mut Mistakes,
+        mistakes: &mut ConfigErrors,
         read: impl Fn(Table<'a>) -> Result<T, Error>,
     ) -> BTreeMap<String, Option<T>> {
         let entries = root.entries_of(section, limit).map_err(|error| vec![error]);
@@ -148,29 +148,29 @@ impl Default for Config {
             detectors: [(MOTION.to_owned(), detector::built_in())].into(),
             streams: BTreeMap::new(),
             sinks: BTreeMap::new(),
-            places: Places::default(),
+            locations: KeyLocations::default(),
         }
     }
 }
 
 impl Config {
     /// Reads `path`, and the `.toml` files in the `conf.d` beside it. Any mistake is an error.
-    pub fn load(path: &Path, passwords: Passwords) -> Result<Self, Error> {
-        let (config, mistakes) = Self::load_leniently(path, passwords);
+    pub fn load(path: &Path, secret_files: SecretFiles) -> Result<Self, Error> {
+        let (config, mistakes) = Self::load_leniently(path, secret_files);
         let first = mistakes.iter().next().cloned();
         first.map_or(Ok(config), Err)
     }
 
     /// Reads all that has no mistake. A stream that has one is [`StreamConfig::misconfigured`].
-    /// The config must not be run if a mistake is [`Mistakes::fatal`].
-    pub fn load_leniently(path: &Path, passwords: Passwords) -> (Self, Mistakes) {
-        let (mut config, mut mistakes) = (Self::default(), Mistakes::default());
+    /// The config must not be run if a mistake is [`ConfigErrors::fatal`].
+    pub fn load_leniently(path: &Path, secret_files: SecretFiles) -> (Self, ConfigErrors) {
+        let (mut config, mut mistakes) = (Self::default(), ConfigErrors::default());
         match Files::read(path, &mut mistakes) {
             Ok((files, texts)) => {
                 if let Some(root) = files.parse(&texts, &mut mistakes) {
-                    config.read(Table::root(&files, root), passwords, &mut mistakes);
+                    config.read(Table::root(&files, root), secret_files, &mut mistakes);
                 }
-                config.places.files = files;
+                config.locations.files = files;
             }
             Err(error) => mistakes.add(Scope::Config, error),
         }
@@ -179,21 +179,23 @@ impl Config {
         (config, mistakes)
     }
 
-    fn read(&mut self, mut root: Table, passwords: Passwords, mistakes: &mut Mistakes) {
+    fn read(&mut self, mut root: Table, secret_files: SecretFiles, mistakes: &mut ConfigErrors) {
         let storage = section(&mut root, "storage", mistakes, storage::read);
         self.storage = storage.unwrap_or_default();
         let server = section(&mut root, "server", mistakes, |t| {
-            service::server(t, passwords)
+            service::server(t, secret_files)
         });
         (self.server, self.access) = server.unwrap_or_default();
         let compute = section(&mut root, "compute", mistakes, service::compute);
         self.compute = compute.unwrap_or_default();
         if root.has("fleet") {
-            self.fleet = section(&mut root, "fleet", mistakes, |t| fleet::read(t, passwords));
+            self.fleet = section(&mut root, "fleet", mistakes, |t| {
+                fleet::read(t, secret_files)
+            });
         }
 
-        let places = &mut self.places;
-        let detectors = places.read(
+        let locations = &mut self.locations;
+        let detectors = locations.read(
             &mut root,
             "detectors",
             limits::DETECTORS,
@@ -207,7 +209,7 @@ impl Config {
             .collect();
         self.detectors
             .retain(|name, _| !detectors.contains_key(name));
-        self.detectors.extend(without_mistakes(detectors));
+        self.detectors.extend(without_errors(detectors));
 
         let mut defaults = match root.table("defaults") {
             Ok(defaults) => defaults,
@@ -216,7 +218,7 @@ impl Config {
         let mut reader = stream::Reader {
             defaults: defaults.clone(),
             detectors: &names,
-            passwords,
+            secret_files,
         };
         mistakes.keep(
             &Scope::Config,
@@ -224,29 +226,29 @@ impl Config {
         );
         // Without its mistakes, which every stream would repeat.
         reader.defaults = defaults;
-        let streams = places.read(&mut root, "streams", limits::STREAMS, mistakes, |table| {
+        let streams = locations.read(&mut root, "streams", limits::STREAMS, mistakes, |table| {
             reader.stream(table)
         });
-        self.streams = without_mistakes(streams).collect();
+        self.streams = without_errors(streams).collect();
 
         let node = self.fleet.as_ref().map(|fleet| fleet.node.as_str());
-        let sinks = places.read(&mut root, "sinks", limits::SINKS, mistakes, |table| {
-            sink::read(table, node, passwords)
+        let sinks = locations.read(&mut root, "sinks", limits::SINKS, mistakes, |table| {
+            sink::read(table, node, secret_files)
         });
-        self.sinks = without_mistakes(sinks).collect();
+        self.sinks = without_errors(sinks).collect();
     }
 
-    fn check_sinks_apart(&self, mistakes: &mut Mistakes) {
+    fn check_sinks_apart(&self, mistakes: &mut ConfigErrors) {
         for (index, (name, sink)) in self.sinks.iter().enumerate() {
             let mut earlier = self.sinks.iter().take(index);
             if let Some((other, _)) = earlier.find(|(_, o)| o.shares_file_with(sink)) {
                 let problem = format!("sink `{other}` already writes there");
-                mistakes.add(Scope::Config, self.places.error("sinks", name, problem));
+                mistakes.add(Scope::Config, self.locations.error("sinks", name, problem));
             }
         }
     }
 
-    fn add_misconfigured_streams(&mut self, mistakes: &Mistakes) {
+    fn add_misconfigured_streams(&mut self, mistakes: &ConfigErrors) {
         for (scope, error) in mistakes.scoped() {
             let names = match scope {
                 Scope::Config => continue,
@@ -256,7 +258,7 @@ impl Config {
                     if self
                         .streams
                         .get(name)
-                        .is_some_and(|s| s.source.mistake.is_none())
+                        .is_some_and(|s| s.source.config_error.is_none())
                     {
                         self.streams.remove(name);
                     }
@@ -264,7 +266,7 @@ impl Config {
                 }
             };
             for name in names {
-                let stream = self.streams.entry(mistakes::reported_name(name));
+                let stream = self.streams.entry(errors::reported_name(name));
                 stream.or_insert_with(|| StreamConfig::misconfigured(error));
             }
         }
@@ -286,10 +288,10 @@ impl Config {
     }
 
     /// The streams, as a fleet knows them.
-    pub fn cameras(&self) -> Arc<Cameras> {
+    pub fn cameras(&self) -> Arc<CameraList> {
         let camera =
             |(name, stream): (&String, &StreamConfig)| (name.clone(), stream.analysis.priority);
-        Arc::new(Cameras::new(self.streams.iter().map(camera)))
+        Arc::new(CameraList::new(self.streams.iter().map(camera)))
     }
 
     /// The detectors that were written down, but that no stream lists.
@@ -306,7 +308,7 @@ impl Config {
             Some((rule, label)) => {
                 let problem = explain::unknown("label", label, given());
                 let problem = format!("rule `{rule}`: {problem}");
-                Err(self.places.error("streams", name, problem))
+                Err(self.locations.error("streams", name, problem))
             }
             None => Ok(()),
         }
@@ -320,7 +322,7 @@ fn is_plain(name: &str) -> bool {
 fn section<'a, T>(
     root: &mut Table<'a>,
     key: &'static str,
-    mistakes: &mut Mistakes,
+    mistakes: &mut ConfigErrors,
     read: impl Fn(Table<'a>) -> Result<T, Error>,
 ) -> Option<T> {
     let table = root.table(key).map_err(|error| vec![error]);
@@ -330,7 +332,7 @@ fn section<'a, T>(
     )
 }
 
-fn without_mistakes<T>(read: BTreeMap<String, Option<T>>) -> impl Iterator<Item = (String, T)> {
+fn without_errors<T>(read: BTreeMap<String, Option<T>>) -> impl Iterator<Item = (String, T)> {
     read.into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
 }

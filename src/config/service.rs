@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::access::{self, Access};
 use super::table::{Entry, Table};
-use super::{Error, Passwords};
+use super::{Error, SecretFiles};
 use crate::engine::{EngineSettings, Gpus};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,10 @@ impl Default for ServerSettings {
     }
 }
 
-pub fn server(mut table: Table, passwords: Passwords) -> Result<(ServerSettings, Access), Error> {
+pub fn server(
+    mut table: Table,
+    secret_files: SecretFiles,
+) -> Result<(ServerSettings, Access), Error> {
     let mut settings = ServerSettings::default();
     let has_token = table.has("token_file");
     table.set("listen", &mut settings.listen, |entry| {
@@ -38,7 +41,7 @@ pub fn server(mut table: Table, passwords: Passwords) -> Result<(ServerSettings,
     settings.metrics_listen = table.optional("metrics_listen", address)?;
     settings.state_dir = table.optional("state_dir", Entry::path)?;
     settings.has_tls = table.has("tls_certificate");
-    let access = access::read(&mut table, passwords)?;
+    let access = access::read(&mut table, secret_files)?;
     table.finish()?;
     Ok((settings, access))
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, endpoint, limits, source, storage};
+use super::{Error, SecretFiles, endpoint, limits, source, storage};
 use crate::publish::{
-    Destination, FileSettings, Filter, Kind, Order, Protocol, RemoteSettings, SinkSettings,
+    DeliveryOrder, Destination, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
 };
 
 const KINDS: [(&str, Option<Protocol>); 4] = [
@@ -15,18 +15,23 @@ const KINDS: [(&str, Option<Protocol>); 4] = [
     ("nats", Some(Protocol::Nats)),
 ];
 
-const ORDERS: [(&str, Order); 2] = [("stream", Order::Stream), ("total", Order::Total)];
+const ORDERS: [(&str, DeliveryOrder); 2] = [
+    ("stream", DeliveryOrder::Stream),
+    ("total", DeliveryOrder::Total),
+];
 
 /// `node` is this one's name in its fleet.
 pub fn read(
     mut table: Table,
     node: Option<&str>,
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<SinkSettings, Error> {
     let settings = SinkSettings {
         destination: match table.require("kind")?.choice(&KINDS)? {
             None => Destination::JsonLines(file(&mut table)?),
-            Some(protocol) => Destination::Remote(remote(&mut table, protocol, node, passwords)?),
+            Some(protocol) => {
+                Destination::Remote(remote(&mut table, protocol, node, secret_files)?)
+            }
         },
         filter: Filter {
             types: table.optional("types", types)?,
@@ -54,9 +59,9 @@ fn remote(
     table: &mut Table,
     protocol: Protocol,
     node: Option<&str>,
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<RemoteSettings, Error> {
-    let mut servers = endpoint::read(table, protocol, passwords)?;
+    let mut servers = endpoint::read(table, protocol, secret_files)?;
     let mut settings = RemoteSettings::new(servers.remove(0));
     settings.peers = servers;
     settings.node = node.map(str::to_owned);
@@ -65,7 +70,7 @@ fn remote(
         Protocol::Mqtt => table.set("prefix", &mut settings.prefix, |e| prefix(e, '/'))?,
         Protocol::Nats => table.set("prefix", &mut settings.prefix, |e| prefix(e, '.'))?,
         Protocol::Webhook => {
-            settings.secret = source::secret(table, ["secret", "secret_file"], passwords)?;
+            settings.secret = source::secret(table, ["secret", "secret_file"], secret_files)?;
         }
     }
     Ok(settings)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::table::{Entry, Table};
-use super::{Error, Passwords, limits};
+use super::{Error, SecretFiles, limits};
 use crate::frame::{Matrix, Range};
 use crate::ingest::{Secret, Source, SourceSettings};
 use crate::text;
@@ -40,11 +40,11 @@ pub fn overruled(stream: &Table, source: &Source) -> Vec<&'static str> {
 pub fn read(
     table: &mut Table,
     source: Source,
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<SourceSettings, Error> {
     let mut settings = SourceSettings::new(source);
     settings.username = table.optional("username", Entry::get)?;
-    settings.password = secret(table, PASSWORD, passwords)?;
+    settings.password = secret(table, PASSWORD, secret_files)?;
     table.set("auth", &mut settings.auth, Entry::get)?;
     table.set("transport", &mut settings.transport, Entry::get)?;
     settings.tls_fingerprint = table.optional("tls_fingerprint", Entry::get)?;
@@ -62,14 +62,14 @@ pub fn read(
 pub fn secret(
     table: &mut Table,
     [key, file_key]: [&'static str; 2],
-    passwords: Passwords,
+    secret_files: SecretFiles,
 ) -> Result<Option<Secret>, Error> {
     match (table.take(key), table.take(file_key)) {
         (Some(_), Some(file)) => {
             Err(file.error(format_args!("give this or `{key}`, but not both")))
         }
         (Some(password), None) => password.get().map(Some),
-        (None, Some(file)) if passwords == Passwords::Read => from_file(&file).map(Some),
+        (None, Some(file)) if secret_files == SecretFiles::Read => from_file(&file).map(Some),
         (None, _) => Ok(None),
     }
 }

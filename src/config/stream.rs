@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 
 use super::table::{Entry, Table};
-use super::{Error, MOTION, Passwords, explain, limits, source};
+use super::{Error, MOTION, SecretFiles, explain, limits, source};
 use crate::analysis::settings::{KernelSource, StreamSettings};
 use crate::evidence::ClipSettings;
 use crate::frame::MAX_SIDE;
@@ -45,7 +45,7 @@ impl StreamConfig {
     /// A stream that does nothing but stay down, with `mistake` as its cause.
     pub fn misconfigured(mistake: &Error) -> Self {
         let mut stream = Self::new(Source::File(PathBuf::new()));
-        stream.source.mistake = Some(mistake.to_string());
+        stream.source.config_error = Some(mistake.to_string());
         stream.detectors.clear();
         stream
     }
@@ -56,7 +56,7 @@ pub struct Reader<'a, 'c> {
     pub defaults: Table<'a>,
     /// The names of the detectors, including any that has a mistake.
     pub detectors: &'c BTreeSet<String>,
-    pub passwords: Passwords,
+    pub secret_files: SecretFiles,
 }
 
 impl<'a> Reader<'a, '_> {
@@ -82,7 +82,7 @@ impl<'a> Reader<'a, '_> {
     fn read(&self, mut table: Table<'a>, source: Source) -> Result<StreamConfig, Error> {
         let detectors = table.optional("detectors", |entry| self.detectors(entry))?;
         let stream = StreamConfig {
-            source: source::read(&mut table, source, self.passwords)?,
+            source: source::read(&mut table, source, self.secret_files)?,
             analysis: analysis(&mut table)?,
             detectors: detectors.unwrap_or_else(|| vec![MOTION.to_owned()]),
             health: table
@@ -133,12 +133,12 @@ fn clip(table: &mut Table) -> Result<ClipSettings, Error> {
 }
 
 fn size(entry: &Entry) -> Result<Size, Error> {
-    const LEAST: u32 = 64;
-    let is_side = |side| (LEAST..=MAX_SIDE).contains(&side);
+    const MIN_SIDE: u32 = 64;
+    let is_side = |side| (MIN_SIDE..=MAX_SIDE).contains(&side);
     match entry.get::<Vec<u32>>()?[..] {
         [width, height] if is_side(width) && is_side(height) => Ok(Size::new(width, height)),
         _ => Err(entry.error(format_args!(
-            "expected [width, height], each from {LEAST} to {MAX_SIDE}"
+            "expected [width, height], each from {MIN_SIDE} to {MAX_SIDE}"
         ))),
     }
 }

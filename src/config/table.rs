@@ -237,11 +237,11 @@ impl<'a> Table<'a> {
         &mut self,
         read: impl Fn(Self) -> Result<T, Error>,
     ) -> Result<T, Vec<Error>> {
-        const MOST_MISTAKES: usize = 32;
+        const MAX_ERRORS: usize = 32;
         let mut errors = Vec::new();
         // The tables that have lost a key. An error about one as a whole follows from that.
         let mut reduced = Vec::new();
-        while errors.len() < MOST_MISTAKES {
+        while errors.len() < MAX_ERRORS {
             let error = match read(self.clone()) {
                 Ok(value) if errors.is_empty() => return Ok(value),
                 Ok(_) => break,
@@ -284,7 +284,7 @@ impl<'a> Table<'a> {
     fn entry(&self, key: &str, value: Spanned<DeValue<'a>>) -> Entry<'a> {
         Entry {
             files: self.files,
-            key: format!("{}{}", self.prefix, explain::shown(key)),
+            key: format!("{}{}", self.prefix, explain::redacted(key)),
             value,
         }
     }

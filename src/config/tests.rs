@@ -22,7 +22,7 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
 /// Loads `main.toml`. An error names files from the folder on.
 fn load(folder: &TempDir) -> Result<Config, String> {
     let prefix = format!("{}/", folder.path().display());
-    Config::load(&folder.path().join("main.toml"), Passwords::Read)
+    Config::load(&folder.path().join("main.toml"), SecretFiles::Read)
         .map_err(|error| error.to_string().replace(&prefix, ""))
 }
 
@@ -258,8 +258,11 @@ fn conf_d_adds_streams_which_inherit_the_defaults() {
     assert_eq!((gate.rules.lines.len(), yard.rules.lines.len()), (1, 2));
     let video = folder.path().join("conf.d/yard.mp4");
     assert_eq!(yard.source.source, Source::File(video));
-    let passwords = ["gate", "yard", "shed"].map(|name| password(&config, name));
-    assert_eq!(passwords, [Some("tulip".into()), Some("own".into()), None]);
+    let secret_files = ["gate", "yard", "shed"].map(|name| password(&config, name));
+    assert_eq!(
+        secret_files,
+        [Some("tulip".into()), Some("own".into()), None]
+    );
 }
 
 #[test]

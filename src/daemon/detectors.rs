@@ -10,17 +10,17 @@ use crate::engine::{Detector, Engine};
 use crate::ops;
 
 #[derive(Default)]
-pub struct Detectors(BTreeMap<String, Loaded>);
+pub struct DetectorSet(BTreeMap<String, LoadedDetector>);
 
 #[derive(Clone)]
-struct Loaded {
+struct LoadedDetector {
     settings: DetectorSettings,
     /// So that a reload sees a model that was replaced under its old name.
     modified: Vec<Option<SystemTime>>,
     detector: Arc<Detector>,
 }
 
-impl Detectors {
+impl DetectorSet {
     /// Loads the config's detector `name`, or shares it with `earlier` if it is unchanged.
     pub async fn load(
         &mut self,
@@ -37,8 +37,9 @@ impl Detectors {
             Some(same) if same.settings == *settings && same.modified == modified => same.clone(),
             _ => {
                 let detector = engine.load_detector(name, settings).await;
-                let detector = detector.map_err(|e| config.places.error("detectors", name, e))?;
-                Loaded {
+                let detector =
+                    detector.map_err(|e| config.locations.error("detectors", name, e))?;
+                LoadedDetector {
                     settings: settings.clone(),
                     modified,
                     detector: Arc::new(detector),
@@ -89,7 +90,10 @@ impl Detectors {
                 }
             };
             if let Some(problem) = problem {
-                refusals.push((name.clone(), config.places.error("streams", name, problem)));
+                refusals.push((
+                    name.clone(),
+                    config.locations.error("streams", name, problem),
+                ));
             }
         }
         refusals
@@ -99,7 +103,7 @@ impl Detectors {
 /// Why the engine refuses `settings`, if it does.
 async fn try_settings(engine: &Engine, settings: &StreamSettings) -> Option<String> {
     let opened = async {
-        let place = engine.place(settings, &[])?;
+        let place = engine.assign_gpu(settings, &[])?;
         engine
             .open(&place, settings, Vec::new(), Pacing::Live)
             .await

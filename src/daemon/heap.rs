@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-const EVERY: Duration = Duration::from_secs(15);
+const TRIM_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Setting either stops glibc from raising both as it goes, which lets each arena keep up to 64 MiB
 /// at its top, where trimming does not reach.
@@ -22,7 +22,7 @@ const THRESHOLDS: [(i32, i32); 2] = [
 /// Before 2.76, GLib has an allocator of its own, which keeps what it is given back. It can only be
 /// switched off from the environment, which GLib has read before `main`. So this starts the program
 /// anew in the same process, and returns only if that is not needed or cannot be done.
-pub fn restart_on_one_allocator() {
+pub fn reexec_without_gslice() {
     const SWITCH: &str = "G_SLICE";
     if std::env::var_os(SWITCH).is_none()
         && let Ok(program) = std::env::current_exe()
@@ -37,7 +37,7 @@ pub fn restart_on_one_allocator() {
 }
 
 /// For as long as the process lives.
-pub fn keep_trimmed() -> std::io::Result<()> {
+pub fn spawn_trim_thread() -> std::io::Result<()> {
     #[cfg(target_env = "gnu")]
     for (setting, bytes) in THRESHOLDS {
         // SAFETY: it takes no pointer, and these two settings only steer later calls.
@@ -45,7 +45,7 @@ pub fn keep_trimmed() -> std::io::Result<()> {
     }
     let trim = || {
         loop {
-            std::thread::sleep(EVERY);
+            std::thread::sleep(TRIM_INTERVAL);
             #[cfg(target_env = "gnu")]
             // SAFETY: it takes no pointer, and locks each arena.
             unsafe {

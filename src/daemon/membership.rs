@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use tokio::sync::{Mutex, OwnedRwLockReadGuard};
 use tokio::task::JoinSet;
 
-use super::streams::Streams;
+use super::streams::CameraSet;
 use crate::config::Config;
 use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
-use crate::metrics::FleetReading;
+use crate::metrics::FleetStats;
 use crate::stream::Services;
 
-const REPORT_EVERY: Duration = Duration::from_secs(1);
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Membership {
     pub fleet: Fleet,
@@ -27,7 +27,7 @@ impl Membership {
         settings: &FleetSettings,
         config: &Config,
         state_folder: PathBuf,
-        streams: &Arc<Mutex<Streams>>,
+        streams: &Arc<Mutex<CameraSet>>,
         Services {
             engine, metrics, ..
         }: &Services,
@@ -42,25 +42,25 @@ impl Membership {
         Ok(Self {
             fleet,
             _tasks: tasks,
-            _expecting: engine.expect_streams().await,
+            _expecting: engine.block_graph_capture().await,
         })
     }
 }
 
-async fn follow_leases(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
-    let mut holdings = fleet.holdings();
-    holdings.mark_changed();
-    while holdings.changed().await.is_ok() {
+async fn follow_leases(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
+    let mut held_leases = fleet.held_leases();
+    held_leases.mark_changed();
+    while held_leases.changed().await.is_ok() {
         let mut streams = streams.lock().await;
-        let held = holdings.borrow_and_update().clone();
-        streams.hold(held).await;
+        let held = held_leases.borrow_and_update().clone();
+        streams.set_leases(held).await;
     }
 }
 
-async fn report_load(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
+async fn report_load(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
     let mut last = (Instant::now(), 0);
     loop {
-        tokio::time::sleep(REPORT_EVERY).await;
+        tokio::time::sleep(REPORT_INTERVAL).await;
         let (mut up, mut fps, mut dropped) = (0, 0.0, 0);
         for status in streams.lock().await.statuses() {
             up += usize::from(status.state == "up");
@@ -69,7 +69,7 @@ async fn report_load(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
         }
         let (then, before) = std::mem::replace(&mut last, (Instant::now(), dropped));
         let dropped_fps = dropped.saturating_sub(before) as f32 / then.elapsed().as_secs_f32();
-        fleet.report(Load {
+        fleet.set_load(Load {
             up,
             fps: fps.round() as u32,
             dropped_fps: dropped_fps.round() as u32,
@@ -77,16 +77,16 @@ async fn report_load(fleet: Fleet, streams: Arc<Mutex<Streams>>) {
     }
 }
 
-fn reading(fleet: &Fleet) -> FleetReading {
+fn reading(fleet: &Fleet) -> FleetStats {
     let overview = fleet.overview();
     let lost = overview.names(|node| node.state == NodeState::Lost).len();
-    FleetReading {
+    FleetStats {
         is_up: overview.trouble.is_none(),
         nodes: overview.nodes.len() - lost,
         lost,
         differing: overview.names(|node| node.differs).len(),
         listed: overview.listed,
-        held: fleet.holdings().borrow().len(),
+        held: fleet.held_leases().borrow().len(),
         unowned: overview.unowned,
         beyond_capacity: overview.beyond_capacity,
     }

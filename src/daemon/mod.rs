@@ -20,41 +20,41 @@ use tracing::{info, warn};
 
 use crate::config::{Config, StorageSettings, StreamConfig};
 use crate::engine::Engine;
-use crate::evidence::Archive;
+use crate::evidence::EvidenceStore;
 use crate::fleet::{Fleet, FleetSettings};
-use crate::http::{Server, Sources, View};
+use crate::http::{DaemonView, Dependencies, Server};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
-use crate::store::{self, Store};
-use crate::stream::{Plan, Services};
-pub use detectors::Detectors;
-pub use heap::restart_on_one_allocator;
+use crate::store::{self, EventStore};
+use crate::stream::{CameraSpec, Services};
+pub use detectors::DetectorSet;
+pub use heap::reexec_without_gslice;
 use membership::Membership;
 pub use process::{raise_descriptor_limit, serve};
-use streams::Streams;
+use streams::CameraSet;
 
 /// How long, at shutdown, a sink may take to write what it holds.
-const SINK_PATIENCE: Duration = Duration::from_secs(5);
-const DISK_PATIENCE: Duration = Duration::from_secs(3);
-const SUBSCRIBER_PATIENCE: Duration = Duration::from_secs(1);
+const SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const STORE_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+const SERVER_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All of `sightd run` but signals and systemd, so that it can also run inside another command.
 pub struct Daemon {
     config: Config,
     services: Services,
     server: Server,
-    store: Store,
+    store: EventStore,
     sinks: Sinks,
-    detectors: Detectors,
-    streams: Arc<Mutex<Streams>>,
+    detectors: DetectorSet,
+    streams: Arc<Mutex<CameraSet>>,
     membership: Option<Membership>,
 }
 
 /// A config of which everything that can fail has been done.
-pub struct Prepared {
+pub struct PreparedConfig {
     config: Config,
-    detectors: Detectors,
+    detectors: DetectorSet,
     sinks: PreparedSinks,
 }
 
@@ -69,14 +69,15 @@ impl Daemon {
     pub async fn start(config: Config) -> Result<Self> {
         let metrics = Arc::new(Metrics::new()?);
         let state = store::state_folder(config.server.state_dir.as_deref())?;
-        let (store, archive) = open_state(state.clone(), config.storage, metrics.clone()).await?;
+        let (store, evidence_store) =
+            open_state(state.clone(), config.storage, metrics.clone()).await?;
         let bus = Bus::new(store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
-        let sources = Sources {
+        let sources = Dependencies {
             metrics: metrics.clone(),
             bus: bus.clone(),
             store: store.clone(),
-            archive: archive.clone(),
+            evidence_store: evidence_store.clone(),
         };
         let server = Server::start(&config, sources).await?;
 
@@ -88,10 +89,10 @@ impl Daemon {
             engine: start.await??,
             metrics: metrics.clone(),
             bus: bus.clone(),
-            archive,
+            evidence_store,
         };
         let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
-        let streams = Streams::new(services.clone(), server.view().clone(), node);
+        let streams = CameraSet::new(services.clone(), server.view().clone(), node);
         let mut daemon = Self {
             config: Config {
                 streams: BTreeMap::new(),
@@ -101,7 +102,7 @@ impl Daemon {
             services,
             server,
             store,
-            detectors: Detectors::default(),
+            detectors: DetectorSet::default(),
             streams: Arc::new(Mutex::new(streams)),
             membership: None,
         };
@@ -145,11 +146,15 @@ impl Daemon {
     }
 
     /// Loads and tries what is new in `config`, which may take minutes. It changes nothing.
-    pub async fn prepare(&self, config: Config) -> Result<Prepared> {
+    pub async fn prepare(&self, config: Config) -> Result<PreparedConfig> {
         self.prepare_with(config, OnRefusal::Fail).await
     }
 
-    async fn prepare_with(&self, mut config: Config, on_refusal: OnRefusal) -> Result<Prepared> {
+    async fn prepare_with(
+        &self,
+        mut config: Config,
+        on_refusal: OnRefusal,
+    ) -> Result<PreparedConfig> {
         ensure!(
             (&config.server, &config.compute) == (&self.config.server, &self.config.compute),
             "[server] and [compute] change only with a restart"
@@ -166,7 +171,7 @@ impl Daemon {
             config.fleet.clone().map(fixed) == self.config.fleet.clone().map(fixed),
             "[fleet], with its password and certificates, changes only with a restart, but for its `capacity`"
         );
-        let mut detectors = Detectors::default();
+        let mut detectors = DetectorSet::default();
         for name in config.detectors.keys() {
             (detectors.load(self.engine(), &config, name, &self.detectors)).await?;
         }
@@ -181,39 +186,39 @@ impl Daemon {
                 }
             }
         }
-        Ok(Prepared {
+        Ok(PreparedConfig {
             sinks: self.sinks.prepare(&config.sinks)?,
             detectors,
             config,
         })
     }
 
-    pub async fn apply(&mut self, prepared: Prepared) {
+    pub async fn apply(&mut self, prepared: PreparedConfig) {
         let config = prepared.config;
         // What a reload adds or removes must not move the streams that it leaves alone.
-        self.engine().pin_places();
+        self.engine().pin_assignments();
         let mut streams = self.streams.lock().await;
         // First, so that their last events reach the sinks that saw their first.
         streams
-            .keep_only(|name| config.streams.contains_key(name))
+            .retain(|name| config.streams.contains_key(name))
             .await;
 
-        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
+        let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
         self.sinks.apply(prepared.sinks);
         self.detectors = prepared.detectors;
-        let plans = config.streams.iter().map(|(name, stream)| {
-            let plan = Plan {
+        let specs = config.streams.iter().map(|(name, stream)| {
+            let spec = CameraSpec {
                 detectors: self.detectors.of(stream).cloned().collect(),
                 config: stream.clone(),
                 owner: None,
             };
-            (name.clone(), plan)
+            (name.clone(), spec)
         });
-        streams.plan(plans.collect());
+        streams.spec(specs.collect());
         if let Some((fleet, settings)) = self.fleet().zip(config.fleet.as_ref()) {
             fleet.configure(config.cameras(), settings.capacity);
         }
-        self.server.admit_by(config.access.clone());
+        self.server.set_access(config.access.clone());
         self.server.view().send_modify(|view| {
             (view.engine, view.fleet) = (Some(self.engine().clone()), self.fleet().cloned());
         });
@@ -227,19 +232,19 @@ impl Daemon {
     /// Ends every track, and lets the sinks and the subscribers have the last messages.
     pub async fn stop(self) {
         let mut streams = self.streams.lock().await;
-        self.server.view().send_replace(View::default());
-        streams.keep_only(|_| false).await;
+        self.server.view().send_replace(DaemonView::default());
+        streams.retain(|_| false).await;
         if let Some(membership) = self.membership {
             membership.fleet.leave().await;
         }
-        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
+        let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
         let _ = tokio::join!(
-            timeout(SINK_PATIENCE, self.services.archive.flush()),
-            self.sinks.close(SINK_PATIENCE),
-            self.server.close(SUBSCRIBER_PATIENCE),
+            timeout(SINK_CLOSE_TIMEOUT, self.services.evidence_store.flush()),
+            self.sinks.close(SINK_CLOSE_TIMEOUT),
+            self.server.close(SERVER_CLOSE_TIMEOUT),
         );
         // Once more, for the places that the sinks have reached.
-        let _ = timeout(DISK_PATIENCE, self.store.flush()).await;
+        let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
     }
 }
 
@@ -247,16 +252,16 @@ async fn open_state(
     folder: PathBuf,
     storage: StorageSettings,
     metrics: Arc<Metrics>,
-) -> Result<(Store, Archive)> {
+) -> Result<(EventStore, EvidenceStore)> {
     let open = move || {
-        let store = Store::open(&folder, storage.events, metrics.store.clone())?;
-        let archive = Archive::open(
+        let store = EventStore::open(&folder, storage.events, metrics.store.clone())?;
+        let evidence_store = EvidenceStore::open(
             &folder,
             storage.evidence,
             store.clock(),
             metrics.evidence.clone(),
         )?;
-        Ok((store, archive))
+        Ok((store, evidence_store))
     };
     tokio::task::spawn_blocking(open).await?
 }

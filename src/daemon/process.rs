@@ -9,12 +9,12 @@ use rustix::process::{self, Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
-use super::{Daemon, Prepared, heap, systemd};
-use crate::config::{Config, Passwords};
+use super::{Daemon, PreparedConfig, heap, systemd};
+use crate::config::{Config, SecretFiles};
 use crate::fleet::Fleet;
 
 /// Longer than an orderly stop can take.
-const LAST_RESORT: Duration = Duration::from_secs(15);
+const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs the config at `path` until a signal or a fault stops it. SIGHUP reloads it.
 pub async fn serve(path: &Path) -> Result<()> {
@@ -23,11 +23,11 @@ pub async fn serve(path: &Path) -> Result<()> {
     // Left alone, a file that reaches `ulimit -f` would kill the process and not just fail a write.
     let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
     raise_descriptor_limit();
-    heap::keep_trimmed()?;
+    heap::spawn_trim_thread()?;
 
     let start = async { Daemon::start(load_at_start(path).await?).await };
     let mut daemon = tokio::select! {
-        daemon = systemd::patiently(start) => daemon?,
+        daemon = systemd::extending_timeout(start) => daemon?,
         () = stop.received() => return Ok(()),
     };
     tokio::spawn(systemd::feed_watchdog(daemon.engine().clone()));
@@ -50,7 +50,7 @@ pub async fn serve(path: &Path) -> Result<()> {
 /// There is no earlier config to fall back on, so a stream's mistake takes down that stream alone.
 async fn load_at_start(path: &Path) -> Result<Config> {
     let path = path.to_owned();
-    let load = move || Config::load_leniently(&path, Passwords::Read);
+    let load = move || Config::load_leniently(&path, SecretFiles::Read);
     let (config, mistakes) = tokio::task::spawn_blocking(load).await?;
     if let Some(fatal) = mistakes.fatal() {
         return Err(fatal.clone().into());
@@ -63,16 +63,16 @@ async fn load_at_start(path: &Path) -> Result<Config> {
 
 async fn load(path: &Path) -> Result<Config> {
     let path = path.to_owned();
-    Ok(tokio::task::spawn_blocking(move || Config::load(&path, Passwords::Read)).await??)
+    Ok(tokio::task::spawn_blocking(move || Config::load(&path, SecretFiles::Read)).await??)
 }
 
-async fn next_config(hangup: &mut Signal, path: &Path, daemon: &Daemon) -> Result<Prepared> {
+async fn next_config(hangup: &mut Signal, path: &Path, daemon: &Daemon) -> Result<PreparedConfig> {
     hangup.recv().await;
     systemd::reloading();
-    systemd::patiently(async { daemon.prepare(load(path).await?).await }).await
+    systemd::extending_timeout(async { daemon.prepare(load(path).await?).await }).await
 }
 
-async fn finish_reload(daemon: &mut Daemon, prepared: Result<Prepared>) -> bool {
+async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) -> bool {
     match prepared {
         Ok(prepared) => {
             daemon.apply(prepared).await;
@@ -96,15 +96,16 @@ fn announce(daemon: &Daemon, what: &str) {
 
 /// Waits for the reason to stop.
 async fn end(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
-    let expelled = OptionFuture::from(daemon.fleet().map(Fleet::expelled));
+    let wait_for_name_conflict =
+        OptionFuture::from(daemon.fleet().map(Fleet::wait_for_name_conflict));
     tokio::select! {
         biased;
         fault = daemon.engine().failed() => {
-            die_after(LAST_RESORT);
+            kill_self_after(KILL_TIMEOUT);
             error!("{fault}; flushing events and exiting, since only a new process can recover");
             Err(anyhow!("{fault}"))
         }
-        Some(error) = expelled => Err(error.into()),
+        Some(error) = wait_for_name_conflict => Err(error.into()),
         () = stop.received() => {
             info!("stopping");
             Ok(())
@@ -113,7 +114,7 @@ async fn end(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
 }
 
 /// A hung GPU can block whatever calls its driver, the driver's own exit handler included.
-fn die_after(time: Duration) {
+fn kill_self_after(time: Duration) {
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(time);
         process::kill_process(process::getpid(), process::Signal::KILL)

@@ -6,54 +6,56 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use crate::fleet::Holdings;
-use crate::http::View;
+use crate::fleet::HeldLeases;
+use crate::http::DaemonView;
 use crate::ingest::StreamId;
 use crate::publish::message::Owner;
-use crate::stream::{Farewell, Plan, Services, Status, Stream};
+use crate::stream::{CameraHandle, CameraSpec, Services, Status, StopReason};
 
-pub struct Streams {
+pub struct CameraSet {
     services: Services,
-    view: watch::Sender<View>,
-    plans: BTreeMap<String, Plan>,
+    view: watch::Sender<DaemonView>,
+    specs: BTreeMap<String, CameraSpec>,
     /// In a fleet, the node's name and its leases.
-    leases: Option<(Arc<str>, Holdings)>,
-    running: BTreeMap<String, (StreamId, Stream)>,
+    leases: Option<(Arc<str>, HeldLeases)>,
+    running: BTreeMap<String, (StreamId, CameraHandle)>,
     /// The highest track id of any stream that has stopped. New streams start above it, so that one
     /// which goes and comes again repeats none.
     last_track: u64,
 }
 
-impl Streams {
+impl CameraSet {
     /// With a `node`, no stream runs without a lease.
-    pub fn new(services: Services, view: watch::Sender<View>, node: Option<&str>) -> Self {
+    pub fn new(services: Services, view: watch::Sender<DaemonView>, node: Option<&str>) -> Self {
         Self {
             services,
             view,
-            plans: BTreeMap::new(),
-            leases: node.map(|node| (node.into(), Holdings::new())),
+            specs: BTreeMap::new(),
+            leases: node.map(|node| (node.into(), HeldLeases::new())),
             running: BTreeMap::new(),
             last_track: 0,
         }
     }
 
     /// Stops the others, and waits for their last events.
-    pub async fn keep_only(&mut self, is_kept: impl Fn(&str) -> bool) {
-        self.plans.retain(|name, _| is_kept(name));
-        self.stop(Farewell::Stopped, is_kept).await;
+    pub async fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.specs.retain(|name, _| is_kept(name));
+        self.stop(StopReason::Stopped, is_kept).await;
     }
 
     /// `plans` has every stream that is running.
-    pub fn plan(&mut self, plans: BTreeMap<String, Plan>) {
-        self.plans = plans;
+    pub fn spec(&mut self, specs: BTreeMap<String, CameraSpec>) {
+        self.specs = specs;
         self.start();
     }
 
-    pub async fn hold(&mut self, holdings: Holdings) {
-        self.stop(Farewell::HandedOver, |name| holdings.contains_key(name))
-            .await;
+    pub async fn set_leases(&mut self, held_leases: HeldLeases) {
+        self.stop(StopReason::HandedOver, |name| {
+            held_leases.contains_key(name)
+        })
+        .await;
         if let Some((_, held)) = &mut self.leases {
-            *held = holdings;
+            *held = held_leases;
         }
         self.start();
     }
@@ -61,16 +63,16 @@ impl Streams {
     pub fn statuses(&self) -> impl Iterator<Item = Status> {
         self.running
             .values()
-            .map(|(_, stream)| stream.window().status.get())
+            .map(|(_, stream)| stream.view().status.get())
     }
 
-    async fn stop(&mut self, farewell: Farewell, is_kept: impl Fn(&str) -> bool) {
+    async fn stop(&mut self, stop_reason: StopReason, is_kept: impl Fn(&str) -> bool) {
         let gone: Vec<_> = self
             .running
             .extract_if(.., |name, _| !is_kept(name))
             .collect();
         let stops = gone.into_iter().map(|(_, (id, stream))| async move {
-            let last_track = stream.stop(farewell).await;
+            let last_track = stream.stop(stop_reason).await;
             id.release();
             last_track
         });
@@ -80,35 +82,35 @@ impl Streams {
 
     /// Starts what should run, and updates what does.
     fn start(&mut self) {
-        for (name, plan) in &self.plans {
+        for (name, spec) in &self.specs {
             let owner = match &self.leases {
                 None => None,
-                Some((node, holdings)) => match holdings.get(name) {
-                    Some(&tenure) => Some(Owner {
+                Some((node, held_leases)) => match held_leases.get(name) {
+                    Some(&epoch) => Some(Owner {
                         node: node.clone(),
-                        tenure,
+                        epoch,
                     }),
                     None => continue,
                 },
             };
-            let mut plan = Plan {
+            let mut spec = CameraSpec {
                 owner,
-                ..plan.clone()
+                ..spec.clone()
             };
             if let Some((id, running)) = self.running.get(name) {
-                plan.config.source.stream = Some(*id);
-                running.update(plan);
+                spec.config.source.stream = Some(*id);
+                running.update(spec);
             } else {
                 let id = StreamId::unique();
-                plan.config.source.stream = Some(id);
-                let stream = Stream::spawn(name, plan, self.last_track, &self.services);
+                spec.config.source.stream = Some(id);
+                let stream = CameraHandle::spawn(name, spec, self.last_track, &self.services);
                 self.running.insert(name.clone(), (id, stream));
             }
         }
         let windows = self
             .running
             .values()
-            .map(|(_, stream)| stream.window())
+            .map(|(_, stream)| stream.view())
             .collect();
         self.view.send_modify(|view| view.streams = windows);
     }

@@ -8,7 +8,7 @@ use tracing::warn;
 use crate::engine::Engine;
 
 /// How often a start that takes long says that it is still going on.
-const STILL_STARTING: Duration = Duration::from_secs(10);
+const EXTEND_INTERVAL: Duration = Duration::from_secs(10);
 
 fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
@@ -35,13 +35,13 @@ pub fn stopping() {
 
 /// Keeps systemd waiting during `work`. Downloading a model or building a TensorRT engine can take
 /// longer than any timeout that would suit the usual start.
-pub async fn patiently<T>(work: impl Future<Output = T>) -> T {
+pub async fn extending_timeout<T>(work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     loop {
-        match tokio::time::timeout(STILL_STARTING, &mut work).await {
+        match tokio::time::timeout(EXTEND_INTERVAL, &mut work).await {
             Ok(done) => return done,
             Err(_) => {
-                let more = 3 * STILL_STARTING.as_micros() as u32;
+                let more = 3 * EXTEND_INTERVAL.as_micros() as u32;
                 notify(&[NotifyState::ExtendTimeoutUsec(more)]);
             }
         }

@@ -25,7 +25,7 @@ pub enum Gpus {
 
 impl Gpus {
     /// For work that one GPU does.
-    pub fn narrowed(&self) -> Self {
+    pub fn first_only(&self) -> Self {
         match self {
             Self::All | Self::Any => Self::Any,
             Self::Listed(numbers) => Self::Listed(numbers.iter().copied().take(1).collect()),
@@ -124,34 +124,34 @@ fn open_gpus(count: u32, gpus: &Gpus, cache: Option<&Path>) -> Result<Vec<Device
 
 /// What the lanes need of a device.
 pub(super) trait Hardware: Send + Sync + 'static {
-    type Queue: Backend;
+    type CommandQueue: Backend;
 
     /// The most frames in a batch.
-    const BATCH: usize;
+    const MAX_BATCH: usize;
     const BATCHES_IN_FLIGHT: usize;
     /// How long after one batch of frames the next gathers, unless it is full sooner.
-    const GATHER_FRAMES: Duration;
+    const FRAME_GATHER_TIMEOUT: Duration;
     /// The same for a detector's pictures.
-    const GATHER_PICTURES: Duration;
+    const DETECTOR_GATHER_TIMEOUT: Duration;
     /// How many threads a lane's operators may use; 0 is one for each core.
     const THREADS: usize;
     /// Of the detector lane's threads.
     const NICENESS: i32;
 
-    fn queue(&self, priority: Priority) -> ops::Result<Self::Queue>;
+    fn queue(&self, priority: Priority) -> ops::Result<Self::CommandQueue>;
 }
 
 pub(super) struct Host;
 
 impl Hardware for Host {
-    type Queue = Cpu;
+    type CommandQueue = Cpu;
 
     // The CPU gains nothing from batches. It gathers only so that a stream which has just been
     // served can queue again, and be chosen by its priority.
-    const BATCH: usize = 1;
+    const MAX_BATCH: usize = 1;
     const BATCHES_IN_FLIGHT: usize = 1;
-    const GATHER_FRAMES: Duration = Duration::from_micros(500);
-    const GATHER_PICTURES: Duration = Duration::ZERO;
+    const FRAME_GATHER_TIMEOUT: Duration = Duration::from_micros(500);
+    const DETECTOR_GATHER_TIMEOUT: Duration = Duration::ZERO;
     const THREADS: usize = 0;
     const NICENESS: i32 = 4;
 
@@ -161,12 +161,12 @@ impl Hardware for Host {
 }
 
 impl Hardware for cuda::Device {
-    type Queue = Cuda;
+    type CommandQueue = Cuda;
 
-    const BATCH: usize = 32;
+    const MAX_BATCH: usize = 32;
     const BATCHES_IN_FLIGHT: usize = 2;
-    const GATHER_FRAMES: Duration = Duration::from_millis(3);
-    const GATHER_PICTURES: Duration = Duration::from_millis(15);
+    const FRAME_GATHER_TIMEOUT: Duration = Duration::from_millis(3);
+    const DETECTOR_GATHER_TIMEOUT: Duration = Duration::from_millis(15);
     const THREADS: usize = 1;
     const NICENESS: i32 = 0;
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::metrics::detector::Skip;
+use crate::metrics::detector::SkipReason;
 
 /// A still scene is looked at this often all the same, for what came too slowly for flow to see.
-const STILL_PERIOD: Duration = Duration::from_secs(10);
+const MAX_SKIP_WITHOUT_MOTION: Duration = Duration::from_secs(10);
 
 /// While a stream's frames are late, it makes only one run in this many.
-const SHED_TO: u32 = 8;
+const OVERLOAD_RUN_DIVISOR: u32 = 8;
 
 /// A detector is failing once its runs have given no usable result for this long.
 const FAILING_AFTER: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ pub(super) struct Schedule {
     next: Option<Duration>,
     last_run: Option<Duration>,
     /// Something has moved since the last run.
-    pub stirred: bool,
+    pub motion_since_last_run: bool,
     /// The first and the latest of an unbroken series of runs without a usable result.
     failures: Option<(Duration, Duration)>,
 }
@@ -42,7 +42,7 @@ impl Schedule {
             phase,
             next: None,
             last_run: None,
-            stirred: false,
+            motion_since_last_run: false,
             failures: None,
         }
     }
@@ -59,7 +59,7 @@ impl Schedule {
     pub fn record_failure(&mut self, time: Duration) {
         let first = self.failures.map_or(time, |(first, _)| first);
         self.failures = Some((first, time));
-        self.stirred = true;
+        self.motion_since_last_run = true;
     }
 
     pub fn is_failing(&self) -> bool {
@@ -82,18 +82,21 @@ impl Schedule {
     }
 
     /// Counts the run that is due at `time` as made, or says why it should not be.
-    pub fn admit(&mut self, time: Duration, conditions: Conditions) -> Result<(), Skip> {
+    pub fn admit(&mut self, time: Duration, conditions: Conditions) -> Result<(), SkipReason> {
         let since = self
             .last_run
             .map_or(Duration::MAX, |last| time.saturating_sub(last));
         if conditions.is_busy {
-            Err(Skip::Busy)
-        } else if conditions.is_behind && since < self.period * SHED_TO {
-            Err(Skip::Overload)
-        } else if conditions.skips_still && !self.stirred && since < STILL_PERIOD {
-            Err(Skip::Still)
+            Err(SkipReason::Busy)
+        } else if conditions.is_behind && since < self.period * OVERLOAD_RUN_DIVISOR {
+            Err(SkipReason::Overload)
+        } else if conditions.skips_still
+            && !self.motion_since_last_run
+            && since < MAX_SKIP_WITHOUT_MOTION
+        {
+            Err(SkipReason::NoMotion)
         } else {
-            (self.last_run, self.stirred) = (Some(time), false);
+            (self.last_run, self.motion_since_last_run) = (Some(time), false);
             Ok(())
         }
     }

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::supervisor::{Fault, Supervisor};
+use super::watchdog::{DeviceFault, Watchdog};
 use crate::sync::lock;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 static RUNNING: Mutex<usize> = Mutex::new(0);
 static ENDED: Condvar = Condvar::new();
 
 /// Blocks briefly for the lanes of engines that are gone to free their memory. Says whether all did.
-pub fn wait_for_lanes() -> bool {
-    let waited = ENDED.wait_timeout_while(lock(&RUNNING), PATIENCE, |running| *running > 0);
+pub fn wait_for_workers() -> bool {
+    let waited = ENDED.wait_timeout_while(lock(&RUNNING), SHUTDOWN_TIMEOUT, |running| *running > 0);
     waited.is_ok_and(|(running, _)| *running == 0)
 }
 
@@ -33,21 +33,21 @@ pub(super) fn spawn(
     name: &'static str,
     threads: usize,
     niceness: i32,
-    supervisor: Supervisor,
-    lane: impl FnOnce() + Send + 'static,
+    watchdog: Watchdog,
+    worker: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
         .thread_name(move |_| name.into())
         // Linux keeps a niceness for each thread. A sandbox may refuse it, which costs only latency.
         .start_handler(move |_| _ = rustix::process::nice(niceness))
-        .panic_handler(move |_| supervisor.report(Fault::Panicked))
+        .panic_handler(move |_| watchdog.report(DeviceFault::Panicked))
         .build()?;
-    pool.spawn(counted(lane));
+    pool.spawn(counted(worker));
     Ok(())
 }
 
-pub(super) async fn off_runtime<T: Send + 'static>(
+pub(super) async fn run_on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (done, result) = tokio::sync::oneshot::channel();

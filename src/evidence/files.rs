@@ -23,9 +23,9 @@ use crate::store::{ClockReading, FileId, LogLimit, Retention, create_private_fol
 const PARTIAL: &str = ".partial";
 const STREAM_ATTRIBUTE: &str = "user.sightd.stream";
 /// With less than this free on its disk, the evidence stops growing and leaves the rest to events.
-const RESERVE: u64 = 256 << 20;
+const MIN_FREE_BYTES: u64 = 256 << 20;
 /// The most files that one round of retention changes, so that new ones need not wait long.
-const GROUP: usize = 100;
+const MAX_BATCH: usize = 100;
 
 /// One file, under the name of each of its events.
 struct Item {
@@ -146,7 +146,7 @@ impl EvidenceFiles {
         let added = self.write(&partial, stream, item, write);
         remove(&partial);
         let disk = rustix::fs::statvfs(&self.folder);
-        if disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < RESERVE) {
+        if disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES) {
             // There stays room for one file, even if the folder was empty.
             let limit = before.max(self.bytes - before);
             while self.bytes > limit {
@@ -199,7 +199,7 @@ impl EvidenceFiles {
     /// Returns whether there may be more to do.
     pub fn apply_retention(&mut self, clock: ClockReading) -> bool {
         let cutoff = clock.cutoff(self.retention.age);
-        for _ in 0..GROUP {
+        for _ in 0..MAX_BATCH {
             if let Some(item) = self.find_future(clock) {
                 self.restamp(item, clock.now);
             } else if let Some(stream) = self.find_expired(cutoff) {

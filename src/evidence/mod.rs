@@ -1,17 +1,17 @@
 //! Snapshots and clips of events.
 
-mod archive;
 mod files;
+mod gop_ring;
 mod recorder;
-mod reel;
+mod store;
 
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-pub use archive::Archive;
-pub use recorder::Recorder;
-pub use reel::ClipSettings;
+pub use gop_ring::ClipSettings;
+pub use recorder::ClipRecorder;
+pub use store::EvidenceStore;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {

@@ -5,60 +5,63 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::reel::{Clip, Reel};
-use super::{Archive, ClipSettings, Medium};
-use crate::ingest::{self, Tap};
+use super::gop_ring::{Clip, GopRing};
+use super::{ClipSettings, EvidenceStore, Medium};
+use crate::ingest::{self, EncodedFrameTap};
 use crate::sync::lock;
 
 #[derive(Clone)]
-pub struct Recorder {
-    reel: Arc<Mutex<Reel>>,
-    archive: Archive,
+pub struct ClipRecorder {
+    gop_ring: Arc<Mutex<GopRing>>,
+    evidence_store: EvidenceStore,
 }
 
-impl Recorder {
-    pub fn new(archive: Archive) -> Self {
-        let reel = Arc::default();
-        Self { reel, archive }
+impl ClipRecorder {
+    pub fn new(evidence_store: EvidenceStore) -> Self {
+        let gop_ring = Arc::default();
+        Self {
+            gop_ring,
+            evidence_store,
+        }
     }
 
     /// With no settings it holds no packets, but for the clips that are under way.
     pub fn configure(&self, settings: Option<ClipSettings>) {
-        self.reel().settings = settings;
+        self.gop_ring().settings = settings;
     }
 
     /// For the stream's connections.
-    pub fn tap(&self) -> Tap {
+    pub fn tap(&self) -> EncodedFrameTap {
         let recorder = self.clone();
         Arc::new(move |packet| {
-            let ended = recorder.reel().push(&packet);
+            let ended = recorder.gop_ring().push(&packet);
             recorder.save(ended);
         })
     }
 
     /// Gives a clip to an event whose frame was decoded `at` that time.
-    pub fn mark(&self, event: Uuid, at: Instant) {
-        self.reel().mark(event, at);
+    pub fn add_event(&self, event: Uuid, at: Instant) {
+        self.gop_ring().add_event(event, at);
     }
 
     /// Saves the clips that are under way, as far as they have come.
-    pub fn cut(&self) {
-        let ended = self.reel().cut();
+    pub fn finish_clips(&self) {
+        let ended = self.gop_ring().finish_clips();
         self.save(ended);
     }
 
     fn save(&self, clips: Vec<Clip>) {
         for Clip {
-            events, footage, ..
+            events, segment, ..
         } in clips
         {
-            (self.archive).save(Medium::Clip, events, footage.bytes, move |file| {
-                ingest::write_mp4(&footage.packets, file)
+            (self.evidence_store).save(Medium::Clip, events, segment.bytes, move |file| {
+                ingest::write_mp4(&segment.packets, file)
             });
         }
     }
 
-    fn reel(&self) -> MutexGuard<'_, Reel> {
-        lock(&self.reel)
+    fn gop_ring(&self) -> MutexGuard<'_, GopRing> {
+        lock(&self.gop_ring)
     }
 }

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::nats::{Nats, unavailable};
-use super::records::{Entry, Record, Write};
-use super::{BEAT, Error, FleetSettings, SILENT_AFTER};
+use super::records::{Entry, KvRecord, Write};
+use super::{Error, FleetSettings, HEARTBEAT_INTERVAL, SILENT_AFTER};
 
 pub(super) struct Bucket {
     nats: Nats,
@@ -64,7 +64,7 @@ impl Bucket {
             .await
             .map_err(|error| self.nats.explain(error))?;
         let next = async |mut watch: kv::Watch| {
-            let entry = match timeout(BEAT * SILENT_AFTER, watch.next()).await {
+            let entry = match timeout(HEARTBEAT_INTERVAL * SILENT_AFTER, watch.next()).await {
                 Ok(entry) => entry?.map(translate).map_err(unavailable),
                 Err(_) => Err(unavailable("its changes have stopped coming")),
             };
@@ -82,7 +82,7 @@ impl Bucket {
     }
 
     /// The key's present revision and value. It asks the leader, since a replica may be behind.
-    pub async fn read(&self, key: &str) -> Result<(u64, Option<Record>), Error> {
+    pub async fn read(&self, key: &str) -> Result<(u64, Option<KvRecord>), Error> {
         let subject = format!("{}{key}", self.store.prefix);
         match self
             .store
@@ -90,7 +90,7 @@ impl Bucket {
             .get_last_raw_message_by_subject(&subject)
             .await
         {
-            Ok(message) => Ok((message.sequence, Record::parse(key, &message.payload))),
+            Ok(message) => Ok((message.sequence, KvRecord::parse(key, &message.payload))),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok((0, None)),
             Err(error) => Err(self.nats.explain(error)),
         }
@@ -129,6 +129,6 @@ fn translate(entry: kv::Entry) -> Entry {
         revision: entry.revision,
         written: Timestamp::from_nanosecond(entry.created.unix_timestamp_nanos())
             .unwrap_or_default(),
-        record: Record::parse(&entry.key, &entry.value),
+        record: KvRecord::parse(&entry.key, &entry.value),
     }
 }

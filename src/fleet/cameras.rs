@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-pub struct Cameras {
+pub struct CameraList {
     priorities: BTreeMap<String, u32>,
     shuffled: Vec<String>,
     digest: String,
 }
 
-impl Cameras {
+impl CameraList {
     /// Each name comes with its stream's priority.
     pub fn new(cameras: impl IntoIterator<Item = (String, u32)>) -> Self {
         let priorities: BTreeMap<_, _> = cameras.into_iter().collect();

@@ -10,32 +10,32 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::cameras::Cameras;
-use super::census::Census;
-use super::records::{Entry, Heartbeat, Lease, Load, Record, Write};
-use super::roster::Roster;
-use super::{Assignment, BEAT, Holdings, LOST_AFTER, Overview, SILENT_AFTER};
-use crate::publish::message::Tenure;
+use super::cameras::CameraList;
+use super::mirror::KvMirror;
+use super::plan::AssignmentPlan;
+use super::records::{Entry, Heartbeat, KvRecord, Lease, Load, Write};
+use super::{Assignment, HEARTBEAT_INTERVAL, HeldLeases, LOST_AFTER, Overview, SILENT_AFTER};
+use crate::publish::message::LeaseEpoch;
 
 /// The beats for which a new node waits for others that start with it, and for which the fleet's
 /// members must have stayed the same before a camera is taken from its owner.
-const CALM: u32 = 2;
+const STABLE_AFTER: u32 = 2;
 
 pub(super) struct Member {
     name: String,
     session: Uuid,
     started: Instant,
-    cameras: Arc<Cameras>,
+    cameras: Arc<CameraList>,
     capacity: Option<u32>,
     load: Load,
-    holdings: watch::Sender<Holdings>,
-    knowledge: Knowledge,
+    held_leases: watch::Sender<HeldLeases>,
+    knowledge: BucketView,
 }
 
 /// What one reading of the bucket has shown.
 #[derive(Default)]
-struct Knowledge {
-    roster: Roster,
+struct BucketView {
+    mirror: KvMirror,
     /// Its own heartbeats that have come back: all, and those since the members last changed.
     beats: u32,
     calm_beats: u32,
@@ -44,7 +44,7 @@ struct Knowledge {
 }
 
 impl Member {
-    pub fn new(name: &str, cameras: Arc<Cameras>, capacity: Option<u32>) -> Self {
+    pub fn new(name: &str, cameras: Arc<CameraList>, capacity: Option<u32>) -> Self {
         Self {
             name: name.to_owned(),
             session: Uuid::now_v7(),
@@ -52,37 +52,37 @@ impl Member {
             cameras,
             capacity,
             load: Load::default(),
-            holdings: watch::Sender::default(),
-            knowledge: Knowledge::default(),
+            held_leases: watch::Sender::default(),
+            knowledge: BucketView::default(),
         }
     }
 
-    pub fn holdings(&self) -> watch::Receiver<Holdings> {
-        self.holdings.subscribe()
+    pub fn held_leases(&self) -> watch::Receiver<HeldLeases> {
+        self.held_leases.subscribe()
     }
 
-    pub fn configure(&mut self, cameras: Arc<Cameras>, capacity: Option<u32>) {
+    pub fn configure(&mut self, cameras: Arc<CameraList>, capacity: Option<u32>) {
         if cameras.digest() != self.cameras.digest() {
             self.knowledge.calm_beats = 0;
         }
-        (self.holdings).send_modify(|held| held.retain(|camera, _| cameras.contains(camera)));
+        (self.held_leases).send_modify(|held| held.retain(|camera, _| cameras.contains(camera)));
         (self.cameras, self.capacity) = (cameras, capacity);
     }
 
-    pub fn report(&mut self, load: Load) {
+    pub fn set_load(&mut self, load: Load) {
         self.load = load;
     }
 
     /// Takes up the cameras of an earlier process, until the bucket says otherwise.
-    pub fn resume(&mut self, earlier: Holdings) {
-        let roster = &self.knowledge.roster;
+    pub fn resume(&mut self, earlier: HeldLeases) {
+        let mirror = &self.knowledge.mirror;
         let is_open =
-            |camera: &str| self.cameras.contains(camera) && roster.revision_of(camera) == 0;
+            |camera: &str| self.cameras.contains(camera) && mirror.revision_of(camera) == 0;
         let resumed = earlier.into_iter().filter(|(camera, _)| is_open(camera));
         let most = self
             .capacity
             .map_or(usize::MAX, |capacity| capacity as usize);
-        (self.holdings).send_modify(|held| held.extend(resumed.take(most)));
+        (self.held_leases).send_modify(|held| held.extend(resumed.take(most)));
     }
 
     pub fn heartbeat(&self) -> Heartbeat {
@@ -100,78 +100,78 @@ impl Member {
 
     /// The bucket will be read from its start again. The node keeps its cameras.
     pub fn forget(&mut self) {
-        self.knowledge = Knowledge::default();
+        self.knowledge = BucketView::default();
     }
 
     pub fn see(&mut self, entry: Entry) {
         match &entry.record {
-            Some(Record::Node(name, heartbeat)) => self.see_node(name, heartbeat.as_ref()),
-            Some(Record::Camera(camera, Some(lease))) => self.see_lease(
+            Some(KvRecord::Node(name, heartbeat)) => self.see_node(name, heartbeat.as_ref()),
+            Some(KvRecord::Camera(camera, Some(lease))) => self.see_lease(
                 camera,
                 lease,
-                Tenure {
+                LeaseEpoch {
                     lease: entry.revision,
                     leased: entry.written,
                 },
             ),
             // A camera whose lease is gone is still watched, and leased anew.
-            Some(Record::Camera(_, None)) | None => {}
+            Some(KvRecord::Camera(_, None)) | None => {}
         }
-        self.knowledge.roster.apply(entry);
+        self.knowledge.mirror.apply(entry);
     }
 
     fn see_node(&mut self, name: &str, heartbeat: Option<&Heartbeat>) {
         let (known, now) = (&mut self.knowledge, heartbeat.filter(|beat| !beat.lost));
         if now.is_some_and(|beat| beat.session == self.session) {
             known.is_stirred = true;
-            known.roster.count_beat();
+            known.mirror.count_beat();
             known.beats = known.beats.saturating_add(1);
             known.calm_beats = known.calm_beats.saturating_add(1);
         }
         let terms = |beat: &Heartbeat| (beat.session, beat.capacity, beat.list.clone());
-        if now.map(terms) != known.roster.heartbeat(name).map(terms) {
+        if now.map(terms) != known.mirror.heartbeat(name).map(terms) {
             (known.calm_beats, known.is_stirred) = (0, true);
         }
     }
 
-    fn see_lease(&mut self, camera: &str, lease: &Lease, tenure: Tenure) {
+    fn see_lease(&mut self, camera: &str, lease: &Lease, epoch: LeaseEpoch) {
         self.knowledge.is_stirred = true;
         if lease.node != self.name {
             self.let_go(camera);
         } else if lease.session == self.session && self.cameras.contains(camera) {
-            (self.holdings)
-                .send_if_modified(|held| held.insert(camera.into(), tenure) != Some(tenure));
+            (self.held_leases)
+                .send_if_modified(|held| held.insert(camera.into(), epoch) != Some(epoch));
         }
     }
 
     fn let_go(&self, camera: &str) {
-        (self.holdings).send_if_modified(|held| held.remove(camera).is_some());
+        (self.held_leases).send_if_modified(|held| held.remove(camera).is_some());
     }
 
     /// Whether it has seen the bucket up to `revision`, and has something new to plan from.
     pub fn take_turn(&mut self, revision: u64) -> bool {
-        let is_ready = self.knowledge.roster.latest() >= revision && self.is_current();
+        let is_ready = self.knowledge.mirror.latest() >= revision && self.is_current();
         is_ready && std::mem::take(&mut self.knowledge.is_stirred)
     }
 
     /// Whether it has seen a recent heartbeat of its own, and so everything before that.
     pub fn is_current(&self) -> bool {
         self.knowledge
-            .roster
+            .mirror
             .heartbeat(&self.name)
             .is_some_and(|beat| {
                 let age = self
                     .started
                     .elapsed()
                     .saturating_sub(Duration::from_millis(beat.uptime_ms));
-                beat.session == self.session && age < BEAT * SILENT_AFTER
+                beat.session == self.session && age < HEARTBEAT_INTERVAL * SILENT_AFTER
             })
     }
 
     /// Up to `most` writes that bring the fleet nearer to rest, the most urgent first.
     pub fn plan(&self, most: usize) -> Vec<Write> {
-        let Knowledge {
-            roster,
+        let BucketView {
+            mirror,
             beats,
             calm_beats,
             ..
@@ -179,17 +179,17 @@ impl Member {
         if !self.is_current() {
             return Vec::new();
         }
-        let census = Census::take(roster, &self.cameras);
+        let plan = AssignmentPlan::take(mirror, &self.cameras);
         let write = |camera: &str, lease| Write {
-            record: Record::Camera(camera.into(), lease),
-            revision: roster.revision_of(camera),
+            record: KvRecord::Camera(camera.into(), lease),
+            revision: mirror.revision_of(camera),
         };
         let take = |camera| write(camera, Some(self.lease()));
 
         // Each of these changes the census, so none waits for or joins the next.
         let mut writes: Vec<_> = self.expiries().take(most).collect();
         if writes.is_empty() {
-            let surplus = self.surplus(&census).into_iter().take(most);
+            let surplus = self.surplus(&plan).into_iter().take(most);
             writes.extend(
                 surplus
                     .inspect(|camera| self.let_go(camera))
@@ -197,10 +197,10 @@ impl Member {
             );
         }
         if writes.is_empty() {
-            writes.extend(self.unconfirmed(&census).into_iter().take(most).map(take));
+            writes.extend(self.unconfirmed(&plan).into_iter().take(most).map(take));
         }
-        if writes.is_empty() && *beats > CALM {
-            let due = census.due_to(&self.name, *calm_beats >= CALM);
+        if writes.is_empty() && *beats > STABLE_AFTER {
+            let due = plan.due_to(&self.name, *calm_beats >= STABLE_AFTER);
             writes.extend(due.into_iter().take(most).map(take));
         }
         writes
@@ -210,7 +210,7 @@ impl Member {
     fn expiries(&self) -> impl Iterator<Item = Write> {
         let overdue = self
             .knowledge
-            .roster
+            .mirror
             .live()
             .filter(|(_, node)| node.missed >= LOST_AFTER);
         overdue.map(|(name, node)| {
@@ -219,7 +219,7 @@ impl Member {
                 ..node.heartbeat.clone()
             };
             Write {
-                record: Record::Node(name.into(), Some(heartbeat)),
+                record: KvRecord::Node(name.into(), Some(heartbeat)),
                 revision: node.revision,
             }
         })
@@ -227,8 +227,8 @@ impl Member {
 
     /// Its leases on cameras that it does not list, or else those beyond its capacity, or else those
     /// that must make way.
-    fn surplus<'a>(&self, census: &Census<'a>) -> Vec<&'a str> {
-        let own = &census.nodes[self.name.as_str()];
+    fn surplus<'a>(&self, plan: &AssignmentPlan<'a>) -> Vec<&'a str> {
+        let own = &plan.nodes[self.name.as_str()];
         let leased = own.held.iter().map(|held| held.camera);
         let mut surplus: Vec<_> = leased
             .filter(|camera| !self.cameras.contains(camera))
@@ -236,25 +236,25 @@ impl Member {
         if let Some(capacity) = own.capacity.filter(|_| surplus.is_empty()) {
             surplus.extend(own.beyond(capacity as usize));
         }
-        if surplus.is_empty() && self.knowledge.calm_beats >= CALM {
-            surplus = census.outranked(&self.name);
+        if surplus.is_empty() && self.knowledge.calm_beats >= STABLE_AFTER {
+            surplus = plan.outranked(&self.name);
         }
         surplus
     }
 
     /// Leases that an earlier process of its name took, and cameras that it watches without a lease.
-    fn unconfirmed<'a>(&'a self, census: &Census<'a>) -> Vec<&'a str> {
-        let holdings = self.holdings.borrow();
-        let inherited = self.knowledge.roster.leases().filter(|(camera, _, lease)| {
+    fn unconfirmed<'a>(&'a self, plan: &AssignmentPlan<'a>) -> Vec<&'a str> {
+        let held_leases = self.held_leases.borrow();
+        let inherited = self.knowledge.mirror.leases().filter(|(camera, _, lease)| {
             lease.node == self.name
-                && (lease.session != self.session || !holdings.contains_key(*camera))
+                && (lease.session != self.session || !held_leases.contains_key(*camera))
         });
         let inherited = inherited.map(|(camera, ..)| camera);
-        let unleased = census
+        let unleased = plan
             .free
             .iter()
             .copied()
-            .filter(|camera| holdings.contains_key(*camera));
+            .filter(|camera| held_leases.contains_key(*camera));
         inherited.chain(unleased).collect()
     }
 
@@ -272,11 +272,11 @@ impl Member {
     }
 
     /// A node that has not seen the bucket knows of itself alone.
-    fn tell<T>(&self, tell: fn(&Roster, &Cameras) -> T) -> T {
-        if self.knowledge.roster.latest() > 0 {
-            return tell(&self.knowledge.roster, &self.cameras);
+    fn tell<T>(&self, tell: fn(&KvMirror, &CameraList) -> T) -> T {
+        if self.knowledge.mirror.latest() > 0 {
+            return tell(&self.knowledge.mirror, &self.cameras);
         }
-        let mut alone = Roster::default();
+        let mut alone = KvMirror::default();
         let mut put = |revision, record| {
             alone.apply(Entry {
                 revision,
@@ -284,11 +284,11 @@ impl Member {
                 record: Some(record),
             });
         };
-        put(0, Record::Node(self.name.clone(), Some(self.heartbeat())));
-        for (camera, tenure) in self.holdings.borrow().iter() {
+        put(0, KvRecord::Node(self.name.clone(), Some(self.heartbeat())));
+        for (camera, epoch) in self.held_leases.borrow().iter() {
             put(
-                tenure.lease,
-                Record::Camera(camera.clone(), Some(self.lease())),
+                epoch.lease,
+                KvRecord::Camera(camera.clone(), Some(self.lease())),
             );
         }
         tell(&alone, &self.cameras)

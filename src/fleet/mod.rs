@@ -5,17 +5,17 @@
 
 mod bucket;
 mod cameras;
-mod census;
-mod complaint;
+mod change_log;
+mod heartbeat;
+mod lease_file;
 mod member;
-mod memory;
+mod mirror;
 mod nats;
-mod news;
 mod node;
 mod overview;
-mod pulse;
+mod plan;
 mod records;
-mod roster;
+mod server_error;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -32,18 +32,18 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use self::bucket::Bucket;
-pub use self::cameras::Cameras;
+pub use self::cameras::CameraList;
 use self::member::Member;
-use self::node::{Link, Node};
+use self::mirror::KvMirror;
+use self::node::{ConnectionState, Node};
 pub use self::overview::{Assignment, NodeState, NodeStatus, Overview};
 pub use self::records::Load;
-use self::roster::Roster;
 use crate::publish::Endpoint;
-use crate::publish::message::Tenure;
+use crate::publish::message::LeaseEpoch;
 use crate::sync::lock;
 
 /// The time between a node's heartbeats.
-const BEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A node that has missed this many is shown as silent.
 const SILENT_AFTER: u32 = 3;
@@ -53,7 +53,7 @@ const SILENT_AFTER: u32 = 3;
 const LOST_AFTER: u32 = 8;
 
 /// How long a node that stops waits for NATS to take note.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// NATS gives a watch to any server of the bucket, even one that is down.
 const WATCH_ATTEMPTS: u32 = 8;
@@ -69,7 +69,7 @@ pub struct FleetSettings {
 }
 
 /// The cameras that a node is to watch, each with its lease.
-pub type Holdings = BTreeMap<String, Tenure>;
+pub type HeldLeases = BTreeMap<String, LeaseEpoch>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -96,23 +96,25 @@ impl Fleet {
     /// trying, and meanwhile holds what it noted in `state_folder` when it last ran.
     pub async fn join(
         settings: &FleetSettings,
-        cameras: Arc<Cameras>,
+        cameras: Arc<CameraList>,
         state_folder: Option<PathBuf>,
     ) -> Result<Self, Error> {
         let node = Arc::new(Node {
             member: Mutex::new(Member::new(&settings.node, cameras, settings.capacity)),
-            link: watch::Sender::new(Link::Joining),
+            link: watch::Sender::new(ConnectionState::Joining),
             settings: settings.clone(),
         });
         let (leaving, mut tasks) = (CancellationToken::new(), JoinSet::new());
         tasks.spawn(node.clone().run(leaving.clone()));
-        let link = node.link_when(|link| *link != Link::Joining).await;
-        if let Link::Ended(Some(error)) = link {
+        let link = node
+            .link_when(|link| *link != ConnectionState::Joining)
+            .await;
+        if let ConnectionState::Ended(Some(error)) = link {
             return Err(error);
         }
         if let Some(folder) = state_folder {
-            if link != Link::Up {
-                let remembered = memory::recall(&folder).await;
+            if link != ConnectionState::Up {
+                let remembered = lease_file::recall(&folder).await;
                 if remembered.is_empty() {
                     warn!(
                         "this node has had no camera yet, so it watches none until NATS serves it"
@@ -120,7 +122,7 @@ impl Fleet {
                 }
                 lock(&node.member).resume(remembered);
             }
-            tasks.spawn(memory::keep(folder, lock(&node.member).holdings()));
+            tasks.spawn(lease_file::keep(folder, lock(&node.member).held_leases()));
         }
         Ok(Self {
             node,
@@ -133,17 +135,17 @@ impl Fleet {
         &self.node.settings.node
     }
 
-    pub fn holdings(&self) -> watch::Receiver<Holdings> {
-        lock(&self.node.member).holdings()
+    pub fn held_leases(&self) -> watch::Receiver<HeldLeases> {
+        lock(&self.node.member).held_leases()
     }
 
-    pub fn configure(&self, cameras: Arc<Cameras>, capacity: Option<u32>) {
+    pub fn configure(&self, cameras: Arc<CameraList>, capacity: Option<u32>) {
         lock(&self.node.member).configure(cameras, capacity);
     }
 
     /// The next heartbeat tells the others.
-    pub fn report(&self, load: Load) {
-        lock(&self.node.member).report(load);
+    pub fn set_load(&self, load: Load) {
+        lock(&self.node.member).set_load(load);
     }
 
     /// The fleet as this node last saw it.
@@ -156,9 +158,9 @@ impl Fleet {
     }
 
     /// Resolves if another process turns out to have this node's name.
-    pub async fn expelled(&self) -> Error {
-        match self.node.link_when(Link::has_ended).await {
-            Link::Ended(Some(error)) => error,
+    pub async fn wait_for_name_conflict(&self) -> Error {
+        match self.node.link_when(ConnectionState::has_ended).await {
+            ConnectionState::Ended(Some(error)) => error,
             _ => std::future::pending().await,
         }
     }
@@ -166,7 +168,7 @@ impl Fleet {
     /// Ends all its leases with one write, so that the others take its cameras at once.
     pub async fn leave(&self) {
         self.leaving.cancel();
-        self.node.link_when(Link::has_ended).await;
+        self.node.link_when(ConnectionState::has_ended).await;
     }
 }
 
@@ -178,9 +180,9 @@ pub async fn check(settings: &FleetSettings) -> Result<bool, Error> {
 /// Looks at a fleet from outside, for as long as it takes to hear each node that is alive.
 pub async fn observe(
     settings: &FleetSettings,
-    cameras: &Cameras,
+    cameras: &CameraList,
 ) -> Result<(Overview, Vec<Assignment>), Error> {
-    let mut roster = Roster::default();
+    let mut mirror = KvMirror::default();
     if let Some(bucket) = Bucket::find(settings).await? {
         let mut entries = bucket.entries().await;
         for _ in 1..WATCH_ATTEMPTS {
@@ -189,29 +191,29 @@ pub async fn observe(
             }
         }
         let mut entries = entries?;
-        while roster.latest() < bucket.revision_when_found()
+        while mirror.latest() < bucket.revision_when_found()
             && let Some(entry) = entries.try_next().await?
         {
-            roster.apply(entry);
+            mirror.apply(entry);
         }
-        (0..SILENT_AFTER).for_each(|_| roster.count_beat());
+        (0..SILENT_AFTER).for_each(|_| mirror.count_beat());
         let listen = async {
-            while roster.live().any(|(_, node)| node.missed > 0)
+            while mirror.live().any(|(_, node)| node.missed > 0)
                 && let Ok(Some(entry)) = entries.try_next().await
             {
-                roster.apply(entry);
+                mirror.apply(entry);
             }
         };
-        let _ = tokio::time::timeout(BEAT * SILENT_AFTER, listen).await;
+        let _ = tokio::time::timeout(HEARTBEAT_INTERVAL * SILENT_AFTER, listen).await;
     }
     Ok((
-        Overview::of(&roster, cameras),
-        Assignment::list(&roster, cameras),
+        Overview::of(&mirror, cameras),
+        Assignment::list(&mirror, cameras),
     ))
 }
 
 /// Removes a fleet's bucket from NATS.
-pub async fn disband(settings: &FleetSettings) -> Result<(), Error> {
+pub async fn delete_bucket(settings: &FleetSettings) -> Result<(), Error> {
     match Bucket::find(settings).await? {
         Some(bucket) => bucket.delete().await,
         None => Ok(()),

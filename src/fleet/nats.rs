@@ -13,14 +13,14 @@ use async_nats::jetstream::{self, ErrorCode, kv};
 use async_nats::{Client, ConnectError, ConnectErrorKind};
 use tracing::info;
 
-use super::complaint::{Complaint, refused_login};
+use super::server_error::{LastServerError, refused_login};
 use super::{Error, FleetSettings};
 use crate::nats::{REPLICAS, create, find_before_turn};
 
 /// For a connection, and for an answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// The client gives up a server at the third of these without a word from it.
-const PING: Duration = Duration::from_millis(700);
+const PING_INTERVAL: Duration = Duration::from_millis(700);
 const RECONNECT_STEP: Duration = Duration::from_millis(50);
 
 /// A connection. It changes to another server of the cluster by itself.
@@ -28,7 +28,7 @@ pub(super) struct Nats {
     client: Client,
     jetstream: jetstream::Context,
     bucket: String,
-    complaint: Complaint,
+    server_error: LastServerError,
 }
 
 pub(super) fn unavailable(error: impl Display) -> Error {
@@ -39,13 +39,13 @@ impl Nats {
     pub async fn connect(settings: &FleetSettings) -> Result<Self, Error> {
         let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
         let place = format!("NATS at {}", urls.join(", "));
-        let complaint = Complaint::default();
-        let noted = complaint.clone();
+        let server_error = LastServerError::default();
+        let noted = server_error.clone();
         let options = settings.servers[0]
             .nats_options()
             .name(format!("sightd {}", settings.node))
-            .connection_timeout(PATIENCE)
-            .ping_interval(PING)
+            .connection_timeout(TIMEOUT)
+            .ping_interval(PING_INTERVAL)
             .event_callback(move |event| {
                 noted.note(event);
                 async {}
@@ -64,18 +64,18 @@ impl Nats {
                 _ => Error::Unavailable(format!("cannot reach {place}: {error}")),
             })?;
         let mut jetstream = jetstream::new(client.clone());
-        jetstream.set_timeout(PATIENCE);
+        jetstream.set_timeout(TIMEOUT);
         Ok(Self {
             client,
             jetstream,
             bucket: settings.bucket.clone(),
-            complaint,
+            server_error,
         })
     }
 
     /// Says why a request may have failed with `error`.
     pub fn explain(&self, error: impl Display) -> Error {
-        self.complaint.or(Error::Unavailable(format!(
+        self.server_error.or(Error::Unavailable(format!(
             "NATS does not serve the fleet's bucket, as when a cluster elects a leader or lacks most of its servers ({error})"
         )))
     }
@@ -85,7 +85,7 @@ impl Nats {
         match self.client.connection_state() {
             State::Connected => Ok(()),
             _ => {
-                Err((self.complaint)
+                Err((self.server_error)
                     .or(Error::Unavailable("the connection to NATS is lost".into())))
             }
         }
@@ -129,7 +129,7 @@ impl Nats {
         let is_lone_server = |code| code == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
         let created = create(&self.jetstream, self.stream_config(), is_lone_server).await;
         let replicas = created.map_err(|error| {
-            self.complaint.or(unavailable(format_args!(
+            self.server_error.or(unavailable(format_args!(
                 "{error}; a cluster needs {REPLICAS} servers up to make it"
             )))
         })?;

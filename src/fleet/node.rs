@@ -14,32 +14,32 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::bucket::Bucket;
+use super::change_log::ChangeLog;
+use super::heartbeat::HeartbeatWriter;
 use super::member::Member;
-use super::news::News;
-use super::pulse::Pulse;
 use super::records::Write;
-use super::{BEAT, Error, FAREWELL, FleetSettings, Overview, SILENT_AFTER};
+use super::{Error, FleetSettings, HEARTBEAT_INTERVAL, LEAVE_TIMEOUT, Overview, SILENT_AFTER};
 use crate::sync::lock;
 
 /// A node takes at most this many cameras in a round, which is still faster than decoders start.
 const ROUND: (usize, Duration) = (64, Duration::from_millis(250));
 
-const RETRY: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A node that can write but not read would be left a share that it never takes. So it falls silent
 /// after this many heartbeats without reading anything.
-const DEAF_AFTER: u32 = 20;
+const MAX_UNREAD_HEARTBEATS: u32 = 20;
 
 /// How a node stands with NATS.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Link {
+pub(super) enum ConnectionState {
     Joining,
     Up,
     Cut(Error),
     Ended(Option<Error>),
 }
 
-impl Link {
+impl ConnectionState {
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Ended(_))
     }
@@ -48,7 +48,7 @@ impl Link {
 pub(super) struct Node {
     pub settings: FleetSettings,
     pub member: Mutex<Member>,
-    pub link: watch::Sender<Link>,
+    pub link: watch::Sender<ConnectionState>,
 }
 
 impl Node {
@@ -59,10 +59,14 @@ impl Node {
                 None => Ok(()),
             }
         };
-        self.link.send_replace(Link::Ended(ended.await.err()));
+        self.link
+            .send_replace(ConnectionState::Ended(ended.await.err()));
     }
 
-    pub async fn link_when(&self, is_wanted: impl FnMut(&Link) -> bool) -> Link {
+    pub async fn link_when(
+        &self,
+        is_wanted: impl FnMut(&ConnectionState) -> bool,
+    ) -> ConnectionState {
         let mut links = self.link.subscribe();
         let link = links.wait_for(is_wanted).await;
         link.expect("the sender lives as long as self").clone()
@@ -72,7 +76,9 @@ impl Node {
         let link = self.link.borrow().clone();
         let member = lock(&self.member);
         let trouble = match link {
-            Link::Cut(error) | Link::Ended(Some(error)) => Some(error.to_string()),
+            ConnectionState::Cut(error) | ConnectionState::Ended(Some(error)) => {
+                Some(error.to_string())
+            }
             _ => (!member.is_current()).then(|| "the node is catching up with the bucket".into()),
         };
         Overview {
@@ -87,22 +93,24 @@ impl Node {
             match Bucket::open(&self.settings).await {
                 Ok(bucket) => return Ok(bucket),
                 // Later on, the node may have cameras that it should not give up for this.
-                Err(error @ Error::Refused(_)) if *self.link.borrow() == Link::Joining => {
+                Err(error @ Error::Refused(_))
+                    if *self.link.borrow() == ConnectionState::Joining =>
+                {
                     return Err(error);
                 }
-                Err(error) => self.set_link(Link::Cut(error)),
+                Err(error) => self.set_link(ConnectionState::Cut(error)),
             }
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
-    fn set_link(&self, link: Link) {
+    fn set_link(&self, link: ConnectionState) {
         match (self.link.send_replace(link.clone()), link) {
-            (Link::Up, Link::Up) => {}
-            (_, Link::Up) => info!(node = self.settings.node, "in the fleet"),
-            (Link::Cut(Error::Refused(_)), Link::Cut(_))
-            | (Link::Cut(_), Link::Cut(Error::Unavailable(_))) => {}
-            (_, Link::Cut(error)) => {
+            (ConnectionState::Up, ConnectionState::Up) => {}
+            (_, ConnectionState::Up) => info!(node = self.settings.node, "in the fleet"),
+            (ConnectionState::Cut(Error::Refused(_)), ConnectionState::Cut(_))
+            | (ConnectionState::Cut(_), ConnectionState::Cut(Error::Unavailable(_))) => {}
+            (_, ConnectionState::Cut(error)) => {
                 warn!("{error}; this node keeps its cameras, and keeps trying")
             }
             _ => {}
@@ -110,15 +118,15 @@ impl Node {
     }
 
     async fn take_part(&self, bucket: &Bucket, leaving: &CancellationToken) -> Result<(), Error> {
-        let mut pulse = Pulse::new(bucket, &self.settings.node);
+        let mut writer = HeartbeatWriter::new(bucket, &self.settings.node);
         let unread_beats = AtomicU32::new(0);
         tokio::select! {
-            error = self.beat(&mut pulse, &unread_beats) => return Err(error),
+            error = self.beat(&mut writer, &unread_beats) => return Err(error),
             never = self.follow(bucket, &unread_beats) => match never {},
             () = leaving.cancelled() => {}
         }
         let session = lock(&self.member).heartbeat().session;
-        match timeout(FAREWELL, pulse.stop(session)).await {
+        match timeout(LEAVE_TIMEOUT, writer.stop(session)).await {
             Ok(Ok(())) => info!("left the fleet"),
             _ => warn!("NATS was not told that this node stops, so its leases have to expire"),
         }
@@ -126,39 +134,41 @@ impl Node {
     }
 
     /// It ends only if another process has the name.
-    async fn beat(&self, pulse: &mut Pulse<'_>, unread_beats: &AtomicU32) -> Error {
+    async fn beat(&self, writer: &mut HeartbeatWriter<'_>, unread_beats: &AtomicU32) -> Error {
         loop {
             // The others count these as seconds, so two are never nearer than that.
-            let next = Instant::now() + BEAT;
-            if unread_beats.load(Ordering::Relaxed) < DEAF_AFTER {
+            let next = Instant::now() + HEARTBEAT_INTERVAL;
+            if unread_beats.load(Ordering::Relaxed) < MAX_UNREAD_HEARTBEATS {
                 let heartbeat = lock(&self.member).heartbeat();
-                match pulse.beat(heartbeat).await {
+                match writer.beat(heartbeat).await {
                     Ok(true) => {
                         unread_beats.fetch_add(1, Ordering::Relaxed);
-                        self.set_link(Link::Up);
+                        self.set_link(ConnectionState::Up);
                     }
                     Ok(false) => {}
                     Err(error @ Error::NameTaken(_)) => return error,
                     Err(error) => {
-                        self.set_link(Link::Cut(error));
-                        sleep(RETRY).await;
+                        self.set_link(ConnectionState::Cut(error));
+                        sleep(RETRY_INTERVAL).await;
                         continue;
                     }
                 }
             } else {
                 let why = "NATS takes this node's writes, but does not let it watch the bucket";
-                self.set_link(Link::Cut(Error::Unavailable(why.into())));
+                self.set_link(ConnectionState::Cut(Error::Unavailable(why.into())));
             }
             sleep_until(next).await;
         }
     }
 
     async fn follow(&self, bucket: &Bucket, unread_beats: &AtomicU32) -> Infallible {
-        let mut news = News::default();
+        let mut change_log = ChangeLog::default();
         loop {
-            let Err(error) = self.follow_once(bucket, unread_beats, &mut news).await;
+            let Err(error) = self
+                .follow_once(bucket, unread_beats, &mut change_log)
+                .await;
             debug!("reading the fleet's bucket anew: {error}");
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
@@ -166,7 +176,7 @@ impl Node {
         &self,
         bucket: &Bucket,
         unread_beats: &AtomicU32,
-        news: &mut News,
+        change_log: &mut ChangeLog,
     ) -> Result<Infallible, Error> {
         let mut entries = match bucket.entries().await {
             Ok(entries) => entries,
@@ -183,12 +193,12 @@ impl Node {
         };
         tokio::select! {
             ended = read => ended,
-            error = self.act(bucket, news) => Err(error),
+            error = self.act(bucket, change_log) => Err(error),
         }
     }
 
     /// It ends only if the copy of the bucket proves to be wrong.
-    async fn act(&self, bucket: &Bucket, news: &mut News) -> Error {
+    async fn act(&self, bucket: &Bucket, change_log: &mut ChangeLog) -> Error {
         let (most, rest) = ROUND;
         // A plan that missed the last one's writes would only repeat them.
         let mut awaited = 0;
@@ -202,7 +212,7 @@ impl Node {
                 }
                 let writes = member.plan(most);
                 if writes.is_empty() {
-                    news.tell(&self.settings.node, &member.overview());
+                    change_log.tell(&self.settings.node, &member.overview());
                 }
                 writes
             };
@@ -241,6 +251,6 @@ impl Refusals {
         self.0 = refused.into_iter().map(dated).collect();
         self.0
             .values()
-            .any(|since| since.elapsed() > BEAT * SILENT_AFTER)
+            .any(|since| since.elapsed() > HEARTBEAT_INTERVAL * SILENT_AFTER)
     }
 }

@@ -4,13 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::cameras::Cameras;
-use super::census::Census;
+use super::cameras::CameraList;
+use super::mirror::KvMirror;
+use super::plan::AssignmentPlan;
 use super::records::Load;
-use super::roster::Roster;
 
 /// A node that never comes back has been retired.
-const LOST_SHOWN: SignedDuration = SignedDuration::from_hours(24);
+const SHOW_LOST_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Overview {
@@ -60,14 +60,14 @@ pub enum NodeState {
 }
 
 impl Overview {
-    pub(super) fn of(roster: &Roster, cameras: &Cameras) -> Self {
-        let census = Census::take(roster, cameras);
-        let nodes = roster.nodes().filter_map(|(name, node)| {
-            let (beat, standing) = (&node.heartbeat, census.nodes.get(name));
+    pub(super) fn of(mirror: &KvMirror, cameras: &CameraList) -> Self {
+        let plan = AssignmentPlan::take(mirror, cameras);
+        let nodes = mirror.nodes().filter_map(|(name, node)| {
+            let (beat, standing) = (&node.heartbeat, plan.nodes.get(name));
             let state = match standing {
                 Some(standing) if standing.is_silent => NodeState::Silent,
                 Some(_) => NodeState::Up,
-                None if Timestamp::now().duration_since(node.written) < LOST_SHOWN => {
+                None if Timestamp::now().duration_since(node.written) < SHOW_LOST_FOR => {
                     NodeState::Lost
                 }
                 None => return None,
@@ -92,8 +92,8 @@ impl Overview {
             node: None,
             trouble: None,
             listed: cameras.count(),
-            unowned: census.free.len(),
-            beyond_capacity: census.beyond_capacity,
+            unowned: plan.free.len(),
+            beyond_capacity: plan.beyond_capacity,
             nodes: nodes.collect(),
         }
     }
@@ -135,21 +135,21 @@ pub struct Assignment {
 
 impl Assignment {
     /// The listed cameras by name, and then those that only their owners list.
-    pub(super) fn list(roster: &Roster, cameras: &Cameras) -> Vec<Self> {
+    pub(super) fn list(mirror: &KvMirror, cameras: &CameraList) -> Vec<Self> {
         let is_foreign =
-            |camera: &&str| !cameras.contains(camera) && roster.owner(camera).is_some();
-        let mut foreign: Vec<_> = roster
+            |camera: &&str| !cameras.contains(camera) && mirror.owner(camera).is_some();
+        let mut foreign: Vec<_> = mirror
             .leases()
             .map(|(camera, ..)| camera)
             .filter(is_foreign)
             .collect();
         foreign.sort_unstable();
         let assignment = |camera: &str| {
-            let owner = roster.owner(camera);
+            let owner = mirror.owner(camera);
             Self {
                 camera: camera.to_owned(),
                 node: owner.map(str::to_owned),
-                lease: owner.map(|_| roster.revision_of(camera)),
+                lease: owner.map(|_| mirror.revision_of(camera)),
             }
         };
         cameras.names().chain(foreign).map(assignment).collect()

@@ -47,12 +47,12 @@ pub(super) struct Lease {
 
 /// A key, and its value unless it is deleted.
 #[derive(Clone, Debug)]
-pub(super) enum Record {
+pub(super) enum KvRecord {
     Node(String, Option<Heartbeat>),
     Camera(String, Option<Lease>),
 }
 
-impl Record {
+impl KvRecord {
     /// A value that cannot be read counts as deleted, so that it can be overwritten.
     pub fn parse(key: &str, value: &[u8]) -> Option<Self> {
         let (kind, name) = key.split_once('.')?;
@@ -93,13 +93,13 @@ pub(super) struct Entry {
     /// By the NATS server's clock.
     pub written: Timestamp,
     /// `None` for a key that is not sightd's.
-    pub record: Option<Record>,
+    pub record: Option<KvRecord>,
 }
 
 /// A change that is made only if its key still has `revision`. A key that was never written has 0.
 #[derive(Debug)]
 pub(super) struct Write {
-    pub record: Record,
+    pub record: KvRecord,
     pub revision: u64,
 }
 
@@ -110,14 +110,14 @@ mod tests {
     #[test]
     fn any_name_gives_a_key_of_two_tokens_and_comes_back() {
         for name in ["gate-1_a", "門", "gpu-1.example", "a=41 *>%"] {
-            let key = Record::Node(name.into(), None).key();
+            let key = KvRecord::Node(name.into(), None).key();
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=".contains(c);
             assert!(
                 key.strip_prefix("node.").unwrap().chars().all(is_plain),
                 "{key}"
             );
             assert!(
-                matches!(Record::parse(&key, b""), Some(Record::Node(back, None)) if back == name)
+                matches!(KvRecord::parse(&key, b""), Some(KvRecord::Node(back, None)) if back == name)
             );
         }
     }
@@ -137,7 +137,7 @@ mod tests {
             ),
         ] {
             let of_a_later_release = value.replacen('{', r#"{"more":1,"#, 1);
-            let record = Record::parse(key, of_a_later_release.as_bytes()).unwrap();
+            let record = KvRecord::parse(key, of_a_later_release.as_bytes()).unwrap();
             assert_eq!(
                 (record.key(), record.value()),
                 (key.into(), Some(value.into()))

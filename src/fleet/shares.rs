@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Claimant {
+pub(super) struct NodeCapacity {
     pub capacity: Option<u32>,
     /// The cameras that it has now.
     pub held: usize,
@@ -11,7 +11,7 @@ pub(super) struct Claimant {
 
 /// Shares in proportion to capacity, and within it. A node that states none has no limit, and weighs
 /// as much as the mean of the others.
-pub(super) fn shares(cameras: usize, nodes: &[Claimant]) -> Vec<usize> {
+pub(super) fn shares(cameras: usize, nodes: &[NodeCapacity]) -> Vec<usize> {
     let stated = || nodes.iter().filter_map(|node| node.capacity).map(u64::from);
     let (total, count) = (stated().sum::<u64>(), stated().filter(|&c| c > 0).count());
     let mean = total.checked_div(count as u64).unwrap_or(1);
@@ -27,13 +27,14 @@ pub(super) fn shares(cameras: usize, nodes: &[Claimant]) -> Vec<usize> {
         .map(|node| node.capacity.is_none().into())
         .collect();
     let rest = apportion(cameras - total as usize, &unlimited, nodes);
-    let full = |(node, rest): (&Claimant, usize)| node.capacity.map_or(rest, |all| all as usize);
+    let full =
+        |(node, rest): (&NodeCapacity, usize)| node.capacity.map_or(rest, |all| all as usize);
     nodes.iter().zip(rest).map(full).collect()
 }
 
 /// Rounds each exact share up or down. Those that already have the larger number keep it first, so
 /// that no camera moves for the sake of rounding.
-fn apportion(cameras: usize, weights: &[u64], nodes: &[Claimant]) -> Vec<usize> {
+fn apportion(cameras: usize, weights: &[u64], nodes: &[NodeCapacity]) -> Vec<usize> {
     let total = weights.iter().sum::<u64>().max(1);
     let exact = |node: usize| cameras as u64 * weights[node];
     let mut shares: Vec<_> = (0..nodes.len())
@@ -57,7 +58,7 @@ mod tests {
     fn of(cameras: usize, capacities: &[Option<u32>]) -> Vec<usize> {
         let nodes: Vec<_> = capacities
             .iter()
-            .map(|&capacity| Claimant { capacity, held: 0 })
+            .map(|&capacity| NodeCapacity { capacity, held: 0 })
             .collect();
         shares(cameras, &nodes)
     }
@@ -77,7 +78,7 @@ mod tests {
 
     #[test]
     fn the_odd_camera_stays_where_it_is() {
-        let nodes = [3, 3, 4].map(|held| Claimant {
+        let nodes = [3, 3, 4].map(|held| NodeCapacity {
             capacity: None,
             held,
         });

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::records::{Entry, Record, Write};
+use super::records::{Entry, KvRecord, Write};
 use super::*;
 
 struct Simulated {
@@ -20,8 +20,8 @@ struct World {
     random: fastrand::Rng,
 }
 
-fn cameras(numbers: std::ops::Range<usize>) -> Arc<Cameras> {
-    Arc::new(Cameras::new(
+fn cameras(numbers: std::ops::Range<usize>) -> Arc<CameraList> {
+    Arc::new(CameraList::new(
         numbers.map(|number| (format!("c{number}"), 1)),
     ))
 }
@@ -38,14 +38,14 @@ impl World {
     }
 
     /// Nodes called `n0`, `n1` and so on, at rest.
-    fn settled(seed: u64, nodes: usize, list: &Arc<Cameras>) -> Self {
+    fn settled(seed: u64, nodes: usize, list: &Arc<CameraList>) -> Self {
         let mut world = Self::new(seed);
         (0..nodes).for_each(|node| world.start(&format!("n{node}"), list, None));
         world.run(20);
         world
     }
 
-    fn start(&mut self, name: &str, list: &Arc<Cameras>, capacity: Option<u32>) {
+    fn start(&mut self, name: &str, list: &Arc<CameraList>, capacity: Option<u32>) {
         let member = Member::new(name, list.clone(), capacity);
         self.nodes.insert(
             name.into(),
@@ -61,7 +61,7 @@ impl World {
         self.nodes.get_mut(name).unwrap()
     }
 
-    fn put(&mut self, record: Record) {
+    fn put(&mut self, record: KvRecord) {
         let revision = self.log.len() as u64 + 1;
         self.revisions.insert(record.key(), revision);
         self.log.push(Entry {
@@ -87,7 +87,7 @@ impl World {
         for _ in 0..beats {
             for name in self.running() {
                 let heartbeat = self.node(&name).member.heartbeat();
-                self.put(Record::Node(name, Some(heartbeat)));
+                self.put(KvRecord::Node(name, Some(heartbeat)));
             }
             (0..4).for_each(|_| self.round());
             self.running().iter().for_each(|name| self.catch_up(name));
@@ -120,7 +120,7 @@ impl World {
             == revision
         {
             self.put(record);
-        } else if matches!(record, Record::Camera(..)) {
+        } else if matches!(record, KvRecord::Camera(..)) {
             self.conflicts += 1;
         }
     }
@@ -129,7 +129,7 @@ impl World {
     fn owners(&self) -> BTreeMap<String, (String, u64)> {
         let mut owners = BTreeMap::new();
         for name in self.running() {
-            for (camera, lease) in self.nodes[&name].member.holdings().borrow().iter() {
+            for (camera, lease) in self.nodes[&name].member.held_leases().borrow().iter() {
                 assert_eq!(
                     owners.insert(camera.clone(), (name.clone(), lease.lease)),
                     None
@@ -140,7 +140,7 @@ impl World {
     }
 
     fn counts(&self) -> Vec<usize> {
-        let count = |name: &String| self.nodes[name].member.holdings().borrow().len();
+        let count = |name: &String| self.nodes[name].member.held_leases().borrow().len();
         self.running().iter().map(count).collect()
     }
 
@@ -150,7 +150,7 @@ impl World {
         change(self);
         self.run(20);
         let taker = |entry: &Entry| match &entry.record {
-            Some(Record::Camera(_, Some(lease))) => Some(lease.node.clone()),
+            Some(KvRecord::Camera(_, Some(lease))) => Some(lease.node.clone()),
             _ => None,
         };
         self.log[before..].iter().filter_map(taker).collect()
@@ -261,7 +261,7 @@ fn a_lost_bucket_is_filled_again_and_no_camera_moves() {
 #[test]
 fn capacity_bounds_a_node_and_priority_says_who_is_left_out() {
     let priority = |number| if number < 5 { 9 } else { 1 };
-    let list = Arc::new(Cameras::new(
+    let list = Arc::new(CameraList::new(
         (0..20).map(|n| (format!("c{n}"), priority(n))),
     ));
     let mut world = World::new(0);
@@ -286,7 +286,7 @@ fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_re
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
         let named = |number| (format!("c{number}"), random.u32(1..5));
-        let list = Arc::new(Cameras::new((0..40).map(named)));
+        let list = Arc::new(CameraList::new((0..40).map(named)));
         let mut world = World::new(seed);
         (0..4).for_each(|node| world.start(&format!("n{node}"), &list, Some(10)));
         world.run(20);
@@ -314,7 +314,7 @@ fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_re
 fn a_node_that_has_not_seen_the_bucket_shows_its_own_cameras_as_owned() {
     let list = cameras(0..6);
     let mut world = World::settled(0, 2, &list);
-    let earlier = world.node("n0").member.holdings().borrow().clone();
+    let earlier = world.node("n0").member.held_leases().borrow().clone();
     let mut restarted = Member::new("n0", list, None);
     restarted.resume(earlier);
     let overview = restarted.overview();

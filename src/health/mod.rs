@@ -1,14 +1,14 @@
 //! Whether a camera still sees what it should. docs/camera-health.md has the rules.
 
+mod baseline;
 mod freeze;
-mod usual;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::baseline::Baseline;
 use self::freeze::Freeze;
-use self::usual::Usual;
 use crate::object::Statistics;
 
 /// How often a picture is compared with the usual one.
@@ -86,8 +86,8 @@ impl Alarm {
 
 /// It keeps the usual picture across reconnects, so a camera that was turned meanwhile is noticed.
 #[derive(Default)]
-pub struct Monitor {
-    usual: Option<Usual>,
+pub struct HealthMonitor {
+    baseline: Option<Baseline>,
     freeze: Freeze,
     /// By [`Condition`].
     alarms: [Alarm; 4],
@@ -95,7 +95,7 @@ pub struct Monitor {
     moved_for: Duration,
 }
 
-impl Monitor {
+impl HealthMonitor {
     /// Takes a frame's statistics at its video time. Only the `watched` conditions can be active.
     pub fn step(&mut self, time: Duration, now: &Statistics, watched: &[Condition]) -> Vec<Change> {
         self.freeze.count(now);
@@ -137,9 +137,11 @@ impl Monitor {
         elapsed: Duration,
         watched: &[Condition],
     ) -> Option<Condition> {
-        let known = self.usual.take().filter(|usual| usual.fits(now));
-        let usual = self.usual.insert(known.unwrap_or_else(|| Usual::new(now)));
-        let fault = usual.fault(now);
+        let known = self.baseline.take().filter(|baseline| baseline.fits(now));
+        let baseline = self
+            .baseline
+            .insert(known.unwrap_or_else(|| Baseline::new(now)));
+        let fault = baseline.fault(now);
         let has_moved = fault == Some(Condition::Moved);
         self.moved_for = if has_moved {
             self.moved_for + elapsed
@@ -147,9 +149,9 @@ impl Monitor {
             Duration::ZERO
         };
         if self.moved_for > NEW_VIEW_AFTER || (has_moved && !watched.contains(&Condition::Moved)) {
-            *usual = Usual::new(now);
+            *baseline = Baseline::new(now);
         } else if fault.is_none() {
-            usual.learn(now, elapsed);
+            baseline.learn(now, elapsed);
         }
         fault
     }

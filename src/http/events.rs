@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Api, Refusal, Shared, file, messages};
-use crate::evidence::{Archive, Medium};
+use super::{Api, ApiError, ApiState, file, messages};
+use crate::evidence::{EvidenceStore, Medium};
 use crate::publish::Message;
-use crate::store::{self, Stored};
+use crate::store::{self, EventRow};
 
-const USUAL_LIMIT: usize = 100;
-const MOST: usize = store::Query::LARGEST_PAGE;
+const DEFAULT_PAGE_SIZE: usize = 100;
+const MAX_PAGE_SIZE: usize = store::EventQuery::MAX_PAGE_SIZE;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -36,20 +36,20 @@ pub struct Search {
     /// The `next` of the page before.
     before: Option<String>,
     /// The most events in the page; 100 by default.
-    #[schemars(range(min = 1, max = MOST))]
+    #[schemars(range(min = 1, max = MAX_PAGE_SIZE))]
     limit: Option<usize>,
 }
 
 impl Search {
-    fn into_query(self) -> Result<store::Query, Refusal> {
-        let wrong = |why: &str| Refusal(StatusCode::BAD_REQUEST, why.into());
-        let limit = self.limit.unwrap_or(USUAL_LIMIT);
-        if !(1..=MOST).contains(&limit) {
-            return Err(wrong(&format!("limit: expected 1 to {MOST}")));
+    fn into_query(self) -> Result<store::EventQuery, ApiError> {
+        let wrong = |why: &str| ApiError(StatusCode::BAD_REQUEST, why.into());
+        let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        if !(1..=MAX_PAGE_SIZE).contains(&limit) {
+            return Err(wrong(&format!("limit: expected 1 to {MAX_PAGE_SIZE}")));
         }
         let kinds = self.types.as_deref().map(messages::kinds).transpose()?;
         let before = self.before.map(|cursor| cursor.parse()).transpose();
-        Ok(store::Query {
+        Ok(store::EventQuery {
             types: (kinds.into_iter().flatten())
                 .map(|kind| kind.name().to_owned())
                 .collect(),
@@ -86,9 +86,12 @@ struct StoredEvent {
 }
 
 impl StoredEvent {
-    fn new(Stored { id, json }: Stored, archive: &Archive) -> serde_json::Result<Self> {
+    fn new(
+        EventRow { id, json }: EventRow,
+        evidence_store: &EvidenceStore,
+    ) -> serde_json::Result<Self> {
         let link = |medium, file| {
-            let exists = archive.path(id, medium).is_file();
+            let exists = evidence_store.path(id, medium).is_file();
             exists.then(|| format!("/api/v1/events/{id}/{file}"))
         };
         Ok(Self {
@@ -99,33 +102,36 @@ impl StoredEvent {
     }
 }
 
-pub async fn list(State(api): Shared, Query(search): Query<Search>) -> Result<Json<Page>, Refusal> {
+pub async fn list(
+    State(api): ApiState,
+    Query(search): Query<Search>,
+) -> Result<Json<Page>, ApiError> {
     let found = api.sources.store.query(search.into_query()?).await;
-    let store::Page { events, next } = found.map_err(Refusal::internal)?;
+    let store::EventPage { events, next } = found.map_err(ApiError::internal)?;
     // Looking for the evidence touches the disk.
     let linked = tokio::task::spawn_blocking(move || {
-        let link = |stored| StoredEvent::new(stored, &api.sources.archive);
+        let link = |stored| StoredEvent::new(stored, &api.sources.evidence_store);
         events.into_iter().map(link).collect::<Result<_, _>>()
     });
     Ok(Json(Page {
-        events: (linked.await.map_err(Refusal::internal)?).map_err(Refusal::internal)?,
+        events: (linked.await.map_err(ApiError::internal)?).map_err(ApiError::internal)?,
         next: next.map(|cursor| cursor.to_string()),
     }))
 }
 
 pub async fn snapshot(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<Uuid>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     evidence(&api, id, Medium::Snapshot, "image/jpeg", &headers).await
 }
 
 pub async fn clip(
-    State(api): Shared,
+    State(api): ApiState,
     Path(id): Path<Uuid>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     evidence(&api, id, Medium::Clip, "video/mp4", &headers).await
 }
 
@@ -135,12 +141,12 @@ async fn evidence(
     medium: Medium,
     media_type: &'static str,
     headers: &HeaderMap,
-) -> Result<Response, Refusal> {
-    let missing = || Refusal(StatusCode::NOT_FOUND, format!("{id} has no such file"));
-    let path = api.sources.archive.path(id, medium);
+) -> Result<Response, ApiError> {
+    let missing = || ApiError(StatusCode::NOT_FOUND, format!("{id} has no such file"));
+    let path = api.sources.evidence_store.path(id, medium);
     let served = file::serve(&path, media_type, headers).await;
     served.map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => missing(),
-        _ => Refusal::internal(error),
+        _ => ApiError::internal(error),
     })
 }

@@ -17,13 +17,13 @@ use serde::de::value::{Error, StrDeserializer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::{Refusal, Shared};
+use super::{ApiError, ApiState};
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
-use crate::publish::{Bus, Filter, Inbox, Kind, Rate, Subscription};
+use crate::publish::{Bus, Filter, Kind, MessageReceiver, Rate, Subscription};
 
-const MOST_SUBSCRIBERS: usize = 128;
+const MAX_SUBSCRIBERS: usize = 128;
 /// In bytes, for each subscriber.
-const QUEUE: usize = 2 << 20;
+const QUEUE_BYTES: usize = 2 << 20;
 /// Proxies close a connection that stays silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const COMMENT: &str = ":\n\n";
@@ -41,7 +41,7 @@ impl Subscribers {
     pub fn new(bus: Bus, metrics: &Metrics, closing: CancellationToken) -> Self {
         Self {
             bus,
-            seats: Arc::new(Semaphore::new(MOST_SUBSCRIBERS)),
+            seats: Arc::new(Semaphore::new(MAX_SUBSCRIBERS)),
             count: metrics.subscribers.clone(),
             metrics: metrics.sink("/api/v1/messages"),
             closing,
@@ -51,7 +51,7 @@ impl Subscribers {
     fn admit(&self, filter: Filter) -> Option<Subscriber> {
         let seat = self.seats.clone().try_acquire_owned().ok()?;
         let counters = self.metrics.counters();
-        let (subscription, inbox) = self.bus.subscribe(filter, QUEUE, counters.clone());
+        let (subscription, inbox) = self.bus.subscribe(filter, QUEUE_BYTES, counters.clone());
         self.count.inc();
         Some(Subscriber {
             subscription: Some(subscription),
@@ -66,7 +66,7 @@ impl Subscribers {
 
 struct Subscriber {
     subscription: Option<Subscription>,
-    inbox: Inbox,
+    inbox: MessageReceiver,
     counters: SinkCounters,
     closing: CancellationToken,
     count: IntGauge,
@@ -109,24 +109,24 @@ pub struct Choice {
     max_fps: Option<Rate>,
 }
 
-pub fn kinds(types: &str) -> Result<BTreeSet<Kind>, Refusal> {
+pub fn kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
     let kind = |word| Kind::deserialize(StrDeserializer::new(word));
     (types.split(',').map(kind).collect::<Result<_, Error>>())
-        .map_err(|error| Refusal(StatusCode::BAD_REQUEST, format!("types: {error}")))
+        .map_err(|error| ApiError(StatusCode::BAD_REQUEST, format!("types: {error}")))
 }
 
 pub async fn subscribe(
-    State(api): Shared,
+    State(api): ApiState,
     Query(choice): Query<Choice>,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, ApiError> {
     let filter = Filter {
         types: choice.types.as_deref().map(kinds).transpose()?,
         streams: (choice.streams).map(|all| all.split(',').map(str::to_owned).collect()),
         max_fps: choice.max_fps,
     };
     let subscriber = api.subscribers.admit(filter).ok_or_else(|| {
-        let why = format!("the limit of {MOST_SUBSCRIBERS} subscribers is reached");
-        Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
+        let why = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
+        ApiError(StatusCode::SERVICE_UNAVAILABLE, why)
     })?;
     let chunks = stream::unfold(subscriber, |mut subscriber| async {
         Some((subscriber.next_chunk().await?, subscriber))

@@ -1,17 +1,17 @@
 //! Metrics, health, the API and the dashboard. docs/http.md describes each route.
 
+mod auth;
 mod clients;
 mod dashboard;
 mod events;
 mod file;
 mod fleet;
-mod guard;
+mod listener;
 mod messages;
+mod metrics;
 mod openapi;
-mod port;
 mod probes;
 mod routes;
-mod scrapes;
 mod streams;
 mod throttle;
 
@@ -29,55 +29,55 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
-use self::port::Port;
+use self::listener::Port;
 use crate::config::{Access, Config};
 use crate::engine::Engine;
-use crate::evidence::Archive;
+use crate::evidence::EvidenceStore;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
-use crate::store::Store;
-use crate::stream::Window;
+use crate::store::EventStore;
+use crate::stream::CameraView;
 
 /// What the daemon has running, as far as the API shows it.
 #[derive(Clone, Default)]
-pub struct View {
+pub struct DaemonView {
     /// There once the back end and the models are loaded.
     pub engine: Option<Engine>,
     pub fleet: Option<Fleet>,
     /// In the order of their names.
-    pub streams: Vec<Window>,
+    pub streams: Vec<CameraView>,
 }
 
 /// What the API answers from, for as long as the daemon runs.
-pub struct Sources {
+pub struct Dependencies {
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
-    pub store: Store,
-    pub archive: Archive,
+    pub store: EventStore,
+    pub evidence_store: EvidenceStore,
 }
 
 struct Api {
-    sources: Sources,
-    view: watch::Receiver<View>,
+    sources: Dependencies,
+    view: watch::Receiver<DaemonView>,
     access: watch::Receiver<Access>,
     subscribers: messages::Subscribers,
-    renderings: Arc<Mutex<scrapes::Renderings>>,
+    renderings: Arc<Mutex<metrics::Renderings>>,
     throttle: throttle::Throttle,
 }
 
-type Shared = State<Arc<Api>>;
+type ApiState = State<Arc<Api>>;
 
 /// A request that is not served, and one line that says why.
-struct Refusal(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, self.1 + "\n").into_response()
     }
 }
 
-impl Refusal {
+impl ApiError {
     fn internal(error: impl std::fmt::Display) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     }
@@ -86,14 +86,14 @@ impl Refusal {
 /// Dropping it closes the ports, without waiting.
 pub struct Server {
     address: SocketAddr,
-    view: watch::Sender<View>,
+    view: watch::Sender<DaemonView>,
     access: watch::Sender<Access>,
     closing: DropGuard,
     ports: JoinSet<()>,
 }
 
 impl Server {
-    pub async fn start(config: &Config, sources: Sources) -> Result<Self> {
+    pub async fn start(config: &Config, sources: Dependencies) -> Result<Self> {
         let (settings, is_local) = (&config.server, config.server.listen.ip().is_loopback());
         ensure!(
             is_local || config.access.token.is_some(),
@@ -101,7 +101,7 @@ impl Server {
             settings.listen
         );
         let closing = CancellationToken::new();
-        let view = watch::Sender::new(View::default());
+        let view = watch::Sender::new(DaemonView::default());
         let access = watch::Sender::new(config.access.clone());
         let bus = sources.bus.clone();
         let api = Arc::new(Api {
@@ -152,12 +152,12 @@ impl Server {
         self.address
     }
 
-    pub fn view(&self) -> &watch::Sender<View> {
+    pub fn view(&self) -> &watch::Sender<DaemonView> {
         &self.view
     }
 
     /// Holds for requests and connections from now on.
-    pub fn admit_by(&self, access: Access) {
+    pub fn set_access(&self, access: Access) {
         self.access.send_replace(access);
     }
 

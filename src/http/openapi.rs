@@ -5,7 +5,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::guard;
+use super::auth;
 use super::routes::{self, Route, TEXT};
 
 pub async fn serve() -> Json<Value> {
@@ -50,7 +50,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
     let mut others = route.other_answers.to_vec();
     others.extend(route.query.map(|_| (400, "The query is wrong.")));
     others.push((403, "No token is set, and the Host or Origin is foreign."));
-    if guard::is_open(route.path) {
+    if auth::is_open(route.path) {
         operation["security"] = json!([]);
     } else {
         others.push((401, "The token is missing or wrong."));

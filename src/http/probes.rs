@@ -3,9 +3,9 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 
-use super::Shared;
+use super::ApiState;
 
-pub async fn health(State(api): Shared) -> (StatusCode, &'static str) {
+pub async fn health(State(api): ApiState) -> (StatusCode, &'static str) {
     match &api.view.borrow().engine {
         Some(engine) if !engine.is_progressing() => {
             (StatusCode::SERVICE_UNAVAILABLE, "the engine is stuck\n")
@@ -14,7 +14,7 @@ pub async fn health(State(api): Shared) -> (StatusCode, &'static str) {
             StatusCode::SERVICE_UNAVAILABLE,
             "the event store is unavailable\n",
         ),
-        _ if !api.sources.archive.is_healthy() => (
+        _ if !api.sources.evidence_store.is_healthy() => (
             StatusCode::SERVICE_UNAVAILABLE,
             "the evidence folder is unavailable\n",
         ),
@@ -22,7 +22,7 @@ pub async fn health(State(api): Shared) -> (StatusCode, &'static str) {
     }
 }
 
-pub async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
+pub async fn readiness(State(api): ApiState) -> (StatusCode, &'static str) {
     match &api.view.borrow().engine {
         Some(engine) if engine.is_progressing() => (StatusCode::OK, "ready\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),

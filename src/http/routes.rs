@@ -9,7 +9,7 @@ use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
-    Api, Refusal, dashboard, events, fleet, guard, messages, openapi, probes, scrapes, streams,
+    Api, ApiError, auth, dashboard, events, fleet, messages, metrics, openapi, probes, streams,
 };
 use crate::fleet::{Assignment, Overview};
 use crate::publish::Message;
@@ -77,7 +77,7 @@ impl Route {
 
 fn probe_routes() -> [Route; 3] {
     [
-        Route::new("/metrics", scrapes::metrics).gives(TEXT, "Metrics for Prometheus."),
+        Route::new("/metrics", metrics::metrics).gives(TEXT, "Metrics for Prometheus."),
         Route::new("/healthz", probes::health)
             .gives(TEXT, "The process works.")
             .or(&[(
@@ -146,9 +146,9 @@ pub fn all(api: Arc<Api>) -> Router {
     router(list())
         .route("/", get(dashboard::page))
         .route("/assets/{file}", get(dashboard::asset))
-        .fallback(move || async move { Refusal(StatusCode::NOT_FOUND, hint.into()) })
-        .layer(middleware::from_fn_with_state(api.clone(), guard::admit))
-        .layer(middleware::map_response(guard::confine))
+        .fallback(move || async move { ApiError(StatusCode::NOT_FOUND, hint.into()) })
+        .layer(middleware::from_fn_with_state(api.clone(), auth::admit))
+        .layer(middleware::map_response(auth::confine))
         .with_state(api)
 }
 

@@ -12,13 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Api, Refusal, Shared};
-use crate::analysis::Wish;
+use super::{Api, ApiError, ApiState};
+use crate::analysis::SnapshotRequest;
 use crate::publish::message::Frame;
-use crate::stream::{Shot, Status, Window};
+use crate::stream::{CameraView, EncodedSnapshot, Status};
 
 /// Longer than the pause between two frames of any camera that counts as up.
-const PATIENCE: Duration = Duration::from_secs(15);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Other parameters pass, since viewers add their own to get past caches.
 #[derive(Deserialize, JsonSchema)]
@@ -85,26 +85,26 @@ impl Parts<'_> {
     }
 }
 
-pub async fn list(State(api): Shared) -> Json<Vec<Status>> {
+pub async fn list(State(api): ApiState) -> Json<Vec<Status>> {
     let view = api.view.borrow();
     Json(view.streams.iter().map(|one| one.status.get()).collect())
 }
 
 pub async fn snapshot(
-    State(api): Shared,
+    State(api): ApiState,
     Path(name): Path<String>,
     Query(scale): Query<Scale>,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, ApiError> {
     let shot = next_shot(&api, &name, sized(scale.width)).await?;
     Ok(([(header::CONTENT_TYPE, "image/jpeg")], shot.jpeg.clone()))
 }
 
 pub async fn view(
-    State(api): Shared,
+    State(api): ApiState,
     Path(name): Path<String>,
     Query(layers): Query<Layers>,
-) -> Result<impl IntoResponse, Refusal> {
-    let wish = Wish {
+) -> Result<impl IntoResponse, ApiError> {
+    let wish = SnapshotRequest {
         flow: layers.flow,
         mask: layers.mask,
         corners: layers.corners,
@@ -119,34 +119,40 @@ pub async fn view(
         corners: shot.corners.as_deref(),
     };
     let boundary = Uuid::now_v7().to_string();
-    let form = parts.to_form(&boundary).map_err(Refusal::internal)?;
+    let form = parts.to_form(&boundary).map_err(ApiError::internal)?;
     let media_type = format!("multipart/form-data; boundary={boundary}");
     Ok(([(header::CONTENT_TYPE, media_type)], form))
 }
 
-fn sized(width: Option<NonZeroU32>) -> Wish {
-    width.map_or(Wish::FULL, |width| Wish::of_width(width.get()))
+fn sized(width: Option<NonZeroU32>) -> SnapshotRequest {
+    width.map_or(SnapshotRequest::FULL, |width| {
+        SnapshotRequest::of_width(width.get())
+    })
 }
 
-async fn next_shot(api: &Api, name: &str, wish: Wish) -> Result<Arc<Shot>, Refusal> {
+async fn next_shot(
+    api: &Api,
+    name: &str,
+    wish: SnapshotRequest,
+) -> Result<Arc<EncodedSnapshot>, ApiError> {
     let unknown = || {
-        Refusal(
+        ApiError(
             StatusCode::NOT_FOUND,
             format!("no stream is called {name:?}"),
         )
     };
-    let Window {
-        status, pictures, ..
+    let CameraView {
+        status, snapshots, ..
     } = find(api, name).ok_or_else(unknown)?;
-    let unavailable = |why| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {why}"));
+    let unavailable = |why| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {why}"));
     if !status.is_up() {
         return Err(unavailable("is not up"));
     }
-    let shot = tokio::time::timeout(PATIENCE, pictures.next(wish)).await;
+    let shot = tokio::time::timeout(SNAPSHOT_TIMEOUT, snapshots.next(wish)).await;
     (shot.ok().flatten()).ok_or_else(|| unavailable("gave no picture"))
 }
 
-fn find(api: &Api, name: &str) -> Option<Window> {
+fn find(api: &Api, name: &str) -> Option<CameraView> {
     let streams = &api.view.borrow().streams;
     let place = streams.binary_search_by(|stream| stream.name.as_str().cmp(name));
     place.ok().map(|place| streams[place].clone())

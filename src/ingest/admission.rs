@@ -7,16 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::End;
-use super::inbox::Inbox;
-use super::limits::{Cost, Headroom};
+use super::DisconnectReason;
+use super::channel::FrameChannel;
+use super::limits::{Headroom, PipelineCost};
 use crate::sync::lock;
 
 /// Of one stream, including those that have not finished their teardown.
-const MOST_PIPELINES: usize = 2;
+const MAX_PIPELINES: usize = 2;
 /// How long a stream that had frames keeps its room for reconnecting. A camera reboots in less.
-const RESERVATION: Duration = Duration::from_secs(120);
-const MEASUREMENT_LIFETIME: Duration = Duration::from_secs(1);
+const RESERVATION_TIME: Duration = Duration::from_secs(120);
+const SAMPLE_LIFETIME: Duration = Duration::from_secs(1);
 
 static ADMISSIONS: Mutex<Admissions> = Mutex::new(Admissions {
     pipelines: Vec::new(),
@@ -47,23 +47,23 @@ impl StreamId {
 struct Admissions {
     pipelines: Vec<Admitted>,
     reservations: Vec<Reservation>,
-    measurement: Option<Measurement>,
+    measurement: Option<HeadroomSample>,
 }
 
 struct Admitted {
     stream: Option<StreamId>,
-    cost: Cost,
-    inbox: Arc<Inbox>,
+    cost: PipelineCost,
+    channel: Arc<FrameChannel>,
 }
 
 struct Reservation {
     stream: StreamId,
-    cost: Cost,
+    cost: PipelineCost,
     until: Instant,
 }
 
 /// Measuring reads much of /proc, so one measurement serves a burst of attempts.
-struct Measurement {
+struct HeadroomSample {
     at: Instant,
     headroom: Vec<Headroom>,
     /// No admission has been deducted from it.
@@ -71,14 +71,18 @@ struct Measurement {
 }
 
 /// Held until a pipeline's teardown has finished.
-pub(super) struct Permit(Arc<Inbox>);
+pub(super) struct Permit(Arc<FrameChannel>);
 
-pub(super) fn admit(stream: StreamId, cost: Cost, inbox: &Arc<Inbox>) -> Result<Permit, End> {
+pub(super) fn admit(
+    stream: StreamId,
+    cost: PipelineCost,
+    channel: &Arc<FrameChannel>,
+) -> Result<Permit, DisconnectReason> {
     let mut admissions = lock(&ADMISSIONS);
     let pipelines = admissions.pipelines.iter();
     let earlier = pipelines.filter(|p| p.stream == Some(stream)).count();
-    if earlier >= MOST_PIPELINES {
-        return Err(End::StuckInTeardown(earlier));
+    if earlier >= MAX_PIPELINES {
+        return Err(DisconnectReason::StuckInTeardown(earlier));
     }
     let now = Instant::now();
     admissions.reservations.retain(|kept| kept.until > now);
@@ -97,22 +101,22 @@ pub(super) fn admit(stream: StreamId, cost: Cost, inbox: &Arc<Inbox>) -> Result<
     admissions.pipelines.push(Admitted {
         stream: Some(stream),
         cost,
-        inbox: inbox.clone(),
+        channel: channel.clone(),
     });
-    Ok(Permit(inbox.clone()))
+    Ok(Permit(channel.clone()))
 }
 
 impl Admissions {
-    fn take_room(&mut self, cost: Cost) -> Result<(), End> {
-        let is_usable = |earlier: &Measurement| {
+    fn take_room(&mut self, cost: PipelineCost) -> Result<(), DisconnectReason> {
+        let is_usable = |earlier: &HeadroomSample| {
             let fits = earlier.headroom.iter().all(|room| room.fits(cost));
-            earlier.at.elapsed() < MEASUREMENT_LIFETIME && (fits || earlier.is_exact)
+            earlier.at.elapsed() < SAMPLE_LIFETIME && (fits || earlier.is_exact)
         };
         let earlier = self.measurement.take().filter(is_usable);
         let measurement = earlier.unwrap_or_else(|| self.measure());
         let measurement = self.measurement.insert(measurement);
         if let Some(short) = measurement.headroom.iter().find(|room| !room.fits(cost)) {
-            return Err(End::NoRoom(short.limit));
+            return Err(DisconnectReason::NoRoom(short.limit));
         }
         for room in &mut measurement.headroom {
             room.take(cost);
@@ -121,14 +125,14 @@ impl Admissions {
         Ok(())
     }
 
-    fn measure(&self) -> Measurement {
+    fn measure(&self) -> HeadroomSample {
         // The others have all that they will take, and stay in the measured use until they are gone.
         let is_starting = |pipeline: &&Admitted| {
-            let state = pipeline.inbox.state();
+            let state = pipeline.channel.state();
             match state.closed_at {
-                Some(_) => !state.run.halted && state.run.last_picture.is_none(),
+                Some(_) => !state.run.halted && state.run.last_frame.is_none(),
                 // A file between two laps is halted, and is about to start again.
-                None => state.run.halted || state.run.last_picture.is_none(),
+                None => state.run.halted || state.run.last_frame.is_none(),
             }
         };
         let has_pipeline = |stream| self.pipelines.iter().any(|p| p.stream == Some(stream));
@@ -139,7 +143,7 @@ impl Admissions {
         for room in &mut headroom {
             room.take(promised);
         }
-        Measurement {
+        HeadroomSample {
             at: Instant::now(),
             headroom,
             is_exact: true,
@@ -151,7 +155,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let had_frames = self.0.state().decoder.is_some();
         let mut admissions = lock(&ADMISSIONS);
-        let is_this = |pipeline: &mut Admitted| Arc::ptr_eq(&pipeline.inbox, &self.0);
+        let is_this = |pipeline: &mut Admitted| Arc::ptr_eq(&pipeline.channel, &self.0);
         let ended = admissions.pipelines.extract_if(.., is_this).next();
         if let Some(Admitted {
             stream: Some(stream),
@@ -164,7 +168,7 @@ impl Drop for Permit {
             admissions.reservations.push(Reservation {
                 stream,
                 cost,
-                until: Instant::now() + RESERVATION,
+                until: Instant::now() + RESERVATION_TIME,
             });
         }
     }

@@ -13,10 +13,10 @@ use gstreamer::{self as gst, prelude::*};
 use gstreamer_rtsp::rtsp_message::RTSPMessage;
 
 use super::challenge::{self, Response};
-use super::inbox::Inbox;
-use super::pipeline::Job;
+use super::channel::FrameChannel;
+use super::pipeline::PipelineContext;
 use super::rtsp::argument;
-use super::{Auth, CameraUrl, End, Secret, Source};
+use super::{Auth, CameraUrl, DisconnectReason, Secret, Source};
 use crate::sync::lock;
 
 /// `gst_rtsp_connection_set_auth` refuses a name with a colon, and the connection then keeps the
@@ -46,11 +46,14 @@ struct Authenticator {
     auth: Auth,
     credentials: Option<(String, Secret)>,
     is_redirected: AtomicBool,
-    inbox: Arc<Inbox>,
+    channel: Arc<FrameChannel>,
 }
 
 /// An rtspsrc that logs in to the camera at `url`.
-pub(super) fn rtspsrc(url: &CameraUrl, job: &Job) -> Result<gst::Element, End> {
+pub(super) fn rtspsrc(
+    url: &CameraUrl,
+    job: &PipelineContext,
+) -> Result<gst::Element, DisconnectReason> {
     let credentials = credentials(url, job)?;
     let has_credentials = credentials.is_some();
     let authenticator = Authenticator {
@@ -58,19 +61,22 @@ pub(super) fn rtspsrc(url: &CameraUrl, job: &Job) -> Result<gst::Element, End> {
         auth: job.settings.auth,
         credentials,
         is_redirected: AtomicBool::new(false),
-        inbox: job.inbox.clone(),
+        channel: job.channel.clone(),
     };
     let source = challenge::rtspsrc(move |source, response| match response {
         Response::Challenge { offers_digest } => authenticator.answer(source, offers_digest),
         Response::Redirect(location) => authenticator.note_redirect(&location),
     })?;
     if has_credentials {
-        watch_requests(&source, job.inbox.clone());
+        watch_requests(&source, job.channel.clone());
     }
     Ok(source)
 }
 
-fn credentials(url: &CameraUrl, job: &Job) -> Result<Option<(String, Secret)>, End> {
+fn credentials(
+    url: &CameraUrl,
+    job: &PipelineContext,
+) -> Result<Option<(String, Secret)>, DisconnectReason> {
     let username = job.settings.username.as_ref().or(url.username.as_ref());
     let password = job.settings.password.as_ref().or(url.password.as_ref());
     if username.is_none() && password.is_none() {
@@ -80,7 +86,7 @@ fn credentials(url: &CameraUrl, job: &Job) -> Result<Option<(String, Secret)>, E
     let password = password.cloned().unwrap_or_else(|| Secret::new(""));
     if username.contains(char::is_control) || password.expose().contains('\0') {
         let problem = "the username or password holds a character that RTSP cannot carry";
-        return Err(End::Unsupported(problem.into()));
+        return Err(DisconnectReason::Unsupported(problem.into()));
     }
     Ok(Some((username, password)))
 }
@@ -105,7 +111,7 @@ impl Authenticator {
         };
         match self.basic_refusal() {
             Some(refusal) if !offers_digest => {
-                self.inbox.report(End::BasicRefused(refusal));
+                self.channel.report(DisconnectReason::BasicRefused(refusal));
                 // Without a name, rtspsrc gives up the request.
                 source.set_property("user-id", None::<&str>);
             }
@@ -135,7 +141,7 @@ impl Authenticator {
 /// rtspsrc sends a refused password eight times over, which is enough to lock an account. It adds
 /// credentials while sending, so a request that already has them is being repeated. One repeat is
 /// allowed, since a camera may call a digest's nonce stale.
-fn watch_requests(source: &gst::Element, inbox: Arc<Inbox>) {
+fn watch_requests(source: &gst::Element, channel: Arc<FrameChannel>) {
     let repeated = AtomicBool::new(false);
     source.connect("before-send", false, move |arguments| {
         if let Some(source) = argument::<gst::Element>(arguments, 0) {
@@ -146,7 +152,7 @@ fn watch_requests(source: &gst::Element, inbox: Arc<Inbox>) {
             .is_some_and(|request| !request.parse_auth_credentials().is_empty());
         let refused = repeated.swap(is_repeat, Ordering::Relaxed) && is_repeat;
         if refused {
-            inbox.report(End::Unauthorized);
+            channel.report(DisconnectReason::Unauthorized);
         }
         Some((!refused).to_value())
     });

@@ -8,15 +8,18 @@ use std::time::{Duration, Instant};
 
 use gstreamer::{self as gst, prelude::*};
 
-use super::inbox::Inbox;
+use super::channel::FrameChannel;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Writes each packet's time of arrival into its offset, which RTP has no use for.
-pub(super) fn stamp_arrivals(jitter_buffer: &gst::Element, inbox: Arc<Inbox>) -> Option<()> {
+pub(super) fn stamp_arrivals(
+    jitter_buffer: &gst::Element,
+    channel: Arc<FrameChannel>,
+) -> Option<()> {
     let input = jitter_buffer.static_pad("sink")?;
     input.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
-        inbox.state().run.last_packet = Some(Instant::now());
+        channel.state().run.last_packet = Some(Instant::now());
         if let Some(packet) = probe.buffer_mut() {
             packet
                 .make_mut()

@@ -14,7 +14,7 @@ use gstreamer::glib::translate::{FromGlibPtrContainer, from_glib_borrow};
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
 use gstreamer_rtsp::{RTSPAuthCredential, RTSPAuthMethod, ffi};
 
-use super::End;
+use super::DisconnectReason;
 use super::pipeline::element;
 
 pub(super) enum Response {
@@ -34,7 +34,7 @@ thread_local! {
 /// Creates an rtspsrc, which calls `listener` on its own thread.
 pub(super) fn rtspsrc(
     listener: impl Fn(&gst::Element, Response) + Send + Sync + 'static,
-) -> Result<gst::Element, End> {
+) -> Result<gst::Element, DisconnectReason> {
     // rtspsrc lists the extensions once, as its class is initialised.
     static REGISTERED: LazyLock<Result<(), glib::BoolError>> = LazyLock::new(|| {
         let rank = gst::Rank::MARGINAL;
@@ -42,7 +42,8 @@ pub(super) fn rtspsrc(
     });
     REGISTERED.clone()?;
     let source = element("rtspsrc")?;
-    let unused = || End::Host("this GStreamer's rtspsrc does not load extensions".into());
+    let unused =
+        || DisconnectReason::Host("this GStreamer's rtspsrc does not load extensions".into());
     let extension = CREATED.take().ok_or_else(unused)?;
     let listening = (source.downgrade(), Box::new(listener) as Listener);
     extension.imp().listener.get_or_init(|| listening);

@@ -14,7 +14,7 @@ use gstreamer::glib::{ffi::gboolean, translate::from_glib_full};
 use gstreamer::{self as gst, ffi};
 use libloading::Library;
 
-use super::End;
+use super::DisconnectReason;
 use crate::frame::{FrameMemory, GpuTarget, HostAllocator, Location};
 use crate::sync::lock;
 
@@ -106,9 +106,14 @@ impl FrameMemory for Surface {
 }
 
 /// The device memory of `buffer`, once the decoder has finished writing it.
-pub(super) fn map(buffer: &gst::Buffer, target: &GpuTarget) -> Result<Arc<dyn FrameMemory>, End> {
-    let refused = |why: &str| End::Decoding(format!("NVDEC's picture {why}"));
-    let api = API.as_ref().map_err(|why| End::Host(why.clone()))?;
+pub(super) fn map(
+    buffer: &gst::Buffer,
+    target: &GpuTarget,
+) -> Result<Arc<dyn FrameMemory>, DisconnectReason> {
+    let refused = |why: &str| DisconnectReason::Decoding(format!("NVDEC's picture {why}"));
+    let api = API
+        .as_ref()
+        .map_err(|why| DisconnectReason::Host(why.clone()))?;
     if buffer.n_memory() != 1 {
         return Err(refused("is in several pieces"));
     }

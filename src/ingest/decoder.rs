@@ -2,8 +2,8 @@
 
 use gstreamer::{self as gst, prelude::*};
 
-use super::pipeline::{Job, element, extend, pad};
-use super::{Decode, End, Mode, cuda_memory, layout, sink};
+use super::pipeline::{PipelineContext, element, extend, pad};
+use super::{Decode, DisconnectReason, ReadMode, cuda_memory, layout, sink};
 use crate::frame::{FrameError, MAX_SIDE};
 use crate::geometry::Size;
 
@@ -11,8 +11,8 @@ use crate::geometry::Size;
 pub(super) const NAME: &str = "decoder";
 
 /// One core decodes up to this size in real time. Threads would only add a frame of delay each.
-const ONE_CORE_SIZE: Size = Size::new(2560, 1440);
-const THREADS_ABOVE: i32 = 4;
+const MAX_SINGLE_THREAD_SIZE: Size = Size::new(2560, 1440);
+const LARGE_FRAME_THREADS: i32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoder {
@@ -53,7 +53,7 @@ pub(super) fn nal_codec(media_type: &str) -> Option<&str> {
 }
 
 /// Elements that give whole pictures, with the parameter sets before each keyframe.
-pub(super) fn parser(media_type: &str) -> Result<Vec<gst::Element>, End> {
+pub(super) fn parser(media_type: &str) -> Result<Vec<gst::Element>, DisconnectReason> {
     let Some(codec) = nal_codec(media_type) else {
         return Ok(Vec::new());
     };
@@ -70,17 +70,19 @@ pub(super) fn parser(media_type: &str) -> Result<Vec<gst::Element>, End> {
 pub(super) fn attach(
     pipeline: &gst::Pipeline,
     output: &gst::Pad,
-    job: &Job,
-) -> Result<gst::Pad, End> {
+    job: &PipelineContext,
+) -> Result<gst::Pad, DisconnectReason> {
     let media_type = media_type(output);
     let mut chain = parser(&media_type)?;
     let nvdec = match (job.settings.decode, nvdec(pipeline, &media_type, job)) {
         (Decode::Nvdec, Err(why)) => {
-            return Err(End::Unsupported(format!("decode is \"nvdec\", but {why}")));
+            return Err(DisconnectReason::Unsupported(format!(
+                "decode is \"nvdec\", but {why}"
+            )));
         }
         (_, nvdec) => nvdec.inspect_err(|why| tracing::debug!("decoding in software: {why}")),
     };
-    job.inbox.state().run.used_nvdec = nvdec.is_ok();
+    job.channel.state().run.used_nvdec = nvdec.is_ok();
     let (decoder, rest) = match nvdec {
         Ok(decoder) => (decoder, vec![sink::new(job, Decoder::Nvdec)?]),
         Err(_) => (software(output, &media_type, job)?, after_software(job)?),
@@ -95,11 +97,15 @@ pub(super) fn attach(
     Ok(input)
 }
 
-fn nvdec(pipeline: &gst::Pipeline, media_type: &str, job: &Job) -> Result<gst::Element, String> {
+fn nvdec(
+    pipeline: &gst::Pipeline,
+    media_type: &str,
+    job: &PipelineContext,
+) -> Result<gst::Element, String> {
     if job.settings.decode == Decode::Software {
         return Err("the settings ask for it".into());
     }
-    if job.turning {
+    if job.rotates {
         return Err("the picture has to be turned upright".into());
     }
     let target = job.target.as_ref().ok_or("the back end is not CUDA")?;
@@ -124,7 +130,11 @@ fn ordinal_of(decoder: &gst::Element) -> Option<u32> {
 }
 
 /// The best-ranked decoder that needs no hardware.
-fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Element, End> {
+fn software(
+    output: &gst::Pad,
+    media_type: &str,
+    job: &PipelineContext,
+) -> Result<gst::Element, DisconnectReason> {
     if media_type == "video/x-raw" {
         return element("identity");
     }
@@ -142,7 +152,9 @@ fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Eleme
     .filter(|factory| !factory.klass().contains("Hardware") && fits(factory))
     .filter(|factory| factory.can_src_any_caps(&gst::Caps::new_empty_simple("video/x-raw")))
     .max_by_key(|factory| (factory.rank(), factory.name()))
-    .ok_or_else(|| End::Unsupported(format!("GStreamer has no decoder for {media_type}")))?
+    .ok_or_else(|| {
+        DisconnectReason::Unsupported(format!("GStreamer has no decoder for {media_type}"))
+    })?
     .create()
     .build()?;
     if job.is_camera() && decoder.has_property("output-corrupt") {
@@ -152,9 +164,9 @@ fn software(output: &gst::Pad, media_type: &str, job: &Job) -> Result<gst::Eleme
 }
 
 /// A picture in one of [`layout::FORMATS`] passes through the converter untouched.
-fn after_software(job: &Job) -> Result<Vec<gst::Element>, End> {
+fn after_software(job: &PipelineContext) -> Result<Vec<gst::Element>, DisconnectReason> {
     let mut chain = vec![element("videoconvert")?];
-    if job.turning {
+    if job.rotates {
         let turner = element("videoflip")?;
         turner.set_property_from_str("video-direction", "auto");
         chain.push(turner);
@@ -165,19 +177,19 @@ fn after_software(job: &Job) -> Result<Vec<gst::Element>, End> {
 
 /// Phones store the picture as the sensor lay, with a tag that says how to turn it. Turning needs
 /// host memory and one of a few formats, so it gets a pipeline of its own when that tag comes.
-fn watch_orientation(input: &gst::Pad, job: &Job) {
-    if job.turning || job.is_camera() {
+fn watch_orientation(input: &gst::Pad, job: &PipelineContext) {
+    if job.rotates || job.is_camera() {
         return;
     }
-    let inbox = job.inbox.clone();
+    let channel = job.channel.clone();
     input.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |input, probe| {
         if let Some(gst::EventView::Tag(event)) = probe.event().map(|event| event.view())
             && let Some(orientation) = event.tag().get::<gst::tags::ImageOrientation>()
             && orientation.get() != "rotate-0"
-            && inbox.state().run.last_picture.is_none()
+            && channel.state().run.last_frame.is_none()
         {
-            inbox.state().run.needs_turning = true;
-            inbox.report(End::Finished);
+            channel.state().run.needs_rotation = true;
+            channel.report(DisconnectReason::Finished);
             input.add_probe(gst::PadProbeType::BUFFER, |_, _| {
                 gst::PadProbeReturn::Handled
             });
@@ -187,18 +199,18 @@ fn watch_orientation(input: &gst::Pad, job: &Job) {
 }
 
 /// Acts on each new picture size before the decoder allocates anything for it.
-fn watch_size(input: &gst::Pad, job: &Job) {
-    let (inbox, mode) = (job.inbox.clone(), job.mode);
+fn watch_size(input: &gst::Pad, job: &PipelineContext) {
+    let (channel, mode) = (job.channel.clone(), job.mode);
     input.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |input, probe| {
         let Some(gst::EventView::Caps(event)) = probe.event().map(|event| event.view()) else {
             return gst::PadProbeReturn::Ok;
         };
         let size = layout::stated_size(event.caps()).unwrap_or_default();
         if size.width.max(size.height) > MAX_SIDE {
-            inbox.report(FrameError::Size(size).into());
+            channel.report(FrameError::Size(size).into());
             return gst::PadProbeReturn::Handled;
         }
-        if let Some(decoder) = input.parent_element().filter(|_| mode == Mode::Live) {
+        if let Some(decoder) = input.parent_element().filter(|_| mode == ReadMode::Live) {
             limit_threads(&decoder, size);
         }
         gst::PadProbeReturn::Ok
@@ -208,8 +220,11 @@ fn watch_size(input: &gst::Pad, job: &Job) {
 /// FFmpeg's default is a thread for each core, for each of hundreds of cameras.
 fn limit_threads(decoder: &gst::Element, size: Size) {
     if decoder.has_property("max-threads") && decoder.has_property("thread-type") {
-        let is_large = size.area() > ONE_CORE_SIZE.area();
-        decoder.set_property("max-threads", if is_large { THREADS_ABOVE } else { 1 });
+        let is_large = size.area() > MAX_SINGLE_THREAD_SIZE.area();
+        decoder.set_property(
+            "max-threads",
+            if is_large { LARGE_FRAME_THREADS } else { 1 },
+        );
         decoder.set_property_from_str("thread-type", "frame");
     }
 }

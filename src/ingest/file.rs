@@ -6,35 +6,35 @@ use std::sync::Arc;
 
 use gstreamer::{self as gst, prelude::*};
 
-use super::inbox::Inbox;
+use super::channel::FrameChannel;
 use super::pipeline::{describe, element, location_of};
-use super::{End, container, decoder, samples};
+use super::{DisconnectReason, container, damage, decoder};
 
 /// Adds a reader and a demuxer, and calls `attach` with the first video track, parsed.
 pub(super) fn add_source(
     pipeline: &gst::Pipeline,
     path: &Path,
-    inbox: Arc<Inbox>,
-    attach: impl Fn(&gst::Pipeline, &gst::Pad) -> Result<(), End> + Send + Sync + 'static,
-) -> Result<(), End> {
+    channel: Arc<FrameChannel>,
+    attach: impl Fn(&gst::Pipeline, &gst::Pad) -> Result<(), DisconnectReason> + Send + Sync + 'static,
+) -> Result<(), DisconnectReason> {
     let file = open(path)?;
     let (source, demuxer) = (element("filesrc")?, element("parsebin")?);
     source.set_property("location", location_of(&file));
     pipeline.add_many([&source, &demuxer])?;
     source.link(&demuxer)?;
 
-    watch_elements(&demuxer, inbox.clone());
+    watch_elements(&demuxer, channel.clone());
 
     let pipeline = pipeline.downgrade();
     demuxer.connect_pad_added(move |_, output| {
         let _open_while_the_pipeline_lives = &file;
         let is_first_video =
-            is_video(output) && !std::mem::replace(&mut inbox.state().run.found_video, true);
+            is_video(output) && !std::mem::replace(&mut channel.state().run.found_video, true);
         if is_first_video
             && let Some(pipeline) = pipeline.upgrade()
             && let Err(end) = attach(&pipeline, output)
         {
-            inbox.report(end);
+            channel.report(end);
         }
     });
     Ok(())
@@ -43,16 +43,16 @@ pub(super) fn add_source(
 /// parsebin throws away the error of a demuxer that fails just after it starts, and the pipeline
 /// then hangs. So each of its elements gets a bus that reads its messages and passes them on.
 /// The demuxer's frames are also checked for damage.
-fn watch_elements(demuxer: &gst::Element, inbox: Arc<Inbox>) {
+fn watch_elements(demuxer: &gst::Element, channel: Arc<FrameChannel>) {
     let Some(bin) = demuxer.downcast_ref::<gst::Bin>() else {
         return;
     };
     bin.connect_element_added(move |_, element| {
-        samples::watch(element, inbox.clone());
-        let (inbox, onward, tap) = (inbox.clone(), element.bus(), gst::Bus::new());
+        damage::watch(element, channel.clone());
+        let (channel, onward, tap) = (channel.clone(), element.bus(), gst::Bus::new());
         tap.set_sync_handler(move |_, message| {
             if let gst::MessageView::Error(error) = message.view() {
-                inbox.report(explain(error, &inbox));
+                channel.report(explain(error, &channel));
             }
             if let Some(onward) = &onward {
                 drop(onward.post(message.clone()));
@@ -63,7 +63,7 @@ fn watch_elements(demuxer: &gst::Element, inbox: Arc<Inbox>) {
     });
 }
 
-fn open(path: &Path) -> Result<File, End> {
+fn open(path: &Path) -> Result<File, DisconnectReason> {
     let unreadable = |error: std::io::Error| match error.kind() {
         std::io::ErrorKind::NotFound => bad_file(path, "does not exist"),
         kind => bad_file(path, format!("cannot be read: {kind}")),
@@ -83,23 +83,32 @@ fn is_video(output: &gst::Pad) -> bool {
     media_type.starts_with("video/") || media_type.starts_with("image/")
 }
 
-pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
-    if inbox.state().run.found_video || error.error().is::<gst::ResourceError>() {
-        End::Decoding(describe(error))
+pub(super) fn explain(error: &gst::message::Error, channel: &FrameChannel) -> DisconnectReason {
+    if channel.state().run.found_video || error.error().is::<gst::ResourceError>() {
+        DisconnectReason::Decoding(describe(error))
     } else {
         // With no picture read, `verdict` calls this no video.
-        End::Finished
+        DisconnectReason::Finished
     }
 }
 
 /// What the end of a file's pipeline means. Demuxers and decoders pass over damage in silence, so
 /// that is looked for.
-pub(super) fn verdict(path: &Path, end: End, gave_pictures: bool, inbox: &Inbox) -> End {
-    let (corrupt, needs_turning) = {
-        let run = &inbox.state().run;
-        (run.damage.frames(), run.needs_turning)
+pub(super) fn classify_end(
+    path: &Path,
+    end: DisconnectReason,
+    gave_frames: bool,
+    channel: &FrameChannel,
+) -> DisconnectReason {
+    let (corrupt, needs_rotation) = {
+        let run = &channel.state().run;
+        (run.damage.frames(), run.needs_rotation)
     };
-    if matches!(end, End::Finished | End::Decoding(_)) && !needs_turning {
+    if matches!(
+        end,
+        DisconnectReason::Finished | DisconnectReason::Decoding(_)
+    ) && !needs_rotation
+    {
         if let Some(defect) = container::find_defect(path) {
             return bad_file(path, defect.to_string());
         }
@@ -108,15 +117,21 @@ pub(super) fn verdict(path: &Path, end: End, gave_pictures: bool, inbox: &Inbox)
         }
     }
     match end {
-        End::Finished if !gave_pictures => bad_file(path, "is not a video in a known format"),
-        End::Decoding(why) if gave_pictures => bad_file(path, format!("is damaged: {why}")),
-        End::Decoding(why) => bad_file(path, format!("is damaged or not a video: {why}")),
+        DisconnectReason::Finished if !gave_frames => {
+            bad_file(path, "is not a video in a known format")
+        }
+        DisconnectReason::Decoding(why) if gave_frames => {
+            bad_file(path, format!("is damaged: {why}"))
+        }
+        DisconnectReason::Decoding(why) => {
+            bad_file(path, format!("is damaged or not a video: {why}"))
+        }
         other => other,
     }
 }
 
-fn bad_file(path: &Path, problem: impl Into<String>) -> End {
-    End::BadFile {
+fn bad_file(path: &Path, problem: impl Into<String>) -> DisconnectReason {
+    DisconnectReason::BadFile {
         path: path.to_owned(),
         problem: problem.into(),
     }

@@ -5,7 +5,7 @@ use gstreamer_video::{
     VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoFormat, VideoInfo, VideoMeta,
 };
 
-use super::{End, SourceSettings};
+use super::{DisconnectReason, SourceSettings};
 use crate::frame::{Component, Depth, Format, Matrix, Range};
 use crate::geometry::Size;
 
@@ -34,7 +34,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(caps: &gst::CapsRef, settings: &SourceSettings) -> Result<Self, End> {
+    pub fn new(caps: &gst::CapsRef, settings: &SourceSettings) -> Result<Self, DisconnectReason> {
         let info = VideoInfo::from_caps(caps)?;
         // `VideoInfo` forgets the range when the matrix is unknown, so read the caps' own text.
         let stated = caps
@@ -67,7 +67,7 @@ impl Layout {
 
     /// A buffer's own strides and offsets, where it has them, overrule those implied by the caps.
     /// The size is always the caps', which is the part to be shown: 1080 rows of a coded 1088.
-    pub fn format(&self, buffer: &gst::BufferRef) -> Result<Format, End> {
+    pub fn format(&self, buffer: &gst::BufferRef) -> Result<Format, DisconnectReason> {
         let meta = buffer.meta::<VideoMeta>();
         let (offsets, strides) = match &meta {
             Some(meta) => (meta.offset(), meta.stride()),

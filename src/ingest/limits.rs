@@ -10,12 +10,12 @@ use super::{Source, SourceSettings, Transport};
 
 /// A number of descriptors and of threads.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cost {
+pub struct PipelineCost {
     pub descriptors: u64,
     pub threads: u64,
 }
 
-impl Cost {
+impl PipelineCost {
     /// The most that one pipeline takes, with four threads for decoding a large picture.
     pub fn of(settings: &SourceSettings) -> Self {
         let (descriptors, threads) = match (&settings.source, settings.transport) {
@@ -30,7 +30,7 @@ impl Cost {
     }
 }
 
-impl std::iter::Sum for Cost {
+impl std::iter::Sum for PipelineCost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), |sum, cost| Self {
             descriptors: sum.descriptors + cost.descriptors,
@@ -86,15 +86,15 @@ impl Headroom {
         Self { limit, free }
     }
 
-    pub fn fits(&self, cost: Cost) -> bool {
+    pub fn fits(&self, cost: PipelineCost) -> bool {
         self.share_of(cost) <= self.free
     }
 
-    pub(super) fn take(&mut self, cost: Cost) {
+    pub(super) fn take(&mut self, cost: PipelineCost) {
         self.free = self.free.saturating_sub(self.share_of(cost));
     }
 
-    fn share_of(&self, cost: Cost) -> u64 {
+    fn share_of(&self, cost: PipelineCost) -> u64 {
         match self.limit {
             Limit::OpenFiles(_) => cost.descriptors,
             Limit::UserThreads(_) | Limit::CgroupThreads(_) => cost.threads,

@@ -1,6 +1,6 @@
 //! Cameras and files in, decoded frames out. All of sightd's GStreamer code is here.
 //!
-//! A [`Connection`] is one attempt to read a source: it yields frames, then the [`End`] that
+//! A [`Connection`] is one attempt to read a source: it yields frames, then the [`DisconnectReason`] that
 //! stopped it. Retrying is the caller's job.
 
 mod admission;
@@ -8,22 +8,22 @@ mod annotate;
 mod auth;
 mod backlog;
 mod challenge;
+mod channel;
 mod connection;
 mod container;
 mod cuda_memory;
+mod damage;
 mod decoder;
-mod end;
+mod disconnect;
 mod file;
-mod gate;
-mod inbox;
 mod layout;
 mod limits;
+mod loss_gate;
 mod pinned;
 mod pipeline;
 mod remux;
 mod rtsp;
 mod runtime;
-mod samples;
 mod secret;
 mod server;
 mod settings;
@@ -34,19 +34,19 @@ mod tap;
 mod timeline;
 
 pub use admission::StreamId;
-pub use annotate::{Annotator, Mark};
+pub use annotate::{Annotation, Annotator};
 pub use auth::BasicRefusal;
+pub use channel::{ConnectionPhase, DecodedFrame, Losses};
 pub use connection::{Connection, first_frame};
 pub use decoder::Decoder;
-pub use end::End;
-pub use inbox::{Decoded, Losses, Phase};
-pub use limits::{Cost, Headroom, Limit};
+pub use disconnect::DisconnectReason;
+pub use limits::{Headroom, Limit, PipelineCost};
 pub use remux::write_mp4;
-pub use runtime::{MissingPlugin, Report, check_plugins};
+pub use runtime::{Installation, MissingPlugin, check_plugins};
 pub use secret::Secret;
 pub use server::ClipServer;
-pub use settings::{Auth, Decode, Fingerprint, Mode, SourceSettings, Timeouts, Transport};
+pub use settings::{Auth, Decode, Fingerprint, ReadMode, SourceSettings, Timeouts, Transport};
 pub use source::{CameraUrl, Source, SourceError, is_host, may_hold_credentials, unescape};
 pub use supervisor::{stuck_teardowns, wait_for_teardowns};
-pub use tap::{Packet, Tap};
+pub use tap::{EncodedFrame, EncodedFrameTap};
 pub use timeline::Clock;

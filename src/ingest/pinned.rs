@@ -7,8 +7,8 @@ use gstreamer::glib::{self, translate::IntoGlibPtr};
 use gstreamer::{self as gst, prelude::*, subclass::prelude::*};
 use gstreamer_video::{VideoBufferPool, VideoInfo};
 
-use super::End;
-use super::inbox::Inbox;
+use super::DisconnectReason;
+use super::channel::FrameChannel;
 use crate::frame::{FrameMemory, HostAllocator, HostBlock, Location};
 use crate::sync::lock;
 
@@ -18,7 +18,7 @@ pub(super) struct PinnedPool {
     allocator: Arc<dyn HostAllocator>,
     blocks: Mutex<Blocks>,
     /// Told of a failure, which a decoder would report without its cause. Its frames hold the pool.
-    inbox: Weak<Inbox>,
+    channel: Weak<FrameChannel>,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct Blocks {
     len: usize,
     free: Vec<Box<dyn HostBlock>>,
     /// The addresses of the blocks in use.
-    lent: Vec<Range<usize>>,
+    in_use: Vec<Range<usize>>,
 }
 
 fn addresses(bytes: &[u8]) -> Range<usize> {
@@ -35,15 +35,15 @@ fn addresses(bytes: &[u8]) -> Range<usize> {
 }
 
 impl PinnedPool {
-    pub fn new(allocator: Arc<dyn HostAllocator>, inbox: &Arc<Inbox>) -> Arc<Self> {
+    pub fn new(allocator: Arc<dyn HostAllocator>, channel: &Arc<FrameChannel>) -> Arc<Self> {
         Arc::new(Self {
             allocator,
             blocks: Mutex::default(),
-            inbox: Arc::downgrade(inbox),
+            channel: Arc::downgrade(channel),
         })
     }
 
-    fn lend(self: &Arc<Self>, len: usize) -> Result<Loan, End> {
+    fn acquire(self: &Arc<Self>, len: usize) -> Result<PooledBlock, DisconnectReason> {
         let mut blocks = lock(&self.blocks);
         if std::mem::replace(&mut blocks.len, len) != len {
             blocks.free.clear();
@@ -53,19 +53,19 @@ impl PinnedPool {
         let block = spare
             .map_or_else(|| self.allocator.allocate(len), Ok)
             .map_err(|error| self.report(&error))?;
-        let loan = Loan {
+        let loan = PooledBlock {
             block: Some(block),
             len,
             pool: self.clone(),
         };
-        lock(&self.blocks).lent.push(addresses(loan.bytes()));
+        lock(&self.blocks).in_use.push(addresses(loan.bytes()));
         Ok(loan)
     }
 
-    fn report(&self, error: &anyhow::Error) -> End {
-        let end = End::Host(format!("no pinned memory for a frame: {error:#}"));
-        if let Some(inbox) = self.inbox.upgrade() {
-            inbox.report(end.clone());
+    fn report(&self, error: &anyhow::Error) -> DisconnectReason {
+        let end = DisconnectReason::Host(format!("no pinned memory for a frame: {error:#}"));
+        if let Some(channel) = self.channel.upgrade() {
+            channel.report(end.clone());
         }
         end
     }
@@ -73,12 +73,15 @@ impl PinnedPool {
     pub fn holds(&self, bytes: &[u8]) -> bool {
         let inner = addresses(bytes);
         let covers = |block: &Range<usize>| block.start <= inner.start && inner.end <= block.end;
-        lock(&self.blocks).lent.iter().any(covers)
+        lock(&self.blocks).in_use.iter().any(covers)
     }
 
     /// For a decoder that ignored [`Self::offer`].
-    pub fn copy_of(self: &Arc<Self>, bytes: &[u8]) -> Result<Arc<dyn FrameMemory>, End> {
-        let mut loan = self.lend(bytes.len())?;
+    pub fn copy_of(
+        self: &Arc<Self>,
+        bytes: &[u8],
+    ) -> Result<Arc<dyn FrameMemory>, DisconnectReason> {
+        let mut loan = self.acquire(bytes.len())?;
         loan.as_mut().copy_from_slice(bytes);
         Ok(Arc::new(loan))
     }
@@ -101,13 +104,13 @@ impl PinnedPool {
 }
 
 /// A block that goes back to its pool when dropped.
-struct Loan {
+struct PooledBlock {
     block: Option<Box<dyn HostBlock>>,
     len: usize,
     pool: Arc<PinnedPool>,
 }
 
-impl Loan {
+impl PooledBlock {
     fn bytes(&self) -> &[u8] {
         self.block
             .as_deref()
@@ -115,7 +118,7 @@ impl Loan {
     }
 }
 
-impl AsMut<[u8]> for Loan {
+impl AsMut<[u8]> for PooledBlock {
     fn as_mut(&mut self) -> &mut [u8] {
         let len = self.len;
         self.block
@@ -124,17 +127,17 @@ impl AsMut<[u8]> for Loan {
     }
 }
 
-impl FrameMemory for Loan {
+impl FrameMemory for PooledBlock {
     fn location(&self) -> Location<'_> {
         Location::Pinned(self.bytes())
     }
 }
 
-impl Drop for Loan {
+impl Drop for PooledBlock {
     fn drop(&mut self) {
         let own = addresses(self.bytes());
         let mut blocks = lock(&self.pool.blocks);
-        blocks.lent.retain(|block| *block != own);
+        blocks.in_use.retain(|block| *block != own);
         if blocks.len == self.len {
             blocks.free.extend(self.block.take());
         }
@@ -142,35 +145,35 @@ impl Drop for Loan {
 }
 
 glib::wrapper! {
-    pub struct PinnedAllocator(ObjectSubclass<Lender>) @extends gst::Allocator, gst::Object;
+    pub struct PinnedAllocator(ObjectSubclass<PinnedAllocatorImpl>) @extends gst::Allocator, gst::Object;
 }
 
 #[derive(Default)]
-pub struct Lender {
+pub struct PinnedAllocatorImpl {
     pool: OnceLock<Arc<PinnedPool>>,
 }
 
 #[glib::object_subclass]
-impl ObjectSubclass for Lender {
+impl ObjectSubclass for PinnedAllocatorImpl {
     const NAME: &'static str = "SightdPinnedAllocator";
     type Type = PinnedAllocator;
     type ParentType = gst::Allocator;
 }
 
-impl ObjectImpl for Lender {}
+impl ObjectImpl for PinnedAllocatorImpl {}
 
-impl GstObjectImpl for Lender {}
+impl GstObjectImpl for PinnedAllocatorImpl {}
 
 // SAFETY: `alloc` returns a new reference to `size` bytes, which start on a page or are aligned as
 // asked. That memory frees itself, so `free` is never called.
 #[allow(unsafe_code)]
-unsafe impl AllocatorImpl for Lender {
+unsafe impl AllocatorImpl for PinnedAllocatorImpl {
     unsafe fn alloc(
         &self,
         size: usize,
         params: &gst::AllocationParams,
     ) -> *mut gst::ffi::GstMemory {
-        let loan = self.pool.get().and_then(|pool| pool.lend(size).ok());
+        let loan = self.pool.get().and_then(|pool| pool.acquire(size).ok());
         // GStreamer crashes on a null, and the pool has already ended the connection.
         let ordinary = || {
             gst::Allocator::find(None::<&str>)?

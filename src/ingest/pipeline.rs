@@ -9,45 +9,47 @@ use std::sync::Arc;
 
 use gstreamer::{self as gst, MessageView, prelude::*};
 
-use super::inbox::Inbox;
+use super::channel::FrameChannel;
 use super::pinned::PinnedPool;
-use super::secret::scrub;
-use super::{End, Mode, Source, SourceSettings, Tap, decoder, file, rtsp, tap};
+use super::secret::redact;
+use super::{
+    DisconnectReason, EncodedFrameTap, ReadMode, Source, SourceSettings, decoder, file, rtsp, tap,
+};
 use crate::frame::GpuTarget;
 
 /// All that a pipeline's parts need to know.
 #[derive(Clone)]
-pub(super) struct Job {
+pub(super) struct PipelineContext {
     pub settings: SourceSettings,
-    pub mode: Mode,
+    pub mode: ReadMode,
     pub target: Option<GpuTarget>,
     pub pinned: Option<Arc<PinnedPool>>,
-    pub inbox: Arc<Inbox>,
-    pub tap: Option<Tap>,
+    pub channel: Arc<FrameChannel>,
+    pub tap: Option<EncodedFrameTap>,
     /// This pipeline plays a file once more.
     pub restarted: bool,
     /// This pipeline turns a file's pictures upright.
-    pub turning: bool,
+    pub rotates: bool,
 }
 
-impl Job {
+impl PipelineContext {
     pub fn new(
         settings: SourceSettings,
         target: Option<GpuTarget>,
-        mode: Mode,
-        inbox: Arc<Inbox>,
+        mode: ReadMode,
+        channel: Arc<FrameChannel>,
     ) -> Self {
         Self {
             settings,
             mode,
             pinned: target
                 .as_ref()
-                .map(|gpu| PinnedPool::new(gpu.pinned.clone(), &inbox)),
+                .map(|gpu| PinnedPool::new(gpu.pinned.clone(), &channel)),
             target,
-            inbox,
+            channel,
             tap: None,
             restarted: false,
-            turning: false,
+            rotates: false,
         }
     }
 
@@ -57,39 +59,46 @@ impl Job {
 }
 
 pub(super) struct Pipeline {
-    pipeline: Stopping,
-    inbox: Arc<Inbox>,
+    pipeline: PipelineGuard,
+    channel: Arc<FrameChannel>,
 }
 
 impl Pipeline {
-    pub fn start(job: &Job) -> Result<Self, End> {
+    pub fn start(job: &PipelineContext) -> Result<Self, DisconnectReason> {
         let this = Self {
-            pipeline: Stopping::default(),
-            inbox: job.inbox.clone(),
+            pipeline: PipelineGuard::default(),
+            channel: job.channel.clone(),
         };
         match &job.settings.source {
             Source::Camera(url) => rtsp::add_source(&this.pipeline, url, job)?,
             Source::File(path) => {
                 let decoding = job.clone();
-                file::add_source(&this.pipeline, path, job.inbox.clone(), move |bin, pad| {
-                    let parsed = decoder::attach(bin, pad, &decoding)?;
-                    tap::install(&parsed, &decoding);
-                    Ok(())
-                })?;
+                file::add_source(
+                    &this.pipeline,
+                    path,
+                    job.channel.clone(),
+                    move |bin, pad| {
+                        let parsed = decoder::attach(bin, pad, &decoding)?;
+                        tap::install(&parsed, &decoding);
+                        Ok(())
+                    },
+                )?;
             }
         }
-        let (inbox, is_camera) = (job.inbox.clone(), job.is_camera());
+        let (channel, is_camera) = (job.channel.clone(), job.is_camera());
         this.pipeline.on_message(move |message| match message {
-            MessageView::Error(error) if is_camera => inbox.report(rtsp::explain(error, &inbox)),
-            MessageView::Error(error) => inbox.report(file::explain(error, &inbox)),
-            MessageView::Eos(_) if is_camera => inbox.report(End::Closed),
-            MessageView::Eos(_) => inbox.report(End::Finished),
-            MessageView::Progress(progress) => rtsp::note_progress(progress, &inbox),
+            MessageView::Error(error) if is_camera => {
+                channel.report(rtsp::explain(error, &channel))
+            }
+            MessageView::Error(error) => channel.report(file::explain(error, &channel)),
+            MessageView::Eos(_) if is_camera => channel.report(DisconnectReason::Closed),
+            MessageView::Eos(_) => channel.report(DisconnectReason::Finished),
+            MessageView::Progress(progress) => rtsp::note_progress(progress, &channel),
             _ => {}
         });
         if this.pipeline.set_state(gst::State::Playing).is_err() {
-            job.inbox
-                .report(End::Host("the pipeline did not start".into()));
+            job.channel
+                .report(DisconnectReason::Host("the pipeline did not start".into()));
         }
         Ok(this)
     }
@@ -105,16 +114,16 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        self.inbox.halt();
-        self.inbox.wait_for_setup();
+        self.channel.halt();
+        self.channel.wait_for_setup();
     }
 }
 
 /// A pipeline that stops when it is dropped, as GStreamer requires.
 #[derive(Default)]
-pub(super) struct Stopping(gst::Pipeline);
+pub(super) struct PipelineGuard(gst::Pipeline);
 
-impl Stopping {
+impl PipelineGuard {
     /// Calls `on_end` with each error, and with `None` at the end of the stream.
     pub fn listen(&self, on_end: impl Fn(Option<&gst::message::Error>) + Send + Sync + 'static) {
         self.on_message(move |message| match message {
@@ -134,7 +143,7 @@ impl Stopping {
     }
 }
 
-impl std::ops::Deref for Stopping {
+impl std::ops::Deref for PipelineGuard {
     type Target = gst::Pipeline;
 
     fn deref(&self) -> &gst::Pipeline {
@@ -142,7 +151,7 @@ impl std::ops::Deref for Stopping {
     }
 }
 
-impl Drop for Stopping {
+impl Drop for PipelineGuard {
     fn drop(&mut self) {
         if self.0.set_state(gst::State::Null).is_err() {
             tracing::warn!("a pipeline did not stop cleanly");
@@ -150,16 +159,16 @@ impl Drop for Stopping {
     }
 }
 
-pub(super) fn element(factory: &str) -> Result<gst::Element, End> {
+pub(super) fn element(factory: &str) -> Result<gst::Element, DisconnectReason> {
     gst::ElementFactory::make(factory).build().map_err(|_| {
-        End::Host(format!(
+        DisconnectReason::Host(format!(
             "GStreamer's {factory} element is missing; `sightd check` names the package"
         ))
     })
 }
 
-pub(super) fn pad(element: &gst::Element, name: &str) -> Result<gst::Pad, End> {
-    let missing = || End::Host(format!("{} has no {name} pad", element.name()));
+pub(super) fn pad(element: &gst::Element, name: &str) -> Result<gst::Pad, DisconnectReason> {
+    let missing = || DisconnectReason::Host(format!("{} has no {name} pad", element.name()));
     element.static_pad(name).ok_or_else(missing)
 }
 
@@ -173,14 +182,14 @@ pub(super) fn extend(
     bin: &gst::Pipeline,
     output: &gst::Pad,
     chain: &[gst::Element],
-) -> Result<(), End> {
+) -> Result<(), DisconnectReason> {
     bin.add_many(chain)?;
     gst::Element::link_many(chain)?;
     for element in chain.iter().rev() {
         element.sync_state_with_parent()?;
     }
     if let Some(first) = chain.first() {
-        let refused = |_| End::Decoding("the decoder does not take this video".into());
+        let refused = |_| DisconnectReason::Decoding("the decoder does not take this video".into());
         output.link(&pad(first, "sink")?).map_err(refused)?;
     }
     Ok(())
@@ -202,5 +211,5 @@ pub(super) fn describe(error: &gst::message::Error) -> String {
         Some(detail) => format!("{} ({detail})", message.trim_end_matches('.')),
         None => message,
     };
-    scrub(&line).replace(char::is_control, " ")
+    redact(&line).replace(char::is_control, " ")
 }

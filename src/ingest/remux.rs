@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use gstreamer::{self as gst, prelude::*};
 
-use super::pipeline::{Stopping, describe, element, location_of, pad, start_stream};
-use super::timeline::FIRST_INTERVAL;
-use super::{Packet, decoder};
+use super::pipeline::{PipelineGuard, describe, element, location_of, pad, start_stream};
+use super::timeline::DEFAULT_FRAME_INTERVAL;
+use super::{EncodedFrame, decoder};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const MUX_TIMEOUT: Duration = Duration::from_secs(120);
 /// Times that are closer than this may be one in the file.
-const LEAST_INTERVAL: Duration = Duration::from_millis(1);
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
 /// `packets` are in decoding order, of one format, and start with a keyframe. Blocks.
-pub fn write_mp4(packets: &[Packet], file: &File) -> Result<()> {
+pub fn write_mp4(packets: &[EncodedFrame], file: &File) -> Result<()> {
     let keyframe = packets.first().context("no keyframe came in time")?;
     // The pictures wait here, so that the index can come first and a browser can start at once.
     let spool = File::from(rustix::fs::memfd_create(
@@ -31,8 +31,9 @@ pub fn write_mp4(packets: &[Packet], file: &File) -> Result<()> {
 
     // Pictures that are shown before the first keyframe refer to what came before it.
     let first = keyframe.buffer.pts();
-    let mut lacking = keyframe.lacks.as_ref();
-    let is_whole = |packet: &&Packet| packet.buffer.pts().is_none() || packet.buffer.pts() >= first;
+    let mut lacking = keyframe.parameter_sets.as_ref();
+    let is_whole =
+        |packet: &&EncodedFrame| packet.buffer.pts().is_none() || packet.buffer.pts() >= first;
     let packets: Vec<_> = packets.iter().filter(is_whole).collect();
     for (packet, times) in packets.iter().zip(schedule(&shown_at(&packets))) {
         let mut buffer = packet.buffer.copy();
@@ -49,10 +50,10 @@ pub fn write_mp4(packets: &[Packet], file: &File) -> Result<()> {
         }
     }
     input.push_event(gst::event::Eos::new());
-    (outcome.recv_timeout(PATIENCE)?).map_or(Ok(()), |why| Err(anyhow!(why)))
+    (outcome.recv_timeout(MUX_TIMEOUT)?).map_or(Ok(()), |why| Err(anyhow!(why)))
 }
 
-fn assemble(media_type: &str, spool: &File, file: &File) -> Result<(Stopping, gst::Pad)> {
+fn assemble(media_type: &str, spool: &File, file: &File) -> Result<(PipelineGuard, gst::Pad)> {
     let (parser, muxer) = match (decoder::nal_codec(media_type), media_type) {
         (Some(codec), _) => (element(&format!("{codec}parse"))?, element("mp4mux")?),
         // GStreamer puts MJPEG only into MP4's QuickTime flavour.
@@ -66,7 +67,7 @@ fn assemble(media_type: &str, spool: &File, file: &File) -> Result<(Stopping, gs
     let sink = element("filesink")?;
     sink.set_property("location", location_of(file));
 
-    let pipeline = Stopping::default();
+    let pipeline = PipelineGuard::default();
     pipeline.add_many([&parser, &muxer, &sink])?;
     parser.link_pads(None, &muxer, Some("video_%u"))?;
     muxer.link(&sink)?;
@@ -77,7 +78,7 @@ fn assemble(media_type: &str, spool: &File, file: &File) -> Result<(Stopping, gs
 }
 
 /// By the packets' own timestamps or, where one is missing, by their arrival.
-fn shown_at(packets: &[&Packet]) -> Vec<Duration> {
+fn shown_at(packets: &[&EncodedFrame]) -> Vec<Duration> {
     let stamps = packets.iter().map(|p| p.buffer.pts().map(Duration::from));
     stamps.collect::<Option<_>>().unwrap_or_else(|| {
         let arrivals = packets.iter().map(|p| p.arrived - packets[0].arrived);
@@ -86,7 +87,7 @@ fn shown_at(packets: &[&Packet]) -> Vec<Duration> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Times {
+struct FrameTimes {
     decoded: Duration,
     shown: Duration,
     lasts: Duration,
@@ -94,23 +95,23 @@ struct Times {
 
 /// RTP carries no decoding times. They are the showing times in rising order, from zero, and all
 /// pictures are shown so much later that none is shown before it is decoded.
-fn schedule(stamps: &[Duration]) -> Vec<Times> {
+fn schedule(stamps: &[Duration]) -> Vec<FrameTimes> {
     let mut by_stamp: Vec<_> = (0..stamps.len()).collect();
     by_stamp.sort_by_key(|&index| stamps[index]);
     let (mut slots, mut shown) = (Vec::new(), stamps.to_vec());
     for &index in &by_stamp {
         let earliest = slots
             .last()
-            .map_or(Duration::ZERO, |&slot| slot + LEAST_INTERVAL);
+            .map_or(Duration::ZERO, |&slot| slot + MIN_INTERVAL);
         shown[index] = earliest.max(stamps[index] - stamps[by_stamp[0]]);
         slots.push(shown[index]);
     }
     let early = (slots.iter().zip(&shown)).map(|(slot, &shown)| slot.saturating_sub(shown));
     let delay = early.max().unwrap_or_default();
-    let mut lasts = FIRST_INTERVAL;
+    let mut lasts = DEFAULT_FRAME_INTERVAL;
     let times = slots.iter().enumerate().map(|(index, &decoded)| {
         lasts = slots.get(index + 1).map_or(lasts, |&next| next - decoded);
-        Times {
+        FrameTimes {
             decoded,
             shown: shown[index] + delay,
             lasts,
@@ -125,7 +126,7 @@ mod tests {
 
     fn scheduled(stamps: &[u64]) -> Vec<[u128; 3]> {
         let stamps: Vec<_> = stamps.iter().copied().map(Duration::from_millis).collect();
-        let in_milliseconds = |t: Times| [t.decoded, t.shown, t.lasts].map(|d| d.as_millis());
+        let in_milliseconds = |t: FrameTimes| [t.decoded, t.shown, t.lasts].map(|d| d.as_millis());
         schedule(&stamps).into_iter().map(in_milliseconds).collect()
     }
 

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use gstreamer::{self as gst, glib, prelude::*};
 
-use super::inbox::Inbox;
-use super::pipeline::{Job, describe, element, extend, pad};
-use super::secret::scrub;
-use super::{CameraUrl, End, Fingerprint, Transport, auth, backlog, decoder, gate, tap};
+use super::channel::FrameChannel;
+use super::pipeline::{PipelineContext, describe, element, extend, pad};
+use super::secret::redact;
+use super::{
+    CameraUrl, DisconnectReason, Fingerprint, Transport, auth, backlog, decoder, loss_gate, tap,
+};
 
 /// RTP encoding names, and the elements that unpack them.
 const DEPAYLOADERS: [(&str, &str); 3] = [
@@ -26,13 +28,17 @@ const UDP_BUFFER_BYTES: i32 = 4 << 20;
 /// rtspsrc frees its streams without a lock, after a TEARDOWN or a SETUP that fails, and crashes if
 /// it is stopped just then. So it is left to finish either by itself. Its default for TEARDOWN is
 /// 100 ms, which is a time that cameras do take.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -> Result<(), End> {
+pub(super) fn add_source(
+    pipeline: &gst::Pipeline,
+    url: &CameraUrl,
+    job: &PipelineContext,
+) -> Result<(), DisconnectReason> {
     let source = auth::rtspsrc(url, job)?;
     source.set_property("location", url.location());
     source.set_property("user-agent", concat!("sightd/", env!("CARGO_PKG_VERSION")));
-    source.set_property("teardown-timeout", CLOSING_PATIENCE.as_nanos() as u64);
+    source.set_property("teardown-timeout", TEARDOWN_TIMEOUT.as_nanos() as u64);
     // Over UDP the video of an rtsps session would travel outside its TLS.
     if job.settings.transport == Transport::Udp && !url.tls {
         source.set_property_from_str("protocols", "udp");
@@ -45,9 +51,9 @@ pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -
         source.set_property("latency", 0_u32);
     }
     check_certificate(&source, job);
-    select_video(&source, job.inbox.clone());
+    select_video(&source, job.channel.clone());
     watch_setup(&source, job);
-    watch_jitter_buffer(&source, job.inbox.clone());
+    watch_jitter_buffer(&source, job.channel.clone());
     pipeline.add(&source)?;
 
     let (pipeline, job) = (pipeline.downgrade(), job.clone());
@@ -61,31 +67,31 @@ pub(super) fn add_source(pipeline: &gst::Pipeline, url: &CameraUrl, job: &Job) -
         };
         if linked.swap(true, Ordering::Relaxed) {
             // The encoder restarted under a new SSRC, and the first pad will stay silent.
-            job.inbox.report(End::Closed);
+            job.channel.report(DisconnectReason::Closed);
         } else if let Err(end) = attach(&pipeline, output, depayloader, &job) {
-            job.inbox.report(end);
+            job.channel.report(end);
         }
     });
     Ok(())
 }
 
 /// rtspsrc asks only about certificates that the system does not trust.
-fn check_certificate(source: &gst::Element, job: &Job) {
-    let (expected, inbox) = (job.settings.tls_fingerprint, job.inbox.clone());
+fn check_certificate(source: &gst::Element, job: &PipelineContext) {
+    let (expected, channel) = (job.settings.tls_fingerprint, job.channel.clone());
     source.connect("accept-certificate", false, move |arguments| {
         let seen = argument::<glib::Object>(arguments, 2)
             .and_then(|certificate| certificate.property::<Option<glib::ByteArray>>("certificate"))
             .map(|der| Fingerprint::of(&der));
         let accepted = seen.is_some() && seen == expected;
         if let Some(seen) = seen.filter(|_| !accepted) {
-            inbox.report(End::Untrusted(seen));
+            channel.report(DisconnectReason::Untrusted(seen));
         }
         Some(accepted.to_value())
     });
 }
 
 /// Sets up the first video track that can be decoded, and no other track.
-fn select_video(source: &gst::Element, inbox: Arc<Inbox>) {
+fn select_video(source: &gst::Element, channel: Arc<FrameChannel>) {
     let chosen = Arc::new(AtomicBool::new(false));
     let chosen_before = chosen.clone();
     // A redirect brings a second description.
@@ -97,7 +103,7 @@ fn select_video(source: &gst::Element, inbox: Arc<Inbox>) {
         let caps = argument::<gst::Caps>(arguments, 2).unwrap_or_else(gst::Caps::new_empty);
         let usable = depayloader(&caps).is_some();
         let selected = usable && !chosen.swap(true, Ordering::Relaxed);
-        let mut state = inbox.state();
+        let mut state = channel.state();
         if selected {
             state.run.unusable_tracks.clear();
         } else if !chosen.load(Ordering::Relaxed) {
@@ -109,26 +115,26 @@ fn select_video(source: &gst::Element, inbox: Arc<Inbox>) {
 }
 
 /// rtspsrc has streams from the description on. [`note_progress`] sees the end of their setup.
-fn watch_setup(source: &gst::Element, job: &Job) {
+fn watch_setup(source: &gst::Element, job: &PipelineContext) {
     // Just after sightd's own deadline, which gives the better cause.
     let timeout = job.settings.timeouts.packets + Duration::from_secs(1);
-    let inbox = job.inbox.clone();
+    let channel = job.channel.clone();
     source.connect("on-sdp", false, move |arguments| {
         let source = argument::<gst::Element>(arguments, 0)?;
         source.set_property("tcp-timeout", timeout.as_micros() as u64);
-        inbox.expect_setup(Some(timeout + CLOSING_PATIENCE));
+        channel.expect_setup(Some(timeout + TEARDOWN_TIMEOUT));
         None
     });
 }
 
-pub(super) fn note_progress(progress: &gst::message::Progress, inbox: &Inbox) {
+pub(super) fn note_progress(progress: &gst::message::Progress, channel: &FrameChannel) {
     use gst::ProgressType::{Canceled, Complete, Error};
     // `Progress::get` would leak a copy of the code and of the text.
     if let Some(fields) = progress.structure()
         && let Ok(Complete | Canceled | Error) = fields.get("type")
         && let Ok("open") = fields.get("code")
     {
-        inbox.expect_setup(None);
+        channel.expect_setup(None);
     }
 }
 
@@ -146,32 +152,32 @@ fn attach(
     pipeline: &gst::Pipeline,
     output: &gst::Pad,
     factory: &str,
-    job: &Job,
-) -> Result<(), End> {
+    job: &PipelineContext,
+) -> Result<(), DisconnectReason> {
     let depayloader = element(factory)?;
     extend(pipeline, output, std::slice::from_ref(&depayloader))?;
     let parsed = decoder::attach(pipeline, &pad(&depayloader, "src")?, job)?;
-    gate::install(output, &parsed, job.inbox.clone(), job.mode);
+    loss_gate::install(output, &parsed, job.channel.clone(), job.mode);
     tap::install(&parsed, job);
     Ok(())
 }
 
 /// The jitter buffer is where packets wait, and it announces each RTCP sender report that fits.
-fn watch_jitter_buffer(source: &gst::Element, inbox: Arc<Inbox>) {
+fn watch_jitter_buffer(source: &gst::Element, channel: Arc<FrameChannel>) {
     source.connect("new-manager", false, move |arguments| {
-        let inbox = inbox.clone();
+        let channel = channel.clone();
         let manager = argument::<gst::Element>(arguments, 1)?;
         // Without rtpbin, rtspsrc falls back to a manager that has no jitter buffer.
         glib::subclass::SignalId::lookup("new-jitterbuffer", manager.type_())?;
         manager.connect("new-jitterbuffer", false, move |arguments| {
-            let (inbox, buffer) = (inbox.clone(), argument::<gst::Element>(arguments, 1)?);
+            let (channel, buffer) = (channel.clone(), argument::<gst::Element>(arguments, 1)?);
             // Holding the first packets back would release them as a burst that overflows the queue.
             buffer.set_property("faststart-min-packets", 2_u32);
-            backlog::stamp_arrivals(&buffer, inbox.clone());
+            backlog::stamp_arrivals(&buffer, channel.clone());
             buffer.connect("handle-sync", false, move |arguments| {
                 let sync = argument::<gst::Structure>(arguments, 1)?;
-                let report = gate::words(&*sync.get::<gst::Buffer>("sr-buffer").ok()?)?;
-                inbox.state().run.camera_clock.note_report(report);
+                let report = loss_gate::header_words(&*sync.get::<gst::Buffer>("sr-buffer").ok()?)?;
+                channel.state().run.camera_clock.note_report(report);
                 None
             });
             None
@@ -206,15 +212,15 @@ fn status(error: &gst::message::Error) -> Option<(u32, String)> {
 
 /// A camera's reason phrase may quote any part of the requested path, and so a password.
 fn plain_words(reason: &str) -> String {
-    let reason = scrub(reason);
+    let reason = redact(reason);
     let is_plain = |word: &&str| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
     let words: Vec<_> = reason.split_whitespace().filter(is_plain).collect();
     words.join(" ")
 }
 
-pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
+pub(super) fn explain(error: &gst::message::Error, channel: &FrameChannel) -> DisconnectReason {
     let status = status(error);
-    let state = inbox.state();
+    let state = channel.state();
     // Any trouble of the decoder's is about decoding, whatever its kind.
     let from_decoder = error
         .src()
@@ -225,15 +231,17 @@ pub(super) fn explain(error: &gst::message::Error, inbox: &Inbox) -> End {
         .filter(|_| !from_decoder);
     match (status, kind) {
         (Some((401 | 403, _)), _) | (_, Some(gst::ResourceError::NotAuthorized)) => {
-            End::Unauthorized
+            DisconnectReason::Unauthorized
         }
-        (Some((code, reason)), _) => End::Rejected(format!("{code} {}", plain_words(&reason))),
-        _ if !state.run.unusable_tracks.is_empty() => End::Unsupported(format!(
+        (Some((code, reason)), _) => {
+            DisconnectReason::Rejected(format!("{code} {}", plain_words(&reason)))
+        }
+        _ if !state.run.unusable_tracks.is_empty() => DisconnectReason::Unsupported(format!(
             "the camera offers {}, but no H.264, H.265 or MJPEG video",
             state.run.unusable_tracks.join(" and ")
         )),
-        (_, Some(_)) if state.run.last_packet.is_some() => End::Closed,
-        (_, Some(_)) => End::Unreachable(describe(error)),
-        (_, None) => End::Decoding(describe(error)),
+        (_, Some(_)) if state.run.last_packet.is_some() => DisconnectReason::Closed,
+        (_, Some(_)) => DisconnectReason::Unreachable(describe(error)),
+        (_, None) => DisconnectReason::Decoding(describe(error)),
     }
 }

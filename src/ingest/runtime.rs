@@ -4,8 +4,8 @@ use std::sync::{LazyLock, Once};
 
 use gstreamer as gst;
 
-use super::End;
-use super::secret::scrub;
+use super::DisconnectReason;
+use super::secret::redact;
 
 const BASE: &str = "gstreamer1.0-plugins-base";
 const GOOD: &str = "gstreamer1.0-plugins-good";
@@ -44,7 +44,7 @@ const ELEMENTS: [(&str, &str, &str, bool); 15] = [
 
 /// The state of the GStreamer installation.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct Installation {
     pub version: String,
     pub missing: Vec<MissingPlugin>,
     /// Whether nvcodec found a GPU that decodes H.264.
@@ -53,7 +53,7 @@ pub struct Report {
     pub warning: Option<&'static str>,
 }
 
-pub fn check_plugins() -> Result<Report, End> {
+pub fn check_plugins() -> Result<Installation, DisconnectReason> {
     init()?;
     let has = |element| gst::ElementFactory::find(element).is_some();
     let missing = ELEMENTS
@@ -67,7 +67,7 @@ pub fn check_plugins() -> Result<Report, End> {
         });
     let (major, minor, micro, _) = gst::version();
     let races = (major, minor, micro) < (1, 22, 11) || (major, minor, micro) == (1, 24, 0);
-    Ok(Report {
+    Ok(Installation {
         version: format!("{major}.{minor}.{micro}"),
         missing: missing.collect(),
         nvdec: has("nvh264dec"),
@@ -77,9 +77,10 @@ pub fn check_plugins() -> Result<Report, End> {
     })
 }
 
-pub(super) fn init() -> Result<(), End> {
-    static STARTED: LazyLock<Result<(), End>> = LazyLock::new(|| {
-        gst::init().map_err(|error| End::Host(format!("GStreamer did not start: {error}")))?;
+pub(super) fn init() -> Result<(), DisconnectReason> {
+    static STARTED: LazyLock<Result<(), DisconnectReason>> = LazyLock::new(|| {
+        gst::init()
+            .map_err(|error| DisconnectReason::Host(format!("GStreamer did not start: {error}")))?;
         take_over_log();
         Ok(())
     });
@@ -104,7 +105,7 @@ fn take_over_log() {
             return;
         }
         let Some(text) = message.get() else { return };
-        let (category, text) = (category.name(), scrub(&text));
+        let (category, text) = (category.name(), redact(&text));
         match level {
             gst::DebugLevel::Error | gst::DebugLevel::Warning => {
                 tracing::warn!(target: "gstreamer", category, "{text}");

@@ -31,8 +31,8 @@ impl Secret {
     /// For a URL's path, which may or may not hold a secret. One as short as `1` or `h264` holds
     /// none, and masking those words wherever they appear would garble every message.
     pub fn of_path(path: String) -> Self {
-        const SHORTEST_WITH_A_SECRET: usize = 10;
-        if path.len() < SHORTEST_WITH_A_SECRET {
+        const MIN_SECRET_LEN: usize = 10;
+        if path.len() < MIN_SECRET_LEN {
             Self(path.into())
         } else {
             Self::new(path)
@@ -57,7 +57,7 @@ impl fmt::Debug for Secret {
 }
 
 /// Masks every secret in text that a library or a camera wrote.
-pub(super) fn scrub(text: &str) -> String {
+pub(super) fn redact(text: &str) -> String {
     // Basic authentication is the password in Base64, and a digest can be cracked at leisure.
     if text.contains("Authorization") {
         return format!("Authorization: {MASK}");
@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn a_secret_inside_another_leaves_nothing_of_either() {
         let secrets = [Secret::new("tulip"), Secret::new("tulip-and-rose")];
-        assert_eq!(scrub("a tulip-and-rose, a tulip"), "a ***, a ***");
+        assert_eq!(redact("a tulip-and-rose, a tulip"), "a ***, a ***");
         assert_eq!(format!("{secrets:?}"), "[***, ***]");
     }
 }

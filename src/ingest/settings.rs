@@ -26,7 +26,7 @@ pub struct SourceSettings {
     pub matrix: Option<Matrix>,
     pub timeouts: Timeouts,
     /// A mistake in the stream's config. Every connection ends with it, and the source is not read.
-    pub mistake: Option<String>,
+    pub config_error: Option<String>,
     /// With it, a connection starts only if it fits the process's limits.
     pub stream: Option<StreamId>,
 }
@@ -44,7 +44,7 @@ impl SourceSettings {
             range: None,
             matrix: None,
             timeouts: Timeouts::default(),
-            mistake: None,
+            config_error: None,
             stream: None,
         }
     }
@@ -64,7 +64,7 @@ pub enum Auth {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum ReadMode {
     /// The oldest frame goes when the reader is slow. A file plays at its own rate, and loops.
     Live,
     /// The decoder waits for the reader, and a file ends.

@@ -8,15 +8,18 @@ use gstreamer_app::{AppSink, AppSinkCallbacks};
 use gstreamer_video::{VideoCapsBuilder, VideoMeta};
 
 use super::layout::{FORMATS, Layout};
-use super::pipeline::{Job, element, pad};
-use super::{Decoded, Decoder, End, Mode, Phase, cuda_memory};
+use super::pipeline::{PipelineContext, element, pad};
+use super::{ConnectionPhase, DecodedFrame, Decoder, DisconnectReason, ReadMode, cuda_memory};
 use crate::frame::{Frame, FrameMemory, Location};
 
 /// A file that has fallen further behind than this plays on from there, and does not race to
 /// catch up.
-const MOST_LATE: Duration = Duration::from_millis(250);
+const MAX_LATENESS: Duration = Duration::from_millis(250);
 
-pub(super) fn new(job: &Job, decoder: Decoder) -> Result<gst::Element, End> {
+pub(super) fn new(
+    job: &PipelineContext,
+    decoder: Decoder,
+) -> Result<gst::Element, DisconnectReason> {
     let mut caps = VideoCapsBuilder::new().format_list(FORMATS).build();
     if decoder == Decoder::Nvdec {
         let on_device = gst::CapsFeatures::new([cuda_memory::CAPS_FEATURE]);
@@ -30,7 +33,7 @@ pub(super) fn new(job: &Job, decoder: Decoder) -> Result<gst::Element, End> {
     }
     answer_allocation_queries(&pad(&sink, "sink")?, job, decoder);
 
-    let mut receiver = Receiver {
+    let mut receiver = SampleReceiver {
         job: job.clone(),
         decoder,
         layout: None,
@@ -38,7 +41,7 @@ pub(super) fn new(job: &Job, decoder: Decoder) -> Result<gst::Element, End> {
     let on_sample = move |sink: &AppSink| {
         let sample = sink.pull_sample().map_err(|_| gst::FlowError::Flushing)?;
         receiver.receive(sink, &sample).map_err(|end| {
-            receiver.job.inbox.report(end);
+            receiver.job.channel.report(end);
             gst::FlowError::Error
         })?;
         Ok(gst::FlowSuccess::Ok)
@@ -50,7 +53,7 @@ pub(super) fn new(job: &Job, decoder: Decoder) -> Result<gst::Element, End> {
 }
 
 /// Told that any strides will do, a decoder hands over its own pictures without repacking them.
-fn answer_allocation_queries(input: &gst::Pad, job: &Job, decoder: Decoder) {
+fn answer_allocation_queries(input: &gst::Pad, job: &PipelineContext, decoder: Decoder) {
     let pinned = job.pinned.clone().filter(|_| decoder == Decoder::Software);
     let before_the_sink = gst::PadProbeType::QUERY_DOWNSTREAM | gst::PadProbeType::PUSH;
     input.add_probe(before_the_sink, move |_, probe| {
@@ -67,15 +70,15 @@ fn answer_allocation_queries(input: &gst::Pad, job: &Job, decoder: Decoder) {
     });
 }
 
-struct Receiver {
-    job: Job,
+struct SampleReceiver {
+    job: PipelineContext,
     decoder: Decoder,
     /// Caps change in mid-stream without warning, so each sample's are compared with these.
     layout: Option<(gst::Caps, Layout)>,
 }
 
-impl Receiver {
-    fn receive(&mut self, sink: &AppSink, sample: &gst::Sample) -> Result<(), End> {
+impl SampleReceiver {
+    fn receive(&mut self, sink: &AppSink, sample: &gst::Sample) -> Result<(), DisconnectReason> {
         let is_first = self.layout.is_none();
         let (Some(caps), Some(buffer)) = (sample.caps_owned(), sample.buffer_owned()) else {
             return Ok(());
@@ -84,40 +87,40 @@ impl Receiver {
         let format = self.layout(caps)?.format(&buffer)?;
         let frame = Frame::new(format, self.memory(buffer)?)?;
 
-        let (job, inbox) = (&self.job, &self.job.inbox);
+        let (job, channel) = (&self.job, &self.job.channel);
         if is_first && !job.is_camera() {
             let duration = sink.query_duration::<gst::ClockTime>();
-            inbox.state().duration = duration.map(Duration::from);
+            channel.state().duration = duration.map(Duration::from);
         }
         let arrival = job.is_camera().then(Instant::now);
-        let time = inbox.state().timeline.advance(stamp, arrival);
-        if job.mode == Mode::Live && !job.is_camera() {
+        let time = channel.state().timeline.advance(stamp, arrival);
+        if job.mode == ReadMode::Live && !job.is_camera() {
             self.wait_until_due(time);
         }
 
         let decoded_at = Instant::now();
-        let mut state = inbox.state();
-        state.run.last_picture = Some(decoded_at);
-        state.phase = Phase::Receiving;
+        let mut state = channel.state();
+        state.run.last_frame = Some(decoded_at);
+        state.phase = ConnectionPhase::Receiving;
         state.decoder = Some(self.decoder);
-        let (wall, clock) = state.run.camera_clock.time_of_day(stamp, SystemTime::now());
+        let (wall_time, clock) = state.run.camera_clock.time_of_day(stamp, SystemTime::now());
         drop(state);
-        let decoded = Decoded {
+        let decoded = DecodedFrame {
             frame,
             time,
-            wall,
+            wall_time,
             clock,
             decoded_at,
             restarted: is_first && job.restarted,
         };
         match job.mode {
-            Mode::Live => inbox.push_newest(decoded),
-            Mode::Offline => inbox.push_when_room(decoded),
+            ReadMode::Live => channel.push_newest(decoded),
+            ReadMode::Offline => channel.push_when_room(decoded),
         }
         Ok(())
     }
 
-    fn layout(&mut self, caps: gst::Caps) -> Result<&Layout, End> {
+    fn layout(&mut self, caps: gst::Caps) -> Result<&Layout, DisconnectReason> {
         let known = self
             .layout
             .take()
@@ -129,13 +132,13 @@ impl Receiver {
         Ok(&self.layout.insert((caps, layout)).1)
     }
 
-    fn memory(&self, buffer: gst::Buffer) -> Result<Arc<dyn FrameMemory>, End> {
+    fn memory(&self, buffer: gst::Buffer) -> Result<Arc<dyn FrameMemory>, DisconnectReason> {
         if let (Decoder::Nvdec, Some(target)) = (self.decoder, &self.job.target) {
             return cuda_memory::map(&buffer, target);
         }
         let bytes = buffer
             .into_mapped_buffer_readable()
-            .map_err(|_| End::Decoding("a decoded picture cannot be read".into()))?;
+            .map_err(|_| DisconnectReason::Decoding("a decoded picture cannot be read".into()))?;
         match &self.job.pinned {
             Some(pool) if !pool.holds(&bytes) => pool.copy_of(&bytes),
             pool => Ok(Arc::new(HostBuffer {
@@ -147,16 +150,16 @@ impl Receiver {
 
     /// Plays a file at its own rate. Stopping the pipeline ends the wait.
     fn wait_until_due(&self, time: Duration) {
-        let (inbox, now) = (&self.job.inbox, Instant::now());
-        let mut state = inbox.state();
+        let (channel, now) = (&self.job.channel, Instant::now());
+        let mut state = channel.state();
         let due = state
             .played
             .map(|(played, at)| at + time.saturating_sub(played))
-            .filter(|&due| now <= due + MOST_LATE)
+            .filter(|&due| now <= due + MAX_LATENESS)
             .unwrap_or(now);
         state.played = Some((time, due));
         drop(state);
-        inbox.pause(due - now);
+        channel.pause(due - now);
     }
 }
 

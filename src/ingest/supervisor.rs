@@ -5,24 +5,24 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use super::inbox::{Inbox, Run};
-use super::pipeline::{Job, Pipeline};
-use super::{Cost, Decode, End, Mode, Source, admission, file, runtime};
+use super::channel::{FrameChannel, PipelineState};
+use super::pipeline::{Pipeline, PipelineContext};
+use super::{Decode, DisconnectReason, PipelineCost, ReadMode, Source, admission, file, runtime};
 use crate::sync::lock;
 
 /// A sound teardown takes a tenth of a second, or two seconds if the camera does not answer.
-const TEARDOWN_DEADLINE: Duration = Duration::from_secs(3);
+const STUCK_TEARDOWN_AFTER: Duration = Duration::from_secs(3);
 
 /// The connections whose threads are alive.
-static RUNNING: Mutex<Vec<Arc<Inbox>>> = Mutex::new(Vec::new());
+static RUNNING: Mutex<Vec<Arc<FrameChannel>>> = Mutex::new(Vec::new());
 static STOPPED: Condvar = Condvar::new();
 
 /// How many pipelines have failed to stop in time, and still hold their threads and memory.
 pub fn stuck_teardowns() -> usize {
-    let is_stuck = |closed_at: Instant| closed_at.elapsed() > TEARDOWN_DEADLINE;
+    let is_stuck = |closed_at: Instant| closed_at.elapsed() > STUCK_TEARDOWN_AFTER;
     lock(&RUNNING)
         .iter()
-        .filter(|inbox| inbox.state().closed_at.is_some_and(is_stuck))
+        .filter(|channel| channel.state().closed_at.is_some_and(is_stuck))
         .count()
 }
 
@@ -30,46 +30,46 @@ pub fn stuck_teardowns() -> usize {
 /// Call it before exiting, so that cameras get their TEARDOWN and no decoder is left running.
 /// Says whether all have.
 pub fn wait_for_teardowns() -> bool {
-    let is_closing = |inbox: &Arc<Inbox>| inbox.state().closed_at.is_some();
-    let any_closing = |running: &mut Vec<Arc<Inbox>>| running.iter().any(is_closing);
-    let waited = STOPPED.wait_timeout_while(lock(&RUNNING), TEARDOWN_DEADLINE, any_closing);
+    let is_closing = |channel: &Arc<FrameChannel>| channel.state().closed_at.is_some();
+    let any_closing = |running: &mut Vec<Arc<FrameChannel>>| running.iter().any(is_closing);
+    let waited = STOPPED.wait_timeout_while(lock(&RUNNING), STUCK_TEARDOWN_AFTER, any_closing);
     waited.is_ok_and(|(running, _)| running.is_empty())
 }
 
 /// A place in [`RUNNING`].
-struct Registration(Arc<Inbox>);
+struct Registration(Arc<FrameChannel>);
 
 impl Registration {
-    fn new(inbox: Arc<Inbox>) -> Self {
-        lock(&RUNNING).push(inbox.clone());
-        Self(inbox)
+    fn new(channel: Arc<FrameChannel>) -> Self {
+        lock(&RUNNING).push(channel.clone());
+        Self(channel)
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        lock(&RUNNING).retain(|inbox| !Arc::ptr_eq(inbox, &self.0));
+        lock(&RUNNING).retain(|channel| !Arc::ptr_eq(channel, &self.0));
         STOPPED.notify_all();
     }
 }
 
-pub(super) fn spawn(job: Job) {
-    let inbox = job.inbox.clone();
-    if let Some(mistake) = &job.settings.mistake {
-        return inbox.close(End::Misconfigured(mistake.clone()));
+pub(super) fn spawn(job: PipelineContext) {
+    let channel = job.channel.clone();
+    if let Some(mistake) = &job.settings.config_error {
+        return channel.close(DisconnectReason::Misconfigured(mistake.clone()));
     }
-    let admit = |stream| admission::admit(stream, Cost::of(&job.settings), &inbox);
+    let admit = |stream| admission::admit(stream, PipelineCost::of(&job.settings), &channel);
     let permit = match job.settings.stream.map(admit).transpose() {
         Ok(permit) => permit,
-        Err(end) => return inbox.close(end),
+        Err(end) => return channel.close(end),
     };
-    let registration = Registration::new(inbox.clone());
+    let registration = Registration::new(channel.clone());
     let span = tracing::Span::current();
     let work = move || {
         if catch_unwind(AssertUnwindSafe(|| span.in_scope(|| supervise(job)))).is_err() {
-            registration
-                .0
-                .close(End::Host("the pipeline's thread panicked".into()));
+            registration.0.close(DisconnectReason::Host(
+                "the pipeline's thread panicked".into(),
+            ));
         }
         drop(permit);
         drop(registration);
@@ -78,65 +78,69 @@ pub(super) fn spawn(job: Job) {
         .name("ingest".into())
         .spawn(work)
     {
-        inbox.close(End::Host(format!("cannot start a thread: {error}")));
+        channel.close(DisconnectReason::Host(format!(
+            "cannot start a thread: {error}"
+        )));
     }
 }
 
-fn supervise(mut job: Job) {
+fn supervise(mut job: PipelineContext) {
     if job.target.is_some() && job.settings.decode != Decode::Software {
         runtime::load_nvdec();
     }
     loop {
         let pipeline = match runtime::init().and_then(|()| Pipeline::start(&job)) {
             Ok(pipeline) => pipeline,
-            Err(end) => return job.inbox.close(end),
+            Err(end) => return job.channel.close(end),
         };
         let mut end = watch(&job);
         if let Source::File(path) = &job.settings.source {
             pipeline.drain();
-            let gave_pictures = job.inbox.state().run.last_picture.is_some();
-            end = file::verdict(path, end, gave_pictures, &job.inbox);
+            let gave_frames = job.channel.state().run.last_frame.is_some();
+            end = file::classify_end(path, end, gave_frames, &job.channel);
         }
-        if job.inbox.state().run.needs_turning {
-            job.turning = true;
-        } else if end == End::Finished && job.mode == Mode::Live {
+        if job.channel.state().run.needs_rotation {
+            job.rotates = true;
+        } else if end == DisconnectReason::Finished && job.mode == ReadMode::Live {
             job.restarted = true;
         } else if nvdec_refused(&job, &end) {
             tracing::warn!(cause = %end, "NVDEC gave no picture; trying software decoding");
             job.settings.decode = Decode::Software;
         } else {
-            return job.inbox.close(end);
+            return job.channel.close(end);
         }
         drop(pipeline);
-        let mut state = job.inbox.state();
+        let mut state = job.channel.state();
         if state.closed_at.is_some() {
             return;
         }
-        state.run = Run::default();
+        state.run = PipelineState::default();
     }
 }
 
 /// NVDEC refuses a size or a profile in many ways, and all of them come before the first picture.
-fn nvdec_refused(job: &Job, end: &End) -> bool {
-    let state = job.inbox.state();
+fn nvdec_refused(job: &PipelineContext, end: &DisconnectReason) -> bool {
+    let state = job.channel.state();
     job.settings.decode == Decode::Auto
         && state.run.used_nvdec
-        && state.run.last_picture.is_none()
+        && state.run.last_frame.is_none()
         && matches!(
             end,
-            End::Decoding(_) | End::NoPicture { .. } | End::BadFile { .. }
+            DisconnectReason::Decoding(_)
+                | DisconnectReason::NoPicture { .. }
+                | DisconnectReason::BadFile { .. }
         )
 }
 
 /// Waits for the pipeline to end, or for a camera to miss a deadline.
-fn watch(job: &Job) -> End {
+fn watch(job: &PipelineContext) -> DisconnectReason {
     let started = Instant::now();
     loop {
         let patience = match job.settings.source {
             Source::File(_) => Ok(Duration::MAX),
             Source::Camera(_) => time_left(job, started),
         };
-        match patience.map(|time| job.inbox.wait_for_outcome(time)) {
+        match patience.map(|time| job.channel.wait_for_outcome(time)) {
             Ok(None) => {}
             Ok(Some(end)) | Err(end) => return end,
         }
@@ -145,16 +149,17 @@ fn watch(job: &Job) -> End {
 
 /// rtspsrc reports neither a silent camera nor a vanished one in useful time, so these deadlines
 /// run on the host's own clock.
-fn time_left(job: &Job, started: Instant) -> Result<Duration, End> {
-    let (state, timeouts) = (job.inbox.state(), job.settings.timeouts);
+fn time_left(job: &PipelineContext, started: Instant) -> Result<Duration, DisconnectReason> {
+    let (state, timeouts) = (job.channel.state(), job.settings.timeouts);
     let left = |limit: Duration, since: Option<Instant>| {
         limit.checked_sub(since.unwrap_or(started).elapsed())
     };
-    let for_packets =
-        left(timeouts.packets, state.run.last_packet).ok_or(End::Silent(timeouts.packets))?;
-    let for_picture = left(timeouts.picture, state.run.last_picture).ok_or(End::NoPicture {
-        waited: timeouts.picture,
-        phase: state.phase,
-    })?;
+    let for_packets = left(timeouts.packets, state.run.last_packet)
+        .ok_or(DisconnectReason::Silent(timeouts.packets))?;
+    let for_picture =
+        left(timeouts.picture, state.run.last_frame).ok_or(DisconnectReason::NoPicture {
+            waited: timeouts.picture,
+            phase: state.phase,
+        })?;
     Ok(for_packets.min(for_picture))
 }

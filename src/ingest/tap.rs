@@ -6,25 +6,25 @@ use std::time::Instant;
 use gstreamer::{self as gst, prelude::*};
 
 use super::decoder;
-use super::pipeline::Job;
+use super::pipeline::PipelineContext;
 use crate::sync::lock;
 
 /// Called on the pipeline's own thread, so it must be quick.
-pub type Tap = Arc<dyn Fn(Packet) + Send + Sync>;
+pub type EncodedFrameTap = Arc<dyn Fn(EncodedFrame) + Send + Sync>;
 
 /// One picture as the camera encoded it. Clones share its bytes.
 #[derive(Clone)]
-pub struct Packet {
+pub struct EncodedFrame {
     pub(super) buffer: gst::Buffer,
     pub(super) caps: gst::Caps,
     /// For a keyframe that has no parameter sets of its own, as in an open GOP: those in force.
-    pub(super) lacks: Option<gst::Buffer>,
+    pub(super) parameter_sets: Option<gst::Buffer>,
     pub arrived: Instant,
     /// It does not follow on from the one before: the pipeline or the format is new.
-    pub starts_anew: bool,
+    pub is_discontinuity: bool,
 }
 
-impl Packet {
+impl EncodedFrame {
     pub fn is_keyframe(&self) -> bool {
         !self.buffer.flags().contains(gst::BufferFlags::DELTA_UNIT)
     }
@@ -49,27 +49,27 @@ impl Packet {
         Self {
             buffer,
             caps: gst::Caps::new_empty(),
-            lacks: None,
+            parameter_sets: None,
             arrived,
-            starts_anew: false,
+            is_discontinuity: false,
         }
     }
 }
 
 /// What the packets so far have said of the format.
 #[derive(Default)]
-struct Known {
+struct FormatState {
     caps: Option<gst::Caps>,
     parameter_sets: Option<gst::Buffer>,
 }
 
-impl Known {
-    fn packet(&mut self, buffer: &gst::Buffer, caps: gst::Caps) -> Packet {
-        let mut packet = Packet {
+impl FormatState {
+    fn packet(&mut self, buffer: &gst::Buffer, caps: gst::Caps) -> EncodedFrame {
+        let mut packet = EncodedFrame {
             buffer: buffer.clone(),
-            starts_anew: self.caps.replace(caps.clone()).as_ref() != Some(&caps),
+            is_discontinuity: self.caps.replace(caps.clone()).as_ref() != Some(&caps),
             caps,
-            lacks: None,
+            parameter_sets: None,
             arrived: Instant::now(),
         };
         if packet.is_keyframe()
@@ -77,7 +77,7 @@ impl Known {
             && let Ok(bytes) = buffer.map_readable()
         {
             match parameter_sets(&bytes, codec) {
-                own if own.is_empty() => packet.lacks.clone_from(&self.parameter_sets),
+                own if own.is_empty() => packet.parameter_sets.clone_from(&self.parameter_sets),
                 own => self.parameter_sets = Some(gst::Buffer::from_slice(own)),
             }
         }
@@ -108,12 +108,12 @@ fn parameter_sets(picture: &[u8], codec: &str) -> Vec<u8> {
 }
 
 /// Probes run in the order of their adding, so this one sees only what the gate has let through.
-pub(super) fn install(pictures: &gst::Pad, job: &Job) {
+pub(super) fn install(pictures: &gst::Pad, job: &PipelineContext) {
     let Some(tap) = job.tap.clone() else { return };
-    let (inbox, known) = (job.inbox.clone(), Mutex::new(Known::default()));
+    let (channel, known) = (job.channel.clone(), Mutex::new(FormatState::default()));
     pictures.add_probe(gst::PadProbeType::BUFFER, move |pad, probe| {
         // A closed connection may still be running when its successor starts.
-        let is_open = inbox.state().closed_at.is_none();
+        let is_open = channel.state().closed_at.is_none();
         if is_open && let Some((buffer, caps)) = probe.buffer().zip(pad.current_caps()) {
             tap(lock(&known).packet(buffer, caps));
         }

@@ -12,46 +12,48 @@ pub enum Clock {
 }
 
 /// Every RTP video format counts at this rate.
-pub(super) const TICKS_A_SECOND: f64 = 90_000.0;
-pub(super) const SECONDS_FROM_1900_TO_1970: u32 = 2_208_988_800;
+pub(super) const RTP_CLOCK_RATE: f64 = 90_000.0;
+pub(super) const NTP_UNIX_OFFSET: u32 = 2_208_988_800;
 /// The interval assumed until timestamps have shown one.
-pub(super) const FIRST_INTERVAL: Duration = Duration::from_millis(40);
+pub(super) const DEFAULT_FRAME_INTERVAL: Duration = Duration::from_millis(40);
 /// How far a camera's timestamp may run ahead of the time that really passed.
-const LEAP: Duration = Duration::from_secs(1);
+const MAX_TIMESTAMP_JUMP: Duration = Duration::from_secs(1);
 /// Timestamps closer than this are duplicates that something on the way has nudged apart.
-const LEAST_INTERVAL: Duration = Duration::from_micros(500);
+const MIN_INTERVAL: Duration = Duration::from_micros(500);
 
 /// Turns timestamps that may repeat, jump or be missing into a time that rises from zero.
 #[derive(Default)]
-pub(super) struct Timeline {
-    previous: Option<Previous>,
+pub(super) struct VideoClock {
+    previous: Option<PreviousFrame>,
 }
 
-struct Previous {
+struct PreviousFrame {
     time: Duration,
     interval: Duration,
     stamp: Option<Duration>,
     arrival: Option<Instant>,
 }
 
-impl Timeline {
+impl VideoClock {
     /// `arrival` is given for a camera, and stands in for timestamps that make no sense.
     pub fn advance(&mut self, stamp: Option<Duration>, arrival: Option<Instant>) -> Duration {
         let (time, interval) = match &self.previous {
-            None => (Duration::ZERO, FIRST_INTERVAL),
+            None => (Duration::ZERO, DEFAULT_FRAME_INTERVAL),
             Some(previous) => {
                 let passed = arrival.zip(previous.arrival).map(|(now, then)| now - then);
                 let stated = stamp
                     .zip(previous.stamp)
                     .and_then(|(now, then)| now.checked_sub(then))
-                    .filter(|&step| step >= LEAST_INTERVAL)
-                    .filter(|&step| passed.is_none_or(|passed| step <= passed + LEAP));
+                    .filter(|&step| step >= MIN_INTERVAL)
+                    .filter(|&step| {
+                        passed.is_none_or(|passed| step <= passed + MAX_TIMESTAMP_JUMP)
+                    });
                 let step = stated.unwrap_or(previous.interval.max(passed.unwrap_or_default()));
-                let usual = stated.filter(|&step| step <= LEAP);
+                let usual = stated.filter(|&step| step <= MAX_TIMESTAMP_JUMP);
                 (previous.time + step, usual.unwrap_or(previous.interval))
             }
         };
-        self.previous = Some(Previous {
+        self.previous = Some(PreviousFrame {
             time,
             interval,
             stamp,
@@ -71,23 +73,23 @@ pub(super) struct CameraClock {
 
 impl CameraClock {
     /// A capture time outside these bounds of the arrival comes from a clock that is not set.
-    const MOST_BEHIND: f64 = 10.0;
-    const MOST_AHEAD: f64 = 2.0;
-    const LONGEST_STEP: f64 = 5.0;
+    const MAX_LAG: f64 = 10.0;
+    const MAX_LEAD: f64 = 2.0;
+    const MAX_STEP: f64 = 5.0;
 
     /// A packet's stamp, by its RTP timestamp alone, starting from the first packet's `arrived`.
     ///
     /// GStreamer's own stamps blend in the times of arrival, so bursts and B-frames make them
-    /// uneven. A leap becomes one tick, which [`Timeline`] takes for a duplicate and replaces.
+    /// uneven. A leap becomes one tick, which [`VideoClock`] takes for a duplicate and replaces.
     pub fn stamp(&mut self, ticks: u32, arrived: Duration) -> Duration {
         let seconds = self
             .packet
             .map_or(arrived.as_secs_f64(), |(before, seconds)| {
                 let step = seconds_between(before, ticks);
-                let is_leap = step.abs() > Self::LONGEST_STEP;
+                let is_leap = step.abs() > Self::MAX_STEP;
                 seconds
                     + if is_leap {
-                        TICKS_A_SECOND.recip()
+                        RTP_CLOCK_RATE.recip()
                     } else {
                         step
                     }
@@ -99,7 +101,7 @@ impl CameraClock {
     /// Takes the first five words of a sender report.
     pub fn note_report(&mut self, [_, _, seconds, fraction, ticks]: [u32; 5]) {
         // Wrapping carries this past 2036, when NTP's seconds start again.
-        let seconds = seconds.wrapping_sub(SECONDS_FROM_1900_TO_1970);
+        let seconds = seconds.wrapping_sub(NTP_UNIX_OFFSET);
         let nanoseconds = (u64::from(fraction) * 1_000_000_000) >> 32;
         let since_1970 = Duration::new(seconds.into(), nanoseconds as u32);
         self.report = Some((ticks, SystemTime::UNIX_EPOCH + since_1970));
@@ -124,8 +126,8 @@ impl CameraClock {
             report_time.checked_add(shift)?
         };
         let sane = match now.duration_since(captured) {
-            Ok(behind) => behind.as_secs_f64() <= Self::MOST_BEHIND,
-            Err(ahead) => ahead.duration().as_secs_f64() <= Self::MOST_AHEAD,
+            Ok(behind) => behind.as_secs_f64() <= Self::MAX_LAG,
+            Err(ahead) => ahead.duration().as_secs_f64() <= Self::MAX_LEAD,
         };
         sane.then_some(captured)
     }
@@ -133,7 +135,7 @@ impl CameraClock {
 
 /// RTP timestamps wrap around, so the nearer way is taken.
 fn seconds_between(from: u32, to: u32) -> f64 {
-    f64::from(to.wrapping_sub(from).cast_signed()) / TICKS_A_SECOND
+    f64::from(to.wrapping_sub(from).cast_signed()) / RTP_CLOCK_RATE
 }
 
 #[cfg(test)]
@@ -146,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_cameras_leaps_and_duplicates_become_the_time_that_passed() {
-        let (mut timeline, start) = (Timeline::default(), Instant::now());
+        let (mut timeline, start) = (VideoClock::default(), Instant::now());
         let stamps = [500, 600, 600, 7_200_000, 900, 1000];
         let times = (0..)
             .zip(stamps)
@@ -156,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_file_keeps_its_gaps_and_runs_on_when_it_loops() {
-        let mut timeline = Timeline::default();
+        let mut timeline = VideoClock::default();
         let times = [0, 100, 5000, 0, 100].map(|at| timeline.advance(Some(millis(at)), None));
         assert_eq!(times, [0, 100, 5000, 5100, 5200].map(millis));
     }
@@ -164,7 +166,7 @@ mod tests {
     #[test]
     fn capture_time_survives_both_wraparounds_and_a_wrong_clock_is_ignored() {
         let in_2037 = SystemTime::UNIX_EPOCH + Duration::from_secs(2_120_000_000);
-        let seconds = 2_120_000_000_u32.wrapping_add(SECONDS_FROM_1900_TO_1970);
+        let seconds = 2_120_000_000_u32.wrapping_add(NTP_UNIX_OFFSET);
         let mut clock = CameraClock::default();
         clock.note_report([0, 0, seconds, 1 << 31, u32::MAX - 44_999]);
         clock.stamp(45_000, millis(7250));

@@ -10,10 +10,10 @@ use crate::sync::lock;
 
 /// Why a detector's run was not made, or gave no result that could be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skip {
+pub enum SkipReason {
     Busy,
     Overload,
-    Still,
+    NoMotion,
     Failed,
     Stale,
 }
@@ -90,7 +90,7 @@ impl DetectorFamilies {
 
 struct Counters {
     runs: Series<IntCounter>,
-    /// By [`Skip`].
+    /// By [`SkipReason`].
     skipped: [Series<IntCounter>; 5],
 }
 
@@ -104,7 +104,7 @@ impl DetectorMetrics {
         self.counters.runs.inc();
     }
 
-    pub fn skipped(&self, reason: Skip) {
+    pub fn skipped(&self, reason: SkipReason) {
         self.counters.skipped[reason as usize].inc();
     }
 }

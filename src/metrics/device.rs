@@ -12,19 +12,19 @@ use super::series::registered;
 use crate::ops::stage::Stage;
 
 #[derive(Clone, Copy)]
-pub enum Lane {
+pub enum WorkerKind {
     Frame,
     Detector,
 }
 
-pub struct Usage {
+pub struct DeviceUsage {
     pub streams: usize,
     pub load: usize,
     pub device_bytes: usize,
     pub pinned_bytes: usize,
 }
 
-const USAGE: &[Part<Usage>] = &[
+const USAGE: &[Part<DeviceUsage>] = &[
     (
         "sightd_device_streams",
         "Streams that have their place on the device.",
@@ -51,7 +51,7 @@ const USAGE: &[Part<Usage>] = &[
 pub struct DeviceMetrics {
     /// By [`Stage`].
     stages: [Histogram; Stage::ALL.len()],
-    /// By [`Lane`].
+    /// By [`WorkerKind`].
     batches: [Histogram; 2],
 }
 
@@ -61,7 +61,7 @@ impl DeviceMetrics {
         backend: &str,
         device: &str,
         gpu: Option<u32>,
-        usage: impl Fn() -> Usage + Send + Sync + 'static,
+        usage: impl Fn() -> DeviceUsage + Send + Sync + 'static,
     ) -> Result<Self> {
         let opts = |name, help| {
             let label = gpu.map(|number| ("gpu".to_owned(), number.to_string()));
@@ -98,7 +98,7 @@ impl DeviceMetrics {
         })
     }
 
-    pub fn batch(&self, lane: Lane, frames: usize, timings: &[(Stage, Duration)]) {
+    pub fn batch(&self, lane: WorkerKind, frames: usize, timings: &[(Stage, Duration)]) {
         self.batches[lane as usize].observe(frames as f64);
         for (stage, time) in timings {
             self.stages[*stage as usize].observe(time.as_secs_f64());

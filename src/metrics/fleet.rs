@@ -5,7 +5,7 @@ use prometheus::{Opts, Result};
 use super::Metrics;
 use super::pulled::{self, Part};
 
-pub struct FleetReading {
+pub struct FleetStats {
     pub is_up: bool,
     pub nodes: usize,
     pub lost: usize,
@@ -16,7 +16,7 @@ pub struct FleetReading {
     pub beyond_capacity: usize,
 }
 
-const PARTS: &[Part<FleetReading>] = &[
+const PARTS: &[Part<FleetStats>] = &[
     (
         "sightd_fleet_up",
         "1 while this node is in touch with NATS.",
@@ -60,7 +60,7 @@ const PARTS: &[Part<FleetReading>] = &[
 impl Metrics {
     pub fn export_fleet(
         &self,
-        read: impl Fn() -> FleetReading + Send + Sync + 'static,
+        read: impl Fn() -> FleetStats + Send + Sync + 'static,
     ) -> Result<()> {
         pulled::register(&self.registry, PARTS, Opts::new, read)
     }

@@ -19,7 +19,7 @@ use prometheus::{
     Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, PullingGauge, Registry, Result, TextEncoder,
 };
 
-pub use fleet::FleetReading;
+pub use fleet::FleetStats;
 pub use log::DROPPED_LOG_LINES;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};

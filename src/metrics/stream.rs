@@ -30,7 +30,7 @@ pub(super) struct Families {
     packets_lost: IntCounterVec,
     latency: Histogram,
     objects: IntGaugeVec,
-    crowded: IntCounterVec,
+    at_object_limit: IntCounterVec,
     tracks: IntCounterVec,
     crossings: IntCounterVec,
     occupancy: IntGaugeVec,
@@ -110,7 +110,7 @@ impl Families {
             )?,
             latency: registered(registry, latency)?,
             objects: gauge("sightd_objects", &["stream"], "Objects in view.")?,
-            crowded: counter(
+            at_object_limit: counter(
                 "sightd_frames_at_object_limit_total",
                 &["stream"],
                 "Frames that reached the limit of objects, past which some are left out.",
@@ -160,22 +160,22 @@ pub struct StreamMetrics {
     device: Option<Series<IntGauge>>,
     /// By [`Condition`].
     pub health: [Series<IntGauge>; 4],
-    pub dropped: Dropped,
+    pub dropped: DroppedFrames,
     pub packets_lost: Series<IntCounter>,
-    pub crowded: Series<IntCounter>,
+    pub at_object_limit: Series<IntCounter>,
     pub tracks: Series<IntCounter>,
     pub lines: BTreeMap<String, LineMetrics>,
     pub zones: BTreeMap<String, ZoneMetrics>,
 }
 
 /// Frames that were not analysed, by reason.
-pub struct Dropped {
+pub struct DroppedFrames {
     pub overload: Series<IntCounter>,
     pub damaged: Series<IntCounter>,
     pub failed: Series<IntCounter>,
 }
 
-impl Dropped {
+impl DroppedFrames {
     pub fn total(&self) -> u64 {
         self.overload.get() + self.damaged.get() + self.failed.get()
     }
@@ -216,13 +216,13 @@ impl Metrics {
                 .map(|condition| Series::new(&families.health, &[name, condition.name()])),
             processed: Series::new(&families.processed, &[name]),
             objects: None,
-            dropped: Dropped {
+            dropped: DroppedFrames {
                 overload: dropped("overload"),
                 damaged: dropped("damaged"),
                 failed: dropped("failed"),
             },
             packets_lost: Series::new(&families.packets_lost, &[name]),
-            crowded: Series::new(&families.crowded, &[name]),
+            at_object_limit: Series::new(&families.at_object_limit, &[name]),
             tracks: Series::new(&families.tracks, &[name]),
             lines: BTreeMap::new(),
             zones: BTreeMap::new(),
@@ -291,11 +291,11 @@ impl StreamMetrics {
     /// Leaves a series for each of these lines and zones. Those that were there keep their counts.
     pub fn set_rules<L, Z>(&mut self, lines: &BTreeMap<String, L>, zones: &BTreeMap<String, Z>) {
         let (families, stream) = (&self.families, self.name.as_str());
-        follow(&mut self.lines, lines, |line| LineMetrics {
+        sync_series(&mut self.lines, lines, |line| LineMetrics {
             inward: Series::new(&families.crossings, &[stream, line, "in"]),
             outward: Series::new(&families.crossings, &[stream, line, "out"]),
         });
-        follow(&mut self.zones, zones, |zone| ZoneMetrics {
+        sync_series(&mut self.zones, zones, |zone| ZoneMetrics {
             occupancy: None,
             entries: Series::new(&families.entries, &[stream, zone]),
             dwells: Series::new(&families.dwells, &[stream, zone]),
@@ -305,7 +305,7 @@ impl StreamMetrics {
 }
 
 /// Gives `series` the keys of `rules`.
-fn follow<M, R>(
+fn sync_series<M, R>(
     series: &mut BTreeMap<String, M>,
     rules: &BTreeMap<String, R>,
     new: impl Fn(&str) -> M,

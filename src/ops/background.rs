@@ -5,8 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::field::Field;
-use super::{Buffer, Image, Queue, Result, require, require_same_size};
+use super::flow_field::FlowField;
+use super::{Buffer, CommandQueue, Image, Result, require, require_same_size};
 use crate::geometry::{Similarity, Size, Vec2};
 
 /// Cells count levels of luma and chroma in these parts.
@@ -44,7 +44,7 @@ impl Cell {
     }
 }
 
-pub struct Model<Q: Queue> {
+pub struct BackgroundModel<Q: CommandQueue> {
     pub(crate) cells: Image<Q, Cell>,
     /// The model follows the camera by whole cells. This is the part of a cell that is still owed.
     pub(crate) owed: Buffer<Q, Vec2>,
@@ -52,7 +52,7 @@ pub struct Model<Q: Queue> {
     pub(crate) gains: Image<Q, i32>,
 }
 
-impl<Q: Queue> Model<Q> {
+impl<Q: CommandQueue> BackgroundModel<Q> {
     pub fn new(queue: &mut Q, size: Size) -> Result<Self> {
         let nodes = Size::new(
             (size.width - 1) / NODE_SPACING + 2,
@@ -71,12 +71,12 @@ impl<Q: Queue> Model<Q> {
 }
 
 /// The present frame, at the size of the model.
-pub struct Scene<'a, Q: Queue> {
+pub struct CoarseFrame<'a, Q: CommandQueue> {
     pub luma: &'a Image<Q, u8>,
     pub chroma: &'a Image<Q, [u8; 2]>,
 }
 
-impl<Q: Queue> Scene<'_, Q> {
+impl<Q: CommandQueue> CoarseFrame<'_, Q> {
     pub(crate) fn require_size(&self, size: Size) -> Result<()> {
         require_same_size(size, self.luma.size())?;
         require_same_size(size, self.chroma.size())
@@ -85,7 +85,7 @@ impl<Q: Queue> Scene<'_, Q> {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tuning {
+pub struct UpdateParams {
     /// How far a cell must be from the model, in levels of luma and chroma together.
     pub threshold: u16,
     /// Ticks since the previous frame.
@@ -96,25 +96,25 @@ pub struct Tuning {
     pub rate: u16,
 }
 
-pub struct Job<'a, Q: Queue> {
-    pub scene: Scene<'a, Q>,
-    pub tuning: Tuning,
+pub struct Job<'a, Q: CommandQueue> {
+    pub frame: CoarseFrame<'a, Q>,
+    pub params: UpdateParams,
     /// With none, the present frame becomes the model.
-    pub before: Option<&'a Model<Q>>,
+    pub before: Option<&'a BackgroundModel<Q>>,
     /// From the previous frame to this one, in the pixels of the pyramid's first level.
-    pub flow: &'a Field<Q>,
-    pub camera: &'a Buffer<Q, Similarity>,
-    pub after: &'a mut Model<Q>,
+    pub flow: &'a FlowField<Q>,
+    pub camera_motion: &'a Buffer<Q, Similarity>,
+    pub after: &'a mut BackgroundModel<Q>,
     /// 1 where the picture differs from the model, else 0.
     pub mask: &'a mut Image<Q, u8>,
 }
 
-impl<Q: Queue> Job<'_, Q> {
+impl<Q: CommandQueue> Job<'_, Q> {
     pub(crate) fn check(&self) -> Result<()> {
         let size = self.after.cells.size();
-        self.scene.require_size(size)?;
-        self.camera.require_room(1)?;
-        require(self.tuning.rate <= 4096, || {
+        self.frame.require_size(size)?;
+        self.camera_motion.require_capacity(1)?;
+        require(self.params.rate <= 4096, || {
             "a model cannot learn more than all".into()
         })?;
         if let Some(before) = self.before {
@@ -124,7 +124,7 @@ impl<Q: Queue> Job<'_, Q> {
     }
 }
 
-pub trait Background: Queue {
+pub trait Background: CommandQueue {
     /// Moves the model with the camera, corrects it for the light, compares, and learns.
     fn update_background<'a>(
         &mut self,

@@ -4,10 +4,10 @@
 //! has left, and the model takes it on. One of which too little has moved is passed over. The rest
 //! are cut where they narrow, since things that move side by side often touch.
 
-use super::background::{Model, Scene};
-use super::components::{Bounds, Component, Labels};
-use super::follow::Query;
-use super::{Buffer, Image, List, Queue, Result, require, require_same_size};
+use super::background::{BackgroundModel, CoarseFrame};
+use super::box_flow::BoxQuery;
+use super::components::{Bounds, Component, LabelImage};
+use super::{Buffer, CommandQueue, Image, List, Result, require, require_same_size};
 use crate::frame::MAX_SIDE;
 
 pub const MAX_COMPONENTS: usize = 256;
@@ -16,42 +16,42 @@ pub const MAX_COMPONENTS: usize = 256;
 pub(crate) const MAX_PIECES: usize = 8;
 
 /// Each component's objects, followed by empty boxes.
-pub struct Scratch<Q: Queue>(pub(crate) Buffer<Q, [Bounds; MAX_PIECES]>);
+pub struct Scratch<Q: CommandQueue>(pub(crate) Buffer<Q, [Bounds; MAX_PIECES]>);
 
-impl<Q: Queue> Scratch<Q> {
+impl<Q: CommandQueue> Scratch<Q> {
     pub fn new(queue: &mut Q) -> Result<Self> {
         queue.zeroed(MAX_COMPONENTS).map(Self)
     }
 }
 
-pub struct Job<'a, Q: Queue> {
-    pub scene: Scene<'a, Q>,
+pub struct Job<'a, Q: CommandQueue> {
+    pub frame: CoarseFrame<'a, Q>,
     /// What the model's update marked, before it was cleaned.
     pub mask: &'a Image<Q, u8>,
-    pub labels: &'a Labels<Q>,
+    pub labels: &'a LabelImage<Q>,
     /// Found together with `labels`, in a list of at most [`MAX_COMPONENTS`].
     pub components: &'a List<Q, Component>,
-    pub model: &'a mut Model<Q>,
+    pub model: &'a mut BackgroundModel<Q>,
     pub scratch: &'a mut Scratch<Q>,
     /// In cells: by component, then from left to right.
     pub objects: &'a mut List<Q, Bounds>,
     /// Filled with the first objects, in pixels, and then with empty boxes.
-    pub queries: &'a mut Buffer<Q, Query>,
+    pub queries: &'a mut Buffer<Q, BoxQuery>,
 }
 
-impl<Q: Queue> Job<'_, Q> {
+impl<Q: CommandQueue> Job<'_, Q> {
     pub(crate) fn check(&self) -> Result<()> {
         let size = self.model.cells.size();
-        self.scene.require_size(size)?;
+        self.frame.require_size(size)?;
         require_same_size(size, self.mask.size())?;
         require_same_size(size, self.labels.image.size())?;
         require(size.width <= MAX_SIDE / 2, || {
             format!("a model of {size} is too wide")
         })?;
-        self.scratch.0.require_room(self.components.capacity())
+        self.scratch.0.require_capacity(self.components.capacity())
     }
 }
 
-pub trait Blobs: Queue {
+pub trait Blobs: CommandQueue {
     fn blobs<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

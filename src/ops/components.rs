@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Buffer, Image, List, Queue, Result, require_same_size};
+use super::{Buffer, CommandQueue, Image, List, Result, require_same_size};
 use crate::geometry::{Rect, Size};
 
 /// The label of a pixel that is not set.
@@ -46,7 +46,7 @@ pub(crate) struct Tally {
 }
 
 /// Every pixel's component, with the scratch that finding them takes.
-pub struct Labels<Q: Queue> {
+pub struct LabelImage<Q: CommandQueue> {
     pub(crate) image: Image<Q, u32>,
     /// At half of each component's label: two runs never start side by side.
     pub(crate) tallies: Buffer<Q, Tally>,
@@ -54,7 +54,7 @@ pub struct Labels<Q: Queue> {
     pub(crate) firsts: Buffer<Q, u32>,
 }
 
-impl<Q: Queue> Labels<Q> {
+impl<Q: CommandQueue> LabelImage<Q> {
     pub fn new(queue: &mut Q, size: Size) -> Result<Self> {
         let image = Image::zeroed(queue, size)?;
         Ok(Self {
@@ -69,22 +69,22 @@ impl<Q: Queue> Labels<Q> {
     }
 }
 
-pub struct Job<'a, Q: Queue> {
+pub struct Job<'a, Q: CommandQueue> {
     /// Set where it is not zero.
     pub mask: &'a Image<Q, u8>,
     /// Smaller components are labelled but not listed.
     pub min_area: u32,
-    pub labels: &'a mut Labels<Q>,
+    pub labels: &'a mut LabelImage<Q>,
     pub components: &'a mut List<Q, Component>,
 }
 
-impl<Q: Queue> Job<'_, Q> {
+impl<Q: CommandQueue> Job<'_, Q> {
     pub(crate) fn check(&self) -> Result<()> {
         require_same_size(self.mask.size(), self.labels.image.size())
     }
 }
 
-pub trait Components: Queue {
+pub trait Components: CommandQueue {
     /// Pixels connect at their sides and corners. The list is in the order of the labels, which is
     /// reading order; over capacity, the first stay.
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;

@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Buffer, Image, List, Queue, Result, require, require_same_size};
+use super::{Buffer, CommandQueue, Image, List, Result, require, require_same_size};
 use crate::geometry::Size;
 
 /// The side of the grid's cells, in pixels.
@@ -36,7 +36,7 @@ impl Params {
 }
 
 /// Each cell's corners, before those to keep are chosen.
-pub struct Scratch<Q: Queue> {
+pub struct Scratch<Q: CommandQueue> {
     size: Size,
     /// For each cell, how many corners it has.
     pub(crate) counts: Buffer<Q, u32>,
@@ -46,7 +46,7 @@ pub struct Scratch<Q: Queue> {
     pub(crate) depth: usize,
 }
 
-impl<Q: Queue> Scratch<Q> {
+impl<Q: CommandQueue> Scratch<Q> {
     /// For pictures of `size`, and lists of up to `capacity`.
     pub fn new(queue: &mut Q, size: Size, params: Params, capacity: usize) -> Result<Self> {
         let (cells, depth) = (
@@ -62,14 +62,14 @@ impl<Q: Queue> Scratch<Q> {
     }
 }
 
-pub struct Job<'a, Q: Queue> {
+pub struct Job<'a, Q: CommandQueue> {
     pub image: &'a Image<Q, u8>,
     pub params: Params,
     pub scratch: &'a mut Scratch<Q>,
     pub corners: &'a mut List<Q, Corner>,
 }
 
-impl<Q: Queue> Job<'_, Q> {
+impl<Q: CommandQueue> Job<'_, Q> {
     pub(crate) fn check(&self) -> Result<()> {
         require_same_size(self.image.size(), self.scratch.size)?;
         let depth = self.params.per_cell().min(self.corners.capacity() + 1);
@@ -79,7 +79,7 @@ impl<Q: Queue> Job<'_, Q> {
     }
 }
 
-pub trait Fast: Queue {
+pub trait Fast: CommandQueue {
     /// Lists the corners cell by cell, in reading order. Within a cell the strongest is first, and
     /// equals are in reading order.
     ///

@@ -5,10 +5,10 @@
 
 use serde::Deserialize;
 
-use super::field::Field;
+use super::flow_field::FlowField;
+use super::luma_pyramid::{MAX_LEVELS, Pyramid};
 use super::median::{self, Median, Replace, Window};
-use super::prepare::{MAX_LEVELS, Pyramid};
-use super::{Image, Queue, Result, require, require_same_size};
+use super::{CommandQueue, Image, Result, require, require_same_size};
 use crate::geometry::Size;
 
 /// Patches are 8x8, and one is centred on every cell of this many pixels each way.
@@ -37,20 +37,20 @@ impl Quality {
 /// A vector for each patch of a level, as whole 32nds of that level's pixels, across and down.
 pub type Grid<Q> = [Image<Q, f32>; 2];
 
-struct Level<Q: Queue> {
+struct Level<Q: CommandQueue> {
     matched: Grid<Q>,
     trusted: Image<Q, u8>,
     cleaned: Grid<Q>,
 }
 
 /// The patch grids of every level that is searched.
-pub struct Scratch<Q: Queue> {
+pub struct Scratch<Q: CommandQueue> {
     size: Size,
     finest: usize,
     levels: Vec<Level<Q>>,
 }
 
-impl<Q: Queue> Scratch<Q> {
+impl<Q: CommandQueue> Scratch<Q> {
     pub fn new(queue: &mut Q, size: Size, quality: Quality) -> Result<Self> {
         let finest = quality.shift() as usize;
         let levels = Pyramid::<Q>::sizes(size).skip(finest).map(|level| {
@@ -75,15 +75,15 @@ impl<Q: Queue> Scratch<Q> {
     }
 }
 
-pub struct Job<'a, Q: Queue> {
+pub struct Job<'a, Q: CommandQueue> {
     pub before: &'a Pyramid<Q>,
     pub after: &'a Pyramid<Q>,
     pub scratch: &'a mut Scratch<Q>,
     /// Where each cell of `before` went. Its shift is that of the scratch's quality.
-    pub field: &'a mut Field<Q>,
+    pub field: &'a mut FlowField<Q>,
 }
 
-impl<Q: Queue> Job<'_, Q> {
+impl<Q: CommandQueue> Job<'_, Q> {
     fn check(&self) -> Result<()> {
         require_same_size(self.before.size(), self.after.size())?;
         require_same_size(self.before.size(), self.scratch.size)?;
@@ -128,7 +128,7 @@ impl<Q: Queue> Job<'_, Q> {
 }
 
 /// One level of one pair. Only [`Flow::flow`] makes these, so their sizes agree.
-pub struct SearchJob<'a, Q: Queue> {
+pub struct SearchJob<'a, Q: CommandQueue> {
     pub(crate) before: &'a Image<Q, u8>,
     pub(crate) after: &'a Image<Q, u8>,
     pub(crate) coarser: Option<&'a Grid<Q>>,
@@ -138,11 +138,11 @@ pub struct SearchJob<'a, Q: Queue> {
 }
 
 /// The finest level of one pair.
-pub struct DensifyJob<'a, Q: Queue> {
+pub struct DensifyJob<'a, Q: CommandQueue> {
     pub(crate) before: &'a Image<Q, u8>,
     pub(crate) after: &'a Image<Q, u8>,
     pub(crate) grid: &'a Grid<Q>,
-    pub(crate) field: &'a mut Field<Q>,
+    pub(crate) field: &'a mut FlowField<Q>,
 }
 
 pub trait Flow: Median {

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::field::Field;
-use super::{Image, Queue, Result};
+use super::flow_field::FlowField;
+use super::{CommandQueue, Image, Result};
 use crate::geometry::Size;
 
 /// The side of the square of pixels that one vector stands for.
@@ -21,7 +21,7 @@ pub enum Grid {
 }
 
 impl Grid {
-    /// That of the [`Field`] which the engine fills.
+    /// That of the [`FlowField`] which the engine fills.
     pub fn shift(self) -> u32 {
         (self as u32).ilog2()
     }
@@ -54,10 +54,10 @@ pub struct Job<'a, Q: HardwareFlow> {
     pub before: &'a Image<Q, u8>,
     pub after: &'a Image<Q, u8>,
     /// Where each cell of `before` went. Its shift is that of the session's grid.
-    pub field: &'a mut Field<Q>,
+    pub field: &'a mut FlowField<Q>,
 }
 
-pub trait HardwareFlow: Queue {
+pub trait HardwareFlow: CommandQueue {
     /// The engine's handle and buffers. A stream keeps one for as long as its size lasts, and may
     /// use it on any queue of the device.
     type FlowSession: Send;

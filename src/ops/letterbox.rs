@@ -7,7 +7,7 @@
 use bytemuck::NoUninit;
 
 use super::tensor::{Scalar, Tensor};
-use super::{Error, Picture, Queue, Result, require};
+use super::{CommandQueue, DeviceFrame, Error, Result, require};
 use crate::frame::{Format, MAX_SIDE, Matrix, Range};
 use crate::geometry::{Rect, Size};
 
@@ -68,7 +68,7 @@ pub struct Params {
 
 impl Params {
     /// Red, green and blue from 0 to 255.
-    pub const PLAIN: Self = Self {
+    pub const RGB: Self = Self {
         fit: Fit::Stretch,
         antialias: false,
         bgr: false,
@@ -203,7 +203,7 @@ fn to_rgb(format: &Format) -> [[f32; 4]; 3] {
 }
 
 /// The size of the pictures in `input`, which must have room for `count` of them.
-pub(crate) fn checked_canvas<Q: Queue>(input: &Tensor<Q>, count: usize) -> Result<Size> {
+pub(crate) fn checked_canvas<Q: CommandQueue>(input: &Tensor<Q>, count: usize) -> Result<Size> {
     let &[batch, 3, height, width] = input.shape() else {
         return Err(Error::Refused(format!(
             "a tensor of {:?} holds no pictures",
@@ -222,12 +222,12 @@ pub(crate) fn checked_canvas<Q: Queue>(input: &Tensor<Q>, count: usize) -> Resul
     Ok(Size::new(width as u32, height as u32))
 }
 
-pub trait Letterbox: Queue {
+pub trait Letterbox: CommandQueue {
     /// Fills the first slots of `input`, which is batch by 3 by height by width, and of floats.
     fn letterbox(
         &mut self,
         params: &Params,
-        pictures: &[&Picture<Self>],
+        pictures: &[&DeviceFrame<Self>],
         input: &mut Tensor<Self>,
     ) -> Result<()>;
 }

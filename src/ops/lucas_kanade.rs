@@ -8,8 +8,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::fast::Corner;
-use super::prepare::Pyramid;
-use super::{Image, List, Queue, Result, require, require_same_size};
+use super::luma_pyramid::Pyramid;
+use super::{CommandQueue, Image, List, Result, require, require_same_size};
 use crate::geometry::Vec2;
 
 /// Steps of position in a pixel.
@@ -20,14 +20,14 @@ pub const LEVELS: usize = 4;
 /// A corner and its motion, in [`SUBPIXELS`] of the finest level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Pair {
+pub struct PointPair {
     /// The centre of the corner's pixel.
     pub from: [i32; 2],
     /// [`LOST`](Self::LOST) where tracking failed.
     pub shift: [i32; 2],
 }
 
-impl Pair {
+impl PointPair {
     pub const LOST: [i32; 2] = [i32::MIN; 2];
 
     pub fn is_tracked(&self) -> bool {
@@ -39,16 +39,16 @@ pub fn to_pixels(subpixels: [i32; 2]) -> Vec2 {
     Vec2::new(subpixels[0] as f32, subpixels[1] as f32) * (1.0 / SUBPIXELS as f32)
 }
 
-pub struct Job<'a, Q: Queue> {
+pub struct Job<'a, Q: CommandQueue> {
     pub previous: &'a Pyramid<Q>,
     pub next: &'a Pyramid<Q>,
     /// Found on the finest level of `previous`.
     pub corners: &'a List<Q, Corner>,
     /// Gets one pair for each corner, in their order.
-    pub pairs: &'a mut List<Q, Pair>,
+    pub pairs: &'a mut List<Q, PointPair>,
 }
 
-impl<'a, Q: Queue> Job<'a, Q> {
+impl<'a, Q: CommandQueue> Job<'a, Q> {
     /// The levels to use of `previous` and of `next`.
     pub(crate) fn checked_levels(&self) -> Result<[&'a [Image<Q, u8>]; 2]> {
         require_same_size(self.previous.size(), self.next.size())?;
@@ -62,6 +62,6 @@ impl<'a, Q: Queue> Job<'a, Q> {
     }
 }
 
-pub trait LucasKanade: Queue {
+pub trait LucasKanade: CommandQueue {
     fn lucas_kanade<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

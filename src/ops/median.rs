@@ -2,17 +2,17 @@
 
 use num_traits::PrimInt;
 
-use super::{Element, Image, Queue, Result, require, require_same_size};
+use super::{CommandQueue, Element, Image, Result, require, require_same_size};
 
 /// The side of a square window: odd, from 3 to 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window(u32);
 
 impl Window {
-    pub const LARGEST: u32 = 15;
+    pub const MAX_SIDE: u32 = 15;
 
     pub fn new(side: u32) -> Result<Self> {
-        let largest = Self::LARGEST;
+        let largest = Self::MAX_SIDE;
         require(side % 2 == 1 && (3..=largest).contains(&side), || {
             format!("a median's size must be odd and from 3 to {largest}, not {side}")
         })?;
@@ -79,14 +79,14 @@ impl Sample for f32 {
     }
 }
 
-pub struct Job<'a, Q: Queue, T> {
+pub struct Job<'a, Q: CommandQueue, T> {
     pub source: &'a Image<Q, T>,
     /// Zero where a pixel is invalid. NaN is invalid with or without a mask.
     pub valid: Option<&'a Image<Q, u8>>,
     pub target: &'a mut Image<Q, T>,
 }
 
-impl<Q: Queue, T: Sample> Job<'_, Q, T> {
+impl<Q: CommandQueue, T: Sample> Job<'_, Q, T> {
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(valid) = self.valid {
             require_same_size(self.source.size(), valid.size())?;
@@ -95,7 +95,7 @@ impl<Q: Queue, T: Sample> Job<'_, Q, T> {
     }
 }
 
-pub trait Median: Queue {
+pub trait Median: CommandQueue {
     /// Of a window's `n` valid values in ascending order, the result is the one at index `n / 2`.
     /// With none, the pixel is kept. The border is replicated, the mask's too, so a picture may be
     /// smaller than the window. Both back ends give the same bits.

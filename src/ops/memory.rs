@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Element, Queue, Result, Ticket, require};
+use super::{CommandQueue, Element, Readback, Result, require};
 use crate::frame::Format;
 use crate::geometry::Size;
 
@@ -10,13 +10,13 @@ use crate::geometry::Size;
 const ROW_ALIGNMENT: usize = 32;
 
 /// A fixed number of values in a device's memory.
-pub struct Buffer<Q: Queue, T> {
+pub struct Buffer<Q: CommandQueue, T> {
     pub(crate) memory: Q::Memory,
     capacity: usize,
     element: PhantomData<T>,
 }
 
-impl<Q: Queue, T: Element> Buffer<Q, T> {
+impl<Q: CommandQueue, T: Element> Buffer<Q, T> {
     /// `memory` must have room for `capacity` values.
     pub(crate) fn new(memory: Q::Memory, capacity: usize) -> Self {
         Self {
@@ -30,7 +30,7 @@ impl<Q: Queue, T: Element> Buffer<Q, T> {
         self.capacity
     }
 
-    pub(crate) fn require_room(&self, len: usize) -> Result<()> {
+    pub(crate) fn require_capacity(&self, len: usize) -> Result<()> {
         require(len <= self.capacity, || {
             format!("{len} values do not fit a buffer of {}", self.capacity)
         })
@@ -39,13 +39,13 @@ impl<Q: Queue, T: Element> Buffer<Q, T> {
 
 /// A picture of one value a pixel, at least 1x1. Its buffer holds `pitch * height` values, and
 /// operators leave the padding of each row as it is.
-pub struct Image<Q: Queue, T> {
+pub struct Image<Q: CommandQueue, T> {
     pub(crate) buffer: Buffer<Q, T>,
     size: Size,
     pitch: usize,
 }
 
-impl<Q: Queue, T: Element> Image<Q, T> {
+impl<Q: CommandQueue, T: Element> Image<Q, T> {
     pub fn zeroed(queue: &mut Q, size: Size) -> Result<Self> {
         let pitch = (size.width as usize).next_multiple_of(ROW_ALIGNMENT.div_ceil(size_of::<T>()));
         Self::new(queue.zeroed(pitch * size.height as usize)?, size, pitch)
@@ -61,7 +61,7 @@ impl<Q: Queue, T: Element> Image<Q, T> {
                 && buffer.capacity <= i32::MAX as usize,
             || format!("a picture of {size} is too large for kernels to index"),
         )?;
-        buffer.require_room(pitch * size.height as usize)?;
+        buffer.require_capacity(pitch * size.height as usize)?;
         Ok(Self {
             buffer,
             size,
@@ -118,13 +118,13 @@ pub fn require_same_size(first: Size, second: Size) -> Result<()> {
 }
 
 /// A list whose length is known only to the device.
-pub struct List<Q: Queue, T> {
+pub struct List<Q: CommandQueue, T> {
     pub(crate) items: Buffer<Q, T>,
     /// How many items are held, then how many more were found than there is room for.
     pub(crate) counts: Buffer<Q, u32>,
 }
 
-impl<Q: Queue, T: Element> List<Q, T> {
+impl<Q: CommandQueue, T: Element> List<Q, T> {
     pub fn with_capacity(queue: &mut Q, capacity: usize) -> Result<Self> {
         Ok(Self {
             items: queue.zeroed(capacity)?,
@@ -136,13 +136,13 @@ impl<Q: Queue, T: Element> List<Q, T> {
         self.items.capacity
     }
 
-    pub fn read(&self, queue: &mut Q) -> Result<ListTicket<T>> {
+    pub fn read(&self, queue: &mut Q) -> Result<ListReadback<T>> {
         self.read_first(queue, self.capacity())
     }
 
     /// With a `len` of 0, only the overflow comes down.
-    pub fn read_first(&self, queue: &mut Q, len: usize) -> Result<ListTicket<T>> {
-        Ok(ListTicket {
+    pub fn read_first(&self, queue: &mut Q, len: usize) -> Result<ListReadback<T>> {
+        Ok(ListReadback {
             items: queue.read(&self.items, len)?,
             counts: queue.read(&self.counts, 2)?,
         })
@@ -150,38 +150,38 @@ impl<Q: Queue, T: Element> List<Q, T> {
 
     /// Waits, and returns the items. For stills and tests.
     pub fn download(&self, queue: &mut Q) -> Result<Vec<T>> {
-        let ticket = self.read(queue)?;
+        let readback = self.read(queue)?;
         queue.wait()?;
-        Ok(ticket.items(queue).to_vec())
+        Ok(readback.items(queue).to_vec())
     }
 }
 
 /// A [`List`] on its way to the host.
 #[must_use]
-pub struct ListTicket<T> {
-    items: Ticket<T>,
-    counts: Ticket<u32>,
+pub struct ListReadback<T> {
+    items: Readback<T>,
+    counts: Readback<u32>,
 }
 
-impl<T: Element> ListTicket<T> {
-    pub fn items<'q>(&self, queue: &'q impl Queue) -> &'q [T] {
+impl<T: Element> ListReadback<T> {
+    pub fn items<'q>(&self, queue: &'q impl CommandQueue) -> &'q [T] {
         let items = queue.fetch(&self.items);
         &items[..items.len().min(queue.fetch(&self.counts)[0] as usize)]
     }
 
     /// How many items found no room.
-    pub fn overflow(&self, queue: &impl Queue) -> u32 {
+    pub fn overflow(&self, queue: &impl CommandQueue) -> u32 {
         queue.fetch(&self.counts)[1]
     }
 }
 
-/// A frame where operators can read it. It is empty until [`Queue::load`] fills it.
-pub struct Picture<Q: Queue> {
+/// A frame where operators can read it. It is empty until [`CommandQueue::load`] fills it.
+pub struct DeviceFrame<Q: CommandQueue> {
     pub(crate) format: Option<Format>,
     pub(crate) pixels: Q::Pixels,
 }
 
-impl<Q: Queue> Picture<Q> {
+impl<Q: CommandQueue> DeviceFrame<Q> {
     pub fn format(&self) -> Result<&Format> {
         self.format
             .as_ref()
@@ -189,7 +189,7 @@ impl<Q: Queue> Picture<Q> {
     }
 }
 
-impl<Q: Queue> Default for Picture<Q> {
+impl<Q: CommandQueue> Default for DeviceFrame<Q> {
     fn default() -> Self {
         Self {
             format: None,

@@ -1,34 +1,34 @@
 //! Each operator's parameters and contract. The back ends implement them.
 //!
-//! An operator is a trait over a [`Queue`]. It takes a batch of jobs whose pictures may differ in
+//! An operator is a trait over a [`CommandQueue`]. It takes a batch of jobs whose pictures may differ in
 //! size, gets its output and scratch from the caller, and never waits for the device.
 
 pub mod background;
 pub mod blobs;
-pub mod camera;
+pub mod box_flow;
+pub mod camera_motion;
 pub mod cascade;
 pub mod components;
 pub mod custom;
-pub mod decode;
 pub mod fast;
-pub mod field;
 pub mod flow;
-pub mod follow;
+pub mod flow_field;
 pub mod hardware_flow;
 pub mod letterbox;
 pub mod lucas_kanade;
+pub mod luma_pyramid;
 pub mod median;
 mod memory;
 pub mod morphology;
-pub mod prepare;
+pub mod nms;
 mod queue;
-pub mod sparse;
+pub mod sparse_flow;
 pub mod stage;
 pub mod statistics;
 pub mod tensor;
 
-pub use memory::{Buffer, Image, List, ListTicket, Picture, require_same_size};
-pub use queue::{Element, Error, Queue, Result, Ticket, require};
+pub use memory::{Buffer, DeviceFrame, Image, List, ListReadback, require_same_size};
+pub use queue::{CommandQueue, Element, Error, Readback, Result, require};
 
 /// Declares [`Backend`] as the sum of the operators.
 macro_rules! backend {
@@ -41,15 +41,15 @@ macro_rules! backend {
 }
 
 backend! {
-    stage::Timeline,
-    prepare::Prepare,
+    stage::StageTimer,
+    luma_pyramid::LumaPyramid,
     hardware_flow::HardwareFlow,
-    cascade::Haar,
-    tensor::Lend,
+    cascade::HaarCascade,
+    tensor::TensorInterop,
     letterbox::Letterbox,
-    decode::Decode,
-    sparse::SparseFlow,
-    camera::CameraMotion,
+    nms::Nms,
+    sparse_flow::SparseFlow,
+    camera_motion::CameraMotion,
     lucas_kanade::LucasKanade,
     fast::Fast,
     morphology::Morphology,
@@ -58,7 +58,7 @@ backend! {
     background::Background,
     components::Components,
     blobs::Blobs,
-    follow::Follow,
-    custom::Custom,
+    box_flow::BoxFlow,
+    custom::CustomStage,
     statistics::TileStatistics,
 }

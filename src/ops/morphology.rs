@@ -3,7 +3,7 @@
 use num_traits::PrimInt;
 
 use super::median::Sample;
-use super::{Error, Image, Queue, Result, require, require_same_size};
+use super::{CommandQueue, Error, Image, Result, require, require_same_size};
 use crate::geometry::Size;
 
 /// A structuring element, and the cell of it that lies on the pixel being computed.
@@ -12,17 +12,17 @@ use crate::geometry::Size;
 /// rows cannot be misread.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StructuringElement {
-    rows: [u64; Self::LARGEST as usize],
+    rows: [u64; Self::MAX_SIDE as usize],
     size: Size,
     anchor: [u32; 2],
 }
 
 impl StructuringElement {
-    pub const LARGEST: u32 = 63;
+    pub const MAX_SIDE: u32 = 63;
 
     /// The cells `(x, y)` for which `holds`, anchored at `(width / 2, height / 2)`.
     pub fn from_fn(size: Size, holds: impl Fn(u32, u32) -> bool) -> Result<Self> {
-        let largest = Self::LARGEST;
+        let largest = Self::MAX_SIDE;
         require(size.width.max(size.height) <= largest, || {
             format!("an element can be at most {largest}x{largest}, not {size}")
         })?;
@@ -88,19 +88,19 @@ impl Operation {
 }
 
 /// A whole-numbered pixel: `u8` or `u16`.
-pub trait Grey: Sample + PrimInt {}
+pub trait IntegerPixel: Sample + PrimInt {}
 
-impl Grey for u8 {}
-impl Grey for u16 {}
+impl IntegerPixel for u8 {}
+impl IntegerPixel for u16 {}
 
-pub struct Job<'a, Q: Queue, T> {
+pub struct Job<'a, Q: CommandQueue, T> {
     pub source: &'a Image<Q, T>,
     /// Holds the picture between the two passes of an opening or a closing.
     pub scratch: Option<&'a mut Image<Q, T>>,
     pub target: &'a mut Image<Q, T>,
 }
 
-impl<Q: Queue, T: Grey> Job<'_, Q, T> {
+impl<Q: CommandQueue, T: IntegerPixel> Job<'_, Q, T> {
     /// Checks the job, and leaves it with scratch only if `operation` has two passes.
     pub(crate) fn checked(mut self, operation: Operation) -> Result<Self> {
         require_same_size(self.source.size(), self.target.size())?;
@@ -113,10 +113,10 @@ impl<Q: Queue, T: Grey> Job<'_, Q, T> {
     }
 }
 
-pub trait Morphology: Queue {
+pub trait Morphology: CommandQueue {
     /// Gives exactly what OpenCV's `morphologyEx` gives with a replicated border. As there, the
     /// element is not mirrored for either pass. A picture may be smaller than the element.
-    fn morphology<'a, T: Grey>(
+    fn morphology<'a, T: IntegerPixel>(
         &mut self,
         operation: Operation,
         element: &StructuringElement,

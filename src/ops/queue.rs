@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Buffer, Picture};
+use super::{Buffer, DeviceFrame};
 use crate::frame::Frame;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,14 +38,14 @@ impl<T: Pod + Send + Sync> Element for T {}
 /// Values on their way to the host.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Ticket<T> {
+pub struct Readback<T> {
     /// In bytes, among the queue's downloads.
     pub(crate) offset: usize,
     pub(crate) len: usize,
     element: PhantomData<T>,
 }
 
-impl<T: Element> Ticket<T> {
+impl<T: Element> Readback<T> {
     pub(crate) fn new(offset: usize, len: usize) -> Self {
         Self {
             offset,
@@ -64,7 +64,7 @@ impl<T: Element> Ticket<T> {
 ///
 /// Memory belongs to the device, not the queue: once a queue has been waited for, another queue of
 /// the same device may use what it wrote.
-pub trait Queue: Sized + Send + 'static {
+pub trait CommandQueue: Sized + Send + 'static {
     /// A block of the device's memory, aligned to at least 32 bytes.
     type Memory: Send + Sync;
     /// How this back end holds a frame's bytes.
@@ -78,16 +78,16 @@ pub trait Queue: Sized + Send + 'static {
 
     /// Asks for the first `len` values. They must not change again before the next wait, but the
     /// buffer may be dropped. A lack of memory fails this read alone.
-    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>>;
+    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>>;
 
     /// Makes `frame` readable by operators, reusing the memory of `picture`.
-    fn load(&mut self, frame: &Frame, picture: &mut Picture<Self>) -> Result<()>;
+    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()>;
 
     /// Gives `target` the pixels of `source`, which can then be loaded anew.
-    fn copy(&mut self, source: &Picture<Self>, target: &mut Picture<Self>) -> Result<()>;
+    fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()>;
 
     /// Empties `picture`, so that its decoder has the frame back. Its own memory is kept.
-    fn unload(picture: &mut Picture<Self>);
+    fn unload(picture: &mut DeviceFrame<Self>);
 
     /// Ends a batch of work and starts its downloads, without blocking.
     fn submit(&mut self) -> Result<()>;
@@ -97,7 +97,7 @@ pub trait Queue: Sized + Send + 'static {
     fn wait(&mut self) -> Result<()>;
 
     /// The values of a ticket, from the wait that follows its `read` until the next `read`.
-    fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T];
+    fn fetch<T: Element>(&self, readback: &Readback<T>) -> &[T];
 
     /// Frees transfer memory that recent batches have not needed, and ends all tickets. It is for
     /// a queue that has been waited for.
@@ -112,8 +112,8 @@ pub trait Queue: Sized + Send + 'static {
 
     /// Waits, and returns all of `buffer`. For stills and tests.
     fn download<T: Element>(&mut self, buffer: &Buffer<Self, T>) -> Result<Vec<T>> {
-        let ticket = self.read(buffer, buffer.capacity())?;
+        let readback = self.read(buffer, buffer.capacity())?;
         self.wait()?;
-        Ok(self.fetch(&ticket).to_vec())
+        Ok(self.fetch(&readback).to_vec())
     }
 }

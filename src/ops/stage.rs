@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Queue, Result};
+use super::{CommandQueue, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Upload,
     Prepare,
-    Camera,
+    CameraMotion,
     Flow,
     Motion,
     Postprocess,
@@ -23,7 +23,7 @@ impl Stage {
     pub const ALL: [Self; 9] = [
         Self::Upload,
         Self::Prepare,
-        Self::Camera,
+        Self::CameraMotion,
         Self::Flow,
         Self::Motion,
         Self::Postprocess,
@@ -36,7 +36,7 @@ impl Stage {
         match self {
             Self::Upload => "upload",
             Self::Prepare => "prepare",
-            Self::Camera => "camera",
+            Self::CameraMotion => "camera",
             Self::Flow => "flow",
             Self::Motion => "motion",
             Self::Postprocess => "postprocess",
@@ -49,7 +49,7 @@ impl Stage {
 
 /// Watches a queue from another thread. It makes no driver call, so it answers even when the
 /// device has faulted or hangs.
-pub trait Probe: Send + Sync {
+pub trait StageProbe: Send + Sync {
     /// The stage that the device began last.
     fn stage(&self) -> Stage;
 
@@ -59,12 +59,12 @@ pub trait Probe: Send + Sync {
     }
 }
 
-pub trait Timeline: Queue {
+pub trait StageTimer: CommandQueue {
     /// The work that is queued from here on belongs to `stage`.
-    fn enter(&mut self, stage: Stage) -> Result<()>;
+    fn begin_stage(&mut self, stage: Stage) -> Result<()>;
 
     /// The device's time in each stage that was entered before the last wait.
     fn timings(&self) -> &[(Stage, Duration)];
 
-    fn probe(&self) -> Arc<dyn Probe>;
+    fn probe(&self) -> Arc<dyn StageProbe>;
 }

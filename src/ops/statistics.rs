@@ -1,7 +1,7 @@
 //! A few numbers about each part of a picture, from which a camera's health is judged.
 
-use super::prepare::Pyramid;
-use super::{Buffer, Image, Queue, Result, Ticket, require_same_size};
+use super::luma_pyramid::Pyramid;
+use super::{Buffer, CommandQueue, Image, Readback, Result, require_same_size};
 use crate::geometry::Size;
 use crate::object::{Statistics, Tile};
 
@@ -13,18 +13,18 @@ const THUMBNAIL_AREA: usize = 64 * 48;
 
 pub type Tiles = [Tile; Statistics::GRID.area()];
 
-pub struct Job<'a, Q: Queue> {
+pub struct Job<'a, Q: CommandQueue> {
     pub luma: &'a Pyramid<Q>,
     pub previous: &'a Pyramid<Q>,
     /// Gets one value.
     pub tiles: &'a mut Buffer<Q, Tiles>,
 }
 
-impl<'a, Q: Queue> Job<'a, Q> {
+impl<'a, Q: CommandQueue> Job<'a, Q> {
     /// The present picture, the previous one, and the present one at a quarter of its size.
     pub(crate) fn checked_images(&self) -> Result<[&'a Image<Q, u8>; 3]> {
         require_same_size(self.luma.size(), self.previous.size())?;
-        self.tiles.require_room(1)?;
+        self.tiles.require_capacity(1)?;
         let levels = self.luma.levels();
         Ok([
             &levels[0],
@@ -34,22 +34,22 @@ impl<'a, Q: Queue> Job<'a, Q> {
     }
 }
 
-pub trait TileStatistics: Queue {
+pub trait TileStatistics: CommandQueue {
     /// Only every second row is looked at.
     fn statistics<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }
 
 /// [`Statistics`] on their way to the host.
 #[must_use]
-pub struct StatisticsTicket {
-    tiles: Ticket<Tiles>,
-    thumbnail: Ticket<u8>,
+pub struct StatisticsReadback {
+    tiles: Readback<Tiles>,
+    thumbnail: Readback<u8>,
     size: Size,
     pitch: usize,
 }
 
-impl StatisticsTicket {
-    pub fn read<Q: Queue>(
+impl StatisticsReadback {
+    pub fn read<Q: CommandQueue>(
         queue: &mut Q,
         tiles: &Buffer<Q, Tiles>,
         luma: &Pyramid<Q>,
@@ -67,7 +67,7 @@ impl StatisticsTicket {
         })
     }
 
-    pub fn fetch(&self, queue: &impl Queue) -> Statistics {
+    pub fn fetch(&self, queue: &impl CommandQueue) -> Statistics {
         let rows = queue.fetch(&self.thumbnail).chunks(self.pitch);
         let rows: Vec<_> = rows.map(|row| &row[..self.size.width as usize]).collect();
         Statistics {

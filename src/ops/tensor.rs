@@ -1,6 +1,6 @@
 //! A network's inputs and outputs, and how a back end lends them to ONNX Runtime.
 
-use super::{Buffer, Queue, Result};
+use super::{Buffer, CommandQueue, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -45,13 +45,13 @@ impl Scalar {
 }
 
 /// Values without padding, the last axis running fastest. The first axis is the batch.
-pub struct Tensor<Q: Queue> {
+pub struct Tensor<Q: CommandQueue> {
     pub(crate) bytes: Buffer<Q, u8>,
     scalar: Scalar,
     shape: Vec<usize>,
 }
 
-impl<Q: Queue> Tensor<Q> {
+impl<Q: CommandQueue> Tensor<Q> {
     pub fn zeroed(queue: &mut Q, scalar: Scalar, shape: &[usize]) -> Result<Self> {
         let bytes = shape
             .iter()
@@ -109,12 +109,12 @@ pub struct CudaStream {
     pub handle: usize,
 }
 
-pub trait Lend: Queue {
+pub trait TensorInterop: CommandQueue {
     /// The CUDA stream, ready for this thread to queue work on; `None` on the CPU back end.
-    fn lend_stream(&self) -> Result<Option<CudaStream>>;
+    fn cuda_stream(&self) -> Result<Option<CudaStream>>;
 
     /// Where a tensor lies in this back end's memory. It stays there for as long as it lives.
-    fn lend_tensor(tensor: &mut Tensor<Self>) -> *mut u8;
+    fn tensor_ptr(tensor: &mut Tensor<Self>) -> *mut u8;
 
     /// Runs slow set-up, which no deadline applies to.
     fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T;

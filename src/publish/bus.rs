@@ -6,44 +6,44 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-use super::filter::Gate;
+use super::filter::FilterState;
 use super::{Filter, Kind, Message};
 use crate::metrics::SinkCounters;
-use crate::store::{Receipt, Record, Store};
+use crate::store::{CommitReceipt, EventRecord, EventStore};
 use crate::sync::lock;
 
 /// A message as it goes out: serialised once, and shared by all the queues.
 #[derive(Debug)]
-pub struct Published {
+pub struct SerializedMessage {
     pub kind: Kind,
     pub stream: Arc<str>,
     pub json: String,
     /// An event's, for a sink to wait on.
-    pub receipt: Option<Receipt>,
+    pub receipt: Option<CommitReceipt>,
 }
 
 #[derive(Clone, Default)]
 pub struct Bus {
-    outlets: Arc<Mutex<Vec<Outlet>>>,
-    store: Option<Store>,
+    subscribers: Arc<Mutex<Vec<Subscriber>>>,
+    store: Option<EventStore>,
 }
 
-struct Outlet {
-    gate: Gate,
-    queue: Arc<Queue>,
+struct Subscriber {
+    gate: FilterState,
+    queue: Arc<MessageSender>,
 }
 
 /// The sending end of a queue that is bounded in bytes.
-struct Queue {
-    sender: mpsc::UnboundedSender<Arc<Published>>,
+struct MessageSender {
+    sender: mpsc::UnboundedSender<Arc<SerializedMessage>>,
     bytes: Arc<AtomicUsize>,
     capacity: usize,
     counters: SinkCounters,
 }
 
-impl Queue {
+impl MessageSender {
     /// Frames get half of the room, so that they can never crowd out an event.
-    fn offer(&self, message: &Arc<Published>) {
+    fn offer(&self, message: &Arc<SerializedMessage>) {
         let (room, dropped) = match message.kind {
             Kind::Frame => (self.capacity / 2, &self.counters.frames_dropped),
             _ => (self.capacity, &self.counters.events_dropped),
@@ -59,9 +59,9 @@ impl Queue {
 
 impl Bus {
     /// A bus that also hands every event to `store`.
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: EventStore) -> Self {
         Self {
-            outlets: Arc::default(),
+            subscribers: Arc::default(),
             store: Some(store),
         }
     }
@@ -72,21 +72,24 @@ impl Bus {
         filter: Filter,
         capacity: usize,
         counters: SinkCounters,
-    ) -> (Subscription, Inbox) {
+    ) -> (Subscription, MessageReceiver) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let bytes = Arc::<AtomicUsize>::default();
-        let queue = Arc::new(Queue {
+        let queue = Arc::new(MessageSender {
             sender,
             bytes: bytes.clone(),
             capacity,
             counters,
         });
-        self.outlets().push(Outlet {
-            gate: Gate::new(filter),
+        self.subscribers().push(Subscriber {
+            gate: FilterState::new(filter),
             queue: queue.clone(),
         });
         let bus = self.clone();
-        (Subscription { bus, queue }, Inbox { receiver, bytes })
+        (
+            Subscription { bus, queue },
+            MessageReceiver { receiver, bytes },
+        )
     }
 
     /// Never waits: a queue that is full drops the message, and counts it.
@@ -97,7 +100,7 @@ impl Bus {
         if takers.is_empty() && record.is_none() {
             return;
         }
-        let published = Arc::new(Published {
+        let published = Arc::new(SerializedMessage {
             kind,
             stream: origin.stream.clone(),
             json: (record.as_ref()).map_or_else(|| message.to_json(), |r| r.json.clone()),
@@ -109,12 +112,12 @@ impl Bus {
     }
 
     /// [`Self::publish`] for an event that the store has already.
-    pub fn publish_stored(&self, record: Record, receipt: Receipt) {
+    pub fn publish_stored(&self, record: EventRecord, receipt: CommitReceipt) {
         let mut kinds = Kind::EVENTS.into_iter();
         let Some(kind) = kinds.find(|kind| kind.name() == &*record.kind) else {
             return;
         };
-        let published = Arc::new(Published {
+        let published = Arc::new(SerializedMessage {
             kind,
             stream: record.stream,
             json: record.json,
@@ -125,71 +128,73 @@ impl Bus {
         }
     }
 
-    fn queues_for(&self, kind: Kind, stream: &Arc<str>) -> Vec<Arc<Queue>> {
+    fn queues_for(&self, kind: Kind, stream: &Arc<str>) -> Vec<Arc<MessageSender>> {
         let now = Instant::now();
         let mut queues = Vec::new();
-        for outlet in self.outlets().iter_mut() {
-            if outlet.gate.admits(kind, stream, now) {
-                queues.push(outlet.queue.clone());
+        for subscriber in self.subscribers().iter_mut() {
+            if subscriber.gate.admits(kind, stream, now) {
+                queues.push(subscriber.queue.clone());
             }
         }
         queues
     }
 
-    fn outlets(&self) -> MutexGuard<'_, Vec<Outlet>> {
-        lock(&self.outlets)
+    fn subscribers(&self) -> MutexGuard<'_, Vec<Subscriber>> {
+        lock(&self.subscribers)
     }
 }
 
 /// A place on the bus. Once it is dropped, the inbox gives out what it still holds, and ends.
 pub struct Subscription {
     bus: Bus,
-    queue: Arc<Queue>,
+    queue: Arc<MessageSender>,
 }
 
 impl Subscription {
     pub fn set_filter(&self, filter: Filter) {
-        if let Some(outlet) = self.bus.outlets().iter_mut().find(|o| self.owns(o)) {
-            outlet.gate = Gate::new(filter);
+        if let Some(subscriber) = self.bus.subscribers().iter_mut().find(|o| self.owns(o)) {
+            subscriber.gate = FilterState::new(filter);
         }
     }
 
-    fn owns(&self, outlet: &Outlet) -> bool {
-        Arc::ptr_eq(&outlet.queue, &self.queue)
+    fn owns(&self, subscriber: &Subscriber) -> bool {
+        Arc::ptr_eq(&subscriber.queue, &self.queue)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.bus.outlets().retain(|outlet| !self.owns(outlet));
+        self.bus
+            .subscribers()
+            .retain(|subscriber| !self.owns(subscriber));
     }
 }
 
 /// The receiving end of a subscription.
-pub struct Inbox {
-    receiver: mpsc::UnboundedReceiver<Arc<Published>>,
+pub struct MessageReceiver {
+    receiver: mpsc::UnboundedReceiver<Arc<SerializedMessage>>,
     bytes: Arc<AtomicUsize>,
 }
 
-impl Inbox {
+impl MessageReceiver {
     const BATCH: usize = 1024;
 
     /// Waits for messages, and takes those that are there. Nothing comes back only at the end.
-    pub async fn next_batch(&mut self) -> Vec<Arc<Published>> {
+    pub async fn next_batch(&mut self) -> Vec<Arc<SerializedMessage>> {
         let mut batch = Vec::new();
         self.receiver.recv_many(&mut batch, Self::BATCH).await;
         self.taken(batch)
     }
 
     /// Waits for one message. Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Option<Arc<Published>> {
+    pub async fn next(&mut self) -> Option<Arc<SerializedMessage>> {
         let message = self.receiver.recv().await?;
         self.bytes.fetch_sub(message.json.len(), Relaxed);
         Some(message)
     }
 
     /// [`Self::next_batch`] for a thread outside the runtime.
-    pub fn blocking_next_batch(&mut self) -> Vec<Arc<Published>> {
+    pub fn blocking_next_batch(&mut self) -> Vec<Arc<SerializedMessage>> {
         let mut batch = Vec::new();
         self.receiver.blocking_recv_many(&mut batch, Self::BATCH);
         self.taken(batch)
@@ -200,7 +205,7 @@ impl Inbox {
         self.receiver.is_closed()
     }
 
-    fn taken(&self, batch: Vec<Arc<Published>>) -> Vec<Arc<Published>> {
+    fn taken(&self, batch: Vec<Arc<SerializedMessage>>) -> Vec<Arc<SerializedMessage>> {
         let len = batch.iter().map(|message| message.json.len()).sum();
         self.bytes.fetch_sub(len, Relaxed);
         batch

@@ -36,13 +36,13 @@ impl TryFrom<f64> for Rate {
 }
 
 /// A filter at work.
-pub(super) struct Gate {
+pub(super) struct FilterState {
     filter: Filter,
     /// When each stream's next frame message may pass.
     due: HashMap<Arc<str>, Instant>,
 }
 
-impl Gate {
+impl FilterState {
     pub fn new(filter: Filter) -> Self {
         let due = HashMap::new();
         Self { filter, due }
@@ -79,7 +79,7 @@ mod tests {
 
     /// How many of 100 seconds of messages pass `max_fps`, from each of two cameras that jitter.
     fn passed(kind: Kind, camera_fps: u64, max_fps: f64) -> [usize; 2] {
-        let mut gate = Gate::new(Filter {
+        let mut gate = FilterState::new(Filter {
             max_fps: Some(max_fps.try_into().unwrap()),
             ..Filter::default()
         });
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn chooses_by_type_and_stream() {
-        let mut gate = Gate::new(Filter {
+        let mut gate = FilterState::new(Filter {
             types: Some([Kind::ZoneLeft].into()),
             streams: Some(["gate".into()].into()),
             max_fps: None,

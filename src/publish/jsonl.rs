@@ -9,13 +9,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{error, info};
 
-use super::{Inbox, rotation};
+use super::{MessageReceiver, rotation};
 use crate::files;
 use crate::metrics::SinkCounters;
 
 /// The rest between writes, which turns thousands of messages a second into a few large writes.
-const GATHER: Duration = Duration::from_millis(10);
-const RETRY: Duration = Duration::from_millis(500);
+const WRITE_INTERVAL: Duration = Duration::from_millis(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileSettings {
@@ -68,7 +68,7 @@ impl JsonLines {
     /// Writes until the inbox ends. While the file takes nothing, messages wait in the inbox.
     pub fn run(
         mut self,
-        mut inbox: Inbox,
+        mut inbox: MessageReceiver,
         max_bytes: &watch::Receiver<u64>,
         counters: &SinkCounters,
     ) {
@@ -90,13 +90,18 @@ impl JsonLines {
             }
             counters.delivered.inc_by(batch.len() as u64);
             if !inbox.is_closed() {
-                std::thread::sleep(GATHER);
+                std::thread::sleep(WRITE_INTERVAL);
             }
         }
     }
 
     /// Tries until it works, or until the sink is closed.
-    fn write_patiently(&mut self, inbox: &Inbox, max_bytes: u64, counters: &SinkCounters) -> bool {
+    fn write_patiently(
+        &mut self,
+        inbox: &MessageReceiver,
+        max_bytes: u64,
+        counters: &SinkCounters,
+    ) -> bool {
         let mut failing = false;
         while let Err(error) = self.rotate(max_bytes).and_then(|()| self.write()) {
             counters.errors.inc();
@@ -108,7 +113,7 @@ impl JsonLines {
             if inbox.is_closed() {
                 return false;
             }
-            std::thread::sleep(RETRY);
+            std::thread::sleep(RETRY_INTERVAL);
         }
         counters.up.set(1);
         if failing {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::health::Change;
 pub use crate::object::EndReason;
-use crate::store::Record;
+use crate::store::EventRecord;
 
 /// Rises only when a field goes or changes its meaning.
 const VERSION: u32 = 1;
@@ -117,7 +117,7 @@ impl Message {
     }
 
     /// An event, as the store takes it.
-    pub fn to_record(&self) -> Option<Record> {
+    pub fn to_record(&self) -> Option<EventRecord> {
         let (id, subject) = match &self.body {
             Body::Frame(_) => return None,
             Body::TrackStarted(event) => (event.id, Some(&event.detail.subject)),
@@ -131,7 +131,7 @@ impl Message {
             Body::CameraHealth(event) => (event.id, None),
         };
         let (kind, origin) = self.header();
-        Some(Record {
+        Some(EventRecord {
             id,
             stream: origin.stream.clone(),
             kind: kind.name().into(),
@@ -168,11 +168,11 @@ pub struct Owner {
     /// The node of the fleet that analysed the frame.
     pub node: Arc<str>,
     #[serde(flatten)]
-    pub tenure: Tenure,
+    pub epoch: LeaseEpoch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tenure {
+pub struct LeaseEpoch {
     /// The revision of the node's lease on the stream. Each later owner has a higher one, unless NATS
     /// has lost its data in between.
     pub lease: u64,

@@ -8,9 +8,9 @@ mod remote;
 mod rotation;
 mod sinks;
 
-pub use bus::{Bus, Inbox, Published, Subscription};
+pub use bus::{Bus, MessageReceiver, SerializedMessage, Subscription};
 pub use filter::{Filter, Rate};
 pub use jsonl::FileSettings;
 pub use message::{Kind, Message};
-pub use remote::{Endpoint, EndpointError, Order, Protocol, RemoteSettings};
+pub use remote::{DeliveryOrder, Endpoint, EndpointError, Protocol, RemoteSettings};
 pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

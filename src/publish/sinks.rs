@@ -11,13 +11,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{Instrument, error, error_span};
 
 use super::jsonl::JsonLines;
-use super::remote::Courier;
+use super::remote::SinkWorker;
 use super::{Bus, FileSettings, Filter, RemoteSettings, Subscription};
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
-use crate::store::Store;
+use crate::store::EventStore;
 
 /// In bytes: several seconds of all that 200 cameras say, or some 60,000 events.
-const QUEUE: usize = 32 << 20;
+const QUEUE_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkSettings {
@@ -54,7 +54,7 @@ impl SinkSettings {
 
 pub struct Sinks {
     bus: Bus,
-    store: Store,
+    store: EventStore,
     metrics: Arc<Metrics>,
     running: BTreeMap<String, Sink>,
     /// Also those of removed sinks, while they write what they still hold.
@@ -63,12 +63,12 @@ pub struct Sinks {
 
 struct Sink {
     settings: SinkSettings,
-    worker: Worker,
+    worker: WorkerHandle,
     metrics: SinkMetrics,
 }
 
 /// Dropping it tells the worker to finish.
-enum Worker {
+enum WorkerHandle {
     File {
         subscription: Subscription,
         max_bytes: watch::Sender<u64>,
@@ -83,7 +83,7 @@ enum Worker {
 pub struct PreparedSinks(BTreeMap<String, (SinkSettings, Option<JsonLines>)>);
 
 impl Sinks {
-    pub fn new(bus: Bus, store: Store, metrics: Arc<Metrics>) -> Self {
+    pub fn new(bus: Bus, store: EventStore, metrics: Arc<Metrics>) -> Self {
         Self {
             bus,
             store,
@@ -144,7 +144,7 @@ impl Sinks {
         name: &str,
         settings: SinkSettings,
         writer: Option<JsonLines>,
-        before: Option<Worker>,
+        before: Option<WorkerHandle>,
         metrics: Option<SinkMetrics>,
     ) -> Sink {
         let metrics = metrics.unwrap_or_else(|| self.metrics.sink(name));
@@ -157,7 +157,7 @@ impl Sinks {
                 self.start_file(name, writer, file.max_bytes, filter, counters)
             }
             (Destination::JsonLines(file), None, Some(worker)) => {
-                if let Worker::File {
+                if let WorkerHandle::File {
                     subscription,
                     max_bytes,
                 } = &worker
@@ -183,14 +183,16 @@ impl Sinks {
         max_bytes: u64,
         filter: &Filter,
         counters: SinkCounters,
-    ) -> Worker {
-        let (subscription, inbox) = self.bus.subscribe(filter.clone(), QUEUE, counters.clone());
+    ) -> WorkerHandle {
+        let (subscription, inbox) =
+            self.bus
+                .subscribe(filter.clone(), QUEUE_BYTES, counters.clone());
         let (max_bytes, bound) = watch::channel(max_bytes);
         let span = error_span!("sink", name);
         counters.backlog.set(0);
         let run = move || writer.run(inbox, &bound, &counters);
         self.writers.spawn_blocking(move || span.in_scope(run));
-        Worker::File {
+        WorkerHandle::File {
             subscription,
             max_bytes,
         }
@@ -202,10 +204,10 @@ impl Sinks {
         remote: &RemoteSettings,
         filter: &Filter,
         counters: SinkCounters,
-        before: Option<Worker>,
-    ) -> Worker {
+        before: Option<WorkerHandle>,
+    ) -> WorkerHandle {
         let (stop, sources) = (CancellationToken::new(), (&self.bus, &self.store));
-        let courier = Courier::new(
+        let sink_worker = SinkWorker::new(
             name,
             remote.clone(),
             filter,
@@ -214,8 +216,8 @@ impl Sinks {
             stop.clone(),
         );
         let before = before.and_then(|worker| match worker {
-            Worker::Remote { stopped, .. } => Some(stopped),
-            Worker::File { .. } => None,
+            WorkerHandle::Remote { stopped, .. } => Some(stopped),
+            WorkerHandle::File { .. } => None,
         });
         let (running, stopped) = oneshot::channel();
         let run = async move {
@@ -223,11 +225,11 @@ impl Sinks {
             if let Some(before) = before {
                 let _ = before.await;
             }
-            courier.run().await;
+            sink_worker.run().await;
             drop(running);
         };
         (self.writers).spawn(run.instrument(error_span!("sink", name)));
-        Worker::Remote {
+        WorkerHandle::Remote {
             _stop: stop.drop_guard(),
             stopped,
         }

@@ -95,8 +95,8 @@ impl Rules {
             })
         };
         for run in &mut observations.runs {
-            run.sightings
-                .retain(|sighting| !is_ignored(&sighting.detection));
+            run.measurements
+                .retain(|measurement| !is_ignored(&measurement.detection));
         }
     }
 

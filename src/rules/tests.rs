@@ -1,6 +1,6 @@
 use super::*;
 use crate::geometry::Vec2;
-use crate::object::{DetectorKind, DetectorRun, Sighting};
+use crate::object::{DetectorKind, DetectorRun, Measurement};
 use Direction::{In, Out};
 use EventKind::{LineCrossed, ZoneDwell, ZoneEntered, ZoneLeft};
 
@@ -169,7 +169,7 @@ fn an_update_empties_only_the_zones_that_changed() {
 
 #[test]
 fn sightings_in_an_ignored_region_are_dropped() {
-    let sighting = |x| Sighting {
+    let measurement = |x| Measurement {
         detection: Detection {
             label: "person".into(),
             score: 0.9,
@@ -179,13 +179,13 @@ fn sightings_in_an_ignored_region_are_dropped() {
         motion: None,
         appearance: None,
     };
-    let sightings = vec![sighting(490), sighting(510)];
+    let measurements = vec![measurement(490), measurement(510)];
     let run = DetectorRun {
         detector: 0,
         kind: DetectorKind::Network,
         threshold: 0.4,
         age: Duration::ZERO,
-        sightings,
+        measurements,
     };
     let mut observations = Observations {
         size: SIZE,
@@ -197,7 +197,7 @@ fn sightings_in_an_ignored_region_are_dropped() {
         ..RuleSettings::default()
     })
     .drop_ignored(&mut observations);
-    assert_eq!(observations.runs[0].sightings, [sighting(490)]);
+    assert_eq!(observations.runs[0].measurements, [measurement(490)]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::{Receipt, Record};
+use super::{CommitReceipt, EventRecord};
 
 /// The most events that wait for a stalled disk.
 const MAX_WAITING: i64 = 1 << 16;
@@ -14,13 +14,13 @@ const MAX_UNSTORED_BYTES: usize = 16 << 20;
 
 pub(super) struct Entry {
     pub number: i64,
-    pub record: Record,
-    receipt: Receipt,
+    pub record: EventRecord,
+    receipt: CommitReceipt,
 }
 
 pub(super) struct Dropped {
     pub number: i64,
-    pub record: Record,
+    pub record: EventRecord,
     pub is_being_written: bool,
 }
 
@@ -61,9 +61,9 @@ impl Buffer {
         self.written
     }
 
-    pub fn push(&mut self, record: Record) -> Receipt {
+    pub fn push(&mut self, record: EventRecord) -> CommitReceipt {
         self.latest += 1;
-        let receipt = Receipt::default();
+        let receipt = CommitReceipt::default();
         self.recent.push_back(Arc::new(Entry {
             number: self.latest,
             record,

@@ -14,7 +14,7 @@ use crate::sync::lock;
 
 /// How long the system clock must run without a jump to be trusted.
 const TRUST_AFTER_MS: i64 = 3_600_000;
-const SMALLEST_JUMP_MS: i64 = 10_000;
+const MIN_JUMP_MS: i64 = 10_000;
 
 /// What outlasts a restart. All times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,7 +113,7 @@ impl State {
         let jump = system - self.system - elapsed;
         self.uptime = uptime;
         self.system = system;
-        if jump.abs() >= SMALLEST_JUMP_MS {
+        if jump.abs() >= MIN_JUMP_MS {
             let by = SignedDuration::from_secs(jump / 1000);
             warn!("the system clock jumped by {by:#}; the age of stored data does not follow it");
             self.steady_since = uptime;

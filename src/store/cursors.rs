@@ -85,7 +85,7 @@ impl Cursors {
             .collect()
     }
 
-    /// See [`super::Store::assign_cursors`].
+    /// See [`super::EventStore::assign_cursors`].
     pub fn assign(
         &mut self,
         sinks: &BTreeMap<String, Option<String>>,

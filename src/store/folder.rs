@@ -56,12 +56,12 @@ impl FileId {
 }
 
 /// Keeps other daemons out of a folder. The kernel ends it with the process.
-pub(super) struct Claim {
+pub(super) struct FolderLock {
     folder: PathBuf,
     lock: File,
 }
 
-impl Claim {
+impl FolderLock {
     pub fn new(folder: &Path) -> Result<Self> {
         let name = folder.display();
         create_private_folder(folder)

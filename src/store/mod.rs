@@ -7,10 +7,10 @@ mod buffer;
 mod clock;
 mod cursors;
 mod database;
-mod feed;
 mod folder;
 mod log_limit;
 mod open_tracks;
+mod outbox;
 mod pages;
 mod query;
 mod readers;
@@ -38,11 +38,11 @@ use crate::sync::lock;
 use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
 use cursors::Cursors;
-pub use feed::{Batch, Feed};
 pub use folder::{FileId, create_private_folder, state_folder};
 pub use log_limit::LogLimit;
 use open_tracks::OpenTracks;
-pub use query::{Cursor, Page, Query, Stored};
+pub use outbox::{EventBatch, Outbox};
+pub use query::{EventPage, EventQuery, EventRow, PageCursor};
 use readers::Readers;
 pub use watchdog::DiskWatchdog;
 use writer::Writer;
@@ -60,7 +60,7 @@ pub struct Retention {
 
 /// An event, and what it can be searched by.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Record {
+pub struct EventRecord {
     pub id: Uuid,
     pub stream: Arc<str>,
     #[serde(rename = "type")]
@@ -71,7 +71,7 @@ pub struct Record {
     pub json: String,
 }
 
-impl Record {
+impl EventRecord {
     fn parse(json: &str) -> Option<Self> {
         Some(Self {
             json: json.to_owned(),
@@ -82,9 +82,9 @@ impl Record {
 
 /// Tells when sinks may have an event: it is on the disk, or the disk has failed to take it.
 #[derive(Clone, Debug, Default)]
-pub struct Receipt(Arc<OnceLock<()>>);
+pub struct CommitReceipt(Arc<OnceLock<()>>);
 
-impl Receipt {
+impl CommitReceipt {
     /// Blocks.
     pub fn wait(&self) {
         self.0.wait();
@@ -97,7 +97,7 @@ impl Receipt {
 
 /// Cheap to clone. The writer thread ends with the last clone.
 #[derive(Clone)]
-pub struct Store {
+pub struct EventStore {
     wake_writer: Sender<()>,
     shared: Arc<Shared>,
 }
@@ -111,14 +111,14 @@ struct Shared {
     buffer: Mutex<Buffer>,
     cursors: Mutex<Cursors>,
     flushes: Mutex<Vec<oneshot::Sender<()>>>,
-    crash_endings: Mutex<Vec<(Record, Receipt)>>,
+    crash_endings: Mutex<Vec<(EventRecord, CommitReceipt)>>,
     clock: RetentionClock,
     watchdog: Arc<DiskWatchdog>,
     metrics: StoreMetrics,
 }
 
 impl Shared {
-    fn submit(&self, record: Record) -> Receipt {
+    fn submit(&self, record: EventRecord) -> CommitReceipt {
         let mut buffer = lock(&self.buffer);
         let receipt = buffer.push(record);
         let mut cursors = lock(&self.cursors);
@@ -141,12 +141,12 @@ impl Shared {
     }
 }
 
-impl Store {
+impl EventStore {
     /// Makes `folder` if need be, and keeps every other daemon out of it. Blocks.
     pub fn open(folder: &Path, retention: Retention, metrics: StoreMetrics) -> Result<Self> {
         // SQLite would take a relative path that starts with `file:` for a URI.
         let folder = std::path::absolute(folder)?;
-        let claim = folder::Claim::new(&folder)?;
+        let claim = folder::FolderLock::new(&folder)?;
         let path = folder.join(database::FILE);
         let opened = recovery::open(&path, &metrics)
             .with_context(|| format!("cannot use the event store {}", path.display()))?;
@@ -216,12 +216,12 @@ impl Store {
 
     /// The events that end the tracks and stays that a crash left open. They are submitted already,
     /// and are returned once, for the sinks that do not read from the store.
-    pub fn take_crash_endings(&self) -> Vec<(Record, Receipt)> {
+    pub fn take_crash_endings(&self) -> Vec<(EventRecord, CommitReceipt)> {
         std::mem::take(&mut lock(&self.shared.crash_endings))
     }
 
     /// Never waits.
-    pub fn submit(&self, record: Record) -> Receipt {
+    pub fn submit(&self, record: EventRecord) -> CommitReceipt {
         let receipt = self.shared.submit(record);
         let _ = self.wake_writer.try_send(());
         receipt
@@ -235,7 +235,7 @@ impl Store {
         let _ = flushed.await;
     }
 
-    pub async fn query(&self, query: Query) -> Result<Page> {
+    pub async fn query(&self, query: EventQuery) -> Result<EventPage> {
         let search = self
             .shared
             .readers

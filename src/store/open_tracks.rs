@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
-use super::Record;
+use super::EventRecord;
 
 #[derive(Default, Serialize, Deserialize)]
 struct OpenTrack {
@@ -64,7 +64,7 @@ impl OpenTracks {
     }
 
     /// The events that end all that is open. They must be the next ones after `head`.
-    pub fn crash_endings(&mut self, head: i64) -> Vec<Record> {
+    pub fn crash_endings(&mut self, head: i64) -> Vec<EventRecord> {
         let mut endings = Vec::new();
         for track in self.by_uuid.values() {
             let stays = track.stays.values().map(|json| (json, "zone_left"));
@@ -92,7 +92,7 @@ impl OpenTracks {
     }
 
     /// Follows an event, whether or not the disk takes it. Doing so twice changes nothing.
-    pub fn observe(&mut self, record: &Record, number: i64, now: i64) {
+    pub fn observe(&mut self, record: &EventRecord, number: i64, now: i64) {
         let Ok(fields) = serde_json::from_str::<TrackFields>(&record.json) else {
             return;
         };
@@ -155,8 +155,8 @@ impl OpenTracks {
 
 impl OpenTrack {
     /// The event of type `kind` that ends `opening`, with the fields of that and an id derived from it.
-    fn crash_ending(&self, opening: &str, kind: &str, last_alive: i64) -> Option<Record> {
-        let began = Record::parse(opening)?;
+    fn crash_ending(&self, opening: &str, kind: &str, last_alive: i64) -> Option<EventRecord> {
+        let began = EventRecord::parse(opening)?;
         // The track was open for as long as the process ran, or it would have had an ending.
         let since_latest = SignedDuration::from_millis(last_alive.checked_sub(self.stored)?.max(0));
         let time = self.time.checked_add(since_latest).ok()?;
@@ -174,6 +174,6 @@ impl OpenTrack {
         event["time"] = format!("{time:.3}").into();
         event["seconds"] = (milliseconds as f64 / 1000.0).into();
         event["reason"] = "crashed".into();
-        Record::parse(&event.to_string())
+        EventRecord::parse(&event.to_string())
     }
 }

@@ -15,7 +15,7 @@ use super::rows;
 
 /// What is left out lets everything through.
 #[derive(Clone, Debug)]
-pub struct Query {
+pub struct EventQuery {
     pub stream: Option<String>,
     pub types: Vec<String>,
     pub label: Option<String>,
@@ -24,12 +24,12 @@ pub struct Query {
     /// Events before this time.
     pub until: Option<Timestamp>,
     /// The `next` of the page before.
-    pub before: Option<Cursor>,
-    /// Taken as from 1 to [`Self::LARGEST_PAGE`].
+    pub before: Option<PageCursor>,
+    /// Taken as from 1 to [`Self::MAX_PAGE_SIZE`].
     pub limit: usize,
 }
 
-impl Default for Query {
+impl Default for EventQuery {
     fn default() -> Self {
         Self {
             stream: None,
@@ -44,15 +44,15 @@ impl Default for Query {
 }
 
 #[derive(Debug)]
-pub struct Page {
+pub struct EventPage {
     /// The newest first, by their `time`.
-    pub events: Vec<Stored>,
+    pub events: Vec<EventRow>,
     /// None on the last page.
-    pub next: Option<Cursor>,
+    pub next: Option<PageCursor>,
 }
 
 #[derive(Debug)]
-pub struct Stored {
+pub struct EventRow {
     pub id: Uuid,
     /// The message, as the sinks got it.
     pub json: String,
@@ -60,18 +60,18 @@ pub struct Stored {
 
 /// A position in the order of a search, which new events and retention do not move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cursor {
+pub struct PageCursor {
     time: i64,
     number: i64,
 }
 
-impl fmt::Display for Cursor {
+impl fmt::Display for PageCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}", self.time, self.number)
     }
 }
 
-impl FromStr for Cursor {
+impl FromStr for PageCursor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -84,10 +84,10 @@ impl FromStr for Cursor {
     }
 }
 
-impl Query {
-    pub const LARGEST_PAGE: usize = 1000;
+impl EventQuery {
+    pub const MAX_PAGE_SIZE: usize = 1000;
 
-    pub(super) fn run(&self, database: &mut Connection) -> Result<Page> {
+    pub(super) fn run(&self, database: &mut Connection) -> Result<EventPage> {
         // One view throughout, in which retention takes nothing away.
         let view = database.transaction()?;
         let mut seek = view.prepare_cached(
@@ -96,10 +96,10 @@ impl Query {
              ORDER BY time DESC, number DESC LIMIT 1",
         )?;
         let since = self.since.map_or(i64::MIN, Timestamp::as_millisecond);
-        let mut latest = |topic: i64, before: Cursor| {
+        let mut latest = |topic: i64, before: PageCursor| {
             let found = seek.query_row([topic, since, before.time, before.number], |row| {
                 let (time, number) = (row.get(0)?, row.get(1)?);
-                Ok((Cursor { time, number }, topic))
+                Ok((PageCursor { time, number }, topic))
             });
             found.optional()
         };
@@ -110,11 +110,11 @@ impl Query {
 
         let mut fetch = view.prepare_cached("SELECT id, json FROM events WHERE number = ?")?;
         let (mut events, mut last) = (Vec::new(), None);
-        while events.len() < self.limit.clamp(1, Self::LARGEST_PAGE)
+        while events.len() < self.limit.clamp(1, Self::MAX_PAGE_SIZE)
             && let Some((cursor, topic)) = heads.pop()
         {
             events.push(fetch.query_row([cursor.number], |row| {
-                Ok(Stored {
+                Ok(EventRow {
                     id: Uuid::from_bytes(row.get(0)?),
                     json: rows::json(row, 1)?,
                 })
@@ -123,12 +123,12 @@ impl Query {
             last = Some(cursor);
         }
         let next = last.filter(|_| !heads.is_empty());
-        Ok(Page { events, next })
+        Ok(EventPage { events, next })
     }
 
-    fn start(&self) -> Cursor {
+    fn start(&self) -> PageCursor {
         let time = self.until.map_or(i64::MAX, Timestamp::as_millisecond);
-        let until = Cursor { time, number: 0 };
+        let until = PageCursor { time, number: 0 };
         self.before.map_or(until, |before| before.min(until))
     }
 

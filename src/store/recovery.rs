@@ -9,7 +9,7 @@ use rusqlite::types::Value::{self, Blob, Integer, Null, Text};
 use rusqlite::{Connection, params_from_iter};
 use tracing::error;
 
-use super::Record;
+use super::EventRecord;
 use super::clock::SavedClock;
 use super::database::{self, Opened};
 use super::pages::{DatabaseFiles, with_suffix};
@@ -188,7 +188,7 @@ fn copy_record(
             ],
         ) => {
             // The JSON has all that the other columns have, and parsing it shows that it is whole.
-            if let Some(record) = Record::parse(json) {
+            if let Some(record) = EventRecord::parse(json) {
                 rows::insert(target, number, *stored, &record, usage)?;
                 counts.copied += 1;
             }

@@ -10,7 +10,7 @@ use super::clock::ClockReading;
 use super::rows::{self, SELECT_SUMMARIES, Summary};
 
 /// The most events that one transaction removes.
-pub(super) const GROUP: usize = 1000;
+pub(super) const MAX_BATCH: usize = 1000;
 
 pub(super) fn file_size(database: &Connection) -> Result<i64> {
     let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
@@ -32,7 +32,8 @@ pub(super) fn expire(
     let transaction = database.transaction()?;
     let mut due = Vec::new();
     {
-        let oldest = format!("{SELECT_SUMMARIES} WHERE number <= ? ORDER BY number LIMIT {GROUP}");
+        let oldest =
+            format!("{SELECT_SUMMARIES} WHERE number <= ? ORDER BY number LIMIT {MAX_BATCH}");
         let mut oldest = transaction.prepare_cached(&oldest)?;
         for event in oldest.query_map([through], Summary::from_row)? {
             let event = event?;
@@ -79,7 +80,7 @@ pub(super) fn restamp_newest(database: &Connection, now: i64) -> Result<()> {
 pub(super) fn evict(database: &mut Connection, mut excess: i64) -> Result<Vec<Summary>> {
     let transaction = database.transaction()?;
     let mut evicted = Vec::new();
-    while excess > 0 && evicted.len() < GROUP {
+    while excess > 0 && evicted.len() < MAX_BATCH {
         let largest = transaction
             .prepare_cached("SELECT stream, events, bytes FROM usage ORDER BY bytes DESC LIMIT 1")?
             .query_row([], |row| <(String, i64, i64)>::try_from(row));
@@ -88,7 +89,7 @@ pub(super) fn evict(database: &mut Connection, mut excess: i64) -> Result<Vec<Su
         };
         // At most a tenth at once, so that streams of about the same size lose about the same.
         let wanted = excess / (bytes / events.max(1)).max(1);
-        let count = (wanted.min(events / 10).max(1) as usize).min(GROUP - evicted.len());
+        let count = (wanted.min(events / 10).max(1) as usize).min(MAX_BATCH - evicted.len());
         let oldest = oldest_of(&transaction, &stream, count)?;
         if oldest.is_empty() {
             // Another program has deleted this stream's rows.

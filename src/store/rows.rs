@@ -8,7 +8,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 use uuid::Uuid;
 
-use super::Record;
+use super::EventRecord;
 
 /// What an event takes besides its JSON, in its row and in the index.
 const ROW_OVERHEAD: i64 = 64;
@@ -85,7 +85,7 @@ pub(super) fn insert(
     database: &Connection,
     number: i64,
     stored: i64,
-    record: &Record,
+    record: &EventRecord,
     usage: &mut UsageChanges,
 ) -> Result<()> {
     let (topic, time) = (topic(database, record)?, record.time.as_millisecond());
@@ -114,7 +114,7 @@ pub(super) fn read(
     after: i64,
     through: i64,
     limit: usize,
-) -> Result<Vec<(i64, Record)>> {
+) -> Result<Vec<(i64, EventRecord)>> {
     let mut select = database.prepare_cached(
         "SELECT number, id, stream, type, label, time, json
          FROM events CROSS JOIN topics USING (topic)
@@ -123,7 +123,7 @@ pub(super) fn read(
     let rows = select.query_map([after, through, limit as i64], |row| {
         let time = Timestamp::from_millisecond(row.get(5)?)
             .map_err(|error| Error::FromSqlConversionFailure(5, Type::Integer, error.into()))?;
-        let record = Record {
+        let record = EventRecord {
             id: Uuid::from_bytes(row.get(1)?),
             stream: row.get(2)?,
             kind: row.get(3)?,
@@ -146,7 +146,7 @@ pub(super) fn json(row: &Row, column: usize) -> Result<String> {
     Ok(json)
 }
 
-fn topic(database: &Connection, record: &Record) -> Result<i64> {
+fn topic(database: &Connection, record: &EventRecord) -> Result<i64> {
     let name = (&*record.stream, &*record.kind, record.label.as_deref());
     let known = database
         .prepare_cached("SELECT topic FROM topics WHERE stream = ? AND type = ? AND label IS ?")?

@@ -12,14 +12,14 @@ const ROOMY: Retention = Retention {
 };
 const TYPES: [&str; 2] = ["line_crossed", "zone_left"];
 
-fn open(folder: &TempDir, retention: Retention) -> (Store, Metrics) {
+fn open(folder: &TempDir, retention: Retention) -> (EventStore, Metrics) {
     let metrics = Metrics::new().unwrap();
-    let store = Store::open(folder.path(), retention, metrics.store.clone());
+    let store = EventStore::open(folder.path(), retention, metrics.store.clone());
     (store.unwrap(), metrics)
 }
 
 /// Waits for the writer's thread to let go of the folder.
-async fn close(store: Store, folder: &TempDir) {
+async fn close(store: EventStore, folder: &TempDir) {
     store.flush().await;
     let shared = Arc::downgrade(&store.shared);
     drop(store);
@@ -37,9 +37,9 @@ fn wait_until(condition: impl Fn() -> bool) {
 }
 
 /// Times repeat and go back, as those of several cameras do.
-pub(super) fn record(index: u32) -> Record {
+pub(super) fn record(index: u32) -> EventRecord {
     let mut random = fastrand::Rng::with_seed(index.into());
-    Record {
+    EventRecord {
         id: Uuid::from_u128(index.into()),
         stream: ["gate", "yard", "' OR 1 --"][random.usize(..3)].into(),
         kind: TYPES[index as usize % 2].into(),
@@ -49,22 +49,22 @@ pub(super) fn record(index: u32) -> Record {
     }
 }
 
-async fn fill(store: &Store, indices: std::ops::Range<u32>) {
+async fn fill(store: &EventStore, indices: std::ops::Range<u32>) {
     indices.for_each(|index| drop(store.submit(record(index))));
     store.flush().await;
 }
 
-async fn drain(feed: &Feed) -> Vec<u32> {
+async fn drain(outbox: &Outbox) -> Vec<u32> {
     let mut indices = Vec::new();
-    while feed.is_behind() {
-        let batch = feed.read().await.unwrap();
+    while outbox.is_behind() {
+        let batch = outbox.read().await.unwrap();
         indices.extend(batch.events.iter().map(|(_, r)| r.id.as_u128() as u32));
-        feed.advance(batch.through);
+        outbox.advance(batch.through);
     }
     indices
 }
 
-fn matches(query: &Query, record: &Record) -> bool {
+fn matches(query: &EventQuery, record: &EventRecord) -> bool {
     let has = |wanted: &Option<String>, value| wanted.is_none() || wanted.as_deref() == value;
     has(&query.stream, Some(&*record.stream))
         && has(&query.label, record.label.as_deref())
@@ -80,7 +80,7 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
     fill(&store, 0..400).await;
     for choice in 0..32 {
         let (like, has) = (record(choice), |bit: u32| choice >> bit & 1 == 1);
-        let mut query = Query {
+        let mut query = EventQuery {
             stream: has(0).then(|| like.stream.to_string()),
             types: Vec::from_iter(has(1).then(|| like.kind.to_string())),
             label: has(2).then(|| "car".into()),
@@ -109,9 +109,10 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
 async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_events() {
     let folder = TempDir::new().unwrap();
     let (store, metrics) = open(&folder, ROOMY);
-    let feed = |store: &Store, sink| store.feed(sink, TYPES.into(), metrics.sink(sink).counters());
+    let outbox =
+        |store: &EventStore, sink| store.outbox(sink, TYPES.into(), metrics.sink(sink).counters());
     fill(&store, 0..5).await;
-    let (quick, _) = (feed(&store, "quick"), feed(&store, "slow"));
+    let (quick, _) = (outbox(&store, "quick"), outbox(&store, "slow"));
     fill(&store, 5..1200).await;
     assert_eq!(drain(&quick).await, Vec::from_iter(5..1200));
     drop(quick);
@@ -120,8 +121,11 @@ async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_event
     let (store, _) = open(&folder, ROOMY);
     store.assign_cursors(&Default::default());
     fill(&store, 1200..1210).await;
-    assert_eq!(drain(&feed(&store, "slow")).await, Vec::from_iter(5..1210));
-    assert!(!feed(&store, "quick").is_behind());
+    assert_eq!(
+        drain(&outbox(&store, "slow")).await,
+        Vec::from_iter(5..1210)
+    );
+    assert!(!outbox(&store, "quick").is_behind());
 }
 
 #[tokio::test]
@@ -130,11 +134,11 @@ async fn retention_bounds_the_size_and_counts_what_a_sink_was_owed() {
     let bytes = 1 << 20;
     let (store, metrics) = open(&folder, Retention { bytes, ..ROOMY });
     let counters = metrics.sink("away").counters();
-    let feed = store.feed("away", [TYPES[0]].into(), counters.clone());
+    let outbox = store.outbox("away", [TYPES[0]].into(), counters.clone());
     fill(&store, 0..8000).await;
     store.flush().await;
     wait_until(|| metrics.store.bytes.get() <= bytes as i64);
-    let (left, expired) = (drain(&feed).await, counters.expired.get() as u32);
+    let (left, expired) = (drain(&outbox).await, counters.expired.get() as u32);
     assert!(expired > 2000 && left.len() > 500, "{expired}");
     assert!(left.is_sorted());
     assert_eq!(left.len() as u32 + expired, 4000);
@@ -146,17 +150,17 @@ async fn numbers_go_on_after_every_event_has_expired() {
     let age = Duration::ZERO;
     let (store, metrics) = open(&folder, Retention { age, ..ROOMY });
     let counters = metrics.sink("a").counters();
-    let feed = store.feed("a", TYPES.into(), counters.clone());
+    let outbox = store.outbox("a", TYPES.into(), counters.clone());
     fill(&store, 0..10).await;
     wait_until(|| counters.expired.get() == 10);
-    assert!(drain(&feed).await.is_empty());
-    drop(feed);
+    assert!(drain(&outbox).await.is_empty());
+    drop(outbox);
     close(store, &folder).await;
 
     let (store, _) = open(&folder, ROOMY);
     fill(&store, 10..12).await;
-    let feed = store.feed("a", TYPES.into(), counters);
-    assert_eq!(drain(&feed).await, [10, 11]);
+    let outbox = store.outbox("a", TYPES.into(), counters);
+    assert_eq!(drain(&outbox).await, [10, 11]);
 }
 
 #[tokio::test]
@@ -167,11 +171,11 @@ async fn unstored_events_reach_a_sink_in_their_turn() {
                    WHEN new.number BETWEEN 301 AND 1000 BEGIN SELECT raise(FAIL, 'full'); END";
     let database = Connection::open(folder.path().join("events.db")).unwrap();
     database.execute_batch(refusal).unwrap();
-    let feed = store.feed("a", TYPES.into(), metrics.sink("a").counters());
+    let outbox = store.outbox("a", TYPES.into(), metrics.sink("a").counters());
     for indices in [0..300, 300..1000, 1000..1600] {
         fill(&store, indices).await;
     }
-    assert_eq!(drain(&feed).await, Vec::from_iter(0..1600));
+    assert_eq!(drain(&outbox).await, Vec::from_iter(0..1600));
     assert_eq!(metrics.store.unstored.get(), 700);
 }
 
@@ -180,7 +184,7 @@ async fn a_store_in_use_or_of_a_later_format_is_refused() {
     let folder = TempDir::new().unwrap();
     let (store, metrics) = open(&folder, ROOMY);
     let refusal = || {
-        let opened = Store::open(folder.path(), ROOMY, metrics.store.clone());
+        let opened = EventStore::open(folder.path(), ROOMY, metrics.store.clone());
         format!("{:#}", opened.err().unwrap())
     };
     assert!(refusal().contains("another sightd is using"));

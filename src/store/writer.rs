@@ -11,7 +11,7 @@ use tracing::{error, info, warn};
 
 use super::buffer::Entry;
 use super::database::{self, Database};
-use super::folder::Claim;
+use super::folder::FolderLock;
 use super::open_tracks::OpenTracks;
 use super::recovery::{self, Cause};
 use super::rows::{self, Summary, UsageChanges};
@@ -19,9 +19,9 @@ use super::{LogLimit, Retention, Shared, retention};
 use crate::sync::lock;
 
 /// The most events that one transaction adds.
-const GROUP: usize = 1000;
+const MAX_BATCH: usize = 1000;
 /// The pause after a small commit, in which events gather for the next.
-const GATHER: Duration = Duration::from_millis(20);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 /// How often cursors are saved and retention is applied while nothing else happens.
 const TICK: Duration = Duration::from_millis(500);
 /// The longest time between commits. While tracks are open, it bounds the error of a crash's time.
@@ -31,7 +31,7 @@ const MIN_BACKOFF: Duration = Duration::from_secs(1);
 
 pub(super) struct Writer {
     database: Database,
-    claim: Claim,
+    claim: FolderLock,
     open_tracks: OpenTracks,
     retention: Retention,
     shared: Arc<Shared>,
@@ -56,7 +56,7 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(
         database: Database,
-        claim: Claim,
+        claim: FolderLock,
         open_tracks: OpenTracks,
         retention: Retention,
         shared: Arc<Shared>,
@@ -93,11 +93,11 @@ impl Writer {
             self.rebuild_if_needed();
             let count = self.write_group();
             let removed = self.apply_retention();
-            if count == GROUP || removed > 0 {
+            if count == MAX_BATCH || removed > 0 {
                 continue;
             }
             if count > 0 {
-                std::thread::sleep(GATHER);
+                std::thread::sleep(COMMIT_INTERVAL);
             }
             match wakeups.recv_timeout(TICK) {
                 Ok(()) => {}
@@ -166,7 +166,7 @@ impl Writer {
 
     /// Returns how many events there were.
     fn write_group(&mut self) -> usize {
-        let group = lock(&self.shared.buffer).next_group(GROUP);
+        let group = lock(&self.shared.buffer).next_group(MAX_BATCH);
         let committed = self.commit(&group);
         let met_damage = committed.as_ref().is_err_and(|error| self.is_damage(error));
         self.is_retrying = met_damage && !self.is_retrying && Instant::now() >= self.next_rebuild;
@@ -323,7 +323,7 @@ impl Writer {
         self.forget(&expired)?;
 
         let excess = (bytes as u64).saturating_sub(self.retention.bytes);
-        if excess == 0 || expired.len() == retention::GROUP {
+        if excess == 0 || expired.len() == retention::MAX_BATCH {
             return Ok(expired.len());
         }
         let evicted = retention::evict(&mut self.database.connection, excess as i64)?;

@@ -16,7 +16,7 @@ const WINDOW: usize = 5;
 pub struct GapDetector {
     previous: Option<Duration>,
     intervals: VecDeque<Duration>,
-    usual_interval: Duration,
+    median_interval: Duration,
 }
 
 impl GapDetector {
@@ -46,7 +46,7 @@ impl GapDetector {
         self.intervals.push_back(time.saturating_sub(previous));
         let mut sorted = Vec::from(self.intervals.clone());
         sorted.sort_unstable();
-        self.usual_interval = sorted[(sorted.len() - 1) / 2];
+        self.median_interval = sorted[(sorted.len() - 1) / 2];
     }
 
     /// The next frame's time is unrelated to the last one's. The usual interval is kept.
@@ -55,6 +55,6 @@ impl GapDetector {
     }
 
     fn scaled(&self, least: Duration) -> Duration {
-        least.max(self.usual_interval.saturating_mul(MIN_INTERVALS))
+        least.max(self.median_interval.saturating_mul(MIN_INTERVALS))
     }
 }

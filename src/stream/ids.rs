@@ -10,7 +10,7 @@ use crate::object::Label;
 use crate::publish::message::Subject;
 use crate::track::Track;
 
-pub struct Ids {
+pub struct IdGenerator {
     timing: Timing,
     events: u128,
     /// Added to the tracker's ids.
@@ -20,7 +20,7 @@ pub struct Ids {
     uuids: HashMap<u64, Uuid>,
 }
 
-impl Ids {
+impl IdGenerator {
     /// Tracks get numbers above `last_track`.
     pub fn new(timing: Timing, last_track: u64) -> Self {
         Self {

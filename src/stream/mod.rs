@@ -1,16 +1,16 @@
 //! A camera's task: connect, retry, analyse, track, apply the rules, publish.
 
+mod encoded_snapshot;
+mod evidence_trigger;
 mod gap;
 mod ids;
 mod outage;
-mod pictures;
+mod processor;
 mod report;
-mod scene;
-mod shot;
+mod snapshots;
 mod status;
 mod task;
-mod witness;
-mod wording;
+mod to_message;
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,14 +21,14 @@ use tracing::Instrument;
 
 use crate::config::StreamConfig;
 use crate::engine::{Detector, Engine};
-use crate::evidence::Archive;
+use crate::evidence::EvidenceStore;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
 use crate::publish::message::Owner;
-pub use pictures::Pictures;
-pub use scene::{Scene, Timing};
-pub use shot::Shot;
+pub use encoded_snapshot::EncodedSnapshot;
+pub use processor::{CameraProcessor, Timing};
+pub use snapshots::SnapshotService;
 pub use status::{SharedStatus, Status};
 
 /// What all the streams of a daemon share.
@@ -37,12 +37,12 @@ pub struct Services {
     pub engine: Engine,
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
-    pub archive: Archive,
+    pub evidence_store: EvidenceStore,
 }
 
 /// What a stream is to do.
 #[derive(Clone)]
-pub struct Plan {
+pub struct CameraSpec {
     pub config: StreamConfig,
     /// The same `Arc` for as long as a detector is unchanged.
     pub detectors: Vec<Arc<Detector>>,
@@ -50,10 +50,10 @@ pub struct Plan {
     pub owner: Option<Owner>,
 }
 
-impl Plan {
+impl CameraSpec {
     /// Whether going over to `other` needs neither a new connection nor new tracks.
     fn differs_at_most_in_rules(&self, other: &Self) -> bool {
-        let detectors = [self, other].map(|plan| plan.detectors.iter().map(Arc::as_ptr));
+        let detectors = [self, other].map(|spec| spec.detectors.iter().map(Arc::as_ptr));
         let [mine, theirs] = detectors;
         self.config.source == other.config.source
             && self.config.analysis == other.config.analysis
@@ -63,74 +63,74 @@ impl Plan {
 
 /// What others can see of a running stream.
 #[derive(Clone)]
-pub struct Window {
+pub struct CameraView {
     pub name: String,
     pub status: SharedStatus,
-    pub pictures: Pictures,
+    pub snapshots: SnapshotService,
 }
 
 /// Why a stream is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
+pub enum StopReason {
     Stopped,
     HandedOver,
 }
 
 #[derive(Clone, Default)]
-struct Stop {
+struct StopSignal {
     token: CancellationToken,
-    farewell: Arc<OnceLock<Farewell>>,
+    stop_reason: Arc<OnceLock<StopReason>>,
 }
 
 /// A running stream. Dropping it stops the stream, without waiting.
-pub struct Stream {
-    plan: watch::Sender<Plan>,
-    window: Window,
-    stop: Stop,
+pub struct CameraHandle {
+    spec: watch::Sender<CameraSpec>,
+    view: CameraView,
+    stop: StopSignal,
     task: JoinHandle<u64>,
 }
 
-impl Stream {
+impl CameraHandle {
     /// Its tracks get ids above `last_track`.
-    pub fn spawn(name: &str, plan: Plan, last_track: u64, services: &Services) -> Self {
-        let (plan, plans) = watch::channel(plan);
-        let stop = Stop::default();
-        let task = task::Task::new(name, plans, stop.clone(), last_track, services);
-        let window = task.window();
+    pub fn spawn(name: &str, spec: CameraSpec, last_track: u64, services: &Services) -> Self {
+        let (spec, specs) = watch::channel(spec);
+        let stop = StopSignal::default();
+        let task = task::CameraTask::new(name, specs, stop.clone(), last_track, services);
+        let view = task.view();
         // At the level of errors, so that no filter leaves a line without its stream's name.
         let span = tracing::error_span!("stream", stream = name);
         let task = tokio::spawn(task.run().instrument(span));
         Self {
-            plan,
-            window,
+            spec,
+            view,
             stop,
             task,
         }
     }
 
-    pub fn window(&self) -> Window {
-        self.window.clone()
+    pub fn view(&self) -> CameraView {
+        self.view.clone()
     }
 
     /// New rules apply between two frames. Any other change makes the stream connect anew.
-    pub fn update(&self, plan: Plan) {
-        self.plan.send_if_modified(|old| {
-            let is_same = old.differs_at_most_in_rules(&plan)
-                && (&old.config, &old.owner) == (&plan.config, &plan.owner);
-            *old = plan;
+    pub fn update(&self, spec: CameraSpec) {
+        self.spec.send_if_modified(|old| {
+            let is_same = old.differs_at_most_in_rules(&spec)
+                && (&old.config, &old.owner) == (&spec.config, &spec.owner);
+            *old = spec;
             !is_same
         });
     }
 
     /// Ends the stream's tracks, publishes that, and returns the highest id that it gave to one.
-    pub async fn stop(mut self, farewell: Farewell) -> u64 {
-        self.stop.farewell.get_or_init(|| farewell);
+    pub async fn stop(mut self, stop_reason: StopReason) -> u64 {
+        self.stop.stop_reason.get_or_init(|| stop_reason);
         self.stop.token.cancel();
         (&mut self.task).await.unwrap_or_default()
     }
 }
 
-impl Drop for Stream {
+impl Drop for CameraHandle {
     fn drop(&mut self) {
         self.stop.token.cancel();
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::ingest::End;
+use crate::ingest::DisconnectReason;
 use crate::object::EndReason;
 use crate::ops;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Outage {
+pub enum DownReason {
     #[error(transparent)]
-    Source(#[from] End),
+    Source(#[from] DisconnectReason),
     #[error(transparent)]
     Engine(#[from] ops::Error),
     #[error("a bug in sightd stopped the stream")]
@@ -24,7 +24,7 @@ pub enum Outage {
     Stopped,
 }
 
-impl Outage {
+impl DownReason {
     /// A closed set, fit for a metric's label.
     pub fn cause(&self) -> &'static str {
         match self {
@@ -64,17 +64,19 @@ pub struct Backoff {
 
 impl Backoff {
     /// A camera that hangs up sooner than this after each first frame is still failing.
-    const SOUND: Duration = Duration::from_secs(5);
+    const MIN_HEALTHY_UPTIME: Duration = Duration::from_secs(5);
 
     /// How long to rest after `outage`, which ended `uptime` of frames.
-    pub fn after(&mut self, outage: &Outage, uptime: Duration) -> Duration {
+    pub fn after(&mut self, outage: &DownReason, uptime: Duration) -> Duration {
         // A day of `unreachable` must not earn one `unauthorized`, at boot, the longest wait.
-        let is_repeat = self.cause == outage.cause() && uptime < Self::SOUND;
+        let is_repeat = self.cause == outage.cause() && uptime < Self::MIN_HEALTHY_UPTIME;
         self.cause = outage.cause();
         self.failures = if is_repeat { self.failures + 1 } else { 0 };
         match outage {
-            Outage::Source(end) => end.backoff(self.failures),
-            Outage::Engine(_) | Outage::Panic => Duration::from_secs(2 << self.failures.min(4)),
+            DownReason::Source(end) => end.backoff(self.failures),
+            DownReason::Engine(_) | DownReason::Panic => {
+                Duration::from_secs(2 << self.failures.min(4))
+            }
             _ => Duration::ZERO,
         }
     }
@@ -91,11 +93,11 @@ mod tests {
 
     #[test]
     fn the_wait_grows_until_the_stream_is_sound_or_fails_in_another_way() {
-        let full = Outage::Engine(ops::Error::OutOfMemory { bytes: 1 });
+        let full = DownReason::Engine(ops::Error::OutOfMemory { bytes: 1 });
         let mut backoff = Backoff::default();
         let mut wait = |outage, uptime| backoff.after(outage, Duration::from_secs(uptime));
         let waits = [0, 0, 1, 0, 0, 0, 60, 0].map(|uptime| wait(&full, uptime).as_secs());
         assert_eq!(waits, [2, 4, 8, 16, 32, 32, 2, 4]);
-        assert_eq!(wait(&Outage::Panic, 0).as_secs(), 2);
+        assert_eq!(wait(&DownReason::Panic, 0).as_secs(), 2);
     }
 }

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::outage::Outage;
-use super::{Scene, Services, SharedStatus, wording};
+use super::outage::DownReason;
+use super::{CameraProcessor, Services, SharedStatus, to_message};
 use crate::config::StreamConfig;
 use crate::geometry::Size;
-use crate::ingest::{Connection, Phase};
+use crate::ingest::{Connection, ConnectionPhase};
 use crate::metrics::StreamMetrics;
 use crate::publish::message::{self, Body, Clock, Direction, Event};
 use crate::publish::{Bus, Message};
 
 /// How often the log may mention dropped frames.
-const DROP_REPORT: Duration = Duration::from_secs(60);
+const DROP_LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// About how many seconds the frame rate is averaged over.
 const RATE_WINDOW: f32 = 3.0;
 
@@ -50,7 +50,7 @@ impl Reporter {
         reporter.configure(config);
         let mut status = reporter.status.lock();
         status.name = name.to_owned();
-        (status.state, status.since) = (Phase::Connecting.name(), Timestamp::now());
+        (status.state, status.since) = (ConnectionPhase::Connecting.name(), Timestamp::now());
         drop(status);
         reporter
     }
@@ -69,25 +69,29 @@ impl Reporter {
     }
 
     /// Publishes what the scene has to say about a frame that was decoded at `decoded_at`.
-    pub fn frame(&mut self, scene: &mut Scene, size: Size, decoded_at: Instant) {
+    pub fn frame(&mut self, processor: &mut CameraProcessor, size: Size, decoded_at: Instant) {
         let is_first = !self.is_up();
         if is_first {
-            self.up(scene, size);
+            self.up(processor, size);
         }
-        self.publish(scene);
-        let objects = scene.tracks().len();
+        self.publish(processor);
+        let objects = processor.tracks().len();
         self.metrics.analysed(objects, decoded_at.elapsed());
-        let crowded = &self.metrics.crowded;
-        crowded.inc_by(scene.crowded_frames().saturating_sub(crowded.get()));
+        let crowded = &self.metrics.at_object_limit;
+        crowded.inc_by(
+            processor
+                .frames_at_object_limit()
+                .saturating_sub(crowded.get()),
+        );
         let mut status = self.status.lock();
-        status.picture = Some(wording::picture(size));
-        (status.frames, status.objects) = (scene.frames(), Some(objects));
+        status.picture = Some(to_message::picture(size));
+        (status.frames, status.objects) = (processor.frames(), Some(objects));
         if is_first {
             status.copy_counts(&self.metrics);
         }
     }
 
-    pub fn placed_on(&mut self, gpu: Option<u32>) {
+    pub fn set_gpu(&mut self, gpu: Option<u32>) {
         self.metrics.set_gpu(gpu);
         self.status.lock().gpu = gpu;
     }
@@ -100,12 +104,12 @@ impl Reporter {
         self.metrics.dropped.failed.inc();
     }
 
-    pub fn publish(&mut self, scene: &mut Scene) {
-        for message in scene.messages() {
+    pub fn publish(&mut self, processor: &mut CameraProcessor) {
+        for message in processor.messages() {
             self.count(&message);
             self.bus.publish(&message);
         }
-        for (zone, count) in scene.occupancy() {
+        for (zone, count) in processor.occupancy() {
             self.metrics.set_occupancy(zone, count);
         }
     }
@@ -141,12 +145,12 @@ impl Reporter {
         Some(())
     }
 
-    fn up(&mut self, scene: &mut Scene, size: Size) {
+    fn up(&mut self, processor: &mut CameraProcessor, size: Size) {
         info!(%size, "up");
         self.announced = Announced::Up;
-        self.measured = (Instant::now(), scene.frames());
+        self.measured = (Instant::now(), processor.frames());
         self.metrics.came_up();
-        let event = scene.event(wording::picture(size));
+        let event = processor.event(to_message::picture(size));
         self.bus.publish(&Body::StreamUp(event).into());
         let mut status = self.status.lock();
         (status.state, status.since, status.outage) = ("up", Timestamp::now(), None);
@@ -157,9 +161,9 @@ impl Reporter {
     }
 
     /// Ends the scene's tracks, and says once an outage that the stream is down.
-    pub fn down(&mut self, scene: &mut Scene, outage: &Outage) {
-        scene.interrupt(outage.end_reason());
-        self.publish(scene);
+    pub fn down(&mut self, processor: &mut CameraProcessor, outage: &DownReason) {
+        processor.interrupt(outage.end_reason());
+        self.publish(processor);
         self.metrics.went_down();
         if outage.is_fault() {
             self.metrics.failed(outage.cause());
@@ -171,14 +175,16 @@ impl Reporter {
         let is_news = self.is_up() || (self.announced == Announced::Nothing && outage.is_fault());
         if is_news {
             self.announced = Announced::Down;
-            let mut event = scene.event(detail.clone());
+            let mut event = processor.event(detail.clone());
             (event.origin.time, event.origin.clock) = (Timestamp::now(), Clock::Arrival);
             self.status.lock().since = event.origin.time;
             self.bus.publish(&Body::StreamDown(event).into());
         }
         let mut status = self.status.lock();
         (status.state, status.outage) = match outage {
-            Outage::Reconfigured | Outage::Rebalanced => (Phase::Connecting.name(), None),
+            DownReason::Reconfigured | DownReason::Rebalanced => {
+                (ConnectionPhase::Connecting.name(), None)
+            }
             _ => ("down", Some(detail)),
         };
         (status.fps, status.objects) = (0.0, None);
@@ -193,7 +199,7 @@ impl Reporter {
     }
 
     /// A connection keeps the decoder that gave its first frame.
-    pub fn decoded_by(&mut self, connection: &Connection) {
+    pub fn record_decoder(&mut self, connection: &Connection) {
         if !self.is_up() {
             let decoder = connection.decoder().map(|decoder| decoder.name());
             self.metrics.set_decoder(decoder);
@@ -202,7 +208,7 @@ impl Reporter {
     }
 
     /// Takes in what changes slowly. It is called every second, and when a connection ends.
-    pub fn look_at(&mut self, connection: &Connection) {
+    pub fn poll_connection(&mut self, connection: &Connection) {
         self.count_losses(connection);
         self.log_drops();
         let phase = connection.phase();
@@ -215,15 +221,19 @@ impl Reporter {
             let weight = if status.fps > 0.0 { RATE_WINDOW } else { 0.01 };
             let frames = status.fps * weight + (status.frames - frames) as f32;
             let seconds = weight + then.elapsed().as_secs_f32();
-            status.fps = wording::rounded(frames / seconds, 100.0);
-        } else if !matches!(phase, Phase::Connecting | Phase::Receiving) {
+            status.fps = to_message::rounded(frames / seconds, 100.0);
+        } else if !matches!(
+            phase,
+            ConnectionPhase::Connecting | ConnectionPhase::Receiving
+        ) {
             status.state = phase.name();
         }
     }
 
     fn log_drops(&mut self) {
         let (dropped, (logged_at, logged)) = (&self.metrics.dropped, self.drops_logged);
-        if dropped.total() > logged && logged_at.is_none_or(|at| at.elapsed() >= DROP_REPORT) {
+        if dropped.total() > logged && logged_at.is_none_or(|at| at.elapsed() >= DROP_LOG_INTERVAL)
+        {
             self.drops_logged = (Some(Instant::now()), dropped.total());
             warn!(
                 overload = dropped.overload.get(),

@@ -1,10 +1,10 @@
 //! Gives objects ids and keeps them. Flow carries each box from frame to frame, and detectors
 //! correct it whenever they report. docs/tracking.md has the reasons.
 
-mod assign;
-mod associate;
-mod filter;
-mod look;
+mod appearance;
+mod assignment;
+mod association;
+mod kalman;
 mod path;
 mod target;
 #[cfg(test)]
@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use crate::geometry::{Rect, Size, Vec2};
 use crate::object::{
-    BoxMotion, DetectorRun, EndReason, Label, MAX_OBJECTS, Observations, Sighting,
+    BoxMotion, DetectorRun, EndReason, Label, MAX_OBJECTS, Measurement, Observations,
 };
-use filter::{Filter, Flow};
+use kalman::{Flow, KalmanFilter};
 use target::Target;
 
 /// A sighting that overlaps a present object this much is that object again.
@@ -55,7 +55,7 @@ pub struct EndedTrack {
 
 /// The tracks that one frame started and ended. Each track that starts also ends, once.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Changes {
+pub struct TrackChanges {
     pub started: Vec<Track>,
     /// The started tracks as they were from their first detection up to the previous frame, with
     /// the video time of each position, from the oldest.
@@ -91,13 +91,13 @@ impl Tracker {
     }
 
     /// Takes in the frame at video time `time`. An empty size stands for a picture without edges.
-    pub fn step(&mut self, time: Duration, observations: &Observations) -> Changes {
+    pub fn step(&mut self, time: Duration, observations: &Observations) -> TrackChanges {
         let seconds = time.saturating_sub(self.time).as_secs_f32();
         self.time = time;
         self.advance(seconds, observations);
         for run in &observations.runs {
-            for sighting in self.correct(run) {
-                self.adopt(run, sighting, seconds, observations);
+            for measurement in self.correct(run) {
+                self.adopt(run, measurement, seconds, observations);
             }
         }
         for target in &mut self.targets {
@@ -105,9 +105,9 @@ impl Tracker {
                 target.assume_present(time);
             }
         }
-        let mut changes = Changes {
+        let mut changes = TrackChanges {
             ended: self.retire(&observations.failing_detectors),
-            ..Changes::default()
+            ..TrackChanges::default()
         };
         self.confirm(&mut changes);
         self.refresh();
@@ -177,7 +177,7 @@ impl Tracker {
             if is_resized {
                 target.rescale(self.size.scale_to(observations.size));
             }
-            target.advance(seconds, observations.camera, flows.next().flatten());
+            target.advance(seconds, observations.camera_motion, flows.next().flatten());
         }
         self.size = observations.size;
     }
@@ -200,21 +200,21 @@ impl Tracker {
     }
 
     /// Applies a run to the known objects, and returns the confident sightings that are left over.
-    fn correct<'a>(&mut self, run: &'a DetectorRun) -> Vec<&'a Sighting> {
-        let owners = associate::associate(&self.targets, run);
+    fn correct<'a>(&mut self, run: &'a DetectorRun) -> Vec<&'a Measurement> {
+        let owners = association::associate(&self.targets, run);
         for target in &mut self.targets {
             if target.detector == run.detector {
                 target.miss(self.time);
             }
         }
         let mut unknown = Vec::new();
-        for (sighting, owner) in run.sightings.iter().zip(owners) {
+        for (measurement, owner) in run.measurements.iter().zip(owners) {
             match owner {
                 Some(index) => {
-                    let crowded = sighting.appearance.is_some() && is_crowded(sighting, run);
-                    self.targets[index].hit(self.time, run, sighting, crowded);
+                    let crowded = measurement.appearance.is_some() && is_crowded(measurement, run);
+                    self.targets[index].hit(self.time, run, measurement, crowded);
                 }
-                None if sighting.detection.score >= run.threshold => unknown.push(sighting),
+                None if measurement.detection.score >= run.threshold => unknown.push(measurement),
                 None => {}
             }
         }
@@ -225,24 +225,24 @@ impl Tracker {
     fn adopt(
         &mut self,
         run: &DetectorRun,
-        sighting: &Sighting,
+        measurement: &Measurement,
         seconds: f32,
         frame: &Observations,
     ) {
-        let rect = sighting.detection.rect;
+        let rect = measurement.detection.rect;
         let is_known = self.targets.iter().any(|target| {
             target.detector == run.detector
                 && !target.is_missed()
-                && target.rect().overlap(rect) > DUPLICATE_OVERLAP
+                && target.rect().iou(rect) > DUPLICATE_OVERLAP
         });
         if is_known || !rect.area().is_normal() || self.is_full() {
             return;
         }
-        let mut filter = Filter::new(rect);
-        if let Some(motion) = sighting.motion {
+        let mut filter = KalmanFilter::new(rect);
+        if let Some(motion) = measurement.motion {
             filter.observe_flow(
                 seconds,
-                frame.camera,
+                frame.camera_motion,
                 Flow {
                     motion,
                     covered: 0.0,
@@ -250,7 +250,7 @@ impl Tracker {
             );
         }
         self.targets
-            .push(Target::new(self.time, run, sighting, filter));
+            .push(Target::new(self.time, run, measurement, filter));
     }
 
     fn retire(&mut self, failing_detectors: &[usize]) -> Vec<EndedTrack> {
@@ -280,7 +280,7 @@ impl Tracker {
             .collect()
     }
 
-    fn confirm(&mut self, changes: &mut Changes) {
+    fn confirm(&mut self, changes: &mut TrackChanges) {
         let picture = self.picture();
         for target in self.targets.iter_mut().filter(|target| target.id.is_none()) {
             if target.is_proven() {
@@ -296,10 +296,10 @@ impl Tracker {
     }
 }
 
-fn is_crowded(sighting: &Sighting, run: &DetectorRun) -> bool {
-    run.sightings.iter().any(|other| {
-        !std::ptr::eq(other, sighting)
+fn is_crowded(measurement: &Measurement, run: &DetectorRun) -> bool {
+    run.measurements.iter().any(|other| {
+        !std::ptr::eq(other, measurement)
             && other.detection.score >= run.threshold
-            && other.detection.rect.overlap(sighting.detection.rect) > CROWDED_OVERLAP
+            && other.detection.rect.iou(measurement.detection.rect) > CROWDED_OVERLAP
     })
 }

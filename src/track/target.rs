@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::filter::{Filter, Flow};
-use super::look::Look;
+use super::appearance::AppearanceModel;
+use super::kalman::{Flow, KalmanFilter};
 use super::path::Path;
 use super::{EndedTrack, Track};
 use crate::geometry::{Rect, Similarity, Vec2};
-use crate::object::{DetectorKind, DetectorRun, EndReason, Label, Sighting};
+use crate::object::{DetectorKind, DetectorRun, EndReason, Label, Measurement};
 
 /// A network's mistakes stand still. So what has not moved must score this share of the way from
 /// the threshold to 1, until the excess adds up to this share of it.
@@ -38,14 +38,14 @@ pub struct Target {
     /// Given once the object is proven.
     pub id: Option<u64>,
     pub label: Label,
-    pub look: Option<Look>,
+    pub look: Option<AppearanceModel>,
     /// The detector that saw it last: only that one's silence counts against it.
     pub detector: usize,
     kind: DetectorKind,
-    filter: Filter,
+    filter: KalmanFilter,
     /// A parked object as it was last seen. It stays there until a detector sees it elsewhere,
     /// since the flow in its box may be that of whatever passes in front.
-    parked: Option<Filter>,
+    parked: Option<KalmanFilter>,
     /// Where it has stood, and since when.
     spot: (Vec2, Duration),
     score: f32,
@@ -74,17 +74,22 @@ struct Presence {
 }
 
 impl Target {
-    pub fn new(time: Duration, run: &DetectorRun, sighting: &Sighting, filter: Filter) -> Self {
-        let detection = &sighting.detection;
+    pub fn new(
+        time: Duration,
+        run: &DetectorRun,
+        measurement: &Measurement,
+        filter: KalmanFilter,
+    ) -> Self {
+        let detection = &measurement.detection;
         let detected = time.saturating_sub(run.age);
         let mut path = Path::default();
         if detected < time {
-            path.push(detected, detection.rect.shifted(sighting.carried * -1.0));
+            path.push(detected, detection.rect.shifted(measurement.carried * -1.0));
         }
         Self {
             id: None,
             label: detection.label.clone(),
-            look: sighting.appearance.as_ref().map(Look::new),
+            look: measurement.appearance.as_ref().map(AppearanceModel::new),
             detector: run.detector,
             kind: run.kind,
             filter,
@@ -107,13 +112,13 @@ impl Target {
     }
 
     /// The filter that flow moves.
-    pub fn filter(&self) -> &Filter {
+    pub fn filter(&self) -> &KalmanFilter {
         &self.filter
     }
 
     /// The filter that explains a detection best.
-    pub fn filter_for(&self, rect: Rect) -> &Filter {
-        let has_stayed = |parked: &&Filter| parked.misfit(rect) < self.filter.misfit(rect);
+    pub fn filter_for(&self, rect: Rect) -> &KalmanFilter {
+        let has_stayed = |parked: &&KalmanFilter| parked.misfit(rect) < self.filter.misfit(rect);
         self.parked
             .as_ref()
             .filter(has_stayed)
@@ -134,14 +139,14 @@ impl Target {
         }
     }
 
-    pub fn advance(&mut self, seconds: f32, camera: Similarity, flow: Option<Flow>) {
+    pub fn advance(&mut self, seconds: f32, camera_motion: Similarity, flow: Option<Flow>) {
         // The flow in the box of a hidden object is that of whatever hides it.
         self.filter
-            .advance(seconds, camera, flow.filter(|_| !self.is_missed()));
-        self.spot.0 = camera.apply(self.spot.0);
+            .advance(seconds, camera_motion, flow.filter(|_| !self.is_missed()));
+        self.spot.0 = camera_motion.apply(self.spot.0);
         let has_not_left = self.missed_for() >= MEMORY;
         if let Some(parked) = &mut self.parked {
-            parked.follow_camera(camera);
+            parked.follow_camera(camera_motion);
             if has_not_left {
                 self.filter = parked.clone();
             }
@@ -149,10 +154,16 @@ impl Target {
     }
 
     /// Takes in a sighting. One that is `crowded` shows others' colours too.
-    pub fn hit(&mut self, time: Duration, run: &DetectorRun, sighting: &Sighting, crowded: bool) {
-        let detection = &sighting.detection;
+    pub fn hit(
+        &mut self,
+        time: Duration,
+        run: &DetectorRun,
+        measurement: &Measurement,
+        crowded: bool,
+    ) {
+        let detection = &measurement.detection;
         self.filter = self.filter_for(detection.rect).clone();
-        let carried = CARRY_ROUGHNESS * sighting.carried.length() / self.filter.size();
+        let carried = CARRY_ROUGHNESS * measurement.carried.length() / self.filter.size();
         let own = match run.kind {
             DetectorKind::Motion => MOTION_ROUGHNESS,
             _ => 2.0 - detection.score.clamp(0.0, 1.0),
@@ -166,9 +177,9 @@ impl Target {
             (time.saturating_sub(self.spot.1) >= PARKED_AFTER).then(|| self.filter.clone());
 
         self.vote(&detection.label, detection.score);
-        match (&mut self.look, &sighting.appearance) {
+        match (&mut self.look, &measurement.appearance) {
             (Some(look), Some(appearance)) if !crowded => look.learn(appearance),
-            (None, appearance) => self.look = appearance.as_ref().map(Look::new),
+            (None, appearance) => self.look = appearance.as_ref().map(AppearanceModel::new),
             _ => {}
         }
         self.excess = (self.excess + excess(detection.score, run)).max(0.0);

@@ -23,10 +23,10 @@ fn person(x: f32) -> Actor {
 }
 
 fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
-    let sighting = |actor: &Actor| {
+    let measurement = |actor: &Actor| {
         let mut half = [0; Appearance::BINS];
         half[actor.colour] = Appearance::SAMPLES as u8;
-        Sighting {
+        Measurement {
             detection: Detection {
                 label: actor.label.into(),
                 score: actor.score,
@@ -42,7 +42,7 @@ fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
         kind,
         threshold: 0.4,
         age: Duration::ZERO,
-        sightings: actors.iter().map(sighting).collect(),
+        measurements: actors.iter().map(measurement).collect(),
     }
 }
 
@@ -108,7 +108,7 @@ impl Scene {
     #[track_caller]
     fn assert_at(&self, id: u64, rect: Rect) {
         let tracks = self.tracker.tracks();
-        let is_there = |track: &Track| track.id == id && track.rect.overlap(rect) > 0.7;
+        let is_there = |track: &Track| track.id == id && track.rect.iou(rect) > 0.7;
         assert!(
             tracks.iter().any(is_there),
             "no track {id} at {rect:?}: {tracks:?}"
@@ -136,7 +136,7 @@ fn flow_carries_a_box_through_turns_between_detections_at_any_frame_rate() {
 fn the_cameras_motion_moves_the_box_but_is_not_its_velocity() {
     let mut scene = Scene::at(10);
     scene.sees_for(1.0, &[person(100.0)]);
-    scene.next.camera = Similarity {
+    scene.next.camera_motion = Similarity {
         shift: Vec2::new(60.0, 0.0),
         ..Similarity::IDENTITY
     };

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use sightd::frame::Frame;
 use sightd::geometry::{Rect, Size, Vec2};
-use sightd::ingest::{Annotator, End, Mark};
+use sightd::ingest::{Annotation, Annotator, DisconnectReason};
 
 use crate::clips::Clip;
 use crate::reading::{plane, read_file};
 
 fn write(path: &Path, sizes: &[Size]) -> anyhow::Result<()> {
     let marks = [
-        Mark {
+        Annotation {
             id: 7,
             label: "person",
             rect: Rect::new(40.0, 40.0, 60.0, 50.0),
             trail: &[Vec2::new(10.0, 110.0), Vec2::new(70.0, 110.0)],
         },
-        Mark {
+        Annotation {
             id: u64::MAX,
             label: "猫",
             rect: Rect::new(1e9, f32::NAN, -5.0, f32::INFINITY),
@@ -39,7 +39,7 @@ fn boxes_names_and_trails_are_drawn_on_every_frame() {
     let odd = Size::new(159, 119);
     write(&clip, &[odd, odd, Size::new(320, 240)]).unwrap();
     let (frames, end) = read_file(&clip);
-    assert_eq!((frames.len(), end), (3, End::Finished));
+    assert_eq!((frames.len(), end), (3, DisconnectReason::Finished));
     assert_eq!(frames[2].time, Duration::from_millis(200));
     assert_eq!(frames[2].frame.size(), Size::new(160, 120));
     let luma = plane(&frames[1].frame, 0);

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sightd::ingest::{Connection, Tap};
+use sightd::ingest::{Connection, EncodedFrameTap};
 
 use crate::clips::Clip;
 use crate::reading::settings;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 #[test]
 fn a_decoder_that_is_too_slow_skips_to_the_present_again_and_again() {
     let clip = Clip::plain();
     let server = clip.serve();
     // A tap runs on the decoder's thread, so this is a decoder of a fifth of the camera's rate.
-    let slow: Tap = Arc::new(|_| std::thread::sleep(Duration::from_millis(200)));
-    let connection = Connection::tapped(&settings(&server.url(0)), None, slow);
+    let slow: EncodedFrameTap = Arc::new(|_| std::thread::sleep(Duration::from_millis(200)));
+    let connection = Connection::open_with_tap(&settings(&server.url(0)), None, slow);
 
     let (start, mut frames, mut skipped) = (Instant::now(), Vec::new(), 0);
     let mut read_until = |is_reached: fn(u64) -> bool| loop {
@@ -23,11 +23,11 @@ fn a_decoder_that_is_too_slow_skips_to_the_present_again_and_again() {
         let losses = connection.take_losses();
         assert_eq!((losses.damaged, losses.packets), (0, 0));
         skipped += losses.overflowed;
-        let backlog = (server.pictures_sent()).saturating_sub(frames.len() as u64 + skipped);
+        let backlog = (server.frames_sent()).saturating_sub(frames.len() as u64 + skipped);
         if is_reached(backlog) {
             return println!("{backlog} pictures behind, {skipped} skipped");
         }
-        assert!(start.elapsed() < PATIENCE, "{backlog} pictures behind");
+        assert!(start.elapsed() < TIMEOUT, "{backlog} pictures behind");
     };
     for _ in 0..2 {
         read_until(|backlog| backlog >= 40);

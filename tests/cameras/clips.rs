@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sightd::ingest::{ClipServer, Decoded};
+use sightd::ingest::{ClipServer, DecodedFrame};
 use tempfile::TempDir;
 
 use crate::reading::{plane, read_file};
@@ -87,8 +87,8 @@ impl Clip {
     }
 
     /// Which frame of this clip each of `frames` is. Panics at one that is none of them, exactly.
-    pub fn positions(&self, frames: &[Decoded]) -> Vec<usize> {
-        let luma = |decoded: &Decoded| plane(&decoded.frame, 0);
+    pub fn positions(&self, frames: &[DecodedFrame]) -> Vec<usize> {
+        let luma = |decoded: &DecodedFrame| plane(&decoded.frame, 0);
         let own: Vec<_> = read_file(self).0.iter().map(luma).collect();
         let position = |luma| {
             own.iter()

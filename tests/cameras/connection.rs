@@ -7,10 +7,12 @@ use std::time::Duration;
 use gstreamer as gst;
 use gstreamer_rtsp_server::prelude::*;
 use sightd::geometry::Size;
-use sightd::ingest::{Connection, End, Mode, Transport};
+use sightd::ingest::{Connection, DisconnectReason, ReadMode, Transport};
 
 use crate::clips::Clip;
-use crate::reading::{SHORT_DEADLINE, end_of, first, frames, impatient, open, settings, until_end};
+use crate::reading::{
+    SHORT_TIMEOUT, end_of, first, frames, open, settings, until_end, with_short_timeouts,
+};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::proxy::{Action, Message, change_word, proxy};
 use crate::support::wait_until;
@@ -24,8 +26,11 @@ fn a_camera_that_keeps_its_session_but_stops_its_video_is_given_up() {
         Message::Rtp { picture: 10.., .. } => Action::Drop,
         _ => Action::Pass,
     });
-    let (frames, end) = until_end(&open(&impatient(&url)));
-    assert_eq!((frames.len(), end), (10, End::Silent(SHORT_DEADLINE)));
+    let (frames, end) = until_end(&open(&with_short_timeouts(&url)));
+    assert_eq!(
+        (frames.len(), end),
+        (10, DisconnectReason::Silent(SHORT_TIMEOUT))
+    );
 }
 
 #[test]
@@ -50,30 +55,37 @@ fn a_udp_camera_that_stops_its_video_is_given_up() {
                 });
         });
     });
-    let mut settings = impatient(&camera.url());
+    let mut settings = with_short_timeouts(&camera.url());
     settings.transport = Transport::Udp;
     let (frames, end) = until_end(&open(&settings));
     assert!(!frames.is_empty());
-    assert_eq!(end, End::Silent(SHORT_DEADLINE));
+    assert_eq!(end, DisconnectReason::Silent(SHORT_TIMEOUT));
 }
 
 #[test]
 fn a_camera_that_never_answers_is_given_up() {
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("rtsp://{}/", frozen.local_addr().unwrap());
-    assert_eq!(end_of(&impatient(&url)), End::Silent(SHORT_DEADLINE));
+    assert_eq!(
+        end_of(&with_short_timeouts(&url)),
+        DisconnectReason::Silent(SHORT_TIMEOUT)
+    );
 }
 
 #[test]
 fn a_reboot_ends_the_connection_and_the_next_one_works() {
     for transport in [Transport::Tcp, Transport::Udp] {
         let camera = Camera::start(160, 120);
-        let (port, mut settings) = (camera.port(), impatient(&camera.url()));
+        let (port, mut settings) = (camera.port(), with_short_timeouts(&camera.url()));
         settings.transport = transport;
         let connection = open(&settings);
         frames(&connection, 2);
         drop(camera);
-        assert_eq!(until_end(&connection).1, End::Closed, "{transport:?}");
+        assert_eq!(
+            until_end(&connection).1,
+            DisconnectReason::Closed,
+            "{transport:?}"
+        );
         assert_eq!(end_of(&settings).reason(), "unreachable");
 
         let _camera = Camera::launch_with(&format!("{} ! {H264}", ball(96, 64)), |server, _| {
@@ -91,7 +103,7 @@ fn a_dropped_session_is_noticed_at_once_and_retried_soon() {
         _ => Action::Pass,
     });
     let end = end_of(&settings(&url));
-    assert_eq!(end, End::Closed);
+    assert_eq!(end, DisconnectReason::Closed);
     assert!(end.backoff(0) < Duration::from_millis(500));
 }
 
@@ -108,15 +120,18 @@ fn an_encoder_that_restarts_under_a_new_ssrc_ends_the_connection() {
         }
         Action::Pass
     });
-    let end = end_of(&impatient(&url));
-    assert!(matches!(end, End::Closed | End::Silent(_)), "{end}");
+    let end = end_of(&with_short_timeouts(&url));
+    assert!(
+        matches!(end, DisconnectReason::Closed | DisconnectReason::Silent(_)),
+        "{end}"
+    );
 }
 
 #[test]
 fn a_wrong_path_is_named() {
     let camera = Camera::start(160, 120);
     let end = end_of(&settings(&camera.url().replace("video", "other")));
-    assert_eq!(end, End::Rejected("404 Not Found".into()));
+    assert_eq!(end, DisconnectReason::Rejected("404 Not Found".into()));
 }
 
 #[test]
@@ -143,7 +158,7 @@ fn a_camera_without_usable_video_says_what_it_offers() {
 #[test]
 fn a_slow_reader_gets_the_newest_frames_and_the_rest_are_counted() {
     let server = Clip::plain().serve();
-    let connection = Connection::open(&settings(&server.url(0)), None, Mode::Live);
+    let connection = Connection::open(&settings(&server.url(0)), None, ReadMode::Live);
     let mut overflowed = 0;
     wait_until("ten frames to be dropped", || {
         overflowed += connection.take_losses().overflowed;

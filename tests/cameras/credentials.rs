@@ -7,9 +7,9 @@ use std::time::Duration;
 use gstreamer as gst;
 use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::{RTSPAuth, RTSPToken, gio, prelude::*};
-use sightd::ingest::{End, Secret, SourceSettings, Transport};
+use sightd::ingest::{DisconnectReason, Secret, SourceSettings, Transport};
 
-use crate::reading::{again_alone, alone, end_of, first, settings};
+use crate::reading::{end_of, first, in_own_process, rerun_in_own_process, settings};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::proxy::{Action, Message, proxy};
 use crate::support::succeeds;
@@ -59,7 +59,10 @@ fn any_password_works_from_the_url_or_the_settings() {
         first(&with_password(&camera.url(), PASSWORD));
         first(&in_url(&camera.url(), ESCAPED));
         first(&in_url(&camera.url(), PASSWORD));
-        assert_eq!(end_of(&settings(&camera.url())), End::Unauthorized);
+        assert_eq!(
+            end_of(&settings(&camera.url())),
+            DisconnectReason::Unauthorized
+        );
     }
 }
 
@@ -75,7 +78,7 @@ fn a_wrong_password_is_sent_twice_at_most_and_then_left_for_minutes() {
             Action::Pass
         });
         let end = end_of(&with_password(&url, "wrong"));
-        assert_eq!(end, End::Unauthorized);
+        assert_eq!(end, DisconnectReason::Unauthorized);
         assert!(end.backoff(0) >= Duration::from_secs(300));
         // The first refusal is the challenge, to a request without credentials.
         assert_eq!(refusals.iter().count(), 3, "{method:?}");
@@ -84,7 +87,7 @@ fn a_wrong_password_is_sent_twice_at_most_and_then_left_for_minutes() {
 
 #[test]
 fn gstreamers_log_shows_no_password_at_any_level() {
-    if let Some(url) = alone() {
+    if let Some(url) = in_own_process() {
         tracing_subscriber::fmt().init();
         first(&in_url(&url, ESCAPED));
         let in_path = in_url(&format!("{url}2?password=canary2"), ESCAPED);
@@ -92,7 +95,7 @@ fn gstreamers_log_shows_no_password_at_any_level() {
         return println!("{in_path:?} {end:?} {end}");
     }
     let camera = guarded_camera(&asking_for(RTSPAuthMethod::Basic));
-    let mut command = again_alone(&camera.url());
+    let mut command = rerun_in_own_process(&camera.url());
     command.env(
         "GST_DEBUG",
         "4,rtsp*:9,GST_PROPERTIES:9,GST_PARAMS:9,GST_BUS:9,GST_MESSAGE:9,default:9",
@@ -129,9 +132,9 @@ fn rtsps_refuses_an_unknown_certificate_until_its_fingerprint_is_given() {
     auth.set_tls_certificate(Some(&gio::TlsCertificate::from_files(cert, key).unwrap()));
     let camera = guarded_camera(&auth);
     let mut settings = with_password(&camera.url().replace("rtsp:", "rtsps:"), PASSWORD);
-    assert_eq!(end_of(&settings), End::Untrusted(fingerprint));
+    assert_eq!(end_of(&settings), DisconnectReason::Untrusted(fingerprint));
     settings.tls_fingerprint = "00".repeat(32).parse().ok();
-    assert_eq!(end_of(&settings), End::Untrusted(fingerprint));
+    assert_eq!(end_of(&settings), DisconnectReason::Untrusted(fingerprint));
     settings.tls_fingerprint = Some(fingerprint);
     settings.transport = Transport::Udp;
     first(&settings);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use sightd::geometry::Size;
-use sightd::ingest::{Connection, End, Mode, first_frame};
+use sightd::ingest::{Connection, DisconnectReason, ReadMode, first_frame};
 
 use crate::clips::{Clip, H264, PATTERN};
 use crate::reading::{file_settings, frames, open, plane, read_file, until_end};
@@ -19,7 +19,7 @@ fn fault_of(path: &Path) -> (usize, String) {
         line.starts_with(path.to_str().unwrap()) && !line.contains('\n'),
         "{line}"
     );
-    let End::BadFile { problem, .. } = end else {
+    let DisconnectReason::BadFile { problem, .. } = end else {
         unreachable!()
     };
     (frames.len(), problem)
@@ -34,7 +34,7 @@ fn every_frame_is_read_with_its_time_although_the_audio_is_first_and_longer() {
     );
     let connection = open(&file_settings(&clip));
     let (frames, end) = until_end(&connection);
-    assert_eq!(end, End::Finished);
+    assert_eq!(end, DisconnectReason::Finished);
     let times: Vec<_> = frames.iter().map(|frame| frame.time).collect();
     assert_eq!(
         times,
@@ -59,7 +59,11 @@ fn a_whole_file_finishes_and_a_cut_one_gives_its_frames_and_then_says_so() {
     ] {
         let whole = Clip::encode(name, &format!("{PATTERN} {H264} -qp 5 {options}"));
         let (frames, end) = read_file(&whole);
-        assert_eq!((frames.len(), end), (25, End::Finished), "{name}");
+        assert_eq!(
+            (frames.len(), end),
+            (25, DisconnectReason::Finished),
+            "{name}"
+        );
         let bytes = whole.bytes();
         let (count, problem) =
             fault_of(&Clip::with_bytes(name, &bytes[..(bytes.len() * 2 / 3) | 1]));
@@ -80,7 +84,11 @@ fn other_codecs_and_containers_are_read_whole() {
         ("a.h264", "libx264"),
     ] {
         let (frames, end) = read_file(&Clip::encode(name, &format!("{PATTERN} -c:v {codec}")));
-        assert_eq!((frames.len(), end), (25, End::Finished), "{codec}");
+        assert_eq!(
+            (frames.len(), end),
+            (25, DisconnectReason::Finished),
+            "{codec}"
+        );
     }
 }
 
@@ -132,7 +140,7 @@ fn played_live_a_file_keeps_its_rate_and_loops() {
     let clip = Clip::encode("a.mp4", &format!("{PATTERN} -frames:v 5 {H264}"));
     let start = Instant::now();
     let frames = frames(
-        &Connection::open(&file_settings(&clip), None, Mode::Live),
+        &Connection::open(&file_settings(&clip), None, ReadMode::Live),
         12,
     );
     assert!(start.elapsed() >= frames[11].time);

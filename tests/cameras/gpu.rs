@@ -9,11 +9,12 @@ use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
 use sightd::backend::cuda::Device;
 use sightd::frame::{Frame, GpuTarget, HostAllocator, HostBlock, Location};
 use sightd::geometry::Size;
-use sightd::ingest::{Connection, Decode, Decoder, End, Mode, SourceSettings};
+use sightd::ingest::{Connection, Decode, Decoder, DisconnectReason, ReadMode, SourceSettings};
 
 use crate::clips::Clip;
 use crate::reading::{
-    again_alone, alone, end_of, file_settings, frames, open, plane, plane_in, settings,
+    end_of, file_settings, frames, in_own_process, open, plane, plane_in, rerun_in_own_process,
+    settings,
 };
 
 /// Page-aligned ordinary memory, counted.
@@ -53,7 +54,11 @@ impl HostAllocator for Exhausted {
     }
 }
 
-fn open_pinned(settings: SourceSettings, pinned: Arc<dyn HostAllocator>, mode: Mode) -> Connection {
+fn open_pinned(
+    settings: SourceSettings,
+    pinned: Arc<dyn HostAllocator>,
+    mode: ReadMode,
+) -> Connection {
     let target = GpuTarget {
         ordinal: 0,
         context: 0,
@@ -70,7 +75,7 @@ fn pinned_blocks(codec: &str) -> usize {
         &format!("-f lavfi -i testsrc2=size=160x120:duration=4 -c:v {codec}"),
     );
     let allocator = Arc::new(Counting::default());
-    let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Offline);
+    let connection = open_pinned(file_settings(&clip), allocator.clone(), ReadMode::Offline);
     for expected in frames(&open(&file_settings(&clip)), 100) {
         let frame = connection.next_blocking().unwrap().frame;
         assert!(matches!(frame.location(), Location::Pinned(_)));
@@ -100,7 +105,7 @@ fn a_looping_file_pins_no_more_on_later_laps() {
         "-f lavfi -i testsrc2=size=160x120:rate=50 -frames:v 2",
     );
     let allocator = Arc::new(Counting::default());
-    let connection = open_pinned(file_settings(&clip), allocator.clone(), Mode::Live);
+    let connection = open_pinned(file_settings(&clip), allocator.clone(), ReadMode::Live);
     (0..40).for_each(|_| drop(connection.next_blocking().unwrap()));
     assert!(allocator.0.load(Ordering::Relaxed) <= 10);
 }
@@ -108,12 +113,12 @@ fn a_looping_file_pins_no_more_on_later_laps() {
 #[test]
 fn running_out_of_pinned_memory_ends_the_connection_and_says_so() {
     let clip = Clip::plain();
-    let end = open_pinned(file_settings(&clip), Arc::new(Exhausted), Mode::Offline)
+    let end = open_pinned(file_settings(&clip), Arc::new(Exhausted), ReadMode::Offline)
         .next_blocking()
         .err();
     assert_eq!(
         end,
-        Some(End::Host(
+        Some(DisconnectReason::Host(
             "no pinned memory for a frame: out of memory".into()
         ))
     );
@@ -133,23 +138,23 @@ fn insisting_on_nvdec_without_a_gpu_is_an_error() {
 }
 
 glib::wrapper! {
-    pub struct StandIn(ObjectSubclass<StandInBin>) @extends gst::Bin, gst::Element, gst::Object;
+    pub struct FakeDecoder(ObjectSubclass<FakeDecoderBin>) @extends gst::Bin, gst::Element, gst::Object;
 }
 
 #[derive(Default)]
-pub struct StandInBin;
+pub struct FakeDecoderBin;
 
 #[glib::object_subclass]
-impl ObjectSubclass for StandInBin {
+impl ObjectSubclass for FakeDecoderBin {
     const NAME: &'static str = "NvdecStandIn";
-    type Type = StandIn;
+    type Type = FakeDecoder;
     type ParentType = gst::Bin;
 }
 
 /// The one card that has a decoder.
-static DECODING_CARD: OnceLock<u32> = OnceLock::new();
+static DECODING_GPU: OnceLock<u32> = OnceLock::new();
 
-impl ObjectImpl for StandInBin {
+impl ObjectImpl for FakeDecoderBin {
     fn properties() -> &'static [glib::ParamSpec] {
         static ALL: OnceLock<[glib::ParamSpec; 1]> = OnceLock::new();
         ALL.get_or_init(|| {
@@ -160,7 +165,7 @@ impl ObjectImpl for StandInBin {
     }
 
     fn property(&self, _id: usize, _spec: &glib::ParamSpec) -> glib::Value {
-        DECODING_CARD.wait().to_value()
+        DECODING_GPU.wait().to_value()
     }
 
     fn constructed(&self) {
@@ -177,9 +182,9 @@ impl ObjectImpl for StandInBin {
     }
 }
 
-impl GstObjectImpl for StandInBin {}
+impl GstObjectImpl for FakeDecoderBin {}
 
-impl ElementImpl for StandInBin {
+impl ElementImpl for FakeDecoderBin {
     fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
         static METADATA: std::sync::LazyLock<gst::subclass::ElementMetadata> =
             std::sync::LazyLock::new(|| {
@@ -189,7 +194,7 @@ impl ElementImpl for StandInBin {
     }
 }
 
-impl BinImpl for StandInBin {}
+impl BinImpl for FakeDecoderBin {}
 
 fn device() -> Device {
     device_with_decoder(0)
@@ -197,10 +202,15 @@ fn device() -> Device {
 
 fn device_with_decoder(ordinal: u32) -> Device {
     let device = Device::open(ordinal, None).unwrap();
-    DECODING_CARD.get_or_init(|| {
+    DECODING_GPU.get_or_init(|| {
         if !sightd::ingest::check_plugins().unwrap().nvdec {
-            gst::Element::register(None, "nvh264dec", gst::Rank::NONE, StandIn::static_type())
-                .unwrap();
+            gst::Element::register(
+                None,
+                "nvh264dec",
+                gst::Rank::NONE,
+                FakeDecoder::static_type(),
+            )
+            .unwrap();
         }
         ordinal
     });
@@ -249,7 +259,7 @@ fn assert_equal_to_software(device: &Device, size: Size) {
     let server = clip.serve();
     let expected = frames(&open(&file_settings(&clip)), 6);
     for settings in [file_settings(&clip), settings(&server.url(0))] {
-        let connection = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        let connection = Connection::open(&settings, Some(device.target()), ReadMode::Offline);
         for (actual, expected) in frames(&connection, 6).iter().zip(&expected) {
             assert_eq!(connection.decoder(), Some(Decoder::Nvdec));
             let (format, bytes) = (actual.frame.format(), download(device, &actual.frame));
@@ -278,14 +288,18 @@ fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_each_card_gets_its_own_decoder_or_none() {
     // The driver counts its cards once, so this takes a process of its own.
-    if alone().is_none() {
-        let mut again = again_alone("");
+    if in_own_process().is_none() {
+        let mut again = rerun_in_own_process("");
         again.arg("--ignored").env("CUDASIM_DEVICES", "2");
         return assert!(crate::support::succeeds(&mut again).contains("1 passed"));
     }
     assert_equal_to_software(&device_with_decoder(1), Size::new(64, 48));
     let (clip, other) = (encoded(Size::new(64, 48)), Device::open(0, None).unwrap());
-    let connection = Connection::open(&file_settings(&clip), Some(other.target()), Mode::Offline);
+    let connection = Connection::open(
+        &file_settings(&clip),
+        Some(other.target()),
+        ReadMode::Offline,
+    );
     assert_eq!(frames(&connection, 1).len(), 1);
     assert_eq!(connection.decoder(), Some(Decoder::Software));
     drop(connection);
@@ -299,14 +313,14 @@ fn cuda_falls_back_to_pinned_memory_for_a_size_that_nvdec_refuses() {
     let clip = encoded(Size::new(32, 32));
     let server = clip.serve();
     for mut settings in [file_settings(&clip), settings(&server.url(0))] {
-        let connection = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        let connection = Connection::open(&settings, Some(device.target()), ReadMode::Offline);
         assert!(matches!(
             frames(&connection, 6)[5].frame.location(),
             Location::Pinned(_)
         ));
         assert_eq!(connection.decoder(), Some(Decoder::Software));
         settings.decode = Decode::Nvdec;
-        let insisting = Connection::open(&settings, Some(device.target()), Mode::Offline);
+        let insisting = Connection::open(&settings, Some(device.target()), ReadMode::Offline);
         assert!(insisting.next_blocking().is_err());
     }
 }
@@ -316,7 +330,11 @@ fn cuda_falls_back_to_pinned_memory_for_a_size_that_nvdec_refuses() {
 fn cuda_leaves_a_turned_video_to_software() {
     let device = device();
     let clip = encoded(Size::new(160, 120)).turned();
-    let connection = Connection::open(&file_settings(&clip), Some(device.target()), Mode::Offline);
+    let connection = Connection::open(
+        &file_settings(&clip),
+        Some(device.target()),
+        ReadMode::Offline,
+    );
     assert!(
         frames(&connection, 6)
             .iter()

@@ -2,15 +2,15 @@
 
 use sightd::frame::{Depth, Matrix, Range};
 use sightd::geometry::Size;
-use sightd::ingest::{End, Phase, SourceSettings, Timeouts};
+use sightd::ingest::{ConnectionPhase, DisconnectReason, SourceSettings, Timeouts};
 
 use crate::clips::{Clip, H264, H265};
 use crate::reading::{
-    SHORT_DEADLINE, end_of, file_settings, first, frames, open, plane, read_file, settings,
+    SHORT_TIMEOUT, end_of, file_settings, first, frames, open, plane, read_file, settings,
 };
-use crate::support::by_form;
 use crate::support::camera::{self, Camera, ball};
-use crate::support::proxy::{Action, Message, ends_picture, proxy};
+use crate::support::proxy::{Action, Message, ends_frame, proxy};
+use crate::support::short_or_long;
 
 #[test]
 fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
@@ -22,7 +22,7 @@ fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
             Message::Rtp {
                 picture: 5 | 25,
                 bytes,
-            } if ends_picture(bytes) => Action::Drop,
+            } if ends_frame(bytes) => Action::Drop,
             _ => Action::Pass,
         });
         let connection = open(&settings(&url));
@@ -38,7 +38,7 @@ fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
 
 #[test]
 fn a_keyframe_is_awaited_for_longer_than_packets_are() {
-    let seconds = by_form(5, 40);
+    let seconds = short_or_long(5, 40);
     let clip = Clip::encode(
         "long.mp4",
         &format!(
@@ -47,7 +47,7 @@ fn a_keyframe_is_awaited_for_longer_than_packets_are() {
     );
     let server = clip.serve();
     let mut settings = settings(&server.url(1));
-    settings.timeouts.packets = by_form(SHORT_DEADLINE, Timeouts::default().packets);
+    settings.timeouts.packets = short_or_long(SHORT_TIMEOUT, Timeouts::default().packets);
     assert_eq!(clip.positions(&frames(&open(&settings), 2)), [0, 1]);
 }
 
@@ -102,9 +102,12 @@ fn parameter_sets_in_the_stream_win_over_wrong_ones_in_the_description() {
 fn missing_parameter_sets_are_named() {
     let server = Clip::plain().serve();
     let mut settings = settings(&proxy(server.address().port(), "0", blank_parameter_sets));
-    settings.timeouts.picture = SHORT_DEADLINE;
-    let (waited, phase) = (SHORT_DEADLINE, Phase::WaitingForParameterSets);
-    assert_eq!(end_of(&settings), End::NoPicture { waited, phase });
+    settings.timeouts.picture = SHORT_TIMEOUT;
+    let (waited, phase) = (SHORT_TIMEOUT, ConnectionPhase::WaitingForParameterSets);
+    assert_eq!(
+        end_of(&settings),
+        DisconnectReason::NoPicture { waited, phase }
+    );
 }
 
 /// Five frames of each size, in one stream.
@@ -224,7 +227,7 @@ fn other_pixel_formats_are_converted() {
             &format!("-f lavfi -i color=white:size=64x48 -frames:v 1 -f avi -c:v {codec}"),
         );
         let (frames, end) = read_file(&clip);
-        assert_eq!(end, End::Finished, "{codec}");
+        assert_eq!(end, DisconnectReason::Finished, "{codec}");
         let frame = &frames[0].frame;
         let white = if frame.format().range == Range::Full {
             255
@@ -250,7 +253,7 @@ fn a_picture_past_the_limit_is_refused_by_its_size() {
     for settings in [settings(&server.url(0)), file_settings(&clip)] {
         let end = end_of(&settings);
         assert!(
-            matches!(&end, End::Unsupported(why) if why.contains("8208x16")),
+            matches!(&end, DisconnectReason::Unsupported(why) if why.contains("8208x16")),
             "{end}"
         );
     }

@@ -5,23 +5,25 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use sightd::frame::{Format, Frame, Location};
-use sightd::ingest::{Connection, Decoded, End, Mode, Source, SourceSettings};
+use sightd::ingest::{
+    Connection, DecodedFrame, DisconnectReason, ReadMode, Source, SourceSettings,
+};
 
-use crate::support::{PATIENCE, isolated};
+use crate::support::{TIMEOUT, isolated};
 
 /// Deadlines that a loaded machine does not miss.
 pub fn settings(url: &str) -> SourceSettings {
     let mut settings = SourceSettings::new(Source::parse(url, Path::new("")).unwrap());
-    settings.timeouts.packets = PATIENCE;
+    settings.timeouts.packets = TIMEOUT;
     settings
 }
 
 /// For tests that wait for a deadline, or that must outlast one.
-pub const SHORT_DEADLINE: Duration = Duration::from_secs(3);
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub fn impatient(url: &str) -> SourceSettings {
+pub fn with_short_timeouts(url: &str) -> SourceSettings {
     let mut settings = settings(url);
-    settings.timeouts.packets = SHORT_DEADLINE;
+    settings.timeouts.packets = SHORT_TIMEOUT;
     settings
 }
 
@@ -31,25 +33,25 @@ pub fn file_settings(path: &Path) -> SourceSettings {
 
 /// Offline, so that a test which is slow to read still sees every frame.
 pub fn open(settings: &SourceSettings) -> Connection {
-    Connection::open(settings, None, Mode::Offline)
+    Connection::open(settings, None, ReadMode::Offline)
 }
 
 #[track_caller]
-pub fn frames(connection: &Connection, count: usize) -> Vec<Decoded> {
+pub fn frames(connection: &Connection, count: usize) -> Vec<DecodedFrame> {
     (0..count)
         .map(|_| connection.next_blocking().unwrap())
         .collect()
 }
 
 #[track_caller]
-pub fn first(settings: &SourceSettings) -> Decoded {
+pub fn first(settings: &SourceSettings) -> DecodedFrame {
     open(settings).next_blocking().unwrap()
 }
 
-pub fn until_end(connection: &Connection) -> (Vec<Decoded>, End) {
+pub fn until_end(connection: &Connection) -> (Vec<DecodedFrame>, DisconnectReason) {
     let (mut frames, start) = (Vec::new(), Instant::now());
     loop {
-        assert!(start.elapsed() < PATIENCE, "the connection does not end");
+        assert!(start.elapsed() < TIMEOUT, "the connection does not end");
         match connection.next_blocking() {
             Ok(frame) => frames.push(frame),
             Err(end) => return (frames, end),
@@ -57,11 +59,11 @@ pub fn until_end(connection: &Connection) -> (Vec<Decoded>, End) {
     }
 }
 
-pub fn end_of(settings: &SourceSettings) -> End {
+pub fn end_of(settings: &SourceSettings) -> DisconnectReason {
     until_end(&open(settings)).1
 }
 
-pub fn read_file(path: &Path) -> (Vec<Decoded>, End) {
+pub fn read_file(path: &Path) -> (Vec<DecodedFrame>, DisconnectReason) {
     until_end(&open(&file_settings(path)))
 }
 
@@ -86,12 +88,12 @@ pub fn plane_in(bytes: &[u8], format: &Format, component: usize) -> Vec<u8> {
 const ALONE: &str = "SIGHTD_TEST_ALONE";
 
 /// For a test that needs a process to itself. In that process this gives what `again_alone` passed.
-pub fn alone() -> Option<String> {
+pub fn in_own_process() -> Option<String> {
     std::env::var(ALONE).ok()
 }
 
 /// A command that runs the calling test again, in a process of its own.
-pub fn again_alone(argument: &str) -> Command {
+pub fn rerun_in_own_process(argument: &str) -> Command {
     let mut command = isolated(Command::new(std::env::current_exe().unwrap()));
     let test = std::thread::current().name().unwrap().to_owned();
     command

@@ -2,10 +2,12 @@
 
 use std::net::TcpListener;
 
-use sightd::ingest::{Connection, Mode, stuck_teardowns, wait_for_teardowns};
+use sightd::ingest::{Connection, ReadMode, stuck_teardowns, wait_for_teardowns};
 
 use crate::clips::Clip;
-use crate::reading::{again_alone, alone, end_of, file_settings, first, open, settings};
+use crate::reading::{
+    end_of, file_settings, first, in_own_process, open, rerun_in_own_process, settings,
+};
 use crate::support::{succeeds, wait_until};
 
 fn descriptors() -> usize {
@@ -20,9 +22,9 @@ fn threads() -> usize {
 
 #[test]
 fn good_failed_and_abandoned_connections_leave_nothing_behind() {
-    let Some(url) = alone() else {
+    let Some(url) = in_own_process() else {
         let server = Clip::plain().serve();
-        succeeds(&mut again_alone(&server.url(0)));
+        succeeds(&mut rerun_in_own_process(&server.url(0)));
         return;
     };
     let clip = Clip::plain();
@@ -58,9 +60,9 @@ fn heap_bytes() -> usize {
 #[test]
 fn a_connection_gives_back_its_heap() {
     const CONNECTIONS: usize = 15;
-    let Some(url) = alone() else {
+    let Some(url) = in_own_process() else {
         let server = Clip::plain().serve();
-        let mut command = again_alone(&server.url(0));
+        let mut command = rerun_in_own_process(&server.url(0));
         command.env("G_SLICE", "always-malloc");
         command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
         print!("{}", succeeds(&mut command));
@@ -82,13 +84,13 @@ fn a_connection_gives_back_its_heap() {
 #[test]
 fn a_camera_costs_few_descriptors_and_threads() {
     const CAMERAS: usize = 10;
-    let Some(url) = alone() else {
+    let Some(url) = in_own_process() else {
         let server = Clip::plain().serve();
-        print!("{}", succeeds(&mut again_alone(&server.url(0))));
+        print!("{}", succeeds(&mut rerun_in_own_process(&server.url(0))));
         return;
     };
     let connect = || {
-        let connection = Connection::open(&settings(&url), None, Mode::Live);
+        let connection = Connection::open(&settings(&url), None, ReadMode::Live);
         connection.next_blocking().unwrap();
         connection
     };

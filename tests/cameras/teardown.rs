@@ -7,12 +7,16 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use sightd::ingest::{ClipServer, Connection, End, Tap, stuck_teardowns, wait_for_teardowns};
+use sightd::ingest::{
+    ClipServer, Connection, DisconnectReason, EncodedFrameTap, stuck_teardowns, wait_for_teardowns,
+};
 
 use crate::clips::Clip;
-use crate::reading::{again_alone, alone, end_of, first, impatient, open, settings};
+use crate::reading::{
+    end_of, first, in_own_process, open, rerun_in_own_process, settings, with_short_timeouts,
+};
 use crate::support::proxy::{Action, Message, proxy};
-use crate::support::{PATIENCE, by_form, succeeds, wait_until};
+use crate::support::{TIMEOUT, short_or_long, succeeds, wait_until};
 
 const SETUP: &str = "Transport:";
 /// OPTIONS, DESCRIBE, SETUP and PLAY come before it, and [`ClipServer`] offers no PAUSE.
@@ -43,14 +47,14 @@ fn port(server: &ClipServer) -> u16 {
 /// Whether this is the process to test in. Otherwise it runs that process, in which the race is
 /// drawn out, and freed memory is spoilt at once so that using it crashes.
 fn is_alone() -> bool {
-    if alone().is_some() {
+    if in_own_process().is_some() {
         return true;
     }
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("preempt.c"), include_str!("preempt.c")).unwrap();
     let options = ["-shared", "-fPIC", "-o", "preempt.so", "preempt.c"];
     succeeds(Command::new("cc").args(options).current_dir(&folder));
-    let mut command = again_alone("");
+    let mut command = rerun_in_own_process("");
     command.env("LD_PRELOAD", folder.path().join("preempt.so"));
     command.env("G_SLICE", "always-malloc");
     command.env(
@@ -63,7 +67,7 @@ fn is_alone() -> bool {
 
 /// Runs `cycle` over and over on many threads, and waits for every pipeline to stop.
 fn side_by_side(cycle: impl Fn() + Sync) {
-    let (threads, rounds) = by_form((8, 3), (16, 250));
+    let (threads, rounds) = short_or_long((8, 3), (16, 250));
     sightd::daemon::raise_descriptor_limit();
     thread::scope(|scope| {
         for _ in 0..threads {
@@ -105,7 +109,7 @@ fn a_refused_setup_crashes_nothing() {
             }
             Action::Pass
         });
-        let refusal = End::Rejected("453 Not Enough Bandwidth".into());
+        let refusal = DisconnectReason::Rejected("453 Not Enough Bandwidth".into());
         assert_eq!(end_of(&settings(&url)), refusal);
     });
 }
@@ -122,7 +126,7 @@ fn leaving_in_the_middle_of_a_setup_crashes_nothing() {
                 thread::sleep(Duration::from_millis(fastrand::u64(..50)));
                 answer()
             });
-            let connection = open(&impatient(&url));
+            let connection = open(&with_short_timeouts(&url));
             // On a very busy machine, the deadline may come first.
             let _ = requests.recv();
             drop(connection);
@@ -134,7 +138,7 @@ fn leaving_in_the_middle_of_a_setup_crashes_nothing() {
 fn a_setup_that_is_never_answered_is_given_up_and_closed() {
     let server = Clip::plain().serve();
     let (url, requests) = hesitating(port(&server), SETUP, || Action::Drop);
-    assert_eq!(end_of(&impatient(&url)).reason(), "silent");
+    assert_eq!(end_of(&with_short_timeouts(&url)).reason(), "silent");
     assert_eq!(requests.iter().count(), 1);
 }
 
@@ -143,13 +147,13 @@ fn the_answer_to_teardown_is_awaited_for_long_but_not_for_ever() {
     let server = Clip::plain().serve();
     let (url, requests) = hesitating(port(&server), TEARDOWN, || Action::Drop);
     first(&settings(&url));
-    requests.recv_timeout(PATIENCE).unwrap();
+    requests.recv_timeout(TIMEOUT).unwrap();
     let wait = |time| requests.recv_timeout(time).unwrap_err();
     assert_eq!(
         wait(Duration::from_millis(500)),
         mpsc::RecvTimeoutError::Timeout
     );
-    assert_eq!(wait(PATIENCE), mpsc::RecvTimeoutError::Disconnected);
+    assert_eq!(wait(TIMEOUT), mpsc::RecvTimeoutError::Disconnected);
 }
 
 #[test]
@@ -160,12 +164,12 @@ fn a_pipeline_that_cannot_stop_is_counted_and_holds_up_no_other() {
     let server = Clip::plain().serve();
     let (barrier, (entered, has_entered)) = (Arc::new(Mutex::new(())), mpsc::channel());
     let (waiting, held) = (barrier.clone(), barrier.lock().unwrap());
-    let blocking: Tap = Arc::new(move |_| {
+    let blocking: EncodedFrameTap = Arc::new(move |_| {
         let _ = entered.send(());
         drop(waiting.lock());
     });
-    let connection = Connection::tapped(&settings(&server.url(0)), None, blocking);
-    has_entered.recv_timeout(PATIENCE).unwrap();
+    let connection = Connection::open_with_tap(&settings(&server.url(0)), None, blocking);
+    has_entered.recv_timeout(TIMEOUT).unwrap();
     drop(connection);
 
     first(&settings(&server.url(0)));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use sightd::ingest::{Clock, Decoded};
+use sightd::ingest::{Clock, DecodedFrame};
 
 use crate::clips::Clip;
 use crate::reading::{frames, open, settings};
@@ -11,7 +11,7 @@ use crate::support::proxy::{Action, Message, change_word, proxy};
 const INTERVAL: Duration = Duration::from_millis(40);
 const HOUR_IN_TICKS: u32 = 3600 * 90_000;
 
-fn steps(frames: &[Decoded]) -> impl Iterator<Item = Duration> {
+fn steps(frames: &[DecodedFrame]) -> impl Iterator<Item = Duration> {
     frames.windows(2).map(|pair| {
         pair[1]
             .time
@@ -20,7 +20,7 @@ fn steps(frames: &[Decoded]) -> impl Iterator<Item = Duration> {
     })
 }
 
-fn assert_in_order(clip: &Clip, frames: &[Decoded]) {
+fn assert_in_order(clip: &Clip, frames: &[DecodedFrame]) {
     let expected: Vec<usize> = (0..25).cycle().take(frames.len()).collect();
     assert_eq!(clip.positions(frames), expected);
     let sane = Duration::from_micros(500)..Duration::from_secs(60);
@@ -63,7 +63,7 @@ fn no_frame_is_lost_to_timestamps_that_leap_repeat_or_wrap() {
 
 /// The last of a second's frames, from a camera whose clock is `behind` seconds slow, and when it
 /// was read.
-fn with_slow_clock(behind: u32) -> (Decoded, SystemTime) {
+fn with_slow_clock(behind: u32) -> (DecodedFrame, SystemTime) {
     let server = Clip::plain().serve();
     let url = proxy(server.address().port(), "0", move |message| {
         if let Message::Rtcp(report) = message {
@@ -80,7 +80,10 @@ fn with_slow_clock(behind: u32) -> (Decoded, SystemTime) {
 fn the_time_of_day_is_the_cameras_when_that_is_sane() {
     let (frame, decoded) = with_slow_clock(3);
     assert_eq!(frame.clock, Clock::Camera);
-    let age = decoded.duration_since(frame.wall).unwrap().as_secs_f64();
+    let age = decoded
+        .duration_since(frame.wall_time)
+        .unwrap()
+        .as_secs_f64();
     assert!((2.9..8.0).contains(&age), "{age}");
 }
 
@@ -88,5 +91,5 @@ fn the_time_of_day_is_the_cameras_when_that_is_sane() {
 fn the_time_of_day_is_the_hosts_when_the_cameras_clock_is_not_set() {
     let (frame, decoded) = with_slow_clock(86_400);
     assert_eq!(frame.clock, Clock::Arrival);
-    assert!(decoded.duration_since(frame.wall).unwrap_or_default() < Duration::from_secs(5));
+    assert!(decoded.duration_since(frame.wall_time).unwrap_or_default() < Duration::from_secs(5));
 }

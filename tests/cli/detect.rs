@@ -12,9 +12,9 @@ use crate::support::onnx::{Family, Model};
 use crate::support::{fails, sightd, succeeds, test_data};
 
 /// A folder with a picture of one red and one blue cell.
-struct Desk(TempDir);
+struct Fixture(TempDir);
 
-impl Desk {
+impl Fixture {
     fn new() -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
         let picture = image::RgbImage::from_fn(128, 128, |x, y| match (x / 8, y / 8) {
@@ -71,7 +71,7 @@ fn assert_refused(command: &mut Command, cause: &str) {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_folder_is_a_model_and_labels_and_threshold_filter_it() {
-    let desk = Desk::new();
+    let desk = Fixture::new();
     desk.save(Family::Yolox);
     let detect = || desk.detect(desk.0.path());
     assert_eq!(
@@ -90,7 +90,7 @@ fn a_folder_is_a_model_and_labels_and_threshold_filter_it() {
 
 #[test]
 fn a_file_that_is_no_detector_is_refused_without_onnx_runtime() {
-    let desk = Desk::new();
+    let desk = Fixture::new();
     let model = |family| Model::detector(family, None, false);
     let whole = model(Family::Yolox).bytes();
     for (bytes, cause) in [
@@ -121,7 +121,7 @@ fn a_file_that_is_no_detector_is_refused_without_onnx_runtime() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn wrong_labels_and_providers_are_refused() {
-    let desk = Desk::new();
+    let desk = Fixture::new();
     let model = desk.save(Family::Yolox);
     assert_refused(
         desk.detect(&model).args(["--label", "Bleu"]),
@@ -179,7 +179,7 @@ fn hub(folder: PathBuf) -> String {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_model_from_the_hub_is_downloaded_once() {
-    let desk = Desk::new();
+    let desk = Fixture::new();
     desk.save(Family::RtDetr);
     let address = hub(desk.0.path().into());
     assert_refused(
@@ -195,7 +195,7 @@ fn a_model_from_the_hub_is_downloaded_once() {
 #[test]
 #[ignore = "needs SIGHTD_TEST_DATA and ONNX Runtime"]
 fn yolox_nano_finds_the_people_in_the_first_frame_of_pets() {
-    let desk = Desk::new();
+    let desk = Fixture::new();
     let video = test_data("pets/vtest.avi");
     succeeds(
         sightd()

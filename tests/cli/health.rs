@@ -6,11 +6,11 @@ use image::GrayImage;
 use image::imageops::{crop_imm, fast_blur, replace};
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::Size;
-use sightd::health::{Condition, Monitor};
-use sightd::ingest::{Connection, Mode, Source, SourceSettings};
-use sightd::ops::prepare::{self, Prepare, Pyramid};
-use sightd::ops::statistics::{Job, StatisticsTicket, TileStatistics};
-use sightd::ops::{Picture, Queue};
+use sightd::health::{Condition, HealthMonitor};
+use sightd::ingest::{Connection, ReadMode, Source, SourceSettings};
+use sightd::ops::luma_pyramid::{self, LumaPyramid, Pyramid};
+use sightd::ops::statistics::{Job, StatisticsReadback, TileStatistics};
+use sightd::ops::{CommandQueue, DeviceFrame};
 
 use crate::support::test_data;
 
@@ -21,7 +21,7 @@ type Footage = Vec<(Duration, GrayImage)>;
 fn footage(name: &str) -> Footage {
     let settings = SourceSettings::new(Source::File(test_data(name)));
     let (connection, queue) = (
-        Connection::open(&settings, None, Mode::Offline),
+        Connection::open(&settings, None, ReadMode::Offline),
         &mut Cpu::default(),
     );
     let frames = std::iter::from_fn(|| connection.next_blocking().ok());
@@ -29,12 +29,14 @@ fn footage(name: &str) -> Footage {
         .take_while(|decoded| decoded.time < Duration::from_secs(35))
         .map(|decoded| {
             let size = decoded.frame.size().div_ceil(2);
-            let (mut picture, mut luma) =
-                (Picture::default(), Pyramid::zeroed(queue, size).unwrap());
+            let (mut picture, mut luma) = (
+                DeviceFrame::default(),
+                Pyramid::zeroed(queue, size).unwrap(),
+            );
             queue.load(&decoded.frame, &mut picture).unwrap();
             queue
-                .prepare([prepare::Job {
-                    picture: &picture,
+                .luma_pyramid([luma_pyramid::Job {
+                    frame: &picture,
                     factor: 2,
                     luma: &mut luma,
                     chroma: None,
@@ -54,12 +56,12 @@ fn changes(
     footage: &Footage,
     mut alter: impl FnMut(f32, &GrayImage) -> GrayImage,
 ) -> Vec<(Condition, bool, f32)> {
-    let (queue, mut monitor) = (&mut Cpu::default(), Monitor::default());
+    let (queue, mut monitor) = (&mut Cpu::default(), HealthMonitor::default());
     let (mut tiles, mut previous, mut changes) = (queue.zeroed(1).unwrap(), None, Vec::new());
     for (time, picture) in footage {
         let picture = alter(time.as_secs_f32(), picture);
         let luma = queue
-            .pyramid_of(Size::new(picture.width(), picture.height()), &picture)
+            .pyramid_from_grey(Size::new(picture.width(), picture.height()), &picture)
             .unwrap();
         queue
             .statistics([Job {
@@ -68,9 +70,9 @@ fn changes(
                 tiles: &mut tiles,
             }])
             .unwrap();
-        let ticket = StatisticsTicket::read(queue, &tiles, &luma).unwrap();
+        let readback = StatisticsReadback::read(queue, &tiles, &luma).unwrap();
         queue.wait().unwrap();
-        let found = monitor.step(*time, &ticket.fetch(queue), &Condition::ALL);
+        let found = monitor.step(*time, &readback.fetch(queue), &Condition::ALL);
         changes.extend(
             found
                 .iter()

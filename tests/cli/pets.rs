@@ -42,7 +42,7 @@ fn share_matched(wanted: &[Row], found: &[Row], overlap: f32) -> f32 {
     let is_found = |row: &&Row| {
         found
             .iter()
-            .any(|other| other.frame == row.frame && other.rect.overlap(row.rect) >= overlap)
+            .any(|other| other.frame == row.frame && other.rect.iou(row.rect) >= overlap)
     };
     wanted.iter().filter(is_found).count() as f32 / wanted.len() as f32
 }

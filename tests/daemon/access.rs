@@ -7,18 +7,22 @@ use std::process::Command;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::rig::{Site, port_after};
-use crate::support::{PATIENCE, fails, sightd, succeeds, wait_until};
+use crate::rig::{Workspace, port_after};
+use crate::support::{TIMEOUT, fails, sightd, succeeds, wait_until};
 
 const TLS: &str = "tls_certificate = 'site.crt'\ntls_key = 'site.key'";
 
-fn write_certificate(site: &Site, name: &str) {
+fn write_certificate(workspace: &Workspace, name: &str) {
     let options = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={name} \
          -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
     );
     let mut openssl = Command::new("openssl");
-    succeeds(openssl.args(options.split(' ')).current_dir(site.path("")));
+    succeeds(
+        openssl
+            .args(options.split(' '))
+            .current_dir(workspace.path("")),
+    );
 }
 
 fn bearer(token: &str) -> String {
@@ -27,10 +31,10 @@ fn bearer(token: &str) -> String {
 
 #[test]
 fn with_a_token_only_health_is_open() {
-    let mut site = Site::new("cpu");
-    site.server_keys = "token_file = 'token'\nmetrics_listen = '127.0.0.1:0'";
-    site.write("token", "\u{feff}crocus \r\n");
-    let mut daemon = site.start("");
+    let mut workspace = Workspace::new("cpu");
+    workspace.server_keys = "token_file = 'token'\nmetrics_listen = '127.0.0.1:0'";
+    workspace.write("token", "\u{feff}crocus \r\n");
+    let mut daemon = workspace.start("");
 
     let (_, document) = daemon.open("/api/v1/openapi.json", &bearer("crocus"));
     let document: Value = serde_json::from_reader(document).unwrap();
@@ -50,7 +54,7 @@ fn with_a_token_only_health_is_open() {
         assert_ne!(daemon.open(&path, &bearer("crocus")).0, 401, "{path}");
     }
 
-    daemon.site.write("token", "aster\n");
+    daemon.workspace.write("token", "aster\n");
     kill_process(daemon.pid(), Signal::HUP).unwrap();
     wait_until("the new token", || {
         daemon.open("/", &bearer("aster")).0 == 200
@@ -69,23 +73,23 @@ fn with_a_token_only_health_is_open() {
 
 #[test]
 fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
-    let mut site = Site::new("cpu");
-    site.server_keys = TLS;
-    write_certificate(&site, "site");
-    let mut daemon = site.start("");
+    let mut workspace = Workspace::new("cpu");
+    workspace.server_keys = TLS;
+    write_certificate(&workspace, "site");
+    let mut daemon = workspace.start("");
     let _silent = TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
     let is_served = |scheme: &str| {
         let origin = format!("{scheme}://127.0.0.1:{}", daemon.port);
         let curl = Command::new("curl")
             .args(["--noproxy", "*", "--cacert", "site.crt", "--header"])
             .args([format!("Origin: {origin}"), format!("{origin}/readyz")])
-            .current_dir(daemon.site.path(""))
+            .current_dir(daemon.workspace.path(""))
             .output();
         curl.unwrap().stdout == b"ready\n"
     };
     assert!(is_served("https") && !is_served("http"));
 
-    write_certificate(&daemon.site, "site");
+    write_certificate(&daemon.workspace, "site");
     assert!(!is_served("https"));
     kill_process(daemon.pid(), Signal::HUP).unwrap();
     wait_until("the new certificate", || is_served("https"));
@@ -96,7 +100,7 @@ fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
 fn idle_connections_are_bounded_in_number_and_in_time() {
     const LIMIT: usize = 512;
     sightd::daemon::raise_descriptor_limit();
-    let mut daemon = Site::new("cpu").start("");
+    let mut daemon = Workspace::new("cpu").start("");
     let folder = format!("/proc/{}/fd", daemon.pid().as_raw_nonzero());
     let descriptors = || std::fs::read_dir(&folder).unwrap().count();
     let before = descriptors();
@@ -109,7 +113,7 @@ fn idle_connections_are_bounded_in_number_and_in_time() {
     ];
     let connect = |beginning: &str| {
         let mut socket = TcpStream::connect(("127.0.0.1", daemon.port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.write_all(beginning.as_bytes()).unwrap();
         socket
     };
@@ -135,11 +139,11 @@ fn idle_connections_are_bounded_in_number_and_in_time() {
 
 #[test]
 fn unsafe_or_broken_settings_are_refused() {
-    let site = Site::new("cpu");
-    write_certificate(&site, "site");
-    write_certificate(&site, "other");
-    site.write("empty", "\n");
-    site.write("words", "two words\n");
+    let workspace = Workspace::new("cpu");
+    write_certificate(&workspace, "site");
+    write_certificate(&workspace, "other");
+    workspace.write("empty", "\n");
+    workspace.write("words", "two words\n");
     for (keys, expected) in [
         ("listen = '0.0.0.0:0'", "needs a `token_file`"),
         ("token_file = 'empty'", "is empty"),
@@ -149,9 +153,9 @@ fn unsafe_or_broken_settings_are_refused() {
         (&TLS.replace("site.key", "site.crt"), "no private key"),
         (&TLS.replace("site.crt", "words"), "no certificate"),
     ] {
-        site.write("sightd.toml", &format!("[server]\n{keys}"));
+        workspace.write("sightd.toml", &format!("[server]\n{keys}"));
         for command in ["check", "run"] {
-            let config = site.path("sightd.toml");
+            let config = workspace.path("sightd.toml");
             let error = fails(sightd().args([command, "--config"]).arg(config));
             assert!(error.contains(expected), "{keys}: {error}");
         }

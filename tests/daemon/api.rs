@@ -1,12 +1,12 @@
 //! The HTTP routes.
 
-use crate::rig::{SINK, Site, events, stream};
+use crate::rig::{SINK, Workspace, events, stream};
 use crate::support::messages::assert_consistent;
 use crate::support::{fails, sightd, wait_until};
 
 #[test]
 fn a_subscriber_gets_what_it_chose_up_to_the_last_message() {
-    let mut daemon = Site::new("cpu").with_ball().start(SINK);
+    let mut daemon = Workspace::new("cpu").with_ball().start(SINK);
     let (_, all) = daemon.open("/api/v1/messages", "");
     let (_, chosen) = daemon.open(
         "/api/v1/messages?streams=b&types=stream_up,stream_down&max_fps=1",
@@ -37,7 +37,7 @@ fn a_subscriber_gets_what_it_chose_up_to_the_last_message() {
 
 #[test]
 fn foreign_pages_and_wrong_requests_are_refused() {
-    let daemon = Site::new("cpu").start("");
+    let daemon = Workspace::new("cpu").start("");
     let status = |path, headers| daemon.open(path, headers).0;
     for path in [
         "/",
@@ -71,7 +71,7 @@ fn foreign_pages_and_wrong_requests_are_refused() {
 
 #[test]
 fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
-    let served = Site::new("cpu").start("").get("/api/v1/openapi.json");
+    let served = Workspace::new("cpu").start("").get("/api/v1/openapi.json");
     let served: serde_json::Value = serde_json::from_str(&served).unwrap();
     let current = format!("{served:#}\n");
     if std::env::var_os("SIGHTD_WRITE_DOCS").is_some() {
@@ -94,16 +94,16 @@ fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
 
 #[test]
 fn a_port_that_is_taken_is_named() {
-    let first = Site::new("cpu").start("");
+    let first = Workspace::new("cpu").start("");
     let address = format!("127.0.0.1:{}", first.port);
-    first.site.write(
+    first.workspace.write(
         "second.toml",
         &format!("server = {{ listen = '{address}', state_dir = 'second' }}"),
     );
     let error = fails(
         sightd()
             .args(["run", "--config"])
-            .arg(first.site.path("second.toml")),
+            .arg(first.workspace.path("second.toml")),
     );
     assert!(
         error.starts_with(&format!("error: cannot listen on {address}")),

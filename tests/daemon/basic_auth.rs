@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::rig::{Daemon, Site, stream};
+use crate::rig::{Daemon, Workspace, stream};
 use crate::support::wait_until;
 
 const DEFAULTS: &str = "[defaults]\nusername = 'viewer'\npassword = 'tulip'\n";
@@ -116,7 +116,8 @@ fn assert_refuses(daemon: &Daemon, name: &str, camera: &Scripted, reason: &str) 
 fn digest_is_chosen_when_both_are_offered_in_any_order() {
     for offers in [[BASIC, DIGEST], [DIGEST, BASIC]] {
         let camera = Scripted::offering(move || offers.concat());
-        let _daemon = Site::new("cpu").start(&format!("{DEFAULTS}{}", stream("gate", &camera.url)));
+        let _daemon =
+            Workspace::new("cpu").start(&format!("{DEFAULTS}{}", stream("gate", &camera.url)));
         wait_until("a login", || camera.logins("Digest") > 0);
         assert_eq!(camera.logins("Basic"), 0);
     }
@@ -128,7 +129,7 @@ fn a_refused_digest_is_not_followed_by_basic() {
         "" => challenge(DIGEST),
         _ => challenge(BASIC),
     });
-    let daemon = Site::new("cpu").start(&format!("{DEFAULTS}{}", stream("gate", &camera.url)));
+    let daemon = Workspace::new("cpu").start(&format!("{DEFAULTS}{}", stream("gate", &camera.url)));
     assert_refuses(&daemon, "gate", &camera, "offered digest before");
 }
 
@@ -141,7 +142,7 @@ fn an_offer_of_digest_is_remembered_across_reconnects_and_reloads() {
         false => DIGEST.into(),
     });
     let config = |name| format!("{DEFAULTS}{}", stream(name, &camera.url));
-    let daemon = Site::new("cpu").start(&config("gate"));
+    let daemon = Workspace::new("cpu").start(&config("gate"));
     wait_until("a login", || camera.logins("Digest") > 0);
     is_replaced.store(true, Ordering::Relaxed);
     assert_refuses(&daemon, "gate", &camera, "offered digest before");
@@ -164,7 +165,7 @@ fn a_redirect_to_another_address_gets_digest_but_not_basic() {
         })
     });
     let streams = stream("basic", &to_basic.url) + &stream("digest", &to_digest.url);
-    let daemon = Site::new("cpu").start(&format!("{DEFAULTS}{streams}"));
+    let daemon = Workspace::new("cpu").start(&format!("{DEFAULTS}{streams}"));
     assert_refuses(&daemon, "basic", &basic, "redirected");
     wait_until("a login", || digest.logins("Digest") > 0);
 }
@@ -185,7 +186,7 @@ fn a_challenge_to_a_udp_keep_alive_gets_no_basic() {
         }
     });
     let gate = stream("gate", &camera.url);
-    let _daemon = Site::new("cpu").start(&format!("{DEFAULTS}{gate}transport = 'udp'"));
+    let _daemon = Workspace::new("cpu").start(&format!("{DEFAULTS}{gate}transport = 'udp'"));
     wait_until("keep-alives", || {
         camera.count(|request| request.method == "GET_PARAMETER") >= 2
     });
@@ -196,7 +197,7 @@ fn a_challenge_to_a_udp_keep_alive_gets_no_basic() {
 fn auth_digest_forbids_basic_altogether() {
     let camera = Scripted::offering(|| BASIC.into());
     let gate = stream("gate", &camera.url);
-    let daemon = Site::new("cpu").start(&format!("{DEFAULTS}auth = 'digest'\n{gate}"));
+    let daemon = Workspace::new("cpu").start(&format!("{DEFAULTS}auth = 'digest'\n{gate}"));
     assert_refuses(&daemon, "gate", &camera, "`auth` is \"digest\"");
     assert!(daemon.reload(&format!("{DEFAULTS}{gate}")));
     wait_until("the permitted login", || camera.logins("Basic") > 0);

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{PATIENCE, succeeds, wait_for, wait_until};
+use crate::support::{TIMEOUT, succeeds, wait_for, wait_until};
 
 pub const USER: &str = "sightd";
 pub const PASSWORD: &str = "Zq7canary";
@@ -259,7 +259,7 @@ impl Broker {
             work(jetstream::new(client)).await
         };
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        (runtime.block_on(async { tokio::time::timeout(PATIENCE, read).await })).unwrap()
+        (runtime.block_on(async { tokio::time::timeout(TIMEOUT, read).await })).unwrap()
     }
 }
 
@@ -291,7 +291,7 @@ pub struct Subscriber {
 
 impl Subscriber {
     fn packets(&mut self) -> impl Iterator<Item = Packet> {
-        let next = || self.connection.recv_timeout(PATIENCE).unwrap().unwrap();
+        let next = || self.connection.recv_timeout(TIMEOUT).unwrap().unwrap();
         std::iter::repeat_with(next).filter_map(|event| match event {
             Event::Incoming(packet) => Some(packet),
             Event::Outgoing(_) => None,
@@ -334,12 +334,12 @@ impl From<u16> for Reply {
 }
 
 /// The receiver of a webhook.
-pub struct Hook {
+pub struct WebhookServer {
     pub address: SocketAddr,
     posts: Arc<Mutex<Vec<Post>>>,
 }
 
-impl Hook {
+impl WebhookServer {
     /// `status` is told how many requests came before.
     pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
         let count = AtomicUsize::new(0);

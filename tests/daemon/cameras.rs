@@ -8,11 +8,11 @@ use gstreamer_rtsp_server::prelude::*;
 use sightd::ingest::ClipServer;
 
 use crate::relay::MutePort;
-use crate::rig::{Daemon, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::messages::select;
 use crate::support::proxy::{Action, Message, proxy};
-use crate::support::{by_form, wait_until};
+use crate::support::{short_or_long, wait_until};
 
 /// A camera that loses the pictures whose numbers `is_lost` picks, while its switch is on.
 fn lossy(server: &ClipServer, is_lost: fn(usize) -> bool) -> (String, Arc<AtomicBool>) {
@@ -27,10 +27,10 @@ fn lossy(server: &ClipServer, is_lost: fn(usize) -> bool) -> (String, Arc<Atomic
     (url, switch)
 }
 
-fn site_with_camera() -> (Site, ClipServer) {
-    let site = Site::new("cpu").with_ball();
-    let server = ClipServer::start(&site.path("ball.mkv")).unwrap();
-    (site, server)
+fn site_with_camera() -> (Workspace, ClipServer) {
+    let workspace = Workspace::new("cpu").with_ball();
+    let server = ClipServer::start(&workspace.path("ball.mkv")).unwrap();
+    (workspace, server)
 }
 
 /// Ten seconds are promised. The short form allows for a busy machine.
@@ -38,15 +38,15 @@ fn site_with_camera() -> (Site, ClipServer) {
 fn assert_soon(daemon: &Daemon, stream: &str, state: &str, since: Instant) {
     wait_until(state, || daemon.status(stream)["state"] == state);
     println!("{stream} is {state} after {:.1?}", since.elapsed());
-    assert!(since.elapsed() < Duration::from_secs(by_form(25, 10)));
+    assert!(since.elapsed() < Duration::from_secs(short_or_long(25, 10)));
 }
 
 #[test]
 fn by_default_a_camera_that_sends_nothing_is_down_within_ten_seconds() {
-    let ((site, server), mute) = (site_with_camera(), MutePort::new());
+    let ((workspace, server), mute) = (site_with_camera(), MutePort::new());
     let (url, silence) = lossy(&server, |_| true);
     let connected = format!("{SINK}{}", stream("connected", &url));
-    let daemon = site.start(&connected);
+    let daemon = workspace.start(&connected);
     daemon.wait_for_frames("connected", 1);
 
     let began = Instant::now();
@@ -65,12 +65,12 @@ fn by_default_a_camera_that_sends_nothing_is_down_within_ten_seconds() {
 fn by_default_a_rebooted_camera_is_up_within_ten_seconds_of_its_return() {
     let camera = Camera::start(96, 64);
     let port = camera.port().to_string();
-    let daemon = Site::new("cpu").start(&stream("gate", &camera.url()));
+    let daemon = Workspace::new("cpu").start(&stream("gate", &camera.url()));
     daemon.wait_for_frames("gate", 1);
     drop(camera);
     // It returns at the worst moment, just after an attempt. By the sixth, the wait is at its longest.
     wait_until("attempts to fail", || {
-        daemon.metric("sightd_stream_failures_total", "unreachable") >= by_form(2.0, 6.0)
+        daemon.metric("sightd_stream_failures_total", "unreachable") >= short_or_long(2.0, 6.0)
     });
     let _camera = Camera::launch_with(&format!("{} ! {H264}", ball(96, 64)), |server, _| {
         server.set_service(&port);
@@ -80,11 +80,11 @@ fn by_default_a_rebooted_camera_is_up_within_ten_seconds_of_its_return() {
 
 #[test]
 fn a_camera_whose_packets_give_no_picture_is_down_until_they_do() {
-    let (site, server) = site_with_camera();
+    let (workspace, server) = site_with_camera();
     // The proxy takes one connection, so the stream can come back only by having kept it.
     let (url, losing) = lossy(&server, |picture| picture % 2 == 0);
     let config = format!("{SINK}{}packet_timeout_seconds = 3", stream("gate", &url));
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     daemon.wait_for_frames("gate", 1);
 
     losing.store(true, Ordering::Relaxed);
@@ -105,13 +105,13 @@ fn a_camera_whose_packets_give_no_picture_is_down_until_they_do() {
 
 #[test]
 fn messages_say_whose_clock_their_time_is_from() {
-    let (site, server) = site_with_camera();
+    let (workspace, server) = site_with_camera();
     let without_reports = proxy(server.address().port(), "0", |message| match message {
         Message::Rtcp(_) => Action::Drop,
         _ => Action::Pass,
     });
     let streams = stream("camera", &server.url(0)) + &stream("arrival", &without_reports);
-    let daemon = site.start(&format!("{SINK}{streams}"));
+    let daemon = workspace.start(&format!("{SINK}{streams}"));
     for clock in ["camera", "arrival"] {
         daemon.wait_for_messages(clock, "frame", 10);
         assert_eq!(

@@ -1,6 +1,6 @@
 //! More objects in a frame than sightd follows.
 
-use crate::rig::{Site, stream};
+use crate::rig::{Workspace, stream};
 use crate::support::{cascade, clip, wait_until};
 
 /// 416 squares that appear in the third frame. Their rows move in turn to the left and to the
@@ -10,9 +10,9 @@ const SWARM: &str = "color=size=624x480:rate=4:duration=3,format=gray,\
 
 #[test]
 fn a_frame_past_the_limit_of_objects_is_counted_and_logged_once() {
-    let site = Site::new("cpu").with_ball();
-    clip::write_drawn(&site.path("swarm.mkv"), SWARM);
-    site.write("all.xml", &cascade::finding_everything());
+    let workspace = Workspace::new("cpu").with_ball();
+    clip::write_drawn(&workspace.path("swarm.mkv"), SWARM);
+    workspace.write("all.xml", &cascade::finding_everything());
     let config = [
         "[detectors.all]\nkind = 'cascade'\nmodel = 'all.xml'\nmin_neighbors = 0\nmax_size = 20\n"
             .into(),
@@ -20,7 +20,7 @@ fn a_frame_past_the_limit_of_objects_is_counted_and_logged_once() {
         stream("moving", "swarm.mkv"),
         stream("detected", "swarm.mkv") + "detectors = ['all']",
     ];
-    let mut daemon = site.start(&config.concat());
+    let mut daemon = workspace.start(&config.concat());
     let counted = |name| daemon.series("sightd_frames_at_object_limit_total", name)[0];
     for name in ["moving", "detected"] {
         wait_until(name, || daemon.frames(name) > 0.0 && counted(name) >= 3.0);

@@ -15,15 +15,15 @@ fn end_to_end() {
 
 /// Faults that no real GPU makes to order. The simulated driver takes them from the environment.
 mod simulated {
-    use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+    use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
     use crate::support::messages::{assert_consistent, select};
     use crate::support::{clip, sightd, wait_until};
 
     /// Late enough for the ball to have a track.
     const LAUNCH: &str = "600";
 
-    fn start(variable: &str, value: &str, site: Site, config: &str) -> Daemon {
-        let daemon = site.start_with(config, sightd().env(variable, value));
+    fn start(variable: &str, value: &str, workspace: Workspace, config: &str) -> Daemon {
+        let daemon = workspace.start_with(config, sightd().env(variable, value));
         let simulated = daemon.series("sightd_backend_info", "cudasim");
         assert_eq!(simulated, [1.0], "on a real GPU, pass --skip simulated");
         daemon
@@ -31,8 +31,13 @@ mod simulated {
 
     fn assert_fails_in_order(variable: &str, logged: &str) {
         let gate = stream("gate", "ball.mkv");
-        let config = format!("{SINK}{gate}zones.all.{EVERYWHERE}");
-        let mut daemon = start(variable, LAUNCH, Site::new("cuda").with_ball(), &config);
+        let config = format!("{SINK}{gate}zones.all.{WHOLE_FRAME}");
+        let mut daemon = start(
+            variable,
+            LAUNCH,
+            Workspace::new("cuda").with_ball(),
+            &config,
+        );
         assert_eq!(daemon.wait_for_exit().code(), Some(1));
         let log = daemon.log();
         let last = log.lines().last().unwrap();
@@ -59,10 +64,10 @@ mod simulated {
     #[test]
     #[ignore = "needs a simulated CUDA device"]
     fn running_out_of_memory_fails_only_the_stream_that_asked() {
-        let site = Site::new("cuda").with_ball();
-        clip::write_ball(&site.path("large.mkv"), (3840, 2160), 1, 1);
+        let workspace = Workspace::new("cuda").with_ball();
+        clip::write_ball(&workspace.path("large.mkv"), (3840, 2160), 1, 1);
         let small = format!("{SINK}{}", stream("small", "ball.mkv"));
-        let mut daemon = start("CUDASIM_MEMORY_MB", "12", site, &small);
+        let mut daemon = start("CUDASIM_MEMORY_MB", "12", workspace, &small);
         daemon.wait_for_frames("small", 2);
         assert!(daemon.reload(&format!("{small}{}", stream("large", "large.mkv"))));
         wait_until("the refusal", || {
@@ -79,10 +84,10 @@ mod simulated {
 
     /// One stream whose snapshot takes 4.7 MB, far more than its analysis.
     fn start_with_large_snapshots(device_megabytes: &str) -> Daemon {
-        let site = Site::new("cuda");
-        clip::write_ball(&site.path("ball.mkv"), (1024, 768), 2, 60);
+        let workspace = Workspace::new("cuda");
+        clip::write_ball(&workspace.path("ball.mkv"), (1024, 768), 2, 60);
         let config = format!("{SINK}{}max_size = [128, 96]", stream("gate", "ball.mkv"));
-        let daemon = start("CUDASIM_MEMORY_MB", device_megabytes, site, &config);
+        let daemon = start("CUDASIM_MEMORY_MB", device_megabytes, workspace, &config);
         daemon.wait_for_frames("gate", 2);
         daemon
     }

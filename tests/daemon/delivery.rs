@@ -14,9 +14,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::brokers::{Broker, Hook, PASSWORD, USER, json};
+use crate::brokers::{Broker, PASSWORD, USER, WebhookServer, json};
 use crate::overload::limit_files;
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::{clip, fails, isolated, sightd, sightd_path, wait_until};
 
 fn sink(name: &str, kind: &str, url: &str) -> String {
@@ -32,7 +32,7 @@ fn broker_sink(kind: &str, broker: &Broker) -> String {
     )
 }
 
-fn hook_sink(hook: &Hook) -> String {
+fn hook_sink(hook: &WebhookServer) -> String {
     sink(
         "hook",
         "webhook",
@@ -41,26 +41,26 @@ fn hook_sink(hook: &Hook) -> String {
 }
 
 /// A stream whose track enters and leaves each of `zones` in every lap of a short clip.
-fn busy_site(zones: usize) -> (Site, String) {
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("short.mkv"), (128, 96), 10, 10);
-    (site, busy_stream("gate", zones))
+fn busy_site(zones: usize) -> (Workspace, String) {
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 10);
+    (workspace, busy_stream("gate", zones))
 }
 
 /// Like [`busy_site`], with several streams.
-fn busy_cameras(cameras: usize, zones: usize) -> (Site, String) {
+fn busy_cameras(cameras: usize, zones: usize) -> (Workspace, String) {
     let streams = (0..cameras).map(|index| busy_stream(&format!("camera-{index}"), zones));
     (busy_site(0).0, streams.collect())
 }
 
 fn busy_stream(name: &str, zones: usize) -> String {
-    let zone = |index| format!("[streams.{name}.zones.{index}]\n{EVERYWHERE}\n");
+    let zone = |index| format!("[streams.{name}.zones.{index}]\n{WHOLE_FRAME}\n");
     stream(name, "short.mkv") + &String::from_iter((0..zones).map(zone))
 }
 
 /// What the store holds, in its order.
-fn stored(site: &Site) -> Vec<Value> {
-    let store = rusqlite::Connection::open(site.path("state/events.db")).unwrap();
+fn stored(workspace: &Workspace) -> Vec<Value> {
+    let store = rusqlite::Connection::open(workspace.path("state/events.db")).unwrap();
     let mut select = store
         .prepare("SELECT json FROM events ORDER BY number")
         .unwrap();
@@ -124,10 +124,10 @@ fn finish(daemon: &mut Daemon, sinks: &str) {
 }
 
 /// Kills it with signal 9, and hands back its files.
-pub fn crash(mut daemon: Daemon) -> Site {
+pub fn crash(mut daemon: Daemon) -> Workspace {
     kill_process(daemon.pid(), Signal::KILL).unwrap();
     daemon.wait_for_exit();
-    daemon.take_site()
+    daemon.take_workspace()
 }
 
 #[test]
@@ -136,12 +136,12 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
     drop(brokers[0].subscribe("reader", "sightd/gate/#").confirmed());
     let is_away = Arc::new(AtomicBool::new(false));
     let seen_away = is_away.clone();
-    let hook = Hook::start(move |_| if seen_away.load(Relaxed) { 503 } else { 200 });
+    let hook = WebhookServer::start(move |_| if seen_away.load(Relaxed) { 503 } else { 200 });
     let sinks =
         broker_sink("mqtt", &brokers[0]) + &broker_sink("nats", &brokers[1]) + &hook_sink(&hook);
-    let (site, gate) = busy_site(256);
+    let (workspace, gate) = busy_site(256);
     let config = format!("{sinks}{gate}");
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     let mut counted = 0;
     for round in 0..3 {
         wait_for_more(&daemon, "sightd_events_stored_total", "", 1100);
@@ -165,7 +165,7 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
     }
     finish(&mut daemon, &sinks);
 
-    let stored = stored(&daemon.site);
+    let stored = stored(&daemon.workspace);
     assert!(stored.len() >= counted.max(10_000), "{}", stored.len());
     let mut reader = brokers[0].subscribe("reader", "sightd/gate/#");
     let over_mqtt = without_repeats(reader.messages().map(|message| json(&message.payload)));
@@ -190,12 +190,12 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
 fn mqtt_says_whether_sightd_is_there_and_carries_frames_only_when_asked() {
     let broker = Broker::mosquitto(false);
     let mut all = broker.subscribe("all", "home/cams/#").confirmed();
-    let (site, gate) = busy_site(0);
+    let (workspace, gate) = busy_site(0);
     let config = format!(
         "{gate}{}prefix = 'home/cams'\n",
         broker_sink("mqtt", &broker)
     );
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     let mut until = |last: &str| {
         let text =
             |m: rumqttc::Publish| format!("{} {}", m.topic, String::from_utf8_lossy(&m.payload));
@@ -210,9 +210,9 @@ fn mqtt_says_whether_sightd_is_there_and_carries_frames_only_when_asked() {
     assert!(daemon.reload(&format!("{config}types = ['frame']\nmax_fps = 5")));
     until("home/cams/gate/frame {");
 
-    let site = crash(daemon);
+    let workspace = crash(daemon);
     until("home/cams/status offline");
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     until("home/cams/status online");
     daemon.wait_for_frames("gate", 1);
     daemon.stop();
@@ -233,7 +233,7 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
         mosquitto.address.ip(),
         mosquitto.address.port() + 1
     );
-    let (site, mut config) = busy_site(0);
+    let (workspace, mut config) = busy_site(0);
     for (kind, url, broker) in [
         ("mqtt", mqtts, &mosquitto),
         ("nats", format!("tls://{}", nats.address), &nats),
@@ -248,9 +248,9 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
             config += &format!("username = '{USER}'\n{keys}\n");
         }
     }
-    config += &(hook_sink(&Hook::start(|_| 500)) + &format!("password = '{PASSWORD}'"));
-    site.write("password", &format!("{PASSWORD}\r\n"));
-    let mut daemon = site.start_with(&config, sightd().env("SIGHTD_LOG", "trace"));
+    config += &(hook_sink(&WebhookServer::start(|_| 500)) + &format!("password = '{PASSWORD}'"));
+    workspace.write("password", &format!("{PASSWORD}\r\n"));
+    let mut daemon = workspace.start_with(&config, sightd().env("SIGHTD_LOG", "trace"));
     for kind in ["mqtt", "nats"] {
         wait_for_more(
             &daemon,
@@ -271,16 +271,16 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
 
 #[test]
 fn a_webhook_is_signed_and_retried_after_an_error_or_a_single_refusal() {
-    let hook = Hook::start(|count| *[200, 500, 401, 200, 422].get(count).unwrap_or(&200));
-    let (site, gate) = busy_site(2);
+    let hook = WebhookServer::start(|count| *[200, 500, 401, 200, 422].get(count).unwrap_or(&200));
+    let (workspace, gate) = busy_site(2);
     let sinks = hook_sink(&hook) + "secret = 'iris'\npassword = 'token'\n";
-    let mut daemon = site.start(&format!("{gate}{sinks}"));
+    let mut daemon = workspace.start(&format!("{gate}{sinks}"));
     wait_until("posts", || hook.posts().len() > 6);
     assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);
     assert_eq!(daemon.metric("sightd_sink_errors_total", ""), 3.0);
     finish(&mut daemon, &sinks);
 
-    assert_eq!(hook.accepted(), stored(&daemon.site));
+    assert_eq!(hook.accepted(), stored(&daemon.workspace));
     for post in hook.posts() {
         let mut mac = Hmac::<sha2::Sha256>::new_from_slice(b"iris").unwrap();
         mac.update(
@@ -308,10 +308,10 @@ fn a_webhook_is_signed_and_retried_after_an_error_or_a_single_refusal() {
 
 #[test]
 fn a_reload_that_mends_a_url_delivers_what_has_waited() {
-    let (wrong, right) = (Hook::start(|_| 404), Hook::start(|_| 200));
-    let (site, gate) = busy_site(0);
+    let (wrong, right) = (WebhookServer::start(|_| 404), WebhookServer::start(|_| 200));
+    let (workspace, gate) = busy_site(0);
     let types = "types = ['stream_up', 'stream_down']\n";
-    let mut daemon = site.start(&format!("{gate}{}{types}", hook_sink(&wrong)));
+    let mut daemon = workspace.start(&format!("{gate}{}{types}", hook_sink(&wrong)));
     wait_for_more(&daemon, "sightd_sink_errors_total", "hook", 1);
     assert!(daemon.metric("sightd_sink_backlog_events", "hook") > 0.0);
     finish(&mut daemon, &(hook_sink(&right) + types));
@@ -323,10 +323,10 @@ fn a_reload_that_mends_a_url_delivers_what_has_waited() {
 
 #[test]
 fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
-    let hook = Hook::start(|_| 200);
-    let (site, gate) = busy_site(2);
+    let hook = WebhookServer::start(|_| 200);
+    let (workspace, gate) = busy_site(2);
     let config = format!("{gate}{}", hook_sink(&hook));
-    let mut daemon = site.start(&format!("{config}{SINK}"));
+    let mut daemon = workspace.start(&format!("{config}{SINK}"));
     wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
     limit_files(&daemon, Some(0));
     let unstored = wait_for_more(&daemon, "sightd_events_unstored_total", "", 5);
@@ -337,12 +337,12 @@ fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
     let mut all = daemon.messages();
     all.retain(|message| message["type"] != "frame");
     assert_eq!(hook.accepted(), all);
-    assert!(stored(&daemon.site).len() + unstored <= all.len());
+    assert!(stored(&daemon.workspace).len() + unstored <= all.len());
 
     let mut full = isolated(Command::new("sh"));
     full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""])
         .arg(sightd_path());
-    let daemon = daemon.take_site().start_with(&config, &mut full);
+    let daemon = daemon.take_workspace().start_with(&config, &mut full);
     wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 3);
     assert_eq!(daemon.metric("sightd_events_stored_total", ""), 0.0);
     limit_files(&daemon, None);
@@ -351,12 +351,12 @@ fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
 
 #[test]
 fn a_second_daemon_is_refused_the_store_that_it_would_share_by_default() {
-    let daemon = Site::new("cpu").start("");
-    let other = Site::new("cpu");
+    let daemon = Workspace::new("cpu").start("");
+    let other = Workspace::new("cpu");
     other.write("bare.toml", "server.listen = '127.0.0.1:0'");
-    std::os::unix::fs::symlink(daemon.site.path("state"), other.path("sightd")).unwrap();
+    std::os::unix::fs::symlink(daemon.workspace.path("state"), other.path("sightd")).unwrap();
     for (name, folder) in [
-        ("STATE_DIRECTORY", daemon.site.path("state")),
+        ("STATE_DIRECTORY", daemon.workspace.path("state")),
         ("XDG_STATE_HOME", other.path("")),
     ] {
         let mut second = sightd();

@@ -1,6 +1,6 @@
 //! Two GPUs. The simulated driver also fails any kernel that touches the other card's memory.
 
-use crate::rig::{Daemon, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::messages::{assert_consistent, select};
 use crate::support::{cascade, clip, fails, sightd, succeeds, wait_until};
 
@@ -17,15 +17,15 @@ fn gpu_of(daemon: &Daemon, stream: &str) -> Option<u64> {
 #[test]
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
-    let site = Site::new("cuda");
-    clip::write_ball(&site.path("ball.mkv"), (64, 48), 2, 240);
-    site.write("cascade.xml", &cascade::finding_nothing(1));
+    let workspace = Workspace::new("cuda");
+    clip::write_ball(&workspace.path("ball.mkv"), (64, 48), 2, 240);
+    workspace.write("cascade.xml", &cascade::finding_nothing(1));
     let mut config = format!(
         "{SINK}[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'\nmin_size = 40\n{}\
          detectors = ['faces']\n",
         stream("costly", "ball.mkv")
     );
-    let mut daemon = site.start_with(&config, &mut two_gpus());
+    let mut daemon = workspace.start_with(&config, &mut two_gpus());
     assert_eq!(daemon.series("sightd_backend_info", "cudasim"), [1.0, 1.0]);
     let load = |gpu| daemon.metric("sightd_device_load_pixels_per_second", gpu);
     wait_until("the stream to be measured", || {
@@ -66,16 +66,16 @@ fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
 #[test]
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() {
-    let site = Site::new("cuda");
-    clip::write_ball(&site.path("large.mkv"), (160, 120), 2, 240);
-    clip::write_ball(&site.path("small.mkv"), (64, 48), 1, 120);
+    let workspace = Workspace::new("cuda");
+    clip::write_ball(&workspace.path("large.mkv"), (160, 120), 2, 240);
+    clip::write_ball(&workspace.path("small.mkv"), (64, 48), 1, 120);
     let fixed = [
         stream("missing", "missing.mkv") + "device = 0\n",
         stream("small-1", "small.mkv") + "device = 1\n",
         stream("small-2", "small.mkv") + "device = 1\n",
     ];
     let config = format!("{SINK}{}", fixed.concat());
-    let mut daemon = site.start_with(&config, &mut two_gpus());
+    let mut daemon = workspace.start_with(&config, &mut two_gpus());
     wait_until("their places", || {
         daemon.series("sightd_device_streams", "") == [1.0, 2.0]
     });
@@ -97,13 +97,13 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
-    let site = Site::new("cuda");
+    let workspace = Workspace::new("cuda");
     let check = |devices: &str| {
-        site.configure(devices);
+        workspace.configure(devices);
         let mut command = two_gpus();
         command
             .args(["check", "--config"])
-            .arg(site.path("sightd.toml"));
+            .arg(workspace.path("sightd.toml"));
         command
     };
     let found = succeeds(&mut check("devices = [1]"));
@@ -121,15 +121,15 @@ fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
 #[test]
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_a_card_without_room_for_a_detector_does_not_stop_the_start() {
-    let site = Site::new("cuda");
-    site.write("cascade.xml", &cascade::finding_nothing(1));
-    site.configure("[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'");
+    let workspace = Workspace::new("cuda");
+    workspace.write("cascade.xml", &cascade::finding_nothing(1));
+    workspace.configure("[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'");
     // The simulated cards share their memory, so the least that works leaves none for the second.
     let log = (1..32).find_map(|megabytes| {
         let mut check = two_gpus();
         check
             .args(["check", "--config"])
-            .arg(site.path("sightd.toml"));
+            .arg(workspace.path("sightd.toml"));
         let output = check
             .env("CUDASIM_MEMORY_MB", megabytes.to_string())
             .output()

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use crate::relay::Relay;
-use crate::rig::{EVERYWHERE, SINK, Site, stream};
+use crate::rig::{SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::camera::Camera;
 use crate::support::messages::{assert_consistent, count_frames, select};
 use crate::support::succeeds;
@@ -14,7 +14,7 @@ pub fn two_cameras_beside_a_missing_file(backend: &'static str) -> String {
     let cameras = [("gate", 160, 120), ("yard", 182, 102)];
     let cameras = cameras.map(|(name, w, h)| (name, w, h, Camera::start(w, h)));
     let mut config = format!(
-        "{SINK}{}[defaults.zones.all]\n{EVERYWHERE}\n\
+        "{SINK}{}[defaults.zones.all]\n{WHOLE_FRAME}\n\
          [defaults.lines.middle]\npoints = [[0.5, 0], [0.5, 1]]\n",
         stream("gone", "missing.mp4")
     );
@@ -23,9 +23,9 @@ pub fn two_cameras_beside_a_missing_file(backend: &'static str) -> String {
             .iter()
             .map(|(name, .., camera)| stream(name, &camera.url())),
     );
-    let mut daemon = Site::new(backend).start(&config);
+    let mut daemon = Workspace::new(backend).start(&config);
     assert_eq!(daemon.get("/readyz"), "ready\n");
-    assert!(daemon.site.path("state").is_dir());
+    assert!(daemon.workspace.path("state").is_dir());
 
     for (name, width, height, _) in &cameras {
         daemon.wait_for_messages(name, "zone_entered", 1);
@@ -111,10 +111,10 @@ fn a_lost_camera_ends_its_tracks_and_comes_back_with_new_ones() {
     let camera = Camera::start(160, 120);
     let relay = Relay::to(camera.port());
     let config = format!(
-        "{SINK}{}zones.all.{EVERYWHERE}",
+        "{SINK}{}zones.all.{WHOLE_FRAME}",
         stream("gate", &relay.url())
     );
-    let mut daemon = Site::new("cpu").start(&config);
+    let mut daemon = Workspace::new("cpu").start(&config);
     daemon.wait_for_an_object("gate");
     relay.cut();
     daemon.wait_for_messages("gate", "stream_up", 2);

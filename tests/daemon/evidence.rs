@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::delivery::crash;
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::camera::{Camera, ball};
 use crate::support::messages::select;
 use crate::support::{succeeds, wait_until};
@@ -12,14 +12,14 @@ use crate::support::{succeeds, wait_until};
 const BRIEF: &str = "[defaults]\nclip_before_seconds = 1\nclip_after_seconds = 1\n";
 
 fn zone(keys: &str) -> String {
-    format!("[defaults.zones.all]\n{EVERYWHERE}\ndwell_seconds = 1000\n{keys}\n")
+    format!("[defaults.zones.all]\n{WHOLE_FRAME}\ndwell_seconds = 1000\n{keys}\n")
 }
 
 /// Waits for the file of the stream's first event of that kind.
 fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathBuf {
     daemon.wait_for_messages(stream, kind, 1);
     let id = select(&daemon.messages(), stream, kind)[0]["id"].clone();
-    let path = (daemon.site).path(&format!(
+    let path = (daemon.workspace).path(&format!(
         "state/evidence/{}.{extension}",
         id.as_str().unwrap()
     ));
@@ -48,20 +48,20 @@ fn probe(path: &Path, entries: &str) -> String {
 }
 
 /// A site with the first minute of its ball in another format.
-fn site_with(name: &str, options: &str) -> Site {
-    let site = Site::new("cpu").with_ball();
+fn site_with(name: &str, options: &str) -> Workspace {
+    let workspace = Workspace::new("cpu").with_ball();
     let mut ffmpeg = Command::new("ffmpeg");
     ffmpeg
         .args(["-v", "error", "-t", "60", "-i"])
-        .arg(site.path("ball.mkv"));
-    succeeds(ffmpeg.args(options.split(' ')).arg(site.path(name)));
-    site
+        .arg(workspace.path("ball.mkv"));
+    succeeds(ffmpeg.args(options.split(' ')).arg(workspace.path(name)));
+    workspace
 }
 
 #[test]
 fn a_format_that_gives_no_clips_is_counted_and_harms_nothing() {
-    let site = site_with("ball.webm", "-t 5 -c:v libvpx-vp9 -deadline realtime");
-    let mut daemon = site.start(&format!(
+    let workspace = site_with("ball.webm", "-t 5 -c:v libvpx-vp9 -deadline realtime");
+    let mut daemon = workspace.start(&format!(
         "{}{BRIEF}{}",
         stream("gate", "ball.webm"),
         zone("clip = true")
@@ -77,11 +77,11 @@ fn a_format_that_gives_no_clips_is_counted_and_harms_nothing() {
 fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
     // In an open GOP, only the first keyframe has parameter sets.
     let open_gop = "-c:v libx264 -preset veryfast -x264-params open-gop=1:keyint=15:scenecut=0";
-    let site = site_with("open.mp4", open_gop);
+    let workspace = site_with("open.mp4", open_gop);
     let gate = format!("{SINK}{}{BRIEF}", stream("gate", "open.mp4"));
     // At first the rule is for nobody, so that there is a past when it comes to apply.
     let corner = "[defaults.zones.corner]\npoints = [[0, 0], [0.001, 0], [0, 0.001]]\nclip = true";
-    let mut daemon = site.start(&format!("{gate}{corner}"));
+    let mut daemon = workspace.start(&format!("{gate}{corner}"));
     daemon.wait_for_frames("gate", 35);
     assert!(daemon.reload(&format!("{gate}{}", zone("clip = true\nsnapshot = true"))));
     let snapshot = evidence(&daemon, "gate", "zone_entered", "jpg");
@@ -92,7 +92,7 @@ fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
     let clip = pictures(&evidence(&daemon, "gate", "zone_entered", "mp4"));
     daemon.stop();
 
-    let original = pictures(&daemon.site.path("open.mp4"));
+    let original = pictures(&daemon.workspace.path("open.mp4"));
     // The end may fall between a picture and the B-frames that are shown before it.
     let body = &clip[..clip.len() - 4];
     let first = original
@@ -134,7 +134,7 @@ fn clips_play_from_every_kind_of_camera() {
             .iter()
             .map(|(codec, camera)| stream(codec, &camera.url())),
     );
-    let daemon = Site::new("cpu").start(&config);
+    let daemon = Workspace::new("cpu").start(&config);
     for (codec, _) in &cameras {
         let clip = evidence(&daemon, codec, "zone_entered", "mp4");
         assert_eq!(probe(&clip, "stream=codec_name"), format!("{codec}\n"));
@@ -162,16 +162,16 @@ fn a_stop_saves_the_clip_under_way_and_a_crash_leaves_none_of_it() {
         stream("gate", "ball.mkv"),
         zone("clip = true")
     );
-    let daemon = Site::new("cpu").with_ball().start(&config);
+    let daemon = Workspace::new("cpu").with_ball().start(&config);
     daemon.wait_for_messages("gate", "zone_entered", 1);
-    let site = crash(daemon);
-    assert!(!site.path("state/evidence").exists());
+    let workspace = crash(daemon);
+    assert!(!workspace.path("state/evidence").exists());
 
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     daemon.wait_for_an_object("gate");
     daemon.wait_for_frames("gate", 3);
     daemon.stop();
-    let files = daemon.site.path("state/evidence").read_dir().unwrap();
+    let files = daemon.workspace.path("state/evidence").read_dir().unwrap();
     let lengths: Vec<_> = files
         .map(|file| pictures(&file.unwrap().path()).len())
         .collect();

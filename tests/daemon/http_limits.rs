@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::rig::{Daemon, Site, stream};
-use crate::support::{PATIENCE, wait_until};
+use crate::rig::{Daemon, Workspace, stream};
+use crate::support::{TIMEOUT, wait_until};
 
 const TOKEN: &str = "Authorization: Bearer crocus\r\n";
 
 fn start_with_token() -> Daemon {
-    let mut site = Site::new("cpu");
-    site.server_keys = "token_file = 'token'";
-    site.write("token", "crocus");
-    site.start("")
+    let mut workspace = Workspace::new("cpu");
+    workspace.server_keys = "token_file = 'token'";
+    workspace.write("token", "crocus");
+    workspace.start("")
 }
 
 /// A daemon whose `/metrics` has about 7 MB, which is more than the kernel buffers.
@@ -23,14 +23,14 @@ fn start_with_large_metrics() -> Daemon {
     let line = |index| format!("lines.l{index:0120}.points = [[0, 0], [1, 1]]\n");
     let lines: String = (0..256).map(line).collect();
     let camera = |index| stream(&format!("s{index:0120}"), "missing.mkv") + &lines;
-    Site::new("cpu").start(&(0..44).map(camera).collect::<String>())
+    Workspace::new("cpu").start(&(0..44).map(camera).collect::<String>())
 }
 
 /// Connects from `127.0.0.host`, with a small receive buffer.
 fn connect(daemon: &Daemon, host: u8) -> TcpStream {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_recv_buffer_size(64 << 10).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let address = |host, port| SocketAddr::from(([127, 0, 0, host], port)).into();
     socket.bind(&address(host, 0)).unwrap();
     socket.connect(&address(1, daemon.port)).unwrap();

@@ -8,7 +8,7 @@ use serde_json::Value;
 use sightd::ingest::ClipServer;
 
 use crate::relay::{MutePort, Relay};
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::camera::Camera;
 use crate::support::messages::{assert_consistent, select};
 use crate::support::onnx::{Family, Model};
@@ -20,14 +20,14 @@ const RED_CELL: &str = "drawbox=64:64:8:8:red:fill";
 const SKIPPED: &str = "sightd_detector_runs_skipped_total";
 
 /// A site whose network finds red cells and fails on green ones, and the start of its config.
-fn site_with_network() -> (Site, String) {
-    let site = Site::new("cpu");
-    Model::failing_on_green().save(Family::Yolo8, &site.path(""));
+fn site_with_network() -> (Workspace, String) {
+    let workspace = Workspace::new("cpu");
+    Model::failing_on_green().save(Family::Yolo8, &workspace.path(""));
     let config = format!(
         "{SINK}[detectors.cells]\nkind = 'onnx'\nmodel = 'model.onnx'\nfps = 10\n\
-         [defaults]\ndetectors = ['cells']\nzones.all.{EVERYWHERE}\n"
+         [defaults]\ndetectors = ['cells']\nzones.all.{WHOLE_FRAME}\n"
     );
-    (site, config)
+    (workspace, config)
 }
 
 #[track_caller]
@@ -44,8 +44,8 @@ fn assert_counts_unknown(daemon: &Daemon, stream: &str) {
 fn counts_are_unknown_before_the_first_frame_and_while_a_camera_is_down() {
     let (camera, mute) = (Camera::start(96, 64), MutePort::new());
     let streams = stream("gate", &camera.url()) + &stream("mute", &mute.url());
-    let config = |zone| format!("[defaults.zones.{zone}]\n{EVERYWHERE}\n{streams}");
-    let daemon = Site::new("cpu").start(&config("all"));
+    let config = |zone| format!("[defaults.zones.{zone}]\n{WHOLE_FRAME}\n{streams}");
+    let daemon = Workspace::new("cpu").start(&config("all"));
     assert_counts_unknown(&daemon, "mute");
     wait_until("someone in the zone", || {
         daemon.status("gate")["zones"][0]["occupancy"].as_u64() > Some(0)
@@ -65,14 +65,14 @@ fn counts_are_unknown_before_the_first_frame_and_while_a_camera_is_down() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
-    let (site, config) = site_with_network();
-    clip::write_drawn(&site.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
-    let server = ClipServer::start(&site.path("red.mkv")).unwrap();
+    let (workspace, config) = site_with_network();
+    clip::write_drawn(&workspace.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
+    let server = ClipServer::start(&workspace.path("red.mkv")).unwrap();
     let relay = Relay::to(server.address().port());
     let url = relay.url().replace("/video", "/0");
     let gate = stream("gate", &url);
 
-    let mut daemon = site.start(&format!("{config}{gate}"));
+    let mut daemon = workspace.start(&format!("{config}{gate}"));
     daemon.wait_for_messages("gate", "zone_entered", 1);
     relay.cut();
     daemon.wait_for_messages("gate", "zone_entered", 2);
@@ -83,7 +83,7 @@ fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
     assert!(daemon.reload(&config));
     daemon.wait_for_messages("gate", "zone_entered", 4);
     daemon.stop();
-    let mut daemon = daemon.take_site().start(&config);
+    let mut daemon = daemon.take_workspace().start(&config);
     daemon.wait_for_messages("gate", "zone_entered", 5);
     daemon.stop();
 
@@ -114,10 +114,10 @@ fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
-    let (site, config) = site_with_network();
+    let (workspace, config) = site_with_network();
     let graph = format!("{BLACK},{RED_CELL}:enable='lt(n,45)'");
-    clip::write_drawn(&site.path("red.mkv"), &graph);
-    let server = ClipServer::start(&site.path("red.mkv")).unwrap();
+    clip::write_drawn(&workspace.path("red.mkv"), &graph);
+    let server = ClipServer::start(&workspace.path("red.mkv")).unwrap();
     // With every second picture lost, the connection stays up and nothing can be decoded.
     let url = proxy(server.address().port(), "0", |message| match message {
         Message::Rtp { picture, .. } if (25..89).contains(picture) && *picture % 2 == 1 => {
@@ -126,7 +126,7 @@ fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
         _ => Action::Pass,
     });
     let gate = stream("gate", &url);
-    let mut daemon = site.start(&format!("{config}{gate}packet_timeout_seconds = 3"));
+    let mut daemon = workspace.start(&format!("{config}{gate}packet_timeout_seconds = 3"));
     wait_until("the end of the stall", || {
         daemon.metric("sightd_packets_lost_total", "gate") >= 32.0
     });
@@ -144,13 +144,13 @@ fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_result_that_waited_too_long_is_discarded_and_counted() {
-    let (site, config) = site_with_network();
+    let (workspace, config) = site_with_network();
     // A result is collected at the next frame, so at this rate one is nearly always pending.
     clip::write_drawn(
-        &site.path("slow.mkv"),
+        &workspace.path("slow.mkv"),
         "color=size=128x128:rate=2:duration=120",
     );
-    let mut daemon = site.start(&format!("{config}{}", stream("gate", "slow.mkv")));
+    let mut daemon = workspace.start(&format!("{config}{}", stream("gate", "slow.mkv")));
     daemon.wait_for_frames("gate", 3);
     let before = daemon.metric(SKIPPED, "stale");
     kill_process(daemon.pid(), Signal::STOP).unwrap();
@@ -163,15 +163,15 @@ fn a_result_that_waited_too_long_is_discarded_and_counted() {
 
 #[test]
 fn an_event_gets_no_snapshot_from_after_a_gap() {
-    let site = Site::new("cpu");
+    let workspace = Workspace::new("cpu");
     // The square is confirmed in frame 6, which is the last before the gap.
     let graph = "color=0x404040:128x96:2:d=60[ground];color=white:20x20:2:d=60[square];\
                  [ground][square]overlay=30+8*t:40:enable='between(n,4,6)',\
                  setpts='PTS+gte(N,7)*2/TB'";
-    clip::write_drawn(&site.path("gap.mkv"), graph);
+    clip::write_drawn(&workspace.path("gap.mkv"), graph);
     let gate = stream("gate", "gap.mkv");
-    let daemon = site.start(&format!(
-        "{SINK}{gate}zones.all = {{ {EVERYWHERE}, snapshot = true }}"
+    let daemon = workspace.start(&format!(
+        "{SINK}{gate}zones.all = {{ {WHOLE_FRAME}, snapshot = true }}"
     ));
     daemon.wait_for_messages("gate", "zone_entered", 1);
     let messages = daemon.messages();
@@ -179,7 +179,7 @@ fn an_event_gets_no_snapshot_from_after_a_gap() {
     assert_eq!(entered["frame"], 6);
 
     let id = entered["id"].as_str().unwrap();
-    let snapshot = daemon.site.path(&format!("state/evidence/{id}.jpg"));
+    let snapshot = daemon.workspace.path(&format!("state/evidence/{id}.jpg"));
     wait_until("the snapshot to be given up", || {
         assert!(!snapshot.exists());
         daemon.metric("sightd_evidence_failures_total", "snapshot") == 1.0
@@ -189,12 +189,12 @@ fn an_event_gets_no_snapshot_from_after_a_gap() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_failed_inference_is_a_skipped_run_and_disconnects_no_camera() {
-    let (site, config) = site_with_network();
-    clip::write_drawn(&site.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
+    let (workspace, config) = site_with_network();
+    clip::write_drawn(&workspace.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
     let green = format!("{BLACK},drawbox=16:16:16:16:lime:fill");
-    clip::write_drawn(&site.path("green.mkv"), &green);
+    clip::write_drawn(&workspace.path("green.mkv"), &green);
     let streams = stream("red", "red.mkv") + &stream("green", "green.mkv");
-    let mut daemon = site.start(&format!("{config}{streams}"));
+    let mut daemon = workspace.start(&format!("{config}{streams}"));
     wait_until("runs to fail", || {
         assert_eq!(daemon.metric("sightd_stream_failures_total", ""), 0.0);
         daemon.metric(SKIPPED, "failed") >= 10.0

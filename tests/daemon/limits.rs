@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::relay::ClosedPort;
-use crate::rig::{Daemon, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::messages::select;
 use crate::support::{fails, isolated, sightd, sightd_path, succeeds, wait_for, wait_until};
@@ -54,7 +54,7 @@ fn without_room(daemon: &Daemon, words: [&str; 2]) -> Vec<String> {
 fn a_reload_past_the_limit_on_open_files_spares_the_running_cameras() {
     let camera = shared_camera();
     let limited = || wrapped("prlimit", &["--nofile=112"]);
-    let daemon = Site::new("cpu").start_with(&cameras(&camera, 0..3), &mut limited());
+    let daemon = Workspace::new("cpu").start_with(&cameras(&camera, 0..3), &mut limited());
     let first = ["c0", "c1", "c2"];
     for name in first {
         daemon.wait_for_frames(name, 1);
@@ -66,7 +66,7 @@ fn a_reload_past_the_limit_on_open_files_spares_the_running_cameras() {
         daemon.wait_for_frames(name, 1);
         assert!(select(&daemon.messages(), name, "stream_down").is_empty());
     }
-    let config = daemon.site.path("sightd.toml");
+    let config = daemon.workspace.path("sightd.toml");
     assert!(fails(limited().args(["check", "--config"]).arg(config)).contains("LimitNOFILE="));
 
     // These are unchanged, and start because the others have gone.
@@ -81,19 +81,19 @@ fn a_reload_past_the_limit_on_open_files_spares_the_running_cameras() {
 #[test]
 #[ignore = "needs root, to run as a user that has no other process"]
 fn a_start_past_the_users_limit_on_threads_runs_the_cameras_that_fit() {
-    let (camera, site) = (shared_camera(), Site::new("cpu"));
+    let (camera, workspace) = (shared_camera(), Workspace::new("cpu"));
     let user = (2_000_000 + std::process::id()).to_string();
-    succeeds(Command::new("chown").arg(&user).arg(site.path("")));
+    succeeds(Command::new("chown").arg(&user).arg(workspace.path("")));
     // The user may not be able to reach the build folder.
-    std::fs::copy(sightd_path(), site.path("sightd")).unwrap();
+    std::fs::copy(sightd_path(), workspace.path("sightd")).unwrap();
     let cores = std::thread::available_parallelism().unwrap().get();
     let mut command = isolated(Command::new("prlimit"));
     command.arg(format!("--nproc={}", 56 + 4 * cores));
     command
         .args(["setpriv", "--reuid", &user])
-        .arg(site.path("sightd"));
-    command.env("HOME", site.path(""));
-    let daemon = site.start_with(&cameras(&camera, 0..20 + cores), &mut command);
+        .arg(workspace.path("sightd"));
+    command.env("HOME", workspace.path(""));
+    let daemon = workspace.start_with(&cameras(&camera, 0..20 + cores), &mut command);
     assert!(!without_room(&daemon, ["RLIMIT_NPROC", "LimitNPROC="]).is_empty());
 }
 
@@ -101,21 +101,21 @@ fn a_start_past_the_users_limit_on_threads_runs_the_cameras_that_fit() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn cameras_wait_for_room_under_the_cgroups_limit_on_threads() {
-    let (camera, site) = (shared_camera(), Site::new("cpu"));
-    let set = |site: &Site, name: &str, value: &str| {
+    let (camera, workspace) = (shared_camera(), Workspace::new("cpu"));
+    let set = |workspace: &Workspace, name: &str, value: &str| {
         for version in ["cgroup", "cgroup/pids"] {
-            site.write(&format!("{version}/{name}"), value);
+            workspace.write(&format!("{version}/{name}"), value);
         }
     };
-    set(&site, "pids.max", "1000\n");
-    set(&site, "pids.current", "1000\n");
+    set(&workspace, "pids.max", "1000\n");
+    set(&workspace, "pids.current", "1000\n");
     let script = "mount --bind \"$CGROUP\" /sys/fs/cgroup && exec \"$0\" \"$@\"";
     let mut command = wrapped(
         "unshare",
         &["--map-root-user", "--mount", "sh", "-c", script],
     );
-    command.env("CGROUP", site.path("cgroup"));
-    let daemon = site.start_with(&cameras(&camera, 0..1), &mut command);
+    command.env("CGROUP", workspace.path("cgroup"));
+    let daemon = workspace.start_with(&cameras(&camera, 0..1), &mut command);
     wait_until("the refusal", || {
         assert_eq!(daemon.frames("c0"), 0.0);
         daemon.status("c0")["cause"] == "limit"
@@ -125,25 +125,29 @@ fn cameras_wait_for_room_under_the_cgroups_limit_on_threads() {
         detail.contains("pids.max) is 1000") && detail.contains("TasksMax="),
         "{detail}"
     );
-    set(&daemon.site, "pids.max", "2000\n");
+    set(&daemon.workspace, "pids.max", "2000\n");
     daemon.wait_for_frames("c0", 1);
 }
 
 #[test]
 fn a_camera_cannot_pile_up_pipelines_that_are_stuck_in_teardown() {
-    let (closed, site) = (ClosedPort::new(), Site::new("cpu"));
-    site.write("stuck.c", include_str!("stuck_teardown.c"));
+    let (closed, workspace) = (ClosedPort::new(), Workspace::new("cpu"));
+    workspace.write("stuck.c", include_str!("stuck_teardown.c"));
     let options = ["-shared", "-fPIC", "-o", "stuck.so", "stuck.c"];
-    succeeds(Command::new("cc").args(options).current_dir(site.path("")));
+    succeeds(
+        Command::new("cc")
+            .args(options)
+            .current_dir(workspace.path("")),
+    );
     let mut command = sightd();
-    command.env("LD_PRELOAD", site.path("stuck.so"));
-    command.env("STUCK_WHILE", site.path("stuck"));
-    let daemon = site.start_with(&stream("gate", &closed.url()), &mut command);
+    command.env("LD_PRELOAD", workspace.path("stuck.so"));
+    command.env("STUCK_WHILE", workspace.path("stuck"));
+    let daemon = workspace.start_with(&stream("gate", &closed.url()), &mut command);
     let failures = |cause| daemon.metric("sightd_stream_failures_total", cause);
     let stuck = || daemon.metric("sightd_stuck_teardowns", "");
     wait_until("an attempt", || failures("unreachable") > 0.0);
 
-    daemon.site.write("stuck", "");
+    daemon.workspace.write("stuck", "");
     wait_until("attempts to be refused", || {
         assert!(stuck() <= 2.0);
         failures("host") >= 2.0 && stuck() == 2.0
@@ -154,6 +158,6 @@ fn a_camera_cannot_pile_up_pipelines_that_are_stuck_in_teardown() {
             .contains("stuck in teardown")
     );
     let attempts = failures("unreachable");
-    std::fs::remove_file(daemon.site.path("stuck")).unwrap();
+    std::fs::remove_file(daemon.workspace.path("stuck")).unwrap();
     wait_until("another attempt", || failures("unreachable") > attempts);
 }

@@ -2,16 +2,16 @@
 
 use std::process::Command;
 
-use crate::rig::{Daemon, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::{fails, isolated, sightd_path, succeeds, wait_until};
 
 /// A command that is killed if it hangs.
-fn with_config(site: &Site, name: &str) -> Command {
+fn with_config(workspace: &Workspace, name: &str) -> Command {
     let mut command = isolated(Command::new("timeout"));
     command.args(["--signal=KILL", "60"]).arg(sightd_path());
     command
         .args([name, "--config"])
-        .arg(site.path("sightd.toml"));
+        .arg(workspace.path("sightd.toml"));
     command
 }
 
@@ -35,9 +35,9 @@ fn assert_down(daemon: &Daemon, name: &str, cause: &str) {
 
 #[test]
 fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
-    let site = Site::new("cpu").with_ball();
-    succeeds(Command::new("mkfifo").arg(site.path("pipe")));
-    site.write("broken.cu", "this is no kernel");
+    let workspace = Workspace::new("cpu").with_ball();
+    succeeds(Command::new("mkfifo").arg(workspace.path("pipe")));
+    workspace.write("broken.cu", "this is no kernel");
     let in_tables = [
         ("key", "pasword = 'x'", "unknown key `pasword`"),
         ("value", "priority = 0", "expected from 1 to 100"),
@@ -65,23 +65,23 @@ fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
         ("twice", "", "is already in"),
     ];
     for (name, mistake, _) in in_tables {
-        site.write(
+        workspace.write(
             &format!("conf.d/{name}.toml"),
             &(stream(name, "../ball.mkv") + mistake),
         );
     }
-    site.write(
+    workspace.write(
         "conf.d/heading.toml",
         "[streams.first\nurl = 'x'\n[streams.second]\nurl = 'x'",
     );
-    site.write("conf.d/headless.toml", "url = '../ball.mkv'");
-    site.write("conf.d/name.toml", &stream("'front door'", "../ball.mkv"));
+    workspace.write("conf.d/headless.toml", "url = '../ball.mkv'");
+    workspace.write("conf.d/name.toml", &stream("'front door'", "../ball.mkv"));
     std::fs::write(
-        site.path("conf.d/latin.toml"),
+        workspace.path("conf.d/latin.toml"),
         b"# T\xfcr\n[streams.door]\nurl = 'x'",
     )
     .unwrap();
-    succeeds(Command::new("mkfifo").arg(site.path("conf.d/fifo.toml")));
+    succeeds(Command::new("mkfifo").arg(workspace.path("conf.d/fifo.toml")));
     let in_files = [
         ("first", "heading.toml:1: "),
         ("second", "heading.toml:1: "),
@@ -99,23 +99,23 @@ fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
         &stream("twice", "ball.mkv"),
     ]
     .concat();
-    site.configure(&config);
-    let report = fails(&mut with_config(&site, "check"));
+    workspace.configure(&config);
+    let report = fails(&mut with_config(&workspace, "check"));
     for (_, cause) in &causes {
         assert!(report.contains(cause), "{cause} in {report}");
     }
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     daemon.wait_for_frames("good", 1);
     for (name, cause) in causes {
         assert_down(&daemon, name, cause);
     }
 
     daemon
-        .site
+        .workspace
         .write("conf.d/key.toml", &stream("key", "../ball.mkv"));
     assert!(!daemon.reload(&config), "a reload is all or nothing");
     assert_down(&daemon, "key", "unknown key `pasword`");
-    std::fs::remove_dir_all(daemon.site.path("conf.d")).unwrap();
+    std::fs::remove_dir_all(daemon.workspace.path("conf.d")).unwrap();
     assert!(daemon.reload(&(config + &stream("key", "ball.mkv"))));
     daemon.wait_for_frames("key", 1);
     daemon.wait_for_frames("twice", 1);
@@ -125,14 +125,14 @@ fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn a_missing_gpu_or_a_kernel_that_does_not_compile_takes_down_its_own_stream() {
-    let site = Site::new("cuda").with_ball();
-    site.write("broken.cu", "this is no kernel");
+    let workspace = Workspace::new("cuda").with_ball();
+    workspace.write("broken.cu", "this is no kernel");
     let streams = [
         stream("good", "ball.mkv"),
         stream("gpu", "ball.mkv") + "device = 99\n",
         stream("kernel", "ball.mkv") + "kernel = 'broken.cu'\n",
     ];
-    let daemon = site.start(&format!("{SINK}{}", streams.concat()));
+    let daemon = workspace.start(&format!("{SINK}{}", streams.concat()));
     daemon.wait_for_frames("good", 1);
     assert_down(&daemon, "gpu", "GPU 99");
     assert_down(&daemon, "kernel", "broken.cu");
@@ -151,17 +151,17 @@ fn a_mistake_that_reaches_beyond_streams_stops_the_start() {
         ("a.toml", "fleet.url = nats"),
         ("fleet.toml", "?"),
     ] {
-        let site = Site::new("cpu");
-        site.configure("");
-        site.write(&format!("conf.d/{file}"), text);
-        let error = fails(&mut with_config(&site, "run"));
+        let workspace = Workspace::new("cpu");
+        workspace.configure("");
+        workspace.write(&format!("conf.d/{file}"), text);
+        let error = fails(&mut with_config(&workspace, "run"));
         assert!(error.contains(&format!("{file}:")), "{error}");
     }
 }
 
 #[test]
 fn check_lists_every_mistake_once() {
-    let site = Site::new("cpu");
+    let workspace = Workspace::new("cpu");
     let lines = [
         ("[server]", false),
         ("listen = 'nowhere'", true),
@@ -190,8 +190,8 @@ fn check_lists_every_mistake_once() {
         ("max_fps = 'x'", true),
         ("types = []", true),
     ];
-    site.write("sightd.toml", &lines.map(|(line, _)| line).join("\n"));
-    let report = fails(with_config(&site, "check").env("STATE_DIRECTORY", site.path("")));
+    workspace.write("sightd.toml", &lines.map(|(line, _)| line).join("\n"));
+    let report = fails(with_config(&workspace, "check").env("STATE_DIRECTORY", workspace.path("")));
     for (index, (line, is_mistake)) in lines.into_iter().enumerate() {
         let count = report
             .matches(&format!("sightd.toml:{}: ", index + 1))
@@ -202,10 +202,10 @@ fn check_lists_every_mistake_once() {
 
 #[test]
 fn a_named_pipe_in_place_of_any_file_is_refused_at_once() {
-    let mut site = Site::new("cpu");
-    site.write("folder/other", "");
+    let mut workspace = Workspace::new("cpu");
+    workspace.write("folder/other", "");
     for pipe in ["pipe", "folder/model.onnx"] {
-        succeeds(Command::new("mkfifo").arg(site.path(pipe)));
+        succeeds(Command::new("mkfifo").arg(workspace.path(pipe)));
     }
     let hook = "[sinks.a]\nkind = 'webhook'\nurl = 'https://hooks.example'";
     for (server_keys, config) in [
@@ -219,9 +219,9 @@ fn a_named_pipe_in_place_of_any_file_is_refused_at_once() {
         ("token_file = 'pipe'", ""),
         ("tls_certificate = 'pipe'\ntls_key = 'pipe'", ""),
     ] {
-        site.server_keys = server_keys;
-        site.configure(config);
-        let error = fails(&mut with_config(&site, "run"));
+        workspace.server_keys = server_keys;
+        workspace.configure(config);
+        let error = fails(&mut with_config(&workspace, "run"));
         assert!(error.contains("not a regular file"), "{error}");
     }
 }

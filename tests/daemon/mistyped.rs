@@ -1,7 +1,7 @@
 //! However an address is mistyped, and wherever it is put, its password shows nowhere.
 
 use crate::relay::ClosedPort;
-use crate::rig::{SINK, Site, stream};
+use crate::rig::{SINK, Workspace, stream};
 use crate::support::{fails, sightd, wait_until};
 
 /// In lower case, as a host name would be printed.
@@ -51,11 +51,11 @@ fn assert_hidden(text: &str) {
     assert!(leaks.is_empty(), "{}", leaks.join("\n"));
 }
 
-fn check(site: &Site) -> String {
+fn check(workspace: &Workspace) -> String {
     let mut command = sightd();
     command
         .args(["check", "--config"])
-        .arg(site.path("sightd.toml"));
+        .arg(workspace.path("sightd.toml"));
     let output = command.output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
@@ -69,9 +69,9 @@ fn a_mistyped_address_shows_its_password_nowhere() {
         .enumerate()
         .map(|(index, url)| stream(&format!("s{index}"), url));
     let config = format!("{SINK}{}", streams.collect::<String>());
-    let site = Site::new("cpu");
-    site.configure(&config);
-    assert_hidden(&check(&site));
+    let workspace = Workspace::new("cpu");
+    workspace.configure(&config);
+    assert_hidden(&check(&workspace));
 
     // The address as a key, a name, a value of another key, or in a line that does not parse.
     let misplaced = [
@@ -96,18 +96,18 @@ fn a_mistyped_address_shows_its_password_nowhere() {
             let text = text
                 .replace('N', &name)
                 .replace("URL", &url.replace("PASS", CANARY));
-            site.write(&format!("conf.d/{name}.toml"), &text);
+            workspace.write(&format!("conf.d/{name}.toml"), &text);
             files += 1;
         }
     }
-    let report = check(&site);
+    let report = check(&workspace);
     assert_hidden(&report);
     assert!(
         (0..files).all(|file| report.contains(&format!("file{file}.toml:"))),
         "{report}"
     );
 
-    let mut daemon = site.start_with(&config, sightd().args(["--log", "debug"]));
+    let mut daemon = workspace.start_with(&config, sightd().args(["--log", "debug"]));
     wait_until("every stream to be down", || {
         let messages = daemon.messages();
         let is_down = |index| messages.iter().any(|m| m["stream"] == format!("s{index}"));
@@ -119,10 +119,10 @@ fn a_mistyped_address_shows_its_password_nowhere() {
     }
     daemon.stop();
     assert_hidden(&daemon.log());
-    let state = daemon.site.path("state").read_dir().unwrap();
+    let state = daemon.workspace.path("state").read_dir().unwrap();
     let written = state
         .map(|entry| entry.unwrap().path())
-        .chain([daemon.site.path("log.jsonl")]);
+        .chain([daemon.workspace.path("log.jsonl")]);
     for file in written.filter(|path| path.is_file()) {
         assert_hidden(&String::from_utf8_lossy(&std::fs::read(file).unwrap()));
     }
@@ -134,7 +134,7 @@ fn a_mistyped_address_shows_its_password_nowhere() {
 #[test]
 fn a_mistyped_address_of_a_sink_or_a_fleet_shows_its_password_nowhere() {
     let closed = ClosedPort::new();
-    let mut daemon = Site::new("cpu").start("");
+    let mut daemon = Workspace::new("cpu").start("");
     let gate = stream("gate", "missing.mp4");
     for (kind, scheme) in [("webhook", "http"), ("mqtt", "mqtt"), ("nats", "nats")] {
         for url in addresses(scheme, &closed) {
@@ -145,7 +145,9 @@ fn a_mistyped_address_of_a_sink_or_a_fleet_shows_its_password_nowhere() {
     daemon.stop();
     assert_hidden(&daemon.log());
     for url in addresses("nats", &closed).iter().step_by(5) {
-        daemon.site.configure(&format!("[fleet]\nurl = '{url}'"));
-        assert_hidden(&check(&daemon.site));
+        daemon
+            .workspace
+            .configure(&format!("[fleet]\nurl = '{url}'"));
+        assert_hidden(&check(&daemon.workspace));
     }
 }

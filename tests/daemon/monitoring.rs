@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::brokers::{Broker, PASSWORD, USER};
 use crate::end_to_end::{assert_documented, assert_prometheus_accepts};
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, port_after, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, port_after, stream};
 use crate::support::{sightd, succeeds, wait_for, wait_until};
 
 const SCRAPE: &str = include_str!("../../deploy/monitoring/prometheus.yml");
@@ -21,20 +21,24 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn scraping(Daemon { site, port, .. }: &Daemon) -> Self {
+    fn scraping(
+        Daemon {
+            workspace, port, ..
+        }: &Daemon,
+    ) -> Self {
         let scrape = SCRAPE.replace(":9750", &format!(":{port}"));
-        site.write("prometheus.yml", &scrape.replace("15s", "500ms"));
-        site.write("alerts.yml", ALERTS);
+        workspace.write("prometheus.yml", &scrape.replace("15s", "500ms"));
+        workspace.write("alerts.yml", ALERTS);
         let child = Command::new("prometheus")
             .args(["--config.file=prometheus.yml", "--storage.tsdb.path=series"])
             .arg("--web.listen-address=127.0.0.1:0")
-            .current_dir(site.path(""))
-            .stderr(File::create(site.path("prometheus.log")).unwrap())
+            .current_dir(workspace.path(""))
+            .stderr(File::create(workspace.path("prometheus.log")).unwrap())
             .spawn()
             .unwrap();
         let mut prometheus = Self { child, port: 0 };
         prometheus.port = wait_for("Prometheus to be ready", || {
-            let log = std::fs::read_to_string(site.path("prometheus.log")).unwrap();
+            let log = std::fs::read_to_string(workspace.path("prometheus.log")).unwrap();
             port_after(&log, "Listening on").filter(|_| log.contains("Server is ready"))
         });
         prometheus
@@ -91,13 +95,17 @@ fn grafana_queries() -> Vec<String> {
 }
 
 fn start_with_nvml(nats: &Broker) -> Daemon {
-    let site = Site::new("cpu").with_ball();
-    site.write("nvml.c", include_str!("../support/nvml.c"));
+    let workspace = Workspace::new("cpu").with_ball();
+    workspace.write("nvml.c", include_str!("../support/nvml.c"));
     let options = ["-shared", "-fPIC", "-o", "libnvidia-ml.so.1", "nvml.c"];
-    succeeds(Command::new("cc").args(options).current_dir(site.path("")));
+    succeeds(
+        Command::new("cc")
+            .args(options)
+            .current_dir(workspace.path("")),
+    );
     let mut command = sightd();
-    command.env("LD_LIBRARY_PATH", site.path(""));
-    let rules = format!("lines.door.points = [[0.5, 0], [0.5, 1]]\nzones.all.{EVERYWHERE}\n");
+    command.env("LD_LIBRARY_PATH", workspace.path(""));
+    let rules = format!("lines.door.points = [[0.5, 0], [0.5, 1]]\nzones.all.{WHOLE_FRAME}\n");
     let streams = [
         stream("gate", "ball.mkv"),
         rules,
@@ -108,7 +116,7 @@ fn start_with_nvml(nats: &Broker) -> Daemon {
         "[fleet]\nurl = 'nats://{USER}:{PASSWORD}@{}'\n",
         nats.address
     );
-    site.start_with(&format!("{SINK}{fleet}{streams}"), &mut command)
+    workspace.start_with(&format!("{SINK}{fleet}{streams}"), &mut command)
 }
 
 #[test]
@@ -148,10 +156,10 @@ fn every_query_of_the_grafana_dashboard_returns_data() {
 
 #[test]
 fn every_alert_passes_its_cases() {
-    let site = Site::new("cpu");
-    site.write("alerts.yml", ALERTS);
-    site.write("cases.yml", CASES);
-    succeeds((Command::new("promtool").args(["test", "rules"])).arg(site.path("cases.yml")));
+    let workspace = Workspace::new("cpu");
+    workspace.write("alerts.yml", ALERTS);
+    workspace.write("cases.yml", CASES);
+    succeeds((Command::new("promtool").args(["test", "rules"])).arg(workspace.path("cases.yml")));
     let manual = include_str!("../../docs/monitoring.md");
     for name in (ALERTS.lines()).filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(CASES.contains(&format!("\"{name}\"")), "{name} has no case");

@@ -5,21 +5,21 @@ use std::time::Instant;
 use rustix::process::{Resource, Rlimit, prlimit};
 use sightd::ingest::ClipServer;
 
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::messages::{assert_consistent, count_frames};
-use crate::support::{by_form, cascade, clip, wait_until};
+use crate::support::{cascade, clip, short_or_long, wait_until};
 
 #[test]
 fn a_subscriber_that_never_reads_stops_no_camera() {
     // Each lap of a short clip ends its tracks, and each track is in hundreds of zones, so that
     // little work fills the megabytes of the socket and of the queue.
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("short.mkv"), (128, 96), 10, 15);
-    let zone = |index| format!("[defaults.zones.{index:0>128}]\n{EVERYWHERE}\n");
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 15);
+    let zone = |index| format!("[defaults.zones.{index:0>128}]\n{WHOLE_FRAME}\n");
     let mut config: String = (0..256).map(zone).collect();
     config.extend((0..8).map(|index| stream(&format!("s{index:0>127}"), "short.mkv")));
     config += &stream("gate", "short.mkv");
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     let _never_read = daemon.open("/api/v1/messages", "");
 
     wait_until("its queue to be full", || {
@@ -43,7 +43,10 @@ pub fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
 /// Leaves room for a part of one more line, and waits until the sink has met the end of it.
 fn fill_the_disk(daemon: &Daemon) {
     let errors = || daemon.metric("sightd_sink_errors_total", "log");
-    let (before, file) = (errors(), daemon.site.path("log.jsonl").metadata().unwrap());
+    let (before, file) = (
+        errors(),
+        daemon.workspace.path("log.jsonl").metadata().unwrap(),
+    );
     limit_files(daemon, Some(file.len() + 1000));
     wait_until("a failed write", || errors() > before);
 }
@@ -51,7 +54,7 @@ fn fill_the_disk(daemon: &Daemon) {
 #[test]
 fn a_full_disk_stops_no_camera_and_loses_nothing_if_it_is_brief() {
     let config = format!("{SINK}{}", stream("gate", "ball.mkv"));
-    let mut daemon = Site::new("cpu").with_ball().start(&config);
+    let mut daemon = Workspace::new("cpu").with_ball().start(&config);
     daemon.wait_for_frames("gate", 1);
     fill_the_disk(&daemon);
     daemon.wait_for_frames("gate", 10);
@@ -68,27 +71,27 @@ fn a_full_disk_stops_no_camera_and_loses_nothing_if_it_is_brief() {
 #[test]
 fn a_disk_that_stays_full_holds_whole_lines_and_does_not_hold_up_the_exit() {
     let config = format!("{SINK}{}", stream("gate", "ball.mkv"));
-    let mut daemon = Site::new("cpu").with_ball().start(&config);
+    let mut daemon = Workspace::new("cpu").with_ball().start(&config);
     daemon.wait_for_frames("gate", 1);
     fill_the_disk(&daemon);
     daemon.stop();
-    let written = std::fs::read_to_string(daemon.site.path("log.jsonl")).unwrap();
+    let written = std::fs::read_to_string(daemon.workspace.path("log.jsonl")).unwrap();
     assert!(written.ends_with("}\n"), "{written}");
     assert!(daemon.log().contains("are lost"));
 }
 
 #[test]
 fn a_detector_that_is_far_too_slow_loses_runs_and_costs_no_frame() {
-    let site = Site::new("cpu");
+    let workspace = Workspace::new("cpu");
     clip::write_drawn(
-        &site.path("busy.mkv"),
+        &workspace.path("busy.mkv"),
         "testsrc2=size=160x120:rate=4:duration=120",
     );
-    site.write("slow.xml", &cascade::finding_nothing(400));
+    workspace.write("slow.xml", &cascade::finding_nothing(400));
     let detector = "[detectors.slow]\nkind = 'cascade'\nmodel = 'slow.xml'\nscale_factor = 1.01\n";
     let gate = stream("gate", "busy.mkv");
     let config = format!("deadline_seconds = 120\n{detector}{gate}detectors = ['slow']");
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     let runs = || daemon.metric("sightd_detector_runs_total", "slow");
     let skipped = || daemon.metric("sightd_detector_runs_skipped_total", "busy");
     wait_until("runs to be made, and more to be skipped", || {
@@ -119,14 +122,14 @@ fn after_dropping(daemon: &Daemon, more: f64) -> (Instant, [f64; 3]) {
 fn latency_and_memory_do_not_grow_under_lasting_overload() {
     const CAMERAS: usize = 2;
     const FRAME_BYTES: f64 = 320.0 * 240.0 * 1.5;
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("fast.mkv"), (320, 240), 500, 500);
     // Unlike a file, a camera does not slow down for its reader.
-    let server = ClipServer::start(&site.path("fast.mkv")).unwrap();
+    let server = ClipServer::start(&workspace.path("fast.mkv")).unwrap();
     let camera = |index| stream(&format!("s{index}"), &server.url(index));
-    let mut daemon = site.start(&(0..CAMERAS).map(camera).collect::<String>());
+    let mut daemon = workspace.start(&(0..CAMERAS).map(camera).collect::<String>());
 
-    let (periods, drops) = by_form((2, 800.0), (10, 15_000.0));
+    let (periods, drops) = short_or_long((2, 800.0), (10, 15_000.0));
     let first = after_dropping(&daemon, drops);
     let mut before = first;
     for _ in 0..periods {
@@ -141,7 +144,7 @@ fn latency_and_memory_do_not_grow_under_lasting_overload() {
             resident / f64::from(1 << 20)
         );
         assert!(waiting <= 5.0);
-        assert!(resident - first.1[2] < by_form(0.1, 0.005) * drops * FRAME_BYTES);
+        assert!(resident - first.1[2] < short_or_long(0.1, 0.005) * drops * FRAME_BYTES);
         before = now;
     }
     daemon.stop();
@@ -150,14 +153,14 @@ fn latency_and_memory_do_not_grow_under_lasting_overload() {
 #[test]
 fn detector_runs_are_shed_and_then_frames_by_priority() {
     // Small pictures decode quickly, so that it is the analysis that cannot keep up.
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("fast.mkv"), (320, 240), 500, 500);
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("fast.mkv"), (320, 240), 500, 500);
     let names = ["low-a", "low-b", "low-c", "high"];
     let config: String = names.iter().map(|name| stream(name, "fast.mkv")).collect();
-    site.write("cascade.xml", &cascade::finding_nothing(1));
+    workspace.write("cascade.xml", &cascade::finding_nothing(1));
     let detectors = "[defaults]\ndetectors = ['motion', 'slow']\n\
                      [detectors.slow]\nkind = 'cascade'\nmodel = 'cascade.xml'\nfps = 50\nmin_size = 100\n";
-    let mut daemon = site.start(&format!("{detectors}{config}priority = 3"));
+    let mut daemon = workspace.start(&format!("{detectors}{config}priority = 3"));
     let dropped = |name| format!("reason=\"overload\",stream=\"{name}\"");
     let is_shedding = |name| daemon.metric("sightd_frames_dropped_total", &dropped(name)) > 0.0;
     wait_until("every stream to shed frames", || {

@@ -7,7 +7,7 @@ use gstreamer_rtsp_server::{RTSPAuth, RTSPToken};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::relay::ClosedPort;
-use crate::rig::{SINK, Site, events, stream};
+use crate::rig::{SINK, Workspace, events, stream};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::{sightd, wait_until};
 
@@ -55,15 +55,15 @@ fn a_planted_password_works_and_shows_nowhere() {
         stream("unreachable", &login(closed.url())),
     ]
     .concat();
-    let site = Site::new("cpu");
-    site.write("saved-on-windows", &format!("\u{feff}{PASSWORD}\r\n"));
-    site.write("credentials/camera", PASSWORD);
+    let workspace = Workspace::new("cpu");
+    workspace.write("saved-on-windows", &format!("\u{feff}{PASSWORD}\r\n"));
+    workspace.write("credentials/camera", PASSWORD);
     let mut command = sightd();
     command
         .args(["--log", "trace"])
         .env("GST_DEBUG", "3,rtsp*:9,GST_PROPERTIES:9");
-    command.env("CREDENTIALS_DIRECTORY", site.path("credentials"));
-    let mut daemon = site.start_with("", &mut command);
+    command.env("CREDENTIALS_DIRECTORY", workspace.path("credentials"));
+    let mut daemon = workspace.start_with("", &mut command);
     let (_, subscriber) = daemon.open("/api/v1/messages", "");
     assert!(daemon.reload(&config));
 
@@ -105,7 +105,7 @@ fn a_corrected_password_is_tried_at_once_and_a_wrong_one_is_not_repeated() {
         let gate = stream("gate", &camera.url());
         format!("{gate}username = 'viewer'\npassword = '{password}'")
     };
-    let daemon = Site::new("cpu").start(&with("wrong"));
+    let daemon = Workspace::new("cpu").start(&with("wrong"));
     let failures = || daemon.metric("sightd_stream_failures_total", "unauthorized");
     wait_until("the refusal", || failures() > 0.0);
     assert!(daemon.reload(&with("wrong")));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use image::GrayImage;
 use serde_json::Value;
 
-use crate::rig::{Daemon, Site, stream};
+use crate::rig::{Daemon, Workspace, stream};
 use crate::support::{wait_for, wait_until};
 
 fn grey(file: &[u8]) -> GrayImage {
@@ -37,7 +37,7 @@ fn view(daemon: &Daemon, query: &str) -> HashMap<String, Vec<u8>> {
 
 fn start(backend: &'static str) -> Daemon {
     let streams = [stream("ball", "ball.mkv"), stream("gone", "gone.mkv")].concat();
-    let daemon = Site::new(backend).with_ball().start(&streams);
+    let daemon = Workspace::new(backend).with_ball().start(&streams);
     daemon.wait_for_an_object("ball");
     daemon
 }

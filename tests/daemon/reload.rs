@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{Daemon, EVERYWHERE, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::messages::{assert_consistent, count_frames, select};
 use crate::support::onnx::{Family, Model};
 use crate::support::{cascade, clip, wait_until};
@@ -24,10 +24,10 @@ fn streams_come_change_and_go_beside_one_that_is_untouched() {
         let detector = format!("[detectors.own]\nkind = 'motion'\nthreshold = {threshold}\n");
         format!("{kept}{detector}{stream}detectors = ['own']\n")
     };
-    let mut daemon = Site::new("cpu").with_ball().start(&changed(20));
-    let guest = daemon.site.path("conf.d/guest.toml");
+    let mut daemon = Workspace::new("cpu").with_ball().start(&changed(20));
+    let guest = daemon.workspace.path("conf.d/guest.toml");
     for visit in 1..=2 {
-        (daemon.site).write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
+        (daemon.workspace).write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
         assert!(daemon.reload(&changed(20)));
         daemon.wait_for_messages("guest", "stream_up", visit);
         daemon.wait_for_an_object("guest");
@@ -55,9 +55,9 @@ fn streams_come_change_and_go_beside_one_that_is_untouched() {
 fn a_change_of_rules_keeps_the_connection_the_tracks_and_the_other_rules() {
     let with_zone = |zone| {
         let stream = stream("gate", "ball.mkv");
-        format!("{SINK}{stream}zones.kept.{EVERYWHERE}\nzones.{zone}.{EVERYWHERE}")
+        format!("{SINK}{stream}zones.kept.{WHOLE_FRAME}\nzones.{zone}.{WHOLE_FRAME}")
     };
-    let mut daemon = Site::new("cpu").with_ball().start(&with_zone("old"));
+    let mut daemon = Workspace::new("cpu").with_ball().start(&with_zone("old"));
     daemon.wait_for_messages("gate", "zone_entered", 2);
     assert!(daemon.reload(&with_zone("new")));
     wait_until("the new zone", || {
@@ -80,21 +80,21 @@ fn a_change_of_rules_keeps_the_connection_the_tracks_and_the_other_rules() {
 
 #[test]
 fn a_cascade_replaced_under_its_name_is_loaded_and_costs_other_streams_nothing() {
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("slow.mkv"), (128, 96), 4, 480);
-    site.write("model.xml", &cascade::finding_nothing(1));
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("slow.mkv"), (128, 96), 4, 480);
+    workspace.write("model.xml", &cascade::finding_nothing(1));
     let config = format!(
         "{SINK}[detectors.own]\nkind = 'cascade'\nmodel = 'model.xml'\nmin_size = 60\n{}{}detectors = ['own']",
         stream("kept", "slow.mkv"),
         stream("gate", "slow.mkv")
     );
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     daemon.wait_for_an_object("kept");
     assert!(daemon.reload(&config));
     daemon.wait_for_frames("gate", 2);
     assert_eq!(daemon.metric("sightd_tracks_started_total", "gate"), 0.0);
 
-    (daemon.site).write("model.xml", &cascade::finding_everything());
+    (daemon.workspace).write("model.xml", &cascade::finding_everything());
     assert!(daemon.reload(&config));
     daemon.wait_for_an_object("gate");
     assert_eq!(daemon.metric("sightd_frames_dropped_total", "kept"), 0.0);
@@ -107,19 +107,21 @@ fn a_cascade_replaced_under_its_name_is_loaded_and_costs_other_streams_nothing()
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_network_or_its_labels_overwritten_inside_a_folder_are_loaded() {
-    let site = Site::new("cpu");
+    let workspace = Workspace::new("cpu");
     let red_cell = "color=black:size=128x128:rate=5:duration=120,drawbox=8:16:8:8:red:fill";
-    clip::write_drawn(&site.path("red.mkv"), red_cell);
+    clip::write_drawn(&workspace.path("red.mkv"), red_cell);
     let model = || Model::detector(Family::Yolox, None, false);
-    std::fs::create_dir(site.path("model")).unwrap();
-    let file = model().save(Family::Yolox, &site.path("model"));
+    std::fs::create_dir(workspace.path("model")).unwrap();
+    let file = model().save(Family::Yolox, &workspace.path("model"));
     let gate = stream("gate", "red.mkv");
     let detector = "[detectors.own]\nkind = 'onnx'\nmodel = 'model'\n";
     let config = format!("{SINK}{detector}{gate}detectors = ['own']");
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     daemon.wait_for_messages("gate", "track_started", 1);
 
-    daemon.site.write("model/labels.txt", "crimson\nblue\n");
+    daemon
+        .workspace
+        .write("model/labels.txt", "crimson\nblue\n");
     assert!(daemon.reload(&config));
     daemon.wait_for_messages("gate", "track_started", 2);
     std::fs::write(file, model().bytes()).unwrap();
@@ -137,7 +139,7 @@ fn a_network_or_its_labels_overwritten_inside_a_folder_are_loaded() {
 fn sinks_come_change_and_go() {
     let base = format!("{SINK}{}", stream("gate", "ball.mkv"));
     let with = |keys: &str| format!("{base}[sinks.other]\nkind = 'jsonl'\n{keys}");
-    let mut daemon = Site::new("cpu").with_ball().start(&with("path = 'a'"));
+    let mut daemon = Workspace::new("cpu").with_ball().start(&with("path = 'a'"));
     for config in [
         with("path = 'b'"),
         with("path = 'b'\ntypes = ['stream_down']"),
@@ -160,7 +162,7 @@ fn sinks_come_change_and_go() {
 #[test]
 fn a_bad_config_changes_nothing() {
     let good = format!("{SINK}{}", stream("gate", "ball.mkv"));
-    let mut daemon = Site::new("cpu").with_ball().start(&good);
+    let mut daemon = Workspace::new("cpu").with_ball().start(&good);
     let added = format!("{SINK}{}", stream("added", "ball.mkv"));
     for (mistake, reason) in [
         (

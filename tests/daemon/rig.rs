@@ -11,11 +11,11 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{PATIENCE, clip, messages, sightd, wait_for, wait_until};
+use crate::support::{TIMEOUT, clip, messages, sightd, wait_for, wait_until};
 
 pub const SINK: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\n";
 /// The keys of a zone that covers the picture.
-pub const EVERYWHERE: &str = "points = [[0, 0], [1, 0], [1, 1], [0, 1]]";
+pub const WHOLE_FRAME: &str = "points = [[0, 0], [1, 0], [1, 1], [0, 1]]";
 
 pub fn stream(name: &str, url: &str) -> String {
     format!("[streams.{name}]\nurl = '{url}'\n")
@@ -31,14 +31,14 @@ pub fn port_after(log: &str, words: &str) -> Option<u16> {
 }
 
 /// The files of a daemon.
-pub struct Site {
+pub struct Workspace {
     folder: TempDir,
     backend: &'static str,
     /// More keys of `[server]`.
     pub server_keys: &'static str,
 }
 
-impl Site {
+impl Workspace {
     pub fn new(backend: &'static str) -> Self {
         let folder = TempDir::new().unwrap();
         Self {
@@ -92,7 +92,7 @@ impl Site {
             }
         });
         let mut daemon = Daemon {
-            site: self,
+            workspace: self,
             child,
             log,
             reader: Some(reader),
@@ -104,7 +104,7 @@ impl Site {
 }
 
 pub struct Daemon {
-    pub site: Site,
+    pub workspace: Workspace,
     child: Child,
     log: Arc<Mutex<String>>,
     reader: Option<JoinHandle<()>>,
@@ -137,7 +137,7 @@ impl Daemon {
     /// Sends a request, and reads as far as the body. Over HTTP/1.0, the body is not chunked.
     pub fn open(&self, path: &str, headers: &str) -> (u16, BufReader<TcpStream>) {
         let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(socket, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
         let mut answer = BufReader::new(socket);
         let lines = answer.by_ref().lines().map(Result::unwrap);
@@ -202,7 +202,7 @@ impl Daemon {
 
     /// What the sink that writes `file` has written so far.
     pub fn written(&self, file: &str) -> Vec<Value> {
-        messages::parse(&std::fs::read_to_string(self.site.path(file)).unwrap())
+        messages::parse(&std::fs::read_to_string(self.workspace.path(file)).unwrap())
     }
 
     pub fn messages(&self) -> Vec<Value> {
@@ -220,7 +220,7 @@ impl Daemon {
     /// Returns whether the daemon took the new config.
     #[must_use]
     pub fn reload(&self, config: &str) -> bool {
-        self.site.configure(config);
+        self.workspace.configure(config);
         let reloads = || self.metric("sightd_config_reloads_total", "");
         let before = reloads();
         rustix::process::kill_process(self.pid(), Signal::HUP).unwrap();
@@ -235,8 +235,8 @@ impl Daemon {
     }
 
     /// Its files, for another process to start on.
-    pub fn take_site(&mut self) -> Site {
-        std::mem::replace(&mut self.site, Site::new("cpu"))
+    pub fn take_workspace(&mut self) -> Workspace {
+        std::mem::replace(&mut self.workspace, Workspace::new("cpu"))
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {

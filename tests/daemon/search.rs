@@ -4,7 +4,7 @@ use std::io::Read;
 
 use serde_json::Value;
 
-use crate::rig::{Daemon, EVERYWHERE, Site, stream};
+use crate::rig::{Daemon, WHOLE_FRAME, Workspace, stream};
 use crate::support::{wait_for, wait_until};
 
 fn page(daemon: &Daemon, query: &str) -> (Vec<Value>, Option<String>) {
@@ -17,7 +17,7 @@ fn page(daemon: &Daemon, query: &str) -> (Vec<Value>, Option<String>) {
 #[test]
 fn events_are_searched_and_paged() {
     let streams = [stream("a", "ball.mkv"), stream("b", "ball.mkv")].concat();
-    let daemon = Site::new("cpu").with_ball().start(&streams);
+    let daemon = Workspace::new("cpu").with_ball().start(&streams);
     daemon.wait_for_an_object("a");
     daemon.wait_for_an_object("b");
     assert!(daemon.reload(""));
@@ -60,9 +60,9 @@ fn events_are_searched_and_paged() {
 #[test]
 fn evidence_is_linked_and_served_in_parts() {
     let zone = format!(
-        "clip_after_seconds = 1\n[streams.a.zones.all]\n{EVERYWHERE}\nsnapshot = true\nclip = true"
+        "clip_after_seconds = 1\n[streams.a.zones.all]\n{WHOLE_FRAME}\nsnapshot = true\nclip = true"
     );
-    let daemon = Site::new("cpu")
+    let daemon = Workspace::new("cpu")
         .with_ball()
         .start(&(stream("a", "ball.mkv") + &zone));
     let [snapshot, clip] = wait_for("a snapshot and a clip", || {

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use ort::sys::OrtApi;
 
-use crate::rig::{Site, stream};
+use crate::rig::{Workspace, stream};
 use crate::support::onnx::{Family, Model};
 use crate::support::{fails, sightd, succeeds};
 
@@ -22,15 +22,15 @@ macro_rules! slots {
     };
 }
 
-fn compile(site: &Site, source: &str, library: &str, options: &[String]) {
-    site.write("source.c", source);
+fn compile(workspace: &Workspace, source: &str, library: &str, options: &[String]) {
+    workspace.write("source.c", source);
     let mut cc = Command::new("cc");
     cc.args(["-std=gnu11", "-shared", "-fPIC", "-o", library, "source.c"]);
-    succeeds(cc.args(options).current_dir(site.path("")));
+    succeeds(cc.args(options).current_dir(workspace.path("")));
 }
 
-fn site_with_tensorrt(version: u32) -> Site {
-    let site = Site::new("cuda");
+fn site_with_tensorrt(version: u32) -> Workspace {
+    let workspace = Workspace::new("cuda");
     let runtime = std::env::var_os("ORT_DYLIB_PATH")
         .map(PathBuf::from)
         .or_else(|| sightd::libraries::find("libonnxruntime.so"))
@@ -46,58 +46,63 @@ fn site_with_tensorrt(version: u32) -> Site {
     options.extend([
         format!("-DAPI_SLOTS={}", size_of::<OrtApi>() / size_of::<usize>()),
         format!("-DRUNTIME={runtime:?}"),
-        format!("-DRECORD={:?}", site.path("record")),
+        format!("-DRECORD={:?}", workspace.path("record")),
     ]);
     let providers = include_str!("../support/gpu_providers.c");
-    compile(&site, providers, "providers.so", &options);
+    compile(&workspace, providers, "providers.so", &options);
 
-    fs::create_dir_all(site.path("sightd/lib")).unwrap();
+    fs::create_dir_all(workspace.path("sightd/lib")).unwrap();
     let nvinfer = include_str!("../support/nvinfer.c");
     for name in ["libnvinfer.so.10", "libnvonnxparser.so.10"] {
         let library = format!("sightd/lib/{name}");
-        compile(&site, nvinfer, &library, &[format!("-DVERSION={version}")]);
+        compile(
+            &workspace,
+            nvinfer,
+            &library,
+            &[format!("-DVERSION={version}")],
+        );
     }
-    Model::detector(Family::Yolox, Some(1), false).save(Family::Yolox, &site.path(""));
+    Model::detector(Family::Yolox, Some(1), false).save(Family::Yolox, &workspace.path(""));
     let picture = image::RgbImage::new(32, 32);
-    picture.save(site.path("picture.png")).unwrap();
-    site
+    picture.save(workspace.path("picture.png")).unwrap();
+    workspace
 }
 
-fn with_stand_ins(site: &Site) -> Command {
+fn with_stand_ins(workspace: &Workspace) -> Command {
     let mut command = sightd();
     command
-        .env("ORT_DYLIB_PATH", site.path("providers.so"))
-        .env("XDG_DATA_HOME", site.path(""));
+        .env("ORT_DYLIB_PATH", workspace.path("providers.so"))
+        .env("XDG_DATA_HOME", workspace.path(""));
     command
 }
 
-fn detect(site: &Site, options: &[&str]) -> Command {
-    let mut command = with_stand_ins(site);
+fn detect(workspace: &Workspace, options: &[&str]) -> Command {
+    let mut command = with_stand_ins(workspace);
     command
         .args("op detect picture.png --backend cuda --model model.onnx".split(' '))
         .args(options)
-        .env("CACHE_DIRECTORY", site.path("cache"))
-        .current_dir(site.path(""));
+        .env("CACHE_DIRECTORY", workspace.path("cache"))
+        .current_dir(workspace.path(""));
     command
 }
 
 /// What the providers have been asked for since the last call.
-fn take_record(site: &Site) -> String {
-    let record = fs::read_to_string(site.path("record")).unwrap();
-    site.write("record", "");
+fn take_record(workspace: &Workspace) -> String {
+    let record = fs::read_to_string(workspace.path("record")).unwrap();
+    workspace.write("record", "");
     record
 }
 
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn tensorrt_runs_only_when_asked_and_in_the_precision_of_the_file() {
-    let site = site_with_tensorrt(NEW_ENOUGH);
-    succeeds(&mut detect(&site, &[]));
-    let record = take_record(&site);
+    let workspace = site_with_tensorrt(NEW_ENOUGH);
+    succeeds(&mut detect(&workspace, &[]));
+    let record = take_record(&workspace);
     assert!(record.starts_with("cuda"), "{record}");
 
-    succeeds(&mut detect(&site, &["--provider", "tensorrt"]));
-    let record = take_record(&site);
+    succeeds(&mut detect(&workspace, &["--provider", "tensorrt"]));
+    let record = take_record(&workspace);
     assert!(record.starts_with("tensorrt"), "{record}");
     assert!(!record.contains("fp16_enable"), "{record}");
 }
@@ -105,14 +110,14 @@ fn tensorrt_runs_only_when_asked_and_in_the_precision_of_the_file() {
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn an_old_or_broken_tensorrt_is_refused_with_the_cause() {
-    let site = site_with_tensorrt(100_900);
-    let refusal = || fails(&mut detect(&site, &["--provider", "tensorrt"]));
+    let workspace = site_with_tensorrt(100_900);
+    let refusal = || fails(&mut detect(&workspace, &["--provider", "tensorrt"]));
     let error = refusal();
     assert!(
         error.contains("needs TensorRT 10.14") && error.contains("version 10.9.0"),
         "{error}"
     );
-    site.write("sightd/lib/libnvinfer.so.10", "cut");
+    workspace.write("sightd/lib/libnvinfer.so.10", "cut");
     let error = refusal();
     assert!(error.contains("file too short"), "{error}");
 }
@@ -120,11 +125,11 @@ fn an_old_or_broken_tensorrt_is_refused_with_the_cause() {
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn a_bad_cached_engine_is_rebuilt_once() {
-    let site = site_with_tensorrt(NEW_ENOUGH);
-    let command = || detect(&site, &["--provider", "tensorrt"]);
-    let builds = || take_record(&site).matches("built\n").count();
+    let workspace = site_with_tensorrt(NEW_ENOUGH);
+    let command = || detect(&workspace, &["--provider", "tensorrt"]);
+    let builds = || take_record(&workspace).matches("built\n").count();
     succeeds(&mut command());
-    let record = take_record(&site);
+    let record = take_record(&workspace);
     let mut words = record.split_whitespace();
     let folder = words.find_map(|word| word.strip_prefix("trt_engine_cache_path="));
     let engine = Path::new(folder.unwrap()).join("engine");
@@ -149,16 +154,16 @@ fn no_graph_is_captured_after_a_stream_has_closed() {
     let detector = |name: &str| {
         format!("[detectors.{name}]\nkind = 'onnx'\nmodel = 'model.onnx'\nprovider = 'cuda'\n")
     };
-    let site = site_with_tensorrt(NEW_ENOUGH).with_ball();
-    let mut command = with_stand_ins(&site);
+    let workspace = site_with_tensorrt(NEW_ENOUGH).with_ball();
+    let mut command = with_stand_ins(&workspace);
     let config = detector("first") + &stream("gate", "ball.mkv");
-    let mut daemon = site.start_with(&config, &mut command);
-    assert!(take_record(&daemon.site).contains(CAPTURE));
+    let mut daemon = workspace.start_with(&config, &mut command);
+    assert!(take_record(&daemon.workspace).contains(CAPTURE));
     daemon.wait_for_frames("gate", 1);
 
     assert!(daemon.reload(&detector("first")));
     assert!(daemon.reload(&(detector("first") + &detector("second"))));
-    let record = take_record(&daemon.site);
+    let record = take_record(&daemon.workspace);
     assert!(
         record.starts_with("cuda") && !record.contains(CAPTURE),
         "{record}"

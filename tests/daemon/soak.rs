@@ -8,9 +8,9 @@ use gstreamer as gst;
 use gstreamer_rtsp_server::prelude::*;
 
 use crate::relay::{ClosedPort, MutePort, Relay};
-use crate::rig::{Daemon, EVERYWHERE, Site, stream};
+use crate::rig::{Daemon, WHOLE_FRAME, Workspace, stream};
 use crate::support::camera::{Camera, H264};
-use crate::support::{by_form, wait_until};
+use crate::support::{short_or_long, wait_until};
 
 const FPS: u32 = 5;
 const COMMON: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\nmax_fps = 1\n";
@@ -120,7 +120,7 @@ impl Held {
             if counts() != held {
                 (held, since) = (counts(), Instant::now());
             }
-            since.elapsed().as_secs() >= by_form(3, 20)
+            since.elapsed().as_secs() >= short_or_long(3, 20)
         });
         let scrape = daemon.get("/metrics");
         Self {
@@ -138,8 +138,8 @@ impl Held {
 fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     let (camera, closed) = (small_camera(), ClosedPort::new());
     let relay = Relay::to(camera.port());
-    let idle = format!("{COMMON}[defaults.zones.all]\n{EVERYWHERE}\n");
-    let mut daemon = Site::new(backend).start(&idle);
+    let idle = format!("{COMMON}[defaults.zones.all]\n{WHOLE_FRAME}\n");
+    let mut daemon = Workspace::new(backend).start(&idle);
     let began = Instant::now();
     let round = |round: usize| {
         let sound = streams(&format!("sound{round}-"), cycles, &relay.url());
@@ -163,7 +163,7 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     };
 
     // Plugins, pools and the allocator's arenas grow to their working size first.
-    let warm_up = by_form(1, 10);
+    let warm_up = short_or_long(1, 10);
     (0..warm_up).for_each(round);
     let before = (Held::at_rest(&daemon), Resident::of(&daemon));
     (warm_up..warm_up + rounds).for_each(round);
@@ -179,7 +179,7 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     }
     // The short form does not wait for idle threads to leave their pools.
     let threads = after.0.threads;
-    assert!(threads <= before.0.threads + by_form(3, 0));
+    assert!(threads <= before.0.threads + short_or_long(3, 0));
     assert_eq!(
         after.0,
         Held {
@@ -192,13 +192,13 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
 
 #[test]
 fn churn_leaves_nothing_behind() {
-    churn("cpu", by_form(3, 100), by_form(4, 20));
+    churn("cpu", short_or_long(3, 100), short_or_long(4, 20));
 }
 
 #[test]
 #[ignore = "needs a CUDA device"]
 fn churn_leaves_nothing_behind_on_cuda() {
-    churn("cuda", by_form(2, 100), by_form(2, 20));
+    churn("cuda", short_or_long(2, 100), short_or_long(2, 20));
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn faulty_cameras_cost_sound_ones_nothing() {
         stream("faulty-path", &format!("{}-2", free_running.url())),
         stream("faulty-flapping", &flapping.url()),
     ];
-    let mut daemon = Site::new("cpu").start(&config.concat());
+    let mut daemon = Workspace::new("cpu").start(&config.concat());
     wait_until_up(&daemon, "sound", 4);
     let counts = || {
         [
@@ -227,7 +227,7 @@ fn faulty_cameras_cost_sound_ones_nothing() {
     };
     let total = || counts().iter().sum::<f64>();
     // The long form runs on an idle machine, where the clock can follow real time.
-    let follows_real_time = by_form(false, true);
+    let follows_real_time = short_or_long(false, true);
     let send_frames = |frames: u32| {
         for _ in 0..frames {
             let wanted = total() + 4.0;
@@ -242,7 +242,7 @@ fn faulty_cameras_cost_sound_ones_nothing() {
     // What the cameras sent while they ran freely arrives first.
     send_frames(2 * FPS);
     let before = counts();
-    for _ in 0..by_form(4, 60) {
+    for _ in 0..short_or_long(4, 60) {
         send_frames(2 * FPS);
         flapping.cut();
     }
@@ -282,14 +282,14 @@ fn cpu_seconds(daemon: &Daemon) -> f64 {
 #[test]
 fn the_cost_of_a_stream_stays_flat() {
     let camera = small_camera();
-    let mut daemon = Site::new("cpu").start(COMMON);
+    let mut daemon = Workspace::new("cpu").start(COMMON);
     let measure = |count: usize| {
         assert!(daemon.reload(&format!("{COMMON}{}", streams("s", count, &camera.url()))));
         wait_until_up(&daemon, "", count);
         let frames = || daemon.metric("sightd_frames_processed_total", "");
         let seconds_per_frame = |_| {
             let before = (cpu_seconds(&daemon), frames());
-            std::thread::sleep(Duration::from_secs(by_form(1, 5)));
+            std::thread::sleep(Duration::from_secs(short_or_long(1, 5)));
             (cpu_seconds(&daemon) - before.0) / (frames() - before.1)
         };
         // Other programs can only add to the CPU time of a frame, through the caches that they
@@ -299,7 +299,7 @@ fn the_cost_of_a_stream_stays_flat() {
     };
     // The first stream also pays for loading the plugins.
     let (_, shared) = measure(1);
-    let [few, many] = by_form([5, 15], [10, 100]).map(|count| {
+    let [few, many] = short_or_long([5, 15], [10, 100]).map(|count| {
         let (time, resident) = measure(count);
         let memory = (resident - shared) / (count - 1) as f64;
         println!("{count} streams: {time:.2} ms of CPU a frame, {memory:.2} MiB a stream");

@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::rig::{Daemon, Site, stream};
+use crate::rig::{Daemon, Workspace, stream};
 use crate::support::{isolated, sightd, sightd_path, wait_until};
 
 /// A `cat` between the daemon and the test, which the test can stop.
@@ -35,13 +35,13 @@ fn noisy_config() -> String {
 }
 
 fn start() -> (Daemon, Reader) {
-    let site = Site::new("cpu").with_ball();
+    let workspace = Workspace::new("cpu").with_ball();
     let script = r#"exec "$0" "$@" 2> >(echo $BASHPID >reader.pid; exec cat >&2)"#;
     let mut command = isolated(Command::new("bash"));
     command.args(["-c", script]).arg(sightd_path());
-    command.current_dir(site.path(""));
-    let daemon = site.start_with(&noisy_config(), &mut command);
-    let pid = std::fs::read_to_string(daemon.site.path("reader.pid")).unwrap();
+    command.current_dir(workspace.path(""));
+    let daemon = workspace.start_with(&noisy_config(), &mut command);
+    let pid = std::fs::read_to_string(daemon.workspace.path("reader.pid")).unwrap();
     let reader = Reader(Pid::from_raw(pid.trim().parse().unwrap()).unwrap());
     (daemon, reader)
 }
@@ -87,8 +87,8 @@ fn glib_writes_through_the_log() {
     command.env("SIGHTD_LOG_FORMAT", "json");
     // GStreamer prints through GLib that it cannot open this file.
     command.env("GST_DEBUG_FILE", "/dev/null/imaginary");
-    let site = Site::new("cpu").with_ball();
-    let mut daemon = site.start_with(&stream("gate", "ball.mkv"), &mut command);
+    let workspace = Workspace::new("cpu").with_ball();
+    let mut daemon = workspace.start_with(&stream("gate", "ball.mkv"), &mut command);
     daemon.wait_for_frames("gate", 1);
     daemon.stop();
     let log = daemon.log();

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::rig::{SINK, Site, stream};
+use crate::rig::{SINK, Workspace, stream};
 use crate::support::messages::select;
 use crate::support::{clip, sightd, succeeds};
 
@@ -22,16 +22,17 @@ fn read_counts(path: &Path) -> HashMap<String, f64> {
 fn simulated_cuda_frames_allocate_nothing_wait_once_and_download_no_picture() {
     const MORE: u32 = 20;
     let [short, long] = [20, 20 + MORE].map(|frames| {
-        let site = Site::new("cuda");
-        clip::write_ball(&site.path("ball.mkv"), SIZE, 10, frames);
+        let workspace = Workspace::new("cuda");
+        clip::write_ball(&workspace.path("ball.mkv"), SIZE, 10, frames);
         let mut analyze = sightd();
         analyze
             .args(["analyze", "--backend", "cuda"])
-            .arg(site.path("ball.mkv"));
+            .arg(workspace.path("ball.mkv"));
         assert!(
-            succeeds(analyze.env("CUDASIM_COUNTS", site.path("counts"))).contains("track_started")
+            succeeds(analyze.env("CUDASIM_COUNTS", workspace.path("counts")))
+                .contains("track_started")
         );
-        read_counts(&site.path("counts"))
+        read_counts(&workspace.path("counts"))
     });
     let a_frame = |name: &str| {
         (long.get(name).unwrap_or(&0.0) - short.get(name).unwrap_or(&0.0)) / f64::from(MORE)
@@ -51,13 +52,13 @@ fn simulated_cuda_frames_allocate_nothing_wait_once_and_download_no_picture() {
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_cuda_streams_share_their_launches() {
     let [one, four] = [1, 4].map(|streams| {
-        let site = Site::new("cuda");
+        let workspace = Workspace::new("cuda");
         // Faster than the simulator, so that every stream always has a frame queued.
-        clip::write_ball(&site.path("ball.mkv"), SIZE, 60, 600);
-        let counts = site.path("counts");
+        clip::write_ball(&workspace.path("ball.mkv"), SIZE, 60, 600);
+        let counts = workspace.path("counts");
         let names: Vec<_> = (0..streams).map(|index| format!("camera{index}")).collect();
         let config: String = names.iter().map(|name| stream(name, "ball.mkv")).collect();
-        let mut daemon = site.start_with(
+        let mut daemon = workspace.start_with(
             &format!("{SINK}{config}"),
             sightd().env("CUDASIM_COUNTS", &counts),
         );

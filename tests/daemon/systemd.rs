@@ -5,21 +5,21 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::rig::{Site, stream};
+use crate::rig::{Workspace, stream};
 use crate::support::{
-    PATIENCE, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
+    TIMEOUT, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
 };
 
 struct Manager(UnixDatagram);
 
 impl Manager {
     /// It asks `command` to feed the watchdog ten times a second.
-    fn new(site: &Site) -> (Self, Command) {
-        let socket = UnixDatagram::bind(site.path("notify")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    fn new(workspace: &Workspace) -> (Self, Command) {
+        let socket = UnixDatagram::bind(workspace.path("notify")).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         // systemd names the process that it watches, which a shell knows before it becomes it.
         let mut command = after("export WATCHDOG_PID=$$");
-        command.env("NOTIFY_SOCKET", site.path("notify"));
+        command.env("NOTIFY_SOCKET", workspace.path("notify"));
         command.env("WATCHDOG_USEC", "400000");
         (Self(socket), command)
     }
@@ -49,9 +49,9 @@ fn after(preparation: &str) -> Command {
 
 #[test]
 fn it_reports_each_state_and_feeds_the_watchdog() {
-    let site = Site::new("cpu");
-    let (manager, mut command) = Manager::new(&site);
-    let mut daemon = site.start_with("", &mut command);
+    let workspace = Workspace::new("cpu");
+    let (manager, mut command) = Manager::new(&workspace);
+    let mut daemon = workspace.start_with("", &mut command);
     assert!(manager.state().starts_with("READY=1\nSTATUS=ready"));
     for _ in 0..3 {
         assert_eq!(manager.next(), "WATCHDOG=1\n");
@@ -76,16 +76,20 @@ fn it_reports_each_state_and_feeds_the_watchdog() {
 
 #[test]
 fn a_slow_start_asks_for_more_time() {
-    let site = Site::new("cpu");
-    let (manager, mut command) = Manager::new(&site);
+    let workspace = Workspace::new("cpu");
+    let (manager, mut command) = Manager::new(&workspace);
     // A config that takes as long to read as the test likes.
-    let config = site.path("pipe.toml");
+    let config = workspace.path("pipe.toml");
     succeeds(Command::new("mkfifo").arg(&config));
     command.args(["run", "--config"]).arg(&config);
     let mut daemon = command.stderr(Stdio::null()).spawn().unwrap();
     let first = manager.next();
-    site.configure("");
-    std::fs::write(config, std::fs::read(site.path("sightd.toml")).unwrap()).unwrap();
+    workspace.configure("");
+    std::fs::write(
+        config,
+        std::fs::read(workspace.path("sightd.toml")).unwrap(),
+    )
+    .unwrap();
     let then = manager.state();
     daemon.kill().unwrap();
     daemon.wait().unwrap();
@@ -95,12 +99,12 @@ fn a_slow_start_asks_for_more_time() {
 
 #[test]
 fn a_gpu_that_is_asked_for_and_missing_fails_the_start() {
-    let site = Site::new("cuda");
-    site.configure("");
-    let (manager, mut command) = Manager::new(&site);
+    let workspace = Workspace::new("cuda");
+    workspace.configure("");
+    let (manager, mut command) = Manager::new(&workspace);
     command
         .args(["run", "--config"])
-        .arg(site.path("sightd.toml"));
+        .arg(workspace.path("sightd.toml"));
     let error = fails(command.env("CUDA_VISIBLE_DEVICES", ""));
     assert!(error.contains("cannot use CUDA"), "{error}");
     manager.0.set_nonblocking(true).unwrap();
@@ -109,14 +113,16 @@ fn a_gpu_that_is_asked_for_and_missing_fails_the_start() {
 
 #[test]
 fn it_raises_its_descriptor_limit() {
-    let daemon = Site::new("cpu").start_with("", &mut after("ulimit -S -n 64; ulimit -H -n 999"));
+    let daemon =
+        Workspace::new("cpu").start_with("", &mut after("ulimit -S -n 64; ulimit -H -n 999"));
     assert_eq!(daemon.metric("process_max_fds", ""), 999.0);
 }
 
 #[test]
 fn its_log_can_be_json() {
     let config = stream("gone", "missing.mp4");
-    let mut daemon = Site::new("cpu").start_with(&config, sightd().args(["--log-format", "json"]));
+    let mut daemon =
+        Workspace::new("cpu").start_with(&config, sightd().args(["--log-format", "json"]));
     wait_until("the warning", || daemon.log().contains("missing.mp4"));
     daemon.stop();
     let lines = messages::parse(&daemon.log());

@@ -1,11 +1,13 @@
 //! The stages together, frame after frame: this covers the background, blobs and following.
 
 use sightd::analysis::settings::{FlowEngine, MotionSettings, StreamSettings};
-use sightd::analysis::{Input, Measured, Measures, State, Work, queue_batch};
+use sightd::analysis::{
+    BatchItem, BoxMeasurement, FrameInput, FrameResult, StreamState, queue_batch,
+};
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Rect, Size, Vec2};
 use sightd::ops::Backend;
-use sightd::ops::follow::Query;
+use sightd::ops::box_flow::BoxQuery;
 
 use crate::harness::{cuda, on_both};
 use crate::scene::{INTERVAL, Shot, walker};
@@ -24,7 +26,7 @@ impl Clip {
     }
 
     /// Each thing is followed from up to five frames back, and so is a box outside the picture.
-    fn input(&self, frame: usize) -> Input {
+    fn input(&self, frame: usize) -> FrameInput {
         let back = frame.min(5);
         let then = &self.shots[frame - back];
         let rects = then
@@ -34,25 +36,25 @@ impl Clip {
             .chain([Rect::new(-90.0, 1e9, 5.0, 5.0)]);
         let queries: Vec<_> = rects
             .filter(|_| back > 0)
-            .map(|rect| Query {
+            .map(|rect| BoxQuery {
                 rect,
                 frames: back as u32,
             })
             .collect();
-        Input {
+        FrameInput {
             frame: self.shots[frame].frame(),
             time: INTERVAL * frame as u32,
             elapsed: (frame > 0).then_some(INTERVAL),
-            described: queries.len(),
+            appearance_count: queries.len(),
             queries,
             wants_copy: false,
-            wishes: Vec::new(),
+            snapshot_requests: Vec::new(),
         }
     }
 }
 
 /// The results of each clip, whose frames share their batches with those of the others.
-pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<Measured>> {
+pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<FrameResult>> {
     let mut states: Vec<_> = clips
         .iter()
         .map(|clip| {
@@ -61,7 +63,7 @@ pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<Measured>>
                 .kernel
                 .as_ref()
                 .map(|kernel| queue.compile("stage.cu", &kernel.text).unwrap().into());
-            State::new(
+            StreamState::new(
                 clip.settings.clone(),
                 vec![MotionSettings::default()],
                 program,
@@ -71,7 +73,7 @@ pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<Measured>>
     let mut results: Vec<_> = clips.iter().map(|_| Vec::new()).collect();
     for frame in 0..clips[0].shots.len() {
         let begin =
-            |(clip, state): (&Clip, _)| Work::begin(queue, state, clip.input(frame)).unwrap();
+            |(clip, state): (&Clip, _)| BatchItem::begin(queue, state, clip.input(frame)).unwrap();
         let mut batch: Vec<_> = clips.iter().zip(&mut states).map(begin).collect();
         queue_batch(queue, &mut batch).unwrap();
         queue.wait().unwrap();
@@ -142,20 +144,20 @@ fn on_cuda_a_stream_does_not_depend_on_its_companions() {
     );
 }
 
-fn on_cpu(frames: u32, shot: impl Fn(f32) -> Shot) -> Vec<(Shot, Measured)> {
+fn on_cpu(frames: u32, shot: impl Fn(f32) -> Shot) -> Vec<(Shot, FrameResult)> {
     let clips = [Clip::new(frames, shot)];
     let measured = analysed(&mut Cpu::default(), &clips).remove(0);
     clips[0].shots.iter().cloned().zip(measured).collect()
 }
 
 #[track_caller]
-fn assert_sees_exactly_its_things(frames: &[(Shot, Measured)]) {
+fn assert_sees_exactly_its_things(frames: &[(Shot, FrameResult)]) {
     for (index, (shot, measured)) in frames.iter().enumerate() {
         let found = &measured.objects[0];
         let is_found = |thing: &Rect| {
             found
                 .iter()
-                .any(|(rect, _)| rect.overlap(thing.shifted(shot.pan)) > 0.6)
+                .any(|(rect, _)| rect.iou(thing.shifted(shot.pan)) > 0.6)
         };
         let is_right = found.len() == shot.things.len() && shot.things.iter().all(is_found);
         assert!(
@@ -222,7 +224,7 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
                 .filter(|rect| rect.area() > walker(0.0).area() / 5.0)
                 .collect();
             assert!(
-                matches!(large[..], [rect] if rect.overlap(shot.things[0]) > 0.6),
+                matches!(large[..], [rect] if rect.iou(shot.things[0]) > 0.6),
                 "{large:?} in {:?}",
                 shot.light
             );
@@ -277,26 +279,27 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
     });
     for (_, measured) in &frames[5..] {
         let [
-            Measures {
-                followed: thing,
+            BoxMeasurement {
+                displacement: thing,
                 appearance,
             },
-            Measures {
-                followed: outside, ..
+            BoxMeasurement {
+                displacement: outside,
+                ..
             },
         ] = measured.boxes[..]
         else {
             panic!("{measured:?}")
         };
         assert!(
-            (thing.carried - Vec2::new(15.0, -2.5)).length() < 2.0,
+            (thing.total - Vec2::new(15.0, -2.5)).length() < 2.0,
             "{thing:?}"
         );
         assert!(
             (thing.shift - Vec2::new(3.0, -0.5)).length() < 0.6,
             "{thing:?}"
         );
-        assert_eq!((thing.measured, outside.measured), (1, 0));
+        assert_eq!((thing.valid, outside.valid), (1, 0));
         // In the two darker levels, and neutral in blue but red.
         assert!(
             appearance

@@ -8,8 +8,8 @@ use sightd::backend::cpu::Cpu;
 use sightd::frame::Frame;
 use sightd::geometry::{Rect, Size};
 use sightd::model::cascade::Cascade;
-use sightd::ops::cascade::{Job, MAX_HITS, Object, Params};
-use sightd::ops::{Backend, List, Picture};
+use sightd::ops::cascade::{CascadeObject, Job, MAX_HITS, Params};
+use sightd::ops::{Backend, DeviceFrame, List};
 
 use crate::harness::{ODD_SIZES, assert_same, cuda, draw, guarded, noise, on_both, texture};
 use crate::properties::seeded;
@@ -113,7 +113,7 @@ fn squares(size: Size, squares: &[Rect]) -> (Size, Vec<u8>) {
     let is_lit = |x, y| {
         squares
             .iter()
-            .any(|square| square.overlap(Rect::new(x, y, 1.0, 1.0)) > 0.0)
+            .any(|square| square.iou(Rect::new(x, y, 1.0, 1.0)) > 0.0)
     };
     (size, draw(size, |x, y| if is_lit(x, y) { 220 } else { 30 }))
 }
@@ -124,7 +124,7 @@ fn found<B: Backend>(
     cascade: &Cascade,
     params: Params,
     pictures: &[(Size, Vec<u8>)],
-) -> Vec<(Vec<Object>, u32)> {
+) -> Vec<(Vec<CascadeObject>, u32)> {
     let classifier = queue.load_cascade(cascade).unwrap();
     let images: Vec<_> = pictures
         .iter()
@@ -143,14 +143,14 @@ fn found<B: Backend>(
         });
         queue.cascade(&classifier, &params, jobs).unwrap();
     }
-    let tickets: Vec<_> = slots
+    let readbacks: Vec<_> = slots
         .iter()
         .map(|(_, objects)| objects.read(queue).unwrap())
         .collect();
     queue.wait().unwrap();
-    tickets
+    readbacks
         .iter()
-        .map(|ticket| (ticket.items(queue).to_vec(), ticket.overflow(queue)))
+        .map(|readback| (readback.items(queue).to_vec(), readback.overflow(queue)))
         .collect()
 }
 
@@ -218,7 +218,7 @@ fn check_detector<B: Backend>(queue: &mut B) {
         let pictures = [0, 1].map(|index| {
             let (size, pixels) =
                 squares(Size::new(sizes[index].0, sizes[index].1), &[places[index]]);
-            let mut picture = Picture::default();
+            let mut picture = DeviceFrame::default();
             queue
                 .load(&Frame::from_grey(size, pixels).unwrap(), &mut picture)
                 .unwrap();
@@ -234,7 +234,7 @@ fn check_detector<B: Backend>(queue: &mut B) {
             assert!(
                 detections[0]
                     .rect
-                    .overlap(Rect::around(place.centre(), 40.0, 40.0))
+                    .iou(Rect::around(place.centre(), 40.0, 40.0))
                     > 0.7,
                 "{detections:?}"
             );

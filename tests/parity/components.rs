@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::Size;
-use sightd::ops::components::{Bounds, Component, Job, Labels, UNSET};
+use sightd::ops::components::{Bounds, Component, Job, LabelImage, UNSET};
 use sightd::ops::{Backend, List};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, guarded, on_both};
@@ -22,7 +22,7 @@ fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) 
             let list = List::with_capacity(queue, capacity).unwrap();
             (
                 guarded(queue, *size, 3, mask),
-                Labels::new(queue, *size).unwrap(),
+                LabelImage::new(queue, *size).unwrap(),
                 list,
             )
         })
@@ -39,9 +39,9 @@ fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) 
     }
     work.iter()
         .map(|(_, labels, list)| {
-            let ticket = list.read(queue).unwrap();
+            let readback = list.read(queue).unwrap();
             queue.wait().unwrap();
-            let (components, overflow) = (ticket.items(queue).to_vec(), ticket.overflow(queue));
+            let (components, overflow) = (readback.items(queue).to_vec(), readback.overflow(queue));
             Found {
                 labels: labels.image().download(queue).unwrap(),
                 pitch: labels.image().pitch(),

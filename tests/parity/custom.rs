@@ -1,6 +1,6 @@
 use sightd::analysis::settings::KernelSource;
 use sightd::backend::cpu::Cpu;
-use sightd::ops::custom::Custom;
+use sightd::ops::custom::CustomStage;
 
 use crate::analysis::{Clip, analysed};
 use crate::harness::cuda;

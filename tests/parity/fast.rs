@@ -42,14 +42,14 @@ fn found<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
             corners,
         });
     queue.fast(jobs).unwrap();
-    let tickets: Vec<_> = work
+    let readbacks: Vec<_> = work
         .iter()
         .map(|(.., corners)| corners.read(queue).unwrap())
         .collect();
     queue.wait().unwrap();
-    tickets
+    readbacks
         .iter()
-        .map(|ticket| (ticket.items(queue).to_vec(), ticket.overflow(queue)))
+        .map(|readback| (readback.items(queue).to_vec(), readback.overflow(queue)))
         .collect()
 }
 

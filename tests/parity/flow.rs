@@ -2,8 +2,8 @@ use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Size, Vec2};
 use sightd::ops::Backend;
-use sightd::ops::field::{Field, Vector, to_pixels};
 use sightd::ops::flow::{Job, Quality, Scratch};
+use sightd::ops::flow_field::{FlowField, FlowVector, to_pixels};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, noise, on_both, texture};
 
@@ -13,19 +13,19 @@ struct Case {
     quality: Quality,
 }
 
-fn fields<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<Vector>> {
+fn fields<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<FlowVector>> {
     let mut work: Vec<_> = cases
         .iter()
         .map(|case| {
             let pyramids = case
                 .pictures
                 .each_ref()
-                .map(|pixels| queue.pyramid_of(case.size, pixels).unwrap());
+                .map(|pixels| queue.pyramid_from_grey(case.size, pixels).unwrap());
             let scratch = Scratch::new(queue, case.size, case.quality).unwrap();
             (
                 pyramids,
                 scratch,
-                Field::zeroed(queue, case.size, case.quality.shift()).unwrap(),
+                FlowField::zeroed(queue, case.size, case.quality.shift()).unwrap(),
             )
         })
         .collect();

@@ -2,7 +2,7 @@
 
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Size, Vec2};
-use sightd::ops::field::{Field, to_pixels};
+use sightd::ops::flow_field::{FlowField, to_pixels};
 use sightd::ops::hardware_flow::{Grid, HardwareFlow, Job, Preset};
 
 use crate::harness::{cuda, draw, guarded, texture};
@@ -33,7 +33,7 @@ fn cuda_flow_is_one_picture_and_not_four_at_a_size_that_the_grid_does_not_divide
             }),
         );
         let after = guarded(queue, size, 2, &draw(size, &surface));
-        let mut field = Field::zeroed(queue, size, grid.shift()).unwrap();
+        let mut field = FlowField::zeroed(queue, size, grid.shift()).unwrap();
         queue
             .hardware_flow([Job {
                 session: &mut session,

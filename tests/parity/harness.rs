@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use fastrand::Rng;
 use sightd::backend::cuda::{Cuda, Device, Priority};
 use sightd::geometry::Size;
-use sightd::ops::{Element, Image, Queue};
+use sightd::ops::{CommandQueue, Element, Image};
 
 /// Fails, rather than skips, where there is no GPU: these tests only run when asked for.
 pub fn cuda() -> Cuda {
@@ -76,7 +76,7 @@ pub fn draw<T>(size: Size, pixel: impl Fn(f32, f32) -> T) -> Vec<T> {
 const GUARD: u8 = 0xA5;
 
 /// An image whose rows are followed by `padding` values that no operator may touch.
-pub fn guarded<Q: Queue, T: Element>(
+pub fn guarded<Q: CommandQueue, T: Element>(
     queue: &mut Q,
     size: Size,
     padding: usize,
@@ -92,7 +92,7 @@ pub fn guarded<Q: Queue, T: Element>(
 }
 
 /// The pixels of a [`guarded`] image, once its guards are seen to be whole.
-pub fn unguarded<Q: Queue, T: Element>(queue: &mut Q, image: &Image<Q, T>) -> Vec<T> {
+pub fn unguarded<Q: CommandQueue, T: Element>(queue: &mut Q, image: &Image<Q, T>) -> Vec<T> {
     for row in queue
         .download(image.buffer())
         .unwrap()

@@ -6,10 +6,10 @@ use sightd::frame::{Depth, Format, Frame, Matrix, Range};
 use sightd::geometry::Size;
 use sightd::ops::letterbox::{Fit, Params};
 use sightd::ops::tensor::{Scalar, Tensor};
-use sightd::ops::{Backend, Picture};
+use sightd::ops::{Backend, DeviceFrame};
 
 use crate::harness::{ODD_SIZES, noise, on_both};
-use crate::prepare::yuv;
+use crate::luma_pyramid::yuv;
 
 const UNTOUCHED: f32 = -7.0;
 
@@ -21,7 +21,7 @@ fn letterboxed<B: Backend>(
     scalar: Scalar,
     canvas: Size,
 ) -> Vec<f32> {
-    let mut pictures: Vec<_> = frames.iter().map(|_| Picture::default()).collect();
+    let mut pictures: Vec<_> = frames.iter().map(|_| DeviceFrame::default()).collect();
     for (frame, picture) in frames.iter().zip(&mut pictures) {
         queue.load(frame, picture).unwrap();
     }
@@ -112,7 +112,7 @@ fn each_matrix_and_range_gives_back_red() {
         let rgb = letterboxed(
             &mut Cpu::default(),
             &[frame],
-            Params::PLAIN,
+            Params::RGB,
             Scalar::F32,
             size,
         );
@@ -131,7 +131,7 @@ fn a_picture_is_shrunk_between_pixel_centres_and_padded() {
             fit,
             antialias,
             padding: 9.0,
-            ..Params::PLAIN
+            ..Params::RGB
         };
         let planes = letterboxed(
             &mut Cpu::default(),

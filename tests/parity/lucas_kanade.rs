@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Rect, Similarity, Size, Vec2};
-use sightd::ops::field::{self, Field, Vector};
-use sightd::ops::lucas_kanade::{self, Pair, to_pixels};
-use sightd::ops::{Backend, List, camera, fast, sparse};
+use sightd::ops::flow_field::{self, FlowField, FlowVector};
+use sightd::ops::lucas_kanade::{self, PointPair, to_pixels};
+use sightd::ops::{Backend, List, camera_motion, fast, sparse_flow};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, on_both, texture};
 
@@ -20,9 +20,9 @@ struct Scene {
 
 #[derive(Debug, PartialEq)]
 struct Measured {
-    pairs: Vec<Pair>,
-    camera: Similarity,
-    field: Vec<Vector>,
+    pairs: Vec<PointPair>,
+    camera_motion: Similarity,
+    field: Vec<FlowVector>,
 }
 
 fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
@@ -35,7 +35,7 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
         .map(|Scene { size, frames }| {
             let pyramids = frames
                 .each_ref()
-                .map(|pixels| queue.pyramid_of(*size, pixels).unwrap());
+                .map(|pixels| queue.pyramid_from_grey(*size, pixels).unwrap());
             let scratch = fast::Scratch::new(queue, *size, params, CAPACITY).unwrap();
             (
                 pyramids,
@@ -55,7 +55,7 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
                 pairs,
                 scene.size,
                 motion,
-                Field::zeroed(queue, scene.size, SHIFT).unwrap(),
+                FlowField::zeroed(queue, scene.size, SHIFT).unwrap(),
             )
         })
         .collect();
@@ -81,7 +81,7 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
     queue.lucas_kanade(jobs).unwrap();
     let jobs = outputs
         .iter_mut()
-        .map(|(pairs, size, motion, _)| camera::Job {
+        .map(|(pairs, size, motion, _)| camera_motion::Job {
             pairs,
             size: *size,
             motion,
@@ -89,16 +89,16 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
     queue.camera_motion(jobs).unwrap();
     let jobs = outputs
         .iter_mut()
-        .map(|(pairs, _, camera, field)| sparse::Job {
+        .map(|(pairs, _, camera_motion, field)| sparse_flow::Job {
             pairs,
-            camera,
+            camera_motion,
             field,
         });
     queue.sparse_flow(jobs).unwrap();
 
     let results = outputs.iter().map(|(pairs, _, motion, field)| Measured {
         pairs: pairs.download(queue).unwrap(),
-        camera: queue.download(motion).unwrap()[0],
+        camera_motion: queue.download(motion).unwrap()[0],
         field: field.vectors.download(queue).unwrap(),
     });
     results.collect()
@@ -121,28 +121,30 @@ const STRIDE: Vec2 = Vec2::new(4.25, -1.5);
 fn scene(
     size: Size,
     background: impl Fn(f32, f32) -> u8,
-    camera: Similarity,
+    camera_motion: Similarity,
     object: Option<Rect>,
 ) -> Scene {
     let (surface, mut rng) = (texture(2), Rng::with_seed(3));
-    let frames = [(camera, Vec2::ZERO, 0), (Similarity::IDENTITY, STRIDE, 9)].map(
-        |(camera, stride, light)| {
-            let clean = draw(size, |x, y| {
-                let centre = Vec2::new(x + 0.5, y + 0.5);
-                let (on_object, on_background) = (centre - stride, camera.apply(centre));
-                match object {
-                    Some(object) if object.overlap(Rect::around(on_object, 0.1, 0.1)) > 0.0 => {
-                        surface(on_object.x, on_object.y)
-                    }
-                    _ => background(on_background.x, on_background.y),
+    let frames = [
+        (camera_motion, Vec2::ZERO, 0),
+        (Similarity::IDENTITY, STRIDE, 9),
+    ]
+    .map(|(camera_motion, stride, light)| {
+        let clean = draw(size, |x, y| {
+            let centre = Vec2::new(x + 0.5, y + 0.5);
+            let (on_object, on_background) = (centre - stride, camera_motion.apply(centre));
+            match object {
+                Some(object) if object.iou(Rect::around(on_object, 0.1, 0.1)) > 0.0 => {
+                    surface(on_object.x, on_object.y)
                 }
-            });
-            clean
-                .iter()
-                .map(|pixel| pixel.saturating_add(light + rng.u8(..4)))
-                .collect()
-        },
-    );
+                _ => background(on_background.x, on_background.y),
+            }
+        });
+        clean
+            .iter()
+            .map(|pixel| pixel.saturating_add(light + rng.u8(..4)))
+            .collect()
+    });
     Scene { size, frames }
 }
 
@@ -169,23 +171,27 @@ fn corners_are_followed_to_a_fraction_of_a_pixel() {
 #[test]
 fn a_cut_to_another_picture_loses_the_corners() {
     let frames = [1, 2].map(|seed| draw(SIZE, texture(seed)));
-    let Measured { pairs, camera, .. } = on_cpu(Scene { size: SIZE, frames });
+    let Measured {
+        pairs,
+        camera_motion,
+        ..
+    } = on_cpu(Scene { size: SIZE, frames });
     let tracked = pairs.iter().filter(|pair| pair.is_tracked()).count();
     assert!(
         tracked < pairs.len() / 3,
         "{tracked} of {} were tracked",
         pairs.len()
     );
-    assert_eq!(camera, Similarity::IDENTITY);
+    assert_eq!(camera_motion, Similarity::IDENTITY);
 }
 
 #[test]
 fn the_camera_is_told_from_a_large_object() {
-    let camera = on_cpu(scene(SIZE, texture(1), SHAKE, Some(OBJECT))).camera;
+    let camera_motion = on_cpu(scene(SIZE, texture(1), SHAKE, Some(OBJECT))).camera_motion;
     for point in [Vec2::ZERO, Vec2::new(333.0, 201.0)] {
         assert!(
-            shake_error(point, camera.apply(point) - point) < 0.1,
-            "{camera:?}"
+            shake_error(point, camera_motion.apply(point) - point) < 0.1,
+            "{camera_motion:?}"
         );
     }
 }
@@ -193,16 +199,19 @@ fn the_camera_is_told_from_a_large_object() {
 #[test]
 fn noise_and_light_do_not_move_a_still_camera() {
     let still = scene(SIZE, texture(1), Similarity::IDENTITY, Some(OBJECT));
-    assert_eq!(on_cpu(still).camera, Similarity::IDENTITY);
+    assert_eq!(on_cpu(still).camera_motion, Similarity::IDENTITY);
 }
 
 #[test]
 fn an_object_before_a_blank_wall_moves_in_the_field_and_is_not_the_camera() {
-    let Measured { camera, field, .. } =
-        on_cpu(scene(SIZE, |_, _| 90, Similarity::IDENTITY, Some(OBJECT)));
-    assert_eq!(camera, Similarity::IDENTITY);
+    let Measured {
+        camera_motion,
+        field,
+        ..
+    } = on_cpu(scene(SIZE, |_, _| 90, Similarity::IDENTITY, Some(OBJECT)));
+    assert_eq!(camera_motion, Similarity::IDENTITY);
     let at = |x: u32, y: u32| {
-        field::to_pixels(
+        flow_field::to_pixels(
             field[((y >> SHIFT) * SIZE.width.div_ceil(1 << SHIFT) + (x >> SHIFT)) as usize],
         )
     };
@@ -223,7 +232,7 @@ fn cuda_tracks_fast_corners_with_no_wait_between_and_equals_the_cpu() {
     let (cpu, cuda) = on_both!(measured, &scenes);
     for (cpu, cuda) in cpu.iter().zip(&cuda) {
         assert_same(&cpu.pairs, &cuda.pairs, "pairs");
-        assert_eq!(cpu.camera, cuda.camera);
+        assert_eq!(cpu.camera_motion, cuda.camera_motion);
         assert_same(&cpu.field, &cuda.field, "the field");
     }
 }

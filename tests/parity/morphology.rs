@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::Size;
 use sightd::ops::Backend;
-use sightd::ops::morphology::{Grey, Job, Operation, StructuringElement};
+use sightd::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
 
 use crate::harness::{ODD_SIZES, assert_same, cuda, draw, guarded, noise, on_both, unguarded};
 use crate::properties::{nearest, seeded};
@@ -15,7 +15,7 @@ const OPERATIONS: [Operation; 4] = [
     Operation::Close,
 ];
 
-fn applied<B: Backend, T: Grey>(
+fn applied<B: Backend, T: IntegerPixel>(
     queue: &mut B,
     operation: Operation,
     element: &StructuringElement,
@@ -138,7 +138,7 @@ fn cuda_does_not_misread_a_39x39_element_as_padded_rows() {
     check_ring(&mut cuda());
 }
 
-fn check_cuda<T: Grey + std::fmt::Debug>(width: u32, height: u32) {
+fn check_cuda<T: IntegerPixel + std::fmt::Debug>(width: u32, height: u32) {
     let mut rng = Rng::with_seed(width.into());
     let sizes = ODD_SIZES[..4].iter().copied().chain([Size::new(261, 35)]);
     let pictures: Vec<(Size, Vec<T>)> = sizes

@@ -14,7 +14,7 @@ use sightd::frame::Frame;
 use sightd::geometry::{Rect, Size};
 use sightd::model::network::ModelSource;
 use sightd::object::Detection;
-use sightd::ops::{Backend, Picture};
+use sightd::ops::{Backend, DeviceFrame};
 
 use crate::harness::{cuda, draw};
 use onnx::{Family, Model, SIDE};
@@ -33,7 +33,7 @@ fn load<B: Backend>(
     family: Family,
     model: Model,
     provider: Provider,
-    is_alone: bool,
+    is_exclusive: bool,
 ) -> anyhow::Result<NetworkDetector<B>> {
     let folder = tempfile::tempdir()?;
     let settings = settings(model.save(family, folder.path()), Some(provider));
@@ -42,7 +42,7 @@ fn load<B: Backend>(
         settings.open()?,
         &settings,
         None,
-        Purpose::Streams { is_alone },
+        Purpose::Streams { is_exclusive },
     )
 }
 
@@ -62,7 +62,7 @@ fn scene(family: Family, seed: usize) -> (Frame, [Rect; 2]) {
     let pixels = draw(size, |x, y| {
         match cells
             .iter()
-            .position(|cell| cell.overlap(Rect::new(x, y, 1.0, 1.0)) > 0.0)
+            .position(|cell| cell.iou(Rect::new(x, y, 1.0, 1.0)) > 0.0)
         {
             Some(0) => [255, 0, 0],
             Some(_) => [0, 0, 255],
@@ -90,7 +90,7 @@ fn finds_the_cells<B: Backend>(
             .map(|seed| scene(family, seed));
         let (pictures, cells): (Vec<_>, Vec<_>) = scenes
             .map(|(frame, cells)| {
-                let mut picture = Picture::default();
+                let mut picture = DeviceFrame::default();
                 queue.load(&frame, &mut picture).unwrap();
                 (picture, cells)
             })
@@ -103,7 +103,7 @@ fn finds_the_cells<B: Backend>(
             found.sort_by(|a, b| b.label.cmp(&a.label));
             assert_eq!(found.len(), 2, "{family:?}: {found:?}");
             for ((detection, cell), label) in found.iter().zip(cells).zip(["red", "blue"]) {
-                let is_right = &*detection.label == label && detection.rect.overlap(cell) > 0.98;
+                let is_right = &*detection.label == label && detection.rect.iou(cell) > 0.98;
                 assert!(
                     is_right && detection.score > 0.7,
                     "{family:?}: {detection:?} for {cell:?}"
@@ -118,7 +118,7 @@ fn finds_the_cells<B: Backend>(
 fn every_family<B: Backend>(
     queue: &mut B,
     provider: Provider,
-    is_alone: bool,
+    is_exclusive: bool,
     batches: &[usize],
 ) -> Vec<Detection> {
     let mut all = Vec::new();
@@ -129,7 +129,7 @@ fn every_family<B: Backend>(
                 family,
                 Model::detector(family, batch, half),
                 provider,
-                is_alone,
+                is_exclusive,
             )
             .unwrap();
             all.extend(finds_the_cells(queue, &mut detector, family, batches).concat());
@@ -170,7 +170,9 @@ fn a_simulated_cuda_device_is_an_error_and_no_move_to_the_cpu() {
         settings.open().unwrap(),
         &settings,
         None,
-        Purpose::Streams { is_alone: false },
+        Purpose::Streams {
+            is_exclusive: false,
+        },
     );
     let error = format!("{:#}", loaded.err().unwrap());
     assert!(error.contains("provider = \"cpu\""), "{error}");

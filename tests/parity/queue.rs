@@ -1,14 +1,14 @@
 //! The queue's own contract, which no command can exercise.
 
 use fastrand::Rng;
-use sightd::ops::Queue;
+use sightd::ops::CommandQueue;
 
 use crate::harness::{assert_same, noise, on_both};
 
 /// Sizes in bytes that go through the first block of transfer memory and past it.
 const SIZES: [usize; 6] = [7, 700_000, 700_001, 33, 3_000_000, 1];
 
-fn read_dropped_buffers<Q: Queue>(queue: &mut Q) {
+fn read_dropped_buffers<Q: CommandQueue>(queue: &mut Q) {
     let mut rng = Rng::with_seed(1);
     for _ in 0..2 {
         let pending = SIZES.map(|size| {
@@ -17,8 +17,8 @@ fn read_dropped_buffers<Q: Queue>(queue: &mut Q) {
             (queue.read(&buffer, size).unwrap(), values)
         });
         queue.wait().unwrap();
-        for (ticket, values) in pending {
-            assert_same(&values, queue.fetch(&ticket), "a read");
+        for (readback, values) in pending {
+            assert_same(&values, queue.fetch(&readback), "a read");
         }
     }
 }

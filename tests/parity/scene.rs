@@ -7,7 +7,7 @@ use sightd::frame::{Depth, Frame, Range};
 use sightd::geometry::{Rect, Size, Vec2};
 
 use crate::harness::{draw, texture};
-use crate::prepare::yuv;
+use crate::luma_pyramid::yuv;
 
 pub const INTERVAL: Duration = Duration::from_millis(100);
 

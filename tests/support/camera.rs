@@ -8,7 +8,7 @@ use gstreamer as gst;
 use gstreamer::glib;
 use gstreamer_rtsp_server::{RTSPFilterResult, RTSPMediaFactory, RTSPServer, prelude::*};
 
-pub const FRAMES_A_SECOND: u32 = 15;
+pub const FRAMES_PER_SECOND: u32 = 15;
 pub const H264: &str = "x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max=15 \
                         ! rtph264pay name=pay0 config-interval=-1";
 
@@ -16,7 +16,7 @@ pub const H264: &str = "x264enc tune=zerolatency speed-preset=ultrafast threads=
 pub fn ball(width: u32, height: u32) -> String {
     format!(
         "videotestsrc is-live=true pattern=ball background-color=0xff404040 \
-         ! video/x-raw,format=I420,width={width},height={height},framerate={FRAMES_A_SECOND}/1"
+         ! video/x-raw,format=I420,width={width},height={height},framerate={FRAMES_PER_SECOND}/1"
     )
 }
 

@@ -15,10 +15,10 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen soon, even on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `SIGHTD_SOAK_LONG` asks for the long form of the tests that have one. It wants an idle machine.
-pub fn by_form<T>(short: T, long: T) -> T {
+pub fn short_or_long<T>(short: T, long: T) -> T {
     std::env::var_os("SIGHTD_SOAK_LONG").map_or(short, |_| long)
 }
 
@@ -87,7 +87,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

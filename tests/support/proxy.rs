@@ -69,7 +69,7 @@ fn read(input: &mut impl BufRead, pictures: &mut usize) -> io::Result<Message> {
         return Ok(Message::Rtcp(bytes));
     }
     let picture = *pictures;
-    *pictures += usize::from(ends_picture(&bytes));
+    *pictures += usize::from(ends_frame(&bytes));
     Ok(Message::Rtp { picture, bytes })
 }
 
@@ -110,7 +110,7 @@ fn encode(message: Message) -> Vec<u8> {
     .concat()
 }
 
-pub fn ends_picture(packet: &[u8]) -> bool {
+pub fn ends_frame(packet: &[u8]) -> bool {
     packet[1] & 0x80 != 0
 }
 

@@ -6,9 +6,9 @@ use super::image::View;
 use crate::geometry::{Similarity, Vec2};
 use crate::ops::Result;
 use crate::ops::background::{
-    Background, Cell, Job, LEVEL, NODE_SPACING, Scene, TICKS_PER_SECOND, Tuning,
+    Background, Cell, CoarseFrame, Job, LEVEL, NODE_SPACING, TICKS_PER_SECOND, UpdateParams,
 };
-use crate::ops::field::{UNITS_PER_PIXEL, Vector};
+use crate::ops::flow_field::{FlowVector, UNITS_PER_PIXEL};
 
 const UNIT_GAIN: i32 = 256;
 /// Light multiplies and exposure settings add. A gain on luma plus this is close to both.
@@ -30,7 +30,7 @@ impl Background for Cpu {
     ) -> Result<()> {
         for job in jobs {
             job.check()?;
-            let present = Present::new(&job.scene);
+            let present = Present::new(&job.frame);
             let rows = job
                 .after
                 .cells
@@ -52,8 +52,8 @@ impl Background for Cpu {
                 owed: before.owed[0],
                 flow: job.flow.vectors.view(),
                 flow_shift: job.flow.shift,
-                camera: job.camera[0],
-                camera_moves: job.camera[0] != Similarity::IDENTITY,
+                camera_motion: job.camera_motion[0],
+                camera_moves: job.camera_motion[0] != Similarity::IDENTITY,
             };
             job.after.owed[0] = past.still_owed();
             job.after
@@ -67,7 +67,7 @@ impl Background for Cpu {
                 });
             let gains = job.after.gains.view();
             rows.for_each(|(y, (cells, mask))| {
-                update_row(&present, &past, &gains, job.tuning, y, cells, mask)
+                update_row(&present, &past, &gains, job.params, y, cells, mask)
             });
         }
         Ok(())
@@ -80,10 +80,10 @@ pub(super) struct Present<'a> {
 }
 
 impl<'a> Present<'a> {
-    pub(super) fn new(scene: &Scene<'a, Cpu>) -> Self {
+    pub(super) fn new(frame: &CoarseFrame<'a, Cpu>) -> Self {
         Self {
-            luma: scene.luma.view(),
-            chroma: scene.chroma.view(),
+            luma: frame.luma.view(),
+            chroma: frame.chroma.view(),
         }
     }
 
@@ -106,9 +106,9 @@ impl<'a> Present<'a> {
 struct Past<'a> {
     cells: View<'a, Cell>,
     owed: Vec2,
-    flow: View<'a, Vector>,
+    flow: View<'a, FlowVector>,
     flow_shift: u32,
-    camera: Similarity,
+    camera_motion: Similarity,
     camera_moves: bool,
 }
 
@@ -117,7 +117,7 @@ impl Past<'_> {
     #[inline(always)]
     fn drift(&self, x: i32, y: i32) -> Vec2 {
         let point = Vec2::new((2 * x + 1) as f32, (2 * y + 1) as f32);
-        self.camera.apply(point) - point
+        self.camera_motion.apply(point) - point
     }
 
     fn still_owed(&self) -> Vec2 {
@@ -204,7 +204,7 @@ fn update_row(
     present: &Present,
     past: &Past,
     gains: &View<i32>,
-    tuning: Tuning,
+    params: UpdateParams,
     y: usize,
     cells: &mut [Cell],
     mask: &mut [u8],
@@ -231,7 +231,7 @@ fn update_row(
             let now = present.cell(x, y);
             let gain = (blend(left, right, along) + 512) >> 10;
             *cell = match past.at(x, y) {
-                Some((then, flow)) => update(then, now, flow, gain, past.camera_moves, tuning),
+                Some((then, flow)) => update(then, now, flow, gain, past.camera_moves, params),
                 None => now,
             };
             *differs = (cell.age > 0).into();
@@ -246,7 +246,7 @@ fn update(
     flow: [i32; 2],
     gain: i32,
     camera_moves: bool,
-    tuning: Tuning,
+    params: UpdateParams,
 ) -> Cell {
     let unlit = i32::from(cell.colour[0]);
     let lit = ((((unlit + PEDESTAL) * gain + UNIT_GAIN / 2) >> 8) - PEDESTAL).clamp(0, 255 * LEVEL);
@@ -262,7 +262,7 @@ fn update(
     } else {
         0
     };
-    let limit = i32::from(tuning.threshold) * LEVEL + 2 * i32::from(cell.noise) + slack + doubt;
+    let limit = i32::from(params.threshold) * LEVEL + 2 * i32::from(cell.noise) + slack + doubt;
 
     if distance <= limit {
         if (gain - UNIT_GAIN).abs() > SUDDEN_GAIN {
@@ -272,7 +272,7 @@ fn update(
             };
         }
         let learn = |old: i16, new: i32| {
-            (i32::from(old) + (((new - i32::from(old)) * i32::from(tuning.rate) + 2048) >> 12))
+            (i32::from(old) + (((new - i32::from(old)) * i32::from(params.rate) + 2048) >> 12))
                 as i16
         };
         let colour = |channel: usize| learn(cell.colour[channel], now.colour[channel].into());
@@ -295,11 +295,11 @@ fn update(
     let age = if is_fast || cell.age == 0 {
         1
     } else {
-        i32::from(cell.age) + i32::from(tuning.elapsed)
+        i32::from(cell.age) + i32::from(params.elapsed)
     };
     // Until it has moved, each pixel that a cell travels earns it another second.
     let allowed = if cell.has_moved() {
-        tuning.hold.into()
+        params.hold.into()
     } else {
         GRACE + 2 * cell.distance_travelled()
     };

@@ -6,8 +6,8 @@ use crate::geometry::Vec2;
 use crate::ops::Result;
 use crate::ops::background::{Cell, LEVEL};
 use crate::ops::blobs::{Blobs, Job, MAX_PIECES};
+use crate::ops::box_flow::BoxQuery;
 use crate::ops::components::{Bounds, Component};
-use crate::ops::follow::Query;
 
 /// What one column holds of a component.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Blobs for Cpu {
                 .as_slice()
                 .iter()
                 .map(|bounds| bounds.rect().scaled(Vec2::new(2.0, 2.0)));
-            job.queries.fill_with(|| Query {
+            job.queries.fill_with(|| BoxQuery {
                 rect: rects.next().unwrap_or_default(),
                 frames: 0,
             });
@@ -81,7 +81,7 @@ fn members<'a>(
 
 fn survey(job: &Job<Cpu>, component: &Component, columns: &mut Vec<Column>) -> Evidence {
     let (present, mask, cells) = (
-        Present::new(&job.scene),
+        Present::new(&job.frame),
         job.mask.view(),
         job.model.cells.view(),
     );
@@ -111,7 +111,7 @@ fn survey(job: &Job<Cpu>, component: &Component, columns: &mut Vec<Column>) -> E
 }
 
 fn absorb(job: &mut Job<Cpu>, component: &Component) {
-    let (present, pitch) = (Present::new(&job.scene), job.model.cells.pitch());
+    let (present, pitch) = (Present::new(&job.frame), job.model.cells.pitch());
     for (x, y) in members(job, component) {
         let cell = &mut job.model.cells.buffer[y as usize * pitch + x as usize];
         *cell = Cell {

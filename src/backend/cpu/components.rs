@@ -3,7 +3,7 @@ use std::ops::Range;
 use super::Cpu;
 use super::image::View;
 use crate::ops::Result;
-use crate::ops::components::{Bounds, Component, Components, Job, Labels, Tally, UNSET};
+use crate::ops::components::{Bounds, Component, Components, Job, LabelImage, Tally, UNSET};
 
 impl Components for Cpu {
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -12,7 +12,7 @@ impl Components for Cpu {
             let (mask, pitch) = (job.mask.view(), job.labels.image.pitch());
             link(mask, &mut job.labels.image.buffer, pitch);
             measure(mask, job.labels);
-            let Labels { image, tallies, .. } = &*job.labels;
+            let LabelImage { image, tallies, .. } = &*job.labels;
             let starts = all_runs(mask).map(|(y, run)| y * pitch + run.start);
             let firsts = starts.filter(|&start| image.buffer[start] as usize == start);
             let components = firsts.map(|label| {
@@ -92,7 +92,7 @@ fn link(mask: View<u8>, parents: &mut [u32], pitch: usize) {
 }
 
 /// Points every pixel at its root, and tallies each run there.
-fn measure(mask: View<u8>, labels: &mut Labels<Cpu>) {
+fn measure(mask: View<u8>, labels: &mut LabelImage<Cpu>) {
     let pitch = labels.image.pitch();
     let (parents, tallies) = (&mut *labels.image.buffer, &mut *labels.tallies);
     for (y, run) in all_runs(mask) {

@@ -1,10 +1,10 @@
 use std::convert::Infallible;
 
 use super::Cpu;
-use crate::ops::custom::{Custom, Job};
+use crate::ops::custom::{CustomStage, Job};
 use crate::ops::{Error, Result};
 
-impl Custom for Cpu {
+impl CustomStage for Cpu {
     type Program = Infallible;
 
     fn compile(&mut self, name: &str, _text: &str) -> Result<Infallible> {

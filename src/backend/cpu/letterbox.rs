@@ -4,7 +4,7 @@ use super::Cpu;
 use crate::frame::{Depth, Format};
 use crate::ops::letterbox::{Letterbox, Params, Plan, checked_canvas};
 use crate::ops::tensor::Tensor;
-use crate::ops::{Picture, Result};
+use crate::ops::{DeviceFrame, Result};
 
 /// Handing a thread fewer rows than this costs more than it saves.
 const ROWS_PER_TASK: usize = 16;
@@ -13,7 +13,7 @@ impl Letterbox for Cpu {
     fn letterbox(
         &mut self,
         params: &Params,
-        pictures: &[&Picture<Self>],
+        pictures: &[&DeviceFrame<Self>],
         input: &mut Tensor<Self>,
     ) -> Result<()> {
         let canvas = checked_canvas(input, pictures.len())?;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::image::View;
 use crate::ops::Result;
-use crate::ops::lucas_kanade::{Job, LEVELS, LucasKanade, Pair, SUBPIXELS};
+use crate::ops::lucas_kanade::{Job, LEVELS, LucasKanade, PointPair, SUBPIXELS};
 
 const SIDE: usize = 16;
 const AREA: f32 = (SIDE * SIDE) as f32;
@@ -37,9 +37,9 @@ impl LucasKanade for Cpu {
             pairs.with_min_len(64).for_each(|(pair, corner)| {
                 let from =
                     [corner.x, corner.y].map(|pixel| i32::from(pixel) * SUBPIXELS + SUBPIXELS / 2);
-                let shift =
-                    there_and_back(&previous[..count], &next[..count], from).unwrap_or(Pair::LOST);
-                *pair = Pair { from, shift };
+                let shift = there_and_back(&previous[..count], &next[..count], from)
+                    .unwrap_or(PointPair::LOST);
+                *pair = PointPair { from, shift };
             });
             job.pairs.counts.copy_from_slice(&[corners.len() as u32, 0]);
         }

@@ -19,7 +19,7 @@ use crate::ops::median::{Job, Median, Replace, Sample, Window};
 const LANES: usize = 32;
 /// Rows that a thread takes at a time.
 const BAND: usize = 64;
-const LARGEST: usize = Window::LARGEST as usize;
+const MAX_SIDE: usize = Window::MAX_SIDE as usize;
 
 type Lanes<K> = [K; LANES];
 
@@ -214,7 +214,7 @@ type Network = Vec<[u8; 2]>;
 
 /// The networks that sort a window's shared rows, and its own row.
 fn networks(side: usize) -> &'static (Network, Network) {
-    static NETWORKS: [OnceLock<(Network, Network)>; LARGEST + 1] = [const { OnceLock::new() }; _];
+    static NETWORKS: [OnceLock<(Network, Network)>; MAX_SIDE + 1] = [const { OnceLock::new() }; _];
     NETWORKS[side].get_or_init(|| (merge_exchange(side * (side - 1)), merge_exchange(side)))
 }
 

@@ -7,21 +7,21 @@ mod stage;
 
 mod background;
 mod blobs;
-mod camera;
+mod box_flow;
+mod camera_motion;
 mod cascade;
 mod components;
 mod custom;
-mod decode;
 mod fast;
 mod flow;
-mod follow;
 mod hardware_flow;
 mod letterbox;
 mod lucas_kanade;
+mod luma_pyramid;
 mod median;
 mod morphology;
-mod prepare;
-mod sparse;
+mod nms;
+mod sparse_flow;
 mod statistics;
 mod tensor;
 

@@ -9,11 +9,11 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::bands::{replicate_ends, with_scratch};
 use super::image::View;
-use crate::ops::morphology::{Grey, Job, Morphology, Operation, StructuringElement};
+use crate::ops::morphology::{IntegerPixel, Job, Morphology, Operation, StructuringElement};
 use crate::ops::{Image, Result};
 
 impl Morphology for Cpu {
-    fn morphology<'a, T: Grey>(
+    fn morphology<'a, T: IntegerPixel>(
         &mut self,
         operation: Operation,
         element: &StructuringElement,
@@ -41,7 +41,7 @@ struct Pass<'a, T> {
     target_pitch: usize,
 }
 
-fn apply<T: Grey>(
+fn apply<T: IntegerPixel>(
     element: &StructuringElement,
     erode: bool,
     source: &Image<Cpu, T>,
@@ -65,7 +65,7 @@ fn apply<T: Grey>(
 }
 
 #[multiversion(targets("x86_64+avx2", "x86_64+sse4.1"))]
-fn apply_to_band<T: Grey>(
+fn apply_to_band<T: IntegerPixel>(
     pass: &Pass<T>,
     top: usize,
     target: &mut [T],
@@ -100,7 +100,7 @@ fn apply_to_band<T: Grey>(
     }
 
     results.for_each(|result| result.fill(flip));
-    let mut starts = [0; StructuringElement::LARGEST as usize];
+    let mut starts = [0; StructuringElement::MAX_SIDE as usize];
     starts[..element.rows().len()].copy_from_slice(element.rows());
     let mut span = 1;
     loop {
@@ -133,7 +133,7 @@ fn take_taps(starts: &mut u64, span: usize) -> u64 {
 }
 
 #[inline(always)]
-fn copy_flipped<T: Grey>(from: &[T], to: &mut [T], flip: T) {
+fn copy_flipped<T: IntegerPixel>(from: &[T], to: &mut [T], flip: T) {
     for (to, &from) in to.iter_mut().zip(from) {
         *to = from ^ flip;
     }
@@ -146,7 +146,7 @@ struct Spans<'a, T> {
     spare: &'a mut [T],
 }
 
-impl<T: Grey> Spans<'_, T> {
+impl<T: IntegerPixel> Spans<'_, T> {
     /// Makes each span `len` times as long, in steps of `stride` values.
     #[inline(always)]
     fn stretch(&mut self, len: usize, stride: usize) {

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::stage::Stopwatch;
 use crate::frame::{Frame, Location};
-use crate::ops::{Buffer, Element, Error, Picture, Queue, Result, Ticket};
+use crate::ops::{Buffer, CommandQueue, DeviceFrame, Element, Error, Readback, Result};
 
 /// How much memory for downloads a trim keeps.
 const KEPT_BYTES: usize = 1 << 20;
@@ -24,7 +24,7 @@ pub struct Cpu {
     pub(super) stopwatch: Stopwatch,
 }
 
-impl Queue for Cpu {
+impl CommandQueue for Cpu {
     type Memory = Vec<Chunk>;
     type Pixels = Option<Frame>;
 
@@ -36,41 +36,41 @@ impl Queue for Cpu {
     }
 
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()> {
-        buffer.require_room(values.len())?;
+        buffer.require_capacity(values.len())?;
         buffer[..values.len()].copy_from_slice(values);
         Ok(())
     }
 
-    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>> {
-        buffer.require_room(len)?;
+    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>> {
+        buffer.require_capacity(len)?;
         if std::mem::take(&mut self.delivered) {
             self.downloads.clear();
         }
-        let ticket = Ticket::new(size_of_val(self.downloads.as_slice()), len);
+        let readback = Readback::new(size_of_val(self.downloads.as_slice()), len);
         let chunks = (len * size_of::<T>()).div_ceil(size_of::<Chunk>());
         self.downloads.extend_from_slice(&buffer.memory[..chunks]);
-        Ok(ticket)
+        Ok(readback)
     }
 
-    fn load(&mut self, frame: &Frame, picture: &mut Picture<Self>) -> Result<()> {
-        *picture = Picture {
+    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()> {
+        *picture = DeviceFrame {
             format: Some(*frame.format()),
             pixels: Some(frame.clone()),
         };
         picture.bytes().map(drop)
     }
 
-    fn copy(&mut self, source: &Picture<Self>, target: &mut Picture<Self>) -> Result<()> {
+    fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()> {
         // Frames never change, so sharing one is as good as copying it.
-        *target = Picture {
+        *target = DeviceFrame {
             format: source.format,
             pixels: source.pixels.clone(),
         };
         Ok(())
     }
 
-    fn unload(picture: &mut Picture<Self>) {
-        *picture = Picture::default();
+    fn unload(picture: &mut DeviceFrame<Self>) {
+        *picture = DeviceFrame::default();
     }
 
     fn submit(&mut self) -> Result<()> {
@@ -84,9 +84,9 @@ impl Queue for Cpu {
         Ok(())
     }
 
-    fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T] {
+    fn fetch<T: Element>(&self, readback: &Readback<T>) -> &[T] {
         let bytes: &[u8] = bytemuck::cast_slice(&self.downloads);
-        ticket.values(&bytes[ticket.offset..])
+        readback.values(&bytes[readback.offset..])
     }
 
     fn trim(&mut self) {
@@ -114,7 +114,7 @@ impl<T: Element> DerefMut for Buffer<Cpu, T> {
     }
 }
 
-impl Picture<Cpu> {
+impl DeviceFrame<Cpu> {
     /// The memory that the format's offsets refer to.
     pub(super) fn bytes(&self) -> Result<&[u8]> {
         match self.pixels.as_ref().map(Frame::location) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Cpu;
 use crate::ops::Result;
-use crate::ops::stage::{Probe, Stage, Timeline};
+use crate::ops::stage::{Stage, StageProbe, StageTimer};
 
 #[derive(Default)]
 struct Current {
@@ -12,7 +12,7 @@ struct Current {
     compiling: AtomicBool,
 }
 
-impl Probe for Current {
+impl StageProbe for Current {
     fn stage(&self) -> Stage {
         Stage::ALL[self.stage.load(Ordering::Relaxed)]
     }
@@ -51,8 +51,8 @@ impl Stopwatch {
     }
 }
 
-impl Timeline for Cpu {
-    fn enter(&mut self, stage: Stage) -> Result<()> {
+impl StageTimer for Cpu {
+    fn begin_stage(&mut self, stage: Stage) -> Result<()> {
         self.stopwatch.stop();
         self.stopwatch
             .current
@@ -66,7 +66,7 @@ impl Timeline for Cpu {
         &self.stopwatch.finished
     }
 
-    fn probe(&self) -> Arc<dyn Probe> {
+    fn probe(&self) -> Arc<dyn StageProbe> {
         self.stopwatch.current.clone()
     }
 }

@@ -1,13 +1,13 @@
 use super::Cpu;
 use crate::ops::Result;
-use crate::ops::tensor::{CudaStream, Lend, Tensor};
+use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 
-impl Lend for Cpu {
-    fn lend_stream(&self) -> Result<Option<CudaStream>> {
+impl TensorInterop for Cpu {
+    fn cuda_stream(&self) -> Result<Option<CudaStream>> {
         Ok(None)
     }
 
-    fn lend_tensor(tensor: &mut Tensor<Self>) -> *mut u8 {
+    fn tensor_ptr(tensor: &mut Tensor<Self>) -> *mut u8 {
         tensor.bytes.memory.as_mut_ptr().cast()
     }
 

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Cuda;
 use crate::geometry::Size;
-use crate::ops::field::Field;
-use crate::ops::{Buffer, Element, Image, List, Picture, Result};
+use crate::ops::flow_field::FlowField;
+use crate::ops::{Buffer, DeviceFrame, Element, Image, List, Result};
 
 /// An image. The default is a null one.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -83,7 +83,7 @@ impl<T: Element> List<Cuda, T> {
     }
 }
 
-impl Field<Cuda> {
+impl FlowField<Cuda> {
     pub(super) fn argument(&self) -> FieldArgument {
         FieldArgument {
             vectors: self.vectors.plane(),
@@ -93,7 +93,7 @@ impl Field<Cuda> {
     }
 }
 
-impl Picture<Cuda> {
+impl DeviceFrame<Cuda> {
     pub(super) fn samples(&self) -> Result<[Samples; 3]> {
         let format = self.format()?;
         Ok(format.components.map(|component| Samples {

@@ -6,7 +6,7 @@ use super::chunks::in_chunks;
 use super::launch::{Kernel, Source, source};
 use crate::geometry::Size;
 use crate::ops::Result;
-use crate::ops::background::{Background, Job, Scene, Tuning};
+use crate::ops::background::{Background, CoarseFrame, Job, UpdateParams};
 
 static SOURCE: Source = source!("background.cu");
 static MEASURE_GAINS: Kernel<Arguments> = Kernel::new(&SOURCE, c"measure_gains", Size::new(32, 4));
@@ -15,7 +15,7 @@ static UPDATE: Kernel<Arguments> = Kernel::new(&SOURCE, c"update", Size::new(32,
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 struct Arguments {
-    scene: [Plane; 2],
+    frame: [Plane; 2],
     flow: FieldArgument,
     after: Plane,
     gains: Plane,
@@ -23,11 +23,11 @@ struct Arguments {
     before: u64,
     owed_before: u64,
     owed_after: u64,
-    camera: u64,
-    tuning: Tuning,
+    camera_motion: u64,
+    params: UpdateParams,
 }
 
-impl Scene<'_, Cuda> {
+impl CoarseFrame<'_, Cuda> {
     pub(super) fn planes(&self) -> [Plane; 2] {
         [self.luma.plane(), self.chroma.plane()]
     }
@@ -41,7 +41,7 @@ impl Background for Cuda {
         let jobs = jobs.into_iter().map(|job| {
             job.check()?;
             Ok(Arguments {
-                scene: job.scene.planes(),
+                frame: job.frame.planes(),
                 flow: job.flow.argument(),
                 after: job.after.cells.plane(),
                 gains: job.after.gains.plane(),
@@ -51,8 +51,8 @@ impl Background for Cuda {
                     .map_or(0, |before| before.cells.buffer().address()),
                 owed_before: job.before.map_or(0, |before| before.owed.address()),
                 owed_after: job.after.owed.address(),
-                camera: job.camera.address(),
-                tuning: job.tuning,
+                camera_motion: job.camera_motion.address(),
+                params: job.params,
             })
         });
         let per_node = |job: &Arguments| {

@@ -18,7 +18,7 @@ const JUDGES: Size = Size::new(16, 1);
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 struct Arguments {
-    scene: [Plane; 2],
+    frame: [Plane; 2],
     mask: Plane,
     labels: Plane,
     cells: Plane,
@@ -34,7 +34,7 @@ impl Blobs for Cuda {
         let jobs = jobs.into_iter().map(|job| {
             job.check()?;
             Ok(Arguments {
-                scene: job.scene.planes(),
+                frame: job.frame.planes(),
                 mask: job.mask.plane(),
                 labels: job.labels.image.plane(),
                 cells: job.model.cells.plane(),

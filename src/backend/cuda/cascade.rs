@@ -9,8 +9,8 @@ use crate::geometry::Size;
 use crate::model::cascade::Cascade;
 use crate::ops::cascade::levels::{Level, ROUNDS, plan};
 use crate::ops::cascade::program::{Layout, Node, Program, Stage};
-use crate::ops::cascade::{Haar, Job, MAX_HITS, Params};
-use crate::ops::{Buffer, Error, Queue, Result};
+use crate::ops::cascade::{HaarCascade, Job, MAX_HITS, Params};
+use crate::ops::{Buffer, CommandQueue, Error, Result};
 
 static SCAN_SOURCE: Source = source!("cascade.cu");
 static SCAN: Kernel<ScanJob> = Kernel::new(&SCAN_SOURCE, c"scan", Size::new(256, 1));
@@ -99,7 +99,7 @@ struct Search {
     starts: [(u32, Size); ROUNDS + 1],
 }
 
-impl Haar for Cuda {
+impl HaarCascade for Cuda {
     type Classifier = Classifier;
     type CascadeScratch = Scratch;
 

@@ -99,12 +99,12 @@ pub(super) fn allocation_error(bytes: usize) -> impl Fn(DriverError) -> Error {
 #[derive(Clone)]
 pub(super) struct Context {
     pub(super) primary: Arc<CudaContext>,
-    pub(super) held: Arc<Held>,
+    pub(super) memory_usage: Arc<MemoryUsage>,
 }
 
 /// The bytes that sightd itself has taken, without what decoders and ONNX Runtime hold.
 #[derive(Default)]
-pub struct Held {
+pub struct MemoryUsage {
     pub device: AtomicUsize,
     pub pinned: AtomicUsize,
 }

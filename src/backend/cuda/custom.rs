@@ -4,8 +4,8 @@ use super::Cuda;
 use super::arguments::{FieldArgument, ListArgument, Plane};
 use super::launch::Entry;
 use crate::geometry::Size;
-use crate::ops::custom::{Custom, Job, Values};
-use crate::ops::{Image, Queue, Result};
+use crate::ops::custom::{CustomStage, Job, StageValues};
+use crate::ops::{CommandQueue, Image, Result};
 
 const BLOCK: Size = Size::new(32, 8);
 
@@ -24,7 +24,7 @@ struct Arguments {
 
 pub struct Program(Entry);
 
-impl Custom for Cuda {
+impl CustomStage for Cuda {
     type Program = Program;
 
     fn compile(&mut self, name: &str, text: &str) -> Result<Program> {
@@ -41,7 +41,7 @@ impl Custom for Cuda {
         jobs: impl IntoIterator<Item = Job<'a, Self>>,
     ) -> Result<()> {
         let jobs = jobs.into_iter().map(|job| {
-            self.write(job.values, &[Values::default()])?;
+            self.write(job.values, &[StageValues::default()])?;
             let Size { width, height } = job.luma.size();
             let arguments = Arguments {
                 luma: job.luma.plane(),

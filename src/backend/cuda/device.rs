@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdevice_attribute;
 use cudarc::driver::{CudaContext, result};
 
 use super::compiler::{Compiler, Defines};
-use super::context::{Context, Held, device_count};
+use super::context::{Context, MemoryUsage, device_count};
 use super::launch::{Module, Source};
 use super::queue::Cuda;
 use crate::frame::GpuTarget;
@@ -64,7 +64,7 @@ impl Device {
         Ok(Self(Arc::new(Shared {
             context: Context {
                 primary: context,
-                held: Arc::default(),
+                memory_usage: Arc::default(),
             },
             name,
             architecture,
@@ -102,8 +102,8 @@ impl Device {
         Ok(total - free)
     }
 
-    pub fn held(&self) -> Arc<Held> {
-        self.context().held.clone()
+    pub fn memory_usage(&self) -> Arc<MemoryUsage> {
+        self.context().memory_usage.clone()
     }
 
     /// A new CUDA stream.

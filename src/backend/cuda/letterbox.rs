@@ -7,7 +7,7 @@ use super::tensor::Values;
 use crate::geometry::Size;
 use crate::ops::letterbox::{Letterbox, Params, Plan, checked_canvas};
 use crate::ops::tensor::Tensor;
-use crate::ops::{Picture, Result};
+use crate::ops::{DeviceFrame, Result};
 
 static SOURCE: Source = source!("letterbox.cu");
 static LETTERBOX: Kernel<LetterboxJob> = Kernel::new(&SOURCE, c"letterbox", Size::new(32, 8));
@@ -26,7 +26,7 @@ impl Letterbox for Cuda {
     fn letterbox(
         &mut self,
         params: &Params,
-        pictures: &[&Picture<Self>],
+        pictures: &[&DeviceFrame<Self>],
         input: &mut Tensor<Self>,
     ) -> Result<()> {
         let canvas = checked_canvas(input, pictures.len())?;

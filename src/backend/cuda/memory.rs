@@ -26,7 +26,7 @@ impl DeviceBlock {
         context.bind()?;
         // SAFETY: the context is current, and the host never reads through the address.
         let address = unsafe { result::malloc_sync(len) }.map_err(allocation_error(len))?;
-        context.held.device.fetch_add(len, Relaxed);
+        context.memory_usage.device.fetch_add(len, Relaxed);
         Ok(Self {
             address,
             len,
@@ -50,7 +50,10 @@ impl DeviceBlock {
 
 impl Drop for DeviceBlock {
     fn drop(&mut self) {
-        self.context.held.device.fetch_sub(self.len, Relaxed);
+        self.context
+            .memory_usage
+            .device
+            .fetch_sub(self.len, Relaxed);
         // SAFETY: this block owns the address, and cuMemFree waits for work that still uses it.
         self.context
             .release(|| unsafe { result::free_sync(self.address) });
@@ -78,7 +81,7 @@ impl PinnedBlock {
             NonNull::new(start.cast::<u8>()).ok_or(crate::ops::Error::OutOfMemory { bytes })?;
         // SAFETY: the driver has just given out this many bytes.
         unsafe { start.write_bytes(0, bytes) };
-        context.held.pinned.fetch_add(bytes, Relaxed);
+        context.memory_usage.pinned.fetch_add(bytes, Relaxed);
         Ok(Self {
             bytes: NonNull::slice_from_raw_parts(start, bytes),
             context: context.clone(),
@@ -112,7 +115,10 @@ impl HostBlock for PinnedBlock {}
 
 impl Drop for PinnedBlock {
     fn drop(&mut self) {
-        self.context.held.pinned.fetch_sub(self.len(), Relaxed);
+        self.context
+            .memory_usage
+            .pinned
+            .fetch_sub(self.len(), Relaxed);
         // SAFETY: this block owns the bytes, and cuMemFreeHost waits for copies that use them.
         self.context
             .release(|| unsafe { result::free_host(self.start().cast()) });

@@ -6,7 +6,7 @@ use super::chunks::in_chunks;
 use super::launch::{Kernel, Source, source};
 use crate::geometry::Size;
 use crate::ops::Result;
-use crate::ops::morphology::{Grey, Job, Morphology, Operation, StructuringElement};
+use crate::ops::morphology::{IntegerPixel, Job, Morphology, Operation, StructuringElement};
 
 const THREADS: u32 = 256;
 
@@ -31,11 +31,11 @@ struct Pass {
 #[repr(C)]
 struct ShapePass {
     pass: Pass,
-    rows: [u64; StructuringElement::LARGEST as usize],
+    rows: [u64; StructuringElement::MAX_SIDE as usize],
 }
 
 impl Morphology for Cuda {
-    fn morphology<'a, T: Grey>(
+    fn morphology<'a, T: IntegerPixel>(
         &mut self,
         operation: Operation,
         element: &StructuringElement,

@@ -13,7 +13,7 @@ use super::stage::Marks;
 use super::transfer::{FIRST_BLOCK_BYTES, TransferArena};
 use crate::frame::{Frame, Location};
 use crate::geometry::Size;
-use crate::ops::{Buffer, Element, Picture, Queue, Result, Ticket};
+use crate::ops::{Buffer, CommandQueue, DeviceFrame, Element, Readback, Result};
 
 static SOURCE: Source = source!("queue.cu");
 static GATHER: Kernel<GatherJob> = Kernel::new(&SOURCE, c"gather", Size::new(256, 1));
@@ -140,7 +140,7 @@ impl Cuda {
     }
 }
 
-impl Queue for Cuda {
+impl CommandQueue for Cuda {
     type Memory = Arc<DeviceBlock>;
     type Pixels = Pixels;
 
@@ -152,7 +152,7 @@ impl Queue for Cuda {
     }
 
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()> {
-        buffer.require_room(values.len())?;
+        buffer.require_capacity(values.len())?;
         if values.is_empty() {
             return Ok(());
         }
@@ -162,14 +162,14 @@ impl Queue for Cuda {
         Ok(unsafe { result::memcpy_htod_async(buffer.address(), staged, stream) }?)
     }
 
-    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Ticket<T>> {
-        buffer.require_room(len)?;
+    fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>> {
+        buffer.require_capacity(len)?;
         if std::mem::take(&mut self.delivered) {
             self.downloads.reset();
         }
         let bytes = (len * size_of::<T>()).next_multiple_of(GRANULE);
         if bytes == 0 {
-            return Ok(Ticket::new(0, 0));
+            return Ok(Readback::new(0, 0));
         }
         let stream = self.stream()?;
         let (offset, target) = self.downloads.reserve(bytes)?;
@@ -184,10 +184,10 @@ impl Queue for Cuda {
             // SAFETY: the source is a whole number of granules, and both sides live until the wait.
             unsafe { result::memcpy_dtoh_async(target, buffer.address(), stream) }?;
         }
-        Ok(Ticket::new(offset, len))
+        Ok(Readback::new(offset, len))
     }
 
-    fn load(&mut self, frame: &Frame, picture: &mut Picture<Self>) -> Result<()> {
+    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()> {
         Self::unload(picture);
         let (span, pixels) = (frame.format().span(), &mut picture.pixels);
         let stream = self.stream()?;
@@ -210,7 +210,7 @@ impl Queue for Cuda {
         Ok(())
     }
 
-    fn copy(&mut self, source: &Picture<Self>, target: &mut Picture<Self>) -> Result<()> {
+    fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()> {
         Self::unload(target);
         let (span, pixels) = (source.format()?.span(), &mut target.pixels);
         pixels.address = DeviceBlock::reuse(&mut pixels.own, self.device.context(), span)?.address;
@@ -222,7 +222,7 @@ impl Queue for Cuda {
         Ok(())
     }
 
-    fn unload(picture: &mut Picture<Self>) {
+    fn unload(picture: &mut DeviceFrame<Self>) {
         (picture.format, picture.pixels.surface) = (None, None);
     }
 
@@ -246,8 +246,8 @@ impl Queue for Cuda {
         drained
     }
 
-    fn fetch<T: Element>(&self, ticket: &Ticket<T>) -> &[T] {
-        ticket.values(self.downloads.bytes_from(ticket.offset))
+    fn fetch<T: Element>(&self, readback: &Readback<T>) -> &[T] {
+        readback.values(self.downloads.bytes_from(readback.offset))
     }
 
     fn trim(&mut self) {

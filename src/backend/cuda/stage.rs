@@ -11,7 +11,7 @@ use super::Cuda;
 use super::context::Context;
 use super::memory::PinnedBlock;
 use crate::ops::Result;
-use crate::ops::stage::{Probe, Stage, Timeline};
+use crate::ops::stage::{Stage, StageProbe, StageTimer};
 
 struct Event {
     handle: usize,
@@ -67,7 +67,7 @@ struct Progress {
     compiling: AtomicBool,
 }
 
-impl Probe for Progress {
+impl StageProbe for Progress {
     fn stage(&self) -> Stage {
         // SAFETY: the block holds one aligned word, which the GPU writes whole.
         let number = unsafe { self.stage.start().cast::<u32>().read_volatile() };
@@ -146,8 +146,8 @@ impl Cuda {
     }
 }
 
-impl Timeline for Cuda {
-    fn enter(&mut self, stage: Stage) -> Result<()> {
+impl StageTimer for Cuda {
+    fn begin_stage(&mut self, stage: Stage) -> Result<()> {
         self.mark(Some(stage))?;
         let word = self.marks.progress.stage.start() as u64;
         // SAFETY: with unified addressing the GPU reaches pinned memory at the host's address.
@@ -158,7 +158,7 @@ impl Timeline for Cuda {
         &self.marks.timings
     }
 
-    fn probe(&self) -> Arc<dyn Probe> {
+    fn probe(&self) -> Arc<dyn StageProbe> {
         self.marks.progress.clone()
     }
 }

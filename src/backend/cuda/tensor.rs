@@ -2,7 +2,7 @@ use bytemuck::NoUninit;
 
 use super::Cuda;
 use crate::ops::Result;
-use crate::ops::tensor::{CudaStream, Lend, Tensor};
+use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 
 /// One picture's part of a tensor. It mirrors kernels/tensor.cuh.
 #[derive(Clone, Copy, NoUninit)]
@@ -23,15 +23,15 @@ impl Tensor<Cuda> {
     }
 }
 
-impl Lend for Cuda {
-    fn lend_stream(&self) -> Result<Option<CudaStream>> {
+impl TensorInterop for Cuda {
+    fn cuda_stream(&self) -> Result<Option<CudaStream>> {
         Ok(Some(CudaStream {
             ordinal: self.device().ordinal(),
             handle: self.stream()? as usize,
         }))
     }
 
-    fn lend_tensor(tensor: &mut Tensor<Self>) -> *mut u8 {
+    fn tensor_ptr(tensor: &mut Tensor<Self>) -> *mut u8 {
         tensor.bytes.address() as *mut u8
     }
 

@@ -8,19 +8,19 @@ use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, Memory
 use ort::session::{IoBinding, Session};
 use ort::value::{DynValue, TensorElementType};
 
-use crate::model::network::Input;
-use crate::ops::tensor::{Lend, Scalar, Tensor};
+use crate::model::network::InputSpec;
+use crate::ops::tensor::{Scalar, Tensor, TensorInterop};
 
 /// The type and shape of an output, which only a run tells for certain.
 #[derive(Clone, Debug)]
-pub struct Output {
+pub struct OutputSpec {
     pub name: String,
     pub scalar: Scalar,
     /// Without the batch.
     pub shape: Vec<usize>,
 }
 
-impl Output {
+impl OutputSpec {
     pub fn of(name: &str, value: &DynValue, batch: usize) -> Result<Self> {
         let kind = value.dtype();
         let scalars = [Scalar::F32, Scalar::F16, Scalar::I64];
@@ -42,21 +42,25 @@ impl Output {
 }
 
 /// The inputs and outputs of a network, in one back end's memory.
-pub struct Tensors<Q: Lend> {
+pub struct Tensors<Q: TensorInterop> {
     pub inputs: Vec<Tensor<Q>>,
     pub outputs: Vec<Tensor<Q>>,
 }
 
-impl<Q: Lend> Tensors<Q> {
-    pub fn new(queue: &mut Q, inputs: &[Input], outputs: &[Output]) -> crate::ops::Result<Self> {
+impl<Q: TensorInterop> Tensors<Q> {
+    pub fn new(
+        queue: &mut Q,
+        inputs: &[InputSpec],
+        outputs: &[OutputSpec],
+    ) -> crate::ops::Result<Self> {
         let mut tensors = Self {
             inputs: Vec::new(),
             outputs: Vec::new(),
         };
         for input in inputs {
-            tensors.inputs.push(match input.pattern[..] {
+            tensors.inputs.push(match input.fill_pattern[..] {
                 [0.0] => Tensor::zeroed(queue, input.scalar, &input.shape)?,
-                _ => Tensor::filled(queue, input.scalar, &input.shape, &input.pattern)?,
+                _ => Tensor::filled(queue, input.scalar, &input.shape, &input.fill_pattern)?,
             });
         }
         for output in outputs {
@@ -74,10 +78,10 @@ impl<Q: Lend> Tensors<Q> {
         &mut self,
         queue: &Q,
         session: &Session,
-        inputs: &[Input],
-        outputs: &[Output],
+        inputs: &[InputSpec],
+        outputs: &[OutputSpec],
     ) -> Result<IoBinding> {
-        let (device, ordinal) = match queue.lend_stream()? {
+        let (device, ordinal) = match queue.cuda_stream()? {
             Some(stream) => (AllocationDevice::CUDA, stream.ordinal as i32),
             None => (AllocationDevice::CPU, 0),
         };
@@ -108,10 +112,10 @@ fn element(scalar: Scalar) -> TensorElementType {
 ///
 /// # Safety
 /// The tensor must lie in `memory`, and outlive the value.
-unsafe fn alias<Q: Lend>(tensor: &mut Tensor<Q>, memory: &MemoryInfo) -> Result<DynValue> {
+unsafe fn alias<Q: TensorInterop>(tensor: &mut Tensor<Q>, memory: &MemoryInfo) -> Result<DynValue> {
     let shape: Vec<i64> = tensor.shape().iter().map(|&len| len as i64).collect();
     let (bytes, kind) = (tensor.bytes.capacity(), element(tensor.scalar()).into());
-    let (data, mut value) = (Q::lend_tensor(tensor).cast(), std::ptr::null_mut());
+    let (data, mut value) = (Q::tensor_ptr(tensor).cast(), std::ptr::null_mut());
     // SAFETY: the address and the length are the tensor's own, and ONNX Runtime never frees them.
     // The allocator is only kept, as the value did not come from one.
     unsafe {

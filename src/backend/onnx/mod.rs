@@ -7,7 +7,7 @@
 
 mod binding;
 mod library;
-mod placement;
+mod node_placement;
 mod provider;
 mod tensorrt;
 
@@ -19,13 +19,13 @@ use ort::session::{IoBinding, RunOptions, Session};
 
 use super::cpu::Cpu;
 use crate::geometry::Size;
-use crate::model::network::{Input, Network};
-use crate::ops::stage::{Stage, Timeline};
-use crate::ops::tensor::{CudaStream, Lend, Tensor};
+use crate::model::network::{InputSpec, Network};
+use crate::ops::stage::{Stage, StageTimer};
+use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 use crate::ops::{self, Error};
-use binding::{Output, Tensors};
+use binding::{OutputSpec, Tensors};
 pub use library::check;
-use placement::Placement;
+use node_placement::NodePlacement;
 pub use provider::Provider;
 use tensorrt::EngineCache;
 
@@ -33,7 +33,7 @@ use tensorrt::EngineCache;
 const WARM_UP_RUNS: usize = 3;
 
 /// A network, and where it is to run.
-pub struct Setup {
+pub struct SessionFactory {
     pub network: Network,
     pub provider: Provider,
     /// Where TensorRT's engines are kept.
@@ -41,15 +41,15 @@ pub struct Setup {
 }
 
 /// What a trial run showed.
-pub struct Trial {
-    canvas: Size,
-    outputs: Vec<Output>,
-    can_be_recorded: bool,
+pub struct TrialRun {
+    input_size: Size,
+    outputs: Vec<OutputSpec>,
+    can_capture_graph: bool,
     /// The trial's own session and its batch size, until a runner takes it over.
     session: Option<(usize, Session)>,
 }
 
-impl Trial {
+impl TrialRun {
     /// The shape of one picture's part of each output.
     pub fn shapes(&self) -> Vec<&[usize]> {
         self.outputs
@@ -60,7 +60,7 @@ impl Trial {
 }
 
 /// A session with its tensors. It must only be given the queue that it was made with.
-pub struct Runner<Q: Lend> {
+pub struct Runner<Q: TensorInterop> {
     // These two point into the tensors, so they are dropped first.
     binding: IoBinding,
     session: Session,
@@ -71,12 +71,12 @@ pub struct Runner<Q: Lend> {
     on_host: Option<Tensors<Cpu>>,
 }
 
-impl Setup {
+impl SessionFactory {
     /// Runs the network once on a blank picture, and refuses it if a GPU provider leaves real work
     /// to the CPU.
-    pub fn trial<Q: Lend>(&self, queue: &Q, canvas: Size) -> Result<Trial> {
+    pub fn trial<Q: TensorInterop>(&self, queue: &Q, input_size: Size) -> Result<TrialRun> {
         let batch = self.network.fixed_batch().unwrap_or(1);
-        let inputs = self.network.inputs(batch, canvas)?;
+        let inputs = self.network.inputs(batch, input_size)?;
         self.compile(queue, &inputs, |engines| {
             let mut builder = self.builder(queue, &inputs, engines, false)?;
             let folder = (self.provider != Provider::Cpu)
@@ -89,22 +89,23 @@ impl Setup {
             }
             let mut session = self.commit(builder)?;
             let outputs = self.run_blank(&mut session, &inputs)?;
-            let mut can_be_recorded = false;
+            let mut can_capture_graph = false;
             if folder.is_some() {
-                let placement = Placement::parse(&std::fs::read(session.end_profiling()?)?)?;
+                let placement = NodePlacement::parse(&std::fs::read(session.end_profiling()?)?)?;
                 placement.require_gpu()?;
-                can_be_recorded = self.provider == Provider::Cuda && placement.can_be_recorded();
+                can_capture_graph =
+                    self.provider == Provider::Cuda && placement.can_capture_graph();
             }
-            Ok(Trial {
-                canvas,
+            Ok(TrialRun {
+                input_size,
                 outputs,
-                can_be_recorded,
+                can_capture_graph,
                 session: Some((batch, session)),
             })
         })
     }
 
-    fn run_blank(&self, session: &mut Session, inputs: &[Input]) -> Result<Vec<Output>> {
+    fn run_blank(&self, session: &mut Session, inputs: &[InputSpec]) -> Result<Vec<OutputSpec>> {
         let mut host = Cpu::default();
         let mut tensors = Tensors::new(&mut host, inputs, &[])?;
         // SAFETY: the binding is dropped first, and the tensors are not touched meanwhile.
@@ -113,7 +114,8 @@ impl Setup {
             binding.bind_output_to_device(name, &Default::default())?;
         }
         let values = session.run_binding(&binding).context("it fails to run")?;
-        let output = |name: &String| Output::of(name, &values[name.as_str()], inputs[0].shape[0]);
+        let output =
+            |name: &String| OutputSpec::of(name, &values[name.as_str()], inputs[0].shape[0]);
         self.network.outputs().iter().map(output).collect()
     }
 
@@ -121,35 +123,35 @@ impl Setup {
     ///
     /// `may_record` allows a CUDA graph. ONNX Runtime records in CUDA's global mode, in which an
     /// allocation or a wait by any other thread fails, so no other thread may be using CUDA.
-    pub fn runner<Q: Lend + Timeline>(
+    pub fn runner<Q: TensorInterop + StageTimer>(
         &self,
         queue: &mut Q,
-        trial: &mut Trial,
+        trial: &mut TrialRun,
         batch: usize,
-        may_record: bool,
+        may_capture_graph: bool,
     ) -> Result<Runner<Q>> {
-        if may_record && trial.can_be_recorded {
+        if may_capture_graph && trial.can_capture_graph {
             trial.session = None;
             match self.new_runner(queue, trial, batch, true) {
                 Ok(runner) => return Ok(runner),
                 Err(error) => tracing::warn!("the network runs without a CUDA graph: {error:#}"),
             }
-            trial.can_be_recorded = false;
+            trial.can_capture_graph = false;
         }
         self.new_runner(queue, trial, batch, false)
     }
 
-    fn new_runner<Q: Lend + Timeline>(
+    fn new_runner<Q: TensorInterop + StageTimer>(
         &self,
         queue: &mut Q,
-        trial: &mut Trial,
+        trial: &mut TrialRun,
         batch: usize,
         graph: bool,
     ) -> Result<Runner<Q>> {
-        let inputs = self.network.inputs(batch, trial.canvas)?;
+        let inputs = self.network.inputs(batch, trial.input_size)?;
         let mut tensors = Tensors::new(queue, &inputs, &trial.outputs)?;
         queue.wait()?;
-        let (stream, mut host) = (queue.lend_stream()?, Cpu::default());
+        let (stream, mut host) = (queue.cuda_stream()?, Cpu::default());
         let is_on_host = stream.is_some() && self.provider == Provider::Cpu;
         let mut on_host = is_on_host
             .then(|| Tensors::new(&mut host, &inputs, &trial.outputs))
@@ -177,7 +179,7 @@ impl Setup {
         // The queue's one wait covers the network too.
         let mut options = RunOptions::new()?;
         options.disable_device_sync()?;
-        tracing::debug!(batch, canvas = %trial.canvas, graph, "a network's session is ready");
+        tracing::debug!(batch, canvas = %trial.input_size, graph, "a network's session is ready");
         Ok(Runner {
             binding,
             session,
@@ -189,10 +191,10 @@ impl Setup {
     }
 
     /// Calls `build`, which makes a session and runs it, outside the deadline for a batch.
-    fn compile<Q: Lend, T>(
+    fn compile<Q: TensorInterop, T>(
         &self,
         queue: &Q,
-        inputs: &[Input],
+        inputs: &[InputSpec],
         mut build: impl FnMut(Option<&EngineCache>) -> Result<T>,
     ) -> Result<T> {
         queue.while_compiling(|| match &self.cache {
@@ -204,16 +206,16 @@ impl Setup {
         })
     }
 
-    fn builder<Q: Lend>(
+    fn builder<Q: TensorInterop>(
         &self,
         queue: &Q,
-        inputs: &[Input],
+        inputs: &[InputSpec],
         engines: Option<&EngineCache>,
         graph: bool,
     ) -> Result<SessionBuilder> {
         let builder = provider::builder(inputs)?;
         let Some(stream) = queue
-            .lend_stream()?
+            .cuda_stream()?
             .filter(|_| self.provider != Provider::Cpu)
         else {
             return Ok(provider::on_cpu(builder)?);
@@ -231,7 +233,7 @@ impl Setup {
     }
 }
 
-impl<Q: Lend + Timeline> Runner<Q> {
+impl<Q: TensorInterop + StageTimer> Runner<Q> {
     pub fn batch(&self) -> usize {
         self.tensors.inputs[0].batch()
     }
@@ -244,16 +246,16 @@ impl<Q: Lend + Timeline> Runner<Q> {
         queue: &mut Q,
         fill: impl FnOnce(&mut Q, &mut Tensor<Q>) -> ops::Result<()>,
     ) -> ops::Result<&[Tensor<Q>]> {
-        ops::require(queue.lend_stream()? == self.stream, || {
+        ops::require(queue.cuda_stream()? == self.stream, || {
             "a network was given another's queue".into()
         })?;
         let pictures = &mut self.tensors.inputs[0];
         fill(queue, pictures)?;
         if let Some(host) = &mut self.on_host {
-            let ticket = queue.read(&pictures.bytes, pictures.bytes.capacity())?;
+            let readback = queue.read(&pictures.bytes, pictures.bytes.capacity())?;
             queue.wait()?;
-            host.inputs[0].bytes.copy_from_slice(queue.fetch(&ticket));
-            queue.enter(Stage::Network)?;
+            host.inputs[0].bytes.copy_from_slice(queue.fetch(&readback));
+            queue.begin_stage(Stage::Network)?;
         }
         if let Err(error) = self
             .session

@@ -8,7 +8,7 @@ use ort::session::builder::{AutoDevicePolicy, SessionBuilder};
 use serde::Deserialize;
 
 use super::{library, tensorrt};
-use crate::model::network::Input;
+use crate::model::network::InputSpec;
 use crate::ops::tensor::CudaStream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -53,14 +53,14 @@ impl Provider {
 }
 
 /// A session for inputs of fixed shapes, which lets ONNX Runtime fold all that it computes from them.
-pub fn builder(inputs: &[Input]) -> Result<SessionBuilder> {
+pub fn builder(inputs: &[InputSpec]) -> Result<SessionBuilder> {
     let configure = |builder: SessionBuilder| -> ort::Result<SessionBuilder> {
         let mut builder = builder
             .with_log_level(LogLevel::Warning)?
             .with_auto_device(AutoDevicePolicy::PreferCPU)?
             // Spinning threads would take the cores that flow and decoders need.
             .with_intra_op_spinning(false)?;
-        for (name, len) in inputs.iter().flat_map(|input| &input.chosen) {
+        for (name, len) in inputs.iter().flat_map(|input| &input.dimension_overrides) {
             builder = builder.with_dimension_override(name, *len as i64)?;
         }
         Ok(builder)

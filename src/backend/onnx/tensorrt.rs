@@ -9,12 +9,12 @@ use ort::ep::{self, ExecutionProvider};
 use sha2::{Digest, Sha256};
 
 use crate::libraries;
-use crate::model::network::Input;
+use crate::model::network::InputSpec;
 
 const RUNTIME: &str = "libnvinfer.so.10";
 const PARSER: &str = "libnvonnxparser.so.10";
 /// The major and minor version that the provider from sightd-install-libraries is built against.
-const OLDEST: (i32, i32) = (10, 14);
+const MIN_VERSION: (i32, i32) = (10, 14);
 /// The provider has one error code for everything, so only its text tells that a cache is at fault.
 const CACHE_ERRORS: [&str; 2] = [
     "could not deserialize engine",
@@ -28,7 +28,7 @@ pub fn load() -> Result<()> {
         "this ONNX Runtime has no TensorRT provider; run sightd-install-libraries, or set \
          provider = \"cuda\""
     );
-    let (major, minor) = OLDEST;
+    let (major, minor) = MIN_VERSION;
     load_libraries().with_context(|| {
         format!(
             "the tensorrt provider needs TensorRT {major}.{minor} or a later {major}.x, built for \
@@ -43,7 +43,7 @@ fn load_libraries() -> Result<()> {
     let number = unsafe { runtime.get::<unsafe extern "C" fn() -> i32>("getInferLibVersion")?() };
     let (major, minor, patch) = (number / 10_000, number / 100 % 100, number % 100);
     ensure!(
-        (major, minor) >= OLDEST,
+        (major, minor) >= MIN_VERSION,
         "{RUNTIME} is version {major}.{minor}.{patch}"
     );
     let parser = open(PARSER)?;
@@ -83,7 +83,7 @@ pub struct EngineCache {
 }
 
 impl EngineCache {
-    pub fn new(cache_dir: &Path, model: &Path, inputs: &[Input]) -> Result<Self> {
+    pub fn new(cache_dir: &Path, model: &Path, inputs: &[InputSpec]) -> Result<Self> {
         // The provider's own key leaves out the weights and the shapes, so a retrained model would
         // get the old engine.
         let modified = model.metadata()?.modified()?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const MOST_LISTED: usize = 5;
+const MAX_LISTED: usize = 5;
 
 /// `times` are those of the analysed frames, and `length` is what the file states.
 pub fn describe(times: &[Duration], length: Option<Duration>) -> String {
@@ -20,11 +20,11 @@ pub fn describe(times: &[Duration], length: Option<Duration>) -> String {
         .collect();
     let mut text = format!("analysed {} frames, up to {}", times.len(), seconds(last));
     if !gaps.is_empty() {
-        let listed = &gaps[..gaps.len().min(MOST_LISTED)];
+        let listed = &gaps[..gaps.len().min(MAX_LISTED)];
         text += &format!("; frames are missing {}", listed.join(", "));
     }
-    if gaps.len() > MOST_LISTED {
-        text += &format!(", and in {} more places", gaps.len() - MOST_LISTED);
+    if gaps.len() > MAX_LISTED {
+        text += &format!(", and in {} more places", gaps.len() - MAX_LISTED);
     }
     text
 }

@@ -11,11 +11,11 @@ use anyhow::{Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::analysis::settings::Pacing;
-use crate::config::{Config, Passwords, StreamConfig};
-use crate::daemon::Detectors;
+use crate::config::{Config, SecretFiles, StreamConfig};
+use crate::daemon::DetectorSet;
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
-use crate::ingest::{self, Connection, Decode, End, Mode, Source};
-use crate::stream::{Scene, Timing, unless_failed};
+use crate::ingest::{self, Connection, Decode, DisconnectReason, ReadMode, Source};
+use crate::stream::{CameraProcessor, Timing, unless_failed};
 use results::Results;
 
 #[derive(clap::Args)]
@@ -88,39 +88,39 @@ async fn analyze(args: &Args) -> Result<()> {
     let engine = Engine::start(&config.compute, &prometheus::Registry::new())?;
     let pacing = Pacing::Lag(Duration::from_millis(args.lag));
     let mut analyser = open(&engine, &config, &name, pacing).await?;
-    let connection = Connection::open(&stream.source, analyser.target(), Mode::Offline);
+    let connection = Connection::open(&stream.source, analyser.target(), ReadMode::Offline);
     // The video's length is known from here on.
     let first = connection.next().await?;
 
     let seed = seed(&name, &args.video);
-    let mut scene = Scene::new(&name, stream, Timing::Recorded { seed }, 0);
+    let mut processor = CameraProcessor::new(&name, stream, Timing::Recorded { seed }, 0);
     let mut results = Results::open(args, connection.duration())?;
     let (mut next, started) = (Ok(first), Instant::now());
     let mut times = Vec::new();
     let ended = loop {
         let decoded = match next {
             Ok(decoded) => decoded,
-            Err(End::Finished) => break Ok(()),
-            Err(end @ End::BadFile { .. }) => {
+            Err(DisconnectReason::Finished) => break Ok(()),
+            Err(end @ DisconnectReason::BadFile { .. }) => {
                 let coverage = coverage::describe(&times, connection.duration());
                 break Err(anyhow!("{end}; {coverage}"));
             }
             Err(end) => break Err(anyhow::Error::from(end)),
         };
         let (frame, time) = (decoded.frame.clone(), decoded.time);
-        if let Err(error) = unless_failed(&engine, scene.step(&mut analyser, decoded)).await {
+        if let Err(error) = unless_failed(&engine, processor.step(&mut analyser, decoded)).await {
             break Err(error.into());
         }
-        results.frame(&mut scene, &frame, time)?;
+        results.frame(&mut processor, &frame, time)?;
         times.push(time);
         next = connection.next().await;
     };
     // What came before a cut or a failure is kept, and is complete in itself.
-    scene.end_tracks();
-    results.finish(&mut scene)?;
+    processor.end_tracks();
+    results.finish(&mut processor)?;
     ended?;
     analyser.check_runs()?;
-    let (frames, tracks) = (scene.frames(), scene.last_track());
+    let (frames, tracks) = (processor.frames(), processor.last_track());
     let fps = (frames as f64 / started.elapsed().as_secs_f64()).round();
     tracing::info!(
         frames,
@@ -143,7 +143,7 @@ fn settings(args: &Args) -> Result<(Config, String)> {
     let source = Source::File(args.video.clone());
     let (mut config, name, mut stream) = match &args.config {
         Some(path) => {
-            let config = Config::load(path, Passwords::Skip)?;
+            let config = Config::load(path, SecretFiles::Skip)?;
             let (name, stream) = config.stream(args.stream.as_deref())?;
             let (name, stream) = (name.clone(), stream.clone());
             (config, name, stream)
@@ -164,7 +164,7 @@ fn settings(args: &Args) -> Result<(Config, String)> {
     }
     config.compute.gpus = match stream.analysis.gpu {
         Some(number) => Gpus::Listed(vec![number]),
-        None => config.compute.gpus.narrowed(),
+        None => config.compute.gpus.first_only(),
     };
     config.streams = [(name.clone(), stream)].into();
     config.compute.backend = args.backend.unwrap_or(config.compute.backend);
@@ -173,13 +173,13 @@ fn settings(args: &Args) -> Result<(Config, String)> {
 
 async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> Result<Analyser> {
     let stream = &config.streams[name];
-    let (mut detectors, none) = (Detectors::default(), Detectors::default());
+    let (mut detectors, none) = (DetectorSet::default(), DetectorSet::default());
     for detector in &stream.detectors {
         detectors.load(engine, config, detector, &none).await?;
     }
     detectors.check_labels(config, name)?;
     let detectors: Vec<_> = detectors.of(stream).map(|d| (**d).clone()).collect();
-    let place = engine.place(&stream.analysis, &detectors)?;
+    let place = engine.assign_gpu(&stream.analysis, &detectors)?;
     engine
         .open(&place, &stream.analysis, detectors, pacing)
         .await

@@ -11,8 +11,8 @@ use super::{Args, Format};
 use crate::cli::{output, track};
 use crate::frame::Frame;
 use crate::geometry::Vec2;
-use crate::ingest::{Annotator, Mark};
-use crate::stream::Scene;
+use crate::ingest::{Annotation, Annotator};
+use crate::stream::CameraProcessor;
 use crate::track::Track;
 
 const CANNOT_WRITE: &str = "cannot write the results";
@@ -46,28 +46,35 @@ impl Results {
         })
     }
 
-    pub fn frame(&mut self, scene: &mut Scene, frame: &Frame, time: Duration) -> Result<()> {
-        self.write(scene).context(CANNOT_WRITE)?;
+    pub fn frame(
+        &mut self,
+        processor: &mut CameraProcessor,
+        frame: &Frame,
+        time: Duration,
+    ) -> Result<()> {
+        self.write(processor).context(CANNOT_WRITE)?;
         if let Some((annotator, trails)) = &mut self.annotation {
-            annotator.write(frame, time, &trails.marks(time, scene.tracks()))?;
+            annotator.write(frame, time, &trails.marks(time, processor.tracks()))?;
         }
         self.progress.set_position(time.as_millis() as u64);
         Ok(())
     }
 
-    fn write(&mut self, scene: &mut Scene) -> std::io::Result<()> {
+    fn write(&mut self, processor: &mut CameraProcessor) -> std::io::Result<()> {
         if self.format == Format::Mot {
-            for track in scene.tracks() {
-                track::write_mot(&mut self.out, scene.frames(), track)?;
+            for track in processor.tracks() {
+                track::write_mot(&mut self.out, processor.frames(), track)?;
             }
         }
-        let mut messages = scene.messages().filter(|_| self.format == Format::Jsonl);
+        let mut messages = processor
+            .messages()
+            .filter(|_| self.format == Format::Jsonl);
         messages.try_for_each(|message| writeln!(self.out, "{}", message.to_json()))
     }
 
-    pub fn finish(mut self, scene: &mut Scene) -> Result<()> {
+    pub fn finish(mut self, processor: &mut CameraProcessor) -> Result<()> {
         self.progress.finish_and_clear();
-        let written = self.write(scene).and_then(|()| self.out.flush());
+        let written = self.write(processor).and_then(|()| self.out.flush());
         written.context(CANNOT_WRITE)?;
         if let Some((annotator, _)) = self.annotation {
             annotator.finish()?;
@@ -98,7 +105,7 @@ struct Trails(BTreeMap<u64, (Vec<Duration>, Vec<Vec2>)>);
 impl Trails {
     const LENGTH: Duration = Duration::from_secs(3);
 
-    fn marks<'a>(&'a mut self, time: Duration, tracks: &'a [Track]) -> Vec<Mark<'a>> {
+    fn marks<'a>(&'a mut self, time: Duration, tracks: &'a [Track]) -> Vec<Annotation<'a>> {
         for track in tracks {
             let (times, points) = self.0.entry(track.id).or_default();
             times.push(time);
@@ -110,7 +117,7 @@ impl Trails {
             points.drain(..old);
             !times.is_empty()
         });
-        let mark = |track: &'a Track| Mark {
+        let mark = |track: &'a Track| Annotation {
             id: track.id,
             label: &track.label,
             rect: track.rect,

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::metrics::Metrics;
 use crate::publish::Kind;
-use crate::store::{Query, Record, Retention, Store};
+use crate::store::{EventQuery, EventRecord, EventStore, Retention};
 
 const STREAMS: u32 = 200;
 const LABELS: [&str; 3] = ["person", "car", "bicycle"];
@@ -54,7 +54,7 @@ impl Args {
             age: Duration::from_secs(24 * 3600),
             bytes: u64::MAX,
         };
-        let store = Store::open(folder.path(), everything, metrics.clone())?;
+        let store = EventStore::open(folder.path(), everything, metrics.clone())?;
         let began = Instant::now();
         fill(&store, self.count).await;
         let stored_a_second = f64::from(self.count) / began.elapsed().as_secs_f64();
@@ -80,11 +80,11 @@ fn time_of(index: u32) -> Timestamp {
     Timestamp::UNIX_EPOCH + Duration::from_secs(index.into())
 }
 
-async fn fill(store: &Store, count: u32) {
-    const AT_ONCE: u32 = 10_000;
+async fn fill(store: &EventStore, count: u32) {
+    const FLUSH_EVERY: u32 = 10_000;
     let (mut random, bar) = (fastrand::Rng::with_seed(1), ProgressBar::new(count.into()));
     for index in 0..count {
-        store.submit(Record {
+        store.submit(EventRecord {
             id: Uuid::now_v7(),
             stream: random.u32(..STREAMS).to_string().into(),
             // The first six are the ones about objects.
@@ -93,7 +93,7 @@ async fn fill(store: &Store, count: u32) {
             time: time_of(index),
             json: " ".repeat(JSON_BYTES),
         });
-        if index % AT_ONCE == 0 {
+        if index % FLUSH_EVERY == 0 {
             store.flush().await;
             bar.set_position(index.into());
         }
@@ -102,17 +102,17 @@ async fn fill(store: &Store, count: u32) {
     bar.finish_and_clear();
 }
 
-fn queries(middle: Timestamp) -> [(&'static str, Query); 7] {
-    let with = |stream: Option<&str>, kind: Option<Kind>, label: Option<&str>, until| Query {
+fn queries(middle: Timestamp) -> [(&'static str, EventQuery); 7] {
+    let with = |stream: Option<&str>, kind: Option<Kind>, label: Option<&str>, until| EventQuery {
         stream: stream.map(str::to_owned),
         types: Vec::from_iter(kind.map(|kind| kind.name().to_owned())),
         label: label.map(str::to_owned),
         until,
-        ..Query::default()
+        ..EventQuery::default()
     };
     let (stream, kind, label) = (Some("7"), Some(Kind::ZoneDwell), Some(LABELS[0]));
     [
-        ("nothing", Query::default()),
+        ("nothing", EventQuery::default()),
         ("stream", with(stream, None, None, None)),
         ("type", with(None, kind, None, None)),
         ("label", with(None, None, label, None)),
@@ -122,7 +122,7 @@ fn queries(middle: Timestamp) -> [(&'static str, Query); 7] {
     ]
 }
 
-async fn search(store: &Store, by: &'static str, query: Query) -> Result<Search> {
+async fn search(store: &EventStore, by: &'static str, query: EventQuery) -> Result<Search> {
     let (mut times, mut found) = (Vec::new(), 0);
     for _ in 0..RUNS {
         let began = Instant::now();

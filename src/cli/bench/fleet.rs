@@ -10,10 +10,10 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use crate::config::limits;
-use crate::fleet::{self, Cameras, Fleet, FleetSettings, Holdings};
+use crate::fleet::{self, CameraList, Fleet, FleetSettings, HeldLeases};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const LOOK: Duration = Duration::from_millis(100);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,10 +44,10 @@ struct Step {
 
 struct Trial {
     settings: FleetSettings,
-    cameras: Arc<Cameras>,
+    cameras: Arc<CameraList>,
     count: usize,
     nodes: Vec<Fleet>,
-    leases: Holdings,
+    leases: HeldLeases,
     steps: Vec<Step>,
 }
 
@@ -62,16 +62,16 @@ impl Args {
         let names = (0..self.cameras).map(|number| (format!("camera-{number}"), 1));
         let mut trial = Trial {
             settings,
-            cameras: Arc::new(Cameras::new(names)),
+            cameras: Arc::new(CameraList::new(names)),
             count: self.cameras as usize,
             nodes: Vec::new(),
-            leases: Holdings::new(),
+            leases: HeldLeases::new(),
             steps: Vec::new(),
         };
         let played = trial.play(self.nodes).await;
         // A node that ran on would make the bucket again.
         trial.nodes.clear();
-        let removed = fleet::disband(&trial.settings).await;
+        let removed = fleet::delete_bucket(&trial.settings).await;
         removed.with_context(|| format!("the bucket {} is left", trial.settings.bucket))?;
         played?;
         Ok(Report {
@@ -116,10 +116,10 @@ impl Trial {
                 break leases;
             }
             ensure!(
-                began.elapsed() < PATIENCE,
+                began.elapsed() < SETTLE_TIMEOUT,
                 "the fleet did not come to rest after \"{event}\""
             );
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         };
         let seconds = began.elapsed().as_secs_f64();
         let moved = leases
@@ -135,9 +135,9 @@ impl Trial {
     }
 
     /// By what each node itself means to watch.
-    fn leases_at_rest(&self) -> Option<Holdings> {
-        let holdings: Vec<_> = self.nodes.iter().map(Fleet::holdings).collect();
-        let counts: Vec<_> = holdings.iter().map(|held| held.borrow().len()).collect();
+    fn leases_at_rest(&self) -> Option<HeldLeases> {
+        let held_leases: Vec<_> = self.nodes.iter().map(Fleet::held_leases).collect();
+        let counts: Vec<_> = held_leases.iter().map(|held| held.borrow().len()).collect();
         let least = self.count / self.nodes.len();
         let is_even = counts
             .iter()
@@ -145,7 +145,7 @@ impl Trial {
         if !is_even || counts.iter().sum::<usize>() != self.count {
             return None;
         }
-        let leases: Holdings = holdings
+        let leases: HeldLeases = held_leases
             .iter()
             .flat_map(|held| held.borrow().clone())
             .collect();

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::JsonOutput;
-use super::still::Still;
+use super::image_file::ImageFile;
 use crate::analysis::cascade::CascadeSettings;
 use crate::ops::cascade::{Job, MAX_HITS, Params};
 use crate::ops::{Backend, Image, List};
@@ -59,8 +59,8 @@ impl Args {
             params,
         };
         let classifier = queue.load_cascade(&settings.open()?)?;
-        let still = Still::open(&self.image)?;
-        let image = Image::upload(queue, still.size(), &still.grey())?;
+        let input = ImageFile::open(&self.image)?;
+        let image = Image::upload(queue, input.size(), &input.grey())?;
 
         let (mut scratch, mut objects) =
             (Default::default(), List::with_capacity(queue, MAX_HITS)?);
@@ -73,13 +73,13 @@ impl Args {
                 objects: &mut objects,
             }],
         )?;
-        let ticket = objects.read(queue)?;
+        let readback = objects.read(queue)?;
         queue.wait()?;
         ensure!(
-            ticket.overflow(queue) == 0,
+            readback.overflow(queue) == 0,
             "more than {MAX_HITS} windows passed the cascade; raise --min-size or --scale-factor"
         );
-        let objects = ticket.items(queue).iter();
+        let objects = readback.items(queue).iter();
         self.output
             .write_detections(objects.map(|object| settings.detection(object)).collect())
     }

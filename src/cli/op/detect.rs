@@ -2,14 +2,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::still::Still;
+use super::image_file::ImageFile;
 use super::{JsonOutput, cache_dir};
 use crate::analysis::Detect;
 use crate::analysis::network::{NetworkDetector, NetworkSettings, Purpose};
 use crate::backend::onnx::Provider;
 use crate::frame::Frame;
 use crate::model::network::ModelSource;
-use crate::ops::{Backend, Picture};
+use crate::ops::{Backend, DeviceFrame};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,14 +38,14 @@ fn score(text: &str) -> Result<f32> {
 
 impl Args {
     pub fn run<B: Backend>(self, queue: &mut B) -> Result<()> {
-        let still = Still::open(&self.image)?;
+        let input = ImageFile::open(&self.image)?;
         let settings = NetworkSettings {
             model: ModelSource::parse(&self.model, Path::new("")),
             labels: self.labels,
             threshold: self.threshold,
             provider: self.provider,
         };
-        let (cache, purpose) = (cache_dir(), Purpose::Still(still.size()));
+        let (cache, purpose) = (cache_dir(), Purpose::SingleImage(input.size()));
         let mut detector = NetworkDetector::load(
             queue,
             settings.open()?,
@@ -58,8 +58,8 @@ impl Args {
             "the network is loaded"
         );
 
-        let mut picture = Picture::default();
-        queue.load(&Frame::from_rgb(still.size(), still.rgb())?, &mut picture)?;
+        let mut picture = DeviceFrame::default();
+        queue.load(&Frame::from_rgb(input.size(), input.rgb())?, &mut picture)?;
         let mut found = detector.detect(queue, &[&picture])?.concat();
         found.retain(|detection| detection.score >= detector.threshold());
         self.output.write_detections(found)

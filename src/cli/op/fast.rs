@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use super::JsonOutput;
-use super::still::Still;
+use super::image_file::ImageFile;
 use crate::ops::fast::{CELL, Job, Params, Scratch};
 use crate::ops::{Backend, Image, List};
 
@@ -20,14 +20,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, queue: &mut impl Backend) -> anyhow::Result<()> {
-        let still = Still::open(&self.image)?;
-        let image = Image::upload(queue, still.size(), &still.grey())?;
+        let input = ImageFile::open(&self.image)?;
+        let image = Image::upload(queue, input.size(), &input.grey())?;
         let params = Params {
             threshold: self.threshold,
             suppress: !self.no_suppression,
         };
-        let capacity = still.size().div_ceil(CELL).area() * params.per_cell();
-        let mut scratch = Scratch::new(queue, still.size(), params, capacity)?;
+        let capacity = input.size().div_ceil(CELL).area() * params.per_cell();
+        let mut scratch = Scratch::new(queue, input.size(), params, capacity)?;
         let mut corners = List::with_capacity(queue, capacity)?;
         queue.fast([Job {
             image: &image,

@@ -5,14 +5,14 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use image::ExtendedColorType;
 
-use super::still::{Still, write_png};
-use super::wheel;
+use super::colour_wheel;
+use super::image_file::{ImageFile, write_png};
 use crate::cli::output;
 use crate::geometry::{Size, Vec2};
-use crate::ops::field::{Field, to_pixels};
 use crate::ops::flow::{self, Quality};
+use crate::ops::flow_field::{FlowField, to_pixels};
 use crate::ops::hardware_flow::{self, Grid, Preset};
-use crate::ops::prepare::Pyramid;
+use crate::ops::luma_pyramid::Pyramid;
 use crate::ops::{Backend, require_same_size};
 
 #[derive(clap::Args)]
@@ -50,12 +50,12 @@ enum Engine {
 
 impl Args {
     pub fn run(self, queue: &mut impl Backend) -> Result<()> {
-        let (a, b) = (Still::open(&self.a)?, Still::open(&self.b)?);
+        let (a, b) = (ImageFile::open(&self.a)?, ImageFile::open(&self.b)?);
         let size = a.size();
         require_same_size(size, b.size())?;
         let (before, after) = (
-            queue.pyramid_of(size, &a.grey())?,
-            queue.pyramid_of(size, &b.grey())?,
+            queue.pyramid_from_grey(size, &a.grey())?,
+            queue.pyramid_from_grey(size, &b.grey())?,
         );
         let vectors = match self.engine {
             Engine::Kernels => self.by_kernels(queue, &before, &after)?,
@@ -63,7 +63,12 @@ impl Args {
         };
         write_flo(&self.out, size, &vectors)?;
         match &self.picture {
-            Some(path) => write_png(path, size, ExtendedColorType::Rgb8, &wheel::paint(&vectors)),
+            Some(path) => write_png(
+                path,
+                size,
+                ExtendedColorType::Rgb8,
+                &colour_wheel::paint(&vectors),
+            ),
             None => Ok(()),
         }
     }
@@ -80,7 +85,7 @@ impl Args {
         );
         let (size, quality) = (before.size(), self.quality.unwrap_or_default());
         let mut scratch = flow::Scratch::new(queue, size, quality)?;
-        let mut field = Field::zeroed(queue, size, quality.shift())?;
+        let mut field = FlowField::zeroed(queue, size, quality.shift())?;
         queue.flow(&mut [flow::Job {
             before,
             after,
@@ -102,7 +107,7 @@ impl Args {
         );
         let (size, grid) = (before.size(), self.grid.unwrap_or_default());
         let mut session = queue.open_flow_session(size, grid, self.preset.unwrap_or_default())?;
-        let mut field = Field::zeroed(queue, size, grid.shift())?;
+        let mut field = FlowField::zeroed(queue, size, grid.shift())?;
         let [before, after] = [before, after].map(|pyramid| &pyramid.levels()[0]);
         queue.hardware_flow([hardware_flow::Job {
             session: &mut session,
@@ -115,7 +120,11 @@ impl Args {
 }
 
 /// Bilinear between the centres of the field's cells.
-fn at_every_pixel<B: Backend>(queue: &mut B, field: &Field<B>, size: Size) -> Result<Vec<Vec2>> {
+fn at_every_pixel<B: Backend>(
+    queue: &mut B,
+    field: &FlowField<B>,
+    size: Size,
+) -> Result<Vec<Vec2>> {
     let (vectors, cells) = (field.vectors.download(queue)?, field.vectors.size());
     let taps = |pixel: u32, cells: u32| {
         let place = ((pixel as f32 + 0.5) / (1 << field.shift) as f32 - 0.5).max(0.0);

@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use image::ExtendedColorType;
 
-use super::still::write_png;
+use super::image_file::write_png;
 use crate::ops::letterbox::Params;
 use crate::ops::tensor::{Scalar, Tensor};
-use crate::ops::{Backend, Picture};
+use crate::ops::{Backend, DeviceFrame};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,14 +19,14 @@ pub struct Args {
 impl Args {
     pub fn run<B: Backend>(self, queue: &mut B) -> Result<()> {
         let frame = crate::ingest::first_frame(&self.video)?;
-        let (size, mut picture) = (frame.size(), Picture::default());
+        let (size, mut picture) = (frame.size(), DeviceFrame::default());
         queue.load(&frame, &mut picture)?;
         let mut planes = Tensor::zeroed(
             queue,
             Scalar::F32,
             &[1, 3, size.height as usize, size.width as usize],
         )?;
-        queue.letterbox(&Params::PLAIN, &[&picture], &mut planes)?;
+        queue.letterbox(&Params::RGB, &[&picture], &mut planes)?;
         let planes = planes.download(queue)?;
         let colours = |pixel| {
             planes[pixel..]

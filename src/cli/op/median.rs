@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::still::{Depths, Still, write_grey};
+use super::image_file::{Depths, ImageFile, write_grey};
 use crate::geometry::Size;
 use crate::ops::median::{Job, Replace, Window};
-use crate::ops::morphology::Grey;
+use crate::ops::morphology::IntegerPixel;
 use crate::ops::{Backend, Image};
 
 #[derive(clap::Args)]
@@ -31,15 +31,20 @@ fn window(side: &str) -> Result<Window> {
 
 impl Args {
     pub fn run(self, queue: &mut impl Backend) -> Result<()> {
-        let still = Still::open(&self.image)?;
-        match still.grey_at_own_depth() {
-            Depths::Eight(pixels) => self.filter(queue, still.size(), &pixels),
-            Depths::Sixteen(pixels) => self.filter(queue, still.size(), &pixels),
+        let input = ImageFile::open(&self.image)?;
+        match input.grey_at_own_depth() {
+            Depths::Eight(pixels) => self.filter(queue, input.size(), &pixels),
+            Depths::Sixteen(pixels) => self.filter(queue, input.size(), &pixels),
         }
     }
 
-    fn filter(&self, queue: &mut impl Backend, size: Size, pixels: &[impl Grey]) -> Result<()> {
-        let mask = self.mask.as_deref().map(Still::open).transpose()?;
+    fn filter(
+        &self,
+        queue: &mut impl Backend,
+        size: Size,
+        pixels: &[impl IntegerPixel],
+    ) -> Result<()> {
+        let mask = self.mask.as_deref().map(ImageFile::open).transpose()?;
         let valid = mask
             .map(|mask| Image::upload(queue, mask.size(), &mask.mask()))
             .transpose()?;

@@ -1,14 +1,14 @@
 //! `sightd op`: one operator on still images, for tuning and for comparing.
 
 mod cascade;
+mod colour_wheel;
 mod detect;
 mod fast;
 mod flow;
 mod frame;
+mod image_file;
 mod median;
 mod morphology;
-mod still;
-mod wheel;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::still::{Depths, Still, write_grey};
+use super::image_file::{Depths, ImageFile, write_grey};
 use crate::geometry::Size;
-use crate::ops::morphology::{Grey, Job, Operation, StructuringElement};
+use crate::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
 use crate::ops::{Backend, Image};
 
 #[derive(clap::Args)]
@@ -30,15 +30,15 @@ fn anchor(text: &str) -> Result<(u32, u32)> {
 
 impl Args {
     pub fn run(self, queue: &mut impl Backend, operation: Operation) -> Result<()> {
-        let still = Still::open(&self.image)?;
-        match still.grey_at_own_depth() {
-            Depths::Eight(pixels) => self.apply(queue, operation, still.size(), &pixels),
-            Depths::Sixteen(pixels) => self.apply(queue, operation, still.size(), &pixels),
+        let input = ImageFile::open(&self.image)?;
+        match input.grey_at_own_depth() {
+            Depths::Eight(pixels) => self.apply(queue, operation, input.size(), &pixels),
+            Depths::Sixteen(pixels) => self.apply(queue, operation, input.size(), &pixels),
         }
     }
 
     fn element(&self) -> Result<StructuringElement> {
-        let picture = Still::open(&self.element)?;
+        let picture = ImageFile::open(&self.element)?;
         let (size, cells) = (picture.size(), picture.mask());
         let element =
             StructuringElement::from_fn(size, |x, y| cells[(y * size.width + x) as usize] != 0)?;
@@ -53,7 +53,7 @@ impl Args {
         queue: &mut impl Backend,
         operation: Operation,
         size: Size,
-        pixels: &[impl Grey],
+        pixels: &[impl IntegerPixel],
     ) -> Result<()> {
         let element = self.element()?;
         let source = Image::upload(queue, size, pixels)?;

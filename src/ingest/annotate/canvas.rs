@@ -14,7 +14,7 @@ use gstreamer_video::{
     VideoInfo, VideoTransferFunction,
 };
 
-use super::Mark;
+use super::Annotation;
 use crate::frame::{Depth, Format, Frame, Location, Matrix, Range};
 use crate::geometry::{self, Vec2};
 
@@ -71,7 +71,7 @@ impl Canvas {
         Ok(self.info.to_caps()?)
     }
 
-    pub fn paint(&mut self, frame: &Frame, marks: &[Mark]) -> Result<Vec<u8>> {
+    pub fn paint(&mut self, frame: &Frame, marks: &[Annotation]) -> Result<Vec<u8>> {
         let (Location::Pageable(source) | Location::Pinned(source)) = frame.location() else {
             bail!("a frame in GPU memory cannot be annotated");
         };
@@ -116,7 +116,7 @@ impl Canvas {
         }
     }
 
-    fn draw_mark(&mut self, mark: &Mark, scale: Vec2) -> Result<(), Infallible> {
+    fn draw_mark(&mut self, mark: &Annotation, scale: Vec2) -> Result<(), Infallible> {
         let (width, height) = (self.info.width(), self.info.height());
         // Clamped, since the time that a line takes grows with its length, seen or not.
         let point = |at: Vec2| {

@@ -11,16 +11,16 @@ use anyhow::{Context, Result, anyhow};
 use gstreamer::{self as gst, prelude::*};
 
 use self::canvas::Canvas;
-use super::pipeline::{Stopping, describe, element, location_of, pad, start_stream};
+use super::pipeline::{PipelineGuard, describe, element, location_of, pad, start_stream};
 use super::runtime;
-use super::timeline::FIRST_INTERVAL;
+use super::timeline::DEFAULT_FRAME_INTERVAL;
 use crate::files;
 use crate::frame::Frame;
 use crate::geometry::{Rect, Vec2};
 
 /// One tracked object, in the frame's own pixels.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark<'a> {
+pub struct Annotation<'a> {
     pub id: u64,
     pub label: &'a str,
     pub rect: Rect,
@@ -31,7 +31,7 @@ pub struct Mark<'a> {
 /// An H.264 MP4 being written. It plays only after [`Self::finish`].
 pub struct Annotator {
     path: PathBuf,
-    pipeline: Stopping,
+    pipeline: PipelineGuard,
     _file: File,
     /// Pushing through a pad encodes on the caller's thread, so nothing queues up.
     input: gst::Pad,
@@ -58,7 +58,7 @@ impl Annotator {
         // In this mode the bit rate, in kbit/s, is only a ceiling.
         encoder.set_property("bitrate", 50_000_u32);
 
-        let pipeline = Stopping::default();
+        let pipeline = PipelineGuard::default();
         pipeline.add_many(&chain)?;
         gst::Element::link_many(&chain)?;
         let (sender, outcome) = mpsc::channel();
@@ -82,7 +82,7 @@ impl Annotator {
     }
 
     /// Adds a frame, which must be in host memory, at video time `time`. Blocks while it encodes.
-    pub fn write(&mut self, frame: &Frame, time: Duration, marks: &[Mark]) -> Result<()> {
+    pub fn write(&mut self, frame: &Frame, time: Duration, marks: &[Annotation]) -> Result<()> {
         let canvas = match &mut self.canvas {
             Some(canvas) => canvas,
             None => {
@@ -93,8 +93,9 @@ impl Annotator {
         };
         let mut buffer = gst::Buffer::from_mut_slice(canvas.paint(frame, marks)?);
         let previous_time = self.previous_time.replace(time);
-        let interval =
-            previous_time.map_or(FIRST_INTERVAL, |previous| time.saturating_sub(previous));
+        let interval = previous_time.map_or(DEFAULT_FRAME_INTERVAL, |previous| {
+            time.saturating_sub(previous)
+        });
         buffer.make_mut().set_pts(gst::ClockTime::try_from(time)?);
         buffer
             .make_mut()

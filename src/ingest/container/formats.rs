@@ -199,14 +199,14 @@ fn riff_chunk(header: &[u8]) -> Chunk {
 /// ISO 13818-1, section 2.5.3.
 fn program_stream_packet(header: &[u8], offset: u64, input: &mut Input) -> io::Result<Chunk> {
     // A Video CD pads some sectors with 20 zeros.
-    const MOST_PADDING: usize = 64;
+    const MAX_PADDING: usize = 64;
     Ok(match header {
         [0, 0, 1, 0xb9, ..] => Chunk::End,
         [0, 0, 1, 0xba, 0x40..0x80, ..] => Chunk::Leaf(14 + u64::from(header[13] & 7)),
         [0, 0, 1, 0xba, ..] => Chunk::Leaf(12),
         [0, 0, 1, 0xbb..=0xff, ..] => Chunk::Leaf(6 + big_endian(&header[4..6])),
-        [0, 0, 0, ..] if input.len - offset < MOST_PADDING as u64 => Chunk::End,
-        [0, 0, 0, ..] if input.read_at(offset, MOST_PADDING)?.contains(&1) => Chunk::Leaf(1),
+        [0, 0, 0, ..] if input.len - offset < MAX_PADDING as u64 => Chunk::End,
+        [0, 0, 0, ..] if input.read_at(offset, MAX_PADDING)?.contains(&1) => Chunk::Leaf(1),
         _ => Chunk::Invalid,
     })
 }

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use super::samples::ZeroRuns;
+use super::damage::ZeroRuns;
 use formats::{Chunk, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,7 +97,7 @@ fn walk(input: &mut Input, mut format: Format) -> io::Result<Option<Defect>> {
 /// A bare H.264 or H.265 stream states no lengths, so only zeroed data can be found in it.
 fn scan_annex_b(input: &mut Input) -> io::Result<Option<Defect>> {
     const BLOCK: u64 = 1 << 16;
-    const LONGEST_PADDING: usize = 2048;
+    const MAX_PADDING: usize = 2048;
     let mut zeros = ZeroRuns::default();
     let mut offset = 0;
     while offset < input.len {
@@ -108,5 +108,5 @@ fn scan_annex_b(input: &mut Input) -> io::Result<Option<Defect>> {
         offset += count;
     }
     let tail = zeros.current();
-    Ok((tail > LONGEST_PADDING).then(|| Defect::CorruptAt(input.len - tail as u64)))
+    Ok((tail > MAX_PADDING).then(|| Defect::CorruptAt(input.len - tail as u64)))
 }

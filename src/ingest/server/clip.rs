@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use gstreamer::{self as gst, prelude::*};
 
-use crate::ingest::inbox::Inbox;
-use crate::ingest::pipeline::{Stopping, element, extend, pad};
-use crate::ingest::timeline::TICKS_A_SECOND;
-use crate::ingest::{End, decoder, file, gate, runtime};
+use crate::ingest::channel::FrameChannel;
+use crate::ingest::pipeline::{PipelineGuard, element, extend, pad};
+use crate::ingest::timeline::RTP_CLOCK_RATE;
+use crate::ingest::{DisconnectReason, decoder, file, loss_gate, runtime};
 use crate::sync::lock;
 
 pub(super) const PAYLOAD_TYPE: u32 = 96;
 pub(super) const SSRC: u32 = 1;
 
-pub(super) struct Picture {
+pub(super) struct PacketizedFrame {
     /// The RTP timestamp, in the first lap.
     pub ticks: u32,
     pub packets: Vec<Vec<u8>>,
@@ -27,30 +27,37 @@ pub(super) struct Clip {
     /// As RTP names it.
     pub encoding: String,
     /// In decoding order.
-    pub pictures: Vec<Picture>,
+    pub pictures: Vec<PacketizedFrame>,
     pub interval: Duration,
 }
 
 impl Clip {
     pub fn read(path: &Path) -> Result<Self> {
         runtime::init()?;
-        let (clip, inbox) = (Arc::<Mutex<Self>>::default(), Arc::<Inbox>::default());
-        let pipeline = Stopping::default();
+        let (clip, channel) = (
+            Arc::<Mutex<Self>>::default(),
+            Arc::<FrameChannel>::default(),
+        );
+        let pipeline = PipelineGuard::default();
         let filling = clip.clone();
-        file::add_source(&pipeline, path, inbox.clone(), move |pipeline, output| {
+        file::add_source(&pipeline, path, channel.clone(), move |pipeline, output| {
             packetise(pipeline, output, filling.clone())
         })?;
-        let reporting = inbox.clone();
+        let reporting = channel.clone();
         pipeline.listen(move |error| {
-            reporting.report(error.map_or(End::Finished, |error| file::explain(error, &reporting)))
+            reporting.report(error.map_or(DisconnectReason::Finished, |error| {
+                file::explain(error, &reporting)
+            }))
         });
         pipeline.set_state(gst::State::Playing)?;
-        let end = inbox.wait_for_outcome(Duration::MAX).unwrap_or(End::Closed);
+        let end = channel
+            .wait_for_outcome(Duration::MAX)
+            .unwrap_or(DisconnectReason::Closed);
         drop(pipeline);
 
         let mut clip = std::mem::take(&mut *lock(&clip));
-        let end = file::verdict(path, end, !clip.pictures.is_empty(), &inbox);
-        ensure!(end == End::Finished, end);
+        let end = file::classify_end(path, end, !clip.pictures.is_empty(), &channel);
+        ensure!(end == DisconnectReason::Finished, end);
         let ticks = || clip.pictures.iter().map(|picture| picture.ticks);
         let span = ticks().max().unwrap_or(0) - ticks().min().unwrap_or(0);
         ensure!(
@@ -59,15 +66,15 @@ impl Clip {
             path.display()
         );
         let steps = (clip.pictures.len() - 1) as f64;
-        clip.interval = Duration::from_secs_f64(f64::from(span) / TICKS_A_SECOND / steps);
+        clip.interval = Duration::from_secs_f64(f64::from(span) / RTP_CLOCK_RATE / steps);
         Ok(clip)
     }
 
     fn add(&mut self, packet: &gst::BufferRef) -> Option<()> {
-        let [_, ticks] = gate::words(packet)?;
+        let [_, ticks] = loss_gate::header_words(packet)?;
         if self.pictures.last().is_none_or(|last| last.ticks != ticks) {
             let packets = Vec::new();
-            self.pictures.push(Picture { ticks, packets });
+            self.pictures.push(PacketizedFrame { ticks, packets });
         }
         let bytes = packet.map_readable().ok()?.to_vec();
         self.pictures.last_mut()?.packets.push(bytes);
@@ -79,10 +86,10 @@ fn packetise(
     pipeline: &gst::Pipeline,
     output: &gst::Pad,
     clip: Arc<Mutex<Clip>>,
-) -> Result<(), End> {
+) -> Result<(), DisconnectReason> {
     let media_type = decoder::media_type(output);
     let codec = decoder::nal_codec(&media_type).ok_or_else(|| {
-        End::Unsupported(format!("the clip must be H.264 or H.265, not {media_type}"))
+        DisconnectReason::Unsupported(format!("the clip must be H.264 or H.265, not {media_type}"))
     })?;
     lock(&clip).encoding = codec.to_uppercase();
     let (payloader, sink) = (element(&format!("rtp{codec}pay"))?, element("fakesink")?);

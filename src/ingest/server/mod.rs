@@ -24,7 +24,7 @@ pub struct ClipServer {
 
 struct Shared {
     clip: Clip,
-    pictures_sent: AtomicU64,
+    frames_sent: AtomicU64,
     stopped: AtomicBool,
 }
 
@@ -33,7 +33,7 @@ impl ClipServer {
     pub fn start(clip: &Path) -> Result<Self> {
         let shared = Arc::new(Shared {
             clip: Clip::read(clip)?,
-            pictures_sent: AtomicU64::new(0),
+            frames_sent: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
         });
         let listener =
@@ -56,13 +56,13 @@ impl ClipServer {
         format!("rtsp://{}/{camera}", self.address)
     }
 
-    pub fn frames_a_second(&self) -> f64 {
+    pub fn frames_per_second(&self) -> f64 {
         self.shared.clip.interval.as_secs_f64().recip()
     }
 
     /// To all clients, since the start.
-    pub fn pictures_sent(&self) -> u64 {
-        self.shared.pictures_sent.load(Ordering::Relaxed)
+    pub fn frames_sent(&self) -> u64 {
+        self.shared.frames_sent.load(Ordering::Relaxed)
     }
 }
 

@@ -9,13 +9,13 @@ use std::time::{Instant, SystemTime};
 
 use super::Shared;
 use super::clip::{PAYLOAD_TYPE, SSRC};
-use crate::ingest::timeline::{SECONDS_FROM_1900_TO_1970, TICKS_A_SECOND};
+use crate::ingest::timeline::{NTP_UNIX_OFFSET, RTP_CLOCK_RATE};
 use crate::sync::lock;
 
 const RTP_CHANNEL: u8 = 0;
 const RTCP_CHANNEL: u8 = 1;
-const PICTURES_A_REPORT: usize = 30;
-const LONGEST_REQUEST: u64 = 8192;
+const FRAMES_PER_REPORT: usize = 30;
+const MAX_REQUEST_BYTES: u64 = 8192;
 
 /// Answers requests on this thread, and plays on another, until either side stops.
 pub(super) fn serve(client: &TcpStream, shared: &Shared) {
@@ -57,7 +57,7 @@ impl Request {
             let len = u16::from_be_bytes([head[2], head[3]]);
             io::copy(&mut input.take(len.into()), &mut io::sink())?;
         }
-        let lines = input.take(LONGEST_REQUEST).lines();
+        let lines = input.take(MAX_REQUEST_BYTES).lines();
         let lines: Vec<String> = lines
             .map_while(|line| line.ok().filter(|line| !line.is_empty()))
             .collect();
@@ -98,7 +98,7 @@ impl Request {
 fn description(encoding: &str) -> String {
     format!(
         "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=clip\r\nc=IN IP4 0.0.0.0\r\nt=0 0\r\n\
-         m=video 0 RTP/AVP {PAYLOAD_TYPE}\r\na=rtpmap:{PAYLOAD_TYPE} {encoding}/{TICKS_A_SECOND}\r\n\
+         m=video 0 RTP/AVP {PAYLOAD_TYPE}\r\na=rtpmap:{PAYLOAD_TYPE} {encoding}/{RTP_CLOCK_RATE}\r\n\
          a=control:video\r\n"
     )
 }
@@ -108,7 +108,7 @@ fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result
     let clip = &shared.clip;
     let count = clip.pictures.len();
     let ticks_of = |pictures: usize| {
-        (pictures as f64 * clip.interval.as_secs_f64() * TICKS_A_SECOND).round() as u64 as u32
+        (pictures as f64 * clip.interval.as_secs_f64() * RTP_CLOCK_RATE).round() as u64 as u32
     };
     let (mut due, mut sequence, mut bytes) = (Instant::now(), 0_u16, Vec::new());
     let mut time_of_day = SystemTime::now();
@@ -124,14 +124,14 @@ fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result
             packet[4..8].copy_from_slice(&ticks.to_be_bytes());
             sequence = sequence.wrapping_add(1);
         }
-        if position % PICTURES_A_REPORT == 1 {
+        if position % FRAMES_PER_REPORT == 1 {
             let now = clip.pictures[0].ticks.wrapping_add(ticks_of(position));
             let report = sender_report(time_of_day, now);
             interleave(&mut bytes, RTCP_CHANNEL, report.as_flattened());
         }
         thread::sleep(due - Instant::now());
         lock(output).write_all(&bytes)?;
-        shared.pictures_sent.fetch_add(1, Ordering::Relaxed);
+        shared.frames_sent.fetch_add(1, Ordering::Relaxed);
         due += clip.interval;
         time_of_day += clip.interval;
     }
@@ -153,7 +153,7 @@ fn sender_report(time: SystemTime, ticks: u32) -> [[u8; 4]; 7] {
     let since_1970 = time
         .duration_since(SystemTime::UNIX_EPOCH)
         .unwrap_or_default();
-    let seconds = (since_1970.as_secs() as u32).wrapping_add(SECONDS_FROM_1900_TO_1970);
+    let seconds = (since_1970.as_secs() as u32).wrapping_add(NTP_UNIX_OFFSET);
     let fraction = (u64::from(since_1970.subsec_nanos()) << 32) / 1_000_000_000;
     [HEAD, SSRC, seconds, fraction as u32, ticks, 0, 0].map(u32::to_be_bytes)
 }

@@ -7,21 +7,22 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::labels::Labels;
-use super::onnx::Outline;
-use super::{Sizing, hugging_face};
+use super::onnx::GraphInfo;
+use super::{InputSizing, hugging_face};
 use crate::geometry::Size;
-use crate::ops::decode::{Boxes, Head, Scoring, Table};
 use crate::ops::letterbox::{self, Fit};
+use crate::ops::nms::{BoxEncoding, OutputHead, Scoring, StridedView};
 
 /// The mean and the deviation of ImageNet's red, green and blue.
 pub const IMAGENET: ([f32; 3], [f32; 3]) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
-const KNOWN: &str = "sightd knows YOLOX, YOLOv8 and v11, DETR, RT-DETR, D-FINE and RF-DETR";
-const USUAL_SIZE: Sizing = Sizing::Fixed(Size::new(640, 640));
+const SUPPORTED_FAMILIES: &str =
+    "sightd knows YOLOX, YOLOv8 and v11, DETR, RT-DETR, D-FINE and RF-DETR";
+const DEFAULT_SIZE: InputSizing = InputSizing::Fixed(Size::new(640, 640));
 /// The grey that both kinds of YOLO are padded with.
 const YOLO_PADDING: f32 = 114.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum FamilyKind {
     /// One table, whose shape tells YOLOX from Ultralytics' YOLO. Only a YOLOX that decodes its
     /// own boxes has an exponential in it.
     Yolo { has_exp: bool },
@@ -34,13 +35,13 @@ pub enum Kind {
 /// What the file and its companions say, before the network has run.
 #[derive(Clone, Debug)]
 pub struct Family {
-    pub kind: Kind,
-    /// The outputs that are read, in the order that [`Head`] numbers them.
+    pub kind: FamilyKind,
+    /// The outputs that are read, in the order that [`OutputHead`] numbers them.
     pub outputs: Vec<String>,
     /// For a file that leaves the size of its input free.
-    pub sizing: Sizing,
+    pub sizing: InputSizing,
     /// `None` where it follows from the shape of the output.
-    pub pixels: Option<letterbox::Params>,
+    pub preprocessing: Option<letterbox::Params>,
     pub labels: Option<Labels>,
 }
 
@@ -59,7 +60,7 @@ pub fn normalising(scale: f32, mean: [f32; 3], deviation: [f32; 3]) -> letterbox
     letterbox::Params {
         gain: deviation.map(|deviation| scale / deviation),
         bias: std::array::from_fn(|plane| -mean[plane] / deviation[plane]),
-        ..letterbox::Params::PLAIN
+        ..letterbox::Params::RGB
     }
 }
 
@@ -68,68 +69,72 @@ fn zero_to_one() -> letterbox::Params {
 }
 
 impl Family {
-    pub fn recognise(file: &Path, outline: &Outline) -> Result<Self> {
+    pub fn recognise(file: &Path, graph_info: &GraphInfo) -> Result<Self> {
         let named = |names: &[&str]| {
-            let has = |name: &&str| outline.outputs.iter().any(|output| output.name == *name);
+            let has = |name: &&str| graph_info.outputs.iter().any(|output| output.name == *name);
             (names.iter().all(has)).then(|| names.iter().map(|&name| name.into()).collect())
         };
-        if let Some(task) = outline.notes.get("task").filter(|&task| task != "detect") {
+        if let Some(task) = graph_info
+            .metadata
+            .get("task")
+            .filter(|&task| task != "detect")
+        {
             bail!("it is not a detector, as its task is {task:?}");
         }
         if let Some(outputs) = named(&["logits", "pred_boxes"]) {
             hugging_face::describe(file, outputs)
         } else if let Some(outputs) = named(&["scores", "boxes", "labels"]) {
-            Self::listed(outline, outputs)
+            Self::listed(graph_info, outputs)
         } else if let Some(outputs) = named(&["labels", "dets"]) {
-            Self::rf_detr(outline, outputs)
-        } else if let [output] = &outline.outputs[..]
+            Self::rf_detr(graph_info, outputs)
+        } else if let [output] = &graph_info.outputs[..]
             && matches!(output.shape.len(), 0 | 3)
         {
-            Self::yolo(outline, vec![output.name.clone()])
+            Self::yolo(graph_info, vec![output.name.clone()])
         } else {
-            let outputs: Vec<_> = outline.outputs.iter().map(ToString::to_string).collect();
+            let outputs: Vec<_> = graph_info.outputs.iter().map(ToString::to_string).collect();
             bail!(
-                "it is not a detector of a known family, as it gives {}; {KNOWN}",
+                "it is not a detector of a known family, as it gives {}; {SUPPORTED_FAMILIES}",
                 outputs.join(" and ")
             )
         }
     }
 
-    fn yolo(outline: &Outline, outputs: Vec<String>) -> Result<Self> {
-        let note = |key: &str| outline.notes.get(key).map_or("", String::as_str);
+    fn yolo(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
+        let note = |key: &str| graph_info.metadata.get(key).map_or("", String::as_str);
         Ok(Self {
-            kind: Kind::Yolo {
-                has_exp: outline.operators.contains("Exp"),
+            kind: FamilyKind::Yolo {
+                has_exp: graph_info.operators.contains("Exp"),
             },
             outputs,
             sizing: serde_json::from_str(note("imgsz"))
-                .map_or(USUAL_SIZE, |[height, width]: [u32; 2]| {
-                    Sizing::Fixed(Size::new(width, height))
+                .map_or(DEFAULT_SIZE, |[height, width]: [u32; 2]| {
+                    InputSizing::Fixed(Size::new(width, height))
                 }),
-            pixels: None,
+            preprocessing: None,
             labels: Labels::from_python(note("names"))?,
         })
     }
 
-    fn listed(outline: &Outline, outputs: Vec<String>) -> Result<Self> {
+    fn listed(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
         // Other families list their boxes under these names too, and want other pixels.
-        let takes_sizes = outline
+        let takes_sizes = graph_info
             .inputs
             .iter()
             .any(|input| input.name == super::SIZES_INPUT);
         ensure!(
             takes_sizes,
-            "it is not a detector of a known family, or suppression was exported with it; {KNOWN}"
+            "it is not a detector of a known family, or suppression was exported with it; {SUPPORTED_FAMILIES}"
         );
-        let mut weights = outline.weights.iter();
+        let mut weights = graph_info.weights.iter();
         let bias = weights.find(|(name, _)| name.contains("score_head") && name.ends_with("bias"));
         Ok(Self {
-            kind: Kind::Listed {
+            kind: FamilyKind::Listed {
                 classes: bias.and_then(|(_, shape)| (*shape.first()?).try_into().ok()),
             },
             outputs,
-            sizing: USUAL_SIZE,
-            pixels: Some(letterbox::Params {
+            sizing: DEFAULT_SIZE,
+            preprocessing: Some(letterbox::Params {
                 antialias: true,
                 ..zero_to_one()
             }),
@@ -137,9 +142,9 @@ impl Family {
         })
     }
 
-    fn rf_detr(outline: &Outline, outputs: Vec<String>) -> Result<Self> {
-        let note = outline
-            .notes
+    fn rf_detr(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
+        let note = graph_info
+            .metadata
             .get("rfdetr_inference")
             .map_or("{}", String::as_str);
         let note: RfDetrNote =
@@ -149,10 +154,10 @@ impl Family {
             note.stds.unwrap_or(IMAGENET.1),
         );
         Ok(Self {
-            kind: Kind::Queries(Scoring::Sigmoid),
+            kind: FamilyKind::Queries(Scoring::Sigmoid),
             outputs,
-            sizing: USUAL_SIZE,
-            pixels: Some(letterbox::Params {
+            sizing: DEFAULT_SIZE,
+            preprocessing: Some(letterbox::Params {
                 antialias: note.resize_antialias,
                 ..normalising(1.0 / 255.0, mean, deviation)
             }),
@@ -162,8 +167,13 @@ impl Family {
 
     /// The layout of outputs that have these shapes, less the batch, for an input of `canvas`.
     /// `named` is how many classes have names, for the one kind whose outputs do not tell.
-    pub fn head(&self, canvas: Size, shapes: &[&[usize]], named: Option<usize>) -> Result<Head> {
-        let by_rows = |output, first, row_step: usize| Table {
+    pub fn head(
+        &self,
+        input_size: Size,
+        shapes: &[&[usize]],
+        named: Option<usize>,
+    ) -> Result<OutputHead> {
+        let by_rows = |output, first, row_step: usize| StridedView {
             output,
             first,
             row_step: row_step as u32,
@@ -173,16 +183,16 @@ impl Family {
                     boxes,
                     rows: usize,
                     classes: usize,
-                    [scores, coordinates, extra]: [Table; 3]| Head {
+                    [scores, coordinates, extra]: [StridedView; 3]| OutputHead {
             scoring,
             boxes,
             rows: rows as u32,
             classes: classes as u32,
-            canvas,
+            input_size,
             coordinates,
             scores,
             extra,
-            most_overlap: match scoring {
+            iou_threshold: match scoring {
                 Scoring::Objectness => 0.65,
                 Scoring::Best => 0.7,
                 _ => 1.0,
@@ -190,15 +200,20 @@ impl Family {
         };
         let is_grid = |rows| {
             [3, 4]
-                .map(|levels| Head::grid_rows(canvas, levels))
+                .map(|levels| OutputHead::grid_rows(input_size, levels))
                 .contains(&rows)
         };
         // Ultralytics has variants with a grid of 4 pixels as well.
-        let has_anchors =
-            |rows: usize| is_grid(rows) || is_grid(rows.saturating_sub(canvas.div_ceil(4).area()));
+        let has_anchors = |rows: usize| {
+            is_grid(rows) || is_grid(rows.saturating_sub(input_size.div_ceil(4).area()))
+        };
         Ok(match (self.kind, shapes) {
-            (Kind::Yolo { has_exp }, &[&[rows, columns @ (6..)]]) if is_grid(rows) => {
-                let boxes = if has_exp { Boxes::Centre } else { Boxes::Grid };
+            (FamilyKind::Yolo { has_exp }, &[&[rows, columns @ (6..)]]) if is_grid(rows) => {
+                let boxes = if has_exp {
+                    BoxEncoding::Centre
+                } else {
+                    BoxEncoding::Grid
+                };
                 head(
                     Scoring::Objectness,
                     boxes,
@@ -207,9 +222,9 @@ impl Family {
                     [5, 0, 4].map(|first| by_rows(0, first, columns)),
                 )
             }
-            (Kind::Yolo { .. }, &[&[columns @ (5..), rows]]) if has_anchors(rows) => {
+            (FamilyKind::Yolo { .. }, &[&[columns @ (5..), rows]]) if has_anchors(rows) => {
                 let column_step = rows as u32;
-                let from = |column| Table {
+                let from = |column| StridedView {
                     output: 0,
                     first: column * column_step,
                     row_step: 1,
@@ -217,47 +232,53 @@ impl Family {
                 };
                 head(
                     Scoring::Best,
-                    Boxes::Centre,
+                    BoxEncoding::Centre,
                     rows,
                     columns - 4,
                     [4, 0, 0].map(from),
                 )
             }
-            (Kind::Queries(scoring), &[&[rows, logits @ (1..)], &[boxes, 4]]) if rows == boxes => {
-                let tables = [by_rows(0, 0, logits), by_rows(1, 0, 4), Table::default()];
+            (FamilyKind::Queries(scoring), &[&[rows, logits @ (1..)], &[boxes, 4]])
+                if rows == boxes =>
+            {
+                let tables = [
+                    by_rows(0, 0, logits),
+                    by_rows(1, 0, 4),
+                    StridedView::default(),
+                ];
                 head(
                     scoring,
-                    Boxes::Fractions,
+                    BoxEncoding::Fractions,
                     rows,
                     logits - usize::from(scoring == Scoring::Softmax),
                     tables,
                 )
             }
-            (Kind::Listed { classes }, &[&[rows], &[boxes, 4], &[labels]])
+            (FamilyKind::Listed { classes }, &[&[rows], &[boxes, 4], &[labels]])
                 if rows == boxes && rows == labels =>
             {
                 let tables = [by_rows(0, 0, 1), by_rows(1, 0, 4), by_rows(2, 0, 1)];
                 head(
                     Scoring::Listed,
-                    Boxes::Corners,
+                    BoxEncoding::Corners,
                     rows,
                     classes.or(named).unwrap_or(80),
                     tables,
                 )
             }
             _ => bail!(
-                "it is not a detector of a known family, as it gives {shapes:?} for a picture of {canvas}; {KNOWN}"
+                "it is not a detector of a known family, as it gives {shapes:?} for a picture of {input_size}; {SUPPORTED_FAMILIES}"
             ),
         })
     }
 
-    pub fn pixels(&self, head: &Head) -> letterbox::Params {
-        self.pixels.unwrap_or(match head.scoring {
+    pub fn preprocessing(&self, head: &OutputHead) -> letterbox::Params {
+        self.preprocessing.unwrap_or(match head.scoring {
             Scoring::Objectness => letterbox::Params {
                 fit: Fit::TopLeft,
                 bgr: true,
                 padding: YOLO_PADDING,
-                ..letterbox::Params::PLAIN
+                ..letterbox::Params::RGB
             },
             _ => letterbox::Params {
                 fit: Fit::Centre,

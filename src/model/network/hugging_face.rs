@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Sizing;
-use super::family::{Family, IMAGENET, Kind, normalising};
+use super::InputSizing;
+use super::family::{Family, FamilyKind, IMAGENET, normalising};
 use super::labels::Labels;
 use crate::geometry::Size;
-use crate::ops::decode::Scoring;
 use crate::ops::letterbox::{self, Fit};
+use crate::ops::nms::Scoring;
 
 pub const CONFIG_FILES: [&str; 2] = ["config.json", "preprocessor_config.json"];
 const MAX_BYTES: u64 = 16 << 20;
@@ -95,10 +95,10 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
     };
     Ok(Family {
         labels: Labels::numbered(config.id2label)?,
-        kind: Kind::Queries(scoring),
+        kind: FamilyKind::Queries(scoring),
         outputs,
         sizing,
-        pixels: Some(letterbox::Params {
+        preprocessing: Some(letterbox::Params {
             fit,
             antialias: model_type != "rf_detr",
             ..normalising(scale, mean, deviation)
@@ -107,12 +107,12 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
 }
 
 impl Preprocessor {
-    fn sizing(&self) -> (Sizing, Fit) {
+    fn sizing(&self) -> (InputSizing, Fit) {
         let edges = |shortest, longest: Option<u32>| {
             let longest = longest.unwrap_or(1333).max(shortest);
-            (Sizing::Edges { shortest, longest }, Fit::Stretch)
+            (InputSizing::Edges { shortest, longest }, Fit::Stretch)
         };
-        let fixed = |width, height, fit| (Sizing::Fixed(Size::new(width, height)), fit);
+        let fixed = |width, height, fit| (InputSizing::Fixed(Size::new(width, height)), fit);
         match (&self.size, &self.pad_size) {
             (Some(Wanted::Exact(sides)), _) => fixed(sides.width, sides.height, Fit::Stretch),
             (_, Some(sides)) => fixed(sides.width, sides.height, Fit::TopLeft),

@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::geometry::Size;
-use crate::ops::decode::{Head, Scoring};
 use crate::ops::letterbox;
+use crate::ops::nms::{OutputHead, Scoring};
 use crate::ops::tensor::Scalar;
 use family::Family;
 pub use hub::show_download_progress;
 pub use labels::Labels;
-use onnx::{Dimension, Outline, Port};
+use onnx::{Dimension, GraphInfo, TensorInfo};
 pub use source::ModelSource;
 
 /// The longest side of a network's input.
@@ -29,7 +29,7 @@ const SIZES_INPUT: &str = "orig_target_sizes";
 
 /// How large a network wants its pictures.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Sizing {
+enum InputSizing {
     Fixed(Size),
     /// In the picture's own proportions, as large as both limits allow.
     Edges {
@@ -40,14 +40,14 @@ enum Sizing {
 
 /// One input of a network, with every size decided.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Input {
+pub struct InputSpec {
     pub name: String,
     pub scalar: Scalar,
     pub shape: Vec<usize>,
     /// What it holds, over and over, until a picture is written to it.
-    pub pattern: Vec<f32>,
+    pub fill_pattern: Vec<f32>,
     /// The names of its free dimensions, and the lengths chosen for them.
-    pub chosen: Vec<(String, usize)>,
+    pub dimension_overrides: Vec<(String, usize)>,
 }
 
 /// A detector whose files have been found and recognised. Nothing has been run.
@@ -55,27 +55,27 @@ pub struct Input {
 pub struct Network {
     file: PathBuf,
     /// The picture comes first.
-    inputs: Vec<Port>,
+    inputs: Vec<TensorInfo>,
     family: Family,
     /// From a label file, which goes before any names in the model.
-    listed_labels: Option<Labels>,
+    file_labels: Option<Labels>,
 }
 
 impl Network {
     /// Blocks while it downloads a model from the Hub.
     pub fn open(source: &ModelSource) -> Result<Self> {
         let file = source.locate()?;
-        let outline = Outline::read(&file)?;
-        let family = Family::recognise(&file, &outline)?;
+        let graph_info = GraphInfo::read(&file)?;
+        let family = Family::recognise(&file, &graph_info)?;
         let network = Self {
-            inputs: checked_inputs(outline.inputs)?,
-            listed_labels: Labels::beside(&file)?,
+            inputs: checked_inputs(graph_info.inputs)?,
+            file_labels: Labels::beside(&file)?,
             family,
             file,
         };
         network.inputs(
             network.fixed_batch().unwrap_or(1),
-            network.canvas(Size::new(1, 1)),
+            network.input_size(Size::new(1, 1)),
         )?;
         Ok(network)
     }
@@ -89,10 +89,10 @@ impl Network {
     }
 
     /// The size of the input for a picture of this size.
-    pub fn canvas(&self, picture: Size) -> Size {
+    pub fn input_size(&self, picture: Size) -> Size {
         let wanted = match self.family.sizing {
-            Sizing::Fixed(size) => size,
-            Sizing::Edges { shortest, longest } => {
+            InputSizing::Fixed(size) => size,
+            InputSizing::Edges { shortest, longest } => {
                 let (width, height) = (f64::from(picture.width), f64::from(picture.height));
                 let (short, long) = (width.min(height), width.max(height));
                 let scale = (f64::from(shortest) / short).min(f64::from(longest) / long);
@@ -112,37 +112,37 @@ impl Network {
     }
 
     /// The inputs for a batch, the picture first.
-    pub fn inputs(&self, batch: usize, canvas: Size) -> Result<Vec<Input>> {
-        let (width, height) = (canvas.width as usize, canvas.height as usize);
-        let input = |port: &Port| {
-            let (wanted, pattern) = match port.name.as_str() {
+    pub fn inputs(&self, batch: usize, input_size: Size) -> Result<Vec<InputSpec>> {
+        let (width, height) = (input_size.width as usize, input_size.height as usize);
+        let input = |tensor: &TensorInfo| {
+            let (wanted, fill_pattern) = match tensor.name.as_str() {
                 MASK_INPUT => (vec![batch, height, width], vec![1.0]),
                 // With these sizes the boxes come in the input's pixels, as other families' do.
                 SIZES_INPUT => (vec![batch, 2], vec![width as f32, height as f32]),
                 _ => (vec![batch, 3, height, width], vec![0.0]),
             };
-            let axes = || port.shape.iter().zip(wanted.iter().copied());
+            let axes = || tensor.shape.iter().zip(wanted.iter().copied());
             let shape: Vec<usize> = axes()
                 .map(|(axis, len)| axis.fixed().unwrap_or(len))
                 .collect();
             ensure!(
-                port.shape.len() == wanted.len()
+                tensor.shape.len() == wanted.len()
                     && batch <= MAX_BATCH
                     && shape.iter().all(|len| (1..=MAX_SIDE).contains(len)),
-                "its input {port} would be {shape:?}; the limits are {MAX_BATCH} pictures and {MAX_SIDE} pixels a side"
+                "its input {tensor} would be {shape:?}; the limits are {MAX_BATCH} pictures and {MAX_SIDE} pixels a side"
             );
-            let chosen = axes().filter_map(|(axis, len)| match axis {
+            let dimension_overrides = axes().filter_map(|(axis, len)| match axis {
                 Dimension::Free(name) if !name.is_empty() => Some((name.clone(), len)),
                 _ => None,
             });
-            Ok(Input {
-                name: port.name.clone(),
-                scalar: port.scalar.with_context(|| {
-                    format!("its input {port} holds neither floats nor 64-bit integers")
+            Ok(InputSpec {
+                name: tensor.name.clone(),
+                scalar: tensor.scalar.with_context(|| {
+                    format!("its input {tensor} holds neither floats nor 64-bit integers")
                 })?,
-                chosen: chosen.collect(),
+                dimension_overrides: dimension_overrides.collect(),
                 shape,
-                pattern,
+                fill_pattern,
             })
         };
         self.inputs.iter().map(input).collect()
@@ -154,22 +154,22 @@ impl Network {
     }
 
     /// The layout of those outputs, from the shapes that one picture's part of them had in a run.
-    pub fn head(&self, canvas: Size, shapes: &[&[usize]]) -> Result<Head> {
+    pub fn head(&self, input_size: Size, shapes: &[&[usize]]) -> Result<OutputHead> {
         self.family.head(
-            canvas,
+            input_size,
             shapes,
-            self.listed_labels.as_ref().map(Labels::classes),
+            self.file_labels.as_ref().map(Labels::classes),
         )
     }
 
-    pub fn pixels(&self, head: &Head) -> letterbox::Params {
-        self.family.pixels(head)
+    pub fn preprocessing(&self, head: &OutputHead) -> letterbox::Params {
+        self.family.preprocessing(head)
     }
 
-    pub fn labels(&self, head: &Head) -> Result<Labels> {
+    pub fn labels(&self, head: &OutputHead) -> Result<Labels> {
         let classes = head.classes as usize;
         let file = self.file.with_extension("labels.txt");
-        let (labels, origin) = match (&self.listed_labels, &self.family.labels) {
+        let (labels, origin) = match (&self.file_labels, &self.family.labels) {
             (Some(listed), _) => (listed.clone(), "the label file beside it"),
             // A fine-tuned RF-DETR has a spare class at the end.
             (None, Some(own)) if head.scoring == Scoring::Sigmoid => {
@@ -195,7 +195,7 @@ impl Network {
     }
 
     /// The score from which a detection is usually right. Families differ in how boldly they score.
-    pub fn usual_threshold(head: &Head) -> f32 {
+    pub fn default_threshold(head: &OutputHead) -> f32 {
         match head.scoring {
             Scoring::Objectness | Scoring::Best => 0.4,
             Scoring::Sigmoid | Scoring::Listed => 0.5,
@@ -205,14 +205,14 @@ impl Network {
 }
 
 /// Puts the picture first, and refuses inputs that sightd cannot fill.
-fn checked_inputs(mut inputs: Vec<Port>) -> Result<Vec<Port>> {
-    let is_known = |port: &Port| [MASK_INPUT, SIZES_INPUT].contains(&port.name.as_str());
+fn checked_inputs(mut inputs: Vec<TensorInfo>) -> Result<Vec<TensorInfo>> {
+    let is_known = |tensor: &TensorInfo| [MASK_INPUT, SIZES_INPUT].contains(&tensor.name.as_str());
     inputs.sort_by_key(is_known);
-    let is_picture = |port: &Port| {
+    let is_picture = |tensor: &TensorInfo| {
         matches!(
-            port.shape[..],
+            tensor.shape[..],
             [_, Dimension::Fixed(3) | Dimension::Free(_), _, _]
-        ) && matches!(port.scalar, Some(Scalar::F32 | Scalar::F16))
+        ) && matches!(tensor.scalar, Some(Scalar::F32 | Scalar::F16))
     };
     match &inputs[..] {
         [picture, others @ ..] if is_picture(picture) && others.iter().all(is_known) => Ok(inputs),

@@ -30,14 +30,14 @@ impl Dimension {
 
 /// An input or an output.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
+pub struct TensorInfo {
     pub name: String,
     /// `None` for a type that no detector here uses.
     pub scalar: Option<Scalar>,
     pub shape: Vec<Dimension>,
 }
 
-impl fmt::Display for Port {
+impl fmt::Display for TensorInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let len = |axis: &Dimension| axis.fixed().map_or("?".into(), |len| len.to_string());
         let shape: Vec<_> = self.shape.iter().map(len).collect();
@@ -46,16 +46,16 @@ impl fmt::Display for Port {
 }
 
 #[derive(Debug, Default)]
-pub struct Outline {
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
+pub struct GraphInfo {
+    pub inputs: Vec<TensorInfo>,
+    pub outputs: Vec<TensorInfo>,
     pub operators: BTreeSet<String>,
     /// The shape of each weight, by name.
     pub weights: BTreeMap<String, Vec<i64>>,
-    pub notes: BTreeMap<String, String>,
+    pub metadata: BTreeMap<String, String>,
 }
 
-impl Outline {
+impl GraphInfo {
     pub fn read(path: &Path) -> Result<Self> {
         let file = path.metadata()?;
         ensure!(file.is_file(), "it is not a regular file");
@@ -90,10 +90,10 @@ impl Outline {
             .into_iter()
             .filter(|input| !weights.contains_key(&input.name));
         Ok(Self {
-            inputs: inputs.map(Port::from).collect(),
-            outputs: graph.output.into_iter().map(Port::from).collect(),
+            inputs: inputs.map(TensorInfo::from).collect(),
+            outputs: graph.output.into_iter().map(TensorInfo::from).collect(),
             operators: graph.node.into_iter().map(|node| node.op_type).collect(),
-            notes: model
+            metadata: model
                 .metadata_props
                 .into_iter()
                 .map(|note| (note.key, note.value))
@@ -103,7 +103,7 @@ impl Outline {
     }
 }
 
-impl From<ValueInfoProto> for Port {
+impl From<ValueInfoProto> for TensorInfo {
     fn from(info: ValueInfoProto) -> Self {
         let tensor = info
             .r#type

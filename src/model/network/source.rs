@@ -10,7 +10,7 @@ use super::hugging_face::{CONFIG_FILES, config_folder};
 
 pub const SCHEME: &str = "hf://";
 /// Where exporters put the model in a folder that may hold other precisions too.
-pub const USUAL_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+pub const DEFAULT_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ModelSource {
@@ -76,7 +76,7 @@ pub fn choose(names: &[String]) -> Result<&str> {
     models.retain(|name| name.ends_with(".onnx"));
     models.sort_unstable();
     match (
-        USUAL_FILES.iter().find(|usual| models.contains(usual)),
+        DEFAULT_FILES.iter().find(|usual| models.contains(usual)),
         &models[..],
     ) {
         (Some(model), _) | (None, [model]) => Ok(model),

@@ -9,7 +9,7 @@ pub(crate) mod program;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Image, List, Queue, Result, require};
+use super::{CommandQueue, Image, List, Result, require};
 use crate::geometry::Rect;
 use crate::model::cascade::Cascade;
 
@@ -57,26 +57,26 @@ impl Params {
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Object {
+pub struct CascadeObject {
     /// The mean of its hits, in whole pixels, cut to the picture.
     pub rect: Rect,
     pub hits: u32,
 }
 
-impl Object {
+impl CascadeObject {
     /// A cascade has no confidence of its own. This rises from 0 to 1 with the hits.
     pub fn score(&self) -> f32 {
         self.hits as f32 / (self.hits + 2) as f32
     }
 }
 
-pub struct Job<'a, Q: Haar> {
+pub struct Job<'a, Q: HaarCascade> {
     pub image: &'a Image<Q, u8>,
     pub scratch: &'a mut Q::CascadeScratch,
-    pub objects: &'a mut List<Q, Object>,
+    pub objects: &'a mut List<Q, CascadeObject>,
 }
 
-pub trait Haar: Queue {
+pub trait HaarCascade: CommandQueue {
     /// A cascade as this back end runs it.
     type Classifier: Send;
     /// Fits any picture. It allocates only for one that needs more than all before it.

@@ -1,7 +1,6 @@
 //! The sinks that reach over a network, each from its own place in the event store.
 
 mod backoff;
-mod courier;
 mod endpoint;
 mod mqtt;
 mod nats;
@@ -9,17 +8,18 @@ mod queues;
 mod scheduler;
 mod status;
 mod webhook;
+mod worker;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::Published;
+use super::SerializedMessage;
 use crate::ingest::Secret;
-use crate::store::Record;
-pub(super) use courier::Courier;
+use crate::store::EventRecord;
 pub use endpoint::{Endpoint, EndpointError, Protocol};
+pub(super) use worker::SinkWorker;
 
 /// The most events that one sink has in flight. Each takes a connection to a webhook.
 const MAX_IN_FLIGHT: usize = 128;
@@ -35,7 +35,7 @@ pub struct RemoteSettings {
     pub node: Option<String>,
     /// The key that a webhook's requests are signed with.
     pub secret: Option<Secret>,
-    pub order: Order,
+    pub order: DeliveryOrder,
 }
 
 impl RemoteSettings {
@@ -47,7 +47,7 @@ impl RemoteSettings {
             prefix: "sightd".into(),
             node: None,
             secret: None,
-            order: Order::Stream,
+            order: DeliveryOrder::Stream,
         }
     }
 
@@ -66,7 +66,7 @@ impl RemoteSettings {
 
 /// Which events keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum DeliveryOrder {
     /// Those of one stream. Each stream has one event in flight.
     Stream,
     /// All of them. The sink has one event in flight.
@@ -96,9 +96,10 @@ trait Transport: Sized + Send + Sync {
     ) -> impl Future<Output = Result<Self>> + Send;
 
     /// Waits for the receiver's answer. Up to [`MAX_IN_FLIGHT`] calls run at once.
-    fn send(&self, event: &Record) -> impl Future<Output = Result<Outcome>> + Send;
+    fn send(&self, event: &EventRecord) -> impl Future<Output = Result<Outcome>> + Send;
 
-    fn send_frame(&self, frame: &Published) -> impl Future<Output = Result<Outcome>> + Send;
+    fn send_frame(&self, frame: &SerializedMessage)
+    -> impl Future<Output = Result<Outcome>> + Send;
 
     /// Waits until the connection fails, and returns the cause.
     fn failure(&self) -> impl Future<Output = anyhow::Error> + Send;

@@ -16,13 +16,13 @@ use tracing::{Span, info, warn};
 
 use super::{MAX_IN_FLIGHT, Outcome, RemoteSettings, Transport};
 use crate::nats::{create, find_before_turn};
-use crate::publish::{Kind, Published};
-use crate::store::Record;
+use crate::publish::{Kind, SerializedMessage};
+use crate::store::EventRecord;
 
 /// Of a stream that sightd makes: how long it keeps an event, and how long it knows a repeat.
-const KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
-const REPEATS: Duration = Duration::from_secs(10 * 60);
-const LOOK: Duration = Duration::from_millis(500);
+const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(10 * 60);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Nats {
     client: Client,
@@ -78,7 +78,7 @@ impl Transport for Nats {
         Ok(nats)
     }
 
-    async fn send(&self, event: &Record) -> Result<Outcome> {
+    async fn send(&self, event: &EventRecord) -> Result<Outcome> {
         let subject = self.subject(&event.stream, &event.kind);
         let message = PublishMessage::build()
             .message_id(event.id.to_string())
@@ -97,7 +97,7 @@ impl Transport for Nats {
         }
     }
 
-    async fn send_frame(&self, frame: &Published) -> Result<Outcome> {
+    async fn send_frame(&self, frame: &SerializedMessage) -> Result<Outcome> {
         let subject = self.subject(&frame.stream, frame.kind.name());
         match self
             .client
@@ -114,7 +114,7 @@ impl Transport for Nats {
             if self.violations.is_inbox_denied.load(Relaxed) {
                 return anyhow!("permissions violation: this user may not subscribe to _INBOX.>");
             }
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         anyhow!("the connection ended")
     }
@@ -189,8 +189,8 @@ impl Nats {
             let config = stream::Config {
                 name: name.clone(),
                 subjects: (Kind::EVENTS.map(|kind| self.subject("*", kind.name()))).into(),
-                max_age: KEPT,
-                duplicate_window: REPEATS,
+                max_age: MAX_AGE,
+                duplicate_window: DUPLICATE_WINDOW,
                 ..stream::Config::default()
             };
             // Whatever stands against three replicas, one is better than no delivery.

@@ -6,8 +6,8 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::Order;
-use crate::store::{Batch, Record};
+use super::DeliveryOrder;
+use crate::store::{EventBatch, EventRecord};
 
 /// A queue may always hold this many events, so that full queues cannot starve it.
 const RESERVED_EVENTS: usize = 32;
@@ -15,17 +15,17 @@ const MAX_EVENTS: usize = 1024;
 /// Once all queues together hold this much JSON, none grows past its reserve.
 const MAX_BYTES: usize = 16 << 20;
 
-/// The stream's name, or the empty string for the single queue of [`Order::Total`].
+/// The stream's name, or the empty string for the single queue of [`DeliveryOrder::Total`].
 pub type Key = Arc<str>;
 
-pub struct Queue {
+pub struct StreamQueue {
     /// By their numbers in the store. An event stays here while it is in flight.
-    pub events: VecDeque<(i64, Arc<Record>)>,
+    pub events: VecDeque<(i64, Arc<EventRecord>)>,
     /// Each of the stream's events up to this number has been queued.
     read_through: i64,
 }
 
-impl Queue {
+impl StreamQueue {
     /// Whether the queue and the total are below their limits divided by `divisor`.
     fn is_below_limits(&self, total_bytes: usize, divisor: usize) -> bool {
         let len = self.events.len();
@@ -33,16 +33,16 @@ impl Queue {
             || (len < MAX_EVENTS / divisor && total_bytes < MAX_BYTES / divisor)
     }
 
-    pub fn first_after(&self, number: i64) -> Option<&(i64, Arc<Record>)> {
+    pub fn first_after(&self, number: i64) -> Option<&(i64, Arc<EventRecord>)> {
         let index = self.events.partition_point(|event| event.0 <= number);
         self.events.get(index)
     }
 }
 
-pub struct Queues {
-    order: Order,
+pub struct StreamQueues {
+    order: DeliveryOrder,
     /// Only streams that have undelivered events.
-    pub by_key: HashMap<Key, Queue>,
+    pub by_key: HashMap<Key, StreamQueue>,
     /// The highest number that has been read.
     read_through: i64,
     bytes: usize,
@@ -50,8 +50,8 @@ pub struct Queues {
     last_read_was_refill: bool,
 }
 
-impl Queues {
-    pub fn new(order: Order) -> Self {
+impl StreamQueues {
+    pub fn new(order: DeliveryOrder) -> Self {
         Self {
             order,
             by_key: HashMap::new(),
@@ -66,13 +66,13 @@ impl Queues {
     }
 
     /// Notes that the sink needs no event up to `place`.
-    pub fn start_after(&mut self, place: i64) {
-        self.read_through = self.read_through.max(place);
+    pub fn start_after(&mut self, cursor: i64) {
+        self.read_through = self.read_through.max(cursor);
     }
 
     /// The highest number up to which every event is delivered or skipped.
     pub fn low_water_mark(&self) -> i64 {
-        let done_through = |queue: &Queue| match queue.events.front() {
+        let done_through = |queue: &StreamQueue| match queue.events.front() {
             Some((number, _)) => number - 1,
             None => queue.read_through,
         };
@@ -101,14 +101,14 @@ impl Queues {
     }
 
     /// Queues the events of a read that began after the number `after`.
-    pub fn extend(&mut self, after: i64, batch: Batch) {
+    pub fn extend(&mut self, after: i64, batch: EventBatch) {
         let mut full = HashSet::new();
         for (number, record) in batch.events {
             let key = match self.order {
-                Order::Stream => record.stream.clone(),
-                Order::Total => Key::default(),
+                DeliveryOrder::Stream => record.stream.clone(),
+                DeliveryOrder::Total => Key::default(),
             };
-            let queue = self.by_key.entry(key.clone()).or_insert(Queue {
+            let queue = self.by_key.entry(key.clone()).or_insert(StreamQueue {
                 events: VecDeque::new(),
                 read_through: self.read_through,
             });

@@ -14,9 +14,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
-use super::queues::{Key, Queue, Queues};
-use super::{MAX_IN_FLIGHT, Order};
-use crate::store::{Batch, Record};
+use super::queues::{Key, StreamQueue, StreamQueues};
+use super::{DeliveryOrder, MAX_IN_FLIGHT};
+use crate::store::{EventBatch, EventRecord};
 
 /// When this many queues have failed since the last acceptance, the receiver is taken to be down,
 /// and the queues share one backoff.
@@ -28,7 +28,7 @@ const SHORT_QUEUE: usize = 3;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub struct Request {
-    pub record: Arc<Record>,
+    pub record: Arc<EventRecord>,
     key: Key,
     number: i64,
     /// Requests are numbered in the order of sending.
@@ -61,14 +61,14 @@ struct QueueState {
 }
 
 impl QueueState {
-    fn next_probe<'a>(&self, queue: &'a Queue) -> Option<&'a (i64, Arc<Record>)> {
+    fn next_probe<'a>(&self, queue: &'a StreamQueue) -> Option<&'a (i64, Arc<EventRecord>)> {
         let (first, _) = queue.events.front()?;
         queue.first_after(self.probed_through.max(*first))
     }
 }
 
 pub struct Scheduler {
-    pub queues: Queues,
+    pub queues: StreamQueues,
     /// A queue that has no entry is in the default state.
     states: HashMap<Key, QueueState>,
     in_flight: usize,
@@ -85,9 +85,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(order: Order) -> Self {
+    pub fn new(order: DeliveryOrder) -> Self {
         Self {
-            queues: Queues::new(order),
+            queues: StreamQueues::new(order),
             states: HashMap::new(),
             in_flight: 0,
             next_sequence: 1,
@@ -100,7 +100,7 @@ impl Scheduler {
     }
 
     /// Queues the events of a read that began after the number `after`.
-    pub fn extend(&mut self, after: i64, batch: Batch) {
+    pub fn extend(&mut self, after: i64, batch: EventBatch) {
         let mut without_probe = Vec::new();
         for (key, queue) in &self.queues.by_key {
             if queue.events.len() <= SHORT_QUEUE && self.is_last_event_refused(queue) {
@@ -256,7 +256,7 @@ impl Scheduler {
         self.failed_queues.len() >= OUTAGE_QUEUES
     }
 
-    fn is_last_event_refused(&self, queue: &Queue) -> bool {
+    fn is_last_event_refused(&self, queue: &StreamQueue) -> bool {
         let last = queue.events.back();
         last.is_some_and(|(number, _)| self.refused.contains_key(number))
     }

@@ -7,7 +7,7 @@ use tracing::{debug, info, warn};
 use uuid::Uuid;
 
 use crate::metrics::SinkCounters;
-use crate::store::Feed;
+use crate::store::Outbox;
 
 /// The least time between two warnings, for a receiver that fails and works by turns.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -15,7 +15,7 @@ const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 /// A smaller backlog is not logged.
 const LARGE_BACKLOG: i64 = 100;
 
-pub struct Status {
+pub struct SinkStatus {
     pub counters: SinkCounters,
     receiver: String,
     is_failing: bool,
@@ -24,7 +24,7 @@ pub struct Status {
     warned_at: Option<Instant>,
 }
 
-impl Status {
+impl SinkStatus {
     pub fn new(receiver: String, counters: SinkCounters) -> Self {
         Self {
             counters,
@@ -83,15 +83,15 @@ impl Status {
 
 /// Warns when a sink is over one interval behind and its backlog grows, and again at each doubling.
 /// Never returns.
-pub async fn log_backlog_growth(feed: &Feed) {
+pub async fn log_backlog_growth(outbox: &Outbox) {
     let mut logged_backlog = None;
     loop {
-        let (old_place, old_head) = (feed.place(), feed.head());
+        let (old_place, old_head) = (outbox.position(), outbox.head());
         sleep(BACKLOG_INTERVAL).await;
-        let place = feed.place();
-        let backlog = feed.head() - place;
+        let cursor = outbox.position();
+        let backlog = outbox.head() - cursor;
         let threshold = logged_backlog.map_or(LARGE_BACKLOG, |logged| 2 * logged);
-        if place >= old_head {
+        if cursor >= old_head {
             if logged_backlog.take().is_some() {
                 info!("the sink has caught up with its backlog");
             }

@@ -12,14 +12,14 @@ use sha2::Sha256;
 
 use super::{Outcome, RemoteSettings, Transport};
 use crate::ingest::Secret;
-use crate::publish::Published;
-use crate::store::Record;
+use crate::publish::SerializedMessage;
+use crate::store::EventRecord;
 
 /// The statuses of the 400s that are about the login, the address or the moment, and not about the
 /// event. No event is ever skipped for one of these.
-const WORTH_RETRYING: [u16; 9] = [401, 403, 404, 405, 407, 408, 421, 425, 429];
+const RETRYABLE_STATUSES: [u16; 9] = [401, 403, 404, 405, 407, 408, 421, 425, 429];
 /// So much of an answer is read, in bytes, so that its connection can be used again.
-const LONGEST_ANSWER: usize = 64 << 10;
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 pub struct Webhook {
     client: Client,
@@ -41,12 +41,12 @@ impl Transport for Webhook {
         Ok(Self { client, settings })
     }
 
-    async fn send(&self, event: &Record) -> Result<Outcome> {
+    async fn send(&self, event: &EventRecord) -> Result<Outcome> {
         let request = self.request(&event.json)?;
         post(request.header("Sightd-Id", event.id.to_string())).await
     }
 
-    async fn send_frame(&self, frame: &Published) -> Result<Outcome> {
+    async fn send_frame(&self, frame: &SerializedMessage) -> Result<Outcome> {
         post(self.request(&frame.json)?).await
     }
 
@@ -83,7 +83,7 @@ impl Webhook {
 async fn post(request: RequestBuilder) -> Result<Outcome> {
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let (status, mut read) = (response.status(), 0);
-    while read < LONGEST_ANSWER
+    while read < MAX_RESPONSE_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
         read += chunk.len();
@@ -93,7 +93,7 @@ async fn post(request: RequestBuilder) -> Result<Outcome> {
     }
     let cause = format!("it answers {status}");
     let retry_after = retry_after(response.headers());
-    let blames_event = status.is_client_error() && !WORTH_RETRYING.contains(&status.as_u16());
+    let blames_event = status.is_client_error() && !RETRYABLE_STATUSES.contains(&status.as_u16());
     if blames_event && retry_after.is_none() {
         Ok(Outcome::Refused(cause))
     } else {

@@ -16,9 +16,9 @@ fn events_that_an_mqtt_acl_denies_wait_until_it_allows_them() {
     let rules = |events| format!("user {USER}\ntopic read #\ntopic write sightd/status\n{events}");
     let mut broker = Broker::mosquitto_with_acl(&rules(""));
     drop(broker.subscribe("reader", "sightd/gate/#").confirmed());
-    let (site, gate) = busy_site(1);
+    let (workspace, gate) = busy_site(1);
     let sink = broker_sink("mqtt", &broker);
-    let mut daemon = site.start(&format!("{gate}{sink}"));
+    let mut daemon = workspace.start(&format!("{gate}{sink}"));
     wait_until("an answer to some events", || {
         assert_eq!(daemon.metric("sightd_sink_messages_total", "mqtt"), 0.0);
         daemon.log().contains("NotAuthorized")
@@ -30,7 +30,7 @@ fn events_that_an_mqtt_acl_denies_wait_until_it_allows_them() {
     broker.write_acl(&rules("topic write sightd/gate/#\n"));
     broker.start();
     finish(&mut daemon, &sink);
-    let stored = stored(&daemon.site);
+    let stored = stored(&daemon.workspace);
     let mut reader = broker.subscribe("reader", "sightd/gate/#");
     let received = without_repeats(reader.messages().map(|message| json(&message.payload)));
     assert!(received.take(stored.len()).eq(stored));
@@ -68,12 +68,12 @@ fn a_broker_without_mqtt_5_gets_every_event() {
     let mut reader = broker.subscribe("reader", "sightd/+/+").confirmed();
     let url = format!("mqtt://{USER}:{PASSWORD}@{}", mqtt_3_front(broker.address));
     let sink = sink("old", "mqtt", &url);
-    let (site, streams) = busy_cameras(3, 8);
-    let mut daemon = site.start(&format!("{streams}{sink}"));
+    let (workspace, streams) = busy_cameras(3, 8);
+    let mut daemon = workspace.start(&format!("{streams}{sink}"));
     wait_for_more(&daemon, "sightd_sink_messages_total", "old", 50);
     assert_eq!(daemon.metric("sightd_sink_errors_total", "old"), 0.0);
     finish(&mut daemon, &sink);
-    let stored = stored(&daemon.site);
+    let stored = stored(&daemon.workspace);
     let received = reader.messages().map(|message| json(&message.payload));
     assert_same_order_per_camera(received.take(stored.len()), stored);
 }
@@ -81,17 +81,17 @@ fn a_broker_without_mqtt_5_gets_every_event() {
 #[test]
 fn two_copies_of_a_state_folder_stay_connected_to_one_mqtt_broker() {
     let broker = Broker::mosquitto(false);
-    let ((site, gate), (copy, _)) = (busy_site(4), busy_site(4));
+    let ((workspace, gate), (copy, _)) = (busy_site(4), busy_site(4));
     let config = format!("{gate}{}", broker_sink("mqtt", &broker));
-    let mut first = site.start(&config);
+    let mut first = workspace.start(&config);
     first.stop();
-    let site = first.take_site();
+    let workspace = first.take_workspace();
     succeeds(
         Command::new("cp")
             .arg("-a")
-            .args([site.path("state"), copy.path("state")]),
+            .args([workspace.path("state"), copy.path("state")]),
     );
-    let daemons = [site.start(&config), copy.start(&config)];
+    let daemons = [workspace.start(&config), copy.start(&config)];
     for daemon in &daemons {
         wait_for_more(daemon, "sightd_sink_messages_total", "mqtt", 12);
     }
@@ -114,12 +114,12 @@ fn a_nats_permissions_violation_is_logged_as_one() {
         let user = format!("{{user: {USER}, password: {PASSWORD}, permissions: {{{rule}}}}}");
         Broker::nats_authorizing(&format!("users: [{user}]"))
     });
-    let (site, mut config) = busy_site(0);
+    let (workspace, mut config) = busy_site(0);
     for (index, broker) in brokers.iter().enumerate() {
         let url = format!("nats://{USER}:{PASSWORD}@{}", broker.address);
         config += &sink(&format!("denied-{index}"), "nats", &url);
     }
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     for (index, (_, cause)) in cases.into_iter().enumerate() {
         let name = format!("denied-{index}");
         wait_for_log(&daemon, &[&name, "cannot deliver"]);

@@ -11,7 +11,7 @@ use super::{
     assert_same_order_per_camera, busy_cameras, crash, finish, hook_sink, stored, wait_for_log,
     wait_for_more, without_repeats,
 };
-use crate::brokers::{Broker, Hook, PASSWORD, Reply, USER, json};
+use crate::brokers::{Broker, PASSWORD, Reply, USER, WebhookServer, json};
 use crate::support::{sightd, wait_until};
 
 /// The requests that a webhook is working on, by a key of which there may be one at a time.
@@ -39,7 +39,7 @@ fn cameras_deliver_at_once_and_each_in_order_through_failures_and_a_kill() {
     const CAMERAS: usize = 8;
     let (in_flight, count) = (Arc::new(InFlight::default()), AtomicUsize::new(0));
     let seen = in_flight.clone();
-    let hook = Hook::replying(move |post| {
+    let hook = WebhookServer::replying(move |post| {
         seen.during(&json(&post.body)["stream"].to_string(), || {
             wait_until("a request of every camera", || {
                 seen.most.load(SeqCst) == CAMERAS
@@ -52,69 +52,69 @@ fn cameras_deliver_at_once_and_each_in_order_through_failures_and_a_kill() {
             200
         })
     });
-    let (site, streams) = busy_cameras(CAMERAS, 8);
+    let (workspace, streams) = busy_cameras(CAMERAS, 8);
     let config = format!("{streams}{}", hook_sink(&hook));
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     wait_until("deliveries", || hook.posts().len() >= 150);
-    let site = crash(daemon);
+    let workspace = crash(daemon);
     wait_until("the last requests", || {
         in_flight.keys.lock().unwrap().is_empty()
     });
-    let mut daemon = site.start(&config);
+    let mut daemon = workspace.start(&config);
     wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 150);
     finish(&mut daemon, &hook_sink(&hook));
 
     assert_eq!(in_flight.most.load(SeqCst), CAMERAS);
     assert_eq!(in_flight.overlaps.load(SeqCst), 0);
-    assert_same_order_per_camera(without_repeats(hook.accepted()), stored(&daemon.site));
+    assert_same_order_per_camera(without_repeats(hook.accepted()), stored(&daemon.workspace));
 }
 
 #[test]
 fn a_camera_that_is_stuck_with_a_long_backlog_delays_no_other_and_loses_nothing() {
     let is_stuck = Arc::new(AtomicBool::new(true));
     let seen_stuck = is_stuck.clone();
-    let hook = Hook::replying(move |post| {
+    let hook = WebhookServer::replying(move |post| {
         let fails = seen_stuck.load(SeqCst) && json(&post.body)["stream"] == "gate";
         Reply::from(if fails { 500 } else { 200 })
     });
-    let (site, gate) = super::busy_site(256);
+    let (workspace, gate) = super::busy_site(256);
     let config = format!(
         "{gate}{}{}",
         crate::rig::stream("yard", "short.mkv"),
         hook_sink(&hook)
     );
-    let daemon = site.start(&config);
+    let daemon = workspace.start(&config);
     // More than a sink reads ahead for one camera.
     wait_for_more(&daemon, "sightd_events_stored_total", "", 1600);
-    let latest = stored(&daemon.site)
+    let latest = stored(&daemon.workspace)
         .into_iter()
         .rfind(|event| event["stream"] == "yard");
     let latest = latest.unwrap();
     wait_until("the other camera", || hook.accepted().contains(&latest));
     wait_for_log(&daemon, &["the backlog is growing"]);
 
-    let site = crash(daemon);
+    let workspace = crash(daemon);
     is_stuck.store(false, SeqCst);
-    let mut daemon = site.start(&hook_sink(&hook));
+    let mut daemon = workspace.start(&hook_sink(&hook));
     finish(&mut daemon, &hook_sink(&hook));
-    assert_same_order_per_camera(without_repeats(hook.accepted()), stored(&daemon.site));
+    assert_same_order_per_camera(without_repeats(hook.accepted()), stored(&daemon.workspace));
 }
 
 #[test]
 fn total_order_sends_one_event_at_a_time_in_the_order_of_the_store() {
     let in_flight = Arc::new(InFlight::default());
     let seen = in_flight.clone();
-    let hook = Hook::replying(move |_| {
+    let hook = WebhookServer::replying(move |_| {
         seen.during("all", || std::thread::sleep(Duration::from_millis(2)));
         Reply::from(200)
     });
-    let (site, streams) = busy_cameras(4, 4);
+    let (workspace, streams) = busy_cameras(4, 4);
     let sink = hook_sink(&hook) + "order = 'total'\n";
-    let mut daemon = site.start(&format!("{streams}{sink}"));
+    let mut daemon = workspace.start(&format!("{streams}{sink}"));
     wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 60);
     finish(&mut daemon, &sink);
     assert_eq!(in_flight.overlaps.load(SeqCst), 0);
-    assert_eq!(hook.accepted(), stored(&daemon.site));
+    assert_eq!(hook.accepted(), stored(&daemon.workspace));
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use super::*;
 
-fn assert_shares_and_hands_over(plan: &Plan) {
+fn assert_shares_and_hands_over(plan: &FleetConfig) {
     let [a, mut b] = plan.start_all(["a", "b"]);
     wait_for_split([&a, &b], [1; 2]);
-    succeeds(&mut command(&a.site, "check"));
-    let table = succeeds(&mut command(&a.site, "fleet status"));
+    succeeds(&mut command(&a.workspace, "check"));
+    let table = succeeds(&mut command(&a.workspace, "fleet status"));
     assert!(table.contains("nodes up: 2 of 2"), "{table}");
     b.stop();
     assert!(b.log().contains("left the fleet"));
@@ -17,7 +17,7 @@ fn assert_shares_and_hands_over(plan: &Plan) {
 #[test]
 fn a_token_logs_in() {
     let nats = Broker::nats_authorizing(&format!("token: {PASSWORD}"));
-    let mut plan = Plan::new(&[&nats], 2);
+    let mut plan = FleetConfig::new(&[&nats], 2);
     plan.nats = plan.nats.replace(&format!("username = '{USER}'"), "");
     assert_shares_and_hands_over(&plan);
 }
@@ -28,19 +28,19 @@ fn the_documented_permissions_are_enough() {
     let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
     let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
     let nats = Broker::nats_authorizing(&user);
-    let plan = Plan::new(&[&nats], 2);
+    let plan = FleetConfig::new(&[&nats], 2);
     assert_shares_and_hands_over(&plan);
 
-    let site = Site::new("cpu");
-    site.configure(&plan.config("a", "bucket = 'other'"));
-    let refusal = fails(&mut command(&site, "check"));
+    let workspace = Workspace::new("cpu");
+    workspace.configure(&plan.config("a", "bucket = 'other'"));
+    let refusal = fails(&mut command(&workspace, "check"));
     assert!(refusal.contains("restricts this user"), "{refusal}");
 }
 
 #[test]
 fn a_password_that_nats_no_longer_takes_is_named_and_costs_no_camera() {
     let nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 2);
+    let plan = FleetConfig::new(&[&nats], 2);
     let a = plan.start("a");
     wait_for_split([&a], [2]);
     nats.change_password();

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::brokers::{Broker, PASSWORD, USER, json};
-use crate::rig::{Daemon, SINK, Site, stream};
+use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::messages::{assert_consistent, select};
 use crate::support::{clip, fails, sightd, succeeds, wait_for, wait_until};
 
@@ -26,7 +26,7 @@ const BUCKET: &str = "KV_sightd";
 const PAST_EXPIRY: Duration = Duration::from_secs(10);
 
 /// What all the nodes of a fleet have in common.
-struct Plan {
+struct FleetConfig {
     _clips: TempDir,
     /// The keys of `[fleet]` that say where NATS is.
     nats: String,
@@ -36,7 +36,7 @@ struct Plan {
     sinks: String,
 }
 
-impl Plan {
+impl FleetConfig {
     fn new(servers: &[&Broker], cameras: usize) -> Self {
         let clips = TempDir::new().unwrap();
         let clip = clips.path().join("ball.mkv");
@@ -65,7 +65,7 @@ impl Plan {
     }
 
     fn start(&self, node: &str) -> Daemon {
-        Site::new("cpu").start(&self.config(node, ""))
+        Workspace::new("cpu").start(&self.config(node, ""))
     }
 
     fn start_all<const N: usize>(&self, nodes: [&str; N]) -> [Daemon; N] {
@@ -141,11 +141,11 @@ fn leases(node: &Daemon, camera: &str) -> Vec<u64> {
         .collect()
 }
 
-fn command(site: &Site, words: &str) -> std::process::Command {
+fn command(workspace: &Workspace, words: &str) -> std::process::Command {
     let mut command = sightd();
     command
         .args(words.split(' '))
         .arg("--config")
-        .arg(site.path("sightd.toml"));
+        .arg(workspace.path("sightd.toml"));
     command
 }

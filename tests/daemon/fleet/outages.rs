@@ -7,12 +7,12 @@ use crate::support::camera::Camera;
 #[test]
 fn without_nats_nodes_keep_their_cameras_and_their_events() {
     let mut nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 6);
+    let plan = FleetConfig::new(&[&nats], 6);
     let [a, mut b, c] = plan.start_all(["a", "b", "c"]);
     let [of_a, of_b, _] = wait_for_split([&a, &b, &c], [2; 3]);
-    let noted = |site: &Site| std::fs::read(site.path("state/leases.json")).ok();
+    let noted = |workspace: &Workspace| std::fs::read(workspace.path("state/leases.json")).ok();
     wait_until("b to note its cameras", || {
-        noted(&b.site).is_some_and(|note| json(&note).as_object().unwrap().keys().eq(&of_b))
+        noted(&b.workspace).is_some_and(|note| json(&note).as_object().unwrap().keys().eq(&of_b))
     });
     let ended_before = causes(&a).len();
 
@@ -20,7 +20,7 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
     wait_for_link(&[&a, &b], 0.0);
     let outage = Instant::now();
     b.stop();
-    let b = b.take_site().start(&plan.config("b", ""));
+    let b = b.take_workspace().start(&plan.config("b", ""));
     drop(c);
     std::thread::sleep(PAST_EXPIRY.saturating_sub(outage.elapsed()));
     assert_eq!(
@@ -70,7 +70,7 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
 fn a_node_that_is_cut_off_alone_watches_on_under_leases_that_show_it_stale() {
     let (nats, camera) = (Broker::nats(false), Camera::start(64, 48));
     let relay = Relay::to_address(nats.address);
-    let mut plan = Plan::new(&[&nats], 4);
+    let mut plan = FleetConfig::new(&[&nats], 4);
     plan.url = camera.url();
     let a = plan.start("a");
     plan.nats = (plan.nats).replace(&nats.address.to_string(), &relay.address.to_string());
@@ -96,14 +96,14 @@ fn a_node_that_is_cut_off_alone_watches_on_under_leases_that_show_it_stale() {
 /// The node `b` knows only the address of the server that is lost, and has to learn of the others.
 fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     let servers = Broker::nats_cluster();
-    let plan = Plan::new(&servers.each_ref(), 6);
+    let plan = FleetConfig::new(&servers.each_ref(), 6);
     let [a, mut c] = plan.start_all(["a", "c"]);
     wait_for_link(&[&a, &c], 1.0);
     let (replicas, leader) = servers[0].replicas(BUCKET);
     assert_eq!(replicas, 3);
     let is_chosen = |one: &&Broker| (Some(one.address.to_string()) == leader) == is_leader;
     let lost = servers.iter().find(is_chosen).unwrap();
-    let narrow = Plan::new(&[lost], 6);
+    let narrow = FleetConfig::new(&[lost], 6);
     let b = narrow.start("b");
     let before = wait_for_split([&a, &b, &c], [2; 3]);
     wait_until("a to know the owners", || {
@@ -124,7 +124,7 @@ fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     wait_for_link(&[&a], 1.0);
     assert_eq!(api(&a, "fleet/cameras"), leases);
     assert_eq!([&a, &b, &c].map(watched), before);
-    succeeds(&mut command(&a.site, "fleet status"));
+    succeeds(&mut command(&a.workspace, "fleet status"));
 
     c.stop();
     wait_for_split([&a, &b], [3; 2]);
@@ -144,7 +144,7 @@ fn a_following_nats_server_that_hangs_moves_no_camera() {
 #[test]
 fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others() {
     let servers = Broker::nats_cluster();
-    let plan = Plan::new(&servers.each_ref(), 6);
+    let plan = FleetConfig::new(&servers.each_ref(), 6);
     let [a, b, c] = plan.start_all(["a", "b", "c"]);
     wait_for_split([&a, &b, &c], [2; 3]);
     let leader = servers[0].replicas(BUCKET).1;
@@ -160,7 +160,7 @@ fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others
 #[test]
 fn a_bucket_that_is_deleted_is_made_again_and_no_camera_moves() {
     let servers = Broker::nats_cluster();
-    let plan = Plan::new(&servers.each_ref(), 4);
+    let plan = FleetConfig::new(&servers.each_ref(), 4);
     let [a, b] = plan.start_all(["a", "b"]);
     let before = wait_for_split([&a, &b], [2; 2]);
     let made = || (a.log() + &b.log()).matches("made the fleet's").count();
@@ -179,7 +179,7 @@ fn a_bucket_that_is_deleted_is_made_again_and_no_camera_moves() {
 #[test]
 fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     let nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 4);
+    let plan = FleetConfig::new(&[&nats], 4);
     let made = |max_age| {
         nats.with_jetstream(async |jetstream| {
             let config = jetstream::stream::Config {
@@ -193,9 +193,9 @@ fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
         });
     };
     made(Duration::from_secs(600));
-    let site = Site::new("cpu");
-    site.configure(&plan.config("a", ""));
-    assert!(fails(&mut command(&site, "check")).contains("has a time limit"));
+    let workspace = Workspace::new("cpu");
+    workspace.configure(&plan.config("a", ""));
+    assert!(fails(&mut command(&workspace, "check")).contains("has a time limit"));
 
     made(Duration::ZERO);
     let [a, mut b] = plan.start_all(["a", "b"]);

@@ -5,10 +5,10 @@ use super::*;
 #[test]
 fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
     let nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 2);
+    let plan = FleetConfig::new(&[&nats], 2);
     let mut first = plan.start("a");
     wait_for_split([&first], [2]);
-    let twin = Site::new("cpu");
+    let twin = Workspace::new("cpu");
     twin.configure(&plan.config("a", ""));
     let refusal = fails(&mut command(&twin, "run"));
     assert!(
@@ -35,22 +35,22 @@ fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
 #[test]
 fn a_server_without_jetstream_and_a_wrong_password_are_named() {
     let (plain, sound) = (Broker::nats_without_jetstream(), Broker::nats(false));
-    let site = Site::new("cpu");
+    let workspace = Workspace::new("cpu");
     for (config, cause) in [
         (
-            Plan::new(&[&plain], 0).config("a", ""),
+            FleetConfig::new(&[&plain], 0).config("a", ""),
             "the NATS server has no JetStream",
         ),
         (
-            Plan::new(&[&sound], 0)
+            FleetConfig::new(&[&sound], 0)
                 .config("a", "")
                 .replace(PASSWORD, "wrong"),
             "refused the login",
         ),
     ] {
-        site.configure(&config);
+        workspace.configure(&config);
         for words in ["run", "check", "fleet status"] {
-            let refusal = fails(&mut command(&site, words));
+            let refusal = fails(&mut command(&workspace, words));
             assert!(refusal.contains(cause), "{words}: {refusal}");
         }
     }

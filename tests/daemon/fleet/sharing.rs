@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
     let nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 30);
+    let plan = FleetConfig::new(&[&nats], 30);
     let [mut a, b, c] = plan.start_all(["a", "b", "c"]);
     let first = wait_for_split([&a, &b, &c], [10; 3]);
     assert_eq!(nats.replicas(BUCKET).0, 1);
@@ -33,7 +33,7 @@ fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
         wait_for_split([&a, &c], [15; 2])
     });
     assert_eq!(a.metric("sightd_fleet_nodes_lost", ""), 1.0);
-    let table = succeeds(&mut command(&a.site, "fleet status"));
+    let table = succeeds(&mut command(&a.workspace, "fleet status"));
     let rows: Vec<Vec<_>> = table
         .lines()
         .map(|row| row.split_whitespace().collect())
@@ -61,7 +61,7 @@ fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
 #[test]
 fn a_node_takes_only_its_share_and_hands_it_back_when_it_stops() {
     let nats = Broker::nats(false);
-    let plan = Plan::new(&[&nats], 12);
+    let plan = FleetConfig::new(&[&nats], 12);
     let [a, b] = plan.start_all(["a", "b"]);
     let before = wait_for_split([&a, &b], [6; 2]);
     let mut c = plan.start("c");
@@ -103,13 +103,13 @@ fn a_node_takes_only_its_share_and_hands_it_back_when_it_stops() {
 #[test]
 fn lists_that_differ_are_reported_and_no_password_enters_nats() {
     let nats = Broker::nats_with_mutual_tls();
-    let mut plan = Plan::new(&[&nats], 2);
+    let mut plan = FleetConfig::new(&[&nats], 2);
     plan.nats = plan.nats.replace("nats://", "tls://");
     let halves = [format!("ca_file = '{}'\n", nats.ca_file()), nats.identity()];
     for half in &halves {
-        let site = Site::new("cpu");
-        site.configure(&plan.config("a", half));
-        let refusal = fails(&mut command(&site, "check"));
+        let workspace = Workspace::new("cpu");
+        workspace.configure(&plan.config("a", half));
+        let refusal = fails(&mut command(&workspace, "check"));
         assert!(refusal.contains("no secure connection"), "{refusal}");
     }
     let trust = halves.concat();
@@ -117,8 +117,8 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
     let closed = crate::relay::ClosedPort::new();
     let extra = stream("\"門\"", &format!("{}?key=Xq3canary", closed.url()));
     let extra = format!("{trust}{extra}username = 'viewer'\npassword = 'Xq3canary'");
-    let a = Site::new("cpu").start(&plan.config("a", &trust));
-    let b = Site::new("cpu").start(&plan.config("b.example", &extra));
+    let a = Workspace::new("cpu").start(&plan.config("a", &trust));
+    let b = Workspace::new("cpu").start(&plan.config("b.example", &extra));
     let owners = wait_for("every camera to have an owner", || {
         let owner =
             |one: &Value| Some((one["camera"].to_string(), one["node"].as_str()?.to_owned()));
@@ -137,7 +137,7 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
         });
         assert_eq!(node.metric("sightd_fleet_nodes_differing", ""), 1.0);
     }
-    let status = json(succeeds(&mut command(&a.site, "fleet status --json")).as_bytes());
+    let status = json(succeeds(&mut command(&a.workspace, "fleet status --json")).as_bytes());
     assert_eq!(status["nodes"][1]["differs"], true);
 
     let stored = nats.stored();
@@ -155,10 +155,10 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
 
 #[test]
 fn the_benchmark_moves_one_share_at_each_step() {
-    let (nats, site) = (Broker::nats(false), Site::new("cpu"));
-    site.configure(&Plan::new(&[&nats], 0).config("a", ""));
+    let (nats, workspace) = (Broker::nats(false), Workspace::new("cpu"));
+    workspace.configure(&FleetConfig::new(&[&nats], 0).config("a", ""));
     let report = succeeds(&mut command(
-        &site,
+        &workspace,
         "bench fleet --json --nodes 5 --cameras 400",
     ));
     let steps = json(report.as_bytes())["steps"].clone();

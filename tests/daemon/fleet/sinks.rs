@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn delivering_to(cluster: &[&Broker]) -> Plan {
-    let mut plan = Plan::new(cluster, 3);
+fn delivering_to(cluster: &[&Broker]) -> FleetConfig {
+    let mut plan = FleetConfig::new(cluster, 3);
     plan.sinks += &format!("[sinks.all]\nkind = 'nats'\n{}\n", plan.nats);
     plan
 }
@@ -50,7 +50,7 @@ fn over_mqtt_each_node_has_a_status_of_its_own() {
         let state = String::from_utf8_lossy(&message.payload);
         format!("{} {state}", message.topic)
     };
-    let mut plan = Plan::new(&[&nats], 0);
+    let mut plan = FleetConfig::new(&[&nats], 0);
     let url = format!("mqtt://{USER}:{PASSWORD}@{}", mosquitto.address);
     plan.sinks += &format!("[sinks.all]\nkind = 'mqtt'\nurl = '{url}'\n");
     let a = plan.start("a");

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Receiver, ids, search};
 use crate::delivery::crash;
-use crate::rig::{EVERYWHERE, SINK, Site, stream};
+use crate::rig::{SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::messages::select;
 use crate::support::wait_until;
 
@@ -17,19 +17,19 @@ fn time(event: &Value) -> Timestamp {
 fn the_next_start_ends_each_open_track_and_stay_once() {
     let receiver = Receiver::up();
     let sinks = receiver.sink("hook") + SINK;
-    let zone = format!("[streams.gate.zones.all]\n{EVERYWHERE}\ndwell_seconds = 1\n");
+    let zone = format!("[streams.gate.zones.all]\n{WHOLE_FRAME}\ndwell_seconds = 1\n");
     let config = format!("{sinks}{}{zone}", stream("gate", "ball.mkv"));
-    let mut site = Site::new("cpu").with_ball();
+    let mut workspace = Workspace::new("cpu").with_ball();
     let mut kills = Vec::new();
     for round in 1..=2 {
-        let daemon = site.start(&config);
+        let daemon = workspace.start(&config);
         wait_until("a stay", || {
             search(&daemon, "types=zone_dwell").len() >= round
         });
-        site = crash(daemon);
+        workspace = crash(daemon);
         kills.push(Timestamp::now());
     }
-    let daemon = site.start(&sinks);
+    let daemon = workspace.start(&sinks);
     wait_until("the endings in the file", || {
         let written = daemon.messages();
         let endings = select(&written, "gate", "track_ended");

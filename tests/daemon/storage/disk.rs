@@ -7,15 +7,21 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{
-    Receiver, camera, files_in, filled_store, ids, search, site, snapshots, start_with_faults,
-    wait_for_events,
+    Receiver, camera, files_in, filled_store, ids, search, snapshots, start_with_faults,
+    wait_for_events, workspace,
 };
 use crate::delivery::crash;
-use crate::rig::{SINK, Site, stream};
+use crate::rig::{SINK, Workspace, stream};
 use crate::support::{fails, sightd, wait_until};
 
-fn mode(site: &Site, folder: &str) -> u32 {
-    site.path(folder).metadata().unwrap().permissions().mode() & 0o777
+fn mode(workspace: &Workspace, folder: &str) -> u32 {
+    workspace
+        .path(folder)
+        .metadata()
+        .unwrap()
+        .permissions()
+        .mode()
+        & 0o777
 }
 
 fn exchange(one: &Path, other: &Path) {
@@ -27,12 +33,16 @@ fn a_deleted_state_folder_comes_back_private_locked_and_with_its_events() {
     let receiver = Receiver::down();
     let sink = receiver.sink("hook");
     let config = camera("gate") + &sink;
-    let daemon = site().start(&config);
+    let daemon = workspace().start(&config);
     wait_until("a snapshot", || !snapshots(&daemon, "").is_empty());
     assert!(daemon.reload(&sink));
     // The rename is atomic, so the daemon cannot add a file while the folder is emptied.
-    fs::rename(daemon.site.path("state"), daemon.site.path("gone")).unwrap();
-    fs::remove_dir_all(daemon.site.path("gone")).unwrap();
+    fs::rename(
+        daemon.workspace.path("state"),
+        daemon.workspace.path("gone"),
+    )
+    .unwrap();
+    fs::remove_dir_all(daemon.workspace.path("gone")).unwrap();
     wait_until("the rebuild", || {
         daemon.metric("sightd_store_rebuilds_total", "replaced") == 1.0
             && daemon.log().contains("events.db was deleted or replaced")
@@ -41,61 +51,61 @@ fn a_deleted_state_folder_comes_back_private_locked_and_with_its_events() {
 
     assert!(daemon.reload(&config));
     wait_until("a new snapshot", || !snapshots(&daemon, "").is_empty());
-    assert_eq!(mode(&daemon.site, "state"), 0o700);
-    assert_eq!(mode(&daemon.site, "state/evidence"), 0o700);
-    let config_file = daemon.site.path("sightd.toml");
+    assert_eq!(mode(&daemon.workspace, "state"), 0o700);
+    assert_eq!(mode(&daemon.workspace, "state/evidence"), 0o700);
+    let config_file = daemon.workspace.path("sightd.toml");
     let refusal = fails(sightd().args(["run", "--config"]).arg(config_file));
     assert!(refusal.contains("another sightd is using"), "{refusal}");
     assert_eq!(search(&daemon, "types=stream_up").len(), 2);
     let stored = ids(&search(&daemon, ""));
 
-    let site = crash(daemon);
+    let workspace = crash(daemon);
     receiver.bring_up();
-    let daemon = site.start(&sink);
+    let daemon = workspace.start(&sink);
     assert!(ids(&search(&daemon, "")).is_superset(&stored));
     receiver.wait_for(&stored);
 }
 
 #[test]
 fn a_store_that_takes_the_place_of_the_open_one_is_set_aside() {
-    let (site, other) = (Site::new("cpu"), Site::new("cpu"));
-    let own = filled_store(&site, &[("gate", 50, 0)]).remove(0);
+    let (workspace, other) = (Workspace::new("cpu"), Workspace::new("cpu"));
+    let own = filled_store(&workspace, &[("gate", 50, 0)]).remove(0);
     filled_store(&other, &[("yard", 5, 0)]);
     let foreign = fs::read(other.path("state/events.db")).unwrap();
-    let mut daemon = site.start("");
-    let state = daemon.site.path("state");
+    let mut daemon = workspace.start("");
+    let state = daemon.workspace.path("state");
     exchange(&state, &other.path("state"));
     daemon.stop();
 
-    let daemon = daemon.take_site().start("");
+    let daemon = daemon.take_workspace().start("");
     assert_eq!(ids(&search(&daemon, "")), own);
-    assert_eq!(mode(&daemon.site, "state"), 0o700);
+    assert_eq!(mode(&daemon.workspace, "state"), 0o700);
     assert!(fs::read(state.join("events.db.replaced-1")).unwrap() == foreign);
 }
 
 #[test]
 fn a_state_folder_that_cannot_be_made_again_is_unhealthy_until_it_can() {
-    let daemon = site().start(&stream("gate", "short.mkv"));
+    let daemon = workspace().start(&stream("gate", "short.mkv"));
     wait_for_events(&daemon, 1);
-    let state = daemon.site.path("state");
-    daemon.site.write("file", "not a folder");
-    exchange(&state, &daemon.site.path("file"));
+    let state = daemon.workspace.path("state");
+    daemon.workspace.write("file", "not a folder");
+    exchange(&state, &daemon.workspace.path("file"));
     wait_until("503", || daemon.open("/healthz", "").0 == 503);
     wait_until("unstored events", || {
         daemon.metric("sightd_events_unstored_total", "") > 0.0
     });
     fs::remove_file(&state).unwrap();
     wait_until("200", || daemon.open("/healthz", "").0 == 200);
-    assert!(files_in(&daemon.site, "state").contains(&state.join("events.db")));
+    assert!(files_in(&daemon.workspace, "state").contains(&state.join("events.db")));
 }
 
 #[test]
 fn a_frozen_disk_is_reported_and_stops_no_delivery() {
     let (up, down) = (Receiver::up(), Receiver::down());
     let config = [&camera("gate"), SINK, &up.sink("up"), &down.sink("down")].concat();
-    let mut daemon = start_with_faults(site(), &config);
+    let mut daemon = start_with_faults(workspace(), &config);
     wait_for_events(&daemon, 3);
-    daemon.site.write("frozen", "");
+    daemon.workspace.write("frozen", "");
     wait_until("503", || daemon.open("/healthz", "").0 == 503);
     assert_eq!(daemon.series("sightd_store_up", ""), [0.0]);
 
@@ -118,11 +128,11 @@ fn a_frozen_disk_is_reported_and_stops_no_delivery() {
     assert_eq!(daemon.metric("sightd_events_stored_total", ""), stored);
     assert!(daemon.log().contains("the event store has not responded"));
 
-    fs::remove_file(daemon.site.path("frozen")).unwrap();
+    fs::remove_file(daemon.workspace.path("frozen")).unwrap();
     wait_until("200", || daemon.open("/healthz", "").0 == 200);
     daemon.stop();
     down.bring_up();
-    let daemon = daemon.take_site().start(&down.sink("down"));
+    let daemon = daemon.take_workspace().start(&down.sink("down"));
     assert!(ids(&search(&daemon, "")).is_superset(&up.ids()));
     down.wait_for(&up.ids());
 }

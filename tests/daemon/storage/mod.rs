@@ -19,15 +19,15 @@ use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::brokers::Hook;
-use crate::rig::{Daemon, EVERYWHERE, Site, stream};
+use crate::brokers::WebhookServer;
+use crate::rig::{Daemon, WHOLE_FRAME, Workspace, stream};
 use crate::support::{clip, sightd, succeeds, wait_until};
 
 const DAY: i64 = 24 * 3600;
 
 /// A webhook that answers 503 until it is brought up.
 struct Receiver {
-    hook: Hook,
+    hook: WebhookServer,
     is_up: Arc<AtomicBool>,
 }
 
@@ -35,7 +35,7 @@ impl Receiver {
     fn down() -> Self {
         let is_up = Arc::new(AtomicBool::new(false));
         let seen = is_up.clone();
-        let hook = Hook::start(move |_| if seen.load(Relaxed) { 200 } else { 503 });
+        let hook = WebhookServer::start(move |_| if seen.load(Relaxed) { 200 } else { 503 });
         Self { hook, is_up }
     }
 
@@ -85,21 +85,21 @@ fn snapshots(daemon: &Daemon, query: &str) -> Vec<String> {
     links.map(str::to_owned).collect()
 }
 
-fn files_in(site: &Site, folder: &str) -> Vec<PathBuf> {
-    let entries = site.path(folder).read_dir().into_iter().flatten();
+fn files_in(workspace: &Workspace, folder: &str) -> Vec<PathBuf> {
+    let entries = workspace.path(folder).read_dir().into_iter().flatten();
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
 /// A site with the video of [`camera`].
-fn site() -> Site {
-    let site = Site::new("cpu");
-    clip::write_ball(&site.path("short.mkv"), (128, 96), 10, 15);
-    site
+fn workspace() -> Workspace {
+    let workspace = Workspace::new("cpu");
+    clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 15);
+    workspace
 }
 
 /// A stream that gives a track, a stay and a snapshot in every lap of a short video.
 fn camera(name: &str) -> String {
-    let zone = format!("[streams.{name}.zones.all]\n{EVERYWHERE}\nsnapshot = true\n");
+    let zone = format!("[streams.{name}.zones.all]\n{WHOLE_FRAME}\nsnapshot = true\n");
     stream(name, "short.mkv") + &zone
 }
 
@@ -111,23 +111,27 @@ fn wait_for_events(daemon: &Daemon, more: u32) {
 }
 
 /// Starts the daemon with faults.c preloaded.
-fn start_with_faults(site: Site, config: &str) -> Daemon {
-    if !site.path("faults.so").exists() {
-        site.write("faults.c", include_str!("faults.c"));
+fn start_with_faults(workspace: Workspace, config: &str) -> Daemon {
+    if !workspace.path("faults.so").exists() {
+        workspace.write("faults.c", include_str!("faults.c"));
         let options = ["-shared", "-fPIC", "-o", "faults.so", "faults.c"];
-        succeeds(Command::new("cc").args(options).current_dir(site.path("")));
+        succeeds(
+            Command::new("cc")
+                .args(options)
+                .current_dir(workspace.path("")),
+        );
     }
     let mut command = sightd();
-    command.env("LD_PRELOAD", site.path("faults.so"));
-    command.env("CLOCK_OFFSET_FILE", site.path("clock"));
-    command.env("FREEZE_FILE", site.path("frozen"));
-    site.start_with(config, &mut command)
+    command.env("LD_PRELOAD", workspace.path("faults.so"));
+    command.env("CLOCK_OFFSET_FILE", workspace.path("clock"));
+    command.env("FREEZE_FILE", workspace.path("frozen"));
+    workspace.start_with(config, &mut command)
 }
 
 /// Gives the site the store of format 1 in format-1/events.sql, whose sink `hook` has had no event.
-fn format_1_store(site: &Site) -> Connection {
-    std::fs::create_dir_all(site.path("state")).unwrap();
-    let store = Connection::open(site.path("state/events.db")).unwrap();
+fn format_1_store(workspace: &Workspace) -> Connection {
+    std::fs::create_dir_all(workspace.path("state")).unwrap();
+    let store = Connection::open(workspace.path("state/events.db")).unwrap();
     store
         .execute_batch(include_str!("format-1/events.sql"))
         .unwrap();
@@ -136,8 +140,8 @@ fn format_1_store(site: &Site) -> Connection {
 
 /// A store of format 1 with these events only: each item is a stream, a count and an age in days.
 /// Returns the ids of each item's events.
-fn filled_store(site: &Site, groups: &[(&str, i64, i64)]) -> Vec<BTreeSet<String>> {
-    let store = format_1_store(site);
+fn filled_store(workspace: &Workspace, groups: &[(&str, i64, i64)]) -> Vec<BTreeSet<String>> {
+    let store = format_1_store(workspace);
     store.execute_batch("BEGIN; DELETE FROM events").unwrap();
     let mut all = Vec::new();
     for &(stream, count, days_old) in groups {

@@ -1,14 +1,14 @@
 //! A backlog, and the sink that owns it.
 
 use super::{Receiver, filled_store, ids, search};
-use crate::rig::{Daemon, Site};
+use crate::rig::{Daemon, Workspace};
 use crate::support::wait_until;
 
 /// A daemon whose sink `hook` has a backlog of 30 events for `receiver`.
 fn with_backlog(receiver: &Receiver) -> Daemon {
-    let site = Site::new("cpu");
-    filled_store(&site, &[("gate", 30, 0)]);
-    site.start(&receiver.sink("hook"))
+    let workspace = Workspace::new("cpu");
+    filled_store(&workspace, &[("gate", 30, 0)]);
+    workspace.start(&receiver.sink("hook"))
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn a_renamed_sink_keeps_its_backlog_over_a_reload_and_a_restart() {
     daemon.stop();
 
     receiver.bring_up();
-    let daemon = daemon.take_site().start(&receiver.sink("third"));
+    let daemon = daemon.take_workspace().start(&receiver.sink("third"));
     receiver.wait_for(&ids(&search(&daemon, "")));
     assert_eq!(daemon.metric("sightd_sink_orphaned_events", ""), 0.0);
     assert!(other.hook.posts().is_empty());
@@ -38,7 +38,7 @@ fn a_backlog_without_a_sink_is_named_and_waits_for_its_own() {
     assert!(daemon.reload(&other.sink("other")));
     wait_until("the report", || is_named(&daemon));
     daemon.stop();
-    let daemon = daemon.take_site().start(&other.sink("other"));
+    let daemon = daemon.take_workspace().start(&other.sink("other"));
     wait_until("the report after a restart", || is_named(&daemon));
 
     receiver.bring_up();

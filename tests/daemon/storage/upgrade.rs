@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Receiver, format_1_store, ids, search};
 use crate::overload::limit_files;
-use crate::rig::Site;
+use crate::rig::Workspace;
 use crate::support::{isolated, sightd_path, wait_until};
 
 const KEEP_FOR_A_CENTURY: &str = "[storage]\nevents_days = 36500\nevidence_days = 36500\n";
@@ -16,29 +16,29 @@ const SNAPSHOT: &[u8] =
 const CLIP: &[u8] = include_bytes!("format-1/evidence/01a2cff0-f787-71b7-b45e-71ab6eb04cc3.mp4");
 
 /// With its events, in their order.
-fn site() -> (Site, Vec<Value>) {
-    let site = Site::new("cpu");
-    let store = format_1_store(&site);
-    std::fs::create_dir(site.path("state/evidence")).unwrap();
+fn workspace() -> (Workspace, Vec<Value>) {
+    let workspace = Workspace::new("cpu");
+    let store = format_1_store(&workspace);
+    std::fs::create_dir(workspace.path("state/evidence")).unwrap();
     for (extension, bytes) in [("jpg", SNAPSHOT), ("mp4", CLIP)] {
         let name = format!("state/evidence/{EVENT_WITH_EVIDENCE}.{extension}");
-        std::fs::write(site.path(&name), bytes).unwrap();
+        std::fs::write(workspace.path(&name), bytes).unwrap();
     }
     let mut select = store
         .prepare("SELECT json FROM events ORDER BY number")
         .unwrap();
     let rows = select.query_map([], |row| row.get::<_, String>(0)).unwrap();
     let events = rows.map(|json| serde_json::from_str(&json.unwrap()).unwrap());
-    (site, events.collect())
+    (workspace, events.collect())
 }
 
 #[test]
 fn a_store_of_format_1_opens_whole_delivers_once_and_serves_its_evidence() {
-    let (mut site, events) = site();
+    let (mut workspace, events) = workspace();
     let receiver = Receiver::up();
     let config = format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook"));
     for _ in 0..2 {
-        let mut daemon = site.start(&config);
+        let mut daemon = workspace.start(&config);
         receiver.wait_for(&ids(&events));
         let found = search(&daemon, "");
         assert_eq!(ids(&found), ids(&events));
@@ -46,7 +46,7 @@ fn a_store_of_format_1_opens_whole_delivers_once_and_serves_its_evidence() {
         let file = |link: &str| daemon.bytes(event.unwrap()[link].as_str().unwrap());
         assert!(file("snapshot") == SNAPSHOT && file("clip") == CLIP);
         daemon.stop();
-        site = daemon.take_site();
+        workspace = daemon.take_workspace();
     }
     // The last track never ended, and has no `track_uuid` by which to end it.
     assert_eq!(receiver.hook.accepted(), events);
@@ -54,19 +54,19 @@ fn a_store_of_format_1_opens_whole_delivers_once_and_serves_its_evidence() {
 
 #[test]
 fn a_store_of_format_1_delivers_on_a_full_disk_and_is_migrated_later() {
-    let (site, events) = site();
+    let (workspace, events) = workspace();
     let receiver = Receiver::up();
     let config = format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook"));
     let mut full = isolated(Command::new("sh"));
     full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""]);
-    let mut daemon = site.start_with(&config, full.arg(sightd_path()));
+    let mut daemon = workspace.start_with(&config, full.arg(sightd_path()));
     receiver.wait_for(&ids(&events));
     assert!(!daemon.log().contains("migrated"));
 
     limit_files(&daemon, None);
     wait_until("the migration", || daemon.log().contains("migrated"));
     daemon.stop();
-    let mut daemon = daemon.take_site().start(&config);
+    let mut daemon = daemon.take_workspace().start(&config);
     assert_eq!(ids(&search(&daemon, "")), ids(&events));
     daemon.stop();
     assert_eq!(receiver.hook.accepted(), events);

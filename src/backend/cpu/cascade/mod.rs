@@ -15,7 +15,7 @@ use crate::model::cascade::Cascade;
 use crate::ops::Result;
 use crate::ops::cascade::levels::{Level, plan};
 use crate::ops::cascade::program::{Layout, Program};
-use crate::ops::cascade::{Haar, Job, MAX_HITS, Object, Params};
+use crate::ops::cascade::{CascadeObject, HaarCascade, Job, MAX_HITS, Params};
 use crate::sync::lock;
 use group::{Grouper, Hit};
 
@@ -38,7 +38,7 @@ pub struct Scratch {
     grouper: Grouper,
 }
 
-impl Haar for Cpu {
+impl HaarCascade for Cpu {
     type Classifier = Classifier;
     type CascadeScratch = Scratch;
 
@@ -78,7 +78,7 @@ impl Haar for Cpu {
                 let [x, y, width, height] = group.mean.map(|value| value as f32);
                 let rect =
                     Rect::new(x, y, width, height).intersection(Rect::covering(image.size()));
-                Object {
+                CascadeObject {
                     rect,
                     hits: group.hits,
                 }

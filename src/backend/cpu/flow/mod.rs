@@ -7,8 +7,8 @@ use self::patch::{Offset, Patch, split};
 use super::Cpu;
 use super::image::View;
 use crate::ops::Result;
-use crate::ops::field::Vector;
 use crate::ops::flow::{DensifyJob, Flow, Grid, STRIDE, SearchJob};
+use crate::ops::flow_field::FlowVector;
 
 /// The coarser patches that a search starts from, relative to its own.
 const NEIGHBOURS: [[i32; 2]; 5] = [[0, 0], [-2, 0], [2, 0], [0, -2], [0, 2]];
@@ -110,7 +110,7 @@ impl Pair<'_> {
 }
 
 #[multiversion(targets = "simd")]
-fn densify_row(pair: &Pair, grid: &[View<f32>; 2], scale: f32, y: i32, row: &mut [Vector]) {
+fn densify_row(pair: &Pair, grid: &[View<f32>; 2], scale: f32, y: i32, row: &mut [FlowVector]) {
     let lower = (y + 2) >> 2;
     let rows = grid.map(|axis| [axis.clamped_row(lower - 1), axis.clamped_row(lower)]);
     let whole = |value: f32| (value * scale).round_ties_even() as i16;

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{self, CUmemorytype, CUstream};
 
 use super::{Cuda, Device};
 use crate::geometry::Size;
-use crate::ops::field::Vector;
+use crate::ops::flow_field::FlowVector;
 use crate::ops::hardware_flow::{Grid, HardwareFlow, Job, Preset};
 use crate::ops::{Element, Error, Image, Result, require, require_same_size};
 use api::{Api, Capability, Role, Status};
@@ -95,7 +95,7 @@ impl HardwareFlow for Cuda {
                 copy::<u8>(Rows::of(before), session.buffers[0].1, size, stream)?;
                 copy::<u8>(Rows::of(after), session.buffers[1].1, size, stream)?;
                 session.execute(stream)?;
-                copy::<Vector>(
+                copy::<FlowVector>(
                     session.buffers[2].1,
                     Rows::of(&field.vectors),
                     cells,

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::metrics::{Metrics, SinkCounters};
 use crate::publish::{Bus, Destination, Filter, Kind, RemoteSettings, SinkSettings, Sinks};
-use crate::store::{Record, Retention, Store};
+use crate::store::{EventRecord, EventStore, Retention};
 use receivers::{NatsReceiver, WebhookReceiver};
 
 /// A sink keeps up if it has delivered everything this long after the last event.
@@ -114,7 +114,7 @@ impl Args {
             age: Duration::from_secs(24 * 3600),
             bytes: u64::MAX,
         };
-        let store = Store::open(folder.path(), everything, metrics.store.clone())?;
+        let store = EventStore::open(folder.path(), everything, metrics.store.clone())?;
         let mut sinks = Sinks::new(Bus::new(store.clone()), store.clone(), metrics.clone());
         let sink = SinkSettings {
             destination: Destination::Remote(settings),
@@ -142,8 +142,8 @@ impl Args {
         Ok(elapsed)
     }
 
-    fn event(&self, index: u32) -> Record {
-        Record {
+    fn event(&self, index: u32) -> EventRecord {
+        EventRecord {
             id: Uuid::now_v7(),
             stream: format!("camera-{}", index % self.cameras).into(),
             kind: Kind::LineCrossed.name().into(),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::pictures::{FULL_HD, Pictures};
+use super::frames::{FULL_HD, SampleFrames};
 use super::timer::Timer;
 use crate::geometry::Size;
 use crate::model::cascade::Cascade;
@@ -15,10 +15,10 @@ const SQUARE: Size = Size::new(2048, 2048);
 
 pub fn time<B: Backend>(
     timer: &mut Timer<B>,
-    pictures: &Pictures,
+    samples: &SampleFrames,
     cascade: Option<&Cascade>,
 ) -> Result<()> {
-    let grey = pictures.grey(0, FULL_HD);
+    let grey = samples.grey(0, FULL_HD);
     time_fast(timer, &grey)?;
     if let Some(cascade) = cascade.filter(|_| timer.wants("cascade")) {
         time_cascade(timer, &grey, cascade)?;
@@ -44,7 +44,7 @@ pub fn time<B: Backend>(
             },
         )?;
     }
-    let words: Vec<u16> = pictures
+    let words: Vec<u16> = samples
         .grey(0, SQUARE)
         .into_iter()
         .map(|level| u16::from(level) * 257)

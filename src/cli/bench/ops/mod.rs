@@ -1,7 +1,7 @@
 //! `sightd bench ops`: each operator's time, on a video's first two frames scaled to usual sizes.
 
 mod filters;
-mod pictures;
+mod frames;
 mod pipeline;
 mod timer;
 
@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use self::pictures::Pictures;
+use self::frames::SampleFrames;
 use self::timer::{Row, Timer};
 use crate::backend::BackendChoice;
 use crate::backend::cpu::Cpu;
@@ -48,14 +48,14 @@ pub struct Report {
 
 impl Args {
     pub fn run(&self) -> Result<Report> {
-        let pictures = Pictures::read(&self.video)?;
+        let samples = SampleFrames::read(&self.video)?;
         let cascade = self.cascade.as_deref().map(Cascade::open).transpose()?;
         let device = Device::choose(self.backend, EngineSettings::default().cache_dir.as_deref())?;
         let (copy_gigabytes_a_second, operators) = match &device {
             // Inside rayon's pool, as the lanes are.
             Device::Cpu => (
                 None,
-                rayon::scope(|_| self.time(Cpu::default(), 1, &pictures, cascade.as_ref()))?,
+                rayon::scope(|_| self.time(Cpu::default(), 1, &samples, cascade.as_ref()))?,
             ),
             Device::Cuda { gpu, .. } => {
                 let rate = timer::copy_rate(gpu.queue(Priority::High)?)?;
@@ -64,7 +64,7 @@ impl Args {
                     self.time(
                         gpu.queue(Priority::High)?,
                         GPU_BATCH,
-                        &pictures,
+                        &samples,
                         cascade.as_ref(),
                     )?,
                 )
@@ -81,12 +81,12 @@ impl Args {
         &self,
         queue: impl Backend,
         batch: usize,
-        pictures: &Pictures,
+        samples: &SampleFrames,
         cascade: Option<&Cascade>,
     ) -> Result<Vec<Row>> {
         let mut timer = Timer::new(queue, batch, &self.only);
-        pipeline::time(&mut timer, pictures)?;
-        filters::time(&mut timer, pictures, cascade)?;
+        pipeline::time(&mut timer, samples)?;
+        filters::time(&mut timer, samples, cascade)?;
         Ok(timer.rows)
     }
 }

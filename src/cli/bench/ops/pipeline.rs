@@ -2,24 +2,24 @@
 
 use anyhow::Result;
 
-use super::pictures::{FULL_HD, Pictures};
+use super::frames::{FULL_HD, SampleFrames};
 use super::timer::Timer;
 use crate::analysis::settings::{FlowEngine, FlowSettings, MotionSettings, StreamSettings};
-use crate::analysis::{Input, State, Step, Work};
+use crate::analysis::{BatchItem, FrameInput, Step, StreamState};
 use crate::geometry::{Rect, Size};
+use crate::ops::box_flow::BoxQuery;
 use crate::ops::flow::Quality;
-use crate::ops::follow::Query;
 use crate::ops::{self, Backend};
 
 const ANALYSED: Size = Size::new(960, 540);
 const INTERVAL: std::time::Duration = std::time::Duration::from_millis(33);
 const TRACKS: usize = 16;
 
-pub fn time<B: Backend>(timer: &mut Timer<B>, pictures: &Pictures) -> Result<()> {
+pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<()> {
     let usual = FlowSettings::default();
-    let mut batch = second_frames(timer, pictures, usual)?;
+    let mut batch = second_frames(timer, samples, usual)?;
     for step in Step::ALL {
-        let size = if step == Step::Prepare {
+        let size = if step == Step::LumaPyramid {
             FULL_HD
         } else {
             ANALYSED
@@ -66,7 +66,7 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, pictures: &Pictures) -> Result<()>
             2.0
         };
         let bytes = (ANALYSED.area() as f64 * (read + 4.0 * vectors_a_pixel)) as usize;
-        match second_frames(timer, pictures, flow) {
+        match second_frames(timer, samples, flow) {
             Ok(mut batch) => {
                 Step::ALL
                     .iter()
@@ -88,42 +88,42 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, pictures: &Pictures) -> Result<()>
 /// A batch of streams that have analysed the first picture and loaded the second.
 fn second_frames<B: Backend>(
     timer: &mut Timer<B>,
-    pictures: &Pictures,
+    samples: &SampleFrames,
     flow: FlowSettings,
-) -> Result<Vec<Work<B>>> {
+) -> Result<Vec<BatchItem<B>>> {
     let settings = StreamSettings {
         flow,
         ..StreamSettings::default()
     };
-    let frames = [pictures.frame(0)?, pictures.frame(1)?];
-    let input = |frame: usize| Input {
+    let frames = [samples.frame(0)?, samples.frame(1)?];
+    let input = |frame: usize| FrameInput {
         frame: frames[frame].clone(),
         time: INTERVAL * frame as u32,
         elapsed: (frame > 0).then_some(INTERVAL),
         queries: (0..TRACKS)
-            .map(|track| Query {
+            .map(|track| BoxQuery {
                 rect: Rect::new(100.0 * track as f32, 400.0, 80.0, 200.0),
                 frames: 1,
             })
             .collect(),
-        described: TRACKS / 4,
+        appearance_count: TRACKS / 4,
         wants_copy: false,
-        wishes: Vec::new(),
+        snapshot_requests: Vec::new(),
     };
     Ok(timer.each(|queue| {
-        let mut state = State::new(settings.clone(), vec![MotionSettings::default()], None);
-        let mut first = [Work::begin(queue, &mut state, input(0))?];
+        let mut state = StreamState::new(settings.clone(), vec![MotionSettings::default()], None);
+        let mut first = [BatchItem::begin(queue, &mut state, input(0))?];
         crate::analysis::queue_batch(queue, &mut first).and(queue.wait())?;
         let [first] = first;
         first.finish(queue, &mut state)?;
-        Work::begin(queue, &mut state, input(1))
+        BatchItem::begin(queue, &mut state, input(1))
     })?)
 }
 
 fn bytes(step: Step) -> usize {
     let (pixels, cells) = (ANALYSED.area(), ANALYSED.div_ceil(2).area());
     match step {
-        Step::Prepare => FULL_HD.area() * 3 / 2 + pixels * 4 / 3 + 2 * cells,
+        Step::LumaPyramid => FULL_HD.area() * 3 / 2 + pixels * 4 / 3 + 2 * cells,
         // Two windows of 16x16 on four levels, there and back, for about 192 corners.
         Step::LucasKanade => 192 * 2 * 256 * 4 * 2,
         Step::Statistics => pixels * 3 / 2,
@@ -135,7 +135,7 @@ fn bytes(step: Step) -> usize {
         Step::Components => 5 * cells,
         // It reads only the cells of whatever moves.
         Step::Blobs => 0,
-        Step::Remember => 2 * 4 * cells / 4,
-        Step::Follow => TRACKS * 64 * 4,
+        Step::RecordFlow => 2 * 4 * cells / 4,
+        Step::BoxFlow => TRACKS * 64 * 4,
     }
 }

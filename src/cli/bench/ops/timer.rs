@@ -7,11 +7,11 @@ use serde::Serialize;
 use crate::frame::{Frame, MAX_SIDE};
 use crate::geometry::Size;
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Picture, Result};
+use crate::ops::{Backend, DeviceFrame, Result};
 
 /// Calls that are queued without a wait between them, so that the device never waits for the host.
 const BURST: usize = 8;
-const MEASURING: Duration = Duration::from_millis(300);
+const MEASURE_TIME: Duration = Duration::from_millis(300);
 
 #[derive(Serialize)]
 pub struct Row {
@@ -83,9 +83,9 @@ fn median_seconds<B: Backend>(
     mut call: impl FnMut(&mut B) -> Result<()>,
 ) -> Result<f64> {
     let (began, mut times) = (Instant::now(), Vec::new());
-    while times.is_empty() || began.elapsed() < MEASURING {
+    while times.is_empty() || began.elapsed() < MEASURE_TIME {
         // Any stage will do: only the times are read.
-        queue.enter(Stage::Kernel)?;
+        queue.begin_stage(Stage::Kernel)?;
         (0..BURST).try_for_each(|_| call(queue))?;
         queue.wait()?;
         times.extend(queue.timings().iter().map(|(_, time)| *time));
@@ -103,7 +103,7 @@ pub fn copy_rate(mut queue: impl Backend) -> anyhow::Result<f64> {
             .map(|index| (index % 251) as u8)
             .collect(),
     )?;
-    let (mut source, mut target) = (Picture::default(), Picture::default());
+    let (mut source, mut target) = (DeviceFrame::default(), DeviceFrame::default());
     queue.load(&frame, &mut source)?;
     queue.copy(&source, &mut target)?;
     queue.wait()?;

@@ -12,12 +12,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use self::report::Report;
-use self::search::most_held;
+use self::search::max_sustained;
 use self::trial::{Outcome, Trial};
 use crate::analysis::network::NetworkSettings;
-use crate::analysis::settings::{DetectorSettings, Method};
+use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
-use crate::config::{Config, Passwords, StreamConfig, limits};
+use crate::config::{Config, SecretFiles, StreamConfig, limits};
 use crate::daemon::raise_descriptor_limit;
 use crate::ingest::{ClipServer, Decode, Source, SourceSettings};
 use crate::model::network::ModelSource;
@@ -86,18 +86,18 @@ impl Args {
         let (decoding, analysing) = match self.streams {
             Some(streams) => (attempt(streams, false)?, attempt(streams, true)?),
             None => {
-                let decoding = most_held(self.from, limits::STREAMS, |streams| {
+                let decoding = max_sustained(self.from, limits::STREAMS, |streams| {
                     attempt(streams, false)
                 })?;
                 let ceiling = decoding.streams;
                 (
                     decoding,
-                    most_held(Some(ceiling), ceiling, |streams| attempt(streams, true))?,
+                    max_sustained(Some(ceiling), ceiling, |streams| attempt(streams, true))?,
                 )
             }
         };
         Ok(Report::new(
-            server.frames_a_second(),
+            server.frames_per_second(),
             decoding,
             analysing,
             self.streams.is_none(),
@@ -133,7 +133,7 @@ impl Args {
         let mut config = Config::default();
         let mut like = StreamConfig::new(Source::File(self.clip.clone()));
         if let Some(path) = &self.config {
-            let own = Config::load(path, Passwords::Skip)?;
+            let own = Config::load(path, SecretFiles::Skip)?;
             like = own.stream(self.stream.as_deref())?.1.clone();
             (config.compute, config.detectors) = (own.compute, own.detectors);
             // Its copies are spread over the cards.
@@ -150,7 +150,7 @@ impl Args {
             let settings = DetectorSettings {
                 fps: Some(self.fps.into()),
                 skip_still: false,
-                method: Method::Network(network),
+                method: DetectorMethod::Network(network),
             };
             config.detectors.insert(NETWORK.into(), settings);
             like.detectors.push(NETWORK.into());

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use prometheus::Registry;
 use prometheus::proto::{Metric, MetricFamily};
 
-pub struct Reading(Vec<MetricFamily>);
+pub struct MetricsSample(Vec<MetricFamily>);
 
-impl Reading {
+impl MetricsSample {
     pub fn take(registry: &Registry) -> Self {
         Self(registry.gather())
     }

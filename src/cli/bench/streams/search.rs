@@ -13,17 +13,17 @@ pub trait Verdict {
 }
 
 /// Where a search begins when nothing is known.
-const FEW: usize = 4;
+const INITIAL_STREAMS: usize = 4;
 
 /// The trial of the most streams that held, or that of one stream if none did. A `guess` is taken to
 /// be close, and stepped away from; without one, the count triples until it fails.
-pub fn most_held<V: Verdict>(
+pub fn max_sustained<V: Verdict>(
     guess: Option<usize>,
     most: usize,
     mut trial: impl FnMut(usize) -> Result<V>,
 ) -> Result<V> {
     let (mut held, mut best, mut failed) = (0, None, most + 1);
-    let (mut streams, mut stride) = (guess.unwrap_or(FEW), 1);
+    let (mut streams, mut stride) = (guess.unwrap_or(INITIAL_STREAMS), 1);
     let is_blind = |failed| guess.is_none() && failed > most;
     loop {
         let verdict = trial(streams)?;
@@ -83,7 +83,7 @@ mod tests {
     #[test]
     fn a_close_guess_takes_few_trials() {
         let mut tried = Vec::new();
-        let found = most_held(Some(174), 1000, |streams| {
+        let found = max_sustained(Some(174), 1000, |streams| {
             tried.push(streams);
             Ok(Model {
                 streams,
@@ -102,7 +102,7 @@ mod tests {
         for capacity in [0, 1, 2, 7, 52, 178, 311, 1000, 5000] {
             for bias in [0.3, 1.0, 3.0] {
                 let mut trials = 0;
-                let found = most_held(None, 1000, |streams| {
+                let found = max_sustained(None, 1000, |streams| {
                     trials += 1;
                     Ok(Model {
                         streams,

@@ -12,23 +12,23 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::reading::Reading;
+use super::reading::MetricsSample;
 use super::search::Verdict;
 use crate::config::{Config, StreamConfig};
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
-use crate::ingest::{ClipServer, Connection, Decoder, Mode};
+use crate::ingest::{ClipServer, Connection, Decoder, ReadMode};
 use crate::metrics::series::registered;
 use crate::publish::{Destination, Filter, SinkSettings};
 
 /// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.
-const START_PATIENCE: Duration = Duration::from_secs(40);
+const START_TIMEOUT: Duration = Duration::from_secs(40);
 /// For the backlog of starting up to drain.
-const SETTLING: Duration = Duration::from_secs(4);
+const SETTLE_TIME: Duration = Duration::from_secs(4);
 
-const FRAMES_NEEDED: f64 = 0.99;
+const MIN_FRAME_RATIO: f64 = 0.99;
 /// Of the detector runs that were due, lest a machine pass by shedding them.
-const RUNS_NEEDED: f64 = 0.95;
+const MIN_RUN_RATIO: f64 = 0.95;
 
 const UP: &str = "sightd_stream_up";
 const PROCESSED: &str = "sightd_frames_processed_total";
@@ -72,13 +72,13 @@ pub struct Analysis {
 
 impl Verdict for Outcome {
     fn holds(&self) -> bool {
-        let runs_hold = |analysis: &Analysis| analysis.detector_runs_share >= RUNS_NEEDED;
-        self.frames_share >= FRAMES_NEEDED && self.analysis.as_ref().is_none_or(runs_hold)
+        let runs_hold = |analysis: &Analysis| analysis.detector_runs_share >= MIN_RUN_RATIO;
+        self.frames_share >= MIN_FRAME_RATIO && self.analysis.as_ref().is_none_or(runs_hold)
     }
 
     fn share(&self) -> f64 {
         match &self.analysis {
-            Some(analysis) if self.frames_share >= FRAMES_NEEDED => analysis.detector_runs_share,
+            Some(analysis) if self.frames_share >= MIN_FRAME_RATIO => analysis.detector_runs_share,
             _ => self.frames_share,
         }
     }
@@ -112,7 +112,7 @@ impl fmt::Display for Outcome {
 struct Baseline {
     devices: Vec<Device>,
     device_bytes: Option<usize>,
-    reading: Reading,
+    reading: MetricsSample,
 }
 
 impl Baseline {
@@ -121,7 +121,7 @@ impl Baseline {
         Ok(Self {
             device_bytes: memory_used(&devices)?,
             devices,
-            reading: Reading::take(registry),
+            reading: MetricsSample::take(registry),
         })
     }
 }
@@ -136,8 +136,8 @@ fn memory_used(devices: &[Device]) -> Result<Option<usize>> {
 
 /// The metrics at both ends of the measured time.
 struct Window {
-    start: Reading,
-    end: Reading,
+    start: MetricsSample,
+    end: MetricsSample,
     seconds: f64,
     cpu_seconds: f64,
 }
@@ -150,17 +150,18 @@ fn cpu_seconds() -> f64 {
 impl Window {
     async fn measure(registry: &Registry, streams: usize, length: Duration) -> Self {
         let began = Instant::now();
-        while Reading::take(registry).total(UP) < streams as f64 && began.elapsed() < START_PATIENCE
+        while MetricsSample::take(registry).total(UP) < streams as f64
+            && began.elapsed() < START_TIMEOUT
         {
             sleep(Duration::from_millis(250)).await;
         }
-        sleep(SETTLING).await;
-        let (began, cpu, start) = (Instant::now(), cpu_seconds(), Reading::take(registry));
+        sleep(SETTLE_TIME).await;
+        let (began, cpu, start) = (Instant::now(), cpu_seconds(), MetricsSample::take(registry));
         sleep(length).await;
         Self {
             seconds: began.elapsed().as_secs_f64(),
             cpu_seconds: cpu_seconds() - cpu,
-            end: Reading::take(registry),
+            end: MetricsSample::take(registry),
             start,
         }
     }
@@ -199,7 +200,7 @@ impl Trial {
     pub fn new(server: &ClipServer, streams: usize, analyse: bool) -> Self {
         Self {
             server: server.address(),
-            frames_a_second: server.frames_a_second(),
+            frames_a_second: server.frames_per_second(),
             streams,
             analyse,
         }
@@ -268,7 +269,7 @@ impl Trial {
             Arc::new(Connection::open(
                 &stream.source,
                 device.target(),
-                Mode::Live,
+                ReadMode::Live,
             ))
         };
         let dealt = config.streams.values().zip(engine.devices().cycle());

@@ -26,8 +26,8 @@ impl RepoCache {
         }
     }
 
-    pub fn snapshot(&self, commit: &str) -> Snapshot {
-        Snapshot {
+    pub fn snapshot(&self, commit: &str) -> CommitFiles {
+        CommitFiles {
             repo: self.folder.clone(),
             folder: self.folder.join("snapshots").join(commit),
             commit: commit.to_owned(),
@@ -35,7 +35,7 @@ impl RepoCache {
     }
 
     /// The snapshot that a branch or a tag had at the last download.
-    pub fn snapshot_of_ref(&self, name: &str) -> Option<Snapshot> {
+    pub fn snapshot_of_ref(&self, name: &str) -> Option<CommitFiles> {
         let commit = fs::read_to_string(self.folder.join("refs").join(name)).ok()?;
         is_hex(commit.trim()).then(|| self.snapshot(commit.trim()))
     }
@@ -80,13 +80,13 @@ impl Blob {
 }
 
 /// The cached files of one commit.
-pub struct Snapshot {
+pub struct CommitFiles {
     repo: PathBuf,
     folder: PathBuf,
     commit: String,
 }
 
-impl Snapshot {
+impl CommitFiles {
     pub fn folder(&self) -> &Path {
         &self.folder
     }

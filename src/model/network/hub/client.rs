@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::is_hex;
-use super::settings::{Settings, Timeout};
+use super::settings::{HubSettings, Timeout};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_LISTING_BYTES: usize = 16 << 20;
@@ -41,12 +41,12 @@ pub struct RemoteFile {
 
 pub struct Client {
     http: reqwest::Client,
-    settings: Settings,
+    settings: HubSettings,
     repo: String,
 }
 
 impl Client {
-    pub fn new(settings: Settings, repo: &str) -> Result<Self> {
+    pub fn new(settings: HubSettings, repo: &str) -> Result<Self> {
         let http = reqwest::Client::builder()
             .user_agent(concat!("sightd/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())

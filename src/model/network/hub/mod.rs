@@ -8,26 +8,26 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use self::cache::{RepoCache, Snapshot};
+use self::cache::{CommitFiles, RepoCache};
 pub use self::client::show_download_progress;
 use self::client::{Client, Listing};
-use self::settings::Settings;
+use self::settings::HubSettings;
 use super::hugging_face::CONFIG_FILES;
-use super::source::{SCHEME, USUAL_FILES, choose, file_names};
+use super::source::{DEFAULT_FILES, SCHEME, choose, file_names};
 
 /// `owner/name[@revision][/file]`, taken apart.
 #[derive(Debug, PartialEq)]
-struct Reference<'a> {
+struct ModelReference<'a> {
     repo: String,
     revision: &'a str,
     file: Option<&'a str>,
 }
 
-impl<'a> Reference<'a> {
+impl<'a> ModelReference<'a> {
     fn parse(name: &'a str) -> Result<Self> {
         let parts: Vec<&str> = name.splitn(3, '/').collect();
         ensure!(
-            parts.len() >= 2 && is_plain(name),
+            parts.len() >= 2 && is_safe_name(name),
             "a model on the Hub is written {SCHEME}owner/name, or {SCHEME}owner/name@revision/file.onnx"
         );
         let (model, revision) = parts[1].split_once('@').unwrap_or((parts[1], "main"));
@@ -42,23 +42,23 @@ impl<'a> Reference<'a> {
         self.revision.len() == 40 && is_hex(self.revision)
     }
 
-    fn cached_model(&self, snapshot: &Snapshot) -> Option<PathBuf> {
+    fn cached_model(&self, snapshot: &CommitFiles) -> Option<PathBuf> {
         if let Some(file) = self.file {
             return snapshot.get(file);
         }
         let names = file_names(snapshot.folder());
         let model = choose(&names).ok()?;
         // The one file in the cache may be another precision of a usual file that is not cached.
-        let is_default =
-            USUAL_FILES.contains(&model) || USUAL_FILES.iter().all(|file| snapshot.is_absent(file));
+        let is_default = DEFAULT_FILES.contains(&model)
+            || DEFAULT_FILES.iter().all(|file| snapshot.is_absent(file));
         snapshot.get(model).filter(|_| is_default)
     }
 }
 
 /// The ONNX file of `owner/name[@revision][/file.onnx]`. It blocks, so no async task may call it.
 pub fn fetch(name: &str) -> Result<PathBuf> {
-    let reference = Reference::parse(name)?;
-    let settings = Settings::from_env()?;
+    let reference = ModelReference::parse(name)?;
+    let settings = HubSettings::from_env()?;
     let cache = RepoCache::new(&settings.cache, &reference.repo);
     let snapshot = if reference.is_at_commit() {
         Some(cache.snapshot(reference.revision))
@@ -98,7 +98,7 @@ pub fn fetch(name: &str) -> Result<PathBuf> {
 async fn download(
     client: &Client,
     cache: &RepoCache,
-    reference: &Reference<'_>,
+    reference: &ModelReference<'_>,
     listing: &Listing,
 ) -> Result<PathBuf> {
     let Listing { commit, files } = listing;
@@ -112,7 +112,7 @@ async fn download(
     // The model comes last, so that one in the cache has all that it needs.
     for file in companions.chain([model]) {
         ensure!(
-            is_plain(file),
+            is_safe_name(file),
             "the Hub lists a file with the odd name {file:?}"
         );
         if snapshot.get(file).is_none() {
@@ -125,7 +125,7 @@ async fn download(
 
     let mut looked_for = CONFIG_FILES.to_vec();
     if reference.file.is_none() {
-        looked_for.extend(USUAL_FILES);
+        looked_for.extend(DEFAULT_FILES);
     }
     looked_for.retain(|file| !files.iter().any(|listed| listed == file));
     let branch = (!reference.is_at_commit()).then_some(reference.revision);
@@ -148,7 +148,7 @@ async fn download_file(client: &Client, cache: &RepoCache, commit: &str, file: &
 }
 
 /// Whether a name is safe as a part of an address and of a path.
-fn is_plain(name: &str) -> bool {
+fn is_safe_name(name: &str) -> bool {
     name.chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.@/".contains(c))
         && !name
@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn a_name_on_the_hub_may_have_a_revision_and_a_file() {
         assert_eq!(
-            Reference::parse("owner/name@v1.0/onnx/model_fp16.onnx").unwrap(),
-            Reference {
+            ModelReference::parse("owner/name@v1.0/onnx/model_fp16.onnx").unwrap(),
+            ModelReference {
                 repo: "owner/name".into(),
                 revision: "v1.0",
                 file: Some("onnx/model_fp16.onnx"),
@@ -181,7 +181,7 @@ mod tests {
             "owner/name@..",
             "owner/name?x",
         ] {
-            assert!(Reference::parse(odd).is_err(), "{odd}");
+            assert!(ModelReference::parse(odd).is_err(), "{odd}");
         }
     }
 }

@@ -9,7 +9,7 @@ use url::Url;
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
 
-pub struct Settings {
+pub struct HubSettings {
     pub endpoint: Url,
     pub cache: PathBuf,
     pub token: Option<String>,
@@ -20,7 +20,7 @@ pub struct Settings {
     pub download_timeout: Timeout,
 }
 
-impl Settings {
+impl HubSettings {
     pub fn from_env() -> Result<Self> {
         let home = path("HF_HOME").or_else(|| Some(dirs::cache_dir()?.join("huggingface")));
         let in_home = |name| Some(home.as_ref()?.join(name));

@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, warn};
 
 use super::{Outcome, RemoteSettings, Transport};
-use crate::publish::Published;
-use crate::store::Record;
+use crate::publish::SerializedMessage;
+use crate::store::EventRecord;
 use client::{Client, Delivery, Event, EventLoop, KEEP_ALIVE, Options};
 
 const ONLINE: &str = "online";
@@ -78,14 +78,14 @@ impl Transport for Mqtt {
         })
     }
 
-    async fn send(&self, event: &Record) -> Result<Outcome> {
+    async fn send(&self, event: &EventRecord) -> Result<Outcome> {
         let topic = self.topic(&event.stream, &event.kind);
         self.session
             .publish(&topic, &event.json, Delivery::AtLeastOnce)
             .await
     }
 
-    async fn send_frame(&self, frame: &Published) -> Result<Outcome> {
+    async fn send_frame(&self, frame: &SerializedMessage) -> Result<Outcome> {
         let topic = self.topic(&frame.stream, frame.kind.name());
         self.session
             .publish(&topic, &frame.json, Delivery::AtMostOnce)

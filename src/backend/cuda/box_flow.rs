@@ -1,0 +1,99 @@
+use bytemuck::NoUninit;
+
+use super::Cuda;
+use super::arguments::{FieldArgument, Plane};
+use super::launch::{Kernel, Source, source};
+use crate::geometry::Size;
+use crate::ops::Result;
+use crate::ops::box_flow::{BoxFlow, FlowHistory, Job, RecordFlowJob};
+
+static SOURCE: Source = source!("box_flow.cu");
+static REMEMBER: Kernel<RememberArguments> = Kernel::new(&SOURCE, c"remember", Size::new(32, 8));
+static FOLLOW: Kernel<FollowArguments> = Kernel::new(&SOURCE, c"follow", Size::new(32, 4));
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct HistoryArgument {
+    first_slot: Plane,
+    newest: u32,
+    unused: u32,
+}
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct RememberArguments {
+    flow: FieldArgument,
+    history: HistoryArgument,
+    camera_motion: u64,
+    moving: u64,
+}
+
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct FollowArguments {
+    frame: [Plane; 2],
+    flow: FieldArgument,
+    history: HistoryArgument,
+    queries: u64,
+    displacement: u64,
+    appearances: u64,
+    count: u32,
+    appearance_count: u32,
+}
+
+impl FlowHistory<Cuda> {
+    fn argument(&self) -> HistoryArgument {
+        let Size { width, height } = self.size;
+        let first_slot = Plane {
+            address: self.vectors.address(),
+            pitch: width,
+            width: width as u16,
+            height: height as u16,
+        };
+        HistoryArgument {
+            first_slot,
+            newest: self.newest,
+            unused: 0,
+        }
+    }
+}
+
+impl BoxFlow for Cuda {
+    fn record_flow<'a>(
+        &mut self,
+        jobs: impl IntoIterator<Item = RecordFlowJob<'a, Self>>,
+    ) -> Result<()> {
+        let jobs = jobs.into_iter().map(|job| {
+            job.camera_motion.require_capacity(1)?;
+            job.history.advance();
+            let arguments = RememberArguments {
+                flow: job.flow.argument(),
+                history: job.history.argument(),
+                camera_motion: job.camera_motion.address(),
+                moving: job.history.moving.address(),
+            };
+            Ok((arguments, REMEMBER.blocks_for(job.history.size)))
+        });
+        // SAFETY: the history has a slot at `newest`, and reads of the flow are clamped.
+        unsafe { self.launch(&REMEMBER, &[], jobs) }
+    }
+
+    fn box_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
+        let jobs = jobs.into_iter().map(|job| {
+            job.check()?;
+            let arguments = FollowArguments {
+                frame: job.frame.planes(),
+                flow: job.flow.argument(),
+                history: job.history.argument(),
+                queries: job.queries.address(),
+                displacement: job.displacement.address(),
+                appearances: job.appearances.address(),
+                count: job.count as u32,
+                appearance_count: job.appearance_count as u32,
+            };
+            Ok((arguments, FOLLOW.blocks_for(Size::new(32, arguments.count))))
+        });
+        // SAFETY: `check` found room for every query's results, and all samples are clamped.
+        unsafe { self.launch(&FOLLOW, &[], jobs) }
+    }
+}

@@ -1,0 +1,96 @@
+//! A copy of the bucket, kept by applying its changes in order.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+
+use super::records::{Entry, Heartbeat, KvRecord, Lease};
+
+pub(super) struct NodeEntry {
+    pub revision: u64,
+    pub written: Timestamp,
+    pub heartbeat: Heartbeat,
+    /// The beats that were counted since this one.
+    pub missed: u32,
+}
+
+#[derive(Default)]
+pub(super) struct KvMirror {
+    nodes: BTreeMap<String, NodeEntry>,
+    /// With their revisions, which a deleted lease has too.
+    leases: HashMap<String, (u64, Option<Lease>)>,
+    latest: u64,
+}
+
+impl KvMirror {
+    pub fn apply(&mut self, entry: Entry) {
+        let Entry {
+            revision,
+            written,
+            record,
+        } = entry;
+        self.latest = revision;
+        match record {
+            Some(KvRecord::Node(name, Some(heartbeat))) => {
+                self.nodes.insert(
+                    name,
+                    NodeEntry {
+                        revision,
+                        written,
+                        heartbeat,
+                        missed: 0,
+                    },
+                );
+            }
+            Some(KvRecord::Node(name, None)) => drop(self.nodes.remove(&name)),
+            Some(KvRecord::Camera(name, lease)) => {
+                drop(self.leases.insert(name, (revision, lease)))
+            }
+            None => {}
+        }
+    }
+
+    /// The revision up to which it is complete.
+    pub fn latest(&self) -> u64 {
+        self.latest
+    }
+
+    /// Lets the time of one heartbeat pass for every node.
+    pub fn count_beat(&mut self) {
+        for node in self.nodes.values_mut() {
+            node.missed = node.missed.saturating_add(1);
+        }
+    }
+
+    /// By name, the lost ones too.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &NodeEntry)> {
+        self.nodes.iter().map(|(name, node)| (name.as_str(), node))
+    }
+
+    /// By name.
+    pub fn live(&self) -> impl Iterator<Item = (&str, &NodeEntry)> {
+        self.nodes().filter(|(_, node)| !node.heartbeat.lost)
+    }
+
+    pub fn heartbeat(&self, node: &str) -> Option<&Heartbeat> {
+        let heartbeat = &self.nodes.get(node)?.heartbeat;
+        (!heartbeat.lost).then_some(heartbeat)
+    }
+
+    /// Each camera that has a lease, expired or not, with its revision.
+    pub fn leases(&self) -> impl Iterator<Item = (&str, u64, &Lease)> {
+        (self.leases.iter()).filter_map(|(camera, (revision, lease))| {
+            Some((camera.as_str(), *revision, lease.as_ref()?))
+        })
+    }
+
+    pub fn revision_of(&self, camera: &str) -> u64 {
+        self.leases.get(camera).map_or(0, |(revision, _)| *revision)
+    }
+
+    /// The node whose lease on `camera` has not expired.
+    pub fn owner(&self, camera: &str) -> Option<&str> {
+        let node = &self.leases.get(camera)?.1.as_ref()?.node;
+        self.heartbeat(node).map(|_| node.as_str())
+    }
+}

@@ -1,0 +1,148 @@
+//! Who gets in. With a token, whoever shows it. Without one, any program on this machine but a web
+//! page: any page can make the browser call a loopback port, under the page's own Origin, or under
+//! the page's own Host once that name resolves to 127.0.0.1.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use axum::extract::{Extension, Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::clients::Client;
+use super::throttle::Verdict;
+use super::{ApiError, ApiState, dashboard};
+
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src 'self' blob:; media-src 'self' blob:; base-uri 'none'; \
+    form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// Whether a path needs no token. The dashboard needs its scripts to ask for one.
+pub fn is_open(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/")
+}
+
+pub async fn admit(
+    State(api): ApiState,
+    Extension(client): Extension<Client>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let token = api.access.borrow().token.clone();
+    let (path, headers) = (request.uri().path(), request.headers());
+    if token.is_none() && !is_local(headers) {
+        let why = "the Host must be localhost or a loopback address, with no other Origin";
+        return ApiError(StatusCode::FORBIDDEN, why.into()).into_response();
+    }
+    if is_open(path) {
+        return next.run(request).await;
+    }
+    let verdict = match (token, bearer_token(headers)) {
+        (None, _) => Verdict::Right,
+        (Some(_), None) => Verdict::Wrong,
+        (Some(token), Some(shown)) => {
+            let now = Instant::now();
+            api.throttle
+                .check(client.address, shown, token.expose(), now)
+        }
+    };
+    match verdict {
+        Verdict::Right => {
+            client.authorize();
+            next.run(request).await
+        }
+        Verdict::Wrong => unauthorized(path == "/").await,
+        Verdict::Throttled(left) => too_many_guesses(left),
+    }
+}
+
+async fn unauthorized(is_dashboard: bool) -> Response {
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    let body = if is_dashboard {
+        dashboard::page().await.into_response()
+    } else {
+        "send the token, as `Authorization: Bearer TOKEN`\n".into_response()
+    };
+    (StatusCode::UNAUTHORIZED, challenge, body).into_response()
+}
+
+fn too_many_guesses(left: Duration) -> Response {
+    let seconds = left.as_secs_f32().ceil();
+    let why = format!("too many wrong tokens from this address; try again in {seconds} s");
+    let retry = [(header::RETRY_AFTER, seconds.to_string())];
+    (retry, ApiError(StatusCode::TOO_MANY_REQUESTS, why)).into_response()
+}
+
+/// Keeps an answer out of caches and of other sites' pages.
+pub async fn confine(response: Response) -> impl IntoResponse {
+    let headers = [
+        ("cache-control", "no-store"),
+        ("content-security-policy", CONTENT_SECURITY_POLICY),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+    ];
+    (headers, response)
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn is_local(headers: &HeaderMap) -> bool {
+    let (host, origin) = (headers.get(header::HOST), headers.get(header::ORIGIN));
+    let is_own = |origin: &HeaderValue| {
+        let origin = origin.as_bytes();
+        let origin = (origin.strip_prefix(b"http://")).or(origin.strip_prefix(b"https://"));
+        host.is_some_and(|host| origin == Some(host.as_bytes()))
+    };
+    // Every browser sends a Host. Some health checkers do not.
+    host.is_none_or(is_loopback) && origin.is_none_or(is_own)
+}
+
+/// With any port, since a tunnel may have another.
+fn is_loopback(host: &HeaderValue) -> bool {
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(host: &'static str, origin: Option<&'static str>) -> bool {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::HOST, HeaderValue::from_static(host));
+        headers.extend(origin.map(|origin| (header::ORIGIN, HeaderValue::from_static(origin))));
+        is_local(&headers)
+    }
+
+    #[test]
+    fn only_a_loopback_host_passes() {
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:9750", "[::1]:9750"] {
+            assert!(passes(host, None), "{host}");
+        }
+        for host in [
+            "page.example",
+            "localhost.page.example",
+            "127.0.0.1.example",
+            "",
+        ] {
+            assert!(!passes(host, None), "{host}");
+        }
+    }
+
+    #[test]
+    fn only_its_own_origin_passes() {
+        assert!(passes("localhost:9750", Some("http://localhost:9750")));
+        for origin in ["http://page.example", "http://localhost:3000", "null"] {
+            assert!(!passes("localhost:9750", Some(origin)), "{origin}");
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The task of one sink: it connects, reads the store, and sends what the scheduler allows.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::backoff::Backoff;
+use super::scheduler::{Refusal, Request, Scheduler};
+use super::status::{SinkStatus, log_backlog_growth};
+use super::{Outcome, Protocol, RemoteSettings, Transport, mqtt, nats, webhook};
+use crate::metrics::SinkCounters;
+use crate::publish::{Bus, Filter, Kind, MessageReceiver, SerializedMessage, Subscription};
+use crate::store::{EventStore, Outbox};
+
+/// How long a receiver may take to answer.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a sink that is told to stop may go on, to catch up.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// In bytes. Frames get half of it.
+const FRAME_QUEUE_BYTES: usize = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the event store: {0:#}")]
+struct StoreError(anyhow::Error);
+
+pub struct SinkWorker {
+    settings: RemoteSettings,
+    client_id: String,
+    outbox: Arc<Outbox>,
+    scheduler: Scheduler,
+    frames: MessageReceiver,
+    _subscription: Subscription,
+    status: SinkStatus,
+    stop: CancellationToken,
+    connection_backoff: Backoff,
+    /// Frames are dropped while this lasts. It never delays an event.
+    frame_backoff: Backoff,
+}
+
+impl SinkWorker {
+    /// From now on, every event that passes `filter` is pending for the sink.
+    pub fn new(
+        name: &str,
+        settings: RemoteSettings,
+        filter: &Filter,
+        (bus, store): (&Bus, &EventStore),
+        counters: SinkCounters,
+        stop: CancellationToken,
+    ) -> Self {
+        let types = filter.types.clone().unwrap_or_else(|| Kind::EVENTS.into());
+        let only_frames = Filter {
+            types: Some(&types & &BTreeSet::from([Kind::Frame])),
+            ..filter.clone()
+        };
+        let (_subscription, frames) =
+            bus.subscribe(only_frames, FRAME_QUEUE_BYTES, counters.clone());
+        let types = types.into_iter().map(Kind::name).collect();
+        Self {
+            // An MQTT broker disconnects a client when another uses its id, and a cloned machine
+            // shares everything that is stored. Every broker takes an id of 23 characters.
+            client_id: format!("sightd-{:016x}", uuid::Uuid::now_v7().as_u64_pair().1),
+            outbox: Arc::new(store.outbox(name, types, counters.clone())),
+            scheduler: Scheduler::new(settings.order),
+            status: SinkStatus::new(settings.endpoint.to_string(), counters),
+            settings,
+            frames,
+            _subscription,
+            stop,
+            connection_backoff: Backoff::default(),
+            frame_backoff: Backoff::default(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (stop, outbox) = (self.stop.clone(), self.outbox.clone());
+        let work = async {
+            match self.settings.endpoint.protocol {
+                Protocol::Mqtt => self.deliver_with_reconnects::<mqtt::Mqtt>().await,
+                Protocol::Nats => self.deliver_with_reconnects::<nats::Nats>().await,
+                Protocol::Webhook => self.deliver_with_reconnects::<webhook::Webhook>().await,
+            }
+        };
+        let out_of_time = async {
+            stop.cancelled().await;
+            sleep(SHUTDOWN_GRACE).await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = out_of_time => {}
+            () = log_backlog_growth(&outbox) => {}
+        }
+    }
+
+    async fn deliver_with_reconnects<T: Transport>(&mut self) {
+        self.status.counters.up.set(0);
+        while let Err(error) = self.connect_and_deliver::<T>().await {
+            self.scheduler.cancel_requests();
+            if error.is::<StoreError>() {
+                self.status.failed(error.to_string());
+            } else {
+                self.status.delivery_failed(&format!("{error:#}"));
+            }
+            let retry_at = self.connection_backoff.fail(Instant::now());
+            loop {
+                tokio::select! {
+                    biased;
+                    () = self.stop.cancelled() => return,
+                    () = sleep_until(retry_at) => break,
+                    Some(_) = self.frames.next() => self.status.counters.frames_dropped.inc(),
+                }
+            }
+        }
+    }
+
+    async fn connect_and_deliver<T: Transport>(&mut self) -> Result<()> {
+        let transport = with_timeout(T::open(&self.settings, &self.client_id)).await?;
+        self.deliver(&transport).await?;
+        if self.scheduler.queues.by_key.is_empty() {
+            self.outbox.leave();
+        }
+        transport.close().await;
+        Ok(())
+    }
+
+    /// Returns `Ok` once the sink is told to stop and has nothing that it can send at once.
+    async fn deliver<T: Transport>(&mut self, transport: &T) -> Result<()> {
+        let outbox = &*self.outbox.clone();
+        let mut failure = pin!(transport.failure());
+        let mut requests = FuturesUnordered::new();
+        // Holds at most one read.
+        let mut reads = FuturesUnordered::new();
+        loop {
+            let now = Instant::now();
+            while let Some(request) = self.scheduler.next_request(now) {
+                requests.push(async move {
+                    let outcome = outcome_of::<T>(transport.send(&request.record)).await;
+                    (request, outcome)
+                });
+            }
+            self.save_place();
+            if reads.is_empty()
+                && let Some(after) = self.scheduler.queues.next_read(outbox.head())
+            {
+                reads.push(async move { (after, outbox.read_after(after).await) });
+            }
+            let is_idle = requests.is_empty() && reads.is_empty();
+            let is_caught_up = is_idle && self.scheduler.queues.by_key.is_empty();
+            if is_caught_up && (T::HAS_SESSION || !self.status.is_failing()) {
+                self.succeeded();
+            }
+            let read_through = self.scheduler.queues.read_through();
+            let deadline = self.scheduler.next_deadline(now);
+            tokio::select! {
+                biased;
+                error = &mut failure => return Err(error),
+                Some((after, batch)) = reads.next() => {
+                    self.scheduler.extend(after, batch.map_err(StoreError)?);
+                }
+                Some((request, outcome)) = requests.next() => self.complete(&request, outcome?),
+                () = outbox.wait_for_events_after(read_through), if reads.is_empty() => {}
+                () = sleep_until(deadline.unwrap_or(now)), if deadline.is_some() => {}
+                () = self.stop.cancelled(), if is_idle => return Ok(()),
+                Some(frame) = self.frames.next(), if is_idle => {
+                    self.deliver_frame(transport, &frame).await?;
+                }
+            }
+        }
+    }
+
+    /// The place stays before the oldest undelivered event, so a crash repeats events and loses none.
+    fn save_place(&mut self) {
+        let cursor = self.outbox.position();
+        self.scheduler.queues.start_after(cursor);
+        let mark = self.scheduler.queues.low_water_mark();
+        if mark > cursor {
+            self.outbox.advance(mark);
+        }
+    }
+
+    fn complete(&mut self, request: &Request, outcome: Outcome) {
+        let now = Instant::now();
+        match outcome {
+            Outcome::Accepted => {
+                self.scheduler.accepted(request);
+                self.status.counters.delivered.inc();
+                self.succeeded();
+            }
+            Outcome::Refused(cause) => match self.scheduler.refused(request, now) {
+                Refusal::Skipped => self.status.skipped(request.record.id, &cause),
+                Refusal::Undecided => self.status.counters.errors.inc(),
+                Refusal::Outage => self.status.delivery_failed(&cause),
+            },
+            Outcome::Failed { cause, retry_after } => {
+                self.scheduler.failed(request, now);
+                self.failed(&cause, retry_after);
+            }
+        }
+    }
+
+    async fn deliver_frame<T: Transport>(
+        &mut self,
+        transport: &T,
+        frame: &SerializedMessage,
+    ) -> Result<()> {
+        let now = Instant::now();
+        if self.scheduler.is_paused(now) || !self.frame_backoff.is_over(now) {
+            self.status.counters.frames_dropped.inc();
+            return Ok(());
+        }
+        let outcome = outcome_of::<T>(transport.send_frame(frame)).await;
+        if matches!(outcome, Ok(Outcome::Accepted)) {
+            self.status.counters.delivered.inc();
+            self.frame_backoff = Backoff::default();
+            // With events in backoff, the sink is still down.
+            if self.scheduler.queues.by_key.is_empty() {
+                self.succeeded();
+            }
+            return Ok(());
+        }
+        self.status.counters.frames_dropped.inc();
+        match outcome? {
+            Outcome::Failed { cause, retry_after } => self.failed(&cause, retry_after),
+            Outcome::Refused(cause) if !T::HAS_SESSION => self.failed(&cause, None),
+            // A broker's refusal is about the size of this frame alone.
+            Outcome::Refused(_) | Outcome::Accepted => return Ok(()),
+        }
+        self.frame_backoff.fail(Instant::now());
+        Ok(())
+    }
+
+    fn succeeded(&mut self) {
+        self.connection_backoff = Backoff::default();
+        self.status.succeeded();
+    }
+
+    fn failed(&mut self, cause: &str, retry_after: Option<Duration>) {
+        self.status.delivery_failed(cause);
+        if let Some(retry_after) = retry_after {
+            self.scheduler.pause(retry_after, Instant::now());
+        }
+    }
+}
+
+/// An error ends a session. Without a session, it concerns its own request alone.
+async fn outcome_of<T: Transport>(send: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    match with_timeout(send).await {
+        Err(error) if !T::HAS_SESSION => Ok(Outcome::Failed {
+            cause: format!("{error:#}"),
+            retry_after: None,
+        }),
+        outcome => outcome,
+    }
+}
+
+async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = timeout(RESPONSE_TIMEOUT, work).await;
+    result.map_err(|_| anyhow!("no answer in {RESPONSE_TIMEOUT:?}"))?
+}

@@ -1,0 +1,128 @@
+//! One sink's reading of the events after its cursor.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::cursors::{CursorHandle, Reader};
+use super::{EventRecord, EventStore, Shared, rows};
+use crate::metrics::SinkCounters;
+use crate::sync::lock;
+
+/// How many events one read looks at.
+const MAX_READ_EVENTS: usize = 500;
+
+/// One sink's view of the store.
+pub struct Outbox {
+    shared: Arc<Shared>,
+    cursor: CursorHandle,
+    types: BTreeSet<&'static str>,
+}
+
+/// The next events of a feed, which may be none.
+pub struct EventBatch {
+    /// Each after its number.
+    pub events: Vec<(i64, EventRecord)>,
+    /// The sink's place once it has them all.
+    pub through: i64,
+}
+
+impl EventStore {
+    /// Gives each sink of a config its cursor: the one with its destination, or else the one with its
+    /// name, or else a new one at the present. Other cursors are kept while they have a backlog.
+    ///
+    /// `sinks` has a digest of each one's destination, or None if it does not read from the store.
+    /// Returns the old and the new name of each cursor that changed its name.
+    pub fn assign_cursors(
+        &self,
+        sinks: &BTreeMap<String, Option<String>>,
+    ) -> Vec<(String, String)> {
+        let head = *self.shared.head.borrow();
+        lock(&self.shared.cursors).assign(sinks, head)
+    }
+
+    /// A sink that the store knows goes on from its place, and a new one starts at the present.
+    pub fn outbox(
+        &self,
+        sink: &str,
+        types: BTreeSet<&'static str>,
+        counters: SinkCounters,
+    ) -> Outbox {
+        let head = *self.shared.head.borrow();
+        let reader = Reader {
+            types: types.clone(),
+            counters,
+        };
+        Outbox {
+            shared: self.shared.clone(),
+            cursor: lock(&self.shared.cursors).attach(sink, reader, head),
+            types,
+        }
+    }
+}
+
+impl Outbox {
+    /// The sink needs no event up to this number.
+    pub fn position(&self) -> i64 {
+        let number = lock(&self.shared.cursors).number(&self.cursor);
+        number.unwrap_or(i64::MAX)
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.position() < self.head()
+    }
+
+    /// The number of the latest event.
+    pub fn head(&self) -> i64 {
+        *self.shared.head.borrow()
+    }
+
+    /// Waits until there are events after the sink's place.
+    pub async fn news(&self) {
+        self.wait_for_events_after(self.position()).await;
+    }
+
+    pub async fn wait_for_events_after(&self, number: i64) {
+        let mut head = self.shared.head.subscribe();
+        let _ = head.wait_for(|&head| head > number).await;
+    }
+
+    /// Gives the same events again until [`Self::advance`] is called.
+    pub async fn read(&self) -> Result<EventBatch> {
+        self.read_after(self.position()).await
+    }
+
+    /// Reads the events that follow `number`, which may be ahead of the sink's place.
+    pub async fn read_after(&self, number: i64) -> Result<EventBatch> {
+        let head = self.head().max(number);
+        // Memory is read first, so that an event that moves to the disk meanwhile is not missed.
+        let (entries, is_complete) = lock(&self.shared.buffer).read(number, head, MAX_READ_EVENTS);
+        let mut by_number = BTreeMap::new();
+        if !is_complete {
+            let readers = &self.shared.readers;
+            let stored = readers
+                .deliver(move |database| rows::read(database, number, head, MAX_READ_EVENTS));
+            by_number.extend(stored.await?);
+        }
+        for entry in entries {
+            by_number.insert(entry.number, entry.record.clone());
+        }
+        let mut events: Vec<_> = by_number.into_iter().take(MAX_READ_EVENTS).collect();
+        let through = events
+            .get(MAX_READ_EVENTS - 1)
+            .map_or(head, |(number, _)| *number);
+        events.retain(|(_, record)| self.types.contains(&*record.kind));
+        Ok(EventBatch { events, through })
+    }
+
+    /// Notes that the sink is done with every event up to `number`.
+    pub fn advance(&self, number: i64) {
+        lock(&self.shared.cursors).advance(&self.cursor, number);
+    }
+
+    /// For a sink that has caught up and stops: if it has left the config, it is forgotten.
+    pub fn leave(&self) {
+        lock(&self.shared.cursors).remove_if_orphaned(&self.cursor);
+    }
+}

@@ -1,0 +1,91 @@
+//! A still in the formats that browsers and people take.
+
+use std::f32::consts::TAU;
+
+use half::slice::HalfFloatSliceExt;
+use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder, ImageResult};
+
+use crate::analysis::{RawSnapshot, SnapshotLayer};
+use crate::geometry::{Size, Vec2};
+use crate::publish::message;
+
+const JPEG_QUALITY: u8 = 82;
+
+/// The speed, in picture widths a second, at which flow has its full colour.
+const FULL_COLOUR_SPEED: f32 = 0.06;
+
+/// One analysed frame, and what was asked for of it.
+pub struct EncodedSnapshot {
+    pub frame: message::Frame,
+    pub jpeg: Vec<u8>,
+    /// A JPEG in which hue is direction, and brightness speed.
+    pub flow: Option<Vec<u8>>,
+    /// A PNG that is white where something moves.
+    pub mask: Option<Vec<u8>>,
+    /// In the camera's own pixels.
+    pub corners: Option<Vec<[u32; 2]>>,
+}
+
+impl EncodedSnapshot {
+    /// This takes milliseconds of CPU.
+    pub(super) fn encode(still: RawSnapshot, frame: message::Frame) -> ImageResult<Self> {
+        let flow = still.flow.as_ref().map(|SnapshotLayer { size, values }| {
+            let colours = values.iter().map(|&vector| colour(still.velocity(vector)));
+            jpeg(*size, colours.collect::<Vec<_>>().as_flattened())
+        });
+        Ok(Self {
+            frame,
+            jpeg: jpeg(still.size, interleaved(&still).as_flattened())?,
+            flow: flow.transpose()?,
+            mask: still.mask.as_ref().map(png).transpose()?,
+            corners: still.corners,
+        })
+    }
+}
+
+fn interleaved(still: &RawSnapshot) -> Vec<[u8; 3]> {
+    let (planes, area) = (still.planes.to_f32_vec(), still.size.area());
+    let pixel = |at: usize| [0, area, 2 * area].map(|plane| (planes[plane + at] + 0.5) as u8);
+    (0..area).map(pixel).collect()
+}
+
+/// Rightward is red, and the hue turns clockwise through green and blue.
+fn colour(velocity: Vec2) -> [u8; 3] {
+    let (angle, speed) = (velocity.y.atan2(velocity.x), velocity.length());
+    let brightness = 255.0 * (speed / FULL_COLOUR_SPEED).min(1.0);
+    [0.0, TAU / 3.0, -TAU / 3.0]
+        .map(|primary| (((angle - primary).cos() + 0.5).clamp(0.0, 1.0) * brightness) as u8)
+}
+
+fn jpeg(Size { width, height }: Size, rgb: &[u8]) -> ImageResult<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut encoder = JpegEncoder::new_with_quality(&mut file, JPEG_QUALITY);
+    encoder.encode(rgb, width, height, ExtendedColorType::Rgb8)?;
+    Ok(file)
+}
+
+fn png(SnapshotLayer { size, values }: &SnapshotLayer<u8>) -> ImageResult<Vec<u8>> {
+    let grey: Vec<_> = values.iter().map(|value| value.min(&1) * 255).collect();
+    let mut file = Vec::new();
+    let encoder = PngEncoder::new(&mut file);
+    encoder.write_image(&grey, size.width, size.height, ExtendedColorType::L8)?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flow_is_black_at_rest_and_coloured_by_direction() {
+        assert_eq!(colour(Vec2::ZERO), [0, 0, 0]);
+        assert_eq!(colour(Vec2::new(1.0, 0.0)), [255, 0, 0]);
+        assert_eq!(colour(Vec2::new(FULL_COLOUR_SPEED / 2.0, 0.0)), [127, 0, 0]);
+        assert!(matches!(
+            colour(Vec2::new(-1.0, 0.0)),
+            [0, 254 | 255, 254 | 255]
+        ));
+    }
+}

@@ -1,0 +1,315 @@
+//! The step from one frame to its messages, which the daemon and `analyze` share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::gap::GapDetector;
+use super::ids::IdGenerator;
+use super::to_message;
+use crate::config::StreamConfig;
+use crate::engine::Analyser;
+use crate::geometry::Size;
+use crate::health::{Condition, HealthMonitor};
+use crate::ingest::{self, DecodedFrame};
+use crate::object::{EndReason, MAX_OBJECTS, Observations};
+use crate::ops;
+use crate::ops::blobs::MAX_COMPONENTS;
+use crate::publish::Message;
+use crate::publish::message::{self, Body, Clock, EndedStay, Event, Origin, Owner, Visit};
+use crate::rules::{self, EventKind, Rules};
+use crate::track::{EndedTrack, Track, Tracker};
+
+/// Where the times and ids of messages come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Timing {
+    /// The time of day, and ids that are random but sort by time.
+    Live,
+    /// The position in the video, and ids that count up from `seed`: the same on every run.
+    Recorded { seed: u128 },
+}
+
+/// What one stream knows of the objects in its view. It outlives connections, so that ids go on.
+pub struct CameraProcessor {
+    tracker: Tracker,
+    rules: Rules,
+    health: HealthMonitor,
+    watched: Vec<Condition>,
+    timing: Timing,
+    ids: IdGenerator,
+    gaps: GapDetector,
+    frames: u64,
+    frames_at_object_limit: u64,
+    /// The video time of the latest frame.
+    time: Duration,
+    size: Size,
+    has_failing_detector: bool,
+    origin: Origin,
+    messages: Vec<Message>,
+}
+
+impl CameraProcessor {
+    /// Its tracks get ids above `last_track`.
+    pub fn new(stream: &str, config: &StreamConfig, timing: Timing, last_track: u64) -> Self {
+        Self {
+            tracker: Tracker::default(),
+            rules: Rules::new(&config.rules),
+            health: HealthMonitor::default(),
+            watched: config.health.clone(),
+            timing,
+            ids: IdGenerator::new(timing, last_track),
+            gaps: GapDetector::default(),
+            frames: 0,
+            frames_at_object_limit: 0,
+            time: Duration::ZERO,
+            size: Size::default(),
+            has_failing_detector: false,
+            origin: Origin {
+                stream: Arc::from(stream),
+                frame: 0,
+                time: Timestamp::UNIX_EPOCH,
+                clock: Clock::Video,
+                owner: None,
+            },
+            messages: Vec::new(),
+        }
+    }
+
+    /// Analyses a frame. What there is to say about it then waits in [`Self::messages`].
+    pub async fn step(
+        &mut self,
+        analyser: &mut Analyser,
+        decoded: DecodedFrame,
+    ) -> ops::Result<()> {
+        self.drop_stale_state(analyser, &decoded);
+        let (time, clock) = self.time_of(&decoded);
+        let boxes = self.tracker.boxes();
+        let observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
+        self.time = decoded.time;
+        self.origin.frame = self.frames;
+        (self.origin.time, self.origin.clock) = (time, clock);
+        self.frames += 1;
+        self.observe(observations);
+        Ok(())
+    }
+
+    /// Whether a gap or a restart of the video lies between the latest frame and this one.
+    pub(super) fn is_discontinuous(&self, decoded: &DecodedFrame) -> bool {
+        decoded.restarted || self.gaps.gap_before(decoded.time).is_some()
+    }
+
+    /// Keeps what was measured before a gap or an interruption from being applied after it.
+    fn drop_stale_state(&mut self, analyser: &mut Analyser, decoded: &DecodedFrame) {
+        if decoded.restarted {
+            self.interrupt(EndReason::Outage);
+        }
+        if self.gaps.is_at_start() {
+            analyser.reset();
+        } else if let Some(gap) = self.gaps.gap_before(decoded.time) {
+            let ended = self.tracker.skip(gap);
+            self.emit_track_ends(&ended);
+            if gap > self.gaps.max_age() {
+                analyser.reset();
+            } else {
+                analyser.restart_detectors();
+            }
+        }
+        self.gaps.record(decoded.time);
+        analyser.set_max_age(self.gaps.max_age());
+    }
+
+    fn time_of(&self, decoded: &DecodedFrame) -> (Timestamp, Clock) {
+        let (time, clock) = match (self.timing, decoded.clock) {
+            (Timing::Recorded { .. }, _) => {
+                let time = Timestamp::UNIX_EPOCH.checked_add(decoded.time);
+                (time, Clock::Video)
+            }
+            (Timing::Live, ingest::Clock::Camera) => (decoded.wall_time.try_into(), Clock::Camera),
+            (Timing::Live, ingest::Clock::Arrival) => {
+                (decoded.wall_time.try_into(), Clock::Arrival)
+            }
+        };
+        (time.unwrap_or(Timestamp::MAX), clock)
+    }
+
+    fn observe(&mut self, mut observations: Observations) {
+        self.size = observations.size;
+        self.has_failing_detector = !observations.failing_detectors.is_empty();
+        self.rules.drop_ignored(&mut observations);
+        let changes = self.tracker.step(self.time, &observations);
+        if observations.truncated || self.tracker.is_full() {
+            self.count_object_limit();
+        }
+        for track in &changes.started {
+            self.ids.start_track(track);
+            let object = self.object(track);
+            self.emit(Body::TrackStarted, object);
+        }
+        let tracks = self.tracker.tracks();
+        let frame = message::Frame {
+            origin: self.origin.clone(),
+            picture: to_message::picture(observations.size),
+            objects: tracks.iter().map(|track| self.object(track)).collect(),
+            values: observations.values,
+        };
+        self.messages.push(Body::Frame(frame).into());
+        self.replay(changes.history);
+        let events = self.rules.step(self.time, self.size, self.tracker.tracks());
+        self.emit_rule_events(events);
+        self.emit_track_ends(&changes.ended);
+        for change in self
+            .health
+            .step(self.time, &observations.statistics, &self.watched)
+        {
+            self.emit(Body::CameraHealth, change);
+        }
+    }
+
+    /// Gives the rules the positions of tracks from before they were confirmed. The events that
+    /// follow carry the times of those positions.
+    fn replay(&mut self, history: Vec<(Duration, Track)>) {
+        let now = self.origin.time;
+        for (time, track) in history {
+            let events = self.rules.step(time, self.size, &[track]);
+            let age = self.time.saturating_sub(time);
+            self.origin.time = now.checked_sub(age).unwrap_or(now);
+            self.emit_rule_events(events);
+        }
+        self.origin.time = now;
+    }
+
+    fn count_object_limit(&mut self) {
+        if self.frames_at_object_limit == 0 {
+            warn!(
+                frame = self.origin.frame,
+                "the limit of {MAX_OBJECTS} objects a frame, or of {MAX_COMPONENTS} moving regions, \
+                 is reached, and any more are left out; this is logged once"
+            );
+        }
+        self.frames_at_object_limit += 1;
+    }
+
+    /// Ends every track, stay and condition after the last frame of a recording.
+    pub fn end_tracks(&mut self) {
+        self.interrupt(EndReason::Stopped);
+    }
+
+    /// Ends every track, stay and condition, since the next frame will not follow on.
+    pub fn interrupt(&mut self, reason: EndReason) {
+        self.gaps.restart();
+        let ended = self.tracker.finish(reason);
+        self.emit_track_ends(&ended);
+        for change in self.health.interrupt() {
+            self.emit(Body::CameraHealth, change);
+        }
+    }
+
+    pub(super) fn set_owner(&mut self, owner: Option<Owner>) {
+        self.origin.owner = owner;
+    }
+
+    /// Tracks go on, and so does whatever the unchanged rules know of them.
+    pub fn set_rules(&mut self, config: &StreamConfig) {
+        self.watched.clone_from(&config.health);
+        let events = self.rules.update(&config.rules);
+        self.emit_rule_events(events);
+    }
+
+    /// The messages that have not been taken yet.
+    pub(super) fn pending_messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// Takes the messages that have not been taken yet.
+    pub fn messages(&mut self) -> impl Iterator<Item = Message> {
+        self.messages.drain(..)
+    }
+
+    /// The latest frame's message, until it is taken.
+    pub(super) fn pending_frame(&self) -> Option<&message::Frame> {
+        (self.messages.iter().rev()).find_map(|message| match &message.body {
+            Body::Frame(frame) => Some(frame),
+            _ => None,
+        })
+    }
+
+    /// The objects in view, under the tracker's own ids.
+    pub fn tracks(&self) -> &[Track] {
+        self.tracker.tracks()
+    }
+
+    /// Each zone's name and count of objects. The count is unknown before the first frame, after
+    /// an interruption, and while a detector keeps failing.
+    pub fn occupancy(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+        let is_known = !self.gaps.is_at_start() && !self.has_failing_detector;
+        let zones = self.rules.occupancy();
+        zones.map(move |(zone, count)| (zone, is_known.then_some(count)))
+    }
+
+    /// How many frames have been analysed.
+    pub fn frames(&self) -> u64 {
+        self.frames
+    }
+
+    /// How many of them were at the limit of objects.
+    pub fn frames_at_object_limit(&self) -> u64 {
+        self.frames_at_object_limit
+    }
+
+    pub fn last_track(&self) -> u64 {
+        self.ids.last_track()
+    }
+
+    /// An event that happens at the latest frame.
+    pub(super) fn event<T>(&mut self, detail: T) -> Event<T> {
+        let id = self.ids.next_event();
+        let origin = self.origin.clone();
+        Event { id, origin, detail }
+    }
+
+    fn emit<T>(&mut self, kind: fn(Event<T>) -> Body, detail: T) {
+        let event = self.event(detail);
+        self.messages.push(kind(event).into());
+    }
+
+    fn emit_track_ends(&mut self, ended: &[EndedTrack]) {
+        let events = self.rules.end(self.size, ended);
+        self.emit_rule_events(events);
+        for EndedTrack { track, reason, .. } in ended {
+            let detail = message::EndedTrack {
+                object: self.object(track),
+                seconds: to_message::seconds(track.last_seen.saturating_sub(track.started)),
+                reason: *reason,
+            };
+            self.emit(Body::TrackEnded, detail);
+            self.ids.end_track(track.id);
+        }
+    }
+
+    fn emit_rule_events(&mut self, events: Vec<rules::Event>) {
+        for event in events {
+            let visit = Visit {
+                subject: self.ids.subject(event.track, event.label),
+                zone: event.rule,
+            };
+            match event.kind {
+                EventKind::LineCrossed(direction) => {
+                    let crossing = to_message::crossing(visit.subject, visit.zone, direction);
+                    self.emit(Body::LineCrossed, crossing);
+                }
+                EventKind::ZoneEntered => self.emit(Body::ZoneEntered, visit),
+                EventKind::ZoneDwell(t) => self.emit(Body::ZoneDwell, to_message::stay(visit, t)),
+                EventKind::ZoneLeft(length, reason) => {
+                    let stay = to_message::stay(visit, length);
+                    self.emit(Body::ZoneLeft, EndedStay { stay, reason });
+                }
+            }
+        }
+    }
+
+    fn object(&self, track: &Track) -> message::Object {
+        to_message::object(self.ids.subject(track.id, track.label.clone()), track)
+    }
+}
