@@ -12,12 +12,12 @@ use rustix::fs::Access;
 
 use crate::analysis::settings::DetectorMethod;
 use crate::backend::onnx;
-use crate::config::{Config, SecretFiles};
 use crate::daemon::{self, DetectorSet};
 use crate::engine::Engine;
 use crate::fleet;
 use crate::ingest::{self, Decode, Headroom, PipelineCost, Source};
 use crate::publish::FileSettings;
+use crate::spec::{Config, SecretFiles};
 
 #[derive(clap::Args)]
 pub struct Args {

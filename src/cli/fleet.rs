@@ -10,8 +10,8 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use super::output;
-use crate::config::{Config, SecretFiles};
 use crate::fleet::{self, Assignment, FleetSettings, NodeState, Overview};
+use crate::spec::{Config, SecretFiles};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
-use crate::config::{self, Config, StreamConfig};
 use crate::engine::{Detector, Engine};
 use crate::ops;
+use crate::spec::{self, Config, StreamConfig};
 
 #[derive(Default)]
 pub struct DetectorSet(BTreeMap<String, LoadedDetector>);
@@ -28,9 +28,9 @@ impl DetectorSet {
         config: &Config,
         name: &str,
         earlier: &Self,
-    ) -> Result<(), config::Error> {
+    ) -> Result<(), spec::Error> {
         let settings = &config.detectors[name];
-        let modified: Vec<_> = (config::model_files(settings).iter())
+        let modified: Vec<_> = (spec::model_files(settings).iter())
             .map(|file| file.metadata().ok()?.modified().ok())
             .collect();
         let loaded = match earlier.0.get(name) {
@@ -56,7 +56,7 @@ impl DetectorSet {
     }
 
     /// Refuses a rule of the config's stream `name` that waits for a label that never comes.
-    pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), config::Error> {
+    pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), spec::Error> {
         let detectors = self.of(&config.streams[name]);
         let labels: Vec<_> = detectors.flat_map(|detector| detector.labels()).collect();
         config.check_labels(name, &labels)
@@ -70,7 +70,7 @@ impl DetectorSet {
         engine: &Engine,
         config: &Config,
         running: &Config,
-    ) -> Vec<(String, config::Error)> {
+    ) -> Vec<(String, spec::Error)> {
         let mut refusals = Vec::new();
         let in_use = running.streams.values().map(|s| (&s.analysis, None));
         let mut tried: Vec<(&StreamSettings, Option<String>)> = in_use.collect();

@@ -9,10 +9,10 @@ use tokio::sync::{Mutex, OwnedRwLockReadGuard};
 use tokio::task::JoinSet;
 
 use super::streams::CameraSet;
-use crate::config::Config;
+use crate::camera::Services;
 use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
 use crate::metrics::FleetStats;
-use crate::stream::Services;
+use crate::spec::Config;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 

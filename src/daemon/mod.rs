@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::config::{Config, StorageSettings, StreamConfig};
+use crate::camera::{CameraSpec, Services};
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
 use crate::fleet::{Fleet, FleetSettings};
@@ -26,8 +26,8 @@ use crate::http::{DaemonView, Dependencies, Server};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
+use crate::spec::{Config, StorageSettings, StreamConfig};
 use crate::store::{self, EventStore};
-use crate::stream::{CameraSpec, Services};
 pub use detectors::DetectorSet;
 pub use heap::reexec_without_gslice;
 use membership::Membership;

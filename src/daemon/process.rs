@@ -10,8 +10,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use super::{Daemon, PreparedConfig, heap, systemd};
-use crate::config::{Config, SecretFiles};
 use crate::fleet::Fleet;
+use crate::spec::{Config, SecretFiles};
 
 /// Longer than an orderly stop can take.
 const KILL_TIMEOUT: Duration = Duration::from_secs(15);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
+use crate::camera::{CameraHandle, CameraSpec, Services, Status, StopReason};
 use crate::fleet::HeldLeases;
 use crate::http::DaemonView;
 use crate::ingest::StreamId;
-use crate::publish::message::Owner;
-use crate::stream::{CameraHandle, CameraSpec, Services, Status, StopReason};
+use crate::message::Owner;
 
 pub struct CameraSet {
     services: Services,

@@ -15,7 +15,7 @@ use super::mirror::KvMirror;
 use super::plan::AssignmentPlan;
 use super::records::{Entry, Heartbeat, KvRecord, Lease, Load, Write};
 use super::{Assignment, HEARTBEAT_INTERVAL, HeldLeases, LOST_AFTER, Overview, SILENT_AFTER};
-use crate::publish::message::LeaseEpoch;
+use crate::message::LeaseEpoch;
 
 /// The beats for which a new node waits for others that start with it, and for which the fleet's
 /// members must have stayed the same before a camera is taken from its owner.

@@ -38,8 +38,8 @@ use self::mirror::KvMirror;
 use self::node::{ConnectionState, Node};
 pub use self::overview::{Assignment, NodeState, NodeStatus, Overview};
 pub use self::records::Load;
-use crate::publish::Endpoint;
-use crate::publish::message::LeaseEpoch;
+use crate::endpoint::Endpoint;
+use crate::message::LeaseEpoch;
 use crate::sync::lock;
 
 /// The time between a node's heartbeats.

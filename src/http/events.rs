@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Api, ApiError, ApiState, file, messages};
 use crate::evidence::{EvidenceStore, Medium};
-use crate::publish::Message;
+use crate::message::Message;
 use crate::store::{self, EventRow};
 
 const DEFAULT_PAGE_SIZE: usize = 100;

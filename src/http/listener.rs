@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::clients::{Client, Clients};
-use crate::config::Access;
+use crate::spec::Access;
 
 /// Further clients wait in the kernel's queue, where they cost no descriptor.
 const MAX_CONNECTIONS: usize = 512;

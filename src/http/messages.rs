@@ -18,8 +18,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::{ApiError, ApiState};
+use crate::message::Kind;
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
-use crate::publish::{Bus, Filter, Kind, MessageReceiver, Rate, Subscription};
+use crate::publish::{Bus, Filter, MessageReceiver, Rate, Subscription};
 
 const MAX_SUBSCRIBERS: usize = 128;
 /// In bytes, for each subscriber.

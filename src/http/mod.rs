@@ -30,14 +30,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
 use self::listener::Port;
-use crate::config::{Access, Config};
+use crate::camera::CameraView;
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
+use crate::spec::{Access, Config};
 use crate::store::EventStore;
-use crate::stream::CameraView;
 
 /// What the daemon has running, as far as the API shows it.
 #[derive(Clone, Default)]

@@ -11,9 +11,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use super::{
     Api, ApiError, auth, dashboard, events, fleet, messages, metrics, openapi, probes, streams,
 };
+use crate::camera::Status;
 use crate::fleet::{Assignment, Overview};
-use crate::publish::Message;
-use crate::stream::Status;
+use crate::message::Message;
 
 pub const TEXT: &str = "text/plain";
 const JSON: &str = "application/json";

@@ -14,8 +14,8 @@ use uuid::Uuid;
 
 use super::{Api, ApiError, ApiState};
 use crate::analysis::SnapshotRequest;
-use crate::publish::message::Frame;
-use crate::stream::{CameraView, EncodedSnapshot, Status};
+use crate::camera::{CameraView, EncodedSnapshot, Status};
+use crate::message::Frame;
 
 /// Longer than the pause between two frames of any camera that counts as up.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(15);

@@ -16,7 +16,8 @@ use super::challenge::{self, Response};
 use super::channel::FrameChannel;
 use super::pipeline::PipelineContext;
 use super::rtsp::argument;
-use super::{Auth, CameraUrl, DisconnectReason, Secret, Source};
+use super::{Auth, CameraUrl, DisconnectReason, Source};
+use crate::secret::Secret;
 use crate::sync::lock;
 
 /// `gst_rtsp_connection_set_auth` refuses a name with a colon, and the connection then keeps the

@@ -11,11 +11,11 @@ use gstreamer::{self as gst, MessageView, prelude::*};
 
 use super::channel::FrameChannel;
 use super::pinned::PinnedPool;
-use super::secret::redact;
 use super::{
     DisconnectReason, EncodedFrameTap, ReadMode, Source, SourceSettings, decoder, file, rtsp, tap,
 };
 use crate::frame::GpuTarget;
+use crate::secret::redact;
 
 /// All that a pipeline's parts need to know.
 #[derive(Clone)]

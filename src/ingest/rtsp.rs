@@ -8,10 +8,10 @@ use gstreamer::{self as gst, glib, prelude::*};
 
 use super::channel::FrameChannel;
 use super::pipeline::{PipelineContext, describe, element, extend, pad};
-use super::secret::redact;
 use super::{
     CameraUrl, DisconnectReason, Fingerprint, Transport, auth, backlog, decoder, loss_gate, tap,
 };
+use crate::secret::redact;
 
 /// RTP encoding names, and the elements that unpack them.
 const DEPAYLOADERS: [(&str, &str); 3] = [

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Once};
 use gstreamer as gst;
 
 use super::DisconnectReason;
-use super::secret::redact;
+use crate::secret::redact;
 
 const BASE: &str = "gstreamer1.0-plugins-base";
 const GOOD: &str = "gstreamer1.0-plugins-good";

@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Secret, Source, StreamId};
+use super::{Source, StreamId};
 use crate::frame::{Matrix, Range};
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceSettings {

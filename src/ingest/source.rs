@@ -3,9 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use percent_encoding::percent_decode_str;
-
-use super::Secret;
+use crate::secret::Secret;
+use crate::url_text::{is_host, may_hold_credentials, unescape};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -77,11 +76,6 @@ impl Source {
     }
 }
 
-/// Whether `text` has a character that sets off credentials in a URL, however mistyped that is.
-pub fn may_hold_credentials(text: &str) -> bool {
-    text.contains([':', '@', '=', '?', '&', ';', '%', '\\', '：', '＠'])
-}
-
 /// A file's path is printed, so a mistyped URL must not be taken for one. A file that does not exist
 /// yet needs a path that could not be an address.
 fn is_path(text: &str, base: &Path) -> bool {
@@ -149,29 +143,12 @@ impl CameraUrl {
     }
 }
 
-/// A host is printed, and URL syntax would allow `camera&password=secret` as one.
-pub fn is_host(text: &str) -> bool {
-    let is_name = text
-        .chars()
-        .all(|c| c.is_alphanumeric() || "-._".contains(c));
-    url::Host::parse(text).is_ok() && (is_name || text.starts_with('['))
-}
-
 fn is_host_and_port(text: &str) -> bool {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
         _ => (text, None),
     };
     is_host(host) && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
-}
-
-/// Text with a `%` that starts no escape was not escaped at all, and stays as it is.
-pub fn unescape(text: &str) -> String {
-    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
-    match percent_decode_str(text).decode_utf8() {
-        Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),
-        _ => text.to_owned(),
-    }
 }
 
 impl fmt::Display for CameraUrl {

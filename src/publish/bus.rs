@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
+use super::Filter;
 use super::filter::FilterState;
-use super::{Filter, Kind, Message};
+use crate::message::{Kind, Message};
 use crate::metrics::SinkCounters;
 use crate::store::{CommitReceipt, EventRecord, EventStore};
 use crate::sync::lock;
@@ -215,8 +216,8 @@ impl MessageReceiver {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::message::tests::{crossing, frame};
     use crate::metrics::Metrics;
-    use crate::publish::message::tests::{crossing, frame};
 
     #[test]
     fn a_full_queue_drops_frames_before_events_and_harms_no_other() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use super::Kind;
+use crate::message::Kind;
 
 /// What is left out lets everything through.
 #[derive(Clone, Debug, Default, PartialEq)]

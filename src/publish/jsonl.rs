@@ -162,8 +162,8 @@ mod tests {
     use std::fs::read_to_string;
 
     use super::*;
+    use crate::message::tests::frame;
     use crate::metrics::Metrics;
-    use crate::publish::message::tests::frame;
     use crate::publish::{Bus, Filter};
 
     /// Runs `writer` over a message from each of `streams`, and returns their lines.

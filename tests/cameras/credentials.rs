@@ -7,7 +7,8 @@ use std::time::Duration;
 use gstreamer as gst;
 use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::{RTSPAuth, RTSPToken, gio, prelude::*};
-use sightd::ingest::{DisconnectReason, Secret, SourceSettings, Transport};
+use sightd::ingest::{DisconnectReason, SourceSettings, Transport};
+use sightd::secret::Secret;
 
 use crate::reading::{end_of, first, in_own_process, rerun_in_own_process, settings};
 use crate::support::camera::{Camera, H264, ball};

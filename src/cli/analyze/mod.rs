@@ -11,11 +11,11 @@ use anyhow::{Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::analysis::settings::Pacing;
-use crate::config::{Config, SecretFiles, StreamConfig};
+use crate::camera::{CameraProcessor, Timing, unless_failed};
 use crate::daemon::DetectorSet;
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
 use crate::ingest::{self, Connection, Decode, DisconnectReason, ReadMode, Source};
-use crate::stream::{CameraProcessor, Timing, unless_failed};
+use crate::spec::{Config, SecretFiles, StreamConfig};
 use results::Results;
 
 #[derive(clap::Args)]

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
+use crate::message::Kind;
 use crate::metrics::Metrics;
-use crate::publish::Kind;
 use crate::store::{EventQuery, EventRecord, EventStore, Retention};
 
 const STREAMS: u32 = 200;

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use crate::config::limits;
 use crate::fleet::{self, CameraList, Fleet, FleetSettings, HeldLeases};
+use crate::spec::limits;
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -1,7 +1,6 @@
 //! The sinks that reach over a network, each from its own place in the event store.
 
 mod backoff;
-mod endpoint;
 mod mqtt;
 mod nats;
 mod queues;
@@ -16,9 +15,9 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 
 use super::SerializedMessage;
-use crate::ingest::Secret;
+use crate::endpoint::Endpoint;
+use crate::secret::Secret;
 use crate::store::EventRecord;
-pub use endpoint::{Endpoint, EndpointError, Protocol};
 pub(super) use worker::SinkWorker;
 
 /// The most events that one sink has in flight. Each takes a connection to a webhook.

@@ -15,8 +15,9 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tracing::{Span, info, warn};
 
 use super::{MAX_IN_FLIGHT, Outcome, RemoteSettings, Transport};
+use crate::message::Kind;
 use crate::nats::{create, find_before_turn};
-use crate::publish::{Kind, SerializedMessage};
+use crate::publish::SerializedMessage;
 use crate::store::EventRecord;
 
 /// Of a stream that sightd makes: how long it keeps an event, and how long it knows a repeat.

@@ -11,8 +11,8 @@ use reqwest::{Client, RequestBuilder, redirect};
 use sha2::Sha256;
 
 use super::{Outcome, RemoteSettings, Transport};
-use crate::ingest::Secret;
 use crate::publish::SerializedMessage;
+use crate::secret::Secret;
 use crate::store::EventRecord;
 
 /// The statuses of the 400s that are about the login, the address or the moment, and not about the

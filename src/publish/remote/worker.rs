@@ -14,9 +14,11 @@ use tokio_util::sync::CancellationToken;
 use super::backoff::Backoff;
 use super::scheduler::{Refusal, Request, Scheduler};
 use super::status::{SinkStatus, log_backlog_growth};
-use super::{Outcome, Protocol, RemoteSettings, Transport, mqtt, nats, webhook};
+use super::{Outcome, RemoteSettings, Transport, mqtt, nats, webhook};
+use crate::endpoint::Protocol;
+use crate::message::Kind;
 use crate::metrics::SinkCounters;
-use crate::publish::{Bus, Filter, Kind, MessageReceiver, SerializedMessage, Subscription};
+use crate::publish::{Bus, Filter, MessageReceiver, SerializedMessage, Subscription};
 use crate::store::{EventStore, Outbox};
 
 /// How long a receiver may take to answer.

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use crate::message::Kind;
 use crate::metrics::{Metrics, SinkCounters};
-use crate::publish::{Bus, Destination, Filter, Kind, RemoteSettings, SinkSettings, Sinks};
+use crate::publish::{Bus, Destination, Filter, RemoteSettings, SinkSettings, Sinks};
 use crate::store::{EventRecord, EventStore, Retention};
 use receivers::{NatsReceiver, WebhookReceiver};
 

@@ -17,7 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Payload, STALL_TIMEOUT};
-use crate::publish::{Endpoint, Protocol, RemoteSettings};
+use crate::endpoint::{Endpoint, Protocol};
+use crate::publish::RemoteSettings;
 use crate::sync::lock;
 
 /// An HTTP server on loopback that answers each request after the round trip.

@@ -17,10 +17,10 @@ use self::trial::{Outcome, Trial};
 use crate::analysis::network::NetworkSettings;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
-use crate::config::{Config, SecretFiles, StreamConfig, limits};
 use crate::daemon::raise_descriptor_limit;
 use crate::ingest::{ClipServer, Decode, Source, SourceSettings};
 use crate::model::network::ModelSource;
+use crate::spec::{Config, SecretFiles, StreamConfig, limits};
 
 /// The name of the detector that `--model` adds.
 const NETWORK: &str = "network";

@@ -14,12 +14,12 @@ use tokio::time::sleep;
 
 use super::reading::MetricsSample;
 use super::search::Verdict;
-use crate::config::{Config, StreamConfig};
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
 use crate::ingest::{ClipServer, Connection, Decoder, ReadMode};
 use crate::metrics::series::registered;
 use crate::publish::{Destination, Filter, SinkSettings};
+use crate::spec::{Config, StreamConfig};
 
 /// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.
 const START_TIMEOUT: Duration = Duration::from_secs(40);

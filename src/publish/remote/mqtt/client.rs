@@ -10,7 +10,8 @@ use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, PubAck, PubAckReason};
 use rumqttc::{NetworkOptions, Outgoing, TlsConfiguration, v5};
 use tracing::info;
 
-use crate::publish::remote::{Endpoint, MAX_IN_FLIGHT, Outcome};
+use crate::endpoint::Endpoint;
+use crate::publish::remote::{MAX_IN_FLIGHT, Outcome};
 
 /// A broker publishes the last will after one and a half of these without a packet.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(20);

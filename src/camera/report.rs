@@ -7,12 +7,13 @@ use tracing::{info, warn};
 
 use super::outage::DownReason;
 use super::{CameraProcessor, Services, SharedStatus, to_message};
-use crate::config::StreamConfig;
 use crate::geometry::Size;
 use crate::ingest::{Connection, ConnectionPhase};
+use crate::message::Message;
+use crate::message::{self, Body, Clock, Direction, Event};
 use crate::metrics::StreamMetrics;
-use crate::publish::message::{self, Body, Clock, Direction, Event};
-use crate::publish::{Bus, Message};
+use crate::publish::Bus;
+use crate::spec::StreamConfig;
 
 /// How often the log may mention dropped frames.
 const DROP_LOG_INTERVAL: Duration = Duration::from_secs(60);

@@ -57,7 +57,7 @@ impl fmt::Debug for Secret {
 }
 
 /// Masks every secret in text that a library or a camera wrote.
-pub(super) fn redact(text: &str) -> String {
+pub(crate) fn redact(text: &str) -> String {
     // Basic authentication is the password in Base64, and a digest can be cracked at leisure.
     if text.contains("Authorization") {
         return format!("Authorization: {MASK}");

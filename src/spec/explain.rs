@@ -2,7 +2,7 @@
 //!
 //! No line of a file and no misplaced value is repeated, since either may hold a password.
 
-use crate::ingest::may_hold_credentials;
+use crate::url_text::may_hold_credentials;
 
 /// A name that the user wrote, or a mask if it could be a misplaced URL.
 pub fn redacted(name: &str) -> &str {

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::EncodedSnapshot;
 use crate::analysis::{MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotRequest};
-use crate::publish::message;
+use crate::message;
 use crate::sync::lock;
 
 /// While this many of a stream's frames are being encoded, requests wait for a later one.

@@ -2,8 +2,8 @@
 
 use super::table::{Entry, Table};
 use super::{Error, SecretFiles, endpoint, is_plain, limits};
+use crate::endpoint::Protocol;
 use crate::fleet::FleetSettings;
-use crate::publish::Protocol;
 
 pub fn read(mut table: Table, secret_files: SecretFiles) -> Result<FleetSettings, Error> {
     let servers = endpoint::read(&mut table, Protocol::Nats, secret_files)?;

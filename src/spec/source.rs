@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::table::{Entry, Table};
 use super::{Error, SecretFiles, limits};
 use crate::frame::{Matrix, Range};
-use crate::ingest::{Secret, Source, SourceSettings};
+use crate::ingest::{Source, SourceSettings};
+use crate::secret::Secret;
 use crate::text;
 
 pub const PASSWORD: [&str; 2] = ["password", "password_file"];

@@ -9,17 +9,17 @@ use tracing::warn;
 use super::gap::GapDetector;
 use super::ids::IdGenerator;
 use super::to_message;
-use crate::config::StreamConfig;
 use crate::engine::Analyser;
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
 use crate::ingest::{self, DecodedFrame};
+use crate::message::Message;
+use crate::message::{self, Body, Clock, EndedStay, Event, Origin, Owner, Visit};
 use crate::object::{EndReason, MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
-use crate::publish::Message;
-use crate::publish::message::{self, Body, Clock, EndedStay, Event, Origin, Owner, Visit};
 use crate::rules::{self, EventKind, Rules};
+use crate::spec::StreamConfig;
 use crate::track::{EndedTrack, Track, Tracker};
 
 /// Where the times and ids of messages come from.

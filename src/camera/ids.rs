@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 use uuid::{Builder, Uuid};
 
 use super::Timing;
+use crate::message::Subject;
 use crate::object::Label;
-use crate::publish::message::Subject;
 use crate::track::Track;
 
 pub struct IdGenerator {

@@ -19,13 +19,13 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::config::StreamConfig;
 use crate::engine::{Detector, Engine};
 use crate::evidence::EvidenceStore;
+use crate::message::Owner;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
-use crate::publish::message::Owner;
+use crate::spec::StreamConfig;
 pub use encoded_snapshot::EncodedSnapshot;
 pub use processor::{CameraProcessor, Timing};
 pub use snapshots::SnapshotService;

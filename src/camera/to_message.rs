@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::geometry::Size;
-use crate::publish::message::{Crossing, Direction, Object, Picture, Stay, Subject, Visit};
+use crate::message::{Crossing, Direction, Object, Picture, Stay, Subject, Visit};
 use crate::rules;
 use crate::track::Track;
 

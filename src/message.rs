@@ -317,7 +317,7 @@ pub struct Outage {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use serde_json::Value;
 
     use super::*;
@@ -408,14 +408,14 @@ pub(super) mod tests {
             return std::fs::write("docs/messages.schema.json", current).unwrap();
         }
         assert!(
-            current == include_str!("../../docs/messages.schema.json"),
+            current == include_str!("../docs/messages.schema.json"),
             "run this test with SIGHTD_WRITE_DOCS=1 to write the schema anew"
         );
     }
 
     #[test]
     fn every_type_can_be_chosen_and_is_in_the_manual() {
-        let manual = include_str!("../../docs/messages.md");
+        let manual = include_str!("../docs/messages.md");
         for variant in schema()["oneOf"].as_array().unwrap() {
             let fields = variant["properties"].as_object().unwrap();
             let name = &fields["type"]["const"];

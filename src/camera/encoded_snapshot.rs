@@ -9,7 +9,7 @@ use image::{ExtendedColorType, ImageEncoder, ImageResult};
 
 use crate::analysis::{RawSnapshot, SnapshotLayer};
 use crate::geometry::{Size, Vec2};
-use crate::publish::message;
+use crate::message;
 
 const JPEG_QUALITY: u8 = 82;
 

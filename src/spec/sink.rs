@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use super::table::{Entry, Table};
 use super::{Error, SecretFiles, endpoint, limits, source, storage};
+use crate::endpoint::Protocol;
+use crate::message::Kind;
 use crate::publish::{
-    DeliveryOrder, Destination, FileSettings, Filter, Kind, Protocol, RemoteSettings, SinkSettings,
+    DeliveryOrder, Destination, FileSettings, Filter, RemoteSettings, SinkSettings,
 };
 
 const KINDS: [(&str, Option<Protocol>); 4] = [

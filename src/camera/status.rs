@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::geometry::Vec2;
 use crate::health::Condition;
+use crate::message::{Outage, Picture};
 use crate::metrics::StreamMetrics;
-use crate::publish::message::{Outage, Picture};
 use crate::rules::RuleSettings;
 use crate::sync::lock;
 

@@ -6,11 +6,11 @@ use std::time::Instant;
 use uuid::Uuid;
 
 use super::SnapshotService;
-use crate::config::StreamConfig;
 use crate::evidence::{ClipRecorder, EvidenceStore, Medium};
-use crate::publish::Message;
-use crate::publish::message::Body;
+use crate::message::Body;
+use crate::message::Message;
 use crate::rules::RuleSettings;
+use crate::spec::StreamConfig;
 
 pub struct EvidenceTrigger {
     evidence_store: EvidenceStore,

@@ -7,8 +7,9 @@ use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use url::{Position, Url};
 
-use crate::ingest::{Secret, is_host, unescape};
+use crate::secret::Secret;
 use crate::tls::{self, Identity};
+use crate::url_text::{is_host, unescape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -33,10 +34,10 @@ impl Protocol {
 pub struct Endpoint {
     pub protocol: Protocol,
     pub tls: bool,
-    pub(super) host: String,
-    pub(super) port: u16,
+    pub(crate) host: String,
+    pub(crate) port: u16,
     /// With the query. Many services put a token there.
-    pub(super) path: Secret,
+    pub(crate) path: Secret,
     pub username: Option<String>,
     pub password: Option<Secret>,
     /// With none, those of the system are trusted.
@@ -123,7 +124,7 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn tls_config(&self) -> ClientConfig {
+    pub(crate) fn tls_config(&self) -> ClientConfig {
         let trusted = if self.tls && self.authorities.is_empty() {
             rustls_native_certs::load_native_certs().certs
         } else {

@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::analysis::settings::MotionSettings;
-use crate::ingest::{Secret, Source, Transport};
+use crate::ingest::{Source, Transport};
+use crate::secret::Secret;
 
 const SAMPLE: &str = include_str!("../../config/sightd.toml");
 const MANUAL: &str = include_str!("../../docs/configuration.md");

@@ -8,7 +8,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::table::{Entry, Table};
 use super::{Error, SecretFiles, limits, source};
-use crate::ingest::Secret;
+use crate::secret::Secret;
 use crate::text;
 use crate::tls::{self, Identity};
 

@@ -2,7 +2,7 @@
 
 use super::table::{Entry, Table};
 use super::{Error, SecretFiles, access, limits, source};
-use crate::publish::{Endpoint, Protocol};
+use crate::endpoint::{Endpoint, Protocol};
 use crate::{text, tls};
 
 /// One server, or several of a NATS cluster. They differ only in their addresses.
