@@ -1,4 +1,4 @@
-// The header for a stage of your own. docs/operators/custom.md has an example.
+// The header for a stage of your own. docs/guide/custom-kernel.md has an example.
 //
 // Your file includes this one, and defines two things:
 //

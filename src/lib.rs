@@ -1,6 +1,6 @@
 //! Streaming video analytics: cameras in, tracked objects, events and metrics out.
 //!
-//! docs/architecture.md follows a frame through the modules. Imports point downward only.
+//! docs/internals/architecture.md follows a frame through the modules. Imports point downward only.
 
 pub mod analysis;
 pub mod backend;

@@ -310,7 +310,7 @@ pub struct EndedStay {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Outage {
-    /// One word for why; docs/operations.md lists them.
+    /// One word for why; docs/guide/troubleshooting.md lists them.
     pub cause: &'static str,
     /// The same for people. Its wording may change.
     pub detail: String,
@@ -415,7 +415,7 @@ pub(crate) mod tests {
 
     #[test]
     fn every_type_can_be_chosen_and_is_in_the_manual() {
-        let manual = include_str!("../docs/messages.md");
+        let manual = include_str!("../docs/reference/messages.md");
         for variant in schema()["oneOf"].as_array().unwrap() {
             let fields = variant["properties"].as_object().unwrap();
             let name = &fields["type"]["const"];

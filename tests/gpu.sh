@@ -6,7 +6,7 @@
 #
 # The GPU host needs no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
-#   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/performance.md
+#   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/benchmarks.md
 #   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
 #   pets/vtest.avi                         from the data set
 set -uo pipefail

@@ -1,4 +1,4 @@
-# docs/monitoring.md lists these. alerts.test.yml has their cases.
+# docs/guide/monitoring.md lists these. alerts.test.yml has their cases.
 groups:
   - name: sightd
     rules:

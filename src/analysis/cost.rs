@@ -1,7 +1,7 @@
 //! A guess at what a detector's run costs, good enough to spread streams over cards.
 
 /// In pixels of video that would keep a card as busy. The rules are fitted to the cascade and the
-/// two networks of docs/performance.md, against a card whose decoders are full.
+/// two networks of docs/benchmarks.md, against a card whose decoders are full.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     fixed: f64,

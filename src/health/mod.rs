@@ -1,4 +1,4 @@
-//! Whether a camera still sees what it should. docs/camera-health.md has the rules.
+//! Whether a camera still sees what it should. docs/guide/camera-health.md has the rules.
 
 mod baseline;
 mod freeze;

@@ -1,4 +1,4 @@
-//! Metrics, health, the API and the dashboard. docs/http.md describes each route.
+//! Metrics, health, the API and the dashboard. docs/reference/api.md describes each route.
 
 mod auth;
 mod clients;

@@ -1,4 +1,4 @@
-//! Every Prometheus metric is declared in this module, and described in docs/metrics.md.
+//! Every Prometheus metric is declared in this module, and described in docs/reference/metrics.md.
 //!
 //! Labels are names from the config or words from a closed set. A series comes and goes with the
 //! stream, rule or sink that it is about.

@@ -1,5 +1,5 @@
 //! A running model of the empty scene, and the mask of what differs from it.
-//! docs/operators/motion.md has the method.
+//! docs/internals/operators/motion.md has the method.
 //!
 //! The model has a cell for each pixel of the pyramid's second level.
 

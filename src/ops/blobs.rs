@@ -1,4 +1,4 @@
-//! From the components of the motion mask to objects. docs/operators/motion.md has the method.
+//! From the components of the motion mask to objects. docs/internals/operators/motion.md has the method.
 //!
 //! A component whose outline is sharper in the model than in the picture is a place that something
 //! has left, and the model takes it on. One of which too little has moved is passed over. The rest

@@ -1,4 +1,4 @@
-//! Dense optical flow by inverse search, coarse to fine. docs/operators/flow.md has the method.
+//! Dense optical flow by inverse search, coarse to fine. docs/internals/operators/flow.md has the method.
 //!
 //! Pixels are compared in integers, and the few floats are computed in one order, so both back ends
 //! give the same vectors.

@@ -1,4 +1,4 @@
-//! How much a config may hold. docs/configuration.md states each of these.
+//! How much a config may hold. docs/reference/configuration.md states each of these.
 
 /// All of its files together.
 pub const BYTES: u64 = 16 << 20;

@@ -1,6 +1,6 @@
 //! The config file and its `conf.d`, read strictly into the settings of the modules below.
 //!
-//! docs/configuration.md describes every key.
+//! docs/reference/configuration.md describes every key.
 
 mod access;
 mod detector;

@@ -8,7 +8,7 @@ use crate::ingest::{Source, Transport};
 use crate::secret::Secret;
 
 const SAMPLE: &str = include_str!("../../config/sightd.toml");
-const MANUAL: &str = include_str!("../../docs/configuration.md");
+const MANUAL: &str = include_str!("../../docs/reference/configuration.md");
 const GATE: &str = "[streams.gate]\nurl = 'rtsp://camera.example/main'\n";
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
@@ -391,6 +391,9 @@ fn the_manual_states_the_defaults() {
         ),
     ] {
         let row = format!("| `{key}` | {default} |");
-        assert!(MANUAL.contains(&row), "docs/configuration.md lacks {row}");
+        assert!(
+            MANUAL.contains(&row),
+            "docs/reference/configuration.md lacks {row}"
+        );
     }
 }

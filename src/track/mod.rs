@@ -1,5 +1,5 @@
 //! Gives objects ids and keeps them. Flow carries each box from frame to frame, and detectors
-//! correct it whenever they report. docs/tracking.md has the reasons.
+//! correct it whenever they report. docs/guide/tracking.md has the reasons.
 
 mod appearance;
 mod assignment;

@@ -81,7 +81,7 @@ fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
         current == include_str!("../../docs/openapi.json"),
         "run this test with SIGHTD_WRITE_DOCS=1 to write the file anew"
     );
-    let manual = include_str!("../../docs/http.md");
+    let manual = include_str!("../../docs/reference/api.md");
     for (path, route) in served["paths"].as_object().unwrap() {
         assert!(manual.contains(&format!("`{path}`")), "{path}");
         let parameters = route["get"]["parameters"].as_array().unwrap();

@@ -77,7 +77,7 @@ pub fn assert_prometheus_accepts(scrape: &str) {
 
 /// The manual has every metric of `scrape`, and no other.
 pub fn assert_documented(scrape: &str) {
-    let manual = include_str!("../../docs/metrics.md");
+    let manual = include_str!("../../docs/reference/metrics.md");
     for line in scrape
         .lines()
         .filter(|line| line.starts_with("# TYPE sightd_"))

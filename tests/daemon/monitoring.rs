@@ -160,7 +160,7 @@ fn every_alert_passes_its_cases() {
     workspace.write("alerts.yml", ALERTS);
     workspace.write("cases.yml", CASES);
     succeeds((Command::new("promtool").args(["test", "rules"])).arg(workspace.path("cases.yml")));
-    let manual = include_str!("../../docs/monitoring.md");
+    let manual = include_str!("../../docs/guide/monitoring.md");
     for name in (ALERTS.lines()).filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(CASES.contains(&format!("\"{name}\"")), "{name} has no case");
         assert!(manual.contains(&format!("`{name}`")), "{name}");

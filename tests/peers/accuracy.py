@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the figures of docs/accuracy.md, prints their tables, and fails if one misses its target.
+"""Measures the figures of docs/benchmarks.md, prints their tables, and fails if one misses its target.
 
 Needs FFmpeg, and numpy, opencv-python-headless, pycocotools and trackeval.
 """

@@ -1,4 +1,4 @@
-//! Reads messages, and checks what docs/messages.md promises of their order.
+//! Reads messages, and checks what docs/reference/messages.md promises of their order.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! `sightd bench`: what this machine can do. docs/performance.md has the methods.
+//! `sightd bench`: what this machine can do. docs/benchmarks.md has the methods.
 
 mod delivery;
 mod events;

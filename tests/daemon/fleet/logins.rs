@@ -24,7 +24,7 @@ fn a_token_logs_in() {
 
 #[test]
 fn the_documented_permissions_are_enough() {
-    let mut blocks = include_str!("../../../docs/fleet.md").split("```\n");
+    let mut blocks = include_str!("../../../docs/guide/fleet.md").split("```\n");
     let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
     let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
     let nats = Broker::nats_authorizing(&user);

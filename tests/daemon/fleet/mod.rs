@@ -1,4 +1,4 @@
-//! Several daemons around real NATS servers. Each test prints the times that docs/fleet.md states.
+//! Several daemons around real NATS servers. Each test prints the times that docs/guide/fleet.md states.
 
 mod logins;
 mod outages;
