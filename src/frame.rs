@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::geometry::Size;
 
 /// The longest side of a picture that sightd accepts.
@@ -58,18 +60,22 @@ impl Depth {
 }
 
 /// What the three components mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Matrix {
     Bt601,
     Bt709,
     Bt2020,
     /// Luma alone: all three components name the same samples.
+    #[serde(skip)]
     Grey,
     /// Red, green and blue, as still images have them.
+    #[serde(skip)]
     Rgb,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Range {
     /// Luma from 16 to 235, chroma from 16 to 240.
     Limited,

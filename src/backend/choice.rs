@@ -1,10 +1,10 @@
 //! Which back end to run on.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::cuda::{Unavailable, device_count};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum BackendChoice {
     /// The GPU, or the CPU where there is no NVIDIA driver at all

@@ -3,7 +3,7 @@
 //! Pixels are compared in integers, and the few floats are computed in one order, so both back ends
 //! give the same vectors.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::flow_field::FlowField;
 use super::luma_pyramid::{MAX_LEVELS, Pyramid};
@@ -14,7 +14,7 @@ use crate::geometry::Size;
 /// Patches are 8x8, and one is centred on every cell of this many pixels each way.
 pub const STRIDE: u32 = 4;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Quality {
     /// One vector for every 2x2 pixels.

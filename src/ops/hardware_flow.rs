@@ -1,6 +1,6 @@
 //! Dense flow from the optical flow engine of NVIDIA's GPUs.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::flow_field::FlowField;
 use super::{CommandQueue, Image, Result};
@@ -39,7 +39,7 @@ impl TryFrom<u32> for Grid {
 }
 
 /// Slower is more accurate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Preset {
     Slow,

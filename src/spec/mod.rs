@@ -3,6 +3,7 @@
 //! docs/reference/configuration.md describes every key.
 
 mod access;
+mod change;
 mod detector;
 mod endpoint;
 mod errors;
@@ -30,6 +31,7 @@ use crate::fleet::{CameraList, FleetSettings};
 use crate::object::Label;
 use crate::publish::SinkSettings;
 pub use access::Access;
+pub use change::StreamChange;
 pub use detector::model_files;
 pub use errors::ConfigErrors;
 use errors::Scope;

@@ -5,13 +5,13 @@ use ort::ep::{self, ArenaExtendStrategy, ExecutionProvider};
 use ort::logging::LogLevel;
 use ort::session::Session;
 use ort::session::builder::{AutoDevicePolicy, SessionBuilder};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{library, tensorrt};
 use crate::model::network::InputSpec;
 use crate::ops::tensor::CudaStream;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Provider {
     Cpu,

@@ -12,6 +12,7 @@ mod worker;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::SerializedMessage;
@@ -64,7 +65,8 @@ impl RemoteSettings {
 }
 
 /// Which events keep their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DeliveryOrder {
     /// Those of one stream. Each stream has one event in flight.
     Stream,
