@@ -4,6 +4,7 @@
 
 pub mod analysis;
 pub mod backend;
+pub mod backoff;
 pub mod camera;
 pub mod cli;
 pub mod daemon;
@@ -18,6 +19,7 @@ pub mod health;
 pub mod http;
 pub mod ingest;
 pub mod libraries;
+pub mod log_throttle;
 pub mod message;
 pub mod metrics;
 pub mod model;
