@@ -8,11 +8,11 @@ usage() {
   cat <<END
 Usage: deploy/demo.sh [--model MODEL] [--seconds N] [--port N]
 
-Follows people across a campus and faces in a film, and shows them on a dashboard.
+Tracks people on a campus and faces in a film, and shows them on a dashboard.
 
   --model MODEL  find objects with an ONNX network (a file, a folder or hf://owner/name), not by motion
   --seconds N    stop after this long, and not at Ctrl-C
-  --port N       for the HTTP server; the default is 9750, and 0 is any that is free
+  --port N       for the HTTP server; the default is 9750, and 0 picks a free one
 
 SIGHTD_BIN names a sightd to run instead of building one.
 END
@@ -41,7 +41,7 @@ quoted() { jq --null-input --arg text "$1" '$text'; }
 config() {
   local detector='kind = "motion"' backend=cpu
   [[ -z $model ]] || detector=$'kind = "onnx"\nfps = 2\nmodel = '$(quoted "$model")
-  # A GPU is of no use without NVRTC, and the demo does not download gigabytes unasked.
+  # The GPU needs NVRTC, which is a download of gigabytes that the demo does not make by itself.
   ! compgen -G '/opt/sightd/lib/libnvrtc.so.*' >/dev/null || backend=auto
   cat <<END
 [server]
@@ -81,7 +81,7 @@ snapshot = true
 [streams.film]
 url = $(quoted "$CACHE/footage/Megamind.avi")
 detectors = ["faces"]
-# Each cut of a film would look like a camera being turned.
+# Each cut of a film would look like a camera being moved.
 health = []
 
 [sinks.log]
@@ -91,8 +91,8 @@ max_fps = 1
 END
 }
 
-# One line for each event.
-narrate() {
+# Prints one line per event.
+print_events() {
   jq --unbuffered --raw-output '
     def who: "\(.label) \(.track)";
     . as $message
@@ -136,7 +136,7 @@ END
 
 timeout --foreground --preserve-status "$seconds" "$sightd" run --config "$folder/sightd.toml" &
 daemon=$!
-tail --pid "$daemon" --lines +1 --follow --sleep-interval 0.2 "$folder/detections.jsonl" | narrate &
+tail --pid "$daemon" --lines +1 --follow --sleep-interval 0.2 "$folder/detections.jsonl" | print_events &
 trap 'kill "$daemon" 2>/dev/null; wait; exit' INT TERM
 wait "$daemon"
 wait

@@ -15,7 +15,7 @@ from typing import Any
 
 OPSET = 17
 OUTPUTS = ["logits", "pred_boxes"]
-# These were trained on pictures in their own proportions, and their graphs take any size.
+# These were trained on images of any aspect ratio, and their graphs take any size.
 ANY_SIZE = {"detr", "conditional_detr", "dab-detr", "table-transformer"}
 
 
@@ -89,8 +89,8 @@ def trace(model: Any, example: Any, any_size: bool, path: Path) -> None:
         )
 
 
-def fold(path: Path, example: Any) -> None:
-    """Stores what depends on neither the pixels nor the batch, such as anchors.
+def fold_constants(path: Path, example: Any) -> None:
+    """Constant-folds what depends on neither the pixels nor the batch size, such as anchors.
 
     ONNX Runtime would do so itself, but cannot in FP16, and would compute them in every run.
     """
@@ -123,7 +123,7 @@ def fold(path: Path, example: Any) -> None:
     onnx.save(model, path)
 
 
-def halve(path: Path) -> None:
+def convert_to_fp16(path: Path) -> None:
     """GridSample stays in FP32: the CUDA provider would leave an FP16 one to the CPU."""
     import onnx
     from onnxruntime.transformers import float16, onnx_model
@@ -145,15 +145,15 @@ def export(args: argparse.Namespace) -> None:
     any_size = model.config.model_type in ANY_SIZE and not args.size
 
     args.out.mkdir(parents=True, exist_ok=True)
-    # A failure half way leaves an earlier export as it was.
+    # Export to a temporary folder, so that a failure leaves an earlier export intact.
     with tempfile.TemporaryDirectory(dir=args.out) as scratch:
         path = Path(scratch, "model.onnx")
-        # With one picture, tracing could take the batch for an axis that broadcasts.
+        # With a batch of one, tracing could mistake the batch axis for one that broadcasts.
         trace(model, example.repeat(2, 1, 1, 1), any_size, path)
         if not any_size:
-            fold(path, example)
+            fold_constants(path, example)
         if args.fp16:
-            halve(path)
+            convert_to_fp16(path)
         model.config.save_pretrained(scratch)
         processor.save_pretrained(scratch)
         for file in Path(scratch).iterdir():
@@ -168,7 +168,7 @@ def main() -> None:
         sys.exit(f"error: {error}\nRun this with `uv run`, or install the packages listed at its top.")
     except (OSError, ValueError) as error:
         sys.exit(f"error: cannot export {args.model}: {error}")
-    print(f"Try it: sightd op detect PICTURE --model {args.out}")
+    print(f"Try it: sightd op detect IMAGE --model {args.out}")
 
 
 if __name__ == "__main__":

@@ -32,15 +32,15 @@ is_installed() {
 }
 
 has_rust() {
-  local least have
-  least=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$PROJECT/Cargo.toml")
-  have=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) &&
-    dpkg --compare-versions "$have" ge "$least"
+  local required installed
+  required=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$PROJECT/Cargo.toml")
+  installed=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) &&
+    dpkg --compare-versions "$installed" ge "$required"
 }
 
 install_packages() {
   as_root apt-get update -qq
-  # The tests start servers of their own, so those that are new here must not start as services.
+  # The tests start their own servers, so newly installed ones must not start as services.
   local server units=()
   for server in prometheus mosquitto nats-server; do
     if [[ " $* " == *" $server "* && -d /run/systemd/system ]] && ! systemctl cat "$server.service" &>/dev/null; then
