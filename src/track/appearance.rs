@@ -1,9 +1,10 @@
-//! What a track has looked like: a running mean of its colour histograms.
+//! A target's appearance model: a running mean of its colour histograms.
 
 use crate::object::Appearance;
 
-/// The weight of the newest histogram, once there have been enough.
-const LEAST_WEIGHT: f32 = 0.1;
+/// The lowest weight of a new histogram. The mean is cumulative at first, and exponential from
+/// there on.
+const MIN_WEIGHT: f32 = 0.1;
 
 #[derive(Clone, Debug)]
 pub struct AppearanceModel {
@@ -19,16 +20,16 @@ impl AppearanceModel {
         }
     }
 
-    pub fn learn(&mut self, appearance: &Appearance) {
+    pub fn update(&mut self, appearance: &Appearance) {
         self.samples += 1.0;
-        let weight = self.samples.recip().max(LEAST_WEIGHT);
+        let weight = self.samples.recip().max(MIN_WEIGHT);
         for (mean, &count) in self.counts.iter_mut().zip(appearance.0.as_flattened()) {
             *mean += weight * (f32::from(count) - *mean);
         }
     }
 
     /// The Bhattacharyya coefficient: 1 for the same colours, 0 for none in common.
-    pub fn likeness(&self, appearance: &Appearance) -> f32 {
+    pub fn similarity(&self, appearance: &Appearance) -> f32 {
         let bins = self.counts.iter().zip(appearance.0.as_flattened());
         let common: f32 = bins.map(|(a, &b)| (a * f32::from(b)).sqrt()).sum();
         common / (2 * Appearance::SAMPLES) as f32

@@ -1,16 +1,17 @@
-//! Optimal assignment, by shortest augmenting paths.
+//! Linear assignment on a sparse graph, by shortest augmenting paths: the Hungarian method with
+//! Dijkstra's search and column potentials, as in Jonker and Volgenant's algorithm.
 
-/// Pairs rows with columns so that the sum of their gains is greatest.
+/// Returns the (row, column) pairs whose sum of gains is the highest.
 ///
-/// A pair whose gain is not above zero is never made.
-pub fn best_pairs(
+/// A pair whose gain is not positive is never made.
+pub fn max_weight_matching(
     rows: usize,
     columns: usize,
     gain: impl Fn(usize, usize) -> f32,
 ) -> Vec<(usize, usize)> {
     let edges = (0..rows).map(|row| {
         let costs = (0..columns).map(|column| (column, -f64::from(gain(row, column))));
-        // Each row has a column of its own, which stands for staying single.
+        // Each row also has a dummy column of its own, which stands for leaving it unmatched.
         costs
             .filter(|&(_, cost)| cost < 0.0)
             .chain([(columns + row, 0.0)])
@@ -21,57 +22,62 @@ pub fn best_pairs(
         columns: vec![Column::default(); columns + rows],
     };
     for row in 0..rows {
-        matching.add(row);
+        matching.augment(row);
     }
-    let held = matching.columns[..columns].iter().enumerate();
-    held.filter_map(|(index, column)| Some((column.holder?.row, index)))
+    let real_columns = matching.columns[..columns].iter().enumerate();
+    real_columns
+        .filter_map(|(index, column)| Some((column.matched?.row, index)))
         .collect()
 }
 
 struct Matching {
-    /// For each row, the columns that it may take and their costs. Few boxes overlap, so they are few.
+    /// For each row, its possible columns and their costs. Few boxes overlap, so the lists are
+    /// short.
     edges: Vec<Vec<(usize, f64)>>,
     columns: Vec<Column>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Column {
-    holder: Option<Claim>,
-    /// Added to a cost, it makes each row's own column its cheapest.
-    price: f64,
-    /// The row whose search last came by, and the column's place among that search's paths.
+    matched: Option<Edge>,
+    /// The dual variable. With potentials added to the costs, each matched row's column is its
+    /// cheapest.
+    potential: f64,
+    /// The row whose search last reached this column, and the column's index in that search's
+    /// paths.
     visit: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Copy)]
-struct Claim {
+struct Edge {
     row: usize,
     cost: f64,
 }
 
-/// The cheapest known way to free a column for a claim.
+/// The shortest known alternating path to a column. It ends with `edge`.
 #[derive(Clone, Copy)]
 struct Path {
     column: usize,
-    claim: Claim,
+    edge: Edge,
     length: f64,
     previous: Option<usize>,
     settled: bool,
 }
 
 impl Matching {
-    /// Gives a row a column, moving earlier rows along the cheapest chain that ends at a free one.
-    fn add(&mut self, row: usize) {
+    /// Matches a new row, and reassigns earlier rows along the shortest augmenting path.
+    fn augment(&mut self, row: usize) {
         let (paths, last) = self.search(row);
         for path in paths.iter().filter(|path| path.settled) {
-            self.columns[path.column].price += paths[last].length - path.length;
+            self.columns[path.column].potential += paths[last].length - path.length;
         }
         for index in std::iter::successors(Some(last), |&index| paths[index].previous) {
-            self.columns[paths[index].column].holder = Some(paths[index].claim);
+            self.columns[paths[index].column].matched = Some(paths[index].edge);
         }
     }
 
-    /// Dijkstra's search from a row. Returns the paths, and the one that ends at a free column.
+    /// Dijkstra's search from a row. Returns all paths, and the index of the one that ends at a
+    /// free column.
     fn search(&mut self, start: usize) -> (Vec<Path>, usize) {
         let mut paths: Vec<Path> = Vec::new();
         let (mut row, mut base, mut previous) = (start, 0.0, None);
@@ -80,15 +86,15 @@ impl Matching {
                 let column = &mut self.columns[index];
                 let path = Path {
                     column: index,
-                    claim: Claim { row, cost },
-                    length: base + cost + column.price,
+                    edge: Edge { row, cost },
+                    length: base + cost + column.potential,
                     previous,
                     settled: false,
                 };
                 match column.visit {
-                    Some((search, place)) if search == start => {
-                        if !paths[place].settled && path.length < paths[place].length {
-                            paths[place] = path;
+                    Some((search, path_index)) if search == start => {
+                        if !paths[path_index].settled && path.length < paths[path_index].length {
+                            paths[path_index] = path;
                         }
                     }
                     _ => {
@@ -98,16 +104,16 @@ impl Matching {
                 }
             }
             let open = paths.iter_mut().enumerate().filter(|(_, p)| !p.settled);
-            let (place, nearest) = open
+            let (path_index, nearest) = open
                 .min_by(|(_, a), (_, b)| a.length.total_cmp(&b.length))
-                .expect("the starting row's own column is free");
+                .expect("the starting row's dummy column is free");
             nearest.settled = true;
             let column = self.columns[nearest.column];
-            let Some(holder) = column.holder else {
-                return (paths, place);
+            let Some(matched) = column.matched else {
+                return (paths, path_index);
             };
-            base = nearest.length - holder.cost - column.price;
-            (row, previous) = (holder.row, Some(place));
+            base = nearest.length - matched.cost - column.potential;
+            (row, previous) = (matched.row, Some(path_index));
         }
     }
 }
@@ -132,7 +138,7 @@ mod tests {
             let (rows, columns) = (random.usize(..7), random.usize(..7));
             let mut row = || (0..columns).map(|_| random.i8(-5..10).into()).collect();
             let gains: Vec<Vec<f32>> = (0..rows).map(|_| row()).collect();
-            let pairs = best_pairs(rows, columns, |row, column| gains[row][column]);
+            let pairs = max_weight_matching(rows, columns, |row, column| gains[row][column]);
             assert!(pairs.iter().all(|&(row, column)| gains[row][column] > 0.0));
             let sum: f32 = pairs.iter().map(|&(row, column)| gains[row][column]).sum();
             assert_eq!(sum, best_by_trying_all(&gains, 0), "{gains:?}");

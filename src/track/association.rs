@@ -1,92 +1,102 @@
-//! Decides which sighting is which object. Every weight is a term of the logarithm of the odds.
+//! Matches a detector run to the targets in two passes, as ByteTrack does: first the high-score
+//! detections, then the low-score ones against the confirmed targets that are still unmatched.
+//!
+//! ByteTrack scores a pair by IoU. Here the score is the log-odds that the two are the same object,
+//! and each constant below is a term of that sum. A pair is matched only if its score is positive.
 
-use super::assignment::best_pairs;
+use super::assignment::max_weight_matching;
 use super::target::Target;
 use crate::geometry::Rect;
 use crate::object::{DetectorRun, Measurement};
 
-/// That a confident sighting which fits a target exactly is that object, and not a new one.
-const ODDS: f32 = 8.5;
-/// The same for a weak sighting, which is often a part of something, or nothing.
-const WEAK_ODDS: f32 = 4.0;
-/// Against a target that its detector missed last time, or that is not yet proven.
-const DOUBTFUL: f32 = 1.0;
-const OVERLAP_WEIGHT: f32 = 2.0;
+/// Prior log-odds that a high-score detection at a target's predicted box belongs to that target.
+const HIGH_SCORE_PRIOR: f32 = 8.5;
+/// The same for a low-score detection, which is often a part of an object or a false positive.
+const LOW_SCORE_PRIOR: f32 = 4.0;
+/// The penalty for a target that is tentative, or that its detector missed in the last run.
+const UNCERTAIN_TARGET_PENALTY: f32 = 1.0;
+const IOU_WEIGHT: f32 = 2.0;
 const SCORE_WEIGHT: f32 = 2.0;
-/// Colours more alike than this speak for a pair, and others against it.
-const USUAL_LIKENESS: f32 = 0.85;
-const LIKENESS_WEIGHT: f32 = 30.0;
-/// Light can change at a stroke, so colours alone never part a sighting from a target that it fits.
-const MOST_AGAINST_COLOURS: f32 = 6.0;
-/// Against a sighting under another label, which must also overlap the target this much.
-const RELABELLED: f32 = 3.0;
-const RELABELLED_OVERLAP: f32 = 0.5;
-/// A sighting must come within this many deviations of a target's box, and within this many sizes.
-const REACH: f32 = 3.0;
-const MOST_REACH: f32 = 1.5;
+/// A colour similarity above this raises a pair's score, and one below it lowers the score.
+const NEUTRAL_SIMILARITY: f32 = 0.85;
+const SIMILARITY_WEIGHT: f32 = 30.0;
+/// The cap on the colour penalty. Lighting can change suddenly, so colour alone must not separate a
+/// target from a detection that fits it.
+const MAX_APPEARANCE_PENALTY: f32 = 6.0;
+/// The penalty for a detection whose label differs from the target's.
+const OTHER_LABEL_PENALTY: f32 = 3.0;
+/// The IoU that such a detection needs.
+const MIN_OTHER_LABEL_IOU: f32 = 0.5;
+/// Gating: a detection must touch the target's box, widened by this many standard deviations.
+const GATE_STD_DEVS: f32 = 3.0;
+/// The cap on that margin, in box sizes.
+const MAX_GATE_MARGIN: f32 = 1.5;
 
-/// For each sighting, the index of its target: the confident ones choose first, then the weak.
+/// Returns, for each measurement of the run, the index of its target, if it has one.
 pub fn associate(targets: &[Target], run: &DetectorRun) -> Vec<Option<usize>> {
-    let mut owners = vec![None; run.measurements.len()];
-    let mut is_taken = vec![false; targets.len()];
-    for (confident, prior) in [(true, ODDS), (false, WEAK_ODDS)] {
-        let measurements: Vec<usize> = (0..owners.len())
+    let mut matches = vec![None; run.measurements.len()];
+    let mut is_matched = vec![false; targets.len()];
+    for (is_high_score, prior) in [(true, HIGH_SCORE_PRIOR), (false, LOW_SCORE_PRIOR)] {
+        let measurements: Vec<usize> = (0..matches.len())
             .filter(|&index| {
-                (run.measurements[index].detection.score >= run.threshold) == confident
+                (run.measurements[index].detection.score >= run.threshold) == is_high_score
             })
             .collect();
-        let free: Vec<(usize, Rect)> = (0..targets.len())
-            .filter(|&index| !is_taken[index] && (confident || targets[index].id.is_some()))
-            .map(|index| (index, reach(&targets[index])))
+        let candidates: Vec<(usize, Rect)> = (0..targets.len())
+            .filter(|&index| !is_matched[index] && (is_high_score || targets[index].id.is_some()))
+            .map(|index| (index, gate(&targets[index])))
             .collect();
-        let pairs = best_pairs(free.len(), measurements.len(), |row, column| {
-            let ((target, reach), measurement) =
-                (free[row], &run.measurements[measurements[column]]);
-            let is_near = reach.intersection(measurement.detection.rect).area() > 0.0;
-            let evidence = is_near.then(|| evidence(&targets[target], measurement, run.detector));
-            evidence.flatten().map_or(0.0, |evidence| prior + evidence)
+        let pairs = max_weight_matching(candidates.len(), measurements.len(), |row, column| {
+            let ((target, gate), measurement) =
+                (candidates[row], &run.measurements[measurements[column]]);
+            if gate.intersection(measurement.detection.rect).area() > 0.0 {
+                log_odds(&targets[target], measurement, run.detector)
+                    .map_or(0.0, |odds| prior + odds)
+            } else {
+                0.0
+            }
         });
         for (row, column) in pairs {
-            owners[measurements[column]] = Some(free[row].0);
-            is_taken[free[row].0] = true;
+            matches[measurements[column]] = Some(candidates[row].0);
+            is_matched[candidates[row].0] = true;
         }
     }
-    owners
+    matches
 }
 
-/// The part of the picture that a sighting of this target would touch.
-fn reach(target: &Target) -> Rect {
+/// The region that a detection must touch to be considered for this target. For a parked target it
+/// covers both the parked box and the box that flow has moved.
+fn gate(target: &Target) -> Rect {
     let filter = target.filter();
-    let (rect, shown) = (filter.rect(), target.rect());
-    let slack = (REACH * filter.doubt()).min(MOST_REACH) * filter.size()
-        + (rect.centre() - shown.centre()).length();
+    let (rect, reported) = (filter.rect(), target.rect());
+    let margin = (GATE_STD_DEVS * filter.std_dev()).min(MAX_GATE_MARGIN) * filter.size()
+        + (rect.centre() - reported.centre()).length();
     Rect::around(
         rect.centre(),
-        rect.width + 2.0 * slack,
-        rect.height + 2.0 * slack,
+        rect.width + 2.0 * margin,
+        rect.height + 2.0 * margin,
     )
 }
 
-/// What speaks for a pair, less what speaks against it. `None` rules it out.
-fn evidence(target: &Target, measurement: &Measurement, detector: usize) -> Option<f32> {
+/// The log-odds of a pair, without the prior. `None` means that the pair is impossible.
+fn log_odds(target: &Target, measurement: &Measurement, detector: usize) -> Option<f32> {
     let detection = &measurement.detection;
     let filter = target.filter_for(detection.rect);
-    let overlap = filter.rect().iou(detection.rect);
-    let mut evidence = OVERLAP_WEIGHT * (overlap - 0.5)
-        + SCORE_WEIGHT * (detection.score.min(1.0) - 1.0)
-        - filter.misfit(detection.rect);
+    let iou = filter.rect().iou(detection.rect);
+    let mut log_odds = IOU_WEIGHT * (iou - 0.5) + SCORE_WEIGHT * (detection.score.min(1.0) - 1.0)
+        - filter.neg_log_likelihood(detection.rect);
     if target.label != detection.label {
-        if target.detector != detector || overlap < RELABELLED_OVERLAP {
+        if target.detector != detector || iou < MIN_OTHER_LABEL_IOU {
             return None;
         }
-        evidence -= RELABELLED;
+        log_odds -= OTHER_LABEL_PENALTY;
     }
-    if let (Some(look), Some(appearance)) = (&target.look, &measurement.appearance) {
-        evidence += (LIKENESS_WEIGHT * (look.likeness(appearance) - USUAL_LIKENESS))
-            .max(-MOST_AGAINST_COLOURS);
+    if let (Some(model), Some(appearance)) = (&target.appearance, &measurement.appearance) {
+        log_odds += (SIMILARITY_WEIGHT * (model.similarity(appearance) - NEUTRAL_SIMILARITY))
+            .max(-MAX_APPEARANCE_PENALTY);
     }
     if target.is_missed() || target.id.is_none() {
-        evidence -= DOUBTFUL;
+        log_odds -= UNCERTAIN_TARGET_PENALTY;
     }
-    Some(evidence)
+    Some(log_odds)
 }

@@ -1,18 +1,18 @@
-//! The positions of a target before it is confirmed, kept so that the rules can be given them then.
+//! The positions of a tentative target, which are replayed to the rules when it is confirmed.
 
 use std::time::Duration;
 
 use crate::geometry::{Rect, Vec2};
 
-/// A target that stands still with a middling score can stay unconfirmed for hours.
+/// A stationary target with a medium score can stay tentative for hours, so its path is bounded.
 const MAX_POSITIONS: usize = 128;
 
-/// Boxes with their video times, from the oldest.
+/// Boxes with their video times, oldest first.
 #[derive(Clone, Debug, Default)]
 pub struct Path(Vec<(Duration, Rect)>);
 
 impl Path {
-    /// A full path drops every second position, but never the first.
+    /// When the path is full, every second position is dropped, but never the first.
     pub fn push(&mut self, time: Duration, rect: Rect) {
         if self.0.len() >= MAX_POSITIONS {
             self.0 = self.0.iter().copied().step_by(2).collect();
