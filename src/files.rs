@@ -35,8 +35,8 @@ pub fn create_restricted_folder(path: &Path) -> io::Result<()> {
         .create(path)
 }
 
-/// Takes other users' access to a regular file away. A link, a pipe or a device, such as
-/// /dev/stdout, is left as it is.
+/// Removes other users' permissions from a regular file. A symbolic link, a pipe or a device, such
+/// as /dev/stdout, is left unchanged.
 pub fn restrict(path: &Path) {
     let Ok(metadata) = path.symlink_metadata() else {
         return;

@@ -1,4 +1,4 @@
-//! A decoded picture as the decoder left it, and the memory that it lies in.
+//! A decoded video frame, in the decoder's own layout and memory.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::geometry::Size;
 
-/// The longest side of a picture that sightd accepts.
+/// The largest width or height of a frame that sightd accepts.
 pub const MAX_SIDE: u32 = 8192;
 
-/// Where the samples of one component lie. Planar, semi-planar and packed formats all fit.
+/// The memory layout of one colour component. It describes planar, semi-planar and packed formats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Component {
     /// Bytes from the start of the frame's memory to the first sample.
@@ -25,7 +25,7 @@ pub struct Component {
 }
 
 impl Component {
-    /// How many samples this component has in a picture of `size`.
+    /// How many samples this component has in a frame of `size`.
     pub fn size(&self, size: Size) -> Size {
         Size::new(
             size.width.div_ceil(1 << self.shift_x),
@@ -59,17 +59,17 @@ impl Depth {
     }
 }
 
-/// What the three components mean.
+/// The colour matrix, which says how the three components map to RGB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Matrix {
     Bt601,
     Bt709,
     Bt2020,
-    /// Luma alone: all three components name the same samples.
+    /// Luma only: all three components refer to the same samples.
     #[serde(skip)]
     Grey,
-    /// Red, green and blue, as still images have them.
+    /// Red, green and blue, as in image files.
     #[serde(skip)]
     Rgb,
 }
@@ -112,7 +112,7 @@ impl Format {
         }
     }
 
-    /// How many bytes of memory reach the last sample.
+    /// The number of bytes up to and including the last sample.
     pub fn span(&self) -> usize {
         let end = |component: &Component| {
             let samples = component.size(self.size);
@@ -147,7 +147,7 @@ pub enum Location<'a> {
     Device { address: u64, len: usize },
 }
 
-/// Keeps a frame's bytes alive and unchanged. Dropping it hands them back to the decoder.
+/// Keeps a frame's bytes alive and unchanged. Dropping it returns them to the decoder.
 pub trait FrameMemory: Send + Sync {
     fn location(&self) -> Location<'_>;
 }
@@ -161,12 +161,12 @@ impl FrameMemory for Vec<u8> {
 /// A block of host memory, aligned to a page.
 pub trait HostBlock: AsRef<[u8]> + AsMut<[u8]> + Send + Sync {}
 
-/// Gives out the pinned memory that a GPU uploads from.
+/// Allocates the pinned (page-locked) memory that a GPU uploads from.
 pub trait HostAllocator: Send + Sync {
     fn allocate(&self, len: usize) -> anyhow::Result<Box<dyn HostBlock>>;
 }
 
-/// What a decoder needs in order to put frames where a GPU wants them.
+/// What a decoder needs to write frames into a GPU's memory, or into its pinned memory.
 #[derive(Clone)]
 pub struct GpuTarget {
     pub ordinal: u32,
@@ -185,7 +185,7 @@ pub enum FrameError {
     Layout(Size),
 }
 
-/// A picture whose every sample is known to lie inside its memory. Clones share that memory.
+/// A frame whose layout has been checked against the size of its memory. Clones share that memory.
 #[derive(Clone)]
 pub struct Frame {
     format: Format,

@@ -1,4 +1,4 @@
-//! Sizes, vectors and boxes. The origin is a picture's top left corner, and y points down.
+//! Sizes, vectors and boxes. The origin is the frame's top left corner, and y points down.
 
 use std::fmt;
 use std::ops::{Add, AddAssign, Mul, Sub};
@@ -27,12 +27,12 @@ impl Size {
         Self::new(self.width.div_ceil(step), self.height.div_ceil(step))
     }
 
-    /// The smallest size that holds both.
+    /// The smallest size that contains both.
     pub fn max(self, other: Self) -> Self {
         Self::new(self.width.max(other.width), self.height.max(other.height))
     }
 
-    /// What to multiply a coordinate by, on each axis, to carry it from this size to `other`.
+    /// The factor, on each axis, that converts a coordinate from this size to `other`.
     pub fn scale_to(self, other: Self) -> Vec2 {
         Vec2::new(
             other.width as f32 / self.width as f32,
@@ -99,7 +99,7 @@ impl Mul<f32> for Vec2 {
     }
 }
 
-/// An upright box, by its top left corner and its size.
+/// An axis-aligned box, given by its top left corner and its size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rect {
@@ -161,7 +161,7 @@ impl Rect {
         )
     }
 
-    /// The part that both cover; it has no area where they do not meet.
+    /// The region that both boxes cover. Its area is zero if they do not overlap.
     pub fn intersection(self, other: Self) -> Self {
         let (x, y) = (self.x.max(other.x), self.y.max(other.y));
         let width = self.right().min(other.right()) - x;
@@ -180,7 +180,8 @@ impl Rect {
     }
 }
 
-/// A rotation and zoom about the origin, then a shift: how a camera's own motion moves the scene.
+/// A similarity transform: a rotation and zoom about the origin, then a shift. It models camera
+/// motion.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Similarity {

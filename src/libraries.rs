@@ -1,9 +1,9 @@
-//! Where NVRTC, ONNX Runtime and the CUDA libraries under them are looked for, besides the places
-//! that the system's loader knows.
+//! The search path for NVRTC, ONNX Runtime and the CUDA libraries that it depends on, in addition
+//! to the dynamic loader's.
 
 use std::path::PathBuf;
 
-/// The folders, best first. The set-up scripts fill the first two.
+/// The folders, in search order. `sightd-install-libraries` fills one of the first two.
 pub fn folders() -> impl Iterator<Item = PathBuf> {
     let for_user = dirs::data_dir().map(|data| data.join("sightd/lib"));
     let for_all = ["/opt/sightd/lib", "/usr/local/cuda/lib64"].map(PathBuf::from);

@@ -1,4 +1,4 @@
-//! Text that must not reach a log, a metric or a message.
+//! Passwords and tokens, which must never reach a log, a metric or a message.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
@@ -7,7 +7,7 @@ use crate::sync::lock;
 
 const MASK: &str = "***";
 
-/// Every secret that is alive, so that it can be struck from what libraries print.
+/// Every live secret, so that [`redact`] can mask it in the text of libraries.
 static SECRETS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
 
 /// A password. It has no `Display` and no `Serialize`, and its `Debug` shows a mask.
@@ -28,8 +28,9 @@ impl Secret {
         Self(text)
     }
 
-    /// For a URL's path, which may or may not hold a secret. One as short as `1` or `h264` holds
-    /// none, and masking those words wherever they appear would garble every message.
+    /// Wraps a URL's path, which may contain a secret. A path as short as `1` or `h264` contains
+    /// none, and is not registered, because masking those words everywhere would garble every
+    /// message.
     pub fn of_path(path: String) -> Self {
         const MIN_SECRET_LEN: usize = 10;
         if path.len() < MIN_SECRET_LEN {
@@ -58,7 +59,7 @@ impl fmt::Debug for Secret {
 
 /// Masks every secret in text that a library or a camera wrote.
 pub(crate) fn redact(text: &str) -> String {
-    // Basic authentication is the password in Base64, and a digest can be cracked at leisure.
+    // A Basic header is the password in Base64, and a digest can be cracked offline.
     if text.contains("Authorization") {
         return format!("Authorization: {MASK}");
     }
@@ -68,14 +69,16 @@ pub(crate) fn redact(text: &str) -> String {
         .filter_map(Weak::upgrade)
         .filter(|secret| text.contains(&**secret))
         .collect();
-    // One secret may hold another, whose mask would leave the rest of it readable.
+    // Longest first: if one secret contains another, masking the shorter would leave the rest
+    // readable.
     found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     found
         .iter()
         .fold(text, |text, secret| text.replace(&**secret, MASK))
 }
 
-/// A path may hold a secret, in a spelling that GStreamer or the camera has changed.
+/// Masks the path of every RTSP URL. It may contain a secret that GStreamer or the camera has
+/// re-encoded.
 fn mask_paths(text: &str) -> String {
     let mask = |word: &str| {
         let url = word.find("rtsp://").or_else(|| word.find("rtsps://"));

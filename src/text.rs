@@ -1,4 +1,5 @@
-//! The one place that reads the text files that users write.
+//! Reads the text files that users write: bounded in size, UTF-8, with or without a byte order
+//! mark.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -37,8 +38,8 @@ impl Error {
 
 /// Reads a UTF-8 file of at most `limit` bytes, without its byte order mark.
 ///
-/// Line ends stay as they are; [`str::lines`] takes both kinds. A pipe or a device is refused, since
-/// reading one can block for ever.
+/// Line endings are unchanged; [`str::lines`] accepts LF and CRLF. A pipe or a device is refused,
+/// since reading one can block forever.
 pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
     read_opened(open_regular(path), path, limit)
 }
@@ -62,14 +63,14 @@ fn open_regular(path: &Path) -> Result<File, Problem> {
 }
 
 fn read_opened(file: Result<File, Problem>, path: &Path, limit: u64) -> Result<String, Error> {
-    let text = file.and_then(|file| decode(file, limit));
+    let text = file.and_then(|file| read_utf8(file, limit));
     text.map_err(|problem| Error {
         path: path.to_owned(),
         problem,
     })
 }
 
-fn decode(source: impl Read, limit: u64) -> Result<String, Problem> {
+fn read_utf8(source: impl Read, limit: u64) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(Problem::TooLarge(limit));
@@ -87,14 +88,14 @@ mod tests {
 
     #[test]
     fn drops_a_byte_order_mark() {
-        assert_eq!(decode("\u{feff}é\r\n".as_bytes(), 7).unwrap(), "é\r\n");
+        assert_eq!(read_utf8("\u{feff}é\r\n".as_bytes(), 7).unwrap(), "é\r\n");
     }
 
     #[test]
     fn refuses_utf16_and_endless_input() {
-        let utf16 = decode(&b"\xff\xfea\0"[..], 100);
+        let utf16 = read_utf8(&b"\xff\xfea\0"[..], 100);
         assert!(matches!(utf16, Err(Problem::NotUtf8(_))));
-        let endless = decode(io::repeat(b'a'), 100);
+        let endless = read_utf8(io::repeat(b'a'), 100);
         assert!(matches!(endless, Err(Problem::TooLarge(100))));
     }
 }

@@ -2,12 +2,13 @@
 
 use percent_encoding::percent_decode_str;
 
-/// Whether `text` has a character that sets off credentials in a URL, however mistyped that is.
+/// Whether `text` has a character that delimits credentials in a URL, even in a mistyped one.
 pub fn may_hold_credentials(text: &str) -> bool {
     text.contains([':', '@', '=', '?', '&', ';', '%', '\\', '：', '＠'])
 }
 
-/// A host is printed, and URL syntax would allow `camera&password=secret` as one.
+/// Whether `text` is a plain host name or address. Hosts are printed, and URL syntax alone would
+/// accept `camera&password=secret` as one.
 pub fn is_host(text: &str) -> bool {
     let is_name = text
         .chars()
@@ -15,7 +16,8 @@ pub fn is_host(text: &str) -> bool {
     url::Host::parse(text).is_ok() && (is_name || text.starts_with('['))
 }
 
-/// Text with a `%` that starts no escape was not escaped at all, and stays as it is.
+/// Percent-decodes `text`. If a `%` in it starts no valid escape, the text was not encoded, and is
+/// returned unchanged.
 pub fn unescape(text: &str) -> String {
     let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     match percent_decode_str(text).decode_utf8() {

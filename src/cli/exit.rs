@@ -1,4 +1,4 @@
-//! Leaves the process without pulling libraries from under the threads that still use them.
+//! Exits the process without unloading libraries that other threads still use.
 #![allow(unsafe_code)]
 
 use std::io::Write;
@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use super::log_queue;
 use crate::{engine, ingest};
 
-/// An orderly exit runs the destructors of CUDA, NVDEC and ONNX Runtime, which crashes a thread that
-/// is still inside one. If any is left, as after a GPU has hung, the process ends without them.
+/// A normal exit runs the destructors of CUDA, NVDEC and ONNX Runtime, which crashes any thread
+/// that is still inside them. If such a thread remains, as after a GPU hang, this exits without
+/// destructors.
 pub fn with(code: u8) -> ExitCode {
     let is_idle = ingest::wait_for_teardowns() && engine::wait_for_workers();
     log_queue::flush();
@@ -16,6 +17,6 @@ pub fn with(code: u8) -> ExitCode {
         return code.into();
     }
     let _ = std::io::stdout().flush();
-    // SAFETY: `_exit` has no conditions, and all that sightd writes has been flushed.
+    // SAFETY: `_exit` has no preconditions, and all of sightd's output has been flushed.
     unsafe { libc::_exit(code.into()) }
 }

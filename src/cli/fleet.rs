@@ -1,4 +1,5 @@
-//! `sightd fleet status`: asks NATS, so it works wherever the config is, whichever nodes are up.
+//! `sightd fleet status`. It reads from NATS, so it works on any machine with the config, whichever
+//! nodes are up.
 
 use std::fmt;
 use std::io::Write;
@@ -37,11 +38,8 @@ enum Action {
     },
 }
 
-pub fn run(
-    Args {
-        action: Action::Status { config, json },
-    }: Args,
-) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
+    let Action::Status { config, json } = args.action;
     let (settings, config) = load(&config)?;
     let observe = async { Ok(fleet::observe(&settings, &config.cameras()).await?) };
     let (overview, cameras) = super::block_on(observe)?;
@@ -128,8 +126,10 @@ impl Status {
         let silent = self.overview.names(|node| node.state == NodeState::Silent);
         let silent = silent.iter().map(|name| format!("node {name} is silent"));
         let empty = nodes.is_empty().then(|| "no node is in this fleet".into());
-        (silent.chain(empty).chain(self.overview.warnings()))
-            .try_for_each(|warning| writeln!(out, "warning: {warning}"))
+        for warning in silent.chain(empty).chain(self.overview.warnings()) {
+            writeln!(out, "warning: {warning}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,5 @@
-//! The daemon's standard error: a bounded queue that a thread writes out, so that a reader that has
-//! stopped blocks nothing else.
+//! The daemon's non-blocking log: a bounded queue that one thread writes to standard error, so that
+//! a stalled reader blocks no other thread.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -63,7 +63,7 @@ pub fn start() -> io::Result<()> {
 /// Waits, for [`FLUSH_TIMEOUT`] at most, until every queued line has been written.
 pub fn flush() {
     let is_busy = |queue: &mut Queue| queue.is_writing || !queue.lines.is_empty();
-    let _waited = WRITTEN.wait_timeout_while(lock(&QUEUE), FLUSH_TIMEOUT, is_busy);
+    let _ = WRITTEN.wait_timeout_while(lock(&QUEUE), FLUSH_TIMEOUT, is_busy);
 }
 
 fn write_lines() {

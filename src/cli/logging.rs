@@ -30,7 +30,8 @@ enum Format {
     Json,
 }
 
-/// A lone word that is no level would be taken for a module's name, and silence the whole log.
+/// Rejects a bare word that is not a level. `EnvFilter` would take it for a module name, and
+/// silence the whole log.
 fn checked_filter(filter: &str) -> anyhow::Result<String> {
     for word in filter.split(',').filter(|part| !part.contains('=')) {
         word.parse::<tracing::level_filters::LevelFilter>()?;
@@ -40,18 +41,21 @@ fn checked_filter(filter: &str) -> anyhow::Result<String> {
 }
 
 impl Args {
-    /// Only the daemon tells of each thing that it loads, so that a command's error stands alone.
+    /// Installs the logger. By default only the daemon logs what it loads, so that a command's
+    /// error stands out.
     pub fn install(&self, is_daemon: bool) -> io::Result<()> {
-        // The NATS client would repeat, at each retry, what sightd says once.
-        let usual = if is_daemon {
+        // The NATS client would log, at each retry, what sightd logs once.
+        let default_filter = if is_daemon {
             "warn,sightd=info,async_nats=off"
         } else {
             "warn,sightd::cli=info,sightd::model=info,async_nats=off"
         };
         let logger = tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(self.log.as_deref().unwrap_or(usual)))
+            .with_env_filter(EnvFilter::new(
+                self.log.as_deref().unwrap_or(default_filter),
+            ))
             .with_writer(move || writer(is_daemon))
-            // Its report of a failed write would go to the same place, and panic there.
+            // tracing reports a failed write on standard error too, and would panic there.
             .log_internal_errors(false);
         match self.log_format {
             Format::Json => logger
@@ -82,7 +86,7 @@ impl Args {
     }
 }
 
-/// A command waits for its reader and loses no line. The daemon must never wait.
+/// A command blocks on its reader and loses no line. The daemon must never block.
 fn writer(is_daemon: bool) -> Box<dyn Write> {
     if is_daemon {
         Box::new(log_queue::Writer)
@@ -91,7 +95,7 @@ fn writer(is_daemon: bool) -> Box<dyn Write> {
     }
 }
 
-/// The default hook writes to standard error, where it could block for good.
+/// Logs panics. The default hook writes directly to standard error, where it could block forever.
 fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
         let thread = std::thread::current();
@@ -104,7 +108,8 @@ fn log_panics() {
     }));
 }
 
-/// So do GLib's default handlers, on GStreamer's streaming threads.
+/// Logs GLib's messages. Its default handlers could block GStreamer's streaming threads in the same
+/// way.
 fn log_glib() {
     glib::log_set_writer_func(log_glib_record);
     glib::set_print_handler(|text| tracing::info!(target: "glib", "{}", text.trim_end()));

@@ -9,7 +9,7 @@ mod fleet;
 mod log_queue;
 mod logging;
 mod op;
-pub mod output;
+mod output;
 mod run;
 mod track;
 
@@ -30,17 +30,17 @@ pub struct Cli {
 enum Command {
     /// Run the daemon. SIGHUP reloads its config, and SIGTERM stops it
     Run(run::Args),
-    /// Check a config, its models, the GPU and the libraries, and say how to mend each
+    /// Check a config, its models, the GPU and the libraries, and say how to fix each problem
     Check(check::Args),
-    /// Look at a fleet of servers that share their cameras
+    /// Inspect a fleet of servers that share their cameras
     Fleet(fleet::Args),
     /// Run a stream's pipeline over a video file
     Analyze(analyze::Args),
     /// Run the tracker alone, with MOTChallenge text in and out
     Track(track::Args),
-    /// Run one operator on still images
+    /// Run one operator on image files
     Op(op::Args),
-    /// Measure how many cameras this machine holds, or each operator's time
+    /// Measure how many cameras this machine sustains, or the speed of one component
     Bench(bench::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
@@ -61,7 +61,8 @@ impl Command {
     }
 }
 
-/// Runs `work` to its end, and does not wait for threads that a stuck disk or GPU still holds.
+/// Runs `work` to completion. It does not wait for blocking threads that a stuck disk or GPU still
+/// holds.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let done = runtime.block_on(work);
@@ -81,7 +82,7 @@ pub fn main() -> ExitCode {
     }
     let code = match cli.command.run() {
         Ok(()) => 0,
-        // The reader has all it wants, as with `| head`.
+        // The reader closed the pipe on purpose, as `| head` does.
         Err(error) if output::is_broken_pipe(&error) => 0,
         Err(error) => {
             cli.logging.report(&error, is_daemon);

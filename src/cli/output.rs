@@ -1,4 +1,4 @@
-//! Where a command's result goes. `println!` panics on a closed pipe, so commands write here.
+//! The output of commands. They do not use `println!`, which panics on a closed pipe.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use crate::files;
 
-/// The file that `--out` names, or else standard output. Flush it, or a failed write goes unseen.
+/// Opens the file that `--out` names, or else standard output. Flush it, or a failed write goes
+/// unnoticed.
 pub fn open(path: Option<&Path>) -> anyhow::Result<impl Write + Send + use<>> {
     let target: Box<dyn Write + Send> = match path {
         Some(path) => Box::new(
@@ -31,7 +32,7 @@ pub(super) fn is_broken_pipe(error: &anyhow::Error) -> bool {
     kind == Some(io::ErrorKind::BrokenPipe)
 }
 
-/// Prints it for people, or as JSON.
+/// Prints a report as text, or as JSON.
 pub fn report(report: &(impl Serialize + Display), json: bool) -> anyhow::Result<()> {
     let mut out = open(None)?;
     if json {

@@ -1,4 +1,4 @@
-//! Turns tracks into events: lines crossed, and zones entered, dwelt in and left.
+//! Line crossing and zones: turns tracks into the events of counting, occupancy and dwell time.
 
 mod line;
 mod settings;
@@ -32,20 +32,20 @@ pub struct Event {
 pub enum EventKind {
     LineCrossed(Direction),
     ZoneEntered,
-    /// Raised once a stay, with its length so far.
+    /// Raised once per stay, with its length so far.
     ZoneDwell(Duration),
     /// With the length of the stay.
     ZoneLeft(Duration, EndReason),
 }
 
-/// Over a line drawn from top to bottom, `In` is from left to right.
+/// For a line drawn from top to bottom, `In` is from left to right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     In,
     Out,
 }
 
-/// The rules of one stream, with what they remember of each track.
+/// The rules of one stream, with their state for each track.
 #[derive(Debug, Default)]
 pub struct Rules {
     lines: BTreeMap<Arc<str>, Line>,
@@ -60,8 +60,8 @@ impl Rules {
         rules
     }
 
-    /// Takes new settings. An unchanged rule keeps what it knows; whoever is in a zone that changed
-    /// or went leaves it.
+    /// Applies new settings. An unchanged rule keeps its state. Returns a `ZoneLeft` for each track
+    /// in a zone that was changed or removed.
     pub fn update(&mut self, settings: &RuleSettings) -> Vec<Event> {
         self.lines
             .retain(|name, line| settings.lines.get(&**name) == Some(&line.settings));
@@ -83,12 +83,12 @@ impl Rules {
         events
     }
 
-    /// Removes the sightings in ignored regions. It comes before the tracker's step.
+    /// Removes the detections in ignored regions. Call it before the tracker's step.
     pub fn drop_ignored(&self, observations: &mut Observations) {
         let size = observations.size;
         let is_ignored = |detection: &Detection| {
             self.ignore.iter().any(|region| {
-                region.labels.admit(&detection.label)
+                region.labels.matches(&detection.label)
                     && region
                         .points
                         .contains(size, region.anchor.of(detection.rect))
@@ -100,7 +100,7 @@ impl Rules {
         }
     }
 
-    /// Takes in the tracks in view at video time `time`. A hidden track stays where it was last seen.
+    /// Processes the tracks in view at video time `time`. A hidden track keeps its last position.
     pub fn step(&mut self, time: Duration, size: Size, tracks: &[Track]) -> Vec<Event> {
         let mut events = Vec::new();
         for track in tracks {
@@ -117,7 +117,7 @@ impl Rules {
         events
     }
 
-    /// Forgets tracks that have ended, each of which leaves the zones that it was in.
+    /// Drops the state of ended tracks. Each leaves its zones, and may complete a line crossing.
     pub fn end(&mut self, size: Size, tracks: &[EndedTrack]) -> Vec<Event> {
         let mut events = Vec::new();
         for ended in tracks {
@@ -134,7 +134,9 @@ impl Rules {
 
     /// Each zone's name, and how many tracks are in it.
     pub fn occupancy(&self) -> impl Iterator<Item = (&str, usize)> {
-        (self.zones.iter()).map(|(name, zone)| (name.as_ref(), zone.occupancy()))
+        self.zones
+            .iter()
+            .map(|(name, zone)| (name.as_ref(), zone.occupancy()))
     }
 }
 
@@ -147,10 +149,11 @@ fn event(track: &Track, rule: &Arc<str>, kind: EventKind) -> Event {
     }
 }
 
-/// How far from a line or an edge an object must be to be clear of it, in pixels.
+/// The hysteresis margin, in pixels: an object this far from a line or a zone's edge is *clear* of
+/// it.
 ///
-/// Boxes jitter and people sway in proportion to their size. The cap leaves a large object room
-/// to get clear within the picture.
+/// Boxes jitter and people sway in proportion to their size. The cap lets a large object get clear
+/// inside the frame.
 fn margin(size: Size, rect: Rect) -> f32 {
     let diagonal = (size.width as f32).hypot(size.height as f32);
     (0.2 * rect.area().sqrt()).min(0.03 * diagonal)

@@ -1,4 +1,4 @@
-//! Lines, zones and ignored regions as the config gives them. What deserialises is valid.
+//! The settings of lines, zones and ignored regions. Deserialisation validates them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,12 +17,14 @@ pub struct RuleSettings {
 }
 
 impl RuleSettings {
-    /// Each label that a rule names, after the rule's name, to be checked against the detectors.
+    /// Each (rule name, label) pair, to be checked against the labels of the stream's detectors.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let lines = self.lines.iter().map(|(name, rule)| (name, &rule.labels));
         let zones = self.zones.iter().map(|(name, rule)| (name, &rule.labels));
         let ignore = self.ignore.iter().map(|(name, rule)| (name, &rule.labels));
-        (lines.chain(zones).chain(ignore))
+        lines
+            .chain(zones)
+            .chain(ignore)
             .flat_map(|(name, labels)| labels.0.iter().map(|label| (name.as_str(), label.as_str())))
     }
 }
@@ -36,14 +38,14 @@ pub struct LineSettings {
     pub labels: Labels,
     #[serde(default)]
     pub anchor: Anchor,
-    /// This and `clip` ask for evidence of each crossing.
+    /// Whether to save a snapshot of each crossing. `clip` does the same for video.
     #[serde(default)]
     pub snapshot: bool,
     #[serde(default)]
     pub clip: bool,
 }
 
-/// An area that reports who enters, stays and leaves.
+/// A polygon that reports entries, stays and exits.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ZoneSettings {
@@ -52,12 +54,12 @@ pub struct ZoneSettings {
     pub labels: Labels,
     #[serde(default)]
     pub anchor: Anchor,
-    /// This and `clip` ask for evidence of each entry and dwell.
+    /// Whether to save a snapshot of each entry and dwell. `clip` does the same for video.
     #[serde(default)]
     pub snapshot: bool,
     #[serde(default)]
     pub clip: bool,
-    /// How long a stay lasts before it is reported.
+    /// How long a stay must last to raise a dwell event.
     #[serde(
         rename = "dwell_seconds",
         default = "default_dwell",
@@ -77,13 +79,13 @@ pub struct IgnoreSettings {
     pub anchor: Anchor,
 }
 
-/// The labels that a rule applies to; none stands for all.
+/// The labels that a rule applies to. An empty list means all.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(transparent)]
 pub struct Labels(pub Vec<String>);
 
 impl Labels {
-    pub fn admit(&self, label: &str) -> bool {
+    pub fn matches(&self, label: &str) -> bool {
         self.0.is_empty() || self.0.iter().any(|wanted| wanted == label)
     }
 }
@@ -102,7 +104,8 @@ pub enum Anchor {
 
 impl Anchor {
     pub fn of(self, rect: Rect) -> Vec2 {
-        // Half a pixel in, so that a box cut by the picture's edge is inside a zone that ends there.
+        // Half a pixel inside the box, so that a box clipped by the frame's edge is in a zone that
+        // ends there.
         let y = match self {
             Self::Centre => rect.centre().y,
             Self::Bottom => rect.bottom() - 0.5,

@@ -1,4 +1,4 @@
-//! Lines and polygons, kept in fractions of the picture and measured in its pixels.
+//! Polylines and polygons. They are stored in fractions of the frame, and tested in its pixels.
 
 use serde::Deserialize;
 
@@ -72,7 +72,7 @@ fn fractions(pairs: Vec<Vec<f32>>) -> Result<Vec<Vec2>, ShapeError> {
 }
 
 impl Polyline {
-    /// In fractions of the picture.
+    /// The points, in fractions of the frame.
     pub fn points(&self) -> &[Vec2] {
         &self.0
     }
@@ -81,7 +81,7 @@ impl Polyline {
         distance(edges(self.0.iter(), size), point)
     }
 
-    /// How many more times a step crosses inward than outward.
+    /// The inward minus the outward crossings of the step from `from` to `to`.
     pub(super) fn crossings(&self, size: Size, from: Vec2, to: Vec2) -> i32 {
         let crossing = |(a, b)| {
             let straddles = (side(from, to, a) > 0.0) != (side(from, to, b) > 0.0);
@@ -93,12 +93,12 @@ impl Polyline {
 }
 
 impl Polygon {
-    /// In fractions of the picture.
+    /// The points, in fractions of the frame.
     pub fn points(&self) -> &[Vec2] {
         &self.0
     }
 
-    /// By the even-odd rule.
+    /// Point in polygon, by ray casting with the even-odd rule.
     pub(super) fn contains(&self, size: Size, point: Vec2) -> bool {
         let passes = |&(a, b): &(Vec2, Vec2)| {
             (a.y > point.y) != (b.y > point.y) && (side(a, b, point) > 0.0) == (b.y > a.y)
@@ -123,7 +123,8 @@ fn edges<'a>(
     pixels.clone().zip(pixels.skip(1))
 }
 
-/// Above zero where `point` is to the right, in the picture, of a line drawn downward from `a` to `b`.
+/// A cross product. It is positive if `point` is to the right of a line drawn downward from `a` to
+/// `b`.
 fn side(a: Vec2, b: Vec2, point: Vec2) -> f32 {
     (point.x - a.x) * (b.y - a.y) - (point.y - a.y) * (b.x - a.x)
 }

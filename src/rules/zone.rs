@@ -1,4 +1,4 @@
-//! Keeps the list of who is in a zone.
+//! Tracks which objects are in a zone, and for how long.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ struct Stay {
     label: Label,
     entered: Duration,
     last_seen: Duration,
-    has_dwelt: bool,
+    is_dwell_reported: bool,
 }
 
 impl Zone {
@@ -35,7 +35,8 @@ impl Zone {
         self.stays.len()
     }
 
-    /// A track enters at the edge but leaves only once clear of it, so one on the edge enters once.
+    /// A track enters at the edge but leaves only once clear of it. This hysteresis keeps an object
+    /// on the edge from entering repeatedly.
     pub fn step(&mut self, time: Duration, size: Size, track: &Track) -> Option<EventKind> {
         let ZoneSettings {
             points,
@@ -47,14 +48,15 @@ impl Zone {
         let point = anchor.of(track.rect);
         let is_inside = points.contains(size, point);
         let Some(stay) = self.stays.get_mut(&track.id) else {
-            return (is_inside && labels.admit(&track.label)).then(|| self.enter(time, track));
+            return (is_inside && labels.matches(&track.label)).then(|| self.enter(time, track));
         };
         if !is_inside && points.distance_to_edge(size, point) >= margin(size, track.rect) {
-            // An object that was hidden in between may have left at any time since it was seen.
-            let was_followed = track
+            // The stay lasts until now only if the object was visible throughout. A hidden one may
+            // have left at any time since it was last seen.
+            let was_visible = track
                 .visible_since
                 .is_some_and(|since| since <= stay.last_seen);
-            if was_followed {
+            if was_visible {
                 stay.last_seen = time;
             }
             let stay = self.stays.remove(&track.id)?;
@@ -62,8 +64,8 @@ impl Zone {
         }
         stay.last_seen = stay.last_seen.max(track.last_seen);
         let stayed = stay.length();
-        let is_due = !stay.has_dwelt && stayed >= *dwell;
-        stay.has_dwelt |= is_due;
+        let is_due = !stay.is_dwell_reported && stayed >= *dwell;
+        stay.is_dwell_reported |= is_due;
         is_due.then_some(EventKind::ZoneDwell(stayed))
     }
 
@@ -72,7 +74,7 @@ impl Zone {
             label: track.label.clone(),
             entered: time,
             last_seen: time,
-            has_dwelt: false,
+            is_dwell_reported: false,
         };
         self.stays.insert(track.id, stay);
         EventKind::ZoneEntered
@@ -85,7 +87,7 @@ impl Zone {
         Some(stay.left(ended.reason))
     }
 
-    /// Everyone leaves the zone, whose name is `rule`.
+    /// Ends every stay, because a reload changed or removed the zone, whose name is `rule`.
     pub fn close(self, rule: Arc<str>) -> impl Iterator<Item = Event> {
         self.stays.into_iter().map(move |(track, stay)| Event {
             track,

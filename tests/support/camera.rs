@@ -12,7 +12,7 @@ pub const FRAMES_PER_SECOND: u32 = 15;
 pub const H264: &str = "x264enc tune=zerolatency speed-preset=ultrafast threads=1 key-int-max=15 \
                         ! rtph264pay name=pay0 config-interval=-1";
 
-/// A white ball that moves over a grey ground, as I420.
+/// A pipeline description for a white ball that moves over a grey background, in I420.
 pub fn ball(width: u32, height: u32) -> String {
     format!(
         "videotestsrc is-live=true pattern=ball background-color=0xff404040 \
@@ -20,10 +20,10 @@ pub fn ball(width: u32, height: u32) -> String {
     )
 }
 
-/// Dropping it closes every session, as a camera that reboots does.
+/// An RTSP camera. Dropping it closes every session, as a reboot does.
 pub struct Camera {
     server: RTSPServer,
-    /// Of the one thread that serves all clients, once there has been one.
+    /// The main context of the thread that serves all clients, once a client has connected.
     serving: Arc<Mutex<Option<glib::MainContext>>>,
     main_loop: glib::MainLoop,
     listener: glib::Source,
@@ -86,7 +86,8 @@ impl Camera {
         format!("rtsp://127.0.0.1:{}/video", self.port())
     }
 
-    /// On their own thread: one that is closed from another may read for ever.
+    /// Closes the clients on their own thread. A client that is closed from another may read
+    /// forever.
     fn close_clients(&self) {
         let serving = self.serving.lock().unwrap().take();
         let Some(serving) = serving.filter(|_| !self.server.client_filter(None).is_empty()) else {
@@ -109,7 +110,7 @@ impl Drop for Camera {
         if let Some(sessions) = self.server.session_pool() {
             sessions.filter(Some(&mut |_, _| RTSPFilterResult::Remove));
         }
-        // Asked from inside, since a loop that has not started yet would miss the request.
+        // Quit from inside the loop, since a loop that has not started yet would miss the call.
         let main_loop = self.main_loop.clone();
         glib::idle_source_new(None, glib::Priority::DEFAULT, move || {
             main_loop.quit();

@@ -1,6 +1,6 @@
-//! Haar cascades that do not care what a picture shows.
+//! Haar cascades whose result does not depend on the image.
 
-/// It takes time in proportion to `trees`.
+/// A cascade that finds nothing, in a time proportional to `trees`.
 pub fn finding_nothing(trees: usize) -> String {
     cascade(1, trees)
 }

@@ -1,4 +1,4 @@
-//! Small video files, made on the spot.
+//! Small video files, generated when a test needs them.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,7 +8,8 @@ use gstreamer::prelude::*;
 
 use super::succeeds;
 
-/// Writes a white ball that moves over a grey ground, as H.264 in Matroska, which can be cut short.
+/// Writes a white ball that moves over a grey background, as H.264 in Matroska, which still plays
+/// when it is truncated.
 pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u32) {
     gst::init().unwrap();
     let pipeline = gst::parse::launch(&format!(
@@ -23,7 +24,7 @@ pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u3
     run_to_end(&pipeline);
 }
 
-/// Writes what one of FFmpeg's filter graphs draws, as H.264.
+/// Writes the output of an FFmpeg filter graph, as H.264.
 pub fn write_drawn(path: &Path, graph: &str) {
     let mut ffmpeg = Command::new("ffmpeg");
     ffmpeg.args(["-nostdin", "-f", "lavfi", "-i", graph]);

@@ -1,4 +1,4 @@
-/* A stand-in for ONNX Runtime's GPU build: the CPU build at RUNTIME, with CUDA and TensorRT providers
+/* A mock of ONNX Runtime's GPU build: the CPU build at RUNTIME, with CUDA and TensorRT providers
  * that append what they are asked for to the file RECORD. It shows how sightd sets them up, not that
  * a real provider works. API_SLOTS and SLOT_<function> give the layout of OrtApi. */
 #include <dlfcn.h>

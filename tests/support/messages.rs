@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-/// The whole lines of `text`. One that is still being written is left out.
+/// Parses the complete lines of `text`. A line that is still being written is left out.
 pub fn parse(text: &str) -> Vec<Value> {
     let lines = text
         .split_inclusive('\n')
@@ -29,7 +29,9 @@ pub fn assert_consistent(messages: &[Value]) {
         let holds = match message["type"].as_str().unwrap() {
             "frame" => {
                 let objects = message["objects"].as_array().unwrap();
-                (objects.iter()).all(|object| tracks.contains(&(track.0, &object["track"])))
+                objects
+                    .iter()
+                    .all(|object| tracks.contains(&(track.0, &object["track"])))
             }
             "track_started" => started.insert(track) && tracks.insert(track),
             "track_ended" => tracks.remove(&track),

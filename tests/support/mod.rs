@@ -1,6 +1,6 @@
 //! Helpers shared by the test binaries, each of which includes this module by its path.
 
-// No one binary uses every helper.
+// No single test binary uses every helper.
 #![allow(dead_code)]
 
 pub mod camera;
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 /// How long a test waits for something that should happen soon, even on a loaded machine.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// `SIGHTD_SOAK_LONG` asks for the long form of the tests that have one. It wants an idle machine.
+/// Picks `long` if `SIGHTD_SOAK_LONG` is set. The long form of a test needs an idle machine.
 pub fn short_or_long<T>(short: T, long: T) -> T {
     std::env::var_os("SIGHTD_SOAK_LONG").map_or(short, |_| long)
 }
@@ -32,7 +32,7 @@ pub fn sightd() -> Command {
     isolated(Command::new(sightd_path()))
 }
 
-/// Keeps the log settings and the service manager of whoever runs the tests away from `command`.
+/// Removes the caller's log settings and systemd variables from the environment of `command`.
 pub fn isolated(mut command: Command) -> Command {
     for name in [
         "SIGHTD_LOG",
@@ -79,7 +79,7 @@ pub fn test_data(path: &str) -> PathBuf {
     PathBuf::from(root).join(path)
 }
 
-/// Asks `probe` until it has an answer.
+/// Polls `probe` until it returns a value, and panics after [`TIMEOUT`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

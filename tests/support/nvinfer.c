@@ -1,2 +1,2 @@
-/* A stand-in for TensorRT's libraries, which only reports the VERSION that it was compiled with. */
+/* A mock of TensorRT's libraries, which only reports the VERSION that it was compiled with. */
 int getInferLibVersion(void) { return VERSION; }

@@ -1,4 +1,4 @@
-/* A stand-in for NVML with fixed readings. It shows that they reach Prometheus, not that a real
+/* A mock of NVML with fixed readings. It shows that they reach Prometheus, not that a real
  * driver gives them. The second of its two GPUs reports no load, as under MIG. */
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-//! Stands between sightd and a sound server, and does to the traffic what faulty cameras do.
+//! An RTSP proxy in front of a healthy server, which alters the traffic to imitate faulty cameras.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -8,7 +8,7 @@ pub enum Message {
     /// An RTSP response, with its body.
     Response(String),
     Rtp {
-        /// How many pictures were sent before this packet's.
+        /// The number of frames that were sent before this packet's frame.
         picture: usize,
         bytes: Vec<u8>,
     },
@@ -33,11 +33,17 @@ pub fn proxy(
     thread::spawn(move || {
         let client = listener.accept().unwrap().0;
         let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        let hang_up =
-            |_: io::Result<()>| drop([&client, &server].map(|side| side.shutdown(Shutdown::Both)));
+        let hang_up = || {
+            let _ = client.shutdown(Shutdown::Both);
+            let _ = server.shutdown(Shutdown::Both);
+        };
         thread::scope(|scope| {
-            scope.spawn(|| hang_up(io::copy(&mut &client, &mut &server).map(drop)));
-            hang_up(relay(&server, &client, tamper));
+            scope.spawn(|| {
+                let _ = io::copy(&mut &client, &mut &server);
+                hang_up();
+            });
+            let _ = relay(&server, &client, tamper);
+            hang_up();
         });
     });
     url
@@ -48,9 +54,9 @@ fn relay(
     mut client: &TcpStream,
     mut tamper: impl FnMut(&mut Message) -> Action,
 ) -> io::Result<()> {
-    let (mut input, mut pictures) = (BufReader::new(server), 0);
+    let (mut input, mut frames) = (BufReader::new(server), 0);
     loop {
-        let mut message = read(&mut input, &mut pictures)?;
+        let mut message = read(&mut input, &mut frames)?;
         match tamper(&mut message) {
             Action::Pass => client.write_all(&encode(message))?,
             Action::Drop => {}
@@ -59,7 +65,7 @@ fn relay(
     }
 }
 
-fn read(input: &mut impl BufRead, pictures: &mut usize) -> io::Result<Message> {
+fn read(input: &mut impl BufRead, frames: &mut usize) -> io::Result<Message> {
     let head = take(input, 4)?;
     if head[0] != b'$' {
         return read_response(input, String::from_utf8_lossy(&head).into_owned());
@@ -68,8 +74,8 @@ fn read(input: &mut impl BufRead, pictures: &mut usize) -> io::Result<Message> {
     if head[1] == 1 {
         return Ok(Message::Rtcp(bytes));
     }
-    let picture = *pictures;
-    *pictures += usize::from(ends_frame(&bytes));
+    let picture = *frames;
+    *frames += usize::from(ends_frame(&bytes));
     Ok(Message::Rtp { picture, bytes })
 }
 

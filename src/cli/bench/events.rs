@@ -1,4 +1,4 @@
-//! `sightd bench events`: how fast the event store takes events, and answers searches.
+//! `sightd bench events`: the event store's write rate and search times.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -16,13 +16,13 @@ use crate::store::{EventQuery, EventRecord, EventStore, Retention};
 
 const STREAMS: u32 = 200;
 const LABELS: [&str; 3] = ["person", "car", "bicycle"];
-/// The size of a usual event.
+/// The size of a typical event.
 const JSON_BYTES: usize = 230;
 const RUNS: usize = 9;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many events to store, at some 300 bytes each
+    /// How many events to store, at about 300 bytes each
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
     count: u32,
     /// Where to make the temporary store, to measure that folder's disk
@@ -55,13 +55,13 @@ impl Args {
             bytes: u64::MAX,
         };
         let store = EventStore::open(folder.path(), everything, metrics.clone())?;
-        let began = Instant::now();
+        let start = Instant::now();
         fill(&store, self.count).await;
-        let stored_a_second = f64::from(self.count) / began.elapsed().as_secs_f64();
-        let place = self.folder.display();
+        let stored_a_second = f64::from(self.count) / start.elapsed().as_secs_f64();
+        let location = self.folder.display();
         ensure!(
             metrics.unstored.get() == 0,
-            "{place} did not take all the events"
+            "{location} did not take all the events"
         );
         let mut searches = Vec::new();
         for (by, query) in queries(time_of(self.count / 2)) {
@@ -87,7 +87,7 @@ async fn fill(store: &EventStore, count: u32) {
         store.submit(EventRecord {
             id: Uuid::now_v7(),
             stream: random.u32(..STREAMS).to_string().into(),
-            // The first six are the ones about objects.
+            // The first six kinds are the events about objects.
             kind: Kind::EVENTS[random.usize(..6)].name().into(),
             label: Some(LABELS[random.usize(..LABELS.len())].into()),
             time: time_of(index),
@@ -125,9 +125,9 @@ fn queries(middle: Timestamp) -> [(&'static str, EventQuery); 7] {
 async fn search(store: &EventStore, by: &'static str, query: EventQuery) -> Result<Search> {
     let (mut times, mut found) = (Vec::new(), 0);
     for _ in 0..RUNS {
-        let began = Instant::now();
+        let start = Instant::now();
         found = store.query(query.clone()).await?.events.len();
-        times.push(1e3 * began.elapsed().as_secs_f64());
+        times.push(1e3 * start.elapsed().as_secs_f64());
     }
     times.sort_by(f64::total_cmp);
     Ok(Search {
@@ -146,17 +146,18 @@ impl fmt::Display for Report {
             self.events, self.megabytes, self.stored_a_second
         )?;
         writeln!(f, "a page, chosen by   events  median ms  slowest ms")?;
-        self.searches.iter().try_for_each(|search| {
-            let Search {
-                by,
-                found,
-                median_ms,
-                slowest_ms,
-            } = search;
+        for Search {
+            by,
+            found,
+            median_ms,
+            slowest_ms,
+        } in &self.searches
+        {
             writeln!(
                 f,
                 "{by:<19} {found:>6} {median_ms:>10.1} {slowest_ms:>11.1}"
-            )
-        })
+            )?;
+        }
+        Ok(())
     }
 }

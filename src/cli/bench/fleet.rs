@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A config whose [fleet] says where NATS is. Its own bucket is left alone
+    /// A config whose [fleet] says where NATS is. Its own bucket is not touched
     #[arg(short, long, value_name = "FILE")]
     config: PathBuf,
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(3..=500))]
@@ -36,9 +36,9 @@ pub struct Report {
 #[derive(Serialize)]
 struct Step {
     event: &'static str,
-    /// Until each camera had one owner, and each node its share.
+    /// The time until each camera had one owner, and each node its share.
     seconds: f64,
-    /// The cameras that were then under another lease than before.
+    /// The number of cameras whose lease changed.
     moved: usize,
 }
 
@@ -68,12 +68,12 @@ impl Args {
             leases: HeldLeases::new(),
             steps: Vec::new(),
         };
-        let played = trial.play(self.nodes).await;
-        // A node that ran on would make the bucket again.
+        let result = trial.run_scenario(self.nodes).await;
+        // A node that kept running would recreate the bucket.
         trial.nodes.clear();
         let removed = fleet::delete_bucket(&trial.settings).await;
         removed.with_context(|| format!("the bucket {} is left", trial.settings.bucket))?;
-        played?;
+        result?;
         Ok(Report {
             nodes: self.nodes,
             cameras: self.cameras,
@@ -83,23 +83,23 @@ impl Args {
 }
 
 impl Trial {
-    async fn play(&mut self, nodes: u16) -> Result<()> {
-        let began = Instant::now();
+    async fn run_scenario(&mut self, nodes: u16) -> Result<()> {
+        let start = Instant::now();
         self.nodes = try_join_all((0..nodes).map(|number| self.join(number))).await?;
-        self.settle("all nodes start", began).await?;
+        self.settle("all nodes start", start).await?;
 
-        let began = Instant::now();
+        let start = Instant::now();
         drop(self.nodes.pop());
-        self.settle("one dies", began).await?;
+        self.settle("one dies", start).await?;
 
-        let began = Instant::now();
+        let start = Instant::now();
         let joined = self.join(nodes).await?;
         self.nodes.push(joined);
-        self.settle("one joins", began).await?;
+        self.settle("one joins", start).await?;
 
-        let began = Instant::now();
+        let start = Instant::now();
         self.nodes.swap_remove(0).leave().await;
-        self.settle("one stops", began).await
+        self.settle("one stops", start).await
     }
 
     async fn join(&self, number: u16) -> Result<Fleet> {
@@ -110,18 +110,18 @@ impl Trial {
         Ok(Fleet::join(&settings, self.cameras.clone(), None).await?)
     }
 
-    async fn settle(&mut self, event: &'static str, began: Instant) -> Result<()> {
+    async fn settle(&mut self, event: &'static str, start: Instant) -> Result<()> {
         let leases = loop {
-            if let Some(leases) = self.leases_at_rest() {
+            if let Some(leases) = self.settled_leases() {
                 break leases;
             }
             ensure!(
-                began.elapsed() < SETTLE_TIMEOUT,
+                start.elapsed() < SETTLE_TIMEOUT,
                 "the fleet did not come to rest after \"{event}\""
             );
             tokio::time::sleep(POLL_INTERVAL).await;
         };
-        let seconds = began.elapsed().as_secs_f64();
+        let seconds = start.elapsed().as_secs_f64();
         let moved = leases
             .iter()
             .filter(|(camera, lease)| self.leases.get(*camera) != Some(lease));
@@ -134,14 +134,15 @@ impl Trial {
         Ok(())
     }
 
-    /// By what each node itself means to watch.
-    fn leases_at_rest(&self) -> Option<HeldLeases> {
+    /// All leases, as the nodes themselves see them, if each camera has one owner and the shares
+    /// are even.
+    fn settled_leases(&self) -> Option<HeldLeases> {
         let held_leases: Vec<_> = self.nodes.iter().map(Fleet::held_leases).collect();
         let counts: Vec<_> = held_leases.iter().map(|held| held.borrow().len()).collect();
-        let least = self.count / self.nodes.len();
+        let min_share = self.count / self.nodes.len();
         let is_even = counts
             .iter()
-            .all(|count| (least..=least + 1).contains(count));
+            .all(|count| (min_share..=min_share + 1).contains(count));
         if !is_even || counts.iter().sum::<usize>() != self.count {
             return None;
         }

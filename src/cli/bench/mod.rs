@@ -1,4 +1,4 @@
-//! `sightd bench`: what this machine can do. docs/benchmarks.md has the methods.
+//! `sightd bench`: the benchmarks. docs/benchmarks.md describes their methods.
 
 mod delivery;
 mod events;
@@ -22,15 +22,15 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Subject {
-    /// Find how many cameras this machine holds, beside how many it can decode
+    /// Find how many cameras this machine sustains, and how many it can decode
     Streams(streams::Args),
-    /// Time each operator on the pictures of a video
+    /// Time each operator on the frames of a video
     Ops(ops::Args),
     /// Time the event store, on a temporary one
     Events(events::Args),
     /// Check that a webhook and NATS get a steady rate of events, each camera's in order
     Delivery(delivery::Args),
-    /// Time how a fleet shares out its leases, on a temporary bucket and without cameras
+    /// Time how a fleet distributes its leases, on a temporary bucket and without cameras
     Fleet(fleet::Args),
 }
 

@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 
 use crate::geometry::Vec2;
 
-/// Each pure colour, and the steps from it to the next. The eye tells more shades apart in some.
+/// Each pure colour, and the number of steps to the next. The steps follow perceptual differences.
 const SEGMENTS: [([f32; 3], usize); 6] = [
     ([1.0, 0.0, 0.0], 15),
     ([1.0, 1.0, 0.0], 6),
@@ -14,7 +14,7 @@ const SEGMENTS: [([f32; 3], usize); 6] = [
     ([1.0, 0.0, 1.0], 6),
 ];
 
-/// Three bytes for each vector. The longest is fully saturated, and stillness is white.
+/// One RGB pixel per vector. The longest vector is fully saturated, and zero flow is white.
 pub fn paint(vectors: &[Vec2]) -> Vec<u8> {
     let hues: Vec<_> = hues().collect();
     let longest = vectors
@@ -22,11 +22,11 @@ pub fn paint(vectors: &[Vec2]) -> Vec<u8> {
         .map(|vector| vector.length())
         .fold(f32::MIN_POSITIVE, f32::max);
     let colour = |vector: &Vec2| {
-        let place = ((-vector.y).atan2(-vector.x) / PI + 1.0) / 2.0 * (hues.len() - 1) as f32;
+        let position = ((-vector.y).atan2(-vector.x) / PI + 1.0) / 2.0 * (hues.len() - 1) as f32;
         let hue = mix(
-            hues[place as usize],
-            hues[(place as usize + 1) % hues.len()],
-            place.fract(),
+            hues[position as usize],
+            hues[(position as usize + 1) % hues.len()],
+            position.fract(),
         );
         mix([1.0; 3], hue, vector.length() / longest).map(|level| (255.0 * level) as u8)
     };
@@ -43,8 +43,8 @@ fn hues() -> impl Iterator<Item = [f32; 3]> {
         })
 }
 
-fn mix(from: [f32; 3], to: [f32; 3], share: f32) -> [f32; 3] {
-    std::array::from_fn(|channel| from[channel] + share * (to[channel] - from[channel]))
+fn mix(from: [f32; 3], to: [f32; 3], fraction: f32) -> [f32; 3] {
+    std::array::from_fn(|channel| from[channel] + fraction * (to[channel] - from[channel]))
 }
 
 #[cfg(test)]

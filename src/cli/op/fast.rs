@@ -1,3 +1,5 @@
+//! `sightd op fast`: FAST-9 corners.
+
 use std::path::PathBuf;
 
 use super::JsonOutput;

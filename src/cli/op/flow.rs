@@ -1,3 +1,5 @@
+//! `sightd op flow`: dense optical flow between two images.
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -58,8 +60,8 @@ impl Args {
             queue.pyramid_from_grey(size, &b.grey())?,
         );
         let vectors = match self.engine {
-            Engine::Kernels => self.by_kernels(queue, &before, &after)?,
-            Engine::Hardware => self.by_hardware(queue, &before, &after)?,
+            Engine::Kernels => self.flow_with_kernels(queue, &before, &after)?,
+            Engine::Hardware => self.flow_with_hardware(queue, &before, &after)?,
         };
         write_flo(&self.out, size, &vectors)?;
         match &self.picture {
@@ -73,7 +75,7 @@ impl Args {
         }
     }
 
-    fn by_kernels<B: Backend>(
+    fn flow_with_kernels<B: Backend>(
         &self,
         queue: &mut B,
         before: &Pyramid<B>,
@@ -92,10 +94,10 @@ impl Args {
             scratch: &mut scratch,
             field: &mut field,
         }])?;
-        at_every_pixel(queue, &field, size)
+        upsample(queue, &field, size)
     }
 
-    fn by_hardware<B: Backend>(
+    fn flow_with_hardware<B: Backend>(
         &self,
         queue: &mut B,
         before: &Pyramid<B>,
@@ -115,22 +117,18 @@ impl Args {
             after,
             field: &mut field,
         }])?;
-        at_every_pixel(queue, &field, size)
+        upsample(queue, &field, size)
     }
 }
 
-/// Bilinear between the centres of the field's cells.
-fn at_every_pixel<B: Backend>(
-    queue: &mut B,
-    field: &FlowField<B>,
-    size: Size,
-) -> Result<Vec<Vec2>> {
+/// Upsamples the field to one vector per pixel, bilinearly between the centres of its cells.
+fn upsample<B: Backend>(queue: &mut B, field: &FlowField<B>, size: Size) -> Result<Vec<Vec2>> {
     let (vectors, cells) = (field.vectors.download(queue)?, field.vectors.size());
     let taps = |pixel: u32, cells: u32| {
-        let place = ((pixel as f32 + 0.5) / (1 << field.shift) as f32 - 0.5).max(0.0);
+        let position = ((pixel as f32 + 0.5) / (1 << field.shift) as f32 - 0.5).max(0.0);
         [
-            (place as u32, 1.0 - place.fract()),
-            ((place as u32 + 1).min(cells - 1), place.fract()),
+            (position as u32, 1.0 - position.fract()),
+            ((position as u32 + 1).min(cells - 1), position.fract()),
         ]
     };
     let at = |x: u32, y: u32| {
@@ -147,6 +145,7 @@ fn at_every_pixel<B: Backend>(
         .collect())
 }
 
+/// Writes Middlebury's .flo format: a tag, the size, and the vectors, all little-endian.
 fn write_flo(path: &Path, size: Size, vectors: &[Vec2]) -> Result<()> {
     let mut out = output::open(Some(path))?;
     let header = [

@@ -1,3 +1,5 @@
+//! `sightd op frame`: a video's first frame, in RGB.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use crate::ops::{Backend, DeviceFrame};
 #[derive(clap::Args)]
 pub struct Args {
     video: PathBuf,
-    /// Where to write the picture
+    /// Where to write the image
     #[arg(long, value_name = "PNG")]
     out: PathBuf,
 }

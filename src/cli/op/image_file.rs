@@ -1,4 +1,4 @@
-//! Still images, read as OpenCV's `imread` and `cvtColor` read them.
+//! Image files, read as OpenCV's `imread` and `cvtColor` read them.
 
 use std::io::Write;
 use std::path::Path;
@@ -15,14 +15,14 @@ use crate::ops::{CommandQueue, Image};
 
 pub struct ImageFile(DynamicImage);
 
-/// A grey picture at its file's depth.
-pub enum Depths {
+/// A grey image at its file's bit depth.
+pub enum GreyPixels {
     Eight(Vec<u8>),
     Sixteen(Vec<u16>),
 }
 
 impl ImageFile {
-    /// Goes by the file's content, not its name, and turns a photograph upright.
+    /// Detects the format from the content, not the name, and applies the EXIF orientation.
     pub fn open(path: &Path) -> Result<Self> {
         let read = || {
             let mut decoder = ImageReader::open(path)?
@@ -39,7 +39,7 @@ impl ImageFile {
             image.apply_orientation(orientation);
             Ok(Self(image))
         };
-        // The image crate's errors already spell out their causes.
+        // The image crate's messages already include their causes, so the error chain is dropped.
         read().map_err(|error| anyhow::anyhow!("cannot read the image {}: {error}", path.display()))
     }
 
@@ -47,13 +47,13 @@ impl ImageFile {
         Size::new(self.0.width(), self.0.height())
     }
 
-    fn is_deep(&self) -> bool {
+    fn is_16_bit(&self) -> bool {
         self.0.color().bytes_per_pixel() > self.0.color().channel_count()
     }
 
-    /// Three bytes a pixel.
+    /// Packed RGB, three bytes per pixel.
     pub fn rgb(&self) -> Vec<u8> {
-        if self.is_deep() {
+        if self.is_16_bit() {
             self.0
                 .to_rgb16()
                 .iter()
@@ -71,11 +71,11 @@ impl ImageFile {
         }
     }
 
-    pub fn grey_at_own_depth(&self) -> Depths {
-        if self.is_deep() {
-            Depths::Sixteen(lumas(&self.0.to_rgb16()).map(|luma| luma as u16).collect())
+    pub fn grey_at_own_depth(&self) -> GreyPixels {
+        if self.is_16_bit() {
+            GreyPixels::Sixteen(lumas(&self.0.to_rgb16()).map(|luma| luma as u16).collect())
         } else {
-            Depths::Eight(self.grey())
+            GreyPixels::Eight(self.grey())
         }
     }
 
@@ -93,7 +93,7 @@ impl ImageFile {
     }
 }
 
-/// BT.601 in 15 bits.
+/// BT.601 luma, with the 15-bit fixed-point weights that OpenCV uses.
 fn lumas<T: Copy + Into<u32>>(rgb: &[T]) -> impl Iterator<Item = u32> {
     rgb.as_chunks().0.iter().map(|pixel| {
         let [red, green, blue] = pixel.map(T::into);

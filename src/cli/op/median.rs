@@ -1,8 +1,10 @@
+//! `sightd op median`: the masked median filter.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::image_file::{Depths, ImageFile, write_grey};
+use super::image_file::{GreyPixels, ImageFile, write_grey};
 use crate::geometry::Size;
 use crate::ops::median::{Job, Replace, Window};
 use crate::ops::morphology::IntegerPixel;
@@ -14,10 +16,10 @@ pub struct Args {
     /// The window's side: odd, from 3 to 15
     #[arg(long, value_name = "K", value_parser = window)]
     size: Window,
-    /// A picture of the same size, black where a pixel is invalid
+    /// An image of the same size, black where a pixel is invalid
     #[arg(long, value_name = "VALID.png")]
     mask: Option<PathBuf>,
-    /// Change invalid pixels alone
+    /// Change only the invalid pixels
     #[arg(long)]
     holes_only: bool,
     /// The result, as a grey PNG of the image's depth
@@ -33,8 +35,8 @@ impl Args {
     pub fn run(self, queue: &mut impl Backend) -> Result<()> {
         let input = ImageFile::open(&self.image)?;
         match input.grey_at_own_depth() {
-            Depths::Eight(pixels) => self.filter(queue, input.size(), &pixels),
-            Depths::Sixteen(pixels) => self.filter(queue, input.size(), &pixels),
+            GreyPixels::Eight(pixels) => self.filter(queue, input.size(), &pixels),
+            GreyPixels::Sixteen(pixels) => self.filter(queue, input.size(), &pixels),
         }
     }
 

@@ -1,4 +1,4 @@
-//! `sightd op`: one operator on still images, for tuning and for comparing.
+//! `sightd op`: runs one operator on image files, for tuning and for comparison.
 
 mod cascade;
 mod colour_wheel;
@@ -40,7 +40,7 @@ enum Operator {
     Cascade(cascade::Args),
     /// Find objects with an ONNX network, and print them as JSON
     Detect(detect::Args),
-    /// Write a video's first frame in RGB, by the conversion that networks get
+    /// Write a video's first frame in RGB, with the colour conversion that networks get
     Frame(frame::Args),
     /// Find FAST-9 corners, and print them as JSON
     Fast(fast::Args),
@@ -101,10 +101,10 @@ impl JsonOutput {
         Ok(out.flush()?)
     }
 
-    /// The highest score comes first.
+    /// Writes the detections, highest score first.
     fn write_detections(&self, mut detections: Vec<Detection>) -> anyhow::Result<()> {
         #[derive(Serialize)]
-        struct Found<'a> {
+        struct DetectionJson<'a> {
             label: &'a str,
             score: f32,
             r#box: [f32; 4],
@@ -112,7 +112,7 @@ impl JsonOutput {
         detections.sort_by(|a, b| b.score.total_cmp(&a.score));
         let found = detections
             .iter()
-            .map(|Detection { label, score, rect }| Found {
+            .map(|Detection { label, score, rect }| DetectionJson {
                 label,
                 score: *score,
                 r#box: [rect.x, rect.y, rect.width, rect.height],

@@ -1,8 +1,10 @@
+//! `sightd op dilate`, `erode`, `open` and `close`.
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::image_file::{Depths, ImageFile, write_grey};
+use super::image_file::{GreyPixels, ImageFile, write_grey};
 use crate::geometry::Size;
 use crate::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
 use crate::ops::{Backend, Image};
@@ -10,7 +12,7 @@ use crate::ops::{Backend, Image};
 #[derive(clap::Args)]
 pub struct Args {
     image: PathBuf,
-    /// A picture of up to 63x63 whose pixels that are not black make the element
+    /// The structuring element: the non-black pixels of an image of up to 63x63
     #[arg(long, value_name = "MASK.png")]
     element: PathBuf,
     /// The element's pixel that lies on the one being computed, from 0,0 [default: its centre]
@@ -32,14 +34,14 @@ impl Args {
     pub fn run(self, queue: &mut impl Backend, operation: Operation) -> Result<()> {
         let input = ImageFile::open(&self.image)?;
         match input.grey_at_own_depth() {
-            Depths::Eight(pixels) => self.apply(queue, operation, input.size(), &pixels),
-            Depths::Sixteen(pixels) => self.apply(queue, operation, input.size(), &pixels),
+            GreyPixels::Eight(pixels) => self.apply(queue, operation, input.size(), &pixels),
+            GreyPixels::Sixteen(pixels) => self.apply(queue, operation, input.size(), &pixels),
         }
     }
 
     fn element(&self) -> Result<StructuringElement> {
-        let picture = ImageFile::open(&self.element)?;
-        let (size, cells) = (picture.size(), picture.mask());
+        let image = ImageFile::open(&self.element)?;
+        let (size, cells) = (image.size(), image.mask());
         let element =
             StructuringElement::from_fn(size, |x, y| cells[(y * size.width + x) as usize] != 0)?;
         Ok(match self.anchor {

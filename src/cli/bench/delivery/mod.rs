@@ -24,7 +24,7 @@ const MAX_LAG: Duration = Duration::from_secs(1);
 /// A trial ends when nothing has been delivered for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-/// Brings an event's JSON to its usual size.
+/// Pads an event's JSON to a typical size.
 const PADDING_BYTES: usize = 190;
 
 #[derive(clap::Args)]

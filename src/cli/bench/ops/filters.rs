@@ -1,4 +1,4 @@
-//! The operators that other libraries have too, at the sizes at which those are usually quoted.
+//! Times the operators that other libraries also have, at the sizes that those usually publish.
 
 use anyhow::Result;
 
@@ -72,7 +72,8 @@ pub fn time<B: Backend>(
     Ok(())
 }
 
-/// One picture a call. The calls take turns among several, which together outgrow a GPU's cache.
+/// Times a filter with one image per call. The calls rotate through several images, which together
+/// exceed a GPU's cache.
 fn time_filter<B: Backend, T: Element>(
     timer: &mut Timer<B>,
     name: &str,

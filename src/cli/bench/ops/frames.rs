@@ -1,4 +1,4 @@
-//! Two successive frames of real video, at any size.
+//! Two consecutive frames of real video, scaled to any size.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ impl SampleFrames {
         Ok(Self([next()?, next()?]))
     }
 
-    /// Rows without padding, of the first or the second frame.
+    /// The luma of frame 0 or 1, in rows without padding.
     pub fn grey(&self, frame: usize, size: Size) -> Vec<u8> {
         resize(
             &self.0[frame],
@@ -47,7 +47,7 @@ impl SampleFrames {
         .into_raw()
     }
 
-    /// In 1080p NV12, as NVDEC leaves it, though without colour.
+    /// Frame 0 or 1 as 1080p NV12, which is NVDEC's format, with neutral chroma.
     pub fn frame(&self, frame: usize) -> Result<Frame> {
         let mut bytes = self.grey(frame, FULL_HD);
         bytes.resize(FULL_HD.area() * 3 / 2, 128);

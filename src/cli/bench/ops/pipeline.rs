@@ -1,4 +1,4 @@
-//! The frame lane's operators, in its order, each on what the last one wrote.
+//! Times the frame worker's steps in their order, each on the output of the previous one.
 
 use anyhow::Result;
 
@@ -16,8 +16,8 @@ const INTERVAL: std::time::Duration = std::time::Duration::from_millis(33);
 const TRACKS: usize = 16;
 
 pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<()> {
-    let usual = FlowSettings::default();
-    let mut batch = second_frames(timer, samples, usual)?;
+    let default_flow = FlowSettings::default();
+    let mut batch = second_frames(timer, samples, default_flow)?;
     for step in Step::ALL {
         let size = if step == Step::LumaPyramid {
             FULL_HD
@@ -35,7 +35,7 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<
             "flow, best",
             FlowSettings {
                 quality: Quality::Best,
-                ..usual
+                ..default_flow
             },
             1.0,
         ),
@@ -43,7 +43,7 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<
             "flow, sparse",
             FlowSettings {
                 engine: FlowEngine::Sparse,
-                ..usual
+                ..default_flow
             },
             1.0 / 64.0,
         ),
@@ -51,12 +51,12 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<
             "flow, hardware engine",
             FlowSettings {
                 engine: FlowEngine::Hardware,
-                ..usual
+                ..default_flow
             },
             1.0 / 16.0,
         ),
     ];
-    for (name, flow, vectors_a_pixel) in other_flows {
+    for (name, flow, vectors_per_pixel) in other_flows {
         if !timer.wants(name) {
             continue;
         }
@@ -65,7 +65,7 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<
         } else {
             2.0
         };
-        let bytes = (ANALYSED.area() as f64 * (read + 4.0 * vectors_a_pixel)) as usize;
+        let bytes = (ANALYSED.area() as f64 * (read + 4.0 * vectors_per_pixel)) as usize;
         match second_frames(timer, samples, flow) {
             Ok(mut batch) => {
                 Step::ALL
@@ -85,7 +85,7 @@ pub fn time<B: Backend>(timer: &mut Timer<B>, samples: &SampleFrames) -> Result<
     Ok(())
 }
 
-/// A batch of streams that have analysed the first picture and loaded the second.
+/// A batch of streams that have analysed the first frame and uploaded the second.
 fn second_frames<B: Backend>(
     timer: &mut Timer<B>,
     samples: &SampleFrames,
@@ -120,11 +120,12 @@ fn second_frames<B: Backend>(
     })?)
 }
 
+/// The minimum memory traffic of a step, per frame.
 fn bytes(step: Step) -> usize {
     let (pixels, cells) = (ANALYSED.area(), ANALYSED.div_ceil(2).area());
     match step {
         Step::LumaPyramid => FULL_HD.area() * 3 / 2 + pixels * 4 / 3 + 2 * cells,
-        // Two windows of 16x16 on four levels, there and back, for about 192 corners.
+        // Two windows of 16x16 on four levels, forwards and backwards, for about 192 corners.
         Step::LucasKanade => 192 * 2 * 256 * 4 * 2,
         Step::Statistics => pixels * 3 / 2,
         Step::CameraMotion => 192 * 16,
@@ -133,7 +134,7 @@ fn bytes(step: Step) -> usize {
         Step::Background => cells * (2 * 16 + 3 + 4 + 1),
         Step::CleanMask => 2 * cells,
         Step::Components => 5 * cells,
-        // It reads only the cells of whatever moves.
+        // It reads only the cells that move, so its traffic depends on the content.
         Step::Blobs => 0,
         Step::RecordFlow => 2 * 4 * cells / 4,
         Step::BoxFlow => TRACKS * 64 * 4,
