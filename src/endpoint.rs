@@ -1,4 +1,4 @@
-//! Where a broker or a webhook is, how to log in there, and which certificates to trust.
+//! The address of a broker or a webhook, with its login and the certificates to trust.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Each scheme with its usual port: first the plain one, then the one for TLS.
+    /// The schemes with their default ports: first the plain one, then the one for TLS.
     fn schemes(self) -> [(&'static str, u16); 2] {
         match self {
             Self::Mqtt => [("mqtt", 1883), ("mqtts", 8883)],
@@ -29,24 +29,24 @@ impl Protocol {
     }
 }
 
-/// A URL, taken apart so that no credential stays in a printable string.
+/// A parsed URL, in which every credential is a [`Secret`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub protocol: Protocol,
     pub tls: bool,
     pub(crate) host: String,
     pub(crate) port: u16,
-    /// With the query. Many services put a token there.
+    /// Includes the query. It is secret because many services put a token there.
     pub(crate) path: Secret,
     pub username: Option<String>,
     pub password: Option<Secret>,
-    /// With none, those of the system are trusted.
+    /// The trusted certificate authorities. If empty, those of the system are used.
     pub authorities: Vec<CertificateDer<'static>>,
-    /// For a server that asks its clients for a certificate.
+    /// The client certificate, for mutual TLS.
     pub identity: Option<Identity>,
 }
 
-/// None of these repeats the URL, which may hold a password.
+/// No message repeats the URL, which may hold a password.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EndpointError {
     #[error("expected {0}://host:port, or {1}://host:port for TLS; a password goes in `password`")]
@@ -66,7 +66,7 @@ impl Endpoint {
         let form = EndpointError::Form(schemes[0].0, schemes[1].0);
         let url = Url::parse(text).map_err(|_| form)?;
         let mut known = schemes.iter();
-        let (_, usual_port) = known.find(|(name, _)| *name == url.scheme()).ok_or(form)?;
+        let (_, default_port) = known.find(|(name, _)| *name == url.scheme()).ok_or(form)?;
         let (host, path) = (url.host_str().ok_or(form)?, &url[Position::BeforePath..]);
         // In `user:12/34@host`, the user and half of the password read as a host and its port.
         if url.fragment().is_some() || (url.port().is_some() && path.contains('@')) {
@@ -85,13 +85,13 @@ impl Endpoint {
         }
         let mut username = Some(unescape(url.username())).filter(|name| !name.is_empty());
         let password = url.password().map(unescape);
-        // NATS takes a lone name for a token.
+        // NATS treats a user name without a password as a token.
         let token = username.take_if(|_| protocol == Protocol::Nats && password.is_none());
         Ok(Self {
             protocol,
             tls: url.scheme() == schemes[1].0,
             host: host.to_owned(),
-            port: url.port().unwrap_or(*usual_port),
+            port: url.port().unwrap_or(*default_port),
             path: Secret::of_path(path.to_owned()),
             username,
             password: password.or(token).map(Secret::new),
@@ -100,7 +100,7 @@ impl Endpoint {
         })
     }
 
-    /// This login and this trust, at the address of `server`.
+    /// This endpoint's login and certificates, with the address of `server`.
     pub fn at(&self, server: &Self) -> Self {
         Self {
             host: server.host.clone(),
@@ -110,13 +110,18 @@ impl Endpoint {
         }
     }
 
-    /// The login and the trust, for a NATS client.
+    /// The options of a NATS client with this login and these certificates.
     pub fn nats_options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::new();
         if self.tls {
-            options = (options.require_tls(true)).tls_client_config(self.tls_config());
+            options = options
+                .require_tls(true)
+                .tls_client_config(self.tls_config());
         }
-        let password = (self.password.as_ref()).map(|secret| secret.expose().to_owned());
+        let password = self
+            .password
+            .as_ref()
+            .map(|secret| secret.expose().to_owned());
         match (self.username.clone(), password) {
             (Some(user), password) => options.user_and_password(user, password.unwrap_or_default()),
             (None, Some(token)) => options.token(token),

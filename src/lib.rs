@@ -30,6 +30,7 @@ pub mod publish;
 pub mod rules;
 pub mod secret;
 pub mod spec;
+pub mod stage;
 pub mod store;
 mod sync;
 pub mod text;

@@ -1,4 +1,5 @@
-//! The messages that sightd publishes. Their comments become docs/messages.schema.json.
+//! The wire format of the messages that sightd publishes. The doc comments of these types become
+//! docs/messages.schema.json.
 
 use std::sync::Arc;
 
@@ -7,11 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::health::Change;
 pub use crate::object::EndReason;
-use crate::store::EventRecord;
 
-/// Rises only when a field goes or changes its meaning.
+/// Incremented only when a field is removed or changes its meaning.
 const VERSION: u32 = 1;
 
 /// One message from sightd. Later releases may add fields and types without changing `v`.
@@ -101,6 +100,7 @@ impl From<Body> for Message {
 }
 
 impl Message {
+    /// The message's type, and the fields that every message has.
     pub fn header(&self) -> (Kind, &Origin) {
         match &self.body {
             Body::Frame(frame) => (Kind::Frame, &frame.origin),
@@ -116,9 +116,9 @@ impl Message {
         }
     }
 
-    /// An event, as the store takes it.
-    pub fn to_record(&self) -> Option<EventRecord> {
-        let (id, subject) = match &self.body {
+    /// An event's id, and the object that it is about, if any. `None` for a frame message.
+    pub fn event(&self) -> Option<(Uuid, Option<&Subject>)> {
+        Some(match &self.body {
             Body::Frame(_) => return None,
             Body::TrackStarted(event) => (event.id, Some(&event.detail.subject)),
             Body::TrackEnded(event) => (event.id, Some(&event.detail.object.subject)),
@@ -129,19 +129,10 @@ impl Message {
             Body::StreamUp(event) => (event.id, None),
             Body::StreamDown(event) => (event.id, None),
             Body::CameraHealth(event) => (event.id, None),
-        };
-        let (kind, origin) = self.header();
-        Some(EventRecord {
-            id,
-            stream: origin.stream.clone(),
-            kind: kind.name().into(),
-            label: subject.map(|subject| subject.label.clone()),
-            time: origin.time,
-            json: self.to_json(),
         })
     }
 
-    /// One line, without its end.
+    /// One line of JSON, without the newline.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every key of a message is a string")
     }
@@ -182,7 +173,7 @@ pub struct LeaseEpoch {
     pub leased: Timestamp,
 }
 
-/// Times of one width sort as text.
+/// Always writes three decimals, so that times sort correctly as text.
 fn milliseconds<S: serde::Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
     to.collect_str(&format_args!("{time:.3}"))
 }
@@ -316,6 +307,38 @@ pub struct Outage {
     pub detail: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// The lens is blocked, or the picture is blank.
+    Covered,
+    OutOfFocus,
+    /// The camera points somewhere else.
+    Moved,
+    /// The same picture comes again and again.
+    Frozen,
+}
+
+impl Condition {
+    pub const ALL: [Self; 4] = [Self::Covered, Self::OutOfFocus, Self::Moved, Self::Frozen];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Covered => "covered",
+            Self::OutOfFocus => "out_of_focus",
+            Self::Moved => "moved",
+            Self::Frozen => "frozen",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Change {
+    pub condition: Condition,
+    /// Whether it starts here, rather than ends.
+    pub active: bool,
+}
+
 #[cfg(test)]
 pub(crate) mod tests {
     use serde_json::Value;
@@ -405,7 +428,8 @@ pub(crate) mod tests {
     fn the_schema_in_the_docs_is_current() {
         let current = format!("{:#}\n", schema());
         if std::env::var_os("SIGHTD_WRITE_DOCS").is_some() {
-            return std::fs::write("docs/messages.schema.json", current).unwrap();
+            std::fs::write("docs/messages.schema.json", current).unwrap();
+            return;
         }
         assert!(
             current == include_str!("../docs/messages.schema.json"),

@@ -1,4 +1,4 @@
-//! Makes a JetStream stream that all the nodes of a fleet may want at the same moment.
+//! Creates a JetStream stream that all nodes of a fleet may try to create at the same moment.
 
 use std::time::Duration;
 
@@ -11,34 +11,35 @@ pub const REPLICAS: usize = 3;
 const MAX_CREATE_DELAY: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Gives what `find` finds, or `None` once it is this client's turn to make it.
+/// Polls `find` for a random time. `None` means that the caller should now create the stream.
 ///
-/// NATS can stop answering when several clients make one stream at once, so each waits a while for
-/// another to do it. Long waits are far likelier than short ones, which keeps the first two apart
-/// however many clients there are.
-pub async fn find_before_turn<T, E, F>(find: impl Fn() -> F) -> Result<Option<T>, E>
+/// NATS can stop answering when several clients create one stream at once, so each first waits for
+/// another to do it. The density of the wait rises exponentially, which keeps the first two clients
+/// apart however many there are.
+pub async fn wait_for_other_creator<T, E, F>(find: impl Fn() -> F) -> Result<Option<T>, E>
 where
     F: Future<Output = Result<Option<T>, E>>,
 {
-    const CROWD: f64 = 1000.0;
-    let wait = MAX_CREATE_DELAY.mul_f64((1.0 + fastrand::f64() * (CROWD - 1.0)).log(CROWD));
-    let turn = Instant::now() + wait;
+    const EXPECTED_CLIENTS: f64 = 1000.0;
+    let wait = MAX_CREATE_DELAY
+        .mul_f64((1.0 + fastrand::f64() * (EXPECTED_CLIENTS - 1.0)).log(EXPECTED_CLIENTS));
+    let deadline = Instant::now() + wait;
     loop {
         match find().await? {
-            None if Instant::now() < turn => {
-                sleep_until(turn.min(Instant::now() + POLL_INTERVAL)).await
+            None if Instant::now() < deadline => {
+                sleep_until(deadline.min(Instant::now() + POLL_INTERVAL)).await
             }
             found => return Ok(found),
         }
     }
 }
 
-/// Makes it with [`REPLICAS`], or with one if that is refused for a reason that `one_will_do` for.
-/// Says how many it has.
-pub async fn create(
+/// Creates the stream with [`REPLICAS`] replicas, or with one if that is refused with an error that
+/// `allows_one_replica` accepts. Returns the number of replicas.
+pub async fn create_stream(
     jetstream: &jetstream::Context,
     config: stream::Config,
-    one_will_do: fn(ErrorCode) -> bool,
+    allows_one_replica: fn(ErrorCode) -> bool,
 ) -> Result<usize, CreateStreamError> {
     let with = async |num_replicas| {
         let config = stream::Config {
@@ -49,7 +50,9 @@ pub async fn create(
     };
     let created = with(REPLICAS).await;
     match created.as_ref().map_err(CreateStreamError::kind) {
-        Err(CreateStreamErrorKind::JetStream(answer)) if one_will_do(answer.error_code()) => {
+        Err(CreateStreamErrorKind::JetStream(answer))
+            if allows_one_replica(answer.error_code()) =>
+        {
             with(1).await
         }
         _ => created,

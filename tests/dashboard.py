@@ -240,13 +240,16 @@ class Dashboard(unittest.TestCase):
             node | {"name": "gone", "state": "lost", "cameras": 0, "up": 0},
         ]
         fleet = {"node": "here", "listed": 4, "unowned": 1, "beyond_capacity": 1, "nodes": nodes}
+        fleet["warnings"] = ["node gone is lost", f"the camera list of node {MARKUP} differs"]
         owners = {"süd": "here", "dock": MARKUP, MARKUP: MARKUP, "yard": None}
         cameras = [{"camera": camera, "node": owner} for camera, owner in owners.items()]
         self.page.route("**/api/v1/fleet?*", lambda route: route.fulfill(json=fleet))
         self.page.route("**/api/v1/fleet/cameras?*", lambda route: route.fulfill(json=cameras))
         expect(self.page.locator(".node .badge")).to_have_text(["Up", "Silent", "Lost"])
         expect(self.page.locator(".names > *")).to_have_text(["yard", "süd", "dock", MARKUP])
-        expect(self.page.locator(".notes p")).to_contain_text(["1 camera short", f"list of {MARKUP} differs"])
+        expect(self.page.locator(".notes p")).to_have_text(
+            ["Node gone is lost.", f"The camera list of node {MARKUP} differs."]
+        )
         expect(self.page.locator("main img, main b")).to_have_count(0)
         self.page.get_by_label("Find a camera").fill("Dock")
         expect(self.page.locator(".node h3")).to_have_text([MARKUP])

@@ -1,4 +1,4 @@
-//! The files of the evidence folder: each appears whole, and retention removes them.
+//! The files of the evidence folder: atomic writes, and retention by age and size.
 //!
 //! A file's modification time is its stamp on the retention clock, and an extended attribute names
 //! its stream. Files without that attribute count together as one stream.
@@ -17,18 +17,19 @@ use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::Medium;
-use crate::store::{ClockReading, FileId, LogLimit, Retention, create_private_folder};
+use crate::log_throttle::LogThrottle;
+use crate::store::{ClockReading, FileId, Retention, create_private_folder};
 
 /// The file that is being written.
 const PARTIAL: &str = ".partial";
 const STREAM_ATTRIBUTE: &str = "user.sightd.stream";
 /// With less than this free on its disk, the evidence stops growing and leaves the rest to events.
 const MIN_FREE_BYTES: u64 = 256 << 20;
-/// The most files that one round of retention changes, so that new ones need not wait long.
+/// The limit of files that one round of retention changes, so that new ones need not wait long.
 const MAX_BATCH: usize = 100;
 
-/// One file, under the name of each of its events.
-struct Item {
+/// One file, with a hard link for each of its events.
+struct StoredFile {
     medium: Medium,
     events: Vec<Uuid>,
     bytes: u64,
@@ -38,7 +39,7 @@ struct Item {
 #[derive(Default)]
 struct StreamFiles {
     /// The oldest first. Never empty.
-    items: VecDeque<Item>,
+    items: VecDeque<StoredFile>,
     bytes: u64,
 }
 
@@ -50,7 +51,7 @@ pub(super) struct EvidenceFiles {
     by_stream: BTreeMap<String, StreamFiles>,
     bytes: u64,
     evicted: IntCounterVec,
-    eviction_log: LogLimit,
+    eviction_log: LogThrottle,
 }
 
 impl EvidenceFiles {
@@ -62,13 +63,14 @@ impl EvidenceFiles {
             by_stream: BTreeMap::new(),
             bytes: 0,
             evicted,
-            eviction_log: LogLimit::hourly(),
+            eviction_log: LogThrottle::per_hour(),
         };
         files.scan()?;
         Ok(files)
     }
 
-    /// Files of other names are not sightd's, and are left alone.
+    /// Rebuilds the index from the folder. Files with other names are not sightd's, and are left
+    /// alone.
     fn scan(&mut self) -> io::Result<()> {
         self.by_stream.clear();
         self.bytes = 0;
@@ -87,7 +89,7 @@ impl EvidenceFiles {
             };
             let file = entry.metadata()?;
             let (_, item) = by_inode.entry(file.ino()).or_insert_with(|| {
-                let item = Item {
+                let item = StoredFile {
                     medium,
                     events: Vec::new(),
                     bytes: file.len(),
@@ -109,7 +111,7 @@ impl EvidenceFiles {
         self.scanned.as_ref().and_then(FileId::of) != FileId::at(&self.folder)
     }
 
-    /// Goes on with what the folder holds now.
+    /// Scans the folder again after it was deleted or replaced.
     pub fn rescan(&mut self) {
         let folder = self.folder.display().to_string();
         if self.scanned.is_some() {
@@ -136,7 +138,7 @@ impl EvidenceFiles {
         if self.is_folder_replaced() {
             self.rescan();
         }
-        let item = Item {
+        let item = StoredFile {
             medium,
             events,
             bytes: 0,
@@ -147,7 +149,8 @@ impl EvidenceFiles {
         remove(&partial);
         let disk = rustix::fs::statvfs(&self.folder);
         if disk.is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE_BYTES) {
-            // There stays room for one file, even if the folder was empty.
+            // Evicts back to the earlier size, but leaves room for one file even if the folder was
+            // empty.
             let limit = before.max(self.bytes - before);
             while self.bytes > limit {
                 self.evict("its disk is nearly full");
@@ -156,12 +159,12 @@ impl EvidenceFiles {
         added
     }
 
-    /// The file gets its names only once all of it is on the disk.
+    /// Writes to `partial`, and gives the file its names only after it is synced.
     fn write(
         &mut self,
         partial: &Path,
         stream: &str,
-        mut item: Item,
+        mut item: StoredFile,
         write: impl FnOnce(&File) -> Result<()>,
     ) -> Result<()> {
         let file = File::create_new(partial)?;
@@ -188,7 +191,7 @@ impl EvidenceFiles {
         Ok(())
     }
 
-    fn insert(&mut self, stream: &str, item: Item) {
+    fn insert(&mut self, stream: &str, item: StoredFile) {
         self.bytes += item.bytes;
         let files = self.by_stream.entry(stream.to_owned()).or_default();
         files.bytes += item.bytes;
@@ -196,7 +199,7 @@ impl EvidenceFiles {
         files.items.insert(index, item);
     }
 
-    /// Returns whether there may be more to do.
+    /// Runs one round of retention, and returns whether there may be more to do.
     pub fn apply_retention(&mut self, clock: ClockReading) -> bool {
         let cutoff = clock.cutoff(self.retention.age);
         for _ in 0..MAX_BATCH {
@@ -275,7 +278,7 @@ impl EvidenceFiles {
     }
 }
 
-impl Item {
+impl StoredFile {
     fn paths(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
         let events = self.events.iter();
         events.map(move |&event| self.medium.path(folder, event))

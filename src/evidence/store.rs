@@ -1,4 +1,4 @@
-//! The way to the evidence folder: a bounded queue, and a thread that writes.
+//! The evidence store: a bounded queue of snapshots and clips, and the thread that writes them.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,40 +13,43 @@ use uuid::Uuid;
 
 use super::Medium;
 use super::files::EvidenceFiles;
+use crate::log_throttle::LogThrottle;
 use crate::metrics::EvidenceMetrics;
-use crate::store::{DiskWatchdog, LogLimit, Retention, RetentionClock};
+use crate::store::{DiskWatchdog, Retention, RetentionClock};
 
 /// The memory that evidence may hold while it waits for the disk.
 const QUEUE_BYTES: u32 = 512 << 20;
+/// Every job counts as at least this, so that the number of jobs is bounded too.
+const MIN_JOB_BYTES: usize = 1024;
 /// How often retention is applied while nothing is saved.
 const TICK: Duration = Duration::from_secs(1);
 /// Long enough for a slow disk to write the largest clip.
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
-type Write = Box<dyn FnOnce(&File) -> Result<()> + Send>;
+type WriteFn = Box<dyn FnOnce(&File) -> Result<()> + Send>;
 
-struct Job {
+struct WriteJob {
     stream: Arc<str>,
     medium: Medium,
     events: Vec<Uuid>,
-    write: Write,
-    _room: OwnedSemaphorePermit,
+    write: WriteFn,
+    _permit: OwnedSemaphorePermit,
 }
 
-/// Cheap to clone. Its thread ends with the last clone.
+/// A handle to the evidence store. Its thread ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct EvidenceStore {
     folder: Arc<Path>,
     /// The stream whose share the saved files count towards.
     stream: Arc<str>,
     watchdog: Arc<DiskWatchdog>,
-    jobs: Sender<Job>,
-    room: Arc<Semaphore>,
+    jobs: Sender<WriteJob>,
+    queue_space: Arc<Semaphore>,
     metrics: EvidenceMetrics,
 }
 
 impl EvidenceStore {
-    /// `state` must be claimed already, as an open store does.
+    /// The folder `state` must be locked already, which opening the event store does.
     pub fn open(
         state: &Path,
         retention: Retention,
@@ -66,18 +69,18 @@ impl EvidenceStore {
         watchdog.spawn(|_| {})?;
         let (watched, counted) = (watchdog.clone(), metrics.clone());
         let thread = std::thread::Builder::new().name("evidence".into());
-        thread.spawn(move || work(files, &queue, &clock, &watched, &counted))?;
+        thread.spawn(move || run_writer(files, &queue, &clock, &watched, &counted))?;
         Ok(Self {
             folder: folder.into(),
             stream: "".into(),
             watchdog,
             jobs,
-            room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
+            queue_space: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
             metrics,
         })
     }
 
-    /// The same archive, for saving the evidence of one stream.
+    /// A handle whose files count towards the share of `stream`.
     pub fn for_stream(&self, stream: &str) -> Self {
         Self {
             stream: stream.into(),
@@ -90,12 +93,14 @@ impl EvidenceStore {
         self.watchdog.is_healthy()
     }
 
-    /// Where an event's file is, once it is whole and until retention removes it.
+    /// The path of an event's file. The file exists once it is complete, and until retention
+    /// removes it.
     pub fn path(&self, event: Uuid, medium: Medium) -> PathBuf {
         medium.path(&self.folder, event)
     }
 
-    /// Has `write`, which holds `bytes` of memory, make one file for all of `events`. Never waits.
+    /// Queues `write`, which holds `bytes` of memory and produces one file for all of `events`.
+    /// Never blocks: a full queue counts as a failure.
     pub fn save(
         &self,
         medium: Medium,
@@ -103,40 +108,43 @@ impl EvidenceStore {
         bytes: usize,
         write: impl FnOnce(&File) -> Result<()> + Send + 'static,
     ) {
-        let (count, bytes) = (events.len(), bytes.clamp(1024, QUEUE_BYTES as usize) as u32);
-        let room = self.room.clone().try_acquire_many_owned(bytes);
-        let job = room.map(|_room| Job {
-            stream: self.stream.clone(),
-            medium,
-            events,
-            write: Box::new(write),
-            _room,
-        });
-        if !job.is_ok_and(|job| self.jobs.send(job).is_ok()) {
-            let failures = self.metrics.failures.with_label_values(&[medium.name()]);
-            failures.inc_by(count as u64);
+        let count = events.len() as u64;
+        let bytes = bytes.clamp(MIN_JOB_BYTES, QUEUE_BYTES as usize) as u32;
+        if let Ok(permit) = self.queue_space.clone().try_acquire_many_owned(bytes) {
+            let job = WriteJob {
+                stream: self.stream.clone(),
+                medium,
+                events,
+                write: Box::new(write),
+                _permit: permit,
+            };
+            if self.jobs.send(job).is_ok() {
+                return;
+            }
         }
+        let failures = self.metrics.failures.with_label_values(&[medium.name()]);
+        failures.inc_by(count);
     }
 
     /// Counts and logs evidence that could not be made.
-    pub fn fail(&self, medium: Medium, events: Vec<Uuid>, why: &'static str) {
-        self.save(medium, events, 0, move |_| Err(anyhow!(why)));
+    pub fn fail(&self, medium: Medium, events: Vec<Uuid>, reason: &'static str) {
+        self.save(medium, events, 0, move |_| Err(anyhow!(reason)));
     }
 
-    /// Waits until all that was handed in has been written.
+    /// Waits until every queued file has been written.
     pub async fn flush(&self) {
-        drop(self.room.acquire_many(QUEUE_BYTES).await);
+        let _ = self.queue_space.acquire_many(QUEUE_BYTES).await;
     }
 }
 
-fn work(
+fn run_writer(
     mut files: EvidenceFiles,
-    queue: &Receiver<Job>,
+    queue: &Receiver<WriteJob>,
     clock: &RetentionClock,
     watchdog: &DiskWatchdog,
     metrics: &EvidenceMetrics,
 ) {
-    let mut failure_log = LogLimit::minutely();
+    let failure_log = LogThrottle::per_minute();
     loop {
         watchdog.heartbeat();
         if files.is_folder_replaced() {

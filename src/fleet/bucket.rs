@@ -19,7 +19,7 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    /// Makes the bucket if it is missing.
+    /// Connects, and creates the bucket if it is missing.
     pub async fn open(settings: &FleetSettings) -> Result<Self, Error> {
         let nats = Nats::connect(settings).await?;
         let store = nats.find_or_create().await?;
@@ -31,16 +31,17 @@ impl Bucket {
         Ok(nats.find().await?.map(|store| Self { nats, store }))
     }
 
-    /// Makes it again if NATS has lost it.
+    /// Creates the bucket again if NATS has lost it.
     pub async fn restore(&self) -> Result<(), Error> {
-        self.nats.find_or_create().await.map(drop)
+        self.nats.find_or_create().await?;
+        Ok(())
     }
 
     pub async fn delete(self) -> Result<(), Error> {
         self.nats.delete().await
     }
 
-    /// The revision of its newest key at that time, or 0 if it had none.
+    /// The bucket's latest revision when it was opened, or 0 if it was empty.
     pub fn revision_when_found(&self) -> u64 {
         let state = &self.store.stream.cached_info().state;
         if state.messages == 0 {
@@ -50,14 +51,16 @@ impl Bucket {
         }
     }
 
-    /// Each key's latest change, and then all that follow, until something may have been missed.
+    /// Watches the bucket: each key's latest change, and then all that follow. The stream yields an
+    /// error as soon as a change may have been missed.
     ///
-    /// The client would go on by itself after a reconnect, although the server may have lost changes
-    /// or the whole bucket. And it is slow to notice that the server which fed it is gone, whereas
-    /// here every node writes once a beat.
+    /// The client would resume by itself after a reconnect, although the server may have lost
+    /// changes or the whole bucket. It is also slow to notice that the watch's server is gone,
+    /// which shows here as a gap in the heartbeats.
     pub async fn entries(&self) -> Result<BoxStream<'static, Result<Entry, Error>>, Error> {
         self.nats.require_connection()?;
-        let (is_same_connection, mut latest) = (self.nats.continuity(), 0);
+        let is_same_connection = self.nats.same_connection_check();
+        let mut latest = 0;
         let watch = self
             .store
             .watch_all_from_revision(1)
@@ -65,23 +68,25 @@ impl Bucket {
             .map_err(|error| self.nats.explain(error))?;
         let next = async |mut watch: kv::Watch| {
             let entry = match timeout(HEARTBEAT_INTERVAL * SILENT_AFTER, watch.next()).await {
-                Ok(entry) => entry?.map(translate).map_err(unavailable),
+                Ok(entry) => entry?.map(convert_entry).map_err(unavailable),
                 Err(_) => Err(unavailable("its changes have stopped coming")),
             };
             Some((entry, watch))
         };
-        let unbroken = move |entry: Result<Entry, Error>| {
+        let check_continuity = move |entry: Result<Entry, Error>| {
             let entry = entry?;
-            let has_risen = std::mem::replace(&mut latest, entry.revision) < entry.revision;
-            let is_unbroken = has_risen && is_same_connection();
-            is_unbroken
-                .then_some(entry)
-                .ok_or_else(|| unavailable("its changes broke off"))
+            let has_risen = entry.revision > latest;
+            latest = entry.revision;
+            if has_risen && is_same_connection() {
+                Ok(entry)
+            } else {
+                Err(unavailable("its changes broke off"))
+            }
         };
-        Ok(unfold(watch, next).map(unbroken).boxed())
+        Ok(unfold(watch, next).map(check_continuity).boxed())
     }
 
-    /// The key's present revision and value. It asks the leader, since a replica may be behind.
+    /// The key's current revision and value. It asks the leader, since a replica may be behind.
     pub async fn read(&self, key: &str) -> Result<(u64, Option<KvRecord>), Error> {
         let subject = format!("{}{key}", self.store.prefix);
         match self
@@ -96,7 +101,8 @@ impl Bucket {
         }
     }
 
-    /// Gives a revision that the bucket has now reached, or `None` if another write came first.
+    /// A compare-and-set. Returns a revision that the bucket has now reached, or `None` if another
+    /// write came first.
     pub async fn write(&self, Write { record, revision }: Write) -> Result<Option<u64>, Error> {
         self.nats.require_connection()?;
         let written = match record.value() {
@@ -115,7 +121,7 @@ impl Bucket {
         match written {
             Ok(revision) => Ok(Some(revision)),
             Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),
-            // The client's own words for this kind speak of reading.
+            // The client's message for this kind describes a failed read, so its source is used.
             Err(error) if error.kind() == UpdateErrorKind::Other => {
                 Err(self.nats.explain(error.source().unwrap_or(&error)))
             }
@@ -124,7 +130,7 @@ impl Bucket {
     }
 }
 
-fn translate(entry: kv::Entry) -> Entry {
+fn convert_entry(entry: kv::Entry) -> Entry {
     Entry {
         revision: entry.revision,
         written: Timestamp::from_nanosecond(entry.created.unix_timestamp_nanos())

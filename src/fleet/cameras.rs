@@ -11,12 +11,14 @@ pub struct CameraList {
 }
 
 impl CameraList {
-    /// Each name comes with its stream's priority.
+    /// Takes the name and the priority of each stream.
     pub fn new(cameras: impl IntoIterator<Item = (String, u32)>) -> Self {
         let priorities: BTreeMap<_, _> = cameras.into_iter().collect();
         let mut shuffled: Vec<_> = priorities.keys().cloned().collect();
         shuffled.sort_by_cached_key(|name| Sha256::digest(name));
-        let lines = (priorities.iter()).map(|(name, priority)| format!("{name} {priority}\n"));
+        let lines = priorities
+            .iter()
+            .map(|(name, priority)| format!("{name} {priority}\n"));
         let digest = Sha256::digest(lines.collect::<String>());
         let digest = u64::from_be_bytes(std::array::from_fn(|index| digest[index]));
         Self {
@@ -26,8 +28,8 @@ impl CameraList {
         }
     }
 
-    /// Of the names and priorities alone: a URL may differ from node to node, and its digest could
-    /// betray a password.
+    /// A digest of the names and priorities alone. A URL may differ from node to node, and its
+    /// digest could reveal a password.
     pub(super) fn digest(&self) -> &str {
         &self.digest
     }
@@ -48,8 +50,8 @@ impl CameraList {
         self.priorities.keys().map(String::as_str)
     }
 
-    /// In an order that is the same on every node. Cameras with like names are often alike in size,
-    /// or watch one site, and should not all land on one node.
+    /// The names in a pseudo-random order that is the same on every node. Cameras with similar
+    /// names often have the same size or watch one site, and should not all land on one node.
     pub(super) fn shuffled(&self) -> impl Iterator<Item = &str> {
         self.shuffled.iter().map(String::as_str)
     }

@@ -12,10 +12,10 @@ use super::{Error, HEARTBEAT_INTERVAL, SILENT_AFTER};
 pub(super) struct HeartbeatWriter<'a> {
     bucket: &'a Bucket,
     name: &'a str,
-    /// Of the node's key, as far as is known.
+    /// The last known revision of the node's key.
     revision: Option<u64>,
     /// Another process's heartbeat under this name: its revision, and when it was first seen.
-    rival: Option<(u64, Instant)>,
+    other_process: Option<(u64, Instant)>,
 }
 
 impl<'a> HeartbeatWriter<'a> {
@@ -24,23 +24,25 @@ impl<'a> HeartbeatWriter<'a> {
             bucket,
             name,
             revision: None,
-            rival: None,
+            other_process: None,
         }
     }
 
-    /// Says whether it was written. It is not while another process may still have the name.
-    pub async fn beat(&mut self, heartbeat: Heartbeat) -> Result<bool, Error> {
-        // A write fails if the last one's answer was lost, or if the node was declared lost.
+    /// Returns whether the heartbeat was written. It is not while another process may still have
+    /// the name.
+    pub async fn send(&mut self, heartbeat: Heartbeat) -> Result<bool, Error> {
+        // A write conflicts if the previous one's response was lost, or if the node was declared
+        // lost.
         for _ in 0..2 {
             if self.revision.is_none() {
-                self.revision = self.vacancy(heartbeat.session).await?;
+                self.revision = self.writable_revision(heartbeat.session).await?;
             }
             let Some(revision) = self.revision else {
                 break;
             };
             self.revision = self.write(Some(heartbeat.clone()), revision).await?;
             if self.revision.is_some() {
-                self.rival = None;
+                self.other_process = None;
                 return Ok(true);
             }
         }
@@ -49,7 +51,7 @@ impl<'a> HeartbeatWriter<'a> {
 
     /// Deletes the heartbeat, if it is that of `session`.
     pub async fn stop(&self, session: Uuid) -> Result<(), Error> {
-        // A beat that was on its way may land between the reading and the writing.
+        // A heartbeat in flight may land between the read and the write.
         while let (revision, Some(holder)) = self.holder().await?
             && holder == session
             && self.write(None, revision).await?.is_none()
@@ -57,15 +59,20 @@ impl<'a> HeartbeatWriter<'a> {
         Ok(())
     }
 
-    /// The revision to write over, unless another process is using the name. One that has crashed
-    /// leaves its heartbeat behind, and is told from a living one by that not changing.
-    async fn vacancy(&mut self, session: Uuid) -> Result<Option<u64>, Error> {
-        let holder = self.holder().await.inspect_err(|_| self.rival = None)?;
-        let revision = match holder {
+    /// The revision to overwrite, unless another process is using the name. A crashed process
+    /// leaves its heartbeat behind, and differs from a live one in that the revision stays the
+    /// same.
+    async fn writable_revision(&mut self, session: Uuid) -> Result<Option<u64>, Error> {
+        let holder = self.holder().await;
+        if holder.is_err() {
+            // Time without NATS does not show that the other process has stopped.
+            self.other_process = None;
+        }
+        let revision = match holder? {
             (revision, Some(other)) if other != session => revision,
             (revision, _) => return Ok(Some(revision)),
         };
-        let (first, since) = *self.rival.get_or_insert((revision, Instant::now()));
+        let (first, since) = *self.other_process.get_or_insert((revision, Instant::now()));
         if revision != first {
             return Err(Error::NameTaken(self.name.into()));
         }
@@ -79,8 +86,8 @@ impl<'a> HeartbeatWriter<'a> {
     async fn holder(&self) -> Result<(u64, Option<Uuid>), Error> {
         let key = KvRecord::Node(self.name.into(), None).key();
         Ok(match self.bucket.read(&key).await? {
-            (revision, Some(KvRecord::Node(_, Some(beat)))) if !beat.lost => {
-                (revision, Some(beat.session))
+            (revision, Some(KvRecord::Node(_, Some(heartbeat)))) if !heartbeat.lost => {
+                (revision, Some(heartbeat.session))
             }
             (revision, _) => (revision, None),
         })

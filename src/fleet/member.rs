@@ -1,7 +1,7 @@
-//! What one node makes of the bucket: which cameras to watch, and what to write next.
+//! One node's decisions, with no I/O: which cameras to run, and what to write to the bucket next.
 //!
-//! Its clock is its own heartbeats as they come back through the bucket. So time stands still while
-//! NATS or the node itself does, and neither makes a sound node look lost.
+//! The node measures time by its own heartbeats as they come back through the bucket. So time stops
+//! while NATS or the node itself is stalled, and neither makes a healthy node look lost.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +17,8 @@ use super::records::{Entry, Heartbeat, KvRecord, Lease, Load, Write};
 use super::{Assignment, HEARTBEAT_INTERVAL, HeldLeases, LOST_AFTER, Overview, SILENT_AFTER};
 use crate::message::LeaseEpoch;
 
-/// The beats for which a new node waits for others that start with it, and for which the fleet's
-/// members must have stayed the same before a camera is taken from its owner.
+/// The number of heartbeats for which a new node waits for others that start with it, and for which
+/// the membership must be unchanged before a camera is taken from its owner.
 const STABLE_AFTER: u32 = 2;
 
 pub(super) struct Member {
@@ -29,18 +29,19 @@ pub(super) struct Member {
     capacity: Option<u32>,
     load: Load,
     held_leases: watch::Sender<HeldLeases>,
-    knowledge: BucketView,
+    view: BucketView,
 }
 
-/// What one reading of the bucket has shown.
+/// The state that one watch of the bucket has built up.
 #[derive(Default)]
 struct BucketView {
     mirror: KvMirror,
-    /// Its own heartbeats that have come back: all, and those since the members last changed.
-    beats: u32,
-    calm_beats: u32,
-    /// Whether anything but another node's heartbeat has come since this was last asked.
-    is_stirred: bool,
+    /// How many of this node's heartbeats have come back.
+    heartbeats: u32,
+    /// How many of them came since the membership last changed.
+    stable_heartbeats: u32,
+    /// Whether anything but another node's routine heartbeat has arrived since the last plan.
+    needs_planning: bool,
 }
 
 impl Member {
@@ -53,7 +54,7 @@ impl Member {
             capacity,
             load: Load::default(),
             held_leases: watch::Sender::default(),
-            knowledge: BucketView::default(),
+            view: BucketView::default(),
         }
     }
 
@@ -63,26 +64,29 @@ impl Member {
 
     pub fn configure(&mut self, cameras: Arc<CameraList>, capacity: Option<u32>) {
         if cameras.digest() != self.cameras.digest() {
-            self.knowledge.calm_beats = 0;
+            self.view.stable_heartbeats = 0;
         }
-        (self.held_leases).send_modify(|held| held.retain(|camera, _| cameras.contains(camera)));
-        (self.cameras, self.capacity) = (cameras, capacity);
+        self.held_leases
+            .send_modify(|held| held.retain(|camera, _| cameras.contains(camera)));
+        self.cameras = cameras;
+        self.capacity = capacity;
     }
 
     pub fn set_load(&mut self, load: Load) {
         self.load = load;
     }
 
-    /// Takes up the cameras of an earlier process, until the bucket says otherwise.
+    /// Holds the leases that an earlier process saved, until the bucket says otherwise.
     pub fn resume(&mut self, earlier: HeldLeases) {
-        let mirror = &self.knowledge.mirror;
+        let mirror = &self.view.mirror;
         let is_open =
             |camera: &str| self.cameras.contains(camera) && mirror.revision_of(camera) == 0;
         let resumed = earlier.into_iter().filter(|(camera, _)| is_open(camera));
-        let most = self
+        let limit = self
             .capacity
             .map_or(usize::MAX, |capacity| capacity as usize);
-        (self.held_leases).send_modify(|held| held.extend(resumed.take(most)));
+        self.held_leases
+            .send_modify(|held| held.extend(resumed.take(limit)));
     }
 
     pub fn heartbeat(&self) -> Heartbeat {
@@ -98,15 +102,15 @@ impl Member {
         }
     }
 
-    /// The bucket will be read from its start again. The node keeps its cameras.
-    pub fn forget(&mut self) {
-        self.knowledge = BucketView::default();
+    /// Prepares for a new watch from the bucket's first revision. The node keeps its cameras.
+    pub fn reset_view(&mut self) {
+        self.view = BucketView::default();
     }
 
-    pub fn see(&mut self, entry: Entry) {
+    pub fn apply(&mut self, entry: Entry) {
         match &entry.record {
-            Some(KvRecord::Node(name, heartbeat)) => self.see_node(name, heartbeat.as_ref()),
-            Some(KvRecord::Camera(camera, Some(lease))) => self.see_lease(
+            Some(KvRecord::Node(name, heartbeat)) => self.apply_heartbeat(name, heartbeat.as_ref()),
+            Some(KvRecord::Camera(camera, Some(lease))) => self.apply_lease(
                 camera,
                 lease,
                 LeaseEpoch {
@@ -114,102 +118,111 @@ impl Member {
                     leased: entry.written,
                 },
             ),
-            // A camera whose lease is gone is still watched, and leased anew.
+            // A camera whose lease was deleted keeps running, and is leased again.
             Some(KvRecord::Camera(_, None)) | None => {}
         }
-        self.knowledge.mirror.apply(entry);
+        self.view.mirror.apply(entry);
     }
 
-    fn see_node(&mut self, name: &str, heartbeat: Option<&Heartbeat>) {
-        let (known, now) = (&mut self.knowledge, heartbeat.filter(|beat| !beat.lost));
-        if now.is_some_and(|beat| beat.session == self.session) {
-            known.is_stirred = true;
-            known.mirror.count_beat();
-            known.beats = known.beats.saturating_add(1);
-            known.calm_beats = known.calm_beats.saturating_add(1);
+    fn apply_heartbeat(&mut self, name: &str, heartbeat: Option<&Heartbeat>) {
+        let view = &mut self.view;
+        let live = heartbeat.filter(|heartbeat| !heartbeat.lost);
+        if live.is_some_and(|heartbeat| heartbeat.session == self.session) {
+            view.needs_planning = true;
+            view.mirror.count_heartbeat();
+            view.heartbeats = view.heartbeats.saturating_add(1);
+            view.stable_heartbeats = view.stable_heartbeats.saturating_add(1);
         }
-        let terms = |beat: &Heartbeat| (beat.session, beat.capacity, beat.list.clone());
-        if now.map(terms) != known.mirror.heartbeat(name).map(terms) {
-            (known.calm_beats, known.is_stirred) = (0, true);
+        let terms = |heartbeat: &Heartbeat| {
+            (
+                heartbeat.session,
+                heartbeat.capacity,
+                heartbeat.list.clone(),
+            )
+        };
+        if live.map(terms) != view.mirror.heartbeat(name).map(terms) {
+            view.stable_heartbeats = 0;
+            view.needs_planning = true;
         }
     }
 
-    fn see_lease(&mut self, camera: &str, lease: &Lease, epoch: LeaseEpoch) {
-        self.knowledge.is_stirred = true;
+    fn apply_lease(&mut self, camera: &str, lease: &Lease, epoch: LeaseEpoch) {
+        self.view.needs_planning = true;
         if lease.node != self.name {
-            self.let_go(camera);
+            self.release(camera);
         } else if lease.session == self.session && self.cameras.contains(camera) {
-            (self.held_leases)
+            self.held_leases
                 .send_if_modified(|held| held.insert(camera.into(), epoch) != Some(epoch));
         }
     }
 
-    fn let_go(&self, camera: &str) {
-        (self.held_leases).send_if_modified(|held| held.remove(camera).is_some());
+    fn release(&self, camera: &str) {
+        self.held_leases
+            .send_if_modified(|held| held.remove(camera).is_some());
     }
 
-    /// Whether it has seen the bucket up to `revision`, and has something new to plan from.
-    pub fn take_turn(&mut self, revision: u64) -> bool {
-        let is_ready = self.knowledge.mirror.latest() >= revision && self.is_current();
-        is_ready && std::mem::take(&mut self.knowledge.is_stirred)
+    /// Whether the node has seen the bucket up to `revision`, and has a change to plan for. A
+    /// `true` marks that change as handled.
+    pub fn should_plan(&mut self, revision: u64) -> bool {
+        let is_ready = self.view.mirror.latest() >= revision && self.is_current();
+        is_ready && std::mem::take(&mut self.view.needs_planning)
     }
 
-    /// Whether it has seen a recent heartbeat of its own, and so everything before that.
+    /// Whether the node has seen a recent heartbeat of its own, and so every change before that.
     pub fn is_current(&self) -> bool {
-        self.knowledge
+        self.view
             .mirror
             .heartbeat(&self.name)
-            .is_some_and(|beat| {
+            .is_some_and(|heartbeat| {
                 let age = self
                     .started
                     .elapsed()
-                    .saturating_sub(Duration::from_millis(beat.uptime_ms));
-                beat.session == self.session && age < HEARTBEAT_INTERVAL * SILENT_AFTER
+                    .saturating_sub(Duration::from_millis(heartbeat.uptime_ms));
+                heartbeat.session == self.session && age < HEARTBEAT_INTERVAL * SILENT_AFTER
             })
     }
 
-    /// Up to `most` writes that bring the fleet nearer to rest, the most urgent first.
-    pub fn plan(&self, most: usize) -> Vec<Write> {
+    /// Up to `limit` writes that move the fleet towards its plan, the most urgent first.
+    pub fn plan(&self, limit: usize) -> Vec<Write> {
         let BucketView {
             mirror,
-            beats,
-            calm_beats,
+            heartbeats,
+            stable_heartbeats,
             ..
-        } = &self.knowledge;
+        } = &self.view;
         if !self.is_current() {
             return Vec::new();
         }
-        let plan = AssignmentPlan::take(mirror, &self.cameras);
+        let plan = AssignmentPlan::new(mirror, &self.cameras);
         let write = |camera: &str, lease| Write {
             record: KvRecord::Camera(camera.into(), lease),
             revision: mirror.revision_of(camera),
         };
         let take = |camera| write(camera, Some(self.lease()));
 
-        // Each of these changes the census, so none waits for or joins the next.
-        let mut writes: Vec<_> = self.expiries().take(most).collect();
+        // Each kind of write changes the plan, so a round makes writes of only one kind.
+        let mut writes: Vec<_> = self.expiries().take(limit).collect();
         if writes.is_empty() {
-            let surplus = self.surplus(&plan).into_iter().take(most);
-            writes.extend(
-                surplus
-                    .inspect(|camera| self.let_go(camera))
-                    .map(|camera| write(camera, None)),
-            );
+            for camera in self.surplus(&plan).into_iter().take(limit) {
+                self.release(camera);
+                writes.push(write(camera, None));
+            }
         }
         if writes.is_empty() {
-            writes.extend(self.unconfirmed(&plan).into_iter().take(most).map(take));
+            writes.extend(self.unconfirmed(&plan).into_iter().take(limit).map(take));
         }
-        if writes.is_empty() && *beats > STABLE_AFTER {
-            let due = plan.due_to(&self.name, *calm_beats >= STABLE_AFTER);
-            writes.extend(due.into_iter().take(most).map(take));
+        if writes.is_empty() && *heartbeats > STABLE_AFTER {
+            let due = plan.cameras_to_take(&self.name, *stable_heartbeats >= STABLE_AFTER);
+            writes.extend(due.into_iter().take(limit).map(take));
         }
         writes
     }
 
-    /// The write fails if the node's next heartbeat comes first.
+    /// Writes that mark overdue nodes as lost. Each fails if that node's next heartbeat comes
+    /// first.
     fn expiries(&self) -> impl Iterator<Item = Write> {
         let overdue = self
-            .knowledge
+            .view
             .mirror
             .live()
             .filter(|(_, node)| node.missed >= LOST_AFTER);
@@ -225,8 +238,8 @@ impl Member {
         })
     }
 
-    /// Its leases on cameras that it does not list, or else those beyond its capacity, or else those
-    /// that must make way.
+    /// The leases to give up: those on cameras that the node does not list, or else those beyond
+    /// its capacity, or else those that a higher priority displaces.
     fn surplus<'a>(&self, plan: &AssignmentPlan<'a>) -> Vec<&'a str> {
         let own = &plan.nodes[self.name.as_str()];
         let leased = own.held.iter().map(|held| held.camera);
@@ -234,18 +247,19 @@ impl Member {
             .filter(|camera| !self.cameras.contains(camera))
             .collect();
         if let Some(capacity) = own.capacity.filter(|_| surplus.is_empty()) {
-            surplus.extend(own.beyond(capacity as usize));
+            surplus.extend(own.excess_over(capacity as usize));
         }
-        if surplus.is_empty() && self.knowledge.calm_beats >= STABLE_AFTER {
-            surplus = plan.outranked(&self.name);
+        if surplus.is_empty() && self.view.stable_heartbeats >= STABLE_AFTER {
+            surplus = plan.displaced_by_priority(&self.name);
         }
         surplus
     }
 
-    /// Leases that an earlier process of its name took, and cameras that it watches without a lease.
+    /// The leases to write again: those that an earlier process of this name took, and those of
+    /// cameras that run without one.
     fn unconfirmed<'a>(&'a self, plan: &AssignmentPlan<'a>) -> Vec<&'a str> {
         let held_leases = self.held_leases.borrow();
-        let inherited = self.knowledge.mirror.leases().filter(|(camera, _, lease)| {
+        let inherited = self.view.mirror.leases().filter(|(camera, _, lease)| {
             lease.node == self.name
                 && (lease.session != self.session || !held_leases.contains_key(*camera))
         });
@@ -259,8 +273,8 @@ impl Member {
     }
 
     pub fn overview(&self) -> Overview {
-        let mut overview = self.tell(Overview::of);
-        // Its own heartbeat may be from before a reload.
+        let mut overview = self.describe(Overview::of);
+        // This node's own heartbeat may be from before a reload.
         for node in &mut overview.nodes {
             node.differs &= node.name != self.name;
         }
@@ -268,13 +282,14 @@ impl Member {
     }
 
     pub fn assignments(&self) -> Vec<Assignment> {
-        self.tell(Assignment::list)
+        self.describe(Assignment::list)
     }
 
-    /// A node that has not seen the bucket knows of itself alone.
-    fn tell<T>(&self, tell: fn(&KvMirror, &CameraList) -> T) -> T {
-        if self.knowledge.mirror.latest() > 0 {
-            return tell(&self.knowledge.mirror, &self.cameras);
+    /// Runs `describe` on the mirror, or on one of this node alone if it has not yet seen the
+    /// bucket.
+    fn describe<T>(&self, describe: fn(&KvMirror, &CameraList) -> T) -> T {
+        if self.view.mirror.latest() > 0 {
+            return describe(&self.view.mirror, &self.cameras);
         }
         let mut alone = KvMirror::default();
         let mut put = |revision, record| {
@@ -291,7 +306,7 @@ impl Member {
                 KvRecord::Camera(camera.clone(), Some(self.lease())),
             );
         }
-        tell(&alone, &self.cameras)
+        describe(&alone, &self.cameras)
     }
 
     fn lease(&self) -> Lease {

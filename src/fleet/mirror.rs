@@ -10,14 +10,14 @@ pub(super) struct NodeEntry {
     pub revision: u64,
     pub written: Timestamp,
     pub heartbeat: Heartbeat,
-    /// The beats that were counted since this one.
+    /// The heartbeat intervals that have passed since this heartbeat.
     pub missed: u32,
 }
 
 #[derive(Default)]
 pub(super) struct KvMirror {
     nodes: BTreeMap<String, NodeEntry>,
-    /// With their revisions, which a deleted lease has too.
+    /// Each camera's lease with its revision. A deleted lease keeps its revision.
     leases: HashMap<String, (u64, Option<Lease>)>,
     latest: u64,
 }
@@ -42,32 +42,34 @@ impl KvMirror {
                     },
                 );
             }
-            Some(KvRecord::Node(name, None)) => drop(self.nodes.remove(&name)),
+            Some(KvRecord::Node(name, None)) => {
+                self.nodes.remove(&name);
+            }
             Some(KvRecord::Camera(name, lease)) => {
-                drop(self.leases.insert(name, (revision, lease)))
+                self.leases.insert(name, (revision, lease));
             }
             None => {}
         }
     }
 
-    /// The revision up to which it is complete.
+    /// The revision up to which the mirror is complete.
     pub fn latest(&self) -> u64 {
         self.latest
     }
 
-    /// Lets the time of one heartbeat pass for every node.
-    pub fn count_beat(&mut self) {
+    /// Advances every node's count of missed heartbeats by one.
+    pub fn count_heartbeat(&mut self) {
         for node in self.nodes.values_mut() {
             node.missed = node.missed.saturating_add(1);
         }
     }
 
-    /// By name, the lost ones too.
+    /// All nodes, including the lost ones, sorted by name.
     pub fn nodes(&self) -> impl Iterator<Item = (&str, &NodeEntry)> {
         self.nodes.iter().map(|(name, node)| (name.as_str(), node))
     }
 
-    /// By name.
+    /// The nodes that are not lost, sorted by name.
     pub fn live(&self) -> impl Iterator<Item = (&str, &NodeEntry)> {
         self.nodes().filter(|(_, node)| !node.heartbeat.lost)
     }
@@ -79,9 +81,11 @@ impl KvMirror {
 
     /// Each camera that has a lease, expired or not, with its revision.
     pub fn leases(&self) -> impl Iterator<Item = (&str, u64, &Lease)> {
-        (self.leases.iter()).filter_map(|(camera, (revision, lease))| {
-            Some((camera.as_str(), *revision, lease.as_ref()?))
-        })
+        self.leases
+            .iter()
+            .filter_map(|(camera, (revision, lease))| {
+                Some((camera.as_str(), *revision, lease.as_ref()?))
+            })
     }
 
     pub fn revision_of(&self, camera: &str) -> u64 {

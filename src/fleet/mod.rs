@@ -1,7 +1,8 @@
-//! Shares cameras between servers, through leases in a NATS key-value bucket. docs/guide/fleet.md has the rules.
+//! Shares cameras between servers, through leases in a NATS key-value bucket. docs/fleet.md has the
+//! rules.
 //!
-//! There is no leader. Every node follows the same ordered log of changes, draws the same plan from
-//! it, and carries out its own part by compare-and-set. [`member`] is that logic, with no I/O.
+//! There is no leader. Every node follows the same ordered log of changes, computes the same plan
+//! from it, and carries out its own part by compare-and-set. [`member`] is that logic, with no I/O.
 
 mod bucket;
 mod cameras;
@@ -42,48 +43,47 @@ use crate::endpoint::Endpoint;
 use crate::message::LeaseEpoch;
 use crate::sync::lock;
 
-/// The time between a node's heartbeats.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A node that has missed this many is shown as silent.
+/// A node that has missed this many heartbeats is shown as silent.
 const SILENT_AFTER: u32 = 3;
 
-/// A node that has missed this many is lost, and its leases have expired. It is long enough for a
-/// node to notice a NATS server that hangs, and to change to another.
+/// A node that has missed this many heartbeats is lost, and its leases have expired. That is long
+/// enough for a node to notice a hung NATS server, and to switch to another.
 const LOST_AFTER: u32 = 8;
 
-/// How long a node that stops waits for NATS to take note.
+/// How long a stopping node waits for NATS to delete its heartbeat.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// NATS gives a watch to any server of the bucket, even one that is down.
+/// NATS may assign a watch to any server of the bucket, even one that is down.
 const WATCH_ATTEMPTS: u32 = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FleetSettings {
-    /// At least one. They differ only in their addresses.
+    /// Never empty. The servers differ only in their addresses.
     pub servers: Vec<Endpoint>,
     pub bucket: String,
     pub node: String,
-    /// The most cameras that the node takes, and its weight in the sharing.
+    /// The limit of cameras that the node takes, and its weight when they are shared out.
     pub capacity: Option<u32>,
 }
 
-/// The cameras that a node is to watch, each with its lease.
+/// The cameras that a node should run, each with the epoch of its lease.
 pub type HeldLeases = BTreeMap<String, LeaseEpoch>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    /// It may pass by itself.
+    /// A transient failure, which a retry may fix.
     #[error("{0}")]
     Unavailable(String),
-    /// Someone has to mend a setting.
+    /// An operator has to fix a setting.
     #[error("{0}")]
     Refused(String),
     #[error("another sightd is running as the node `{0}`; give each its own `node` in [fleet]")]
     NameTaken(String),
 }
 
-/// A node's membership. Cheap to clone. When the last clone goes, the node falls silent as in a crash.
+/// A handle to a node's membership. When the last clone is dropped, heartbeats stop as in a crash.
 #[derive(Clone)]
 pub struct Fleet {
     node: Arc<Node>,
@@ -92,8 +92,8 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Returns once NATS has taken the node's name, or has proved to be away. In that case it keeps
-    /// trying, and meanwhile holds what it noted in `state_folder` when it last ran.
+    /// Returns once the node's name is registered, or NATS has proved unreachable. In that case the
+    /// node keeps retrying, and meanwhile holds the leases that it last saved in `state_folder`.
     pub async fn join(
         settings: &FleetSettings,
         cameras: Arc<CameraList>,
@@ -101,28 +101,32 @@ impl Fleet {
     ) -> Result<Self, Error> {
         let node = Arc::new(Node {
             member: Mutex::new(Member::new(&settings.node, cameras, settings.capacity)),
-            link: watch::Sender::new(ConnectionState::Joining),
+            state: watch::Sender::new(ConnectionState::Joining),
             settings: settings.clone(),
         });
-        let (leaving, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let leaving = CancellationToken::new();
+        let mut tasks = JoinSet::new();
         tasks.spawn(node.clone().run(leaving.clone()));
-        let link = node
-            .link_when(|link| *link != ConnectionState::Joining)
+        let state = node
+            .wait_for_state(|state| *state != ConnectionState::Joining)
             .await;
-        if let ConnectionState::Ended(Some(error)) = link {
+        if let ConnectionState::Ended(Some(error)) = state {
             return Err(error);
         }
         if let Some(folder) = state_folder {
-            if link != ConnectionState::Up {
-                let remembered = lease_file::recall(&folder).await;
-                if remembered.is_empty() {
+            if state != ConnectionState::Up {
+                let saved = lease_file::load(&folder).await;
+                if saved.is_empty() {
                     warn!(
                         "this node has had no camera yet, so it watches none until NATS serves it"
                     );
                 }
-                lock(&node.member).resume(remembered);
+                lock(&node.member).resume(saved);
             }
-            tasks.spawn(lease_file::keep(folder, lock(&node.member).held_leases()));
+            tasks.spawn(lease_file::save_changes(
+                folder,
+                lock(&node.member).held_leases(),
+            ));
         }
         Ok(Self {
             node,
@@ -143,7 +147,7 @@ impl Fleet {
         lock(&self.node.member).configure(cameras, capacity);
     }
 
-    /// The next heartbeat tells the others.
+    /// Sets the load that the next heartbeat reports.
     pub fn set_load(&self, load: Load) {
         lock(&self.node.member).set_load(load);
     }
@@ -159,7 +163,7 @@ impl Fleet {
 
     /// Resolves if another process turns out to have this node's name.
     pub async fn wait_for_name_conflict(&self) -> Error {
-        match self.node.link_when(ConnectionState::has_ended).await {
+        match self.node.wait_for_state(ConnectionState::has_ended).await {
             ConnectionState::Ended(Some(error)) => error,
             _ => std::future::pending().await,
         }
@@ -168,16 +172,17 @@ impl Fleet {
     /// Ends all its leases with one write, so that the others take its cameras at once.
     pub async fn leave(&self) {
         self.leaving.cancel();
-        self.node.link_when(ConnectionState::has_ended).await;
+        self.node.wait_for_state(ConnectionState::has_ended).await;
     }
 }
 
-/// Tries the login and JetStream, and changes nothing. Says whether the bucket is there.
+/// Tests the login and JetStream without changing anything. Returns whether the bucket exists.
 pub async fn check(settings: &FleetSettings) -> Result<bool, Error> {
     Ok(Bucket::find(settings).await?.is_some())
 }
 
-/// Looks at a fleet from outside, for as long as it takes to hear each node that is alive.
+/// Reads a fleet's state without joining it. It waits until each live node has sent a heartbeat, or
+/// would count as silent.
 pub async fn observe(
     settings: &FleetSettings,
     cameras: &CameraList,
@@ -196,7 +201,10 @@ pub async fn observe(
         {
             mirror.apply(entry);
         }
-        (0..SILENT_AFTER).for_each(|_| mirror.count_beat());
+        // Every node counts as silent until its next heartbeat arrives.
+        for _ in 0..SILENT_AFTER {
+            mirror.count_heartbeat();
+        }
         let listen = async {
             while mirror.live().any(|(_, node)| node.missed > 0)
                 && let Ok(Some(entry)) = entries.try_next().await

@@ -1,4 +1,5 @@
-//! Connects to NATS, finds or makes the fleet's bucket, and says what stands in the way.
+//! Connects to NATS, finds or creates the fleet's bucket, and turns failures into messages for the
+//! operator.
 
 use std::error::Error as _;
 use std::fmt::Display;
@@ -15,15 +16,17 @@ use tracing::info;
 
 use super::server_error::{LastServerError, refused_login};
 use super::{Error, FleetSettings};
-use crate::nats::{REPLICAS, create, find_before_turn};
+use crate::backoff::ExponentialBackoff;
+use crate::nats::{REPLICAS, create_stream, wait_for_other_creator};
 
-/// For a connection, and for an answer.
+/// The timeout of connecting, and of each request.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// The client gives up a server at the third of these without a word from it.
+/// The client drops a server after three of these intervals without a reply.
 const PING_INTERVAL: Duration = Duration::from_millis(700);
-const RECONNECT_STEP: Duration = Duration::from_millis(50);
+const RECONNECT_BACKOFF: ExponentialBackoff =
+    ExponentialBackoff::new(Duration::from_millis(50), Duration::from_millis(250));
 
-/// A connection. It changes to another server of the cluster by itself.
+/// A connection to NATS. The client fails over to another server of the cluster by itself.
 pub(super) struct Nats {
     client: Client,
     jetstream: jetstream::Context,
@@ -38,30 +41,32 @@ pub(super) fn unavailable(error: impl Display) -> Error {
 impl Nats {
     pub async fn connect(settings: &FleetSettings) -> Result<Self, Error> {
         let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
-        let place = format!("NATS at {}", urls.join(", "));
+        let servers = format!("NATS at {}", urls.join(", "));
         let server_error = LastServerError::default();
-        let noted = server_error.clone();
+        let recorder = server_error.clone();
         let options = settings.servers[0]
             .nats_options()
             .name(format!("sightd {}", settings.node))
             .connection_timeout(TIMEOUT)
             .ping_interval(PING_INTERVAL)
             .event_callback(move |event| {
-                noted.note(event);
+                recorder.record(event);
                 async {}
             })
-            .reconnect_delay_callback(|attempt| RECONNECT_STEP * attempt.min(5) as u32);
+            .reconnect_delay_callback(|attempt| {
+                RECONNECT_BACKOFF.delay(attempt.saturating_sub(1) as u32)
+            });
         let client = options
             .connect(urls)
             .await
             .map_err(|error| match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    refused_login(&place)
+                    refused_login(&servers)
                 }
                 _ if is_insecure(&error) => Error::Refused(format!(
-                    "no secure connection to {place}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
+                    "no secure connection to {servers}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
                 )),
-                _ => Error::Unavailable(format!("cannot reach {place}: {error}")),
+                _ => Error::Unavailable(format!("cannot reach {servers}: {error}")),
             })?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
@@ -73,21 +78,21 @@ impl Nats {
         })
     }
 
-    /// Says why a request may have failed with `error`.
+    /// Wraps the error of a failed request with its likely cause.
     pub fn explain(&self, error: impl Display) -> Error {
         self.server_error.or(Error::Unavailable(format!(
             "NATS does not serve the fleet's bucket, as when a cluster elects a leader or lacks most of its servers ({error})"
         )))
     }
 
-    /// The client would queue a request until it is connected again, by when it is out of date.
+    /// Fails while disconnected. The client would queue a request until it reconnects, when the
+    /// request is out of date.
     pub fn require_connection(&self) -> Result<(), Error> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
-            _ => {
-                Err((self.server_error)
-                    .or(Error::Unavailable("the connection to NATS is lost".into())))
-            }
+            _ => Err(self
+                .server_error
+                .or(Error::Unavailable("the connection to NATS is lost".into()))),
         }
     }
 
@@ -123,35 +128,38 @@ impl Nats {
     }
 
     pub async fn find_or_create(&self) -> Result<kv::Store, Error> {
-        if let Some(store) = find_before_turn(|| self.find()).await? {
+        if let Some(store) = wait_for_other_creator(|| self.find()).await? {
             return Ok(store);
         }
         let is_lone_server = |code| code == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
-        let created = create(&self.jetstream, self.stream_config(), is_lone_server).await;
+        let created = create_stream(&self.jetstream, self.stream_config(), is_lone_server).await;
         let replicas = created.map_err(|error| {
             self.server_error.or(unavailable(format_args!(
                 "{error}; a cluster needs {REPLICAS} servers up to make it"
             )))
         })?;
         info!(bucket = self.bucket, replicas, "made the fleet's bucket");
-        (self.find().await?).ok_or_else(|| unavailable("it was made, but is not there yet"))
+        self.find()
+            .await?
+            .ok_or_else(|| unavailable("it was made, but is not there yet"))
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
         let deleted = self.jetstream.delete_key_value(&self.bucket).await;
-        deleted.map(drop).map_err(|error| self.explain(error))
+        deleted.map_err(|error| self.explain(error))?;
+        Ok(())
     }
 
-    /// Gives a test of whether the present connection is still the one in use.
-    pub fn continuity(&self) -> impl Fn() -> bool + use<> {
+    /// Returns a function that tells whether the client has stayed on the current connection.
+    pub fn same_connection_check(&self) -> impl Fn() -> bool + use<> {
         let statistics = self.client.statistics();
         let connects = move || statistics.connects.load(Ordering::Relaxed);
         let so_far = connects();
         move || connects() == so_far
     }
 
-    /// A bucket is a stream with these settings. The client's own call for making one first asks for
-    /// the account's limits, and cannot read them from NATS 2.9.
+    /// The settings of the JetStream stream behind the bucket. The client's own call for creating a
+    /// bucket first reads the account's limits, which fails on NATS 2.9.
     fn stream_config(&self) -> stream::Config {
         stream::Config {
             name: format!("KV_{}", self.bucket),
@@ -159,7 +167,7 @@ impl Nats {
             subjects: vec![format!("$KV.{}.>", self.bucket)],
             max_messages_per_subject: 1,
             discard: DiscardPolicy::New,
-            // A watch does not tell of a key that is removed in these ways.
+            // A watch does not report a key that is removed in these ways.
             deny_delete: true,
             deny_purge: true,
             ..stream::Config::default()
@@ -167,7 +175,7 @@ impl Nats {
     }
 }
 
-/// The client reports a certificate that it does not trust as invalid data.
+/// Whether TLS failed. The client reports an untrusted certificate as invalid data.
 fn is_insecure(error: &ConnectError) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref());
     error.kind() == ConnectErrorKind::Tls

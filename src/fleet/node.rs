@@ -1,4 +1,4 @@
-//! A node's task: it sends heartbeats, follows the bucket, and makes the writes that are planned.
+//! A node's task: it sends heartbeats, watches the bucket, and makes the planned writes.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -21,21 +21,22 @@ use super::records::Write;
 use super::{Error, FleetSettings, HEARTBEAT_INTERVAL, LEAVE_TIMEOUT, Overview, SILENT_AFTER};
 use crate::sync::lock;
 
-/// A node takes at most this many cameras in a round, which is still faster than decoders start.
-const ROUND: (usize, Duration) = (64, Duration::from_millis(250));
+/// This limits how fast a node takes cameras, but is still faster than decoders start.
+const MAX_WRITES_PER_ROUND: usize = 64;
+const ROUND_INTERVAL: Duration = Duration::from_millis(250);
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A node that can write but not read would be left a share that it never takes. So it falls silent
-/// after this many heartbeats without reading anything.
+/// A node that can write but not read would be given a share that it never takes. So it stops its
+/// heartbeats after this many without reading a change.
 const MAX_UNREAD_HEARTBEATS: u32 = 20;
 
-/// How a node stands with NATS.
+/// The state of a node's connection to the fleet.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum ConnectionState {
     Joining,
     Up,
-    Cut(Error),
+    Disconnected(Error),
     Ended(Option<Error>),
 }
 
@@ -48,35 +49,35 @@ impl ConnectionState {
 pub(super) struct Node {
     pub settings: FleetSettings,
     pub member: Mutex<Member>,
-    pub link: watch::Sender<ConnectionState>,
+    pub state: watch::Sender<ConnectionState>,
 }
 
 impl Node {
     pub async fn run(self: Arc<Self>, leaving: CancellationToken) {
         let ended = async {
             match leaving.run_until_cancelled(self.connect()).await {
-                Some(bucket) => self.take_part(&bucket?, &leaving).await,
+                Some(bucket) => self.participate(&bucket?, &leaving).await,
                 None => Ok(()),
             }
         };
-        self.link
+        self.state
             .send_replace(ConnectionState::Ended(ended.await.err()));
     }
 
-    pub async fn link_when(
+    pub async fn wait_for_state(
         &self,
         is_wanted: impl FnMut(&ConnectionState) -> bool,
     ) -> ConnectionState {
-        let mut links = self.link.subscribe();
-        let link = links.wait_for(is_wanted).await;
-        link.expect("the sender lives as long as self").clone()
+        let mut states = self.state.subscribe();
+        let state = states.wait_for(is_wanted).await;
+        state.expect("the sender lives as long as self").clone()
     }
 
     pub fn overview(&self) -> Overview {
-        let link = self.link.borrow().clone();
+        let state = self.state.borrow().clone();
         let member = lock(&self.member);
-        let trouble = match link {
-            ConnectionState::Cut(error) | ConnectionState::Ended(Some(error)) => {
+        let trouble = match state {
+            ConnectionState::Disconnected(error) | ConnectionState::Ended(Some(error)) => {
                 Some(error.to_string())
             }
             _ => (!member.is_current()).then(|| "the node is catching up with the bucket".into()),
@@ -92,37 +93,44 @@ impl Node {
         loop {
             match Bucket::open(&self.settings).await {
                 Ok(bucket) => return Ok(bucket),
-                // Later on, the node may have cameras that it should not give up for this.
+                // A refusal is fatal only while joining. Later, the node may have cameras that it
+                // should keep.
                 Err(error @ Error::Refused(_))
-                    if *self.link.borrow() == ConnectionState::Joining =>
+                    if *self.state.borrow() == ConnectionState::Joining =>
                 {
                     return Err(error);
                 }
-                Err(error) => self.set_link(ConnectionState::Cut(error)),
+                Err(error) => self.set_state(ConnectionState::Disconnected(error)),
             }
             sleep(RETRY_INTERVAL).await;
         }
     }
 
-    fn set_link(&self, link: ConnectionState) {
-        match (self.link.send_replace(link.clone()), link) {
+    fn set_state(&self, state: ConnectionState) {
+        match (self.state.send_replace(state.clone()), state) {
             (ConnectionState::Up, ConnectionState::Up) => {}
             (_, ConnectionState::Up) => info!(node = self.settings.node, "in the fleet"),
-            (ConnectionState::Cut(Error::Refused(_)), ConnectionState::Cut(_))
-            | (ConnectionState::Cut(_), ConnectionState::Cut(Error::Unavailable(_))) => {}
-            (_, ConnectionState::Cut(error)) => {
+            (
+                ConnectionState::Disconnected(Error::Refused(_)),
+                ConnectionState::Disconnected(_),
+            )
+            | (
+                ConnectionState::Disconnected(_),
+                ConnectionState::Disconnected(Error::Unavailable(_)),
+            ) => {}
+            (_, ConnectionState::Disconnected(error)) => {
                 warn!("{error}; this node keeps its cameras, and keeps trying")
             }
             _ => {}
         }
     }
 
-    async fn take_part(&self, bucket: &Bucket, leaving: &CancellationToken) -> Result<(), Error> {
+    async fn participate(&self, bucket: &Bucket, leaving: &CancellationToken) -> Result<(), Error> {
         let mut writer = HeartbeatWriter::new(bucket, &self.settings.node);
-        let unread_beats = AtomicU32::new(0);
+        let unread_heartbeats = AtomicU32::new(0);
         tokio::select! {
-            error = self.beat(&mut writer, &unread_beats) => return Err(error),
-            never = self.follow(bucket, &unread_beats) => match never {},
+            error = self.send_heartbeats(&mut writer, &unread_heartbeats) => return Err(error),
+            never = self.watch_bucket(bucket, &unread_heartbeats) => match never {},
             () = leaving.cancelled() => {}
         }
         let session = lock(&self.member).heartbeat().session;
@@ -133,86 +141,91 @@ impl Node {
         Ok(())
     }
 
-    /// It ends only if another process has the name.
-    async fn beat(&self, writer: &mut HeartbeatWriter<'_>, unread_beats: &AtomicU32) -> Error {
+    /// Sends heartbeats. Returns only if another process has the node's name.
+    async fn send_heartbeats(
+        &self,
+        writer: &mut HeartbeatWriter<'_>,
+        unread_heartbeats: &AtomicU32,
+    ) -> Error {
         loop {
-            // The others count these as seconds, so two are never nearer than that.
+            // Nodes measure time in heartbeats, so two are never closer than the interval.
             let next = Instant::now() + HEARTBEAT_INTERVAL;
-            if unread_beats.load(Ordering::Relaxed) < MAX_UNREAD_HEARTBEATS {
+            if unread_heartbeats.load(Ordering::Relaxed) < MAX_UNREAD_HEARTBEATS {
                 let heartbeat = lock(&self.member).heartbeat();
-                match writer.beat(heartbeat).await {
+                match writer.send(heartbeat).await {
                     Ok(true) => {
-                        unread_beats.fetch_add(1, Ordering::Relaxed);
-                        self.set_link(ConnectionState::Up);
+                        unread_heartbeats.fetch_add(1, Ordering::Relaxed);
+                        self.set_state(ConnectionState::Up);
                     }
                     Ok(false) => {}
                     Err(error @ Error::NameTaken(_)) => return error,
                     Err(error) => {
-                        self.set_link(ConnectionState::Cut(error));
+                        self.set_state(ConnectionState::Disconnected(error));
                         sleep(RETRY_INTERVAL).await;
                         continue;
                     }
                 }
             } else {
                 let why = "NATS takes this node's writes, but does not let it watch the bucket";
-                self.set_link(ConnectionState::Cut(Error::Unavailable(why.into())));
+                self.set_state(ConnectionState::Disconnected(Error::Unavailable(
+                    why.into(),
+                )));
             }
             sleep_until(next).await;
         }
     }
 
-    async fn follow(&self, bucket: &Bucket, unread_beats: &AtomicU32) -> Infallible {
+    async fn watch_bucket(&self, bucket: &Bucket, unread_heartbeats: &AtomicU32) -> Infallible {
         let mut change_log = ChangeLog::default();
         loop {
             let Err(error) = self
-                .follow_once(bucket, unread_beats, &mut change_log)
+                .watch_once(bucket, unread_heartbeats, &mut change_log)
                 .await;
             debug!("reading the fleet's bucket anew: {error}");
             sleep(RETRY_INTERVAL).await;
         }
     }
 
-    async fn follow_once(
+    async fn watch_once(
         &self,
         bucket: &Bucket,
-        unread_beats: &AtomicU32,
+        unread_heartbeats: &AtomicU32,
         change_log: &mut ChangeLog,
     ) -> Result<Infallible, Error> {
         let mut entries = match bucket.entries().await {
             Ok(entries) => entries,
             Err(error) => return bucket.restore().await.and(Err(error)),
         };
-        lock(&self.member).forget();
-        unread_beats.store(0, Ordering::Relaxed);
+        lock(&self.member).reset_view();
+        unread_heartbeats.store(0, Ordering::Relaxed);
         let read = async {
             while let Some(entry) = entries.try_next().await? {
-                unread_beats.store(0, Ordering::Relaxed);
-                lock(&self.member).see(entry);
+                unread_heartbeats.store(0, Ordering::Relaxed);
+                lock(&self.member).apply(entry);
             }
             Err(Error::Unavailable("the watch has ended".into()))
         };
         tokio::select! {
             ended = read => ended,
-            error = self.act(bucket, change_log) => Err(error),
+            error = self.write_plans(bucket, change_log) => Err(error),
         }
     }
 
-    /// It ends only if the copy of the bucket proves to be wrong.
-    async fn act(&self, bucket: &Bucket, change_log: &mut ChangeLog) -> Error {
-        let (most, rest) = ROUND;
-        // A plan that missed the last one's writes would only repeat them.
+    /// Plans and writes, round after round. Returns only if the mirror proves to be wrong.
+    async fn write_plans(&self, bucket: &Bucket, change_log: &mut ChangeLog) -> Error {
+        // The next plan waits for this revision, or it would repeat the previous round's writes.
         let mut awaited = 0;
-        let mut refusals = Refusals::default();
+        let mut conflicts = Conflicts::default();
         loop {
-            sleep(rest).await;
+            sleep(ROUND_INTERVAL).await;
             let writes = {
                 let mut member = lock(&self.member);
-                if !member.take_turn(awaited) {
+                if !member.should_plan(awaited) {
                     continue;
                 }
-                let writes = member.plan(most);
+                let writes = member.plan(MAX_WRITES_PER_ROUND);
                 if writes.is_empty() {
-                    change_log.tell(&self.settings.node, &member.overview());
+                    change_log.log_changes(&self.settings.node, &member.overview());
                 }
                 writes
             };
@@ -222,33 +235,35 @@ impl Node {
                     bucket.write(write).await,
                 )
             };
-            let mut refused = Vec::new();
+            let mut conflicting = Vec::new();
             for (attempt, written) in join_all(writes.into_iter().map(write)).await {
                 match written {
                     Ok(Some(revision)) => awaited = awaited.max(revision),
-                    Ok(None) => refused.push(attempt),
+                    Ok(None) => conflicting.push(attempt),
                     Err(error) => debug!("a lease was not written: {error}"),
                 }
             }
-            if refusals.is_lasting(refused) {
+            if conflicts.is_lasting(conflicting) {
                 return Error::Unavailable("a key has changed without a word".into());
             }
         }
     }
 }
 
-/// Since when each write, as its key and its revision, has been refused in every round.
+/// Since when each write, identified by its key and revision, has lost its compare-and-set in every
+/// round.
 #[derive(Default)]
-struct Refusals(HashMap<(String, u64), Instant>);
+struct Conflicts(HashMap<(String, u64), Instant>);
 
-impl Refusals {
-    /// Whether a write is still planned when the one that came before it must long have been seen.
-    fn is_lasting(&mut self, refused: Vec<(String, u64)>) -> bool {
+impl Conflicts {
+    /// Records this round's conflicts. Returns whether one has lasted so long that the watch must
+    /// have missed the winning write.
+    fn is_lasting(&mut self, conflicting: Vec<(String, u64)>) -> bool {
         let dated = |write| {
             let since = self.0.get(&write).copied().unwrap_or_else(Instant::now);
             (write, since)
         };
-        self.0 = refused.into_iter().map(dated).collect();
+        self.0 = conflicting.into_iter().map(dated).collect();
         self.0
             .values()
             .any(|since| since.elapsed() > HEARTBEAT_INTERVAL * SILENT_AFTER)

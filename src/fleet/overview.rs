@@ -1,4 +1,4 @@
-//! A fleet as the API, `sightd fleet status` and the metrics tell it.
+//! The state of a fleet, as the API, `sightd fleet status` and the metrics report it.
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use super::mirror::KvMirror;
 use super::plan::AssignmentPlan;
 use super::records::Load;
 
-/// A node that never comes back has been retired.
+/// A node that has been lost for longer is taken to be retired, and is no longer listed.
 const SHOW_LOST_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
@@ -61,11 +61,11 @@ pub enum NodeState {
 
 impl Overview {
     pub(super) fn of(mirror: &KvMirror, cameras: &CameraList) -> Self {
-        let plan = AssignmentPlan::take(mirror, cameras);
+        let plan = AssignmentPlan::new(mirror, cameras);
         let nodes = mirror.nodes().filter_map(|(name, node)| {
-            let (beat, standing) = (&node.heartbeat, plan.nodes.get(name));
-            let state = match standing {
-                Some(standing) if standing.is_silent => NodeState::Silent,
+            let (heartbeat, node_plan) = (&node.heartbeat, plan.nodes.get(name));
+            let state = match node_plan {
+                Some(node_plan) if node_plan.is_silent => NodeState::Silent,
                 Some(_) => NodeState::Up,
                 None if Timestamp::now().duration_since(node.written) < SHOW_LOST_FOR => {
                     NodeState::Lost
@@ -75,14 +75,14 @@ impl Overview {
             Some(NodeStatus {
                 name: name.to_owned(),
                 state,
-                version: beat.version.clone(),
-                cameras: standing.map_or(0, |node| node.held.len()),
-                share: standing.map_or(0, |node| node.share),
-                capacity: beat.capacity,
-                listed: beat.listed,
-                differs: standing.is_some_and(|node| !node.agrees),
+                version: heartbeat.version.clone(),
+                cameras: node_plan.map_or(0, |node| node.held.len()),
+                share: node_plan.map_or(0, |node| node.share),
+                capacity: heartbeat.capacity,
+                listed: heartbeat.listed,
+                differs: node_plan.is_some_and(|node| !node.has_same_list),
                 load: if state == NodeState::Up {
-                    beat.load
+                    heartbeat.load
                 } else {
                     Load::default()
                 },
@@ -103,7 +103,8 @@ impl Overview {
         wanted.map(|node| node.name.as_str()).collect()
     }
 
-    /// What an operator should see to, a sentence each.
+    /// The problems that need an operator, one sentence each, for the log, the command line and the
+    /// dashboard.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let lost = self.names(|node| node.state == NodeState::Lost);

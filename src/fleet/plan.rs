@@ -1,44 +1,44 @@
-//! Who has which cameras, who should have how many, and which ones move to get there.
+//! The assignment plan: which cameras each node has, how many it should have, and which ones move.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use super::SILENT_AFTER;
 use super::cameras::CameraList;
 use super::mirror::KvMirror;
 use super::shares::{NodeCapacity, shares};
 
-/// A node that is alive.
+/// A live node's part of the plan.
 pub(super) struct NodePlan<'a> {
     pub capacity: Option<u32>,
-    /// Whether its list of cameras is the one that the census was taken with.
-    pub agrees: bool,
+    /// Whether the node's camera list is the one that the plan was computed from.
+    pub has_same_list: bool,
     pub is_silent: bool,
     pub share: usize,
-    pub held: Vec<Held<'a>>,
+    pub held: Vec<HeldCamera<'a>>,
 }
 
-/// In the order in which a node keeps its cameras. Among equals the newest go first, since they have
-/// the least history to lose.
+/// A leased camera. These sort in the order in which a node keeps them: by priority, and then
+/// oldest lease first, since the newest have the least history to lose.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Held<'a> {
+pub(super) struct HeldCamera<'a> {
     priority: Reverse<Option<u32>>,
     revision: u64,
     pub camera: &'a str,
 }
 
 impl<'a> NodePlan<'a> {
-    /// Whether it can be counted on to take its part of the plan.
-    fn is_in_step(&self) -> bool {
-        self.agrees && !self.is_silent
+    /// Whether the node can be relied on to carry out its part of the plan.
+    fn is_in_sync(&self) -> bool {
+        self.has_same_list && !self.is_silent
     }
 
     fn deficit(&self) -> usize {
         self.share.saturating_sub(self.held.len())
     }
 
-    /// What it has beyond `kept` cameras.
-    pub fn beyond(&self, kept: usize) -> impl Iterator<Item = &'a str> + use<'a> {
+    /// The cameras that the node gives up if it keeps only `kept`.
+    pub fn excess_over(&self, kept: usize) -> impl Iterator<Item = &'a str> + use<'a> {
         let mut held = if self.held.len() > kept {
             self.held.clone()
         } else {
@@ -59,21 +59,21 @@ pub(super) struct AssignmentPlan<'a> {
 }
 
 impl<'a> AssignmentPlan<'a> {
-    pub fn take(mirror: &'a KvMirror, cameras: &'a CameraList) -> Self {
+    pub fn new(mirror: &'a KvMirror, cameras: &'a CameraList) -> Self {
         let mut nodes = BTreeMap::new();
         for (name, node) in mirror.live() {
-            let standing = NodePlan {
+            let node_plan = NodePlan {
                 capacity: node.heartbeat.capacity,
-                agrees: node.heartbeat.list == cameras.digest(),
+                has_same_list: node.heartbeat.list == cameras.digest(),
                 is_silent: node.missed >= SILENT_AFTER,
                 share: 0,
                 held: Vec::new(),
             };
-            nodes.insert(name, standing);
+            nodes.insert(name, node_plan);
         }
         for (camera, revision, lease) in mirror.leases() {
             if let Some(owner) = nodes.get_mut(lease.node.as_str()) {
-                owner.held.push(Held {
+                owner.held.push(HeldCamera {
                     priority: Reverse(cameras.priority(camera)),
                     revision,
                     camera,
@@ -85,14 +85,14 @@ impl<'a> AssignmentPlan<'a> {
             .filter(|camera| mirror.owner(camera).is_none())
             .collect();
 
-        let claimant = |node: &NodePlan| NodeCapacity {
+        let node_capacity = |node: &NodePlan| NodeCapacity {
             capacity: node.capacity,
             held: node.held.len(),
         };
-        let claimants: Vec<_> = nodes.values().map(claimant).collect();
-        let all = free.len() + claimants.iter().map(|node| node.held).sum::<usize>();
+        let capacities: Vec<_> = nodes.values().map(node_capacity).collect();
+        let all = free.len() + capacities.iter().map(|node| node.held).sum::<usize>();
         let mut beyond_capacity = all;
-        for (node, share) in nodes.values_mut().zip(shares(all, &claimants)) {
+        for (node, share) in nodes.values_mut().zip(shares(all, &capacities)) {
             node.share = share;
             beyond_capacity -= share;
         }
@@ -106,20 +106,30 @@ impl<'a> AssignmentPlan<'a> {
 
     /// The cameras that `taker` should take.
     ///
-    /// The nodes that lack cameras get consecutive runs of one pool. Taking a camera shortens the pool
-    /// and the taker's run alike, so the runs stay apart although no two nodes look at one moment.
+    /// The nodes that lack cameras get consecutive slices of one pool. Taking a camera shortens the
+    /// pool and the taker's slice alike, so the slices stay disjoint although the nodes plan at
+    /// different moments.
     ///
-    /// A camera with an owner joins the pool only once the fleet `is_calm`, so that nodes which start
-    /// together move it once. And only while all are in step, or nodes could take it back and forth.
-    pub fn due_to(&self, taker: &str, is_calm: bool) -> Vec<&'a str> {
-        let mut pool = self.most_wanted();
-        if is_calm && self.nodes.values().all(NodePlan::is_in_step) {
-            let excess = self.nodes.values().flat_map(|node| node.beyond(node.share));
+    /// A camera with an owner joins the pool only once the fleet `is_stable`, so that nodes that
+    /// start together move it once. All nodes must also be in sync, or they could take it back and
+    /// forth.
+    pub fn cameras_to_take(&self, taker: &str, is_stable: bool) -> Vec<&'a str> {
+        let mut pool = self.assignable();
+        if is_stable && self.nodes.values().all(NodePlan::is_in_sync) {
+            let excess = self
+                .nodes
+                .values()
+                .flat_map(|node| node.excess_over(node.share));
             pool.extend(excess.filter(|camera| self.cameras.contains(camera)));
         }
-        let (mut pool, mut due, mut rooms) = (pool.into_iter(), Vec::new(), Vec::new());
-        for (&name, node) in self.nodes.iter().filter(|(_, node)| node.is_in_step()) {
-            due.extend(pool.by_ref().take(node.deficit()).filter(|_| name == taker));
+        let mut pool = pool.into_iter();
+        let mut due = Vec::new();
+        let mut rooms = Vec::new();
+        for (&name, node) in self.nodes.iter().filter(|(_, node)| node.is_in_sync()) {
+            let slice: Vec<_> = pool.by_ref().take(node.deficit()).collect();
+            if name == taker {
+                due = slice;
+            }
             let capacity = node
                 .capacity
                 .map_or(usize::MAX, |capacity| capacity as usize);
@@ -128,27 +138,29 @@ impl<'a> AssignmentPlan<'a> {
                 capacity.saturating_sub(node.held.len() + node.deficit()),
             ));
         }
-        // What is left was meant for nodes that may be dead, or may not list it.
-        if is_calm {
-            let turns = (0..).map_while(|round| {
-                let with_room = rooms.iter().filter(|(_, room)| *room > round);
-                Some(with_room.map(|(name, _)| *name).collect::<Vec<_>>())
-                    .filter(|all| !all.is_empty())
-            });
-            let dealt = pool.zip(turns.flatten());
-            due.extend(
-                dealt
-                    .filter(|(_, name)| *name == taker)
-                    .map(|(camera, _)| camera),
-            );
+        // The rest of the pool was meant for nodes that may be dead, or may not list those cameras.
+        // It goes round-robin to the nodes that have room.
+        if is_stable {
+            let mut turns: VecDeque<_> = rooms.into_iter().filter(|(_, room)| *room > 0).collect();
+            for camera in pool {
+                let Some((name, room)) = turns.pop_front() else {
+                    break;
+                };
+                if name == taker {
+                    due.push(camera);
+                }
+                if room > 1 {
+                    turns.push_back((name, room - 1));
+                }
+            }
         }
         due
     }
 
     /// The cameras that `owner` should give up, because the fleet is full and others of a higher
     /// priority have no owner.
-    pub fn outranked(&self, owner: &str) -> Vec<&'a str> {
-        let is_settled = |node: &NodePlan| node.is_in_step() && node.held.len() <= node.share;
+    pub fn displaced_by_priority(&self, owner: &str) -> Vec<&'a str> {
+        let is_settled = |node: &NodePlan| node.is_in_sync() && node.held.len() <= node.share;
         if self.beyond_capacity == 0 || !self.nodes.values().all(is_settled) {
             return Vec::new();
         }
@@ -161,7 +173,7 @@ impl<'a> AssignmentPlan<'a> {
     }
 
     /// The free cameras, without those of the lowest priority if not all fit.
-    fn most_wanted(&self) -> Vec<&'a str> {
+    fn assignable(&self) -> Vec<&'a str> {
         let mut free = self.free.clone();
         if self.beyond_capacity > 0 {
             let mut ranked = free.clone();

@@ -8,12 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// What a key cannot hold. Nor can it hold a `%`, so `=` stands for that.
+/// The characters that are percent-encoded in a key. A key cannot hold `%` either, so `=` replaces
+/// it.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Heartbeat {
-    /// Tells one process from another of the same name.
+    /// Distinguishes processes that have the same node name.
     pub session: Uuid,
     pub uptime_ms: u64,
     /// Set by the node that found this one silent for too long.
@@ -37,8 +38,8 @@ pub struct Load {
     pub dropped_fps: u32,
 }
 
-/// It holds for as long as its node's heartbeat does, so a fleet at rest writes once a second for
-/// each node, however many cameras it has.
+/// A node's lease on a camera. It is valid for as long as the node's heartbeat is, so a stable
+/// fleet writes once per second for each node, however many cameras it has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Lease {
     pub node: String,
@@ -90,13 +91,14 @@ impl KvRecord {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub revision: u64,
-    /// By the NATS server's clock.
+    /// When it was written, by the NATS server's clock.
     pub written: Timestamp,
     /// `None` for a key that is not sightd's.
     pub record: Option<KvRecord>,
 }
 
-/// A change that is made only if its key still has `revision`. A key that was never written has 0.
+/// A compare-and-set: it succeeds only if the key still has `revision`, which is 0 for a key that
+/// was never written.
 #[derive(Debug)]
 pub(super) struct Write {
     pub record: KvRecord,

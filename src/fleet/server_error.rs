@@ -1,4 +1,5 @@
-//! What NATS holds against a client. It says so apart from the request, which merely fails.
+//! Login and permission errors. NATS reports them asynchronously, while the request itself fails
+//! without a cause.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -8,17 +9,17 @@ use async_nats::{ClientError, ConnectErrorKind, Event, ServerError};
 use super::Error;
 use crate::sync::lock;
 
-/// Longer than a request waits for its answer.
+/// How long an error can explain a failed request. It is longer than a request's timeout.
 const MAX_AGE: Duration = Duration::from_secs(4);
 
-/// The latest one, and when it came.
+/// The latest such error, and when it arrived.
 #[derive(Clone, Default)]
 pub(super) struct LastServerError(Arc<Mutex<Option<(Error, Instant)>>>);
 
 impl LastServerError {
-    pub fn note(&self, event: Event) {
+    pub fn record(&self, event: Event) {
         let server_error = match event {
-            // The client tells of a failed reconnect by its kind's text alone.
+            // The client reports a failed reconnect only by the text of its kind.
             Event::ClientError(ClientError::Other(kind))
                 if kind == ConnectErrorKind::AuthorizationViolation.to_string() =>
             {
@@ -32,7 +33,7 @@ impl LastServerError {
         *lock(&self.0) = Some((server_error, Instant::now()));
     }
 
-    /// The complaint, if it is fresh enough to be the cause of `error`.
+    /// The latest server error if it is recent enough to be the cause of `error`, or else `error`.
     pub fn or(&self, error: Error) -> Error {
         match &*lock(&self.0) {
             Some((server_error, when)) if when.elapsed() < MAX_AGE => server_error.clone(),
@@ -41,8 +42,8 @@ impl LastServerError {
     }
 }
 
-pub(super) fn refused_login(place: &str) -> Error {
+pub(super) fn refused_login(servers: &str) -> Error {
     Error::Refused(format!(
-        "{place} refused the login; see `username` and `password` in [fleet]"
+        "{servers} refused the login; see `username` and `password` in [fleet]"
     ))
 }

@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct NodeCapacity {
     pub capacity: Option<u32>,
-    /// The cameras that it has now.
+    /// The number of cameras that the node has now.
     pub held: usize,
 }
 
-/// Shares in proportion to capacity, and within it. A node that states none has no limit, and weighs
-/// as much as the mean of the others.
+/// Divides `cameras` in proportion to capacity, and within it. A node without a capacity has no
+/// limit, and the mean weight of the others.
 pub(super) fn shares(cameras: usize, nodes: &[NodeCapacity]) -> Vec<usize> {
     let stated = || nodes.iter().filter_map(|node| node.capacity).map(u64::from);
     let (total, count) = (stated().sum::<u64>(), stated().filter(|&c| c > 0).count());
@@ -32,8 +32,8 @@ pub(super) fn shares(cameras: usize, nodes: &[NodeCapacity]) -> Vec<usize> {
     nodes.iter().zip(rest).map(full).collect()
 }
 
-/// Rounds each exact share up or down. Those that already have the larger number keep it first, so
-/// that no camera moves for the sake of rounding.
+/// The largest remainder method, except that nodes that already have the larger number are rounded
+/// up first, so that no camera moves for the sake of rounding.
 fn apportion(cameras: usize, weights: &[u64], nodes: &[NodeCapacity]) -> Vec<usize> {
     let total = weights.iter().sum::<u64>().max(1);
     let exact = |node: usize| cameras as u64 * weights[node];

@@ -1,21 +1,21 @@
-//! Whole fleets against a bucket in memory, where a beat takes no time.
+//! Simulates whole fleets against a bucket in memory, where a heartbeat takes no time.
 
 use std::collections::HashMap;
 
 use super::records::{Entry, KvRecord, Write};
 use super::*;
 
-struct Simulated {
+struct SimulatedNode {
     member: Member,
-    /// How much of the log it has read.
+    /// How many entries of the log the node has read.
     read: usize,
     is_paused: bool,
 }
 
-struct World {
+struct Simulation {
     log: Vec<Entry>,
     revisions: HashMap<String, u64>,
-    nodes: BTreeMap<String, Simulated>,
+    nodes: BTreeMap<String, SimulatedNode>,
     conflicts: usize,
     random: fastrand::Rng,
 }
@@ -26,7 +26,7 @@ fn cameras(numbers: std::ops::Range<usize>) -> Arc<CameraList> {
     ))
 }
 
-impl World {
+impl Simulation {
     fn new(seed: u64) -> Self {
         Self {
             log: Vec::new(),
@@ -37,19 +37,21 @@ impl World {
         }
     }
 
-    /// Nodes called `n0`, `n1` and so on, at rest.
+    /// A fleet of nodes called `n0`, `n1` and so on, which has converged.
     fn settled(seed: u64, nodes: usize, list: &Arc<CameraList>) -> Self {
-        let mut world = Self::new(seed);
-        (0..nodes).for_each(|node| world.start(&format!("n{node}"), list, None));
-        world.run(20);
-        world
+        let mut simulation = Self::new(seed);
+        for node in 0..nodes {
+            simulation.start(&format!("n{node}"), list, None);
+        }
+        simulation.run(20);
+        simulation
     }
 
     fn start(&mut self, name: &str, list: &Arc<CameraList>, capacity: Option<u32>) {
         let member = Member::new(name, list.clone(), capacity);
         self.nodes.insert(
             name.into(),
-            Simulated {
+            SimulatedNode {
                 member,
                 read: 0,
                 is_paused: false,
@@ -57,7 +59,7 @@ impl World {
         );
     }
 
-    fn node(&mut self, name: &str) -> &mut Simulated {
+    fn node(&mut self, name: &str) -> &mut SimulatedNode {
         self.nodes.get_mut(name).unwrap()
     }
 
@@ -79,18 +81,22 @@ impl World {
     fn catch_up(&mut self, name: &str) {
         let node = self.nodes.get_mut(name).unwrap();
         for entry in &self.log[std::mem::replace(&mut node.read, self.log.len())..] {
-            node.member.see(entry.clone());
+            node.member.apply(entry.clone());
         }
     }
 
-    fn run(&mut self, beats: usize) {
-        for _ in 0..beats {
+    fn run(&mut self, heartbeats: usize) {
+        for _ in 0..heartbeats {
             for name in self.running() {
                 let heartbeat = self.node(&name).member.heartbeat();
                 self.put(KvRecord::Node(name, Some(heartbeat)));
             }
-            (0..4).for_each(|_| self.round());
-            self.running().iter().for_each(|name| self.catch_up(name));
+            for _ in 0..4 {
+                self.round();
+            }
+            for name in self.running() {
+                self.catch_up(&name);
+            }
         }
     }
 
@@ -103,12 +109,13 @@ impl World {
             writes.extend(self.node(&name).member.plan(8));
             self.random.shuffle(&mut writes);
             let late = self.random.usize(..=writes.len());
-            writes
-                .split_off(late)
-                .into_iter()
-                .for_each(|write| self.write(write));
+            for write in writes.split_off(late) {
+                self.write(write);
+            }
         }
-        writes.into_iter().for_each(|write| self.write(write));
+        for write in writes {
+            self.write(write);
+        }
     }
 
     fn write(&mut self, Write { record, revision }: Write) {
@@ -144,7 +151,7 @@ impl World {
         self.running().iter().map(count).collect()
     }
 
-    /// The leases that were taken while `change` played out, as their new nodes.
+    /// Applies `change` and lets the fleet converge. Returns the node of each lease that was taken.
     fn takers_after(&mut self, change: impl FnOnce(&mut Self)) -> Vec<String> {
         let before = self.log.len();
         change(self);
@@ -174,63 +181,71 @@ fn joining_and_failing_move_only_what_they_must_and_no_two_nodes_want_one_camera
         let mut random = fastrand::Rng::with_seed(seed);
         let (nodes, count) = (random.usize(2..7), random.usize(1..120));
         let list = cameras(0..count);
-        let mut world = World::settled(seed, nodes, &list);
-        world.assert_even(count);
+        let mut simulation = Simulation::settled(seed, nodes, &list);
+        simulation.assert_even(count);
 
-        let takers = world.takers_after(|world| {
-            ["x", "y"]
-                .into_iter()
-                .for_each(|name| world.start(name, &list, None))
+        let takers = simulation.takers_after(|simulation| {
+            simulation.start("x", &list, None);
+            simulation.start("y", &list, None);
         });
-        world.assert_even(count);
+        simulation.assert_even(count);
         assert!(
             takers.iter().all(|taker| taker == "x" || taker == "y"),
             "seed {seed}"
         );
-        assert_eq!(takers.len(), world.counts()[nodes..].iter().sum::<usize>());
+        assert_eq!(
+            takers.len(),
+            simulation.counts()[nodes..].iter().sum::<usize>()
+        );
 
-        let orphans = world.counts()[0];
-        let takers = world.takers_after(|world| world.node("n0").is_paused = true);
-        world.assert_even(count);
-        assert_eq!((takers.len(), world.conflicts), (orphans, 0), "seed {seed}");
+        let orphans = simulation.counts()[0];
+        let takers = simulation.takers_after(|simulation| simulation.node("n0").is_paused = true);
+        simulation.assert_even(count);
+        assert_eq!(
+            (takers.len(), simulation.conflicts),
+            (orphans, 0),
+            "seed {seed}"
+        );
 
-        world.node("n0").is_paused = false;
-        world.run(20);
-        world.assert_even(count);
+        simulation.node("n0").is_paused = false;
+        simulation.run(20);
+        simulation.assert_even(count);
     }
 }
 
 #[test]
 fn leases_expire_at_the_stated_beat_and_not_while_the_bucket_stands_still() {
-    let mut world = World::settled(0, 2, &cameras(0..10));
-    world.node("n0").is_paused = true;
-    world.run(LOST_AFTER as usize - 2);
-    (0..100).for_each(|_| world.round());
-    assert_eq!(world.counts(), [5]);
-    world.run(1);
-    assert_eq!(world.counts(), [10]);
+    let mut simulation = Simulation::settled(0, 2, &cameras(0..10));
+    simulation.node("n0").is_paused = true;
+    simulation.run(LOST_AFTER as usize - 2);
+    for _ in 0..100 {
+        simulation.round();
+    }
+    assert_eq!(simulation.counts(), [5]);
+    simulation.run(1);
+    assert_eq!(simulation.counts(), [10]);
 }
 
 #[test]
 fn free_cameras_do_not_wait_for_a_node_that_has_fallen_silent() {
-    let mut world = World::settled(0, 3, &cameras(0..12));
-    world.node("n0").is_paused = true;
-    world.run(LOST_AFTER as usize - 2);
-    world.node("n1").is_paused = true;
-    world.run(SILENT_AFTER as usize);
-    assert_eq!(world.counts(), [8]);
+    let mut simulation = Simulation::settled(0, 3, &cameras(0..12));
+    simulation.node("n0").is_paused = true;
+    simulation.run(LOST_AFTER as usize - 2);
+    simulation.node("n1").is_paused = true;
+    simulation.run(SILENT_AFTER as usize);
+    assert_eq!(simulation.counts(), [8]);
 }
 
 #[test]
 fn a_node_that_restarts_in_time_gets_its_own_cameras_under_new_leases() {
     let list = cameras(0..9);
-    let mut world = World::settled(0, 3, &list);
-    let before = world.owners();
+    let mut simulation = Simulation::settled(0, 3, &list);
+    let before = simulation.owners();
     assert_eq!(
-        world.takers_after(|world| world.start("n1", &list, None)),
+        simulation.takers_after(|simulation| simulation.start("n1", &list, None)),
         ["n1"; 3]
     );
-    for (camera, (node, lease)) in world.owners() {
+    for (camera, (node, lease)) in simulation.owners() {
         assert_eq!(
             (&node, lease > before[&camera].1),
             (&before[&camera].0, node == "n1")
@@ -240,22 +255,23 @@ fn a_node_that_restarts_in_time_gets_its_own_cameras_under_new_leases() {
 
 #[test]
 fn a_lost_bucket_is_filled_again_and_no_camera_moves() {
-    let mut world = World::settled(0, 3, &cameras(0..20));
-    let nodes_of = |world: &World| {
-        world
+    let mut simulation = Simulation::settled(0, 3, &cameras(0..20));
+    let nodes_of = |simulation: &Simulation| {
+        simulation
             .owners()
             .into_values()
             .map(|(node, _)| node)
             .collect::<Vec<_>>()
     };
-    let before = nodes_of(&world);
-    (world.log, world.revisions) = Default::default();
-    for node in world.nodes.values_mut() {
-        node.member.forget();
+    let before = nodes_of(&simulation);
+    simulation.log.clear();
+    simulation.revisions.clear();
+    for node in simulation.nodes.values_mut() {
+        node.member.reset_view();
         node.read = 0;
     }
-    assert_eq!(world.takers_after(|_| {}).len(), 20);
-    assert_eq!(nodes_of(&world), before);
+    assert_eq!(simulation.takers_after(|_| {}).len(), 20);
+    assert_eq!(nodes_of(&simulation), before);
 }
 
 #[test]
@@ -264,21 +280,30 @@ fn capacity_bounds_a_node_and_priority_says_who_is_left_out() {
     let list = Arc::new(CameraList::new(
         (0..20).map(|n| (format!("c{n}"), priority(n))),
     ));
-    let mut world = World::new(0);
-    world.start("large", &list, Some(4));
-    world.start("small", &list, Some(2));
-    world.run(20);
-    assert_eq!(world.counts(), [4, 2]);
-    assert!((0..5).all(|n| world.owners().contains_key(&format!("c{n}"))));
-    assert_eq!(world.node("small").member.overview().beyond_capacity, 14);
+    let mut simulation = Simulation::new(0);
+    simulation.start("large", &list, Some(4));
+    simulation.start("small", &list, Some(2));
+    simulation.run(20);
+    assert_eq!(simulation.counts(), [4, 2]);
+    assert!((0..5).all(|n| simulation.owners().contains_key(&format!("c{n}"))));
+    assert_eq!(
+        simulation.node("small").member.overview().beyond_capacity,
+        14
+    );
 
-    world.node("large").member.configure(list.clone(), Some(0));
-    world.run(20);
-    assert_eq!(world.counts(), [0, 2]);
-    world.node("large").member.configure(list.clone(), Some(30));
-    world.node("small").member.configure(list, Some(10));
-    world.run(20);
-    assert_eq!(world.counts(), [15, 5]);
+    simulation
+        .node("large")
+        .member
+        .configure(list.clone(), Some(0));
+    simulation.run(20);
+    assert_eq!(simulation.counts(), [0, 2]);
+    simulation
+        .node("large")
+        .member
+        .configure(list.clone(), Some(30));
+    simulation.node("small").member.configure(list, Some(10));
+    simulation.run(20);
+    assert_eq!(simulation.counts(), [15, 5]);
 }
 
 #[test]
@@ -287,13 +312,15 @@ fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_re
         let mut random = fastrand::Rng::with_seed(seed);
         let named = |number| (format!("c{number}"), random.u32(1..5));
         let list = Arc::new(CameraList::new((0..40).map(named)));
-        let mut world = World::new(seed);
-        (0..4).for_each(|node| world.start(&format!("n{node}"), &list, Some(10)));
-        world.run(20);
-        let mut assert_after = |kept: usize, change: &dyn Fn(&mut World)| {
-            let before = world.owners();
-            let taken = world.takers_after(change).len();
-            let after = world.owners();
+        let mut simulation = Simulation::new(seed);
+        for node in 0..4 {
+            simulation.start(&format!("n{node}"), &list, Some(10));
+        }
+        simulation.run(20);
+        let mut assert_after = |kept: usize, change: &dyn Fn(&mut Simulation)| {
+            let before = simulation.owners();
+            let taken = simulation.takers_after(change).len();
+            let after = simulation.owners();
             let (watched, left_out): (Vec<_>, Vec<_>) =
                 list.names().partition(|name| after.contains_key(*name));
             let priorities = |names: Vec<_>| names.into_iter().map(|name| list.priority(name));
@@ -301,11 +328,14 @@ fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_re
             assert!(priorities(watched).min() >= priorities(left_out).max());
             let is_new = |(name, owner): &(_, _)| before.get(*name) != Some(*owner);
             assert_eq!(taken, after.iter().filter(is_new).count(), "seed {seed}");
-            assert!(world.takers_after(|_| {}).is_empty());
+            assert!(simulation.takers_after(|_| {}).is_empty());
         };
-        assert_after(30, &|world| world.node("n0").is_paused = true);
-        assert_after(23, &|world| {
-            world.node("n1").member.configure(list.clone(), Some(3));
+        assert_after(30, &|simulation| simulation.node("n0").is_paused = true);
+        assert_after(23, &|simulation| {
+            simulation
+                .node("n1")
+                .member
+                .configure(list.clone(), Some(3));
         });
     }
 }
@@ -313,8 +343,8 @@ fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_re
 #[test]
 fn a_node_that_has_not_seen_the_bucket_shows_its_own_cameras_as_owned() {
     let list = cameras(0..6);
-    let mut world = World::settled(0, 2, &list);
-    let earlier = world.node("n0").member.held_leases().borrow().clone();
+    let mut simulation = Simulation::settled(0, 2, &list);
+    let earlier = simulation.node("n0").member.held_leases().borrow().clone();
     let mut restarted = Member::new("n0", list, None);
     restarted.resume(earlier);
     let overview = restarted.overview();
@@ -323,13 +353,13 @@ fn a_node_that_has_not_seen_the_bucket_shows_its_own_cameras_as_owned() {
 
 #[test]
 fn while_lists_differ_every_camera_has_an_owner_and_none_is_moved() {
-    let mut world = World::settled(0, 3, &cameras(0..30));
-    let (before, longer) = (world.owners(), cameras(0..39));
-    let takers =
-        world.takers_after(|world| world.node("n0").member.configure(longer.clone(), None));
-    assert_eq!((takers.len(), world.counts()), (9, vec![19, 10, 10]));
+    let mut simulation = Simulation::settled(0, 3, &cameras(0..30));
+    let (before, longer) = (simulation.owners(), cameras(0..39));
+    let takers = simulation
+        .takers_after(|simulation| simulation.node("n0").member.configure(longer.clone(), None));
+    assert_eq!((takers.len(), simulation.counts()), (9, vec![19, 10, 10]));
     assert_eq!(
-        world
+        simulation
             .node("n1")
             .member
             .overview()
@@ -339,18 +369,21 @@ fn while_lists_differ_every_camera_has_an_owner_and_none_is_moved() {
 
     // Once all have the list, it is the new cameras that are shared out.
     for name in ["n1", "n2"] {
-        world.node(name).member.configure(longer.clone(), None);
+        simulation.node(name).member.configure(longer.clone(), None);
     }
-    world.run(20);
-    world.assert_even(39);
+    simulation.run(20);
+    simulation.assert_even(39);
     assert!(
         before
             .iter()
-            .all(|(camera, owner)| world.owners()[camera] == *owner)
+            .all(|(camera, owner)| simulation.owners()[camera] == *owner)
     );
 
-    world.node("n0").member.configure(cameras(100..104), None);
-    world.run(20);
-    assert_eq!((world.owners().len(), world.counts()[0]), (43, 4));
-    assert!(world.takers_after(|_| {}).is_empty());
+    simulation
+        .node("n0")
+        .member
+        .configure(cameras(100..104), None);
+    simulation.run(20);
+    assert_eq!((simulation.owners().len(), simulation.counts()[0]), (43, 4));
+    assert!(simulation.takers_after(|_| {}).is_empty());
 }

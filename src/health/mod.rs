@@ -5,10 +5,9 @@ mod freeze;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use self::baseline::Baseline;
 use self::freeze::Freeze;
+pub use crate::message::{Change, Condition};
 use crate::object::Statistics;
 
 /// How often a picture is compared with the usual one.
@@ -20,38 +19,6 @@ const FROZEN_AFTER: Duration = Duration::from_secs(3);
 const ENDS_AFTER: Duration = Duration::from_secs(2);
 /// A camera that was turned and left so has a new usual picture.
 const NEW_VIEW_AFTER: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Condition {
-    /// The lens is blocked, or the picture is blank.
-    Covered,
-    OutOfFocus,
-    /// The camera points somewhere else.
-    Moved,
-    /// The same picture comes again and again.
-    Frozen,
-}
-
-impl Condition {
-    pub const ALL: [Self; 4] = [Self::Covered, Self::OutOfFocus, Self::Moved, Self::Frozen];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Covered => "covered",
-            Self::OutOfFocus => "out_of_focus",
-            Self::Moved => "moved",
-            Self::Frozen => "frozen",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
-pub struct Change {
-    pub condition: Condition,
-    /// Whether it starts here, rather than ends.
-    pub active: bool,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Alarm {

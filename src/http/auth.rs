@@ -1,6 +1,9 @@
-//! Who gets in. With a token, whoever shows it. Without one, any program on this machine but a web
-//! page: any page can make the browser call a loopback port, under the page's own Origin, or under
-//! the page's own Host once that name resolves to 127.0.0.1.
+//! Authorisation, and the security headers.
+//!
+//! With a token, a request must carry it. Without one, any local program may call, but no foreign
+//! web page. A page can make the browser call a loopback port, either with the page's own Origin
+//! (cross-site request forgery), or with the page's own Host once that name resolves to 127.0.0.1
+//! (DNS rebinding).
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -12,7 +15,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::clients::Client;
-use super::throttle::Verdict;
+use super::throttle::TokenCheck;
 use super::{ApiError, ApiState, dashboard};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -20,11 +23,11 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
     form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// Whether a path needs no token. The dashboard needs its scripts to ask for one.
-pub fn is_open(path: &str) -> bool {
+pub fn is_public(path: &str) -> bool {
     matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/")
 }
 
-pub async fn admit(
+pub async fn authorize(
     State(api): ApiState,
     Extension(client): Extension<Client>,
     request: Request,
@@ -33,28 +36,28 @@ pub async fn admit(
     let token = api.access.borrow().token.clone();
     let (path, headers) = (request.uri().path(), request.headers());
     if token.is_none() && !is_local(headers) {
-        let why = "the Host must be localhost or a loopback address, with no other Origin";
-        return ApiError(StatusCode::FORBIDDEN, why.into()).into_response();
+        let reason = "the Host must be localhost or a loopback address, with no other Origin";
+        return ApiError(StatusCode::FORBIDDEN, reason.into()).into_response();
     }
-    if is_open(path) {
+    if is_public(path) {
         return next.run(request).await;
     }
-    let verdict = match (token, bearer_token(headers)) {
-        (None, _) => Verdict::Right,
-        (Some(_), None) => Verdict::Wrong,
-        (Some(token), Some(shown)) => {
+    let check = match (token, bearer_token(headers)) {
+        (None, _) => TokenCheck::Valid,
+        (Some(_), None) => TokenCheck::Invalid,
+        (Some(token), Some(presented)) => {
             let now = Instant::now();
             api.throttle
-                .check(client.address, shown, token.expose(), now)
+                .check(client.address, presented, token.expose(), now)
         }
     };
-    match verdict {
-        Verdict::Right => {
+    match check {
+        TokenCheck::Valid => {
             client.authorize();
             next.run(request).await
         }
-        Verdict::Wrong => unauthorized(path == "/").await,
-        Verdict::Throttled(left) => too_many_guesses(left),
+        TokenCheck::Invalid => unauthorized(path == "/").await,
+        TokenCheck::Throttled(left) => too_many_guesses(left),
     }
 }
 
@@ -70,13 +73,13 @@ async fn unauthorized(is_dashboard: bool) -> Response {
 
 fn too_many_guesses(left: Duration) -> Response {
     let seconds = left.as_secs_f32().ceil();
-    let why = format!("too many wrong tokens from this address; try again in {seconds} s");
+    let reason = format!("too many wrong tokens from this address; try again in {seconds} s");
     let retry = [(header::RETRY_AFTER, seconds.to_string())];
-    (retry, ApiError(StatusCode::TOO_MANY_REQUESTS, why)).into_response()
+    (retry, ApiError(StatusCode::TOO_MANY_REQUESTS, reason)).into_response()
 }
 
-/// Keeps an answer out of caches and of other sites' pages.
-pub async fn confine(response: Response) -> impl IntoResponse {
+/// Keeps a response out of caches and of other sites' pages.
+pub async fn add_security_headers(response: Response) -> impl IntoResponse {
     let headers = [
         ("cache-control", "no-store"),
         ("content-security-policy", CONTENT_SECURITY_POLICY),
@@ -96,14 +99,16 @@ fn is_local(headers: &HeaderMap) -> bool {
     let (host, origin) = (headers.get(header::HOST), headers.get(header::ORIGIN));
     let is_own = |origin: &HeaderValue| {
         let origin = origin.as_bytes();
-        let origin = (origin.strip_prefix(b"http://")).or(origin.strip_prefix(b"https://"));
+        let origin = origin
+            .strip_prefix(b"http://")
+            .or(origin.strip_prefix(b"https://"));
         host.is_some_and(|host| origin == Some(host.as_bytes()))
     };
     // Every browser sends a Host. Some health checkers do not.
     host.is_none_or(is_loopback) && origin.is_none_or(is_own)
 }
 
-/// With any port, since a tunnel may have another.
+/// Any port is accepted, since a tunnel may use a different one.
 fn is_loopback(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);

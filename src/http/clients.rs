@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::{AbortHandle, Id};
 
-/// A new connection has this long to show the token, however full the port is.
+/// A new connection has this long to send the token before it can be evicted.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// One connection's peer. Each of its requests carries a clone.

@@ -1,4 +1,4 @@
-//! The dashboard's files, embedded. They hold nothing of the cameras.
+//! The dashboard's static files, embedded in the binary. They hold no data of the cameras.
 
 use axum::extract::Path;
 use axum::http::{StatusCode, header};

@@ -42,18 +42,26 @@ pub struct Search {
 
 impl Search {
     fn into_query(self) -> Result<store::EventQuery, ApiError> {
-        let wrong = |why: &str| ApiError(StatusCode::BAD_REQUEST, why.into());
+        let bad_request = |reason: &str| ApiError(StatusCode::BAD_REQUEST, reason.into());
         let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&limit) {
-            return Err(wrong(&format!("limit: expected 1 to {MAX_PAGE_SIZE}")));
+            return Err(bad_request(&format!(
+                "limit: expected 1 to {MAX_PAGE_SIZE}"
+            )));
         }
-        let kinds = self.types.as_deref().map(messages::kinds).transpose()?;
+        let kinds = self
+            .types
+            .as_deref()
+            .map(messages::parse_kinds)
+            .transpose()?;
+        let types = kinds
+            .into_iter()
+            .flatten()
+            .map(|kind| kind.name().to_owned());
         let before = self.before.map(|cursor| cursor.parse()).transpose();
         Ok(store::EventQuery {
-            types: (kinds.into_iter().flatten())
-                .map(|kind| kind.name().to_owned())
-                .collect(),
-            before: before.map_err(|_| wrong("before: expected the `next` of a page"))?,
+            types: types.collect(),
+            before: before.map_err(|_| bad_request("before: expected the `next` of a page"))?,
             stream: self.stream,
             label: self.label,
             since: self.since,
@@ -106,15 +114,16 @@ pub async fn list(
     State(api): ApiState,
     Query(search): Query<Search>,
 ) -> Result<Json<Page>, ApiError> {
-    let found = api.sources.store.query(search.into_query()?).await;
+    let found = api.deps.store.query(search.into_query()?).await;
     let store::EventPage { events, next } = found.map_err(ApiError::internal)?;
-    // Looking for the evidence touches the disk.
+    // Checking for evidence files blocks on the disk.
     let linked = tokio::task::spawn_blocking(move || {
-        let link = |stored| StoredEvent::new(stored, &api.sources.evidence_store);
+        let link = |stored| StoredEvent::new(stored, &api.deps.evidence_store);
         events.into_iter().map(link).collect::<Result<_, _>>()
     });
+    let events = linked.await.map_err(ApiError::internal)?;
     Ok(Json(Page {
-        events: (linked.await.map_err(ApiError::internal)?).map_err(ApiError::internal)?,
+        events: events.map_err(ApiError::internal)?,
         next: next.map(|cursor| cursor.to_string()),
     }))
 }
@@ -143,7 +152,7 @@ async fn evidence(
     headers: &HeaderMap,
 ) -> Result<Response, ApiError> {
     let missing = || ApiError(StatusCode::NOT_FOUND, format!("{id} has no such file"));
-    let path = api.sources.evidence_store.path(id, medium);
+    let path = api.deps.evidence_store.path(id, medium);
     let served = file::serve(&path, media_type, headers).await;
     served.map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => missing(),

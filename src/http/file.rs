@@ -1,4 +1,4 @@
-//! A file that never changes, whole or in the part that a video player asks for (RFC 9110, 14).
+//! Serves an immutable file, whole or as one byte range (RFC 9110, section 14).
 
 use std::io::{self, SeekFrom};
 use std::ops::Range;
@@ -7,11 +7,12 @@ use std::path::Path;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::ReaderStream;
 
-const CHUNK: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub async fn serve(
     path: &Path,
@@ -20,36 +21,38 @@ pub async fn serve(
 ) -> io::Result<Response> {
     let mut file = File::open(path).await?;
     let len = file.metadata().await?.len();
-    let asked = (request.get(header::RANGE)).and_then(|range| part(range.to_str().ok()?, len));
-    if asked.as_ref().is_some_and(Range::is_empty) {
-        let whole = [(header::CONTENT_RANGE, format!("bytes */{len}"))];
-        return Ok((StatusCode::RANGE_NOT_SATISFIABLE, whole).into_response());
+    let requested = request
+        .get(header::RANGE)
+        .and_then(|range| parse_range(range.to_str().ok()?, len));
+    if requested.as_ref().is_some_and(Range::is_empty) {
+        let content_range = [(header::CONTENT_RANGE, format!("bytes */{len}"))];
+        return Ok((StatusCode::RANGE_NOT_SATISFIABLE, content_range).into_response());
     }
-    let Range { start, end } = asked.clone().unwrap_or(0..len);
+    let Range { start, end } = requested.clone().unwrap_or(0..len);
     file.seek(SeekFrom::Start(start)).await?;
-    let chunks = stream::try_unfold(file.take(end - start), |mut rest| async {
-        let mut chunk = Vec::with_capacity(CHUNK);
-        let count = rest.read_buf(&mut chunk).await?;
-        io::Result::Ok((count > 0).then_some((chunk, rest)))
-    });
+    let chunks = ReaderStream::with_capacity(file.take(end - start), CHUNK_BYTES);
     let headers = [
         (header::CONTENT_TYPE, media_type.to_owned()),
         (header::CONTENT_LENGTH, (end - start).to_string()),
         (header::ACCEPT_RANGES, "bytes".to_owned()),
     ];
-    let whole = (headers, Body::from_stream(chunks));
-    if asked.is_none() {
-        return Ok(whole.into_response());
+    let response = (headers, Body::from_stream(chunks));
+    if requested.is_none() {
+        return Ok(response.into_response());
     }
-    let place = [(
+    let content_range = [(
         header::CONTENT_RANGE,
         format!("bytes {start}-{}/{len}", end - 1),
     )];
-    Ok((StatusCode::PARTIAL_CONTENT, place, whole).into_response())
+    Ok((StatusCode::PARTIAL_CONTENT, content_range, response).into_response())
 }
 
-/// None for anything but one range of bytes, which a server may answer with the whole.
-fn part(range: &str, len: u64) -> Option<Range<u64>> {
+/// Parses a `Range` header; an empty range is unsatisfiable. `None` for anything but one byte
+/// range, which a server may ignore.
+///
+/// tower-http's `ServeFile` answers 416 to an unknown unit and to a suffix longer than the file,
+/// which RFC 9110 does not allow.
+fn parse_range(range: &str, len: u64) -> Option<Range<u64>> {
     match range.strip_prefix("bytes=")?.split_once('-')? {
         ("", count) => Some(len.saturating_sub(count.parse().ok()?)..len),
         (first, "") => Some(first.parse().ok()?..len),
@@ -73,13 +76,13 @@ mod tests {
             ("bytes=-30", 70..100),
             ("bytes=-300", 0..100),
         ] {
-            assert_eq!(part(range, 100), Some(expected), "{range}");
+            assert_eq!(parse_range(range, 100), Some(expected), "{range}");
         }
         for past_the_end in ["bytes=100-", "bytes=200-300", "bytes=-0"] {
-            assert!(part(past_the_end, 100).unwrap().is_empty());
+            assert!(parse_range(past_the_end, 100).unwrap().is_empty());
         }
         for ignored in ["bytes=5-4", "bytes=0-1,4-5", "bytes=-", "lines=1-2"] {
-            assert_eq!(part(ignored, 100), None, "{ignored}");
+            assert_eq!(parse_range(ignored, 100), None, "{ignored}");
         }
     }
 }

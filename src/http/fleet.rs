@@ -2,12 +2,27 @@
 
 use axum::Json;
 use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::ApiState;
 use crate::fleet::{Assignment, Fleet, Overview};
 
-pub async fn overview(State(api): ApiState) -> Json<Option<Overview>> {
-    Json(api.view.borrow().fleet.as_ref().map(Fleet::overview))
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Overview")]
+pub struct FleetResponse {
+    #[serde(flatten)]
+    overview: Overview,
+    /// The problems that need an operator, one sentence each. Their wording may change.
+    warnings: Vec<String>,
+}
+
+pub async fn overview(State(api): ApiState) -> Json<Option<FleetResponse>> {
+    let overview = api.view.borrow().fleet.as_ref().map(Fleet::overview);
+    Json(overview.map(|overview| FleetResponse {
+        warnings: overview.warnings(),
+        overview,
+    }))
 }
 
 pub async fn cameras(State(api): ApiState) -> Json<Vec<Assignment>> {

@@ -28,11 +28,11 @@ use crate::spec::Access;
 
 /// Further clients wait in the kernel's queue, where they cost no descriptor.
 const MAX_CONNECTIONS: usize = 512;
-/// For a TLS handshake, and for each request's headers.
+/// The timeout of a TLS handshake, and of each request's headers.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may accept none of the data that is waiting for it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// For each of a connection's buffers: hyper's two, and the unsent data in the kernel.
+/// The size of each of a connection's buffers: hyper's two, and the unsent data in the kernel.
 const BUFFER_BYTES: usize = 64 << 10;
 /// How often a full port looks again for a connection to close.
 const EVICTION_INTERVAL: Duration = Duration::from_millis(100);
@@ -40,13 +40,13 @@ const EVICTION_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Port {
     pub router: Router,
-    /// For a port with TLS: where each new connection finds the present certificate.
+    /// Set for a port with TLS. Each new connection takes the current certificate from it.
     pub tls: Option<watch::Receiver<Access>>,
     pub closing: CancellationToken,
 }
 
 impl Port {
-    /// Returns once it is closing and the last answer has been sent.
+    /// Accepts connections until `closing` is cancelled, and then waits for the last response.
     pub async fn serve(self, mut listener: TcpListener) {
         let mut connections = JoinSet::new();
         let mut clients = Clients::default();
@@ -60,7 +60,7 @@ impl Port {
                 // Unlike tokio's own, this `accept` tries again after an error.
                 (socket, peer) = Listener::accept(&mut listener), if has_room => {
                     let client = Client::new(peer.ip());
-                    let task = connections.spawn(self.clone().greet(socket, client.clone()));
+                    let task = connections.spawn(self.clone().set_up_connection(socket, client.clone()));
                     clients.insert(client, task);
                 }
                 Some(ended) = connections.join_next_with_id() => match ended {
@@ -79,8 +79,8 @@ impl Port {
         while connections.join_next().await.is_some() {}
     }
 
-    async fn greet(self, socket: TcpStream, client: Client) -> Result<()> {
-        // A picture's last packet should not wait for the one before it to be acknowledged.
+    async fn set_up_connection(self, socket: TcpStream, client: Client) -> Result<()> {
+        // Turns off Nagle's algorithm, which would delay the last segment of an image.
         socket.set_nodelay(true)?;
         // Otherwise the kernel buffers megabytes, and a slow reader's progress would wake no write.
         SockRef::from(&socket).set_tcp_notsent_lowat(BUFFER_BYTES as u32)?;
@@ -88,17 +88,17 @@ impl Port {
         socket.set_timeout(Some(WRITE_TIMEOUT));
         let socket = Box::pin(socket);
         let Some(access) = &self.tls else {
-            return self.converse(socket, client).await;
+            return self.serve_http(socket, client).await;
         };
         let Some(config) = access.borrow().tls.clone() else {
             return Ok(());
         };
         let handshake = TlsAcceptor::from(config).accept(socket);
         let secured = tokio::time::timeout(READ_TIMEOUT, handshake).await??;
-        self.converse(secured, client).await
+        self.serve_http(secured, client).await
     }
 
-    async fn converse(
+    async fn serve_http(
         self,
         socket: impl AsyncRead + AsyncWrite + Unpin,
         client: Client,

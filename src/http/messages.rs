@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use prometheus::IntGauge;
 use schemars::JsonSchema;
@@ -23,15 +23,14 @@ use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::publish::{Bus, Filter, MessageReceiver, Rate, Subscription};
 
 const MAX_SUBSCRIBERS: usize = 128;
-/// In bytes, for each subscriber.
+/// The capacity of each subscriber's queue.
 const QUEUE_BYTES: usize = 2 << 20;
 /// Proxies close a connection that stays silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const COMMENT: &str = ":\n\n";
 
 pub struct Subscribers {
     bus: Bus,
-    seats: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     count: IntGauge,
     /// All subscribers count as one sink, under a name that none in the config can have.
     metrics: SinkMetrics,
@@ -42,53 +41,51 @@ impl Subscribers {
     pub fn new(bus: Bus, metrics: &Metrics, closing: CancellationToken) -> Self {
         Self {
             bus,
-            seats: Arc::new(Semaphore::new(MAX_SUBSCRIBERS)),
+            slots: Arc::new(Semaphore::new(MAX_SUBSCRIBERS)),
             count: metrics.subscribers.clone(),
             metrics: metrics.sink("/api/v1/messages"),
             closing,
         }
     }
 
-    fn admit(&self, filter: Filter) -> Option<Subscriber> {
-        let seat = self.seats.clone().try_acquire_owned().ok()?;
+    fn try_subscribe(&self, filter: Filter) -> Option<Subscriber> {
+        let slot = self.slots.clone().try_acquire_owned().ok()?;
         let counters = self.metrics.counters();
-        let (subscription, inbox) = self.bus.subscribe(filter, QUEUE_BYTES, counters.clone());
+        let (subscription, receiver) = self.bus.subscribe(filter, QUEUE_BYTES, counters.clone());
         self.count.inc();
         Some(Subscriber {
             subscription: Some(subscription),
-            inbox,
+            receiver,
             counters,
             closing: self.closing.clone(),
             count: self.count.clone(),
-            _seat: seat,
+            _slot: slot,
         })
     }
 }
 
 struct Subscriber {
     subscription: Option<Subscription>,
-    inbox: MessageReceiver,
+    receiver: MessageReceiver,
     counters: SinkCounters,
     closing: CancellationToken,
     count: IntGauge,
-    _seat: OwnedSemaphorePermit,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl Subscriber {
-    /// Once the server closes, this gives what is still queued, and then nothing.
-    async fn next_chunk(&mut self) -> Option<String> {
-        let batch = tokio::select! {
+    /// Once the server closes, this yields the messages that are still queued, and then `None`.
+    async fn next_event(&mut self) -> Option<Event> {
+        let message = tokio::select! {
             biased;
             () = self.closing.cancelled() => {
                 self.subscription = None;
-                self.inbox.next_batch().await
+                self.receiver.next().await
             }
-            batch = self.inbox.next_batch() => batch,
-            () = tokio::time::sleep(KEEP_ALIVE) => return Some(COMMENT.into()),
-        };
-        self.counters.delivered.inc_by(batch.len() as u64);
-        let parts = (batch.iter()).flat_map(|message| ["data: ", &message.json, "\n\n"]);
-        (!batch.is_empty()).then(|| parts.collect())
+            message = self.receiver.next() => message,
+        }?;
+        self.counters.delivered.inc();
+        Some(Event::default().data(&message.json))
     }
 }
 
@@ -110,9 +107,12 @@ pub struct Choice {
     max_fps: Option<Rate>,
 }
 
-pub fn kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
+pub fn parse_kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
     let kind = |word| Kind::deserialize(StrDeserializer::new(word));
-    (types.split(',').map(kind).collect::<Result<_, Error>>())
+    types
+        .split(',')
+        .map(kind)
+        .collect::<Result<_, Error>>()
         .map_err(|error| ApiError(StatusCode::BAD_REQUEST, format!("types: {error}")))
 }
 
@@ -121,19 +121,21 @@ pub async fn subscribe(
     Query(choice): Query<Choice>,
 ) -> Result<impl IntoResponse, ApiError> {
     let filter = Filter {
-        types: choice.types.as_deref().map(kinds).transpose()?,
-        streams: (choice.streams).map(|all| all.split(',').map(str::to_owned).collect()),
+        types: choice.types.as_deref().map(parse_kinds).transpose()?,
+        streams: choice
+            .streams
+            .map(|all| all.split(',').map(str::to_owned).collect()),
         max_fps: choice.max_fps,
     };
-    let subscriber = api.subscribers.admit(filter).ok_or_else(|| {
-        let why = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
-        ApiError(StatusCode::SERVICE_UNAVAILABLE, why)
+    let subscriber = api.subscribers.try_subscribe(filter).ok_or_else(|| {
+        let reason = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
+        ApiError(StatusCode::SERVICE_UNAVAILABLE, reason)
     })?;
-    let chunks = stream::unfold(subscriber, |mut subscriber| async {
-        Some((subscriber.next_chunk().await?, subscriber))
+    let events = stream::unfold(subscriber, |mut subscriber| async {
+        Some((subscriber.next_event().await?, subscriber))
     });
-    // The first comment tells the client at once that it is subscribed.
-    let chunks = stream::iter([COMMENT.to_owned()]).chain(chunks);
-    let body = Body::from_stream(chunks.map(Ok::<_, Infallible>));
-    Ok(([(header::CONTENT_TYPE, "text/event-stream")], body))
+    // A first comment tells the client at once that it is subscribed.
+    let events = stream::iter([Event::DEFAULT_KEEP_ALIVE]).chain(events);
+    let keep_alive = KeepAlive::new().interval(KEEP_ALIVE);
+    Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(keep_alive))
 }

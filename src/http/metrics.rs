@@ -18,7 +18,7 @@ use crate::sync::lock;
 const MAX_RENDERINGS: usize = 4;
 const CHUNK_BYTES: usize = 32 << 10;
 
-/// The text of one moment, shared by the requests that waited for it.
+/// The text of one scrape, shared by the requests that waited for it.
 struct Rendering {
     started: Instant,
     len: usize,
@@ -32,7 +32,8 @@ struct Content {
 }
 
 impl Rendering {
-    /// A copy, so that what a stalled connection has buffered does not keep the whole text.
+    /// Copies one chunk, so that the buffer of a stalled connection does not keep the whole text
+    /// alive.
     fn chunk(&self, offset: usize) -> io::Result<Vec<u8>> {
         let mut content = lock(&self.content);
         content.read_at = Instant::now();
@@ -81,8 +82,8 @@ pub async fn metrics(State(api): ApiState) -> Result<impl IntoResponse, ApiError
     let arrived = Instant::now();
     // The lock moves to the blocking task, so that a client that hangs up does not release it early.
     let mut renderings = api.renderings.clone().lock_owned().await;
-    // Thousands of series and a walk through /proc are too much work for a thread of the streams.
-    let render = move || renderings.since(arrived, &api.sources.metrics);
+    // Rendering thousands of series and reading /proc would hold up the streams' tasks.
+    let render = move || renderings.since(arrived, &api.deps.metrics);
     let rendering = tokio::task::spawn_blocking(render)
         .await
         .map_err(ApiError::internal)?

@@ -1,4 +1,5 @@
-//! Metrics, health, the API and the dashboard. docs/reference/api.md describes each route.
+//! The HTTP server: metrics, health probes, the API and the dashboard. docs/http.md describes each
+//! route.
 
 mod auth;
 mod clients;
@@ -39,17 +40,17 @@ use crate::publish::Bus;
 use crate::spec::{Access, Config};
 use crate::store::EventStore;
 
-/// What the daemon has running, as far as the API shows it.
+/// The parts of the running daemon that the API reads, and that a reload can change.
 #[derive(Clone, Default)]
 pub struct DaemonView {
-    /// There once the back end and the models are loaded.
+    /// Set once the back end and the models are loaded.
     pub engine: Option<Engine>,
     pub fleet: Option<Fleet>,
-    /// In the order of their names.
+    /// Sorted by name.
     pub streams: Vec<CameraView>,
 }
 
-/// What the API answers from, for as long as the daemon runs.
+/// The services that the API reads, which last as long as the daemon.
 pub struct Dependencies {
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
@@ -58,17 +59,17 @@ pub struct Dependencies {
 }
 
 struct Api {
-    sources: Dependencies,
+    deps: Dependencies,
     view: watch::Receiver<DaemonView>,
     access: watch::Receiver<Access>,
     subscribers: messages::Subscribers,
     renderings: Arc<Mutex<metrics::Renderings>>,
-    throttle: throttle::Throttle,
+    throttle: throttle::TokenThrottle,
 }
 
 type ApiState = State<Arc<Api>>;
 
-/// A request that is not served, and one line that says why.
+/// An error response: a status, and one line of text that gives the reason.
 struct ApiError(StatusCode, String);
 
 impl IntoResponse for ApiError {
@@ -93,8 +94,9 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(config: &Config, sources: Dependencies) -> Result<Self> {
-        let (settings, is_local) = (&config.server, config.server.listen.ip().is_loopback());
+    pub async fn start(config: &Config, deps: Dependencies) -> Result<Self> {
+        let settings = &config.server;
+        let is_local = settings.listen.ip().is_loopback();
         ensure!(
             is_local || config.access.token.is_some(),
             "{} needs a token",
@@ -103,14 +105,14 @@ impl Server {
         let closing = CancellationToken::new();
         let view = watch::Sender::new(DaemonView::default());
         let access = watch::Sender::new(config.access.clone());
-        let bus = sources.bus.clone();
+        let bus = deps.bus.clone();
         let api = Arc::new(Api {
-            subscribers: messages::Subscribers::new(bus, &sources.metrics, closing.clone()),
+            subscribers: messages::Subscribers::new(bus, &deps.metrics, closing.clone()),
             renderings: Arc::default(),
-            throttle: throttle::Throttle::default(),
+            throttle: throttle::TokenThrottle::default(),
             view: view.subscribe(),
             access: access.subscribe(),
-            sources,
+            deps,
         });
 
         let mut ports = JoinSet::new();
@@ -156,20 +158,21 @@ impl Server {
         &self.view
     }
 
-    /// Holds for requests and connections from now on.
+    /// Replaces the token and the certificate, for new requests and connections.
     pub fn set_access(&self, access: Access) {
         self.access.send_replace(access);
     }
 
-    /// Lets subscribers read what is queued for them, for at most `patience`.
-    pub async fn close(self, patience: Duration) {
+    /// Stops listening, and lets subscribers read their queued messages for at most `timeout`.
+    pub async fn close(self, timeout: Duration) {
         drop(self.closing);
-        let _ = tokio::time::timeout(patience, self.ports.join_all()).await;
+        let _ = tokio::time::timeout(timeout, self.ports.join_all()).await;
     }
 }
 
 async fn bind(address: SocketAddr, key: &str) -> Result<(TcpListener, SocketAddr)> {
-    let listener = (TcpListener::bind(address).await)
+    let listener = TcpListener::bind(address)
+        .await
         .with_context(|| format!("cannot listen on {address} (`{key}` in [server])"))?;
     let address = listener.local_addr()?;
     Ok((listener, address))

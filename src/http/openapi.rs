@@ -39,7 +39,9 @@ fn document() -> Value {
 }
 
 fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
-    let body = (route.body).map_or(json!({}), |body| json!({ "schema": body(schemas) }));
+    let body = route
+        .body
+        .map_or(json!({}), |body| json!({ "schema": body(schemas) }));
     let mut operation = json!({
         "summary": route.summary,
         "parameters": parameters(route),
@@ -47,10 +49,10 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
             "200": { "description": route.summary, "content": { route.media_type: body } },
         },
     });
-    let mut others = route.other_answers.to_vec();
+    let mut others = route.other_responses.to_vec();
     others.extend(route.query.map(|_| (400, "The query is wrong.")));
     others.push((403, "No token is set, and the Host or Origin is foreign."));
-    if auth::is_open(route.path) {
+    if auth::is_public(route.path) {
         operation["security"] = json!([]);
     } else {
         others.push((401, "The token is missing or wrong."));
@@ -65,15 +67,21 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
 }
 
 fn parameters(route: &Route) -> Vec<Value> {
-    let names =
-        (route.path.split('/')).filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let names = route
+        .path
+        .split('/')
+        .filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let in_path = names.map(
         |name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }),
     );
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    let query = (route.query).map(|query| query(&mut settings.into_generator()));
-    let fields = (query.iter()).filter_map(|query| query.get("properties")?.as_object());
+    let query = route
+        .query
+        .map(|query| query(&mut settings.into_generator()));
+    let fields = query
+        .iter()
+        .filter_map(|query| query.get("properties")?.as_object());
     let in_query = fields.flatten().map(|(name, schema)| {
         json!({ "name": name, "in": "query", "description": schema["description"], "schema": schema })
     });

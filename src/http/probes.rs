@@ -1,4 +1,4 @@
-//! What monitoring asks: health and readiness.
+//! `/healthz` and `/readyz`: the liveness and readiness probes.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -10,11 +10,11 @@ pub async fn health(State(api): ApiState) -> (StatusCode, &'static str) {
         Some(engine) if !engine.is_progressing() => {
             (StatusCode::SERVICE_UNAVAILABLE, "the engine is stuck\n")
         }
-        _ if !api.sources.store.is_healthy() => (
+        _ if !api.deps.store.is_healthy() => (
             StatusCode::SERVICE_UNAVAILABLE,
             "the event store is unavailable\n",
         ),
-        _ if !api.sources.evidence_store.is_healthy() => (
+        _ if !api.deps.evidence_store.is_healthy() => (
             StatusCode::SERVICE_UNAVAILABLE,
             "the evidence folder is unavailable\n",
         ),

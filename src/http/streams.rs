@@ -1,4 +1,4 @@
-//! `/api/v1/streams`: how the streams are doing, and what they see.
+//! `/api/v1/streams`: the status of each stream, and its live snapshots.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -95,8 +95,11 @@ pub async fn snapshot(
     Path(name): Path<String>,
     Query(scale): Query<Scale>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let shot = next_shot(&api, &name, sized(scale.width)).await?;
-    Ok(([(header::CONTENT_TYPE, "image/jpeg")], shot.jpeg.clone()))
+    let snapshot = next_snapshot(&api, &name, request_of_width(scale.width)).await?;
+    Ok((
+        [(header::CONTENT_TYPE, "image/jpeg")],
+        snapshot.jpeg.clone(),
+    ))
 }
 
 pub async fn view(
@@ -104,19 +107,19 @@ pub async fn view(
     Path(name): Path<String>,
     Query(layers): Query<Layers>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let wish = SnapshotRequest {
+    let request = SnapshotRequest {
         flow: layers.flow,
         mask: layers.mask,
         corners: layers.corners,
-        ..sized(layers.width)
+        ..request_of_width(layers.width)
     };
-    let shot = next_shot(&api, &name, wish).await?;
+    let snapshot = next_snapshot(&api, &name, request).await?;
     let parts = Parts {
-        frame: &shot.frame,
-        picture: &shot.jpeg,
-        flow: shot.flow.as_deref(),
-        mask: shot.mask.as_deref(),
-        corners: shot.corners.as_deref(),
+        frame: &snapshot.frame,
+        picture: &snapshot.jpeg,
+        flow: snapshot.flow.as_deref(),
+        mask: snapshot.mask.as_deref(),
+        corners: snapshot.corners.as_deref(),
     };
     let boundary = Uuid::now_v7().to_string();
     let form = parts.to_form(&boundary).map_err(ApiError::internal)?;
@@ -124,16 +127,16 @@ pub async fn view(
     Ok(([(header::CONTENT_TYPE, media_type)], form))
 }
 
-fn sized(width: Option<NonZeroU32>) -> SnapshotRequest {
+fn request_of_width(width: Option<NonZeroU32>) -> SnapshotRequest {
     width.map_or(SnapshotRequest::FULL, |width| {
         SnapshotRequest::of_width(width.get())
     })
 }
 
-async fn next_shot(
+async fn next_snapshot(
     api: &Api,
     name: &str,
-    wish: SnapshotRequest,
+    request: SnapshotRequest,
 ) -> Result<Arc<EncodedSnapshot>, ApiError> {
     let unknown = || {
         ApiError(
@@ -144,16 +147,20 @@ async fn next_shot(
     let CameraView {
         status, snapshots, ..
     } = find(api, name).ok_or_else(unknown)?;
-    let unavailable = |why| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {why}"));
+    let unavailable =
+        |reason| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {reason}"));
     if !status.is_up() {
         return Err(unavailable("is not up"));
     }
-    let shot = tokio::time::timeout(SNAPSHOT_TIMEOUT, snapshots.next(wish)).await;
-    (shot.ok().flatten()).ok_or_else(|| unavailable("gave no picture"))
+    let snapshot = tokio::time::timeout(SNAPSHOT_TIMEOUT, snapshots.next(request)).await;
+    snapshot
+        .ok()
+        .flatten()
+        .ok_or_else(|| unavailable("gave no picture"))
 }
 
 fn find(api: &Api, name: &str) -> Option<CameraView> {
     let streams = &api.view.borrow().streams;
-    let place = streams.binary_search_by(|stream| stream.name.as_str().cmp(name));
-    place.ok().map(|place| streams[place].clone())
+    let index = streams.binary_search_by(|stream| stream.name.as_str().cmp(name));
+    index.ok().map(|index| streams[index].clone())
 }

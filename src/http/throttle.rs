@@ -1,4 +1,4 @@
-//! Limits how many tokens one address may try.
+//! Limits how many wrong tokens one address may try, against brute force.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -15,10 +15,10 @@ const WINDOW: Duration = Duration::from_secs(60);
 const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Right,
-    Wrong,
-    /// The token was not looked at, and none will be for this long.
+pub enum TokenCheck {
+    Valid,
+    Invalid,
+    /// The token was not checked, and none from this address will be for this long.
     Throttled(Duration),
 }
 
@@ -30,23 +30,24 @@ struct Guesses {
 }
 
 #[derive(Default)]
-pub struct Throttle(Mutex<HashMap<IpAddr, Guesses>>);
+pub struct TokenThrottle(Mutex<HashMap<IpAddr, Guesses>>);
 
-impl Throttle {
-    pub fn check(&self, address: IpAddr, shown: &str, token: &str, now: Instant) -> Verdict {
-        // Digests are compared, so that the time it takes does not tell the token's length either.
-        let [shown, token]: [[u8; 32]; 2] = [shown, token].map(|text| Sha256::digest(text).into());
+impl TokenThrottle {
+    pub fn check(&self, address: IpAddr, presented: &str, token: &str, now: Instant) -> TokenCheck {
+        // Digests are compared in constant time, so the timing reveals not even the token's length.
+        let [presented, token]: [[u8; 32]; 2] =
+            [presented, token].map(|text| Sha256::digest(text).into());
         let mut table = lock(&self.0);
         if let Some(guesses) = table.get(&address) {
             let left = WINDOW.saturating_sub(now - guesses.since);
             if left.is_zero() {
                 table.remove(&address);
             } else if guesses.digests.len() >= MAX_GUESSES {
-                return Verdict::Throttled(left);
+                return TokenCheck::Throttled(left);
             }
         }
-        if bool::from(shown[..].ct_eq(&token[..])) {
-            return Verdict::Right;
+        if bool::from(presented[..].ct_eq(&token[..])) {
+            return TokenCheck::Valid;
         }
 
         if table.len() >= MAX_ADDRESSES
@@ -59,13 +60,13 @@ impl Throttle {
             since: now,
             digests: Vec::new(),
         });
-        if !guesses.digests.contains(&shown) {
-            guesses.digests.push(shown);
+        if !guesses.digests.contains(&presented) {
+            guesses.digests.push(presented);
         }
         if guesses.digests.len() == MAX_GUESSES {
             tracing::warn!(%address, "too many wrong tokens; refusing the address for up to a minute");
         }
-        Verdict::Wrong
+        TokenCheck::Invalid
     }
 }
 
@@ -77,20 +78,21 @@ mod tests {
 
     #[test]
     fn an_address_is_let_in_again_after_the_window() {
-        let throttle = Throttle::default();
+        let throttle = TokenThrottle::default();
         let start = Instant::now();
-        let check = |shown: &str, now| throttle.check(Ipv4Addr::LOCALHOST.into(), shown, "a", now);
+        let check =
+            |presented: &str, now| throttle.check(Ipv4Addr::LOCALHOST.into(), presented, "a", now);
         for guess in 0..MAX_GUESSES {
-            assert_eq!(check(&guess.to_string(), start), Verdict::Wrong);
+            assert_eq!(check(&guess.to_string(), start), TokenCheck::Invalid);
         }
         let half = WINDOW / 2;
-        assert_eq!(check("a", start + half), Verdict::Throttled(half));
-        assert_eq!(check("a", start + WINDOW), Verdict::Right);
+        assert_eq!(check("a", start + half), TokenCheck::Throttled(half));
+        assert_eq!(check("a", start + WINDOW), TokenCheck::Valid);
     }
 
     #[test]
     fn the_table_of_addresses_is_bounded() {
-        let throttle = Throttle::default();
+        let throttle = TokenThrottle::default();
         for index in 0..MAX_ADDRESSES as u32 + 10 {
             throttle.check(Ipv4Addr::from_bits(index).into(), "b", "a", Instant::now());
         }

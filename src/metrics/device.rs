@@ -1,4 +1,4 @@
-//! What runs on one device. On a GPU, every series has the label `gpu`.
+//! The metrics of one compute device. On a GPU, every series has the label `gpu`.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use prometheus::{
     exponential_buckets,
 };
 
-use super::pulled::{self, Part};
+use super::pulled::{self, GaugeSpec};
 use super::series::registered;
-use crate::ops::stage::Stage;
+use crate::stage::Stage;
 
 #[derive(Clone, Copy)]
 pub enum WorkerKind {
@@ -24,7 +24,7 @@ pub struct DeviceUsage {
     pub pinned_bytes: usize,
 }
 
-const USAGE: &[Part<DeviceUsage>] = &[
+const USAGE: &[GaugeSpec<DeviceUsage>] = &[
     (
         "sightd_device_streams",
         "Streams that have their place on the device.",
@@ -94,12 +94,12 @@ impl DeviceMetrics {
         )?;
         Ok(Self {
             stages: Stage::ALL.map(|stage| stages.with_label_values(&[stage.name()])),
-            batches: ["frame", "detector"].map(|lane| batches.with_label_values(&[lane])),
+            batches: ["frame", "detector"].map(|worker| batches.with_label_values(&[worker])),
         })
     }
 
-    pub fn batch(&self, lane: WorkerKind, frames: usize, timings: &[(Stage, Duration)]) {
-        self.batches[lane as usize].observe(frames as f64);
+    pub fn batch(&self, worker: WorkerKind, frames: usize, timings: &[(Stage, Duration)]) {
+        self.batches[worker as usize].observe(frames as f64);
         for (stage, time) in timings {
             self.stages[*stage as usize].observe(time.as_secs_f64());
         }

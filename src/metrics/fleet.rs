@@ -1,9 +1,9 @@
-//! The fleet, as one node sees it.
+//! The metrics of the fleet, as one node sees it.
 
 use prometheus::{Opts, Result};
 
 use super::Metrics;
-use super::pulled::{self, Part};
+use super::pulled::{self, GaugeSpec};
 
 pub struct FleetStats {
     pub is_up: bool,
@@ -16,7 +16,7 @@ pub struct FleetStats {
     pub beyond_capacity: usize,
 }
 
-const PARTS: &[Part<FleetStats>] = &[
+const GAUGES: &[GaugeSpec<FleetStats>] = &[
     (
         "sightd_fleet_up",
         "1 while this node is in touch with NATS.",
@@ -62,6 +62,6 @@ impl Metrics {
         &self,
         read: impl Fn() -> FleetStats + Send + Sync + 'static,
     ) -> Result<()> {
-        pulled::register(&self.registry, PARTS, Opts::new, read)
+        pulled::register(&self.registry, GAUGES, Opts::new, read)
     }
 }

@@ -1,4 +1,4 @@
-//! The GPUs as NVML sees them, with what every process on them uses.
+//! The GPUs' memory and utilisation from NVML, which include every process on them.
 
 use std::sync::{LazyLock, Mutex};
 
@@ -36,15 +36,15 @@ const READINGS: [(&str, &str, Reading); 4] = [
     ),
 ];
 
-/// Asks at each scrape. What NVML does not answer has no series.
-pub(super) struct Gpus {
-    /// Loaded by the first scrape, since that can take seconds. Scrapes take turns.
+/// Queries NVML at each scrape. A value that NVML does not supply has no series.
+pub(super) struct NvmlCollector {
+    /// Loaded by the first scrape, since that can take seconds. The lock serialises scrapes.
     nvml: Mutex<LazyLock<Option<Nvml>>>,
     info: GaugeVec,
     readings: Vec<(GaugeVec, Reading)>,
 }
 
-impl Gpus {
+impl NvmlCollector {
     pub fn new() -> Result<Self> {
         let info = Opts::new("sightd_gpu_info", "Always 1; the labels name the GPU.");
         let family =
@@ -57,12 +57,17 @@ impl Gpus {
     }
 
     fn families(&self) -> impl Iterator<Item = &GaugeVec> {
-        (self.readings.iter().map(|(family, _)| family)).chain([&self.info])
+        self.readings
+            .iter()
+            .map(|(family, _)| family)
+            .chain([&self.info])
     }
 
     fn read(&self, number: &str, gpu: &Device) {
         if let (Ok(name), Ok(uuid)) = (gpu.name(), gpu.uuid()) {
-            (self.info.with_label_values(&[number, &name, &uuid])).set(1.0);
+            self.info
+                .with_label_values(&[number, &name, &uuid])
+                .set(1.0);
         }
         for (family, read) in &self.readings {
             if let Ok(value) = read(gpu) {
@@ -73,10 +78,16 @@ impl Gpus {
 }
 
 fn load() -> Option<Nvml> {
-    (Nvml::init().inspect_err(|error| debug!("no GPU metrics: {error}"))).ok()
+    match Nvml::init() {
+        Ok(nvml) => Some(nvml),
+        Err(error) => {
+            debug!("no GPU metrics: {error}");
+            None
+        }
+    }
 }
 
-impl Collector for Gpus {
+impl Collector for NvmlCollector {
     fn desc(&self) -> Vec<&Desc> {
         self.families().flat_map(Collector::desc).collect()
     }

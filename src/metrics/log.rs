@@ -1,4 +1,4 @@
-//! The metric of the log.
+//! The counter of dropped log lines.
 
 use std::sync::LazyLock;
 

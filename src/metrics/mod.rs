@@ -26,7 +26,7 @@ pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};
 pub use stream::StreamMetrics;
 
-/// The metrics of one daemon. Nothing is global, so a process may hold several.
+/// The metrics of one daemon. The registry is not global, so a process may hold several.
 pub struct Metrics {
     registry: Registry,
     streams: stream::Families,
@@ -43,7 +43,7 @@ impl Metrics {
     pub fn new() -> Result<Self> {
         let registry = Registry::new();
         registry.register(Box::new(ProcessCollector::for_self()))?;
-        registry.register(Box::new(gpu::Gpus::new()?))?;
+        registry.register(Box::new(gpu::NvmlCollector::new()?))?;
         registry.register(Box::new(DROPPED_LOG_LINES.clone()))?;
         let build = Opts::new("sightd_build_info", "Always 1; the label is the release.");
         registered(&registry, IntGaugeVec::new(build, &["version"]))?
@@ -87,14 +87,15 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
-    /// `count` is asked at each scrape.
+    /// `count` is called at each scrape.
     pub fn export_stuck_teardowns(&self, count: fn() -> usize) -> Result<()> {
         let gauge = PullingGauge::new(
             "sightd_stuck_teardowns",
             "Closed connections that have failed to stop, and still hold threads and memory.",
             Box::new(move || count() as f64),
         );
-        registered(&self.registry, gauge).map(drop)
+        registered(&self.registry, gauge)?;
+        Ok(())
     }
 
     pub fn config_loaded(&self) {

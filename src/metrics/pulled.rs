@@ -1,30 +1,30 @@
-//! Gauges that are all parts of one reading, which each scrape takes anew.
+//! Gauges that are computed at each scrape, all from one reading.
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntGauge, Opts, Registry, Result};
 
-/// A gauge's name, its help, and its part of the reading.
-pub(super) type Part<T> = (&'static str, &'static str, fn(&T) -> usize);
+/// A gauge's name, its help text, and the function that takes its value from the reading.
+pub(super) type GaugeSpec<T> = (&'static str, &'static str, fn(&T) -> usize);
 
 struct Pulled<T: 'static, F> {
-    parts: &'static [Part<T>],
-    /// By part.
+    specs: &'static [GaugeSpec<T>],
+    /// In the order of `specs`.
     gauges: Vec<IntGauge>,
     read: F,
 }
 
 pub(super) fn register<T>(
     registry: &Registry,
-    parts: &'static [Part<T>],
+    specs: &'static [GaugeSpec<T>],
     opts: impl Fn(&'static str, &'static str) -> Opts,
     read: impl Fn() -> T + Send + Sync + 'static,
 ) -> Result<()> {
-    let gauges = parts
+    let gauges = specs
         .iter()
         .map(|(name, help, _)| IntGauge::with_opts(opts(name, help)));
     registry.register(Box::new(Pulled {
-        parts,
+        specs,
         gauges: gauges.collect::<Result<_>>()?,
         read,
     }))
@@ -37,8 +37,8 @@ impl<T, F: Fn() -> T + Send + Sync> Collector for Pulled<T, F> {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let reading = (self.read)();
-        for (gauge, (.., part)) in self.gauges.iter().zip(self.parts) {
-            gauge.set(part(&reading) as i64);
+        for (gauge, (.., value_of)) in self.gauges.iter().zip(self.specs) {
+            gauge.set(value_of(&reading) as i64);
         }
         self.gauges.iter().flat_map(Collector::collect).collect()
     }

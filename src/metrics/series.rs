@@ -29,7 +29,9 @@ impl<M> Series<M> {
         let metric = family.with_label_values(labels);
         let family = family.clone();
         let labels: Vec<_> = labels.iter().map(|&label| label.to_owned()).collect();
-        let remove = Box::new(move || drop(family.remove_label_values(&labels)));
+        let remove = Box::new(move || {
+            let _ = family.remove_label_values(&labels);
+        });
         Self { metric, remove }
     }
 }

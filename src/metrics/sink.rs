@@ -1,4 +1,4 @@
-//! What became of the messages.
+//! The metrics of the sinks: deliveries, losses and backlog.
 
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result};
 
@@ -70,7 +70,8 @@ pub struct SinkMetrics {
     backlog: Series<IntGauge>,
 }
 
-/// The same counters, for a writer that may outlive its place in the config.
+/// Clones of a sink's counters, for a worker that may keep running after its sink has left the
+/// config.
 #[derive(Clone)]
 pub struct SinkCounters {
     pub delivered: IntCounter,

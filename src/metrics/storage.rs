@@ -1,4 +1,4 @@
-//! What is kept on the disk.
+//! The metrics of the event store and of the evidence folder.
 
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result};
 

@@ -4,48 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CommandQueue, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Upload,
-    Prepare,
-    CameraMotion,
-    Flow,
-    Motion,
-    Postprocess,
-    Kernel,
-    Cascade,
-    Network,
-}
-
-impl Stage {
-    /// In the order of their discriminants.
-    pub const ALL: [Self; 9] = [
-        Self::Upload,
-        Self::Prepare,
-        Self::CameraMotion,
-        Self::Flow,
-        Self::Motion,
-        Self::Postprocess,
-        Self::Kernel,
-        Self::Cascade,
-        Self::Network,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Upload => "upload",
-            Self::Prepare => "prepare",
-            Self::CameraMotion => "camera",
-            Self::Flow => "flow",
-            Self::Motion => "motion",
-            Self::Postprocess => "postprocess",
-            Self::Kernel => "kernel",
-            Self::Cascade => "cascade",
-            Self::Network => "network",
-        }
-    }
-}
+pub use crate::stage::Stage;
 
 /// Watches a queue from another thread. It makes no driver call, so it answers even when the
 /// device has faulted or hangs.

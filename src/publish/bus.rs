@@ -1,4 +1,4 @@
-//! Hands each message to the bounded queue of everyone who wants it.
+//! The message bus: copies each message into the bounded queue of every matching subscriber.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,13 +13,13 @@ use crate::metrics::SinkCounters;
 use crate::store::{CommitReceipt, EventRecord, EventStore};
 use crate::sync::lock;
 
-/// A message as it goes out: serialised once, and shared by all the queues.
+/// A message that is serialised once, and shared by all queues.
 #[derive(Debug)]
 pub struct SerializedMessage {
     pub kind: Kind,
     pub stream: Arc<str>,
     pub json: String,
-    /// An event's, for a sink to wait on.
+    /// Set for an event, so that a file sink can wait until the store has committed it.
     pub receipt: Option<CommitReceipt>,
 }
 
@@ -30,7 +30,7 @@ pub struct Bus {
 }
 
 struct Subscriber {
-    gate: FilterState,
+    filter: FilterState,
     queue: Arc<MessageSender>,
 }
 
@@ -43,15 +43,16 @@ struct MessageSender {
 }
 
 impl MessageSender {
-    /// Frames get half of the room, so that they can never crowd out an event.
+    /// Queues `message`, or drops and counts it. Frame messages may fill only half of the capacity,
+    /// so that they never crowd out an event.
     fn offer(&self, message: &Arc<SerializedMessage>) {
-        let (room, dropped) = match message.kind {
+        let (limit, dropped) = match message.kind {
             Kind::Frame => (self.capacity / 2, &self.counters.frames_dropped),
             _ => (self.capacity, &self.counters.events_dropped),
         };
         let len = message.json.len();
-        let take = |bytes| (bytes < room).then_some(bytes + len);
-        let fits = self.bytes.fetch_update(Relaxed, Relaxed, take).is_ok();
+        let reserve = |bytes| (bytes < limit).then_some(bytes + len);
+        let fits = self.bytes.fetch_update(Relaxed, Relaxed, reserve).is_ok();
         if !fits || self.sender.send(message.clone()).is_err() {
             dropped.inc();
         }
@@ -59,7 +60,7 @@ impl MessageSender {
 }
 
 impl Bus {
-    /// A bus that also hands every event to `store`.
+    /// A bus that also submits every event to `store`.
     pub fn new(store: EventStore) -> Self {
         Self {
             subscribers: Arc::default(),
@@ -67,7 +68,8 @@ impl Bus {
         }
     }
 
-    /// Queues what passes `filter`, up to `capacity` bytes, for as long as the subscription lives.
+    /// Queues the messages that pass `filter`, up to `capacity` bytes, until the subscription is
+    /// dropped.
     pub fn subscribe(
         &self,
         filter: Filter,
@@ -83,7 +85,7 @@ impl Bus {
             counters,
         });
         self.subscribers().push(Subscriber {
-            gate: FilterState::new(filter),
+            filter: FilterState::new(filter),
             queue: queue.clone(),
         });
         let bus = self.clone();
@@ -93,27 +95,35 @@ impl Bus {
         )
     }
 
-    /// Never waits: a queue that is full drops the message, and counts it.
+    /// Never blocks: a full queue drops the message, and counts it.
     pub fn publish(&self, message: &Message) {
         let (kind, origin) = message.header();
-        let takers = self.queues_for(kind, &origin.stream);
-        let record = message.to_record();
-        if takers.is_empty() && record.is_none() {
+        let queues = self.queues_for(kind, &origin.stream);
+        let record = event_record(message);
+        if queues.is_empty() && record.is_none() {
             return;
         }
+        let json = match &record {
+            Some(record) => record.json.clone(),
+            None => message.to_json(),
+        };
+        let receipt = match (&self.store, record) {
+            (Some(store), Some(record)) => Some(store.submit(record)),
+            _ => None,
+        };
         let published = Arc::new(SerializedMessage {
             kind,
             stream: origin.stream.clone(),
-            json: (record.as_ref()).map_or_else(|| message.to_json(), |r| r.json.clone()),
-            receipt: (self.store.as_ref().zip(record)).map(|(store, record)| store.submit(record)),
+            json,
+            receipt,
         });
-        for queue in takers {
+        for queue in queues {
             queue.offer(&published);
         }
     }
 
     /// [`Self::publish`] for an event that the store has already.
-    pub fn publish_stored(&self, record: EventRecord, receipt: CommitReceipt) {
+    pub(super) fn publish_stored(&self, record: EventRecord, receipt: CommitReceipt) {
         let mut kinds = Kind::EVENTS.into_iter();
         let Some(kind) = kinds.find(|kind| kind.name() == &*record.kind) else {
             return;
@@ -133,7 +143,7 @@ impl Bus {
         let now = Instant::now();
         let mut queues = Vec::new();
         for subscriber in self.subscribers().iter_mut() {
-            if subscriber.gate.admits(kind, stream, now) {
+            if subscriber.filter.accepts(kind, stream, now) {
                 queues.push(subscriber.queue.clone());
             }
         }
@@ -145,16 +155,30 @@ impl Bus {
     }
 }
 
-/// A place on the bus. Once it is dropped, the inbox gives out what it still holds, and ends.
+/// An event as the store takes it. `None` for a frame message, which is not stored.
+fn event_record(message: &Message) -> Option<EventRecord> {
+    let (id, subject) = message.event()?;
+    let (kind, origin) = message.header();
+    Some(EventRecord {
+        id,
+        stream: origin.stream.clone(),
+        kind: kind.name().into(),
+        label: subject.map(|subject| subject.label.clone()),
+        time: origin.time,
+        json: message.to_json(),
+    })
+}
+
+/// Dropping it unsubscribes. The receiver then yields the messages that are still queued, and ends.
 pub struct Subscription {
     bus: Bus,
     queue: Arc<MessageSender>,
 }
 
 impl Subscription {
-    pub fn set_filter(&self, filter: Filter) {
+    pub(super) fn set_filter(&self, filter: Filter) {
         if let Some(subscriber) = self.bus.subscribers().iter_mut().find(|o| self.owns(o)) {
-            subscriber.gate = FilterState::new(filter);
+            subscriber.filter = FilterState::new(filter);
         }
     }
 
@@ -178,38 +202,29 @@ pub struct MessageReceiver {
 }
 
 impl MessageReceiver {
-    const BATCH: usize = 1024;
+    const MAX_BATCH: usize = 1024;
 
-    /// Waits for messages, and takes those that are there. Nothing comes back only at the end.
-    pub async fn next_batch(&mut self) -> Vec<Arc<SerializedMessage>> {
-        let mut batch = Vec::new();
-        self.receiver.recv_many(&mut batch, Self::BATCH).await;
-        self.taken(batch)
-    }
-
-    /// Waits for one message. Cancelling it loses nothing.
+    /// Waits for one message. Cancel safe.
     pub async fn next(&mut self) -> Option<Arc<SerializedMessage>> {
         let message = self.receiver.recv().await?;
         self.bytes.fetch_sub(message.json.len(), Relaxed);
         Some(message)
     }
 
-    /// [`Self::next_batch`] for a thread outside the runtime.
-    pub fn blocking_next_batch(&mut self) -> Vec<Arc<SerializedMessage>> {
+    /// Waits for at least one message, on a thread outside the runtime. An empty batch means that
+    /// the subscription has ended.
+    pub(super) fn blocking_next_batch(&mut self) -> Vec<Arc<SerializedMessage>> {
         let mut batch = Vec::new();
-        self.receiver.blocking_recv_many(&mut batch, Self::BATCH);
-        self.taken(batch)
-    }
-
-    /// Whether the subscription is over, even if messages are left.
-    pub fn is_closed(&self) -> bool {
-        self.receiver.is_closed()
-    }
-
-    fn taken(&self, batch: Vec<Arc<SerializedMessage>>) -> Vec<Arc<SerializedMessage>> {
+        self.receiver
+            .blocking_recv_many(&mut batch, Self::MAX_BATCH);
         let len = batch.iter().map(|message| message.json.len()).sum();
         self.bytes.fetch_sub(len, Relaxed);
         batch
+    }
+
+    /// Whether the subscription has ended, even if messages are still queued.
+    pub(super) fn is_closed(&self) -> bool {
+        self.receiver.is_closed()
     }
 }
 
@@ -250,11 +265,11 @@ mod tests {
     fn an_inbox_outlives_its_subscription() {
         let (bus, metrics) = (Bus::default(), Metrics::new().unwrap());
         let counters = metrics.sink("log").counters();
-        let (subscription, mut inbox) = bus.subscribe(Filter::default(), 1000, counters);
+        let (subscription, mut receiver) = bus.subscribe(Filter::default(), 1000, counters);
         bus.publish(&frame("a"));
         drop(subscription);
         bus.publish(&frame("a"));
-        assert_eq!(inbox.blocking_next_batch().len(), 1);
-        assert!(inbox.blocking_next_batch().is_empty());
+        assert_eq!(receiver.blocking_next_batch().len(), 1);
+        assert!(receiver.blocking_next_batch().is_empty());
     }
 }

@@ -8,12 +8,12 @@ use serde::Deserialize;
 
 use crate::message::Kind;
 
-/// What is left out lets everything through.
+/// A field that is `None` matches every message.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
     pub types: Option<BTreeSet<Kind>>,
     pub streams: Option<BTreeSet<String>>,
-    /// Frame messages a second, for each stream. Events are never thinned out.
+    /// The limit of frame messages per second, for each stream. Events are never rate limited.
     pub max_fps: Option<Rate>,
 }
 
@@ -35,7 +35,7 @@ impl TryFrom<f64> for Rate {
     }
 }
 
-/// A filter at work.
+/// A filter, with the state of its rate limit.
 pub(super) struct FilterState {
     filter: Filter,
     /// When each stream's next frame message may pass.
@@ -44,12 +44,14 @@ pub(super) struct FilterState {
 
 impl FilterState {
     pub fn new(filter: Filter) -> Self {
-        let due = HashMap::new();
-        Self { filter, due }
+        Self {
+            filter,
+            due: HashMap::new(),
+        }
     }
 
-    pub fn admits(&mut self, kind: Kind, stream: &Arc<str>, now: Instant) -> bool {
-        // Every stream ends with this, so one that is removed leaves nothing behind.
+    pub fn accepts(&mut self, kind: Kind, stream: &Arc<str>, now: Instant) -> bool {
+        // Every stream ends with `stream_down`, so a removed stream leaves no entry behind.
         if kind == Kind::StreamDown {
             self.due.remove(stream);
         }
@@ -67,7 +69,8 @@ impl FilterState {
         if now < *due {
             return false;
         }
-        // Keeping to the beat lets jitter even out, while a long gap earns no burst.
+        // Counting from the previous deadline evens out jitter. The lower bound prevents a burst
+        // after a long gap.
         *due = (*due + period).max(now + period / 2);
         true
     }
@@ -77,9 +80,9 @@ impl FilterState {
 mod tests {
     use super::*;
 
-    /// How many of 100 seconds of messages pass `max_fps`, from each of two cameras that jitter.
+    /// How many messages pass `max_fps` in 100 seconds, from each of two cameras with jitter.
     fn passed(kind: Kind, camera_fps: u64, max_fps: f64) -> [usize; 2] {
-        let mut gate = FilterState::new(Filter {
+        let mut filter = FilterState::new(Filter {
             max_fps: Some(max_fps.try_into().unwrap()),
             ..Filter::default()
         });
@@ -88,7 +91,7 @@ mod tests {
             let times = (0..100 * camera_fps).map(|n| n * 1000 / camera_fps + random.u64(..20));
             let times = times.map(|time| start + Duration::from_millis(time));
             times
-                .filter(|&time| gate.admits(kind, &stream.into(), time))
+                .filter(|&time| filter.accepts(kind, &stream.into(), time))
                 .count()
         })
     }
@@ -110,14 +113,14 @@ mod tests {
 
     #[test]
     fn chooses_by_type_and_stream() {
-        let mut gate = FilterState::new(Filter {
+        let mut filter = FilterState::new(Filter {
             types: Some([Kind::ZoneLeft].into()),
             streams: Some(["gate".into()].into()),
             max_fps: None,
         });
-        let mut admits = |kind, stream: &str| gate.admits(kind, &stream.into(), Instant::now());
-        assert!(admits(Kind::ZoneLeft, "gate"));
-        assert!(!admits(Kind::ZoneLeft, "yard"));
-        assert!(!admits(Kind::Frame, "gate"));
+        let mut accepts = |kind, stream: &str| filter.accepts(kind, &stream.into(), Instant::now());
+        assert!(accepts(Kind::ZoneLeft, "gate"));
+        assert!(!accepts(Kind::ZoneLeft, "yard"));
+        assert!(!accepts(Kind::Frame, "gate"));
     }
 }

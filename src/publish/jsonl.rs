@@ -1,4 +1,4 @@
-//! The JSON Lines sink. Disks block, so it has a thread of its own.
+//! The JSON Lines sink. Disk writes block, so it runs on a thread of its own.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,33 +13,36 @@ use super::{MessageReceiver, rotation};
 use crate::files;
 use crate::metrics::SinkCounters;
 
-/// The rest between writes, which turns thousands of messages a second into a few large writes.
+/// The pause between writes, which turns thousands of messages per second into a few large writes.
 const WRITE_INTERVAL: Duration = Duration::from_millis(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const DEFAULT_MAX_BYTES: u64 = 4_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileSettings {
     pub path: PathBuf,
-    /// Of the file and its older generations together.
+    /// The limit for the file and its rotated generations together.
     pub max_bytes: u64,
 }
 
 impl From<PathBuf> for FileSettings {
     fn from(path: PathBuf) -> Self {
-        let max_bytes = 4_000_000_000;
-        Self { path, max_bytes }
+        Self {
+            path,
+            max_bytes: DEFAULT_MAX_BYTES,
+        }
     }
 }
 
 pub struct JsonLines {
     path: PathBuf,
     file: File,
-    /// Whole lines that the file has yet to take.
+    /// The lines that are not yet written.
     pending: Vec<u8>,
 }
 
 impl JsonLines {
-    /// Opens `path` to append to it, and makes its folder if need be.
+    /// Opens `path` for appending, and creates its folder if it is missing.
     pub fn open(path: &Path) -> io::Result<Self> {
         if let Some(folder) = path.parent() {
             files::create_restricted_folder(folder)?;
@@ -49,12 +52,12 @@ impl JsonLines {
         for older in rotation::older_generations(path) {
             files::restrict(&older);
         }
-        // A crash may have left half a line, which must not spoil the next.
+        // A crash may have left a partial line, which must not run into the next one.
         if let Some(end) = file.metadata()?.len().checked_sub(1) {
             let mut last = [0];
             file.read_exact_at(&mut last, end)?;
             if last != *b"\n" {
-                // A disk that is full is no reason not to start.
+                // A full disk must not prevent the start.
                 let _ = file.write_all(b"\n");
             }
         }
@@ -65,15 +68,16 @@ impl JsonLines {
         })
     }
 
-    /// Writes until the inbox ends. While the file takes nothing, messages wait in the inbox.
+    /// Writes until the subscription ends. While writes fail, messages wait in the receiver's
+    /// queue.
     pub fn run(
         mut self,
-        mut inbox: MessageReceiver,
+        mut receiver: MessageReceiver,
         max_bytes: &watch::Receiver<u64>,
         counters: &SinkCounters,
     ) {
         loop {
-            let batch = inbox.blocking_next_batch();
+            let batch = receiver.blocking_next_batch();
             if batch.is_empty() {
                 return;
             }
@@ -85,20 +89,21 @@ impl JsonLines {
                 self.pending.push(b'\n');
             }
             let max_bytes = *max_bytes.borrow();
-            if !self.write_patiently(&inbox, max_bytes, counters) {
-                return error!("gave up: the messages that were waiting are lost");
+            if !self.write_with_retries(&receiver, max_bytes, counters) {
+                error!("gave up: the messages that were waiting are lost");
+                return;
             }
             counters.delivered.inc_by(batch.len() as u64);
-            if !inbox.is_closed() {
+            if !receiver.is_closed() {
                 std::thread::sleep(WRITE_INTERVAL);
             }
         }
     }
 
-    /// Tries until it works, or until the sink is closed.
-    fn write_patiently(
+    /// Retries until the write succeeds. Returns false if the sink was closed first.
+    fn write_with_retries(
         &mut self,
-        inbox: &MessageReceiver,
+        receiver: &MessageReceiver,
         max_bytes: u64,
         counters: &SinkCounters,
     ) -> bool {
@@ -110,7 +115,7 @@ impl JsonLines {
                 error!("cannot write: {error}; messages wait until the queue is full");
             }
             failing = true;
-            if inbox.is_closed() {
+            if receiver.is_closed() {
                 return false;
             }
             std::thread::sleep(RETRY_INTERVAL);
@@ -122,38 +127,51 @@ impl JsonLines {
         true
     }
 
-    /// Goes on in a new file once the old one is full, or logrotate has moved it.
+    /// Switches to a new file once the old one is full, or logrotate has moved it.
     fn rotate(&mut self, max_bytes: u64) -> io::Result<()> {
-        rotation::make_room(&self.path, self.pending.len() as u64, max_bytes)?;
-        if !rotation::is_at(&self.file, &self.path)? {
+        rotation::rotate_if_full(&self.path, self.pending.len() as u64, max_bytes)?;
+        if !rotation::is_at(&self.file, &self.path) {
             self.file = Self::open(&self.path)?.file;
         }
         Ok(())
     }
 
-    /// Writes as many whole lines as fit, and takes back a part of one.
+    /// Writes the pending lines. After an error, those that were not written stay pending.
     fn write(&mut self) -> io::Result<()> {
         let mut written = 0;
         while written < self.pending.len() {
             match self.file.write(&self.pending[written..]) {
-                Ok(0) => return self.keep_after(written, io::ErrorKind::WriteZero.into()),
+                Ok(0) => {
+                    return self.roll_back_partial_line(written, io::ErrorKind::WriteZero.into());
+                }
                 Ok(len) => written += len,
-                Err(error) => return self.keep_after(written, error),
+                Err(error) => return self.roll_back_partial_line(written, error),
             }
         }
         self.pending.clear();
         Ok(())
     }
 
-    fn keep_after(&mut self, written: usize, error: io::Error) -> io::Result<()> {
-        let ends_line = |&byte: &u8| byte == b'\n';
-        let whole = self.pending[..written].iter().rposition(ends_line);
-        let whole = whole.map_or(0, |end| end + 1);
-        let part = (written - whole) as u64;
-        let take_back = |len: u64| self.file.set_len(len.saturating_sub(part));
-        let is_whole = part == 0 || (self.file.metadata().and_then(|m| take_back(m.len()))).is_ok();
-        self.pending.drain(..if is_whole { whole } else { written });
+    /// Handles a write that failed after `written` bytes: truncates the file to its last whole
+    /// line, so that the retry leaves no partial one. Always returns `error`.
+    fn roll_back_partial_line(&mut self, written: usize, error: io::Error) -> io::Result<()> {
+        let last_newline = self.pending[..written]
+            .iter()
+            .rposition(|&byte| byte == b'\n');
+        let whole_lines = last_newline.map_or(0, |index| index + 1);
+        let partial_line = (written - whole_lines) as u64;
+        if partial_line == 0 || self.truncate_by(partial_line).is_ok() {
+            self.pending.drain(..whole_lines);
+        } else {
+            // The partial line stays in the file, and the retry completes it.
+            self.pending.drain(..written);
+        }
         Err(error)
+    }
+
+    fn truncate_by(&self, bytes: u64) -> io::Result<()> {
+        let len = self.file.metadata()?.len();
+        self.file.set_len(len.saturating_sub(bytes))
     }
 }
 
@@ -170,12 +188,17 @@ mod tests {
     fn write(writer: JsonLines, streams: &[&str], max_bytes: u64) -> String {
         let counters = Metrics::new().unwrap().sink("log").counters();
         let bus = Bus::default();
-        let (subscription, inbox) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
-        streams.iter().for_each(|name| bus.publish(&frame(name)));
+        let (subscription, receiver) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
+        for name in streams {
+            bus.publish(&frame(name));
+        }
         drop(subscription);
-        writer.run(inbox, &watch::channel(max_bytes).1, &counters);
+        writer.run(receiver, &watch::channel(max_bytes).1, &counters);
         assert_eq!(counters.delivered.get(), streams.len() as u64);
-        (streams.iter().map(|name| frame(name).to_json() + "\n")).collect()
+        streams
+            .iter()
+            .map(|name| frame(name).to_json() + "\n")
+            .collect()
     }
 
     #[test]

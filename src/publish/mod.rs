@@ -1,4 +1,5 @@
-//! Messages, and their way out. Nothing here ever makes a camera wait.
+//! Delivery of messages: the bus that fans them out, and the sinks that write them to files,
+//! brokers and webhooks. Publishing never blocks a camera.
 
 mod bus;
 mod filter;

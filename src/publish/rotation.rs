@@ -1,16 +1,17 @@
-//! Bounds a growing file, and notices when another program has moved it.
+//! Rotates a file by size, and detects that another program, such as logrotate, has moved it.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use crate::store::FileId;
 
 /// The file itself, then `.1`, `.2` and `.3`.
 const GENERATIONS: u64 = 4;
 
-/// Moves the file at `path` aside if `more` bytes would take it past its share of `max_bytes`.
-/// A link, a pipe or a device, such as /dev/stdout, is never moved.
-pub fn make_room(path: &Path, more: u64, max_bytes: u64) -> io::Result<()> {
+/// Rotates the file at `path` if `more` bytes would take it past its share of `max_bytes`. A link,
+/// a pipe or a device, such as /dev/stdout, is never rotated.
+pub fn rotate_if_full(path: &Path, more: u64, max_bytes: u64) -> io::Result<()> {
     let is_full = |file: fs::Metadata| {
         file.is_file() && file.len() > 0 && file.len() + more > max_bytes / GENERATIONS
     };
@@ -37,7 +38,6 @@ fn generation(path: &Path, age: u64) -> PathBuf {
 }
 
 /// Whether `path` still names `file`.
-pub fn is_at(file: &File, path: &Path) -> io::Result<bool> {
-    let identity = |file: fs::Metadata| (file.dev(), file.ino());
-    Ok(path.metadata().ok().map(identity) == Some(identity(file.metadata()?)))
+pub fn is_at(file: &File, path: &Path) -> bool {
+    FileId::of(file).is_some_and(|open| FileId::at(path) == Some(open))
 }

@@ -1,4 +1,4 @@
-//! The sinks that the config names, started, changed and stopped by difference.
+//! The running sinks. Applying a config starts, updates and stops only those that differ.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use super::{Bus, FileSettings, Filter, RemoteSettings, Subscription};
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::store::EventStore;
 
-/// In bytes: several seconds of all that 200 cameras say, or some 60,000 events.
+/// The queue of a file sink: several seconds of the messages of 200 cameras, or about 60,000
+/// events.
 const QUEUE_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +49,10 @@ impl SinkSettings {
     }
 
     pub fn shares_file_with(&self, other: &Self) -> bool {
-        (self.file().zip(other.file())).is_some_and(|(mine, theirs)| mine.path == theirs.path)
+        match (self.file(), other.file()) {
+            (Some(mine), Some(theirs)) => mine.path == theirs.path,
+            _ => false,
+        }
     }
 }
 
@@ -57,8 +61,8 @@ pub struct Sinks {
     store: EventStore,
     metrics: Arc<Metrics>,
     running: BTreeMap<String, Sink>,
-    /// Also those of removed sinks, while they write what they still hold.
-    writers: JoinSet<()>,
+    /// The workers' tasks, including those of removed sinks that are still draining their queues.
+    workers: JoinSet<()>,
 }
 
 struct Sink {
@@ -79,7 +83,7 @@ enum WorkerHandle {
     },
 }
 
-/// A set of sinks whose new files are open, so that nothing more can fail.
+/// The sinks of a config, with their new files already open, so that applying them cannot fail.
 pub struct PreparedSinks(BTreeMap<String, (SinkSettings, Option<JsonLines>)>);
 
 impl Sinks {
@@ -89,11 +93,12 @@ impl Sinks {
             store,
             metrics,
             running: BTreeMap::new(),
-            writers: JoinSet::new(),
+            workers: JoinSet::new(),
         }
     }
 
-    /// A receiver that is away is no reason to refuse a config, so none is called here.
+    /// Opens the new files. It contacts no remote receiver, since one that is down is no reason to
+    /// refuse a config.
     pub fn prepare(
         &self,
         wanted: &BTreeMap<String, SinkSettings>,
@@ -113,7 +118,7 @@ impl Sinks {
 
     /// New sinks start before old ones stop, so no message falls between them.
     pub fn apply(&mut self, prepared: PreparedSinks) {
-        while self.writers.try_join_next().is_some() {}
+        while self.workers.try_join_next().is_some() {}
         let mut old = std::mem::take(&mut self.running);
         let mut destinations = BTreeMap::new();
         for (name, (settings, _)) in &prepared.0 {
@@ -144,14 +149,14 @@ impl Sinks {
         name: &str,
         settings: SinkSettings,
         writer: Option<JsonLines>,
-        before: Option<WorkerHandle>,
+        previous: Option<WorkerHandle>,
         metrics: Option<SinkMetrics>,
     ) -> Sink {
         let metrics = metrics.unwrap_or_else(|| self.metrics.sink(name));
         let (filter, counters) = (&settings.filter, metrics.counters());
-        let worker = match (&settings.destination, writer, before) {
-            (Destination::Remote(remote), _, before) => {
-                self.start_remote(name, remote, filter, counters, before)
+        let worker = match (&settings.destination, writer, previous) {
+            (Destination::Remote(remote), _, previous) => {
+                self.start_remote(name, remote, filter, counters, previous)
             }
             (Destination::JsonLines(file), Some(writer), _before) => {
                 self.start_file(name, writer, file.max_bytes, filter, counters)
@@ -184,14 +189,14 @@ impl Sinks {
         filter: &Filter,
         counters: SinkCounters,
     ) -> WorkerHandle {
-        let (subscription, inbox) =
+        let (subscription, receiver) =
             self.bus
                 .subscribe(filter.clone(), QUEUE_BYTES, counters.clone());
-        let (max_bytes, bound) = watch::channel(max_bytes);
+        let (max_bytes, max_bytes_updates) = watch::channel(max_bytes);
         let span = error_span!("sink", name);
         counters.backlog.set(0);
-        let run = move || writer.run(inbox, &bound, &counters);
-        self.writers.spawn_blocking(move || span.in_scope(run));
+        let run = move || writer.run(receiver, &max_bytes_updates, &counters);
+        self.workers.spawn_blocking(move || span.in_scope(run));
         WorkerHandle::File {
             subscription,
             max_bytes,
@@ -204,41 +209,43 @@ impl Sinks {
         remote: &RemoteSettings,
         filter: &Filter,
         counters: SinkCounters,
-        before: Option<WorkerHandle>,
+        previous: Option<WorkerHandle>,
     ) -> WorkerHandle {
-        let (stop, sources) = (CancellationToken::new(), (&self.bus, &self.store));
+        let stop = CancellationToken::new();
         let sink_worker = SinkWorker::new(
             name,
             remote.clone(),
             filter,
-            sources,
+            &self.bus,
+            &self.store,
             counters,
             stop.clone(),
         );
-        let before = before.and_then(|worker| match worker {
+        let previous = previous.and_then(|worker| match worker {
             WorkerHandle::Remote { stopped, .. } => Some(stopped),
             WorkerHandle::File { .. } => None,
         });
         let (running, stopped) = oneshot::channel();
         let run = async move {
-            // Two at one place would not keep the order.
-            if let Some(before) = before {
-                let _ = before.await;
+            // Two workers on one cursor would deliver out of order.
+            if let Some(previous) = previous {
+                let _ = previous.await;
             }
             sink_worker.run().await;
             drop(running);
         };
-        (self.writers).spawn(run.instrument(error_span!("sink", name)));
+        self.workers
+            .spawn(run.instrument(error_span!("sink", name)));
         WorkerHandle::Remote {
             _stop: stop.drop_guard(),
             stopped,
         }
     }
 
-    /// Lets every sink write what it holds, but waits no longer than `patience` for one that hangs.
-    pub async fn close(mut self, patience: Duration) {
+    /// Lets every sink drain its queue, for at most `timeout`.
+    pub async fn close(mut self, timeout: Duration) {
         self.running.clear();
-        let written = tokio::time::timeout(patience, self.writers.join_all());
+        let written = tokio::time::timeout(timeout, self.workers.join_all());
         if written.await.is_err() {
             error!("a sink is stuck: the messages that were waiting for it are lost");
         }

@@ -63,9 +63,8 @@ fn remote(
     node: Option<&str>,
     secret_files: SecretFiles,
 ) -> Result<RemoteSettings, Error> {
-    let mut servers = endpoint::read(table, protocol, secret_files)?;
-    let mut settings = RemoteSettings::new(servers.remove(0));
-    settings.peers = servers;
+    let servers = endpoint::read(table, protocol, secret_files)?;
+    let mut settings = RemoteSettings::new(servers);
     settings.node = node.map(str::to_owned);
     table.set("order", &mut settings.order, |entry| entry.choice(&ORDERS))?;
     match protocol {

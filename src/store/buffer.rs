@@ -1,15 +1,15 @@
-//! The events that are in memory: waiting for the disk, just written, or refused by the disk.
+//! The events in memory: those that wait for the disk, were just written, or could not be written.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::{CommitReceipt, EventRecord};
 
-/// The most events that wait for a stalled disk.
+/// The limit of events that wait for a stalled disk.
 const MAX_WAITING: i64 = 1 << 16;
-/// The most written events that are kept for sinks, which then need not read from the disk.
+/// The limit of written events that are cached for sinks, which then need not read from the disk.
 const MAX_WRITTEN: i64 = 4096;
-/// The most JSON that is kept of events that the disk refused.
+/// The limit of JSON that is kept of events whose write failed.
 const MAX_UNSTORED_BYTES: usize = 16 << 20;
 
 pub(super) struct Entry {
@@ -77,7 +77,7 @@ impl Buffer {
         if self.latest - self.written <= MAX_WAITING {
             return None;
         }
-        self.forget_through(self.written);
+        self.discard_through(self.written);
         let entry = self.recent.pop_front()?;
         entry.receipt.settle();
         self.floor = entry.number;
@@ -89,19 +89,20 @@ impl Buffer {
         })
     }
 
-    /// The oldest events that wait for the disk. They still do until [`Self::mark_written`].
-    pub fn next_group(&mut self, limit: usize) -> Vec<Arc<Entry>> {
+    /// The oldest events that wait for the disk. They count as waiting until
+    /// [`Self::mark_written`].
+    pub fn next_batch(&mut self, limit: usize) -> Vec<Arc<Entry>> {
         let waiting = between(&self.recent, self.written, self.latest);
-        let group: Vec<_> = waiting.take(limit).cloned().collect();
-        self.taken = group.last().map_or(self.taken, |entry| entry.number);
-        group
+        let batch: Vec<_> = waiting.take(limit).cloned().collect();
+        self.taken = batch.last().map_or(self.taken, |entry| entry.number);
+        batch
     }
 
     pub fn mark_written(&mut self, number: i64) {
         self.written = self.written.max(number);
     }
 
-    /// Keeps events that the disk refused, and returns the older ones that they displace.
+    /// Keeps events whose write failed, and returns the older ones that they displace.
     pub fn keep_unstored(&mut self, entries: &[Arc<Entry>]) -> Vec<Arc<Entry>> {
         for entry in entries {
             self.unstored_bytes += entry.record.json.len();
@@ -132,18 +133,19 @@ impl Buffer {
     /// Frees the written events that no sink is about to read. Every sink has those up to `delivered`.
     pub fn trim(&mut self, delivered: i64) {
         let unneeded = delivered.max(self.written - MAX_WRITTEN);
-        self.forget_through(unneeded.min(self.written));
+        self.discard_through(unneeded.min(self.written));
         if self.recent.is_empty() {
             self.recent.shrink_to(MAX_WRITTEN as usize);
         }
     }
 
-    /// For the events that retention has removed from the disk.
+    /// Removes the events that retention has removed from the disk.
     pub fn remove(&mut self, numbers: &HashSet<i64>) {
         self.recent.retain(|entry| !numbers.contains(&entry.number));
     }
 
-    /// Up to `limit` events after `after`, and whether the disk holds none that is missing here.
+    /// Up to `limit` events after `after`, and whether the buffer covers that whole range, so that
+    /// the disk need not be read.
     pub fn read(&self, after: i64, through: i64, limit: usize) -> (Vec<Arc<Entry>>, bool) {
         let unstored = between(&self.unstored, after, through.min(self.floor));
         let recent = between(&self.recent, after, through);
@@ -151,7 +153,7 @@ impl Buffer {
         (entries, after >= self.floor)
     }
 
-    fn forget_through(&mut self, number: i64) {
+    fn discard_through(&mut self, number: i64) {
         let count = self.recent.partition_point(|entry| entry.number <= number);
         self.recent.drain(..count);
         self.floor = self.floor.max(number);
@@ -179,7 +181,7 @@ mod tests {
         for index in 0..MAX_WAITING + 3 {
             buffer.push(record(0));
             if index == 1 {
-                assert_eq!(buffer.next_group(10).len(), 2);
+                assert_eq!(buffer.next_batch(10).len(), 2);
             }
             let overflow = buffer.drop_overflow();
             dropped.extend(overflow.map(|event| (event.number, event.is_being_written)));
@@ -189,6 +191,6 @@ mod tests {
         let (newest, is_complete) = buffer.read(MAX_WAITING, buffer.latest(), 10);
         assert!(is_complete && newest.len() == 3);
         buffer.mark_written(2);
-        assert_eq!(buffer.next_group(1)[0].number, 4);
+        assert_eq!(buffer.next_batch(1)[0].number, 4);
     }
 }

@@ -16,7 +16,7 @@ use crate::sync::lock;
 const TRUST_AFTER_MS: i64 = 3_600_000;
 const MIN_JUMP_MS: i64 = 10_000;
 
-/// What outlasts a restart. All times are in milliseconds.
+/// The persistent state of the clock. All times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SavedClock {
     /// The present, without downtime that is not yet confirmed.

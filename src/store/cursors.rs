@@ -1,4 +1,4 @@
-//! How far each sink has come, and which sink of the config owns each cursor.
+//! The sinks' cursors: how far each has delivered, and which sink of the config owns it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use crate::metrics::SinkCounters;
 use crate::metrics::series::Series;
 
-/// What outlasts a restart.
+/// The persistent state of a cursor.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SavedCursor {
     /// The sink needs no event up to this one.
@@ -20,7 +20,7 @@ pub(super) struct SavedCursor {
     pub orphaned_at: Option<i64>,
 }
 
-/// Identifies a cursor across renames. Each feed holds a clone.
+/// Identifies a cursor across renames. Each outbox holds a clone.
 #[derive(Clone, Default)]
 pub(super) struct CursorHandle(Arc<()>);
 
@@ -45,7 +45,7 @@ pub(super) struct Cursors {
     configured: Option<BTreeSet<String>>,
     /// The number of the latest event, even if it still waits for the disk.
     latest: i64,
-    /// Rises with each change that has to reach the disk.
+    /// Incremented by each change that has to be saved.
     version: u64,
     orphan_family: IntGaugeVec,
     orphan_gauges: BTreeMap<String, Series<IntGauge>>,
@@ -170,7 +170,7 @@ impl Cursors {
         let cursor = self.get_or_insert(sink, head);
         cursor.saved.orphaned_at = None;
         cursor.reader = Some(reader);
-        cursor.show_backlog(latest);
+        cursor.update_backlog_gauge(latest);
         cursor.handle.clone()
     }
 
@@ -183,7 +183,7 @@ impl Cursors {
         self.version += 1;
         if let Some(cursor) = self.by_sink.values_mut().find(|cursor| cursor.has(handle)) {
             cursor.saved.number = cursor.saved.number.max(number);
-            cursor.show_backlog(self.latest);
+            cursor.update_backlog_gauge(self.latest);
         }
     }
 
@@ -196,7 +196,7 @@ impl Cursors {
         self.retain(|cursor| cursor.saved.orphaned_at.is_none_or(|last| last >= oldest));
     }
 
-    /// Names each backlog that no sink owns, once its last worker has stopped.
+    /// Logs and exports each backlog that no sink owns, once its last worker has stopped.
     pub fn report_orphans(&mut self) {
         if self.configured.is_none() {
             return;
@@ -231,7 +231,7 @@ impl Cursors {
     pub fn set_latest(&mut self, latest: i64) {
         self.latest = latest;
         for cursor in self.by_sink.values() {
-            cursor.show_backlog(latest);
+            cursor.update_backlog_gauge(latest);
         }
     }
 
@@ -268,16 +268,17 @@ impl SinkCursor {
         Arc::ptr_eq(&self.handle.0, &handle.0)
     }
 
-    fn show_backlog(&self, latest: i64) {
+    fn update_backlog_gauge(&self, latest: i64) {
         if let Some(reader) = &self.reader {
             reader.counters.backlog.set(latest - self.saved.number);
         }
     }
 
-    /// None while the sink is in the config, or its worker may still catch up.
+    /// The backlog of a removed sink. `None` while the sink is in the config, or its worker still
+    /// runs.
     fn orphaned_backlog(&self) -> Option<i64> {
-        let has_feed = Arc::strong_count(&self.handle.0) > 1;
-        let last = self.saved.orphaned_at.filter(|_| !has_feed)?;
+        let has_outbox = Arc::strong_count(&self.handle.0) > 1;
+        let last = self.saved.orphaned_at.filter(|_| !has_outbox)?;
         Some(last - self.saved.number)
     }
 }

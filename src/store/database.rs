@@ -1,4 +1,4 @@
-//! The format of the store, its migration, and the opening of it.
+//! The SQL schema, its migration, and the opening of the database.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,9 @@ pub(super) const FILE: &str = "events.db";
 /// Kept in SQLite's `user_version`.
 pub(super) const FORMAT: i64 = 2;
 
-/// A topic is one combination of what a search can choose by, so one index serves every search.
-/// `time` is the event's own and `stored` the retention clock's, both in milliseconds since 1970.
+/// A topic is one combination of the fields that a search filters by, so one index serves every
+/// search. `time` is the event's own and `stored` the retention clock's, both in milliseconds since
+/// 1970. `places` holds the sinks' cursors.
 ///
 /// Recovery tells the tables apart by the types of their columns: see `recovery::copy_record`.
 const FORMAT_1: &str = "
@@ -45,7 +46,7 @@ const ADDED_IN_FORMAT_2: &str = "
     CREATE TABLE open_tracks (track TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 2;";
 
-/// A commit is on the disk when it returns, so that not even a power cut takes back an event.
+/// A commit is durable when it returns, so that a power cut loses no committed event.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -65,7 +66,7 @@ pub(super) struct Database {
 pub(super) struct Saved {
     pub identity: String,
     pub head: i64,
-    /// None if damage destroyed them.
+    /// `None` if damage destroyed the cursors.
     pub cursors: Option<BTreeMap<String, SavedCursor>>,
     pub clock: SavedClock,
     /// The retention clock's time at the latest commit.
@@ -79,11 +80,11 @@ pub(super) struct Opened {
     pub saved: Saved,
 }
 
-/// Writes nothing to a store that exists, so that a full disk is no reason not to start.
+/// Writes nothing to an existing store, so that a full disk does not prevent the start.
 pub(super) fn open(path: &Path) -> Result<Opened> {
     open_with(path, "unix").or_else(|error| {
         match error.downcast_ref().and_then(Error::sqlite_error_code) {
-            // This way needs no file for the log's index, but shuts other programs out.
+            // This VFS needs no file for the WAL's index, but locks other programs out.
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => open_with(path, "unix-excl"),
             _ => Err(error),
         }
@@ -135,7 +136,7 @@ pub(super) fn create(connection: &Connection) -> rusqlite::Result<()> {
     ))
 }
 
-/// Reads every event once, and writes a few pages.
+/// Migrates format 1 to format 2. It reads every event once, and writes a few pages.
 pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     transaction.execute_batch(ADDED_IN_FORMAT_2)?;
@@ -148,7 +149,8 @@ pub(super) fn abandon(connection: Connection) {
     let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
 }
 
-/// SQLite checks the structure of a page, but not the values in it, which may then be of any type.
+/// Whether `error` shows a corrupt file. SQLite checks the structure of a page but not the values
+/// in it, so a value of the wrong type counts too.
 pub(super) fn is_damage(error: &Error) -> bool {
     matches!(
         error.sqlite_error_code(),
@@ -176,7 +178,8 @@ fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
         confirmed: stamp.min(now),
         ..SavedClock::default()
     };
-    let (mut last_alive, mut open_tracks) = (0, Vec::new());
+    let mut last_alive = 0;
+    let mut open_tracks = Vec::new();
     if !is_format_1 {
         let destinations = select_all::<(String, _, _)>(connection, "SELECT * FROM destinations")?;
         for (sink, destination, orphaned_at) in destinations {

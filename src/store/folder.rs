@@ -1,4 +1,4 @@
-//! The folder that holds a daemon's state.
+//! The daemon's state folder: where it is, its permissions, and its lock.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io;
@@ -7,18 +7,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-/// The state holds pictures of people.
+/// Only the owner has access, since the folder holds images of people.
 const PRIVATE: u32 = 0o700;
 const LOCK_FILE: &str = "lock";
 
-/// The one that was `configured`, or else the systemd unit's, or else the user's.
+/// The `configured` state folder, or else that of the systemd unit, or else the user's.
 pub fn state_folder(configured: Option<&Path>) -> Result<PathBuf> {
     let of_unit = || {
         let list = std::env::var_os("STATE_DIRECTORY")?;
         std::env::split_paths(&list).find(|path| path.is_absolute())
     };
     let of_user = || Some(dirs::state_dir()?.join("sightd"));
-    (configured.map(Path::to_owned))
+    configured
+        .map(Path::to_owned)
         .or_else(of_unit)
         .or_else(of_user)
         .context("this user has no home folder to keep events in; set `state_dir` in [server]")
@@ -31,7 +32,7 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
         .create(folder)
 }
 
-/// Tells a file from any other that later has its name, for as long as it is held open.
+/// Distinguishes a file from any other that later has its name, for as long as it is held open.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileId {
     device: u64,
@@ -55,7 +56,7 @@ impl FileId {
     }
 }
 
-/// Keeps other daemons out of a folder. The kernel ends it with the process.
+/// An exclusive lock on the state folder. The kernel releases it when the process ends.
 pub(super) struct FolderLock {
     folder: PathBuf,
     lock: File,
@@ -85,7 +86,7 @@ impl FolderLock {
         FileId::of(&self.lock) == FileId::at(&self.folder.join(LOCK_FILE))
     }
 
-    /// Claims the folder again if it was deleted or replaced.
+    /// Locks the folder again if it was deleted or replaced.
     pub fn renew(&mut self) -> Result<()> {
         if !self.is_held() {
             *self = Self::new(&self.folder)?;

@@ -1,14 +1,14 @@
-//! The event store: past events in SQLite, and each sink's cursor among them.
+//! The event store: past events in SQLite, and each sink's cursor into them.
 //!
-//! An event is numbered when it is submitted, and waits in a buffer for the writer thread. Sinks get
-//! it once it is committed, or from memory if the disk refuses it or does not respond.
+//! An event is numbered when it is submitted, and waits in a buffer for the writer thread. Sinks
+//! get it once it is committed, or from memory if the write fails or the disk does not respond.
 
 mod buffer;
 mod clock;
 mod cursors;
 mod database;
 mod folder;
-mod log_limit;
+
 mod open_tracks;
 mod outbox;
 mod pages;
@@ -39,7 +39,7 @@ use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
 use cursors::Cursors;
 pub use folder::{FileId, create_private_folder, state_folder};
-pub use log_limit::LogLimit;
+
 use open_tracks::OpenTracks;
 pub use outbox::{EventBatch, Outbox};
 pub use query::{EventPage, EventQuery, EventRow, PageCursor};
@@ -51,14 +51,15 @@ use writer::Writer;
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Past `age`, data is removed. Past `bytes`, the stream that holds the most loses its oldest.
+/// Data older than `age` is removed. Above `bytes`, the stream that holds the most loses its oldest
+/// data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub age: Duration,
     pub bytes: u64,
 }
 
-/// An event, and what it can be searched by.
+/// An event's JSON, with the fields that it can be searched by.
 #[derive(Clone, Debug, Deserialize)]
 pub struct EventRecord {
     pub id: Uuid,
@@ -80,12 +81,12 @@ impl EventRecord {
     }
 }
 
-/// Tells when sinks may have an event: it is on the disk, or the disk has failed to take it.
+/// Settles when sinks may have an event: it is committed, or its write has failed or stalled.
 #[derive(Clone, Debug, Default)]
 pub struct CommitReceipt(Arc<OnceLock<()>>);
 
 impl CommitReceipt {
-    /// Blocks.
+    /// Blocks until the receipt is settled.
     pub fn wait(&self) {
         self.0.wait();
     }
@@ -95,7 +96,7 @@ impl CommitReceipt {
     }
 }
 
-/// Cheap to clone. The writer thread ends with the last clone.
+/// A handle to the store. The writer thread ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct EventStore {
     wake_writer: Sender<()>,
@@ -142,11 +143,12 @@ impl Shared {
 }
 
 impl EventStore {
-    /// Makes `folder` if need be, and keeps every other daemon out of it. Blocks.
+    /// Opens the store in `folder`, which it creates if missing and locks against other daemons.
+    /// Blocks.
     pub fn open(folder: &Path, retention: Retention, metrics: StoreMetrics) -> Result<Self> {
         // SQLite would take a relative path that starts with `file:` for a URI.
         let folder = std::path::absolute(folder)?;
-        let claim = folder::FolderLock::new(&folder)?;
+        let folder_lock = folder::FolderLock::new(&folder)?;
         let path = folder.join(database::FILE);
         let opened = recovery::open(&path, &metrics)
             .with_context(|| format!("cannot use the event store {}", path.display()))?;
@@ -187,7 +189,7 @@ impl EventStore {
         let (wake_writer, wakeups) = crossbeam_channel::bounded(1);
         let writer = Writer::new(
             opened.database,
-            claim,
+            folder_lock,
             open_tracks,
             retention,
             shared.clone(),
@@ -200,7 +202,7 @@ impl EventStore {
         })
     }
 
-    /// Random, and the same for as long as the store exists.
+    /// A random id that stays the same for as long as the store exists.
     pub fn identity(&self) -> &str {
         &self.shared.identity
     }
@@ -220,7 +222,7 @@ impl EventStore {
         std::mem::take(&mut lock(&self.shared.crash_endings))
     }
 
-    /// Never waits.
+    /// Queues an event for the writer. Never blocks.
     pub fn submit(&self, record: EventRecord) -> CommitReceipt {
         let receipt = self.shared.submit(record);
         let _ = self.wake_writer.try_send(());

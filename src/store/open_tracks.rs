@@ -63,7 +63,7 @@ impl OpenTracks {
         self.by_uuid.is_empty()
     }
 
-    /// The events that end all that is open. They must be the next ones after `head`.
+    /// The events that end every open track and stay. They must be numbered directly after `head`.
     pub fn crash_endings(&mut self, head: i64) -> Vec<EventRecord> {
         let mut endings = Vec::new();
         for track in self.by_uuid.values() {
@@ -81,8 +81,8 @@ impl OpenTracks {
         endings
     }
 
-    /// What to save as the last sign of life with the events up to `number`. It stays at the crash
-    /// until all endings are saved, so that a second crash gives the same ones again.
+    /// The `last_alive` to save with the events up to `number`. It stays at the time of the crash
+    /// until all endings are saved, so that a second crash produces the same endings.
     pub fn last_alive(&self, number: i64, now: i64) -> i64 {
         if number < self.last_crash_ending {
             self.last_alive
@@ -91,7 +91,7 @@ impl OpenTracks {
         }
     }
 
-    /// Follows an event, whether or not the disk takes it. Doing so twice changes nothing.
+    /// Updates the open tracks from an event, whether or not its write succeeds. Idempotent.
     pub fn observe(&mut self, record: &EventRecord, number: i64, now: i64) {
         let Ok(fields) = serde_json::from_str::<TrackFields>(&record.json) else {
             return;
@@ -147,14 +147,15 @@ impl OpenTracks {
         }
     }
 
-    /// For a rebuilt store, which may have lost rows.
+    /// Makes the next save write every track, since a rebuilt store may have lost rows.
     pub fn mark_all_changed(&mut self) {
         self.changed.extend(self.by_uuid.keys().cloned());
     }
 }
 
 impl OpenTrack {
-    /// The event of type `kind` that ends `opening`, with the fields of that and an id derived from it.
+    /// Builds the event of type `kind` that ends `opening`. It copies the fields of `opening`, and
+    /// derives its id from that event's.
     fn crash_ending(&self, opening: &str, kind: &str, last_alive: i64) -> Option<EventRecord> {
         let began = EventRecord::parse(opening)?;
         // The track was open for as long as the process ran, or it would have had an ending.

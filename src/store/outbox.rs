@@ -1,4 +1,4 @@
-//! One sink's reading of the events after its cursor.
+//! The outbox of a sink: the stored events after its cursor.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::{EventRecord, EventStore, Shared, rows};
 use crate::metrics::SinkCounters;
 use crate::sync::lock;
 
-/// How many events one read looks at.
+/// The limit of events that one read scans, before the filter by type.
 const MAX_READ_EVENTS: usize = 500;
 
 /// One sink's view of the store.
@@ -20,11 +20,11 @@ pub struct Outbox {
     types: BTreeSet<&'static str>,
 }
 
-/// The next events of a feed, which may be none.
+/// The result of one read, which may hold no event.
 pub struct EventBatch {
-    /// Each after its number.
+    /// Each event with its number.
     pub events: Vec<(i64, EventRecord)>,
-    /// The sink's place once it has them all.
+    /// The read covered all events up to this number.
     pub through: i64,
 }
 
@@ -42,7 +42,8 @@ impl EventStore {
         lock(&self.shared.cursors).assign(sinks, head)
     }
 
-    /// A sink that the store knows goes on from its place, and a new one starts at the present.
+    /// Opens a sink's outbox. A known sink resumes at its cursor, and a new one starts at the
+    /// latest event.
     pub fn outbox(
         &self,
         sink: &str,
@@ -69,18 +70,9 @@ impl Outbox {
         number.unwrap_or(i64::MAX)
     }
 
-    pub fn is_behind(&self) -> bool {
-        self.position() < self.head()
-    }
-
     /// The number of the latest event.
     pub fn head(&self) -> i64 {
         *self.shared.head.borrow()
-    }
-
-    /// Waits until there are events after the sink's place.
-    pub async fn news(&self) {
-        self.wait_for_events_after(self.position()).await;
     }
 
     pub async fn wait_for_events_after(&self, number: i64) {
@@ -88,12 +80,7 @@ impl Outbox {
         let _ = head.wait_for(|&head| head > number).await;
     }
 
-    /// Gives the same events again until [`Self::advance`] is called.
-    pub async fn read(&self) -> Result<EventBatch> {
-        self.read_after(self.position()).await
-    }
-
-    /// Reads the events that follow `number`, which may be ahead of the sink's place.
+    /// Reads the events after `number`, which may be ahead of the sink's cursor.
     pub async fn read_after(&self, number: i64) -> Result<EventBatch> {
         let head = self.head().max(number);
         // Memory is read first, so that an event that moves to the disk meanwhile is not missed.
@@ -116,12 +103,12 @@ impl Outbox {
         Ok(EventBatch { events, through })
     }
 
-    /// Notes that the sink is done with every event up to `number`.
+    /// Records that the sink is done with every event up to `number`.
     pub fn advance(&self, number: i64) {
         lock(&self.shared.cursors).advance(&self.cursor, number);
     }
 
-    /// For a sink that has caught up and stops: if it has left the config, it is forgotten.
+    /// For a sink that stops without a backlog: removes its cursor if it has left the config.
     pub fn leave(&self) {
         lock(&self.shared.cursors).remove_if_orphaned(&self.cursor);
     }

@@ -83,7 +83,7 @@ impl<'a> Pages<'a> {
             return Ok(pages);
         }
         let frames = (wal.metadata()?.len() as usize - WAL_HEADER) / (FRAME_HEADER + PAGE);
-        let most_pages = pages.count.saturating_add(frames as u32);
+        let max_pages = pages.count.saturating_add(frames as u32);
         let mut uncommitted = Vec::new();
         for index in 0..frames {
             let offset = (WAL_HEADER + index * (FRAME_HEADER + PAGE)) as u64;
@@ -97,7 +97,7 @@ impl<'a> Pages<'a> {
             let size_after_commit = big_endian(&frame[4..8]) as u32;
             if size_after_commit > 0 {
                 pages.in_wal.extend(uncommitted.drain(..));
-                pages.count = size_after_commit.min(most_pages);
+                pages.count = size_after_commit.min(max_pages);
             }
         }
         Ok(pages)

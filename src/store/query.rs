@@ -1,7 +1,8 @@
-//! Searches the events, a page at a time.
+//! Event search, with keyset pagination.
 //!
-//! The topics that match are merged by time, at one seek for each topic and one for each event of
-//! the page. So a search for something rare takes no longer than any other, in a store of any size.
+//! The matching topics go through a k-way merge by time, with one index seek per topic and one per
+//! event of the page. So a search for something rare takes no longer than any other, in a store of
+//! any size.
 
 use std::collections::BinaryHeap;
 use std::fmt;
@@ -13,7 +14,7 @@ use uuid::Uuid;
 
 use super::rows;
 
-/// What is left out lets everything through.
+/// A field that is `None` or empty matches every event.
 #[derive(Clone, Debug)]
 pub struct EventQuery {
     pub stream: Option<String>,
@@ -23,9 +24,9 @@ pub struct EventQuery {
     pub since: Option<Timestamp>,
     /// Events before this time.
     pub until: Option<Timestamp>,
-    /// The `next` of the page before.
+    /// The `next` of the previous page.
     pub before: Option<PageCursor>,
-    /// Taken as from 1 to [`Self::MAX_PAGE_SIZE`].
+    /// The page size, clamped to between 1 and [`Self::MAX_PAGE_SIZE`].
     pub limit: usize,
 }
 
@@ -88,9 +89,9 @@ impl EventQuery {
     pub const MAX_PAGE_SIZE: usize = 1000;
 
     pub(super) fn run(&self, database: &mut Connection) -> Result<EventPage> {
-        // One view throughout, in which retention takes nothing away.
-        let view = database.transaction()?;
-        let mut seek = view.prepare_cached(
+        // A read transaction, so that retention cannot remove rows during the search.
+        let transaction = database.transaction()?;
+        let mut seek = transaction.prepare_cached(
             "SELECT time, number FROM events INDEXED BY events_by_topic
              WHERE topic = ?1 AND time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
              ORDER BY time DESC, number DESC LIMIT 1",
@@ -104,12 +105,14 @@ impl EventQuery {
             found.optional()
         };
         let mut heads = BinaryHeap::new();
-        for topic in self.topics(&view)? {
+        for topic in self.topics(&transaction)? {
             heads.extend(latest(topic, self.start())?);
         }
 
-        let mut fetch = view.prepare_cached("SELECT id, json FROM events WHERE number = ?")?;
-        let (mut events, mut last) = (Vec::new(), None);
+        let mut fetch =
+            transaction.prepare_cached("SELECT id, json FROM events WHERE number = ?")?;
+        let mut events = Vec::new();
+        let mut last = None;
         while events.len() < self.limit.clamp(1, Self::MAX_PAGE_SIZE)
             && let Some((cursor, topic)) = heads.pop()
         {
@@ -137,7 +140,8 @@ impl EventQuery {
             "SELECT topic, type FROM topics
              WHERE (?1 IS NULL OR stream = ?1) AND (?2 IS NULL OR label = ?2) ORDER BY topic",
         )?;
-        let (mut rows, mut topics) = (select.query((&self.stream, &self.label))?, Vec::new());
+        let mut rows = select.query((&self.stream, &self.label))?;
+        let mut topics = Vec::new();
         while let Some(row) = rows.next()? {
             if self.types.is_empty() || self.types.contains(&row.get(1)?) {
                 topics.push(row.get(0)?);

@@ -1,4 +1,4 @@
-//! The connections that read, and the damage that they find.
+//! The read connections, which also detect a damaged database.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -23,7 +23,7 @@ const COMPLETE: &str = ".rebuilt";
 const PARTS: [&str; 2] = ["", "-wal"];
 
 pub(super) enum Cause {
-    /// With the error that showed it.
+    /// Holds the text of the error that revealed the damage.
     Damaged(String),
     /// The store's files were deleted, or others have taken their names.
     Replaced,
@@ -74,7 +74,7 @@ pub(super) fn rebuild(
     metrics: &StoreMetrics,
 ) -> Result<Opened> {
     if path.exists() {
-        // First, so that its room is free for the copy.
+        // The oldest set-aside file goes first, so that its space is free for the copy.
         for part in PARTS {
             remove(&with_suffix(path, &format!(".{}-2{part}", cause.name())))?;
         }

@@ -1,6 +1,6 @@
-//! Chooses and removes the events that are past the bounds of age or size.
+//! Removes the events that exceed the limits of age or size.
 //!
-//! Each call removes one group at most, in time that does not depend on the number of events.
+//! Each call removes one batch at most, in time that does not depend on the number of events.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use super::clock::ClockReading;
 use super::rows::{self, SELECT_SUMMARIES, Summary};
 
-/// The most events that one transaction removes.
+/// The limit of events that one transaction removes.
 pub(super) const MAX_BATCH: usize = 1000;
 
 pub(super) fn file_size(database: &Connection) -> Result<i64> {

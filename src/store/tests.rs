@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::metrics::Metrics;
 
-const ROOMY: Retention = Retention {
+const LARGE_LIMITS: Retention = Retention {
     age: Duration::from_secs(3600),
     bytes: 1 << 40,
 };
@@ -18,7 +18,7 @@ fn open(folder: &TempDir, retention: Retention) -> (EventStore, Metrics) {
     (store.unwrap(), metrics)
 }
 
-/// Waits for the writer's thread to let go of the folder.
+/// Waits for the writer thread to release the folder.
 async fn close(store: EventStore, folder: &TempDir) {
     store.flush().await;
     let shared = Arc::downgrade(&store.shared);
@@ -36,7 +36,7 @@ fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-/// Times repeat and go back, as those of several cameras do.
+/// An event whose time may repeat or precede earlier ones, as with several cameras.
 pub(super) fn record(index: u32) -> EventRecord {
     let mut random = fastrand::Rng::with_seed(index.into());
     EventRecord {
@@ -50,14 +50,20 @@ pub(super) fn record(index: u32) -> EventRecord {
 }
 
 async fn fill(store: &EventStore, indices: std::ops::Range<u32>) {
-    indices.for_each(|index| drop(store.submit(record(index))));
+    for index in indices {
+        store.submit(record(index));
+    }
     store.flush().await;
+}
+
+fn is_behind(outbox: &Outbox) -> bool {
+    outbox.position() < outbox.head()
 }
 
 async fn drain(outbox: &Outbox) -> Vec<u32> {
     let mut indices = Vec::new();
-    while outbox.is_behind() {
-        let batch = outbox.read().await.unwrap();
+    while is_behind(outbox) {
+        let batch = outbox.read_after(outbox.position()).await.unwrap();
         indices.extend(batch.events.iter().map(|(_, r)| r.id.as_u128() as u32));
         outbox.advance(batch.through);
     }
@@ -76,7 +82,7 @@ fn matches(query: &EventQuery, record: &EventRecord) -> bool {
 #[tokio::test]
 async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
     let folder = TempDir::new().unwrap();
-    let (store, _) = open(&folder, ROOMY);
+    let (store, _) = open(&folder, LARGE_LIMITS);
     fill(&store, 0..400).await;
     for choice in 0..32 {
         let (like, has) = (record(choice), |bit: u32| choice >> bit & 1 == 1);
@@ -106,9 +112,9 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
 }
 
 #[tokio::test]
-async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_events() {
+async fn a_new_sink_starts_at_the_latest_event_and_a_cursor_is_kept_while_it_has_a_backlog() {
     let folder = TempDir::new().unwrap();
-    let (store, metrics) = open(&folder, ROOMY);
+    let (store, metrics) = open(&folder, LARGE_LIMITS);
     let outbox =
         |store: &EventStore, sink| store.outbox(sink, TYPES.into(), metrics.sink(sink).counters());
     fill(&store, 0..5).await;
@@ -118,21 +124,27 @@ async fn a_sink_starts_at_the_present_and_keeps_its_place_while_it_is_owed_event
     drop(quick);
     close(store, &folder).await;
 
-    let (store, _) = open(&folder, ROOMY);
+    let (store, _) = open(&folder, LARGE_LIMITS);
     store.assign_cursors(&Default::default());
     fill(&store, 1200..1210).await;
     assert_eq!(
         drain(&outbox(&store, "slow")).await,
         Vec::from_iter(5..1210)
     );
-    assert!(!outbox(&store, "quick").is_behind());
+    assert!(!is_behind(&outbox(&store, "quick")));
 }
 
 #[tokio::test]
-async fn retention_bounds_the_size_and_counts_what_a_sink_was_owed() {
+async fn retention_bounds_the_size_and_counts_undelivered_events() {
     let folder = TempDir::new().unwrap();
     let bytes = 1 << 20;
-    let (store, metrics) = open(&folder, Retention { bytes, ..ROOMY });
+    let (store, metrics) = open(
+        &folder,
+        Retention {
+            bytes,
+            ..LARGE_LIMITS
+        },
+    );
     let counters = metrics.sink("away").counters();
     let outbox = store.outbox("away", [TYPES[0]].into(), counters.clone());
     fill(&store, 0..8000).await;
@@ -148,7 +160,13 @@ async fn retention_bounds_the_size_and_counts_what_a_sink_was_owed() {
 async fn numbers_go_on_after_every_event_has_expired() {
     let folder = TempDir::new().unwrap();
     let age = Duration::ZERO;
-    let (store, metrics) = open(&folder, Retention { age, ..ROOMY });
+    let (store, metrics) = open(
+        &folder,
+        Retention {
+            age,
+            ..LARGE_LIMITS
+        },
+    );
     let counters = metrics.sink("a").counters();
     let outbox = store.outbox("a", TYPES.into(), counters.clone());
     fill(&store, 0..10).await;
@@ -157,7 +175,7 @@ async fn numbers_go_on_after_every_event_has_expired() {
     drop(outbox);
     close(store, &folder).await;
 
-    let (store, _) = open(&folder, ROOMY);
+    let (store, _) = open(&folder, LARGE_LIMITS);
     fill(&store, 10..12).await;
     let outbox = store.outbox("a", TYPES.into(), counters);
     assert_eq!(drain(&outbox).await, [10, 11]);
@@ -166,7 +184,7 @@ async fn numbers_go_on_after_every_event_has_expired() {
 #[tokio::test]
 async fn unstored_events_reach_a_sink_in_their_turn() {
     let folder = TempDir::new().unwrap();
-    let (store, metrics) = open(&folder, ROOMY);
+    let (store, metrics) = open(&folder, LARGE_LIMITS);
     let refusal = "CREATE TRIGGER refusal BEFORE INSERT ON events
                    WHEN new.number BETWEEN 301 AND 1000 BEGIN SELECT raise(FAIL, 'full'); END";
     let database = Connection::open(folder.path().join("events.db")).unwrap();
@@ -182,15 +200,16 @@ async fn unstored_events_reach_a_sink_in_their_turn() {
 #[tokio::test]
 async fn a_store_in_use_or_of_a_later_format_is_refused() {
     let folder = TempDir::new().unwrap();
-    let (store, metrics) = open(&folder, ROOMY);
+    let (store, metrics) = open(&folder, LARGE_LIMITS);
     let refusal = || {
-        let opened = EventStore::open(folder.path(), ROOMY, metrics.store.clone());
+        let opened = EventStore::open(folder.path(), LARGE_LIMITS, metrics.store.clone());
         format!("{:#}", opened.err().unwrap())
     };
     assert!(refusal().contains("another sightd is using"));
     close(store, &folder).await;
     let path = folder.path().join("events.db");
-    (Connection::open(&path).unwrap())
+    Connection::open(&path)
+        .unwrap()
         .pragma_update(None, "user_version", database::FORMAT + 1)
         .unwrap();
     assert!(refusal().contains("it has format 3"), "{}", refusal());

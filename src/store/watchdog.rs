@@ -1,4 +1,4 @@
-//! Notices that a thread is blocked on its disk.
+//! Detects that a thread is blocked on its disk.
 
 use std::io;
 use std::sync::Arc;
@@ -33,7 +33,8 @@ impl DiskWatchdog {
         })
     }
 
-    /// Watches until the watchdog is dropped. `on_tick` is told whether the heartbeat is overdue.
+    /// Starts the watchdog's thread, which runs until the watchdog is dropped. `on_tick` is told
+    /// whether the heartbeat is overdue.
     pub fn spawn(self: &Arc<Self>, on_tick: impl Fn(bool) + Send + 'static) -> io::Result<()> {
         let watched = Arc::downgrade(self);
         let watch = move || {

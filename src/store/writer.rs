@@ -1,4 +1,4 @@
-//! The one thread that writes: events in groups, the sinks' cursors, retention and rebuilds.
+//! The writer thread: group commits of events and cursors, retention, migration and rebuilds.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,55 +15,56 @@ use super::folder::FolderLock;
 use super::open_tracks::OpenTracks;
 use super::recovery::{self, Cause};
 use super::rows::{self, Summary, UsageChanges};
-use super::{LogLimit, Retention, Shared, retention};
+use super::{Retention, Shared, retention};
+use crate::log_throttle::LogThrottle;
 use crate::sync::lock;
 
-/// The most events that one transaction adds.
+/// The limit of events that one transaction adds.
 const MAX_BATCH: usize = 1000;
-/// The pause after a small commit, in which events gather for the next.
+/// The pause after a commit that was not full, in which events accumulate for the next.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 /// How often cursors are saved and retention is applied while nothing else happens.
 const TICK: Duration = Duration::from_millis(500);
 /// The longest time between commits. While tracks are open, it bounds the error of a crash's time.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const HEARTBEAT_WITH_OPEN_TRACKS: Duration = Duration::from_secs(5);
-const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Writer {
     database: Database,
-    claim: FolderLock,
+    folder_lock: FolderLock,
     open_tracks: OpenTracks,
     retention: Retention,
     shared: Arc<Shared>,
-    /// Each is answered once the events up to its number are written.
+    /// Pending flushes. Each completes once the events up to its number are written.
     flushes: Vec<(i64, oneshot::Sender<()>)>,
     /// The version of the cursors that is on the disk.
     saved_cursors: Option<u64>,
     last_commit: Option<Instant>,
     /// Since when the store's files are no longer at their path.
     missing_since: Option<Instant>,
-    /// Set while a group that met damage waits for its second and last attempt.
+    /// Set while a batch that met damage waits for its second and last attempt.
     is_retrying: bool,
     is_failing: bool,
     next_rebuild: Instant,
     next_migration: Instant,
-    write_log: LogLimit,
-    rebuild_log: LogLimit,
-    retention_log: LogLimit,
-    eviction_log: LogLimit,
+    write_log: LogThrottle,
+    rebuild_log: LogThrottle,
+    retention_log: LogThrottle,
+    eviction_log: LogThrottle,
 }
 
 impl Writer {
     pub fn new(
         database: Database,
-        claim: FolderLock,
+        folder_lock: FolderLock,
         open_tracks: OpenTracks,
         retention: Retention,
         shared: Arc<Shared>,
     ) -> Self {
         Self {
             database,
-            claim,
+            folder_lock,
             open_tracks,
             retention,
             shared,
@@ -75,10 +76,10 @@ impl Writer {
             is_failing: false,
             next_rebuild: Instant::now(),
             next_migration: Instant::now(),
-            write_log: LogLimit::minutely(),
-            rebuild_log: LogLimit::minutely(),
-            retention_log: LogLimit::minutely(),
-            eviction_log: LogLimit::hourly(),
+            write_log: LogThrottle::per_minute(),
+            rebuild_log: LogThrottle::per_minute(),
+            retention_log: LogThrottle::per_minute(),
+            eviction_log: LogThrottle::per_hour(),
         }
     }
 
@@ -91,7 +92,7 @@ impl Writer {
                 .extend(requested.into_iter().map(|done| (latest, done)));
 
             self.rebuild_if_needed();
-            let count = self.write_group();
+            let count = self.write_batch();
             let removed = self.apply_retention();
             if count == MAX_BATCH || removed > 0 {
                 continue;
@@ -110,12 +111,12 @@ impl Writer {
         }
         // The folder is released only after the database is closed.
         drop(self.database);
-        drop(self.claim);
+        drop(self.folder_lock);
     }
 
     fn rebuild_if_needed(&mut self) {
         let is_in_place = self.database.files.are_at(&self.database.path);
-        let cause = if is_in_place && self.claim.is_held() {
+        let cause = if is_in_place && self.folder_lock.is_held() {
             self.missing_since = None;
             self.shared.readers.damage().map(Cause::Damaged)
         } else {
@@ -137,9 +138,9 @@ impl Writer {
         let watchdog = self.shared.watchdog.clone();
         let rebuilt = watchdog.long_task(|| self.rebuild(&cause));
         watchdog.set_failed(rebuilt.is_err());
-        self.next_rebuild = Instant::now() + MIN_BACKOFF;
+        self.next_rebuild = Instant::now() + MIN_RETRY_DELAY;
         if let Err(error) = rebuilt {
-            self.next_rebuild = backoff_after(started);
+            self.next_rebuild = next_retry(started);
             if self.rebuild_log.allows() {
                 let cause = cause.describe(&self.database.path);
                 error!("{cause}, and cannot be rebuilt: {error:#}");
@@ -148,7 +149,7 @@ impl Writer {
     }
 
     fn rebuild(&mut self, cause: &Cause) -> Result<()> {
-        self.claim.renew()?;
+        self.folder_lock.renew()?;
         let Database { files, path, .. } = &self.database;
         // If only the lock file was gone, the store itself is whole.
         if matches!(cause, Cause::Damaged(_)) || !files.are_at(path) {
@@ -164,20 +165,20 @@ impl Writer {
         Ok(())
     }
 
-    /// Returns how many events there were.
-    fn write_group(&mut self) -> usize {
-        let group = lock(&self.shared.buffer).next_group(MAX_BATCH);
-        let committed = self.commit(&group);
+    /// Commits the next batch, and returns its number of events.
+    fn write_batch(&mut self) -> usize {
+        let batch = lock(&self.shared.buffer).next_batch(MAX_BATCH);
+        let committed = self.commit(&batch);
         let met_damage = committed.as_ref().is_err_and(|error| self.is_damage(error));
         self.is_retrying = met_damage && !self.is_retrying && Instant::now() >= self.next_rebuild;
         if self.is_retrying {
-            return group.len();
+            return batch.len();
         }
 
-        if let Some(last) = group.last() {
+        if let Some(last) = batch.last() {
             match committed {
-                Ok(()) => self.count_stored(group.len() as u64),
-                Err(error) => self.keep_unstored(&group, &error),
+                Ok(()) => self.count_stored(batch.len() as u64),
+                Err(error) => self.keep_unstored(&batch, &error),
             }
             self.shared.release(last.number);
             lock(&self.shared.buffer).mark_written(last.number);
@@ -188,11 +189,12 @@ impl Writer {
         for (_, done) in self.flushes.extract_if(.., |(last, _)| *last <= written) {
             let _ = done.send(());
         }
-        group.len()
+        batch.len()
     }
 
     fn count_stored(&mut self, count: u64) {
-        // While the store cannot be rebuilt, a commit to its deleted file outlasts no restart.
+        // While the store cannot be rebuilt, a commit goes to its deleted file and is lost at a
+        // restart.
         if self.missing_since.is_some() && self.shared.watchdog.has_failed() {
             self.shared.metrics.unstored.inc_by(count);
             return;
@@ -203,29 +205,29 @@ impl Writer {
         }
     }
 
-    fn keep_unstored(&mut self, group: &[Arc<Entry>], error: &anyhow::Error) {
-        self.shared.metrics.unstored.inc_by(group.len() as u64);
+    fn keep_unstored(&mut self, batch: &[Arc<Entry>], error: &anyhow::Error) {
+        self.shared.metrics.unstored.inc_by(batch.len() as u64);
         if self.write_log.allows() {
             self.is_failing = true;
             error!("cannot store events: {error}; they still go to the sinks that are up");
         }
-        let displaced = lock(&self.shared.buffer).keep_unstored(group);
+        let displaced = lock(&self.shared.buffer).keep_unstored(batch);
         let cursors = lock(&self.shared.cursors);
         for entry in displaced {
             cursors.count_dropped(entry.number, &entry.record.kind);
         }
     }
 
-    /// Also asks for a rebuild if so.
+    /// Whether `error` shows a damaged database. If so, this also requests a rebuild.
     fn is_damage(&self, error: &anyhow::Error) -> bool {
         let error = error.downcast_ref();
         error.is_some_and(|error| self.shared.readers.report_if_damage(error))
     }
 
     /// A new sink's cursor goes to the disk no later than the first event that it needs.
-    fn commit(&mut self, group: &[Arc<Entry>]) -> Result<()> {
+    fn commit(&mut self, batch: &[Arc<Entry>]) -> Result<()> {
         let clock = self.shared.clock.read();
-        for entry in group {
+        for entry in batch {
             self.open_tracks
                 .observe(&entry.record, entry.number, clock.now);
         }
@@ -234,17 +236,17 @@ impl Writer {
             let has_changed = self.saved_cursors != Some(cursors.version());
             (cursors.version(), has_changed.then(|| cursors.to_saved()))
         };
-        if group.is_empty() && cursors.is_none() && !self.is_heartbeat_due() {
+        if batch.is_empty() && cursors.is_none() && !self.is_heartbeat_due() {
             return Ok(());
         }
         self.migrate_if_needed()?;
 
         let written = lock(&self.shared.buffer).written();
-        let last = group.last().map_or(written, |entry| entry.number);
+        let last = batch.last().map_or(written, |entry| entry.number);
         let transaction = self.database.connection.transaction()?;
         retention::restamp_newest(&transaction, clock.now)?;
         let mut usage = UsageChanges::default();
-        for entry in group {
+        for entry in batch {
             rows::insert(
                 &transaction,
                 entry.number,
@@ -276,7 +278,8 @@ impl Writer {
         !self.flushes.is_empty() || self.last_commit.is_none_or(|at| at.elapsed() >= interval)
     }
 
-    /// Done here and not at the start, which neither a large store nor a full disk may delay.
+    /// Migration runs on this thread, so that neither a large store nor a full disk delays the
+    /// start.
     fn migrate_if_needed(&mut self) -> Result<()> {
         if !self.database.needs_migration {
             return Ok(());
@@ -289,7 +292,7 @@ impl Writer {
         );
         let migrate = || database::migrate(&mut self.database.connection);
         let migrated = self.shared.watchdog.long_task(migrate);
-        self.next_migration = backoff_after(started);
+        self.next_migration = next_retry(started);
         migrated?;
         self.database.needs_migration = false;
         info!("migrated the event store to format {}", database::FORMAT);
@@ -320,7 +323,7 @@ impl Writer {
             i64::MAX
         };
         let expired = retention::expire(connection, clock, self.retention.age, through)?;
-        self.forget(&expired)?;
+        self.apply_removal(&expired)?;
 
         let excess = (bytes as u64).saturating_sub(self.retention.bytes);
         if excess == 0 || expired.len() == retention::MAX_BATCH {
@@ -337,12 +340,12 @@ impl Writer {
                 first.stream
             );
         }
-        self.forget(&evicted)?;
+        self.apply_removal(&evicted)?;
         Ok(expired.len() + evicted.len())
     }
 
-    /// Brings the buffer and the cursors in line with a removal.
-    fn forget(&self, removed: &[Summary]) -> Result<()> {
+    /// Updates the buffer and the cursors after retention has removed events.
+    fn apply_removal(&self, removed: &[Summary]) -> Result<()> {
         if removed.is_empty() {
             return Ok(());
         }
@@ -359,7 +362,8 @@ impl Writer {
     }
 }
 
-/// When to repeat work that began at `started` and failed, so that it takes a tenth of the time at most.
-fn backoff_after(started: Instant) -> Instant {
-    Instant::now() + MIN_BACKOFF.max(10 * started.elapsed())
+/// When to retry work that began at `started` and failed, so that retries take at most a tenth of
+/// the writer's time.
+fn next_retry(started: Instant) -> Instant {
+    Instant::now() + MIN_RETRY_DELAY.max(10 * started.elapsed())
 }

@@ -126,7 +126,7 @@ fn idle_connections_are_bounded_in_number_and_in_time() {
         most = most.max(held);
         held + LIMIT / 4 < most
     });
-    // A few descriptors of its own come and go.
+    // The daemon opens and closes a few descriptors of its own.
     assert!(most <= LIMIT + 8, "{most}");
     for socket in &idle[..beginnings.len()] {
         std::io::read_to_string(socket).expect("it is closed");

@@ -29,7 +29,8 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// It has a loopback address of its own, so that nothing takes its port while it is down.
+    /// Each broker has a loopback address of its own, so that nothing takes its port while it is
+    /// down.
     fn new(program: &'static str) -> Self {
         let host = Ipv4Addr::new(
             127,
@@ -57,7 +58,7 @@ impl Broker {
         broker.started_as_mosquitto(false, "acl_file acl\nmax_queued_messages 100000\n")
     }
 
-    /// Mosquitto reads it when it starts.
+    /// Mosquitto reads the ACL file when it starts.
     pub fn write_acl(&self, rules: &str) {
         std::fs::write(self.folder.path().join("acl"), rules).unwrap();
     }
@@ -92,7 +93,7 @@ impl Broker {
         broker.started_as_nats(&config)
     }
 
-    /// It also asks for a certificate of its authority.
+    /// A NATS server that requires a client certificate signed by its authority.
     pub fn nats_with_mutual_tls() -> Self {
         let broker = Self::new("nats-server");
         broker.certify();
@@ -100,7 +101,7 @@ impl Broker {
         broker.started_as_nats(&format!("{JETSTREAM}{tls}\n"))
     }
 
-    /// The keys that make a client show the broker's own certificate.
+    /// The config keys that make a client present the broker's own certificate.
     pub fn identity(&self) -> String {
         let folder = self.folder.path().display();
         format!("tls_certificate = '{folder}/cert.pem'\ntls_key = '{folder}/key.pem'\n")
@@ -110,7 +111,7 @@ impl Broker {
         Self::new("nats-server").started_as_nats("")
     }
 
-    /// `authorization` is the inside of that block.
+    /// `authorization` is the content of that block in the server's config.
     pub fn nats_authorizing(authorization: &str) -> Self {
         Self::new("nats-server").started_authorizing(authorization, JETSTREAM)
     }
@@ -142,7 +143,7 @@ impl Broker {
         self.started_with(&config)
     }
 
-    /// Makes an authority, and a certificate of its for the broker's address.
+    /// Creates a certificate authority, and a certificate for the broker's address.
     fn certify(&self) {
         let new = "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
         let names = format!("-addext subjectAltName=IP:{}", self.address.ip());
@@ -182,7 +183,7 @@ impl Broker {
         });
     }
 
-    /// Lets it save what it has acknowledged.
+    /// Stops the broker gracefully, so that it saves what it has acknowledged.
     pub fn stop(&mut self) {
         self.signal(Signal::INT);
         self.process.take().unwrap().wait().unwrap();
@@ -210,7 +211,8 @@ impl Broker {
         )
     }
 
-    /// Mosquitto keeps what comes for the subscriber `name`, also while that is away.
+    /// A persistent session: Mosquitto queues messages for the subscriber `name` while it is
+    /// disconnected.
     pub fn subscribe(&self, name: &str, topic: &str) -> Subscriber {
         let mut options =
             MqttOptions::new(name, self.address.ip().to_string(), self.address.port());
@@ -225,7 +227,8 @@ impl Broker {
         }
     }
 
-    /// All that the JetStream stream holds, each after its subject. It waits out a cluster's elections.
+    /// The subject and the JSON of each message in the JetStream stream. It waits out a cluster's
+    /// elections.
     pub fn jetstream(&self) -> Vec<(String, Value)> {
         let read = async |jetstream: jetstream::Context| {
             let stream = jetstream.get_stream("SIGHTD").await.ok()?;
@@ -314,7 +317,7 @@ impl Subscriber {
 #[derive(Clone)]
 pub struct Post {
     pub target: String,
-    /// Their names are in lower case.
+    /// The headers, with their names in lower case.
     pub headers: HashMap<String, String>,
     pub body: Vec<u8>,
     pub status: u16,
@@ -322,7 +325,7 @@ pub struct Post {
 
 pub struct Reply {
     pub status: u16,
-    /// Whole lines.
+    /// Extra headers, as whole lines.
     pub headers: String,
 }
 

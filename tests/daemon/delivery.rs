@@ -1,4 +1,4 @@
-//! Events reach brokers and webhooks, whatever happens on the way.
+//! Events reach brokers and webhooks across outages, reloads and crashes.
 
 mod broker_access;
 mod concurrency;
@@ -23,7 +23,7 @@ fn sink(name: &str, kind: &str, url: &str) -> String {
     format!("[sinks.{name}]\nkind = '{kind}'\nurl = '{url}'\n")
 }
 
-/// The sink has the name of its kind.
+/// The config of a sink for `broker`, named after its kind.
 fn broker_sink(kind: &str, broker: &Broker) -> String {
     sink(
         kind,
@@ -58,7 +58,7 @@ fn busy_stream(name: &str, zones: usize) -> String {
     stream(name, "short.mkv") + &String::from_iter((0..zones).map(zone))
 }
 
-/// What the store holds, in its order.
+/// The stored events, in the order of their numbers.
 fn stored(workspace: &Workspace) -> Vec<Value> {
     let store = rusqlite::Connection::open(workspace.path("state/events.db")).unwrap();
     let mut select = store
@@ -123,7 +123,7 @@ fn finish(daemon: &mut Daemon, sinks: &str) {
     assert!(!daemon.log().contains(PASSWORD));
 }
 
-/// Kills it with signal 9, and hands back its files.
+/// Kills the daemon with SIGKILL, and returns its files.
 pub fn crash(mut daemon: Daemon) -> Workspace {
     kill_process(daemon.pid(), Signal::KILL).unwrap();
     daemon.wait_for_exit();
@@ -133,7 +133,7 @@ pub fn crash(mut daemon: Daemon) -> Workspace {
 #[test]
 fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
     let mut brokers = [Broker::mosquitto(false), Broker::nats(false)];
-    drop(brokers[0].subscribe("reader", "sightd/gate/#").confirmed());
+    let _ = brokers[0].subscribe("reader", "sightd/gate/#").confirmed();
     let is_away = Arc::new(AtomicBool::new(false));
     let seen_away = is_away.clone();
     let hook = WebhookServer::start(move |_| if seen_away.load(Relaxed) { 503 } else { 200 });

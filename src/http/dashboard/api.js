@@ -2,21 +2,21 @@
 
 import { askForToken } from "./login.js";
 
-/** A browser has six connections to a host. This leaves two for the live picture and the lists. */
+/** A browser opens six connections to a host. This leaves two for the live image and the lists. */
 const SHARED_CONNECTIONS = 4;
 /** A connection can go dead without closing. */
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 
-export async function request(path, parameters, signal, patienceMs = PATIENCE_MS) {
+export async function request(path, parameters, signal, timeoutMs = TIMEOUT_MS) {
   const given = Object.entries(parameters).filter(([, value]) => value);
   const address = `.${path}?${new URLSearchParams(given)}`;
   for (;;) {
     const token = sessionStorage.getItem("token");
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    const response = await fetch(address, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(patienceMs)]) });
+    const response = await fetch(address, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(timeoutMs)]) });
     if (response.ok) return response;
-    const why = (await response.text()).trim();
-    if (response.status !== 401) throw new Error(why || `status ${response.status}`);
+    const reason = (await response.text()).trim();
+    if (response.status !== 401) throw new Error(reason || `status ${response.status}`);
     if (token === sessionStorage.getItem("token")) sessionStorage.setItem("token", await askForToken(token !== null));
   }
 }
@@ -24,8 +24,8 @@ export async function request(path, parameters, signal, patienceMs = PATIENCE_MS
 let busy = 0;
 const waiting = [];
 
-/** Runs `work` when one of the shared connections is free, in the order of asking. */
-export async function inTurn(work) {
+/** Runs `work` when one of the shared connections is free, first come first served. */
+export async function withConnection(work) {
   if (busy < SHARED_CONNECTIONS) busy += 1;
   else await new Promise((resume) => waiting.push(resume));
   try {
@@ -38,13 +38,13 @@ export async function inTurn(work) {
 
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
-/** Runs `step` again and again, but not while the tab is hidden. `rest` turns its result into a pause, in ms. */
-export async function repeat(signal, step, rest) {
+/** Repeats `step` while the tab is visible. `delay` turns its result into the next pause, in ms. */
+export async function repeat(signal, step, delay) {
   while (!signal.aborted) {
     if (document.hidden) {
       await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
     } else {
-      await sleep(rest(await step()));
+      await sleep(delay(await step()));
     }
   }
 }

@@ -3,14 +3,14 @@
 import { repeat } from "./api.js";
 import { badge, button, fill, make, notice, panel, text } from "./dom.js";
 import { newEditor } from "./editor.js";
-import { NOTABLE, eventList } from "./events.js";
+import { DEFAULT_TYPES, eventList } from "./events.js";
 import { Viewer } from "./viewer.js";
-import { condition, moment } from "./words.js";
+import { condition, formatTime } from "./words.js";
 
 const RETRY_MS = 200;
 const SWITCHES = { boxes: "Boxes", trails: "Trails", rules: "Lines and zones", flow: "Flow", mask: "Motion mask", corners: "Corners" };
 
-/** Outlives the page, so that the next camera shows the same. */
+/** Kept across pages, so that the next camera shows the same layers. */
 const layers = { boxes: true, trails: true, rules: true, flow: false, mask: false, corners: false };
 
 function switches(viewer) {
@@ -33,7 +33,7 @@ function facts(stream) {
     row("Frame rate", `${stream.fps.toFixed(1)} fps`),
     stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder, "gpu" in stream && `GPU ${stream.gpu}`].filter(Boolean).join(" · ")),
     row("Frames", `${stream.frames.toLocaleString()} · ${stream.dropped.toLocaleString()} dropped`),
-    row(stream.state === "up" ? "Up since" : "Since", moment(stream.since)),
+    row(stream.state === "up" ? "Up since" : "Since", formatTime(stream.since)),
     row("Objects in view", stream.objects ?? "Unknown"),
     ...stream.lines.map((line) => row(line.name, `${line.in} in · ${line.out} out`, "line")),
     ...stream.zones.map((zone) => row(zone.name, `${zone.occupancy === null ? "Occupancy unknown" : `${zone.occupancy} inside`} · ${zone.entries} entered`, "zone")),
@@ -43,7 +43,7 @@ function facts(stream) {
 export function cameraPage(signal, name) {
   const viewer = new Viewer(layers);
   const editor = newEditor(viewer, name);
-  const events = eventList(signal, { stream: name, types: NOTABLE, limit: 5 });
+  const events = eventList(signal, { stream: name, types: DEFAULT_TYPES, limit: 5 });
   const [state, list] = [make("span"), make("dl.facts")];
   const all = make("a.more", { href: `#/events?${new URLSearchParams({ name })}` }, "All events of this camera");
   const body = make(

@@ -1,4 +1,4 @@
-// Elements are made here alone, from properties and text, so no name is ever read as markup.
+// All elements are created here, from properties and text, so no name is ever parsed as markup.
 
 /** `kind` is a tag and its classes, such as "span.badge.good". Empty children are left out. */
 export function make(kind, properties = {}, ...children) {
@@ -31,7 +31,7 @@ export function fill(parent, ...children) {
   if (!isSame) parent.replaceChildren(...wanted);
 }
 
-/** Gives `parent` these very children in this order, and moves as few as it can. */
+/** Makes these elements the children of `parent`, in this order, with as few moves as possible. */
 export function arrange(parent, children) {
   const wanted = new Set(children);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
@@ -40,8 +40,8 @@ export function arrange(parent, children) {
   });
 }
 
-/** Returns a function that ties work to an element: it starts on coming into sight, and is aborted on leaving. */
-export function whileInSight(signal) {
+/** Returns a function that ties work to an element: it starts when the element scrolls into view, and is aborted when it leaves. */
+export function whileVisible(signal) {
   const [starts, running] = [new WeakMap(), new WeakMap()];
   const observer = new IntersectionObserver((entries) => {
     for (const { target, isIntersecting } of entries) {

@@ -1,18 +1,18 @@
-// Draws a line or an area over the live picture, and gives its TOML. It changes nothing in sightd.
+// Draws a line or an area over the live image, and shows its TOML. It changes nothing in sightd.
 
 import { button, field, make, panel } from "./dom.js";
-import { flaw, toToml } from "./toml.js";
+import { shapeError, toToml } from "./toml.js";
 
 const KINDS = { lines: ["Draw a line", "door"], zones: ["Draw a zone", "yard"], ignore: ["Ignore an area", "street"] };
-/** In CSS pixels: how near a press takes hold of a point, or snaps to the picture's edge. */
-const REACH = 10;
+/** In CSS pixels: the distance within which a press grabs a point, or snaps to the image's edge. */
+const SNAP_DISTANCE = 10;
 
 function fraction(offset, length) {
-  if (offset < REACH) return 0;
-  return offset > length - REACH ? 1 : Math.round((offset / length) * 1000) / 1000;
+  if (offset < SNAP_DISTANCE) return 0;
+  return offset > length - SNAP_DISTANCE ? 1 : Math.round((offset / length) * 1000) / 1000;
 }
 
-/** A press adds a point or takes hold of one, and a drag moves it. */
+/** A press adds a point or grabs one, and a drag moves it. */
 function followPointer(viewer, changed) {
   const { canvas } = viewer;
   const place = (event) => [fraction(event.offsetX, canvas.clientWidth), fraction(event.offsetY, canvas.clientHeight)];
@@ -20,7 +20,7 @@ function followPointer(viewer, changed) {
   canvas.onpointerdown = (event) => {
     if (!viewer.draft || event.button !== 0) return;
     const [{ points }, [x, y]] = [viewer.draft, place(event)];
-    const isNear = (point) => Math.hypot((point[0] - x) * canvas.clientWidth, (point[1] - y) * canvas.clientHeight) < REACH;
+    const isNear = (point) => Math.hypot((point[0] - x) * canvas.clientWidth, (point[1] - y) * canvas.clientHeight) < SNAP_DISTANCE;
     held = points.findIndex(isNear);
     if (held < 0) held = points.push([x, y]) - 1;
     canvas.setPointerCapture(event.pointerId);
@@ -54,11 +54,11 @@ export function newEditor(viewer, stream) {
     show();
   }
 
-  function objection(draft) {
+  function validationMessage(draft) {
     if (draft.points.length === 0) return "Click in the picture to place points. Drag one to move it.";
     if (name.value.trim() === "") return "Give it a name.";
     const isTaken = status[draft.kind].some((rule) => rule.name === name.value.trim());
-    return isTaken ? "This camera already has one of that name." : flaw(draft);
+    return isTaken ? "This camera already has one of that name." : shapeError(draft);
   }
 
   function show() {
@@ -68,7 +68,7 @@ export function newEditor(viewer, stream) {
     for (const [kind, starter] of starters) starter.ariaPressed = kind === draft?.kind;
     viewer.paint();
     if (!draft) return;
-    const problem = objection(draft);
+    const problem = validationMessage(draft);
     advice.textContent = problem ?? "Paste this into the file that has the camera, and reload sightd.";
     toml.textContent = problem ? "" : toToml(stream, name.value.trim(), draft);
     toml.hidden = copy.disabled = Boolean(problem);

@@ -1,15 +1,15 @@
-// Stored events: a list that keeps itself current, and the page that searches them.
+// Stored events: a list that refreshes itself, and the search page.
 
 import { repeat, request } from "./api.js";
-import { arrange, button, field, fill, make, notice, text, whileInSight } from "./dom.js";
+import { arrange, button, field, fill, make, notice, text, whileVisible } from "./dom.js";
 import { loadThumbnail, showEvidence } from "./evidence.js";
-import { EVENTS, cameraLink, describe, moment } from "./words.js";
+import { EVENTS, cameraLink, describe, formatTime } from "./words.js";
 
 const REFRESH_MS = 2000;
-const PAGE = 50;
+const PAGE_SIZE = 50;
 
-/** Tracks start and end so often that they would bury the rest. */
-export const NOTABLE = Object.keys(EVENTS).filter((type) => !type.startsWith("track_")).join();
+/** The default filter leaves out the starts and ends of tracks, which would bury the other events. */
+export const DEFAULT_TYPES = Object.keys(EVENTS).filter((type) => !type.startsWith("track_")).join();
 
 function newRow(event, watch) {
   const { sign, tone, sentence } = describe(event);
@@ -21,18 +21,18 @@ function newRow(event, watch) {
     watch(canvas, (signal) => loadThumbnail(canvas, event.snapshot, signal));
   }
   if (event.clip) thumbnail.append(make("span.play"));
-  const time = make("time", { dateTime: event.time, title: event.time }, moment(event.time));
+  const time = make("time", { dateTime: event.time, title: event.time }, formatTime(event.time));
   const where = make("a", { href: cameraLink(event.stream) }, event.stream);
   return make("li", {}, thumbnail, make("p", { title: sentence }, sentence), make("div.quiet", {}, where, time));
 }
 
 /** `onPage` is told the cursor of the next page, if there is one. */
 export function eventList(signal, query, onPage = () => {}) {
-  const [list, remark, watch] = [make("ol.events"), make("div"), whileInSight(signal)];
+  const [list, remark, watch] = [make("ol.events"), make("div"), whileVisible(signal)];
   let rows = new Map();
 
   function show({ events, next }) {
-    // Evidence comes some seconds after its event.
+    // Evidence is saved some seconds after its event, so it is part of the row's key.
     const keyed = events.map((event) => [[event.id, event.snapshot, event.clip].join(), event]);
     rows = new Map(keyed.map(([key, event]) => [key, rows.get(key) ?? newRow(event, watch)]));
     arrange(list, [...rows.values()]);
@@ -57,7 +57,7 @@ export function eventsPage(signal, camera) {
   const stream = make("input", { type: "search", placeholder: "All cameras", value: camera ?? "" });
   stream.setAttribute("list", cameras.id);
   const each = Object.entries(EVENTS).map(([type, [name]]) => new Option(name, type));
-  const types = make("select", {}, new Option("Rules and cameras", NOTABLE), new Option("Everything", ""), ...each);
+  const types = make("select", {}, new Option("Rules and cameras", DEFAULT_TYPES), new Option("Everything", ""), ...each);
   const label = make("input", { type: "search", placeholder: "Any, or such as person" });
   const [since, until] = [0, 1].map(() => make("input", { type: "datetime-local", max: "9999-01-01T00:00" }));
   const results = make("div.panel.results");
@@ -69,7 +69,7 @@ export function eventsPage(signal, camera) {
     searching = new AbortController();
     const instant = ({ value }) => value && new Date(value).toISOString();
     const words = { stream: stream.value.trim(), types: types.value, label: label.value.trim() };
-    const query = { ...words, since: instant(since), until: instant(until), before: cursors.at(-1), limit: PAGE };
+    const query = { ...words, since: instant(since), until: instant(until), before: cursors.at(-1), limit: PAGE_SIZE };
     [newer.disabled, older.disabled] = [cursors.length === 0, true];
     const list = eventList(AbortSignal.any([signal, searching.signal]), query, (cursor) => {
       next = cursor;

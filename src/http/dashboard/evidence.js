@@ -1,25 +1,26 @@
-// An event's picture and clip. They are fetched and not linked, since a link cannot carry the token.
+// An event's snapshot and clip. They are fetched and not linked, since a link cannot carry the
+// token.
 
-import { inTurn, request } from "./api.js";
+import { withConnection, request } from "./api.js";
 import { button, make, text } from "./dom.js";
-import { describe, moment } from "./words.js";
+import { describe, formatTime } from "./words.js";
 
 const THUMBNAIL_WIDTH = 256;
-const PATIENCE_MS = 600_000;
+const DOWNLOAD_TIMEOUT_MS = 600_000;
 
-const download = async (path, signal) => (await request(path, {}, signal, PATIENCE_MS)).blob();
+const download = async (path, signal) => (await request(path, {}, signal, DOWNLOAD_TIMEOUT_MS)).blob();
 
-/** Keeps a small copy alone, since a page of full pictures takes hundreds of megabytes. */
+/** Keeps only a scaled-down copy, since a page of full images takes hundreds of megabytes. */
 export async function loadThumbnail(canvas, path, signal) {
   if (canvas.classList.contains("loaded")) return;
   try {
-    const picture = await inTurn(() => download(path, signal));
+    const picture = await withConnection(() => download(path, signal));
     const small = await createImageBitmap(picture, { resizeWidth: THUMBNAIL_WIDTH, resizeQuality: "medium" });
     Object.assign(canvas, { width: small.width, height: small.height });
     canvas.getContext("bitmaprenderer").transferFromImageBitmap(small);
     canvas.classList.add("loaded");
   } catch {
-    // The event's sign stays in its place, and opening the event tells why.
+    // The event's icon stays in place of the thumbnail, and opening the event shows the error.
   }
 }
 
@@ -27,7 +28,7 @@ export async function showEvidence(event) {
   const closed = new AbortController();
   const screen = make("div.screen", {}, text("p.quiet", "Loading…"));
   const tools = make("div.tools", {}, button("Close", () => dialog.close()));
-  const title = make("div", {}, text("h2", describe(event).sentence), text("p.quiet", `${event.stream} · ${moment(event.time)}`));
+  const title = make("div", {}, text("h2", describe(event).sentence), text("p.quiet", `${event.stream} · ${formatTime(event.time)}`));
   const dialog = make("dialog.evidence", {}, screen, make("div.head", {}, title, tools));
   dialog.onclose = () => {
     closed.abort();

@@ -2,11 +2,11 @@
 
 import { repeat, request } from "./api.js";
 import { badge, fill, make, notice, panel, text, total } from "./dom.js";
-import { cameraLink, counted } from "./words.js";
+import { cameraLink, capitalise, pluralise } from "./words.js";
 
 const REFRESH_MS = 2000;
-/** More names than this on one node are found by searching. */
-const NAMES_SHOWN = 60;
+/** A node's card shows at most this many cameras. The search finds the others. */
+const MAX_NAMES = 60;
 const STATES = { up: { words: "Up", tone: "good" }, silent: { words: "Silent", tone: "warn" }, lost: { words: "Lost", tone: "bad" } };
 
 function totals({ nodes, listed, unowned }) {
@@ -21,25 +21,22 @@ function totals({ nodes, listed, unowned }) {
   ];
 }
 
-function warnings({ trouble, beyond_capacity: beyond, nodes, listed }) {
+/** A node that has lost NATS knows only an old state, so its warnings are not shown. */
+function notices({ trouble, warnings }) {
   if (trouble) return [`This node is out of touch: ${trouble}. It keeps its cameras, and shows what it last knew.`];
-  const differing = nodes.filter(({ differs }) => differs);
-  return [
-    beyond > 0 && `The fleet's capacity is ${counted(beyond, "camera")} short.`,
-    ...differing.map((node) => `The camera list of ${node.name} differs in names or priorities: it has ${node.listed}, and this node has ${listed}.`),
-  ].filter(Boolean);
+  return warnings.map((warning) => `${capitalise(warning)}.`);
 }
 
-/** Only this node's own cameras can be shown from here. */
+/** Only this node's cameras get links, since it cannot show the others. */
 function names(cameras, areHere) {
   const name = (camera) => (areHere ? make("a", { href: cameraLink(camera) }, camera) : text("span", camera));
-  const hidden = cameras.length - NAMES_SHOWN;
-  return make("div.names", {}, ...cameras.slice(0, NAMES_SHOWN).map(name), hidden > 0 && text("small.quiet", `and ${hidden.toLocaleString()} more`));
+  const hidden = cameras.length - MAX_NAMES;
+  return make("div.names", {}, ...cameras.slice(0, MAX_NAMES).map(name), hidden > 0 && text("small.quiet", `and ${hidden.toLocaleString()} more`));
 }
 
 function card(node, cameras, isHere, most) {
   const limit = node.capacity === null ? "" : ` of at most ${node.capacity.toLocaleString()}`;
-  const figures = [`${counted(node.cameras, "camera")}${limit}`, `${node.up} up`, `${node.fps.toLocaleString()} fps`];
+  const figures = [`${pluralise(node.cameras, "camera")}${limit}`, `${node.up} up`, `${node.fps.toLocaleString()} fps`];
   return make(
     "section.panel.node",
     {},
@@ -67,7 +64,7 @@ export function fleetPage(signal) {
     const most = Math.max(...fleet.nodes.map(({ cameras }) => cameras));
     const shown = fleet.nodes.filter(({ name }) => !sought || byNode.has(name));
     fill(summary, ...totals(fleet));
-    fill(notes, ...warnings(fleet).map((words) => text("p.warn", words)));
+    fill(notes, ...notices(fleet).map((words) => text("p.warn", words)));
     fill(grid, byNode.has(null) && panel("Without an owner", names(of(null), false)), ...shown.map((node) => card(node, of(node.name), node.name === fleet.node, most)));
   }
 

@@ -1,8 +1,10 @@
+// The dialog that asks for the token.
+
 import { field, make, text } from "./dom.js";
 
 let asking = null;
 
-/** Everyone who asks at once gets the same answer. */
+/** Shows the login dialog. Concurrent callers share it, and get the same token. */
 export function askForToken(wasRefused) {
   asking ??= new Promise((answer) => {
     const token = make("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });

@@ -1,4 +1,4 @@
-// Shows the page that the address names, and keeps it supplied with the status of the streams and the fleet.
+// Routes the URL to a page, and polls the status of the streams and the fleet for it.
 
 import { repeat, request } from "./api.js";
 import { cameraPage } from "./camera.js";
@@ -28,7 +28,7 @@ function navigate() {
   if (streams) page.update(streams, fleet);
 }
 
-function showLink(error) {
+function showConnection(error) {
   byId("link").textContent = error ? "Offline" : "Connected";
   byId("link").className = `badge ${error ? "bad" : "good"}`;
   byId("trouble").hidden = !error;
@@ -41,9 +41,9 @@ async function refresh() {
     const ask = async (path) => (await request(path, {}, forever)).json();
     [streams, fleet] = [await ask("/api/v1/streams"), await ask("/api/v1/fleet")];
   } catch (error) {
-    return showLink(error);
+    return showConnection(error);
   }
-  showLink(null);
+  showConnection(null);
   byId("to-fleet").hidden = !fleet;
   page.update(streams, fleet);
 }

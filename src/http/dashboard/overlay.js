@@ -1,4 +1,5 @@
-// Draws over a picture. Each function takes a pen: the context, and its size in CSS pixels.
+// Draws overlays on an image. Each function takes a pen: the canvas context, and its size in CSS
+// pixels.
 
 const LINE = "#ffc94d";
 const ZONE = "#6cb6ff";
@@ -8,7 +9,7 @@ const CORNER = "#7dff8a";
 const MASK = "#ff3d8b";
 const INK = "#0b0f14";
 
-/** All equally light, and far apart for tracks that follow each other. */
+/** Equally light colours. Steps of the golden angle keep the hues of consecutive tracks far apart. */
 const trackColour = (track) => `oklch(0.82 0.16 ${(track * 137.5) % 360})`;
 
 const inPixels = ({ width, height }, points) => points.map(([x, y]) => [x * width, y * height]);
@@ -25,7 +26,7 @@ function trace({ context }, points, colour, isArea = false) {
   context.stroke();
 }
 
-/** A caption whose lower left corner is at `x` and `y`, moved into the picture if need be. */
+/** Draws a caption with its lower left corner at `x` and `y`, moved inside the image if necessary. */
 function tag({ context, width, height, isSmall }, words, [x, y], colour) {
   if (isSmall) return;
   const span = context.measureText(words).width + 12;
@@ -38,7 +39,7 @@ function tag({ context, width, height, isSmall }, words, [x, y], colour) {
   context.fillText(words, left + 6, top + 14);
 }
 
-/** The line, and an arrow that points the way of "in". */
+/** Draws the line, and an arrow in the direction of "in". */
 function line(pen, points, colour) {
   trace(pen, points, colour);
   if (points.length < 2 || pen.isSmall) return;
@@ -75,10 +76,10 @@ export function drawBoxes(pen, frame) {
   }
 }
 
-/** `trails` maps a track to its places, in fractions of the picture and from the oldest. */
+/** `trails` maps a track to its positions, in fractions of the image, oldest first. */
 export function drawTrails(pen, trails) {
-  for (const [track, places] of trails) {
-    const points = inPixels(pen, places);
+  for (const [track, positions] of trails) {
+    const points = inPixels(pen, positions);
     for (let end = 2; end <= points.length; end += 1) {
       pen.context.globalAlpha = end / points.length;
       trace(pen, points.slice(end - 2, end), trackColour(track));
@@ -93,8 +94,8 @@ export function drawCorners({ context, width }, frame, corners) {
   for (const [x, y] of corners) context.fillRect(x * scale - 2, y * scale - 2, 4, 4);
 }
 
-/** Adds the light of an image that is black where it has nothing to show. */
-export function drawGlow({ context, width, height }, image) {
+/** Blends in an image in screen mode, which leaves its black parts transparent. */
+export function drawScreenBlend({ context, width, height }, image) {
   context.globalCompositeOperation = "screen";
   context.drawImage(image, 0, 0, width, height);
   context.globalCompositeOperation = "source-over";
@@ -106,7 +107,7 @@ export function drawMask(pen, mask) {
   tinted.globalCompositeOperation = "multiply";
   tinted.fillStyle = MASK;
   tinted.fillRect(0, 0, mask.width, mask.height);
-  drawGlow(pen, tinted.canvas);
+  drawScreenBlend(pen, tinted.canvas);
 }
 
 export function drawDraft(pen, { kind, points }) {

@@ -1,11 +1,11 @@
-// A drawn line or area as the config takes it.
+// Validates a drawn line or area, and formats it as TOML for the config.
 
 const key = (name) => (/^[\w-]+$/.test(name) ? name : JSON.stringify(name).replaceAll("\x7f", "\\u007f"));
 
 const number = (value) => (Number.isInteger(value) ? value.toFixed(1) : String(value));
 
-/** What keeps sightd from accepting the shape, if anything does. */
-export function flaw({ kind, points }) {
+/** Why sightd would refuse the shape, or null. */
+export function shapeError({ kind, points }) {
   const distinct = [...new Map(points.map((point) => [String(point), point])).values()];
   if (kind === "lines") return distinct.length < 2 ? "A line takes two points or more." : null;
   if (distinct.length < 3) return "An area takes three points or more.";

@@ -1,16 +1,17 @@
-// One camera's picture. A frame and its objects come in one answer, so they cannot drift apart.
+// One camera's live image. A frame and its objects come in one response, so they cannot drift
+// apart.
 
 import { request } from "./api.js";
 import { fill, make, text } from "./dom.js";
 import * as overlay from "./overlay.js";
 import { condition } from "./words.js";
 
-/** Watchers that ask for the same width share a picture, so there are few to choose from. */
+/** Clients that request the same width share one snapshot, so only a few widths are used. */
 const WIDTHS = [320, 480, 640, 960, 1280, 1920];
-/** In pictures. */
-const TRAIL = 60;
-/** In CSS pixels. A narrower picture has no room for captions. */
-const SMALL = 480;
+/** The length of a trail, in frames. */
+const TRAIL_LENGTH = 60;
+/** In CSS pixels. A narrower image has no room for captions. */
+const SMALL_WIDTH = 480;
 
 export class Viewer {
   canvas = make("canvas", { role: "img", width: 0, height: 0 });
@@ -36,7 +37,7 @@ export class Viewer {
   update(status) {
     this.#status = status;
     this.canvas.ariaLabel = `The picture of ${status.name}`;
-    this.#explain();
+    this.#updatePlaceholder();
   }
 
   /** Fetches and draws the next frame, and returns whether there was one. */
@@ -48,7 +49,7 @@ export class Viewer {
     } catch (error) {
       if (!signal.aborted) this.#problem = error.message;
     }
-    this.#explain();
+    this.#updatePlaceholder();
     return this.#problem === null;
   }
 
@@ -67,7 +68,7 @@ export class Viewer {
     this.#view = view;
     const { objects, width, height } = view.frame;
     const extended = ({ track, box: [x, y, w, h] }) => {
-      const earlier = this.#trails.get(track)?.slice(-TRAIL) ?? [];
+      const earlier = this.#trails.get(track)?.slice(-TRAIL_LENGTH) ?? [];
       return [track, [...earlier, [(x + w / 2) / width, (y + h / 2) / height]]];
     };
     this.#trails = new Map(objects.map(extended));
@@ -75,13 +76,13 @@ export class Viewer {
     this.paint();
   }
 
-  #explain() {
-    const [title, detail] = this.#excuse();
+  #updatePlaceholder() {
+    const [title, detail] = this.#placeholderText();
     this.element.classList.toggle("blind", Boolean(title));
     fill(this.#message, title && text("strong", title), detail && text("span", detail));
   }
 
-  #excuse() {
+  #placeholderText() {
     if (!this.#isUp) return [condition(this.#status).words, this.#status.detail];
     if (this.#problem !== null) return ["No picture", this.#problem];
     return this.#view ? [] : [null, "Waiting for a picture…"];
@@ -95,7 +96,7 @@ export class Viewer {
     pen.context.globalAlpha = flow || mask ? 0.5 : 1;
     pen.context.drawImage(picture, 0, 0, pen.width, pen.height);
     pen.context.globalAlpha = 1;
-    if (flow) overlay.drawGlow(pen, flow);
+    if (flow) overlay.drawScreenBlend(pen, flow);
     if (mask) overlay.drawMask(pen, mask);
     if (corners) overlay.drawCorners(pen, frame, corners);
     if (layers.rules) overlay.drawRules(pen, this.#status);
@@ -110,7 +111,7 @@ export class Viewer {
     const [width, height] = [frame.width * scale, frame.height * scale];
     Object.assign(this.canvas, { width: Math.round(width * devicePixelRatio), height: Math.round(height * devicePixelRatio) });
     Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
-    const [context, isSmall] = [this.canvas.getContext("2d"), width < SMALL];
+    const [context, isSmall] = [this.canvas.getContext("2d"), width < SMALL_WIDTH];
     context.scale(devicePixelRatio, devicePixelRatio);
     const font = `600 12px ${getComputedStyle(this.element).fontFamily}`;
     Object.assign(context, { font, lineWidth: isSmall ? 1.5 : 2, lineJoin: "round", lineCap: "round" });

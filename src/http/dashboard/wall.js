@@ -1,16 +1,16 @@
-// Every camera at a glance. Only the tiles in sight ask for pictures.
+// The grid of all cameras. Only the visible tiles request images.
 
-import { inTurn, repeat } from "./api.js";
-import { arrange, badge, button, fill, make, notice, text, total, whileInSight } from "./dom.js";
+import { withConnection, repeat } from "./api.js";
+import { arrange, badge, button, fill, make, notice, text, total, whileVisible } from "./dom.js";
 import { Viewer } from "./viewer.js";
-import { cameraLink, condition, counted } from "./words.js";
+import { cameraLink, condition, pluralise } from "./words.js";
 
-/** Up to this many cameras get large tiles, and a shorter rest between pictures. */
-const FEW = 6;
-const REST_MS = { few: 100, many: 500 };
+/** Up to this many cameras get large tiles, and a shorter delay between images. */
+const FEW_CAMERAS = 6;
+const DELAY_MS = { few: 100, many: 500 };
 const EXAMPLE = '[streams.gate]\nurl = "rtsp://camera.example/main"';
 
-/** Outlives the page, so that coming back from a camera finds the same wall. */
+/** Kept across pages, so that coming back from a camera restores the filter. */
 const chosen = { search: "", troubled: false };
 
 const sum = (items, key) => items.reduce((soFar, item) => soFar + item[key], 0);
@@ -21,17 +21,17 @@ function counts({ state, fps, objects, lines, zones }) {
   const isKnown = zones.every(({ occupancy }) => occupancy !== null);
   return [
     text("span", `${fps.toFixed(1)} fps`),
-    text("span", objects === null ? "Objects unknown" : counted(objects, "object")),
+    text("span", objects === null ? "Objects unknown" : pluralise(objects, "object")),
     lines.length > 0 && text("span.line", `${sum(lines, "in")} in · ${sum(lines, "out")} out`),
     zones.length > 0 && text("span.zone", isKnown ? `${sum(zones, "occupancy")} in zones` : "Occupancy unknown"),
   ];
 }
 
-function newTile(name, watch, rest) {
+function newTile(name, watch, delay) {
   const viewer = new Viewer({ boxes: true, rules: true });
   const [heading, figures] = [make("div.heading"), make("div.figures")];
   const element = make("a.tile", { href: cameraLink(name) }, viewer.element, heading, figures);
-  watch(element, (signal) => repeat(signal, () => inTurn(() => viewer.advance(signal)), rest));
+  watch(element, (signal) => repeat(signal, () => withConnection(() => viewer.advance(signal)), delay));
   const update = (stream) => {
     viewer.update(stream);
     fill(heading, text("h2", name), badge(condition(stream)));
@@ -52,7 +52,7 @@ function totals(streams) {
   ];
 }
 
-function emptiness(streams, fleet) {
+function emptyNotice(streams, fleet) {
   if (streams.length > 0) return notice("No camera matches", text("p", "Try another search, or show all cameras."));
   if (fleet?.listed > 0) return notice("No cameras on this node", make("a.more", { href: "#/fleet" }, "See who has them"));
   return notice("No cameras yet", text("p", "Once sightd has started, its cameras appear here. To add one, put this in the config and reload."), text("pre", EXAMPLE));
@@ -60,19 +60,19 @@ function emptiness(streams, fleet) {
 
 export function wallPage(signal) {
   const [summary, grid, empty] = [make("div.totals"), make("div.wall"), make("div")];
-  const [watch, tiles] = [whileInSight(signal), new Map()];
+  const [watch, tiles] = [whileVisible(signal), new Map()];
   let [latest, latestFleet] = [[], null];
-  const rest = () => (latest.length <= FEW ? REST_MS.few : REST_MS.many);
+  const delay = () => (latest.length <= FEW_CAMERAS ? DELAY_MS.few : DELAY_MS.many);
 
   function update(streams, fleet) {
     [latest, latestFleet] = [streams, fleet];
     const matches = ({ name, source }) => `${name} ${source}`.toLowerCase().includes(chosen.search.trim().toLowerCase());
     const shown = streams.filter((stream) => matches(stream) && (!chosen.troubled || isTroubled(stream)));
-    for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch, rest));
-    grid.classList.toggle("few", streams.length <= FEW);
+    for (const { name } of shown) if (!tiles.has(name)) tiles.set(name, newTile(name, watch, delay));
+    grid.classList.toggle("few", streams.length <= FEW_CAMERAS);
     arrange(grid, shown.map((stream) => tiles.get(stream.name).update(stream)));
     fill(summary, ...totals(streams));
-    fill(empty, shown.length === 0 && emptiness(streams, fleet));
+    fill(empty, shown.length === 0 && emptyNotice(streams, fleet));
     troubled.ariaPressed = chosen.troubled;
   }
 

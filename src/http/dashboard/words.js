@@ -1,28 +1,28 @@
-// The API's values as people say them.
+// Formats the API's values for display.
 
 export const spaced = (word) => word.replaceAll("_", " ");
 
-const capital = (words) => words.replace(/^./u, (first) => first.toUpperCase());
+export const capitalise = (words) => words.replace(/^./u, (first) => first.toUpperCase());
 
-export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+export const pluralise = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 export const cameraLink = (name) => `#/camera?${new URLSearchParams({ name })}`;
 
 export function condition({ state, health }) {
   if (state === "down") return { words: "Down", tone: "bad" };
-  if (state !== "up") return { words: capital(spaced(state)), tone: "idle" };
-  if (health.length > 0) return { words: capital(health.map(spaced).join(", ")), tone: "warn" };
+  if (state !== "up") return { words: capitalise(spaced(state)), tone: "idle" };
+  if (health.length > 0) return { words: capitalise(health.map(spaced).join(", ")), tone: "warn" };
   return { words: "Live", tone: "good" };
 }
 
-/** With the date, unless it is today's. */
-export function moment(time) {
+/** Formats a time, with its date unless that is today. */
+export function formatTime(time) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
   return date.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
 }
 
-const who = (event) => `${capital(event.label)} #${event.track}`;
+const who = (event) => `${capitalise(event.label)} #${event.track}`;
 const lasted = (event) => `${Math.round(event.seconds)} s`;
 
 /** The reasons for which a track or a stay ends while the object may still be there. */
@@ -34,7 +34,7 @@ function ended(event, state, outcome) {
   return cause ? `${who(event)} had been ${state} for ${lasted(event)} before ${cause}` : `${who(event)} ${outcome} after ${lasted(event)}`;
 }
 
-/** For each type of event: its name, its sign, its tone and its sentence. */
+/** For each type of event: its name, its icon, its colour class and its sentence. */
 export const EVENTS = {
   line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line} (${e.direction})`],
   zone_entered: ["Zone entered", "↘", "zone", (e) => `${who(e)} entered ${e.zone}`],
@@ -48,6 +48,6 @@ export const EVENTS = {
 };
 
 export function describe(event) {
-  const [, sign, tone, sentence] = EVENTS[event.type] ?? [null, "•", "idle", () => capital(spaced(event.type))];
+  const [, sign, tone, sentence] = EVENTS[event.type] ?? [null, "•", "idle", () => capitalise(spaced(event.type))];
   return { sign, tone, sentence: sentence(event) };
 }

@@ -1,6 +1,8 @@
-//! The sinks that reach over a network, each from its own place in the event store.
+//! Delivery to MQTT, NATS and webhooks: at least once, from each sink's cursor in the event store.
+//!
+//! [`worker`] runs a sink, [`scheduler`] decides what to send and when to retry, and each protocol
+//! implements [`Transport`].
 
-mod backoff;
 mod mqtt;
 mod nats;
 mod queues;
@@ -21,15 +23,14 @@ use crate::secret::Secret;
 use crate::store::EventRecord;
 pub(super) use worker::SinkWorker;
 
-/// The most events that one sink has in flight. Each takes a connection to a webhook.
+/// The limit of events in flight for one sink. For a webhook, each takes a connection.
 const MAX_IN_FLIGHT: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RemoteSettings {
-    pub endpoint: Endpoint,
-    /// The other servers of a NATS cluster, any of which will do.
-    pub peers: Vec<Endpoint>,
-    /// What comes before the stream's name in a broker's topic or subject.
+    /// Never empty. Only NATS has several: the servers of one cluster, with the same login.
+    pub servers: Vec<Endpoint>,
+    /// The prefix of a broker's topics or subjects, before the stream's name.
     pub prefix: String,
     /// In a fleet, this node's name.
     pub node: Option<String>,
@@ -39,11 +40,15 @@ pub struct RemoteSettings {
 }
 
 impl RemoteSettings {
-    /// The default settings for a sink at `endpoint`.
-    pub fn new(endpoint: Endpoint) -> Self {
+    /// The default settings for a sink that delivers to `servers`.
+    ///
+    /// # Panics
+    ///
+    /// If `servers` is empty.
+    pub fn new(servers: Vec<Endpoint>) -> Self {
+        assert!(!servers.is_empty(), "a sink needs a server");
         Self {
-            endpoint,
-            peers: Vec::new(),
+            servers,
             prefix: "sightd".into(),
             node: None,
             secret: None,
@@ -51,10 +56,16 @@ impl RemoteSettings {
         }
     }
 
-    /// Identifies where the sink delivers, without its login. A digest, since a path may hold a token.
-    pub fn destination_digest(&self) -> String {
+    /// The first server, whose protocol, login and certificates hold for all.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.servers[0]
+    }
+
+    /// Identifies where the sink delivers, without its login. It is hashed because a path may hold
+    /// a token. The store saves it, so its input must not change.
+    pub(super) fn destination_digest(&self) -> String {
         let mut urls = Vec::new();
-        for server in self.peers.iter().chain([&self.endpoint]) {
+        for server in &self.servers {
             let path = server.path.expose().trim_start_matches('/');
             urls.push(format!("{server}/{path}"));
         }
@@ -64,20 +75,20 @@ impl RemoteSettings {
     }
 }
 
-/// Which events keep their order.
+/// The ordering guarantee of a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeliveryOrder {
-    /// Those of one stream. Each stream has one event in flight.
+    /// Events of one stream keep their order. Each stream has one event in flight.
     Stream,
-    /// All of them. The sink has one event in flight.
+    /// All events keep their order. The sink has one event in flight.
     Total,
 }
 
 /// The result of sending one message.
 enum Outcome {
     Accepted,
-    /// The receiver says that the message is at fault. A misconfigured one says so of every message.
+    /// The receiver blames the message. A misconfigured receiver does so for every message.
     Refused(String),
     /// The message is not at fault, and must be sent again.
     Failed {
@@ -108,4 +119,9 @@ trait Transport: Sized + Send + Sync {
     fn close(self) -> impl Future<Output = ()> + Send {
         async {}
     }
+}
+
+/// Drops an error's chain of sources. The MQTT and NATS clients repeat it in their own text.
+fn without_sources(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!("{error}")
 }

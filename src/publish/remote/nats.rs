@@ -1,4 +1,4 @@
-//! NATS JetStream, which drops a repeated event by its id.
+//! The NATS transport. Events go to JetStream, which deduplicates them by id; frames use core NATS.
 
 use std::error::Error as _;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,15 +14,17 @@ use async_nats::{Client, Event, ServerError};
 use tokio::sync::broadcast::{self, error::RecvError};
 use tracing::{Span, info, warn};
 
-use super::{MAX_IN_FLIGHT, Outcome, RemoteSettings, Transport};
+use super::{MAX_IN_FLIGHT, Outcome, RemoteSettings, Transport, without_sources};
 use crate::message::Kind;
-use crate::nats::{create, find_before_turn};
+use crate::nats::{create_stream, wait_for_other_creator};
 use crate::publish::SerializedMessage;
 use crate::store::EventRecord;
 
-/// Of a stream that sightd makes: how long it keeps an event, and how long it knows a repeat.
+/// How long a JetStream stream that sightd creates keeps an event.
 const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long that stream remembers an id, to drop a repeated event.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// How often the state of the connection is checked.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Nats {
@@ -32,7 +34,7 @@ pub struct Nats {
     violations: Violations,
 }
 
-/// The server reports a permissions violation apart from the request, which then gets no answer.
+/// Permissions violations. The server reports them asynchronously, and never answers the request.
 #[derive(Clone)]
 struct Violations {
     /// The subjects of denied publications.
@@ -45,13 +47,14 @@ impl Transport for Nats {
     const HAS_SESSION: bool = true;
 
     async fn open(settings: &RemoteSettings, client_id: &str) -> Result<Self> {
-        let servers = std::iter::once(&settings.endpoint).chain(&settings.peers);
-        let urls: Vec<_> = servers.map(ToString::to_string).collect();
+        let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
         let violations = Violations {
             publish: broadcast::Sender::new(2 * MAX_IN_FLIGHT),
             is_inbox_denied: Arc::default(),
         };
-        let (reporter, frame_warning, span) = (violations.clone(), Once::new(), Span::current());
+        let reporter = violations.clone();
+        let frame_warning = Once::new();
+        let span = Span::current();
         let on_event = move |event: Event| {
             if let Event::ServerError(ServerError::Other(error)) = event {
                 span.in_scope(|| reporter.report(&error, &frame_warning));
@@ -59,13 +62,13 @@ impl Transport for Nats {
             std::future::ready(())
         };
         let options = settings
-            .endpoint
+            .endpoint()
             .nats_options()
             .name(client_id)
             .event_callback(on_event)
             // Without a limit the client would outlive this transport. Each server tried counts as one.
             .max_reconnects(urls.len());
-        let client = options.connect(urls).await.map_err(plain)?;
+        let client = options.connect(urls).await.map_err(without_sources)?;
         let nats = Self {
             jetstream: jetstream::new(client.clone()),
             client,
@@ -73,7 +76,7 @@ impl Transport for Nats {
             violations,
         };
         tokio::select! {
-            provided = nats.provide_stream() => provided?,
+            provided = nats.ensure_stream() => provided?,
             error = nats.failure() => return Err(error),
         }
         Ok(nats)
@@ -93,7 +96,7 @@ impl Transport for Nats {
         match self.violations.unless_denied(&subject, publish).await {
             Ok(Ok(_)) => Ok(Outcome::Accepted),
             Ok(Err(error)) if is_too_large(&error) => Ok(Outcome::Refused(error.to_string())),
-            Ok(Err(error)) => Err(plain(error)),
+            Ok(Err(error)) => Err(without_sources(error)),
             Err(violation) => Ok(Outcome::Refused(violation.to_string())),
         }
     }
@@ -122,7 +125,7 @@ impl Transport for Nats {
 }
 
 impl Violations {
-    /// Takes the text of an `-ERR`, such as `Permissions Violation for Publish to "a.b"`.
+    /// Handles the text of an `-ERR`, such as `Permissions Violation for Publish to "a.b"`.
     fn report(&self, error: &str, frame_warning: &Once) {
         let Some(subject) = error.split('"').nth(1) else {
             return;
@@ -173,9 +176,9 @@ impl Nats {
         format!("{}.{stream}.{kind}", self.prefix)
     }
 
-    /// Makes a stream for the events unless there is one. A user who may publish but not list the
-    /// streams finds out by publishing.
-    async fn provide_stream(&self) -> Result<()> {
+    /// Creates a JetStream stream for the events unless one exists. If the user may not list
+    /// streams, one is assumed to exist, and publishing shows whether it does.
+    async fn ensure_stream(&self) -> Result<()> {
         let find = || async {
             let found = self.jetstream.stream_by_subject(self.subject("*", "*"));
             let found = self
@@ -185,29 +188,26 @@ impl Nats {
             let is_missing = matches!(found, Ok(Err(error)) if error.kind() == GetStreamByNameErrorKind::NotFound);
             anyhow::Ok((!is_missing).then_some(()))
         };
-        if find_before_turn(find).await?.is_none() {
+        if wait_for_other_creator(find).await?.is_none() {
             let name = self.prefix.replace('.', "_").to_uppercase();
             let config = stream::Config {
                 name: name.clone(),
-                subjects: (Kind::EVENTS.map(|kind| self.subject("*", kind.name()))).into(),
+                subjects: Kind::EVENTS
+                    .map(|kind| self.subject("*", kind.name()))
+                    .into(),
                 max_age: MAX_AGE,
                 duplicate_window: DUPLICATE_WINDOW,
                 ..stream::Config::default()
             };
-            // Whatever stands against three replicas, one is better than no delivery.
-            let creation = create(&self.jetstream, config, |_| true);
+            // Whatever the reason for refusing three replicas, one is better than no delivery.
+            let creation = create_stream(&self.jetstream, config, |_| true);
             let subject = format!("$JS.API.STREAM.CREATE.{name}");
             let created = self.violations.unless_denied(&subject, creation).await;
             let replicas = created
-                .and_then(|created| created.map_err(plain))
+                .and_then(|created| created.map_err(without_sources))
                 .map_err(|error| anyhow!("cannot make the JetStream stream {name}: {error}"))?;
             info!(replicas, "made the JetStream stream {name}");
         }
         Ok(())
     }
-}
-
-/// The client's errors hold their causes in their own text.
-fn plain(error: impl std::fmt::Display) -> Error {
-    anyhow!("{error}")
 }

@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 16 << 20;
 pub type Key = Arc<str>;
 
 pub struct StreamQueue {
-    /// By their numbers in the store. An event stays here while it is in flight.
+    /// Sorted by their numbers in the store. An event stays here while it is in flight.
     pub events: VecDeque<(i64, Arc<EventRecord>)>,
     /// Each of the stream's events up to this number has been queued.
     read_through: i64,
@@ -65,7 +65,7 @@ impl StreamQueues {
         self.read_through
     }
 
-    /// Notes that the sink needs no event up to `place`.
+    /// Records that the sink needs no event up to the number `cursor`.
     pub fn start_after(&mut self, cursor: i64) {
         self.read_through = self.read_through.max(cursor);
     }

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::backoff::Backoff;
 use super::queues::{Key, StreamQueue, StreamQueues};
 use super::{DeliveryOrder, MAX_IN_FLIGHT};
+use crate::backoff::ExponentialBackoff;
 use crate::store::{EventBatch, EventRecord};
 
 /// When this many queues have failed since the last acceptance, the receiver is taken to be down,
@@ -26,6 +26,29 @@ const MAX_PROBES: u32 = 16;
 /// A new event ends the backoff of a queue that holds up to this many events, all of them refused.
 const SHORT_QUEUE: usize = 3;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
+const BACKOFF: ExponentialBackoff =
+    ExponentialBackoff::new(Duration::from_millis(200), Duration::from_secs(15)).with_jitter(-0.25);
+
+/// Counts consecutive failures, and holds the time of the next attempt.
+#[derive(Default)]
+pub struct RetryTimer {
+    failures: u32,
+    until: Option<Instant>,
+}
+
+impl RetryTimer {
+    /// Counts a failure, and returns when the next attempt is due.
+    pub fn fail(&mut self, now: Instant) -> Instant {
+        let until = now + BACKOFF.delay(self.failures);
+        self.failures = self.failures.saturating_add(1);
+        self.until = Some(until);
+        until
+    }
+
+    pub fn is_over(&self, now: Instant) -> bool {
+        self.until.is_none_or(|until| until <= now)
+    }
+}
 
 pub struct Request {
     pub record: Arc<EventRecord>,
@@ -37,21 +60,21 @@ pub struct Request {
     is_last_attempt: bool,
 }
 
-/// What follows from a refusal.
+/// The scheduler's conclusion from a refused request.
 pub enum Refusal {
     Skipped,
     /// It is too early to tell whether the event or the receiver is at fault.
     Undecided,
-    /// Nothing that was tried in the event's place was accepted either.
+    /// The probes were refused too, so the receiver is at fault.
     Outage,
 }
 
 #[derive(Default)]
 struct QueueState {
     is_in_flight: bool,
-    /// The sequence number of its latest request.
+    /// The sequence number of the queue's latest request.
     last_sent: u64,
-    backoff: Backoff,
+    backoff: RetryTimer,
     /// While this is above 0, the next request is a probe.
     probes_left: u32,
     /// Probing resumes after this number, so that it gets past any run of bad events in the queue.
@@ -79,7 +102,7 @@ pub struct Scheduler {
     on_last_attempt: BTreeSet<i64>,
     /// The queues that have failed since the last acceptance.
     failed_queues: HashSet<Key>,
-    outage_backoff: Backoff,
+    outage_backoff: RetryTimer,
     /// Set by `Retry-After`.
     paused_until: Option<Instant>,
 }
@@ -94,7 +117,7 @@ impl Scheduler {
             refused: BTreeMap::new(),
             on_last_attempt: BTreeSet::new(),
             failed_queues: HashSet::new(),
-            outage_backoff: Backoff::default(),
+            outage_backoff: RetryTimer::default(),
             paused_until: None,
         }
     }
@@ -167,12 +190,12 @@ impl Scheduler {
     pub fn accepted(&mut self, request: &Request) {
         if self.is_outage() {
             for state in self.states.values_mut() {
-                state.backoff = Backoff::default();
+                state.backoff = RetryTimer::default();
                 state.probes_left = 0;
             }
         }
         self.failed_queues.clear();
-        self.outage_backoff = Backoff::default();
+        self.outage_backoff = RetryTimer::default();
 
         let was_refused = request.is_last_attempt || self.refused.contains_key(&request.number);
         let has_skipped = self.end_request(request).has_skipped && !was_refused;

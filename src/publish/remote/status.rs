@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::{debug, info, warn};
 use uuid::Uuid;
 
+use crate::log_throttle::LogThrottle;
 use crate::metrics::SinkCounters;
 use crate::store::Outbox;
 
-/// The least time between two warnings, for a receiver that fails and works by turns.
+/// The minimum time between warnings, for a receiver that alternates between failing and working.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 /// A smaller backlog is not logged.
@@ -21,7 +22,7 @@ pub struct SinkStatus {
     is_failing: bool,
     /// The latest warning of the current outage.
     warning: Option<String>,
-    warned_at: Option<Instant>,
+    warning_log: LogThrottle,
 }
 
 impl SinkStatus {
@@ -31,7 +32,7 @@ impl SinkStatus {
             receiver,
             is_failing: false,
             warning: None,
-            warned_at: None,
+            warning_log: LogThrottle::new(WARNING_INTERVAL),
         }
     }
 
@@ -59,19 +60,16 @@ impl SinkStatus {
         self.counters.errors.inc();
         self.counters.up.set(0);
         self.is_failing = true;
-        let is_due = self
-            .warned_at
-            .is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
-        if is_due && self.warning.as_ref() != Some(&message) {
+        if self.warning.as_ref() != Some(&message) && self.warning_log.allows() {
             warn!("{message}");
             self.warning = Some(message);
-            self.warned_at = Some(Instant::now());
         } else {
             debug!("{message}");
         }
     }
 
-    /// Logs the first skipped events, and then ever fewer.
+    /// Counts a skipped event. The first 15 are logged with their ids, and then one at each
+    /// doubling.
     pub fn skipped(&self, event: Uuid, cause: &str) {
         self.counters.refused.inc();
         let so_far = self.counters.refused.get();
@@ -86,7 +84,7 @@ impl SinkStatus {
 pub async fn log_backlog_growth(outbox: &Outbox) {
     let mut logged_backlog = None;
     loop {
-        let (old_place, old_head) = (outbox.position(), outbox.head());
+        let (old_cursor, old_head) = (outbox.position(), outbox.head());
         sleep(BACKLOG_INTERVAL).await;
         let cursor = outbox.position();
         let backlog = outbox.head() - cursor;
@@ -95,7 +93,7 @@ pub async fn log_backlog_growth(outbox: &Outbox) {
             if logged_backlog.take().is_some() {
                 info!("the sink has caught up with its backlog");
             }
-        } else if backlog > old_head - old_place && backlog >= threshold {
+        } else if backlog > old_head - old_cursor && backlog >= threshold {
             warn!(
                 backlog,
                 "the backlog is growing: events arrive faster than they are delivered"

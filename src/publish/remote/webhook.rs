@@ -1,4 +1,4 @@
-//! One signed POST for each message.
+//! The webhook transport: one POST for each message, signed with HMAC-SHA256.
 
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use crate::publish::SerializedMessage;
 use crate::secret::Secret;
 use crate::store::EventRecord;
 
-/// The statuses of the 400s that are about the login, the address or the moment, and not about the
-/// event. No event is ever skipped for one of these.
+/// The 4xx statuses that concern the login, the address or the timing, and not the event. No event
+/// is ever skipped for one of these.
 const RETRYABLE_STATUSES: [u16; 9] = [401, 403, 404, 405, 407, 408, 421, 425, 429];
-/// So much of an answer is read, in bytes, so that its connection can be used again.
+/// A response body is read up to this size, so that its connection can be reused.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
 pub struct Webhook {
@@ -30,9 +30,9 @@ impl Transport for Webhook {
     const HAS_SESSION: bool = false;
 
     async fn open(settings: &RemoteSettings, _: &str) -> Result<Self> {
-        // Events go where the config says: to no proxy that is meant for downloads, nor onward.
+        // Events go only where the config says, so the proxy for downloads and redirects are off.
         let client = Client::builder()
-            .use_preconfigured_tls(settings.endpoint.tls_config())
+            .use_preconfigured_tls(settings.endpoint().tls_config())
             .no_proxy()
             .redirect(redirect::Policy::none())
             .user_agent(concat!("sightd/", env!("CARGO_PKG_VERSION")))
@@ -57,9 +57,12 @@ impl Transport for Webhook {
 
 impl Webhook {
     fn request(&self, json: &str) -> Result<RequestBuilder> {
-        let endpoint = &self.settings.endpoint;
+        let endpoint = self.settings.endpoint();
         let url = format!("{endpoint}{}", endpoint.path.expose());
-        let mut request = (self.client.post(url)).header(CONTENT_TYPE, "application/json");
+        let mut request = self
+            .client
+            .post(url)
+            .header(CONTENT_TYPE, "application/json");
         let password = endpoint.password.as_ref().map(Secret::expose);
         request = match (&endpoint.username, password) {
             (Some(username), password) => request.basic_auth(username, password),
@@ -67,7 +70,7 @@ impl Webhook {
             (None, None) => request,
         };
         if let Some(secret) = &self.settings.secret {
-            // With the time under the signature, a receiver can tell a replay.
+            // Signing the time lets a receiver detect a replay.
             let time = Timestamp::now().as_second();
             let mut mac = Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes())?;
             mac.update(format!("{time}.{json}").as_bytes());
@@ -82,7 +85,8 @@ impl Webhook {
 
 async fn post(request: RequestBuilder) -> Result<Outcome> {
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-    let (status, mut read) = (response.status(), 0);
+    let status = response.status();
+    let mut read = 0;
     while read < MAX_RESPONSE_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
@@ -101,7 +105,8 @@ async fn post(request: RequestBuilder) -> Result<Outcome> {
     }
 }
 
-/// Seconds or a date, as in RFC 9110, section 10.2.3. A date in the past means no delay.
+/// Parses `Retry-After`: seconds or a date (RFC 9110, section 10.2.3). A date in the past means no
+/// delay.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
     if let Ok(seconds) = value.parse() {

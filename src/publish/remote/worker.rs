@@ -11,8 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::backoff::Backoff;
-use super::scheduler::{Refusal, Request, Scheduler};
+use super::scheduler::{Refusal, Request, RetryTimer, Scheduler};
 use super::status::{SinkStatus, log_backlog_growth};
 use super::{Outcome, RemoteSettings, Transport, mqtt, nats, webhook};
 use crate::endpoint::Protocol;
@@ -23,9 +22,9 @@ use crate::store::{EventStore, Outbox};
 
 /// How long a receiver may take to answer.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a sink that is told to stop may go on, to catch up.
+/// How long a stopping sink may keep delivering its backlog.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-/// In bytes. Frames get half of it.
+/// The capacity of the subscription for frame messages, of which the bus lets them fill half.
 const FRAME_QUEUE_BYTES: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +40,9 @@ pub struct SinkWorker {
     _subscription: Subscription,
     status: SinkStatus,
     stop: CancellationToken,
-    connection_backoff: Backoff,
+    connection_backoff: RetryTimer,
     /// Frames are dropped while this lasts. It never delays an event.
-    frame_backoff: Backoff,
+    frame_backoff: RetryTimer,
 }
 
 impl SinkWorker {
@@ -52,7 +51,8 @@ impl SinkWorker {
         name: &str,
         settings: RemoteSettings,
         filter: &Filter,
-        (bus, store): (&Bus, &EventStore),
+        bus: &Bus,
+        store: &EventStore,
         counters: SinkCounters,
         stop: CancellationToken,
     ) -> Self {
@@ -70,32 +70,33 @@ impl SinkWorker {
             client_id: format!("sightd-{:016x}", uuid::Uuid::now_v7().as_u64_pair().1),
             outbox: Arc::new(store.outbox(name, types, counters.clone())),
             scheduler: Scheduler::new(settings.order),
-            status: SinkStatus::new(settings.endpoint.to_string(), counters),
+            status: SinkStatus::new(settings.endpoint().to_string(), counters),
             settings,
             frames,
             _subscription,
             stop,
-            connection_backoff: Backoff::default(),
-            frame_backoff: Backoff::default(),
+            connection_backoff: RetryTimer::default(),
+            frame_backoff: RetryTimer::default(),
         }
     }
 
     pub async fn run(mut self) {
-        let (stop, outbox) = (self.stop.clone(), self.outbox.clone());
+        let stop = self.stop.clone();
+        let outbox = self.outbox.clone();
         let work = async {
-            match self.settings.endpoint.protocol {
+            match self.settings.endpoint().protocol {
                 Protocol::Mqtt => self.deliver_with_reconnects::<mqtt::Mqtt>().await,
                 Protocol::Nats => self.deliver_with_reconnects::<nats::Nats>().await,
                 Protocol::Webhook => self.deliver_with_reconnects::<webhook::Webhook>().await,
             }
         };
-        let out_of_time = async {
+        let shutdown_timeout = async {
             stop.cancelled().await;
             sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             () = work => {}
-            () = out_of_time => {}
+            () = shutdown_timeout => {}
             () = log_backlog_growth(&outbox) => {}
         }
     }
@@ -146,7 +147,7 @@ impl SinkWorker {
                     (request, outcome)
                 });
             }
-            self.save_place();
+            self.advance_cursor();
             if reads.is_empty()
                 && let Some(after) = self.scheduler.queues.next_read(outbox.head())
             {
@@ -176,8 +177,9 @@ impl SinkWorker {
         }
     }
 
-    /// The place stays before the oldest undelivered event, so a crash repeats events and loses none.
-    fn save_place(&mut self) {
+    /// Advances the cursor to just before the oldest undelivered event, so that a crash repeats
+    /// events and loses none.
+    fn advance_cursor(&mut self) {
         let cursor = self.outbox.position();
         self.scheduler.queues.start_after(cursor);
         let mark = self.scheduler.queues.low_water_mark();
@@ -219,7 +221,7 @@ impl SinkWorker {
         let outcome = outcome_of::<T>(transport.send_frame(frame)).await;
         if matches!(outcome, Ok(Outcome::Accepted)) {
             self.status.counters.delivered.inc();
-            self.frame_backoff = Backoff::default();
+            self.frame_backoff = RetryTimer::default();
             // With events in backoff, the sink is still down.
             if self.scheduler.queues.by_key.is_empty() {
                 self.succeeded();
@@ -238,7 +240,7 @@ impl SinkWorker {
     }
 
     fn succeeded(&mut self) {
-        self.connection_backoff = Backoff::default();
+        self.connection_backoff = RetryTimer::default();
         self.status.succeeded();
     }
 
@@ -250,7 +252,8 @@ impl SinkWorker {
     }
 }
 
-/// An error ends a session. Without a session, it concerns its own request alone.
+/// Awaits `send` with a timeout. An error ends a session; without a session it fails only this
+/// request.
 async fn outcome_of<T: Transport>(send: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     match with_timeout(send).await {
         Err(error) if !T::HAS_SESSION => Ok(Outcome::Failed {

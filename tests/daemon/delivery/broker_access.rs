@@ -15,7 +15,7 @@ use crate::support::{succeeds, wait_until};
 fn events_that_an_mqtt_acl_denies_wait_until_it_allows_them() {
     let rules = |events| format!("user {USER}\ntopic read #\ntopic write sightd/status\n{events}");
     let mut broker = Broker::mosquitto_with_acl(&rules(""));
-    drop(broker.subscribe("reader", "sightd/gate/#").confirmed());
+    let _ = broker.subscribe("reader", "sightd/gate/#").confirmed();
     let (workspace, gate) = busy_site(1);
     let sink = broker_sink("mqtt", &broker);
     let mut daemon = workspace.start(&format!("{gate}{sink}"));

@@ -25,13 +25,13 @@ const BUCKET: &str = "KV_sightd";
 /// Longer than a lease takes to expire.
 const PAST_EXPIRY: Duration = Duration::from_secs(10);
 
-/// What all the nodes of a fleet have in common.
+/// The settings that all nodes of a fleet share.
 struct FleetConfig {
     _clips: TempDir,
     /// The keys of `[fleet]` that say where NATS is.
     nats: String,
     cameras: usize,
-    /// Of every camera.
+    /// The URL of every camera.
     url: String,
     sinks: String,
 }
@@ -55,7 +55,7 @@ impl FleetConfig {
         }
     }
 
-    /// `more` goes on from the keys of `[fleet]`.
+    /// `more` is appended to the keys of `[fleet]`.
     fn config(&self, node: &str, more: &str) -> String {
         let streams: String = (0..self.cameras)
             .map(|n| stream(&format!("c{n}"), &self.url))

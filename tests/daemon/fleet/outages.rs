@@ -1,4 +1,4 @@
-//! NATS that fails, in part or whole.
+//! A fleet during partial and complete outages of NATS.
 
 use super::*;
 use crate::relay::Relay;
@@ -135,7 +135,8 @@ fn a_leading_nats_server_that_dies_moves_no_camera() {
     assert_outlives_a_server(true, Signal::KILL);
 }
 
-/// The hard case: the others' clocks run on, and nothing tells its clients that it is gone.
+/// A hung server is the hard case: the other servers' clocks keep running, and its clients get no
+/// disconnect.
 #[test]
 fn a_following_nats_server_that_hangs_moves_no_camera() {
     assert_outlives_a_server(false, Signal::STOP);

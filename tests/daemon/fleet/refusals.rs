@@ -1,4 +1,4 @@
-//! Set-ups that cannot work.
+//! Fleet settings that cannot work are refused, with their cause.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The bounds of size, with a busy camera and a quiet one.
+//! The size limits, with a busy camera and a quiet one.
 
 use std::fs::OpenOptions;
 

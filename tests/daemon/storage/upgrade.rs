@@ -15,7 +15,7 @@ const SNAPSHOT: &[u8] =
     include_bytes!("format-1/evidence/01a2cff0-f787-71b7-b45e-71ab6eb04cc3.jpg");
 const CLIP: &[u8] = include_bytes!("format-1/evidence/01a2cff0-f787-71b7-b45e-71ab6eb04cc3.mp4");
 
-/// With its events, in their order.
+/// A state folder of format 1, and its events in order.
 fn workspace() -> (Workspace, Vec<Value>) {
     let workspace = Workspace::new("cpu");
     let store = format_1_store(&workspace);

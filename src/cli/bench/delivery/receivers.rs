@@ -41,7 +41,7 @@ impl WebhookReceiver {
         let mut server = JoinSet::new();
         server.spawn(axum::serve(listener, Router::new().route("/", post(handler))).into_future());
         Ok(Self {
-            settings: RemoteSettings::new(Endpoint::parse(Protocol::Webhook, &url)?),
+            settings: RemoteSettings::new(vec![Endpoint::parse(Protocol::Webhook, &url)?]),
             received,
             _server: server,
         })
@@ -70,7 +70,9 @@ impl NatsReceiver {
         let settings = RemoteSettings {
             // The sink names its stream after the prefix, in capitals.
             prefix: format!("SIGHTD-BENCH-{:08X}", fastrand::u32(..)),
-            ..RemoteSettings::new(server.at(&Endpoint::parse(Protocol::Nats, &proxy_url)?))
+            ..RemoteSettings::new(vec![
+                server.at(&Endpoint::parse(Protocol::Nats, &proxy_url)?),
+            ])
         };
         let address = server.to_string().replace("nats://", "");
         let mut proxy = JoinSet::new();

@@ -5,15 +5,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::Result;
 use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, PubAck, PubAckReason};
 use rumqttc::{NetworkOptions, Outgoing, TlsConfiguration, v5};
 use tracing::info;
 
 use crate::endpoint::Endpoint;
-use crate::publish::remote::{MAX_IN_FLIGHT, Outcome};
+use crate::publish::remote::{MAX_IN_FLIGHT, Outcome, without_sources};
 
-/// A broker publishes the last will after one and a half of these without a packet.
+/// A broker publishes the last will after 1.5 times this without a packet (MQTT 3.1.1, section
+/// 3.1.2.10).
 pub const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const MAX_INCOMING_PACKET: usize = 64 << 10;
 const MAX_OUTGOING_PACKET: usize = 16 << 20;
@@ -72,7 +73,7 @@ pub async fn connect(options: &Options<'_>) -> Result<Connection> {
             info!("the broker has no MQTT 5; over MQTT 3.1.1 it cannot report a denied event");
             Ok(connection)
         }
-        Err(error) => Err(flatten(error)),
+        Err(error) => Err(without_sources(error)),
     }
 }
 
@@ -129,7 +130,7 @@ async fn connect_v3(options: &Options<'_>) -> Result<Connection> {
     }
     let (client, mut events) = AsyncClient::new(settings, MAX_IN_FLIGHT);
     events.network_options = network_options();
-    events.poll().await.map_err(flatten)?;
+    events.poll().await.map_err(without_sources)?;
     Ok(Connection {
         client: Client::V3(client),
         events: EventLoop::V3(Box::new(events)),
@@ -187,14 +188,14 @@ impl EventLoop {
     /// Must not be called after an error, or rumqttc would connect again.
     pub async fn poll(&mut self) -> Result<Event> {
         Ok(match self {
-            Self::V5(events) => match events.poll().await.map_err(flatten)? {
+            Self::V5(events) => match events.poll().await.map_err(without_sources)? {
                 v5::Event::Outgoing(Outgoing::Publish(id)) => Event::Sent(id),
                 v5::Event::Incoming(v5::Incoming::PubAck(ack)) => {
                     Event::Acknowledged(ack.pkid, outcome(&ack))
                 }
                 _ => Event::Other,
             },
-            Self::V3(events) => match events.poll().await.map_err(flatten)? {
+            Self::V3(events) => match events.poll().await.map_err(without_sources)? {
                 rumqttc::Event::Outgoing(Outgoing::Publish(id)) => Event::Sent(id),
                 rumqttc::Event::Incoming(rumqttc::Packet::PubAck(ack)) => {
                     Event::Acknowledged(ack.pkid, Outcome::Accepted)
@@ -205,7 +206,7 @@ impl EventLoop {
     }
 }
 
-/// The reason codes are those of MQTT 5, section 3.4.2.1.
+/// Classifies the reason code of a PUBACK (MQTT 5, section 3.4.2.1).
 fn outcome(ack: &PubAck) -> Outcome {
     let cause = || format!("it answers {:?}", ack.reason);
     match ack.reason {
@@ -221,9 +222,4 @@ fn outcome(ack: &PubAck) -> Outcome {
             retry_after: None,
         },
     }
-}
-
-/// rumqttc's errors hold their causes in their own text.
-fn flatten(error: impl std::fmt::Display) -> Error {
-    anyhow!("{error}")
 }

@@ -17,7 +17,7 @@ use client::{Client, Delivery, Event, EventLoop, KEEP_ALIVE, Options};
 
 const ONLINE: &str = "online";
 const OFFLINE: &str = "offline";
-/// The most bytes of a PUBLISH packet besides its topic and payload.
+/// The maximum size of a PUBLISH packet without its topic and payload.
 const PACKET_OVERHEAD: usize = 10;
 
 type Waiter = oneshot::Sender<Outcome>;
@@ -34,8 +34,8 @@ struct Session {
     client: Client,
     max_packet_size: usize,
     status_topic: String,
-    /// One for each publication at QoS 1 that has no packet id yet. The lock keeps them in the order
-    /// of the publications.
+    /// A waiter for each QoS 1 publication that has no packet id yet. The lock keeps the waiters in
+    /// the order of the publications.
     waiters: Mutex<mpsc::UnboundedSender<Waiter>>,
     /// Why the connection ended, once it has.
     error: watch::Receiver<Option<String>>,
@@ -47,7 +47,7 @@ impl Transport for Mqtt {
     async fn open(settings: &RemoteSettings, client_id: &str) -> Result<Self> {
         let status_topic = status_topic(settings);
         let options = Options {
-            endpoint: &settings.endpoint,
+            endpoint: settings.endpoint(),
             client_id,
             will_topic: &status_topic,
             will: OFFLINE,
@@ -96,7 +96,7 @@ impl Transport for Mqtt {
         self.session.failure().await
     }
 
-    /// If any step fails, the last will says the same.
+    /// Publishes `offline` and disconnects. If that fails, the last will has the same text.
     async fn close(mut self) {
         self.second_announcement.shutdown().await;
         if self.session.announce(OFFLINE).await.is_ok() && self.session.client.disconnect().await {
@@ -112,7 +112,8 @@ impl Mqtt {
 }
 
 impl Session {
-    /// A user who may publish events but not the status still delivers events.
+    /// Publishes the retained status. A refusal is only logged, so that a user who may publish
+    /// events but not the status still delivers.
     async fn announce(&self, status: &str) -> Result<()> {
         let topic = &self.status_topic;
         if let Outcome::Refused(cause) | Outcome::Failed { cause, .. } =
@@ -167,7 +168,7 @@ async fn announce_again(session: Arc<Session>) {
     let _ = session.announce(ONLINE).await;
 }
 
-/// On one topic, a node that stops would say that the whole fleet is offline.
+/// Each node of a fleet has its own topic, or one that stops would mark the whole fleet offline.
 fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String {
     match node {
         Some(node) => format!("{prefix}/status/{node}"),
@@ -175,7 +176,7 @@ fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String 
     }
 }
 
-/// Runs the connection until it fails.
+/// Polls the connection until it fails, and passes each PUBACK to its waiter.
 async fn dispatch_acknowledgements(
     mut events: EventLoop,
     mut new_waiters: mpsc::UnboundedReceiver<Waiter>,
