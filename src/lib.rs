@@ -17,6 +17,7 @@ pub mod frame;
 pub mod geometry;
 pub mod health;
 pub mod http;
+pub mod infer;
 pub mod ingest;
 pub mod libraries;
 pub mod log_throttle;

@@ -91,6 +91,8 @@ pub struct DetectorRun {
     pub threshold: f32,
     /// How long before the present frame the detector's frame was.
     pub age: Duration,
+    /// The parts of that frame which the detector looked at. It says nothing of the rest.
+    pub regions: Vec<Rect>,
     pub measurements: Vec<Measurement>,
 }
 

@@ -3,13 +3,8 @@
 mod batch;
 mod boxes;
 mod camera_motion;
-pub mod cascade;
-mod cost;
-mod detect;
 mod flow;
-mod model;
 mod motion;
-pub mod network;
 pub mod settings;
 mod snapshot;
 mod state;
@@ -17,9 +12,6 @@ mod step;
 
 pub use batch::{BatchItem, FrameInput, FrameResult, warm_up};
 pub use boxes::BoxMeasurement;
-pub use cost::Cost;
-pub use detect::Detect;
-pub use model::{DetectorInfo, DetectorWithInfo, Model};
 pub use snapshot::{MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotLayer, SnapshotRequest};
 pub use state::StreamState;
 pub use step::{Step, queue_batch};

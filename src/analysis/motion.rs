@@ -23,7 +23,7 @@ const MIN_AREA: u32 = 12;
 const MAX_MEASURED_OBJECTS: usize = 48;
 
 pub(super) struct MotionDetector<B: Backend> {
-    settings: MotionSettings,
+    pub(super) settings: MotionSettings,
     model: BackgroundModel<B>,
     previous_model: BackgroundModel<B>,
     raw: Image<B, u8>,

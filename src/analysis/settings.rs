@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::geometry::Size;
+use crate::infer::{CascadeSettings, ModelSettings, NetworkSettings};
 use crate::ops::flow::Quality;
 use crate::ops::hardware_flow::{Grid, Preset};
 
@@ -83,11 +84,22 @@ pub struct DetectorSettings {
     pub method: DetectorMethod,
 }
 
+impl DetectorSettings {
+    /// The settings that identify its model; `None` for motion. A change to the rest needs no load.
+    pub fn model(&self) -> Option<ModelSettings> {
+        match &self.method {
+            DetectorMethod::Motion(_) => None,
+            DetectorMethod::Cascade(cascade) => Some(cascade.model_settings()),
+            DetectorMethod::Network(network) => Some(network.model_settings()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum DetectorMethod {
     Motion(MotionSettings),
-    Cascade(super::cascade::CascadeSettings),
-    Network(super::network::NetworkSettings),
+    Cascade(CascadeSettings),
+    Network(NetworkSettings),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

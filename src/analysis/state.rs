@@ -39,28 +39,27 @@ impl<B: Backend> StreamState<B> {
         }
     }
 
-    /// The memory for frames of `size`, and whether it is new.
+    /// Applies from the next frame on, and keeps each background. The number of motion detectors
+    /// must not change.
+    pub fn set_motions(&mut self, motions: Vec<MotionSettings>) {
+        self.motions = motions;
+    }
+
+    /// The buffers for frames of `size`, and whether they are new.
     pub(super) fn take_buffers(
         &mut self,
         queue: &mut B,
         size: Size,
     ) -> Result<(Box<StreamBuffers<B>>, bool)> {
-        match self
-            .buffers
-            .take()
-            .filter(|buffers| buffers.frame_size == size)
-        {
-            Some(buffers) => Ok((buffers, false)),
-            None => Ok((
-                Box::new(StreamBuffers::new(
-                    queue,
-                    size,
-                    &self.settings,
-                    &self.motions,
-                )?),
-                true,
-            )),
+        let kept = self.buffers.take();
+        let Some(mut buffers) = kept.filter(|buffers| buffers.frame_size == size) else {
+            let buffers = StreamBuffers::new(queue, size, &self.settings, &self.motions)?;
+            return Ok((Box::new(buffers), true));
+        };
+        for (motion, &settings) in buffers.motions.iter_mut().zip(&self.motions) {
+            motion.settings = settings;
         }
+        Ok((buffers, false))
     }
 }
 

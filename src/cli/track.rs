@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output;
-use crate::geometry::{Rect, Vec2};
+use crate::frame::MAX_SIDE;
+use crate::geometry::{Rect, Size, Vec2};
 use crate::object::{
     Detection, DetectorKind, DetectorRun, Label, MAX_OBJECTS, Measurement, Observations,
 };
@@ -109,6 +110,8 @@ fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
         kind: DetectorKind::Network,
         threshold,
         age: Duration::ZERO,
+        // The file does not give the size of its frames.
+        regions: vec![Rect::covering(Size::new(MAX_SIDE, MAX_SIDE))],
         measurements: detections.into_iter().map(measurement).collect(),
     };
     Observations {

@@ -1,76 +1,37 @@
-//! One stream's side of the engine: it orders detector runs, and has their answers moved up.
+//! One stream's interface to the engine. It sends each frame to the frame worker, starts detector
+//! runs, and has their late detections propagated through the optical flow to the present frame.
 //!
-//! An error has one of three scopes. A failed detector run is that request's alone, and is skipped.
-//! A frame that cannot be analysed is an error of its camera, which connects anew.
-//! [`Error::Fatal`], from either, is an error of the device, and ends the process.
+//! An error has one of three scopes. A failed detector run affects that request alone, and is
+//! skipped. A frame that cannot be analysed is an error of its camera, which reconnects.
+//! [`Error::Fatal`](crate::ops::Error::Fatal), from either, is an error of the device, and ends the
+//! process.
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot;
 
-use super::Detector;
-use super::detector_worker::InferenceRequest;
-use super::frame_worker::FrameRequest;
-use super::schedule::{Conditions, Schedule};
+use super::detector::Detector;
+use super::detector_runs::{CompletedRun, DetectorRuns, FailedRuns, FrameStamp, worker_stopped};
+use super::frame_worker::{FrameOutputs, InferenceRequest, StreamMessage};
 use super::workers::FrameSender;
 use crate::analysis::settings::Pacing;
 use crate::analysis::{BoxMeasurement, FrameInput, FrameResult, RawSnapshot, SnapshotRequest};
 use crate::frame::{Frame, GpuTarget};
-use crate::geometry::{Rect, Size};
-use crate::metrics::detector::SkipReason;
+use crate::geometry::Rect;
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Measurement, Observations};
+use crate::ops::Result;
 use crate::ops::box_flow::BoxQuery;
-use crate::ops::{Error, Result};
 
-/// A motion blob has no score of its own.
+/// The score of every motion blob, which has none of its own.
 const MOTION_SCORE: f32 = 0.9;
 
-/// A scene in which less than this share moves is still.
+/// A frame counts as having motion if more than this fraction of it moves.
 const MIN_MOVING_FRACTION: f32 = 0.0005;
 
-/// Timestamps are rounded by containers, so a frame this close to the lag has reached it.
-const LAG_TOLERANCE: Duration = Duration::from_millis(1);
+/// A stream is falling behind when its frames take more than this share of the time between them.
+const MAX_LOAD: f32 = 0.8;
 
-/// A frame, as the stream counts them.
-#[derive(Clone, Copy)]
-struct FrameStamp {
-    number: u64,
-    time: Duration,
-    size: Size,
-    /// When its analysis began. Video time alone hides a stall if the camera's clock stalls too.
-    began: Instant,
-}
-
-/// What the detectors do with one frame, by their places in the stream's list.
-#[derive(Default)]
-struct DueRuns {
-    inference_requests: Vec<InferenceRequest>,
-    motion: Vec<usize>,
-    /// Skipped because nothing has moved.
-    unchanged: Vec<usize>,
-}
-
-/// The detector runs of one stream that failed.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(
-    "{count} detector runs failed, so objects may be missing; \
-     the first was of `{detector}`, at {first_at:.1?}: {cause}"
-)]
-pub struct FailedRuns {
-    count: u64,
-    detector: String,
-    first_at: Duration,
-    cause: String,
-}
-
-/// A run of a cascade or a network.
-struct InferenceRun<T> {
-    detector: usize,
-    source_frame: FrameStamp,
-    result: T,
-}
-
-/// A stream's hold on its card.
+/// A stream's connection to its GPU.
 pub(super) struct StreamHandle {
     pub gpu_index: usize,
     pub sender: Box<dyn FrameSender>,
@@ -79,42 +40,26 @@ pub(super) struct StreamHandle {
 
 pub struct Analyser {
     stream: StreamHandle,
-    detectors: Vec<(Detector, Schedule)>,
-    pacing: Pacing,
+    runs: DetectorRuns,
     latest: Option<FrameStamp>,
-    /// From the oldest.
-    pending_runs: Vec<InferenceRun<oneshot::Receiver<Result<Vec<Detection>>>>>,
-    /// A running mean of the time that a frame takes, over the time between frames.
+    /// A moving average of the time that a frame takes, divided by the time between frames.
     load: f32,
-    max_age: Duration,
-    failed_runs: Option<FailedRuns>,
     snapshot_requests: Vec<SnapshotRequest>,
     snapshots: Vec<Option<RawSnapshot>>,
 }
 
-fn worker_stopped<E>(_: E) -> Error {
-    Error::Fatal("a lane has stopped".into())
-}
-
 impl Analyser {
     pub(super) fn new(stream: StreamHandle, detectors: Vec<Detector>, pacing: Pacing) -> Self {
-        // Steps of the golden ratio spread any number of streams evenly.
+        // Multiples of the golden ratio spread any number of streams evenly.
         let phase = match pacing {
             Pacing::Live => (stream.sender.id() as f64 * 0.618_033_988_75).fract() as f32,
             Pacing::Lag(_) => 0.0,
         };
-        let scheduled =
-            |detector: Detector| (detector.clone(), Schedule::new(detector.period(), phase));
-        let detectors = detectors.into_iter().map(scheduled).collect();
         Self {
+            runs: DetectorRuns::new(detectors, stream.gpu_index, pacing, phase),
             stream,
-            detectors,
-            pacing,
             latest: None,
-            pending_runs: Vec::new(),
             load: 0.0,
-            max_age: Duration::MAX,
-            failed_runs: None,
             snapshot_requests: Vec::new(),
             snapshots: Vec::new(),
         }
@@ -125,7 +70,7 @@ impl Analyser {
         self.stream.target.clone()
     }
 
-    /// The next frame follows from nothing, as after a reconnect.
+    /// Treats the next frame as the first, as after a reconnect.
     pub fn reset(&mut self) {
         self.latest = None;
         self.restart_detectors();
@@ -133,33 +78,46 @@ impl Analyser {
 
     /// Discards the pending runs, and makes every detector due on the next frame.
     pub fn restart_detectors(&mut self) {
-        for run in self.pending_runs.drain(..) {
-            self.detectors[run.detector]
-                .0
-                .metrics()
-                .skipped(SkipReason::Stale);
+        self.runs.restart();
+    }
+
+    /// Switches to new rates, thresholds and labels from the next frame on. The optical flow, the
+    /// motion background and the pending runs are kept.
+    ///
+    /// Returns `false`, and changes nothing, unless each detector
+    /// [can replace](Detector::can_replace) the present one at its index.
+    #[must_use]
+    pub fn set_detectors(&mut self, detectors: Vec<Detector>) -> bool {
+        let motions = detectors.iter().filter_map(Detector::motion).collect();
+        let is_replaced = self.runs.set_detectors(detectors);
+        if is_replaced {
+            self.stream.sender.send(StreamMessage::SetMotions(motions));
         }
-        for (_, schedule) in &mut self.detectors {
-            schedule.reset();
-        }
+        is_replaced
+    }
+
+    /// Applies from the next frame on.
+    pub fn set_priority(&mut self, priority: u32) {
+        let message = StreamMessage::SetPriority(priority);
+        self.stream.sender.send(message);
     }
 
     /// A detector's result is discarded if its frame is older than this.
     pub fn set_max_age(&mut self, max_age: Duration) {
-        self.max_age = max_age;
+        self.runs.max_age = max_age;
     }
 
     /// Fails if any detector run has failed since the analyser was opened.
     pub fn check_runs(&self) -> Result<(), FailedRuns> {
-        self.failed_runs.clone().map_or(Ok(()), Err)
+        self.runs.failed().cloned().map_or(Ok(()), Err)
     }
 
-    /// The next frame also comes down as these stills, for [`Self::take_snapshots`].
-    pub fn request_snapshots(&mut self, snapshot_requests: Vec<SnapshotRequest>) {
-        self.snapshot_requests = snapshot_requests;
+    /// Asks for these snapshots of the next frame, which [`Self::take_snapshots`] then returns.
+    pub fn request_snapshots(&mut self, requests: Vec<SnapshotRequest>) {
+        self.snapshot_requests = requests;
     }
 
-    /// One for each wish that the latest frame had.
+    /// The snapshots that were requested of the latest frame.
     pub fn take_snapshots(&mut self) -> Vec<Option<RawSnapshot>> {
         std::mem::take(&mut self.snapshots)
     }
@@ -171,8 +129,11 @@ impl Analyser {
         time: Duration,
         boxes: &[Rect],
     ) -> Result<Observations> {
-        let analysed = self.try_analyse(frame, time, boxes).await;
-        analysed.inspect_err(|_| self.reset())
+        let observations = self.try_analyse(frame, time, boxes).await;
+        if observations.is_err() {
+            self.reset();
+        }
+        observations
     }
 
     async fn try_analyse(
@@ -196,277 +157,152 @@ impl Analyser {
         };
         self.latest = Some(now);
 
-        let mut completed = self.collect_results(time).await?;
-        let truncated = self.cap_detections(&mut completed);
-        let due = self.schedule_runs(now, elapsed.unwrap_or_default());
+        let mut completed = self.runs.collect(time).await?;
+        let truncated = self.runs.cap_detections(&mut completed);
+        let due = self
+            .runs
+            .start_due(now, elapsed.unwrap_or_default(), self.load > MAX_LOAD);
+
+        // The detections are queried first, and only they get an appearance. The tracks follow.
         let mut queries = Vec::new();
         for run in &completed {
-            let frames = (now.number - run.source_frame.number) as u32;
-            queries.extend(run.result.iter().map(|found| BoxQuery {
-                rect: found.rect,
+            let frames = (now.number - run.frame.number) as u32;
+            queries.extend(run.detections.iter().map(|detection| BoxQuery {
+                rect: detection.rect,
                 frames,
             }));
         }
-        let appearance_count = queries.len();
-        let tracked = if elapsed.is_some() { MAX_OBJECTS } else { 0 };
-        queries.extend(
-            boxes
-                .iter()
-                .take(tracked)
-                .map(|&rect| BoxQuery { rect, frames: 1 }),
-        );
+        let detection_count = queries.len();
+        if elapsed.is_some() {
+            let tracks = boxes.iter().take(MAX_OBJECTS);
+            queries.extend(tracks.map(|&rect| BoxQuery { rect, frames: 1 }));
+        }
 
         let input = FrameInput {
             frame,
             time,
             elapsed,
             queries,
-            appearance_count,
-            wants_copy: !due.inference_requests.is_empty(),
+            appearance_count: detection_count,
+            wants_copy: !due.inferences.is_empty(),
             snapshot_requests: std::mem::take(&mut self.snapshot_requests),
         };
-        let measured = self.measure(input, due.inference_requests).await?;
-        let mut runs = self.propagate(completed, &measured, now);
-        runs.extend(self.motion_runs(&measured.objects, &due.motion));
-        let mut motions: Vec<_> = measured.boxes[appearance_count..]
-            .iter()
-            .map(box_motion)
-            .collect();
+        let result = self.send_frame(input, due.inferences).await?;
+        let (of_detections, of_tracks) = result.boxes.split_at(detection_count);
+        let mut runs = self.propagate(completed, of_detections, now);
+        runs.extend(self.motion_runs(&result.objects, &due.motion, now));
+        let mut motions: Vec<_> = of_tracks.iter().map(box_motion).collect();
         motions.resize(boxes.len(), None);
-        self.snapshots = measured.snapshots;
+        self.snapshots = result.snapshots;
         Ok(Observations {
             size: now.size,
-            camera_motion: measured.camera_motion,
+            camera_motion: result.camera_motion,
             motions,
             runs,
             unchanged_detectors: due.unchanged,
-            failing_detectors: (0..self.detectors.len())
-                .filter(|&index| self.detectors[index].1.is_failing())
-                .collect(),
-            truncated: truncated || measured.truncated,
-            statistics: measured.statistics,
-            values: measured.values,
+            failing_detectors: self.runs.failing(),
+            truncated: truncated || result.truncated,
+            statistics: result.statistics,
+            values: result.values,
         })
     }
 
-    async fn measure(
+    /// Has the frame worker analyse a frame, and waits for the result.
+    async fn send_frame(
         &mut self,
         input: FrameInput,
-        inference_requests: Vec<InferenceRequest>,
+        inferences: Vec<InferenceRequest>,
     ) -> Result<FrameResult> {
-        let (started, interval, (reply, measured)) =
-            (Instant::now(), input.elapsed, oneshot::channel());
-        self.stream.sender.send(FrameRequest {
-            input,
-            inference_requests,
-            reply,
-        });
-        let measured = measured.await.map_err(worker_stopped)??;
-        if let Some(interval) = interval.filter(|interval| !interval.is_zero()) {
+        let started = Instant::now();
+        let interval = input.elapsed.filter(|interval| !interval.is_zero());
+        let (reply, result) = oneshot::channel();
+        let outputs = FrameOutputs { inferences, reply };
+        let message = StreamMessage::Analyse(Box::new(input), outputs);
+        self.stream.sender.send(message);
+        let result = result.await.map_err(|_| worker_stopped())??;
+        if let Some(interval) = interval {
             self.load += (started.elapsed().div_duration_f32(interval).min(2.0) - self.load) / 16.0;
         }
-        for (_, schedule) in &mut self.detectors {
-            schedule.motion_since_last_run |= measured.moving_fraction > MIN_MOVING_FRACTION;
+        if result.moving_fraction > MIN_MOVING_FRACTION {
+            self.runs.record_motion();
         }
-        Ok(measured)
+        Ok(result)
     }
 
-    /// The runs to apply to the frame at `time`.
-    async fn collect_results(
-        &mut self,
-        time: Duration,
-    ) -> Result<Vec<InferenceRun<Vec<Detection>>>> {
-        let mut completed = Vec::new();
-        for mut run in std::mem::take(&mut self.pending_runs) {
-            let result = match self.pacing {
-                Pacing::Lag(lag) if time + LAG_TOLERANCE < run.source_frame.time + lag => {
-                    Err(TryRecvError::Empty)
-                }
-                Pacing::Lag(_) => (&mut run.result).await.map_err(|_| TryRecvError::Closed),
-                Pacing::Live => run.result.try_recv(),
-            };
-            match result {
-                Ok(Err(error @ Error::Fatal(_))) => return Err(error),
-                Ok(Err(error)) => self.skip_failed(run.detector, run.source_frame.time, &error),
-                Ok(Ok(result)) => {
-                    let age = self.age(run.source_frame, time);
-                    let (detector, schedule) = &mut self.detectors[run.detector];
-                    if age > self.max_age {
-                        let cause = format!("its result came {age:.1?} after its frame");
-                        detector.report_unusable(SkipReason::Stale, cause);
-                        schedule.record_failure(run.source_frame.time);
-                        continue;
-                    }
-                    schedule.record_result();
-                    completed.push(InferenceRun {
-                        detector: run.detector,
-                        source_frame: run.source_frame,
-                        result,
-                    });
-                }
-                Err(TryRecvError::Empty) => self.pending_runs.push(run),
-                Err(closed) => return Err(worker_stopped(closed)),
-            }
-        }
-        Ok(completed)
-    }
-
-    /// How old the frame `seen` is at video time `time`.
-    fn age(&self, source_frame: FrameStamp, time: Duration) -> Duration {
-        let in_video = time.saturating_sub(source_frame.time);
-        match self.pacing {
-            Pacing::Live => in_video.max(source_frame.began.elapsed()),
-            Pacing::Lag(_) => in_video,
-        }
-    }
-
-    /// `time` is that of the frame on which the run failed.
-    fn skip_failed(&mut self, index: usize, time: Duration, error: &Error) {
-        let (detector, schedule) = &mut self.detectors[index];
-        detector.report_unusable(SkipReason::Failed, error);
-        schedule.record_failure(time);
-        let failed = self.failed_runs.get_or_insert_with(|| FailedRuns {
-            count: 0,
-            detector: detector.name().to_owned(),
-            first_at: time,
-            cause: error.to_string(),
-        });
-        failed.count += 1;
-    }
-
-    /// Leaves the runs [`MAX_OBJECTS`] between them. Says whether one has filled its room with
-    /// detections that could each start a track: the weaker ones are no loss.
-    fn cap_detections(&self, runs: &mut [InferenceRun<Vec<Detection>>]) -> bool {
-        let found: usize = runs.iter().map(|run| run.result.len()).sum();
-        let limit = MAX_OBJECTS / if found > MAX_OBJECTS { runs.len() } else { 1 };
-        let mut truncated = false;
-        for run in runs {
-            if found > MAX_OBJECTS {
-                run.result.sort_by(|a, b| b.score.total_cmp(&a.score));
-                run.result.truncate(limit);
-            }
-            let threshold = self.detectors[run.detector].0.info().threshold;
-            truncated |=
-                run.result.len() == limit && run.result.iter().all(|d| d.score >= threshold);
-        }
-        truncated
-    }
-
-    fn schedule_runs(&mut self, now: FrameStamp, elapsed: Duration) -> DueRuns {
-        let is_live = self.pacing == Pacing::Live;
-        let mut due = DueRuns::default();
-        for (index, (detector, schedule)) in self.detectors.iter_mut().enumerate() {
-            if !schedule.is_due(now.time, elapsed) {
-                continue;
-            }
-            let Some(model_id) = detector.model_id(self.stream.gpu_index) else {
-                detector.metrics().ran();
-                due.motion.push(index);
-                continue;
-            };
-            let conditions = Conditions {
-                is_busy: is_live && self.pending_runs.iter().any(|run| run.detector == index),
-                is_behind: is_live && self.load > 0.8,
-                skips_still: detector.skips_still(),
-            };
-            if let Err(reason) = schedule.admit(now.time, conditions) {
-                detector.metrics().skipped(reason);
-                if reason == SkipReason::NoMotion {
-                    due.unchanged.push(index);
-                }
-                continue;
-            }
-            detector.metrics().ran();
-            let (reply, result) = oneshot::channel();
-            due.inference_requests.push(InferenceRequest {
-                detector: model_id,
-                is_awaited: !is_live,
-                reply,
-            });
-            self.pending_runs.push(InferenceRun {
-                detector: index,
-                source_frame: now,
-                result,
-            });
-        }
-        due
-    }
-
-    fn report(
-        &self,
-        detector: usize,
-        age: Duration,
-        measurements: Vec<Measurement>,
-    ) -> DetectorRun {
-        let info = self.detectors[detector].0.info();
-        DetectorRun {
-            detector,
-            kind: info.kind,
-            threshold: info.threshold,
-            age,
-            measurements,
-        }
-    }
-
+    /// Moves the runs' detections to the frame `now`. `boxes` has an entry for each detection.
     fn propagate(
         &self,
-        completed: Vec<InferenceRun<Vec<Detection>>>,
-        measured: &FrameResult,
+        completed: Vec<CompletedRun>,
+        boxes: &[BoxMeasurement],
         now: FrameStamp,
     ) -> Vec<DetectorRun> {
-        let mut measures = measured.boxes.iter();
-        let propagate_run = |run: InferenceRun<Vec<Detection>>| {
-            let measurements = run.result.into_iter().zip(&mut measures).map(measurement);
-            self.report(
-                run.detector,
-                now.time - run.source_frame.time,
-                measurements.collect(),
-            )
+        let mut boxes = boxes.iter();
+        let propagate_run = |run: CompletedRun| {
+            let pairs = run.detections.into_iter().zip(&mut boxes);
+            let measurements = pairs.map(|(detection, flow)| measurement(detection, flow));
+            let age = now.time - run.frame.time;
+            self.detector_run(run.detector, age, run.regions, measurements.collect())
         };
         completed.into_iter().map(propagate_run).collect()
     }
 
+    /// The runs of the motion detectors in `due`. `objects` has an entry for each motion detector.
     fn motion_runs(
         &self,
         objects: &[Vec<(Rect, BoxMeasurement)>],
         due: &[usize],
+        now: FrameStamp,
     ) -> Vec<DetectorRun> {
-        let detectors = self
-            .detectors
-            .iter()
-            .map(|(detector, _)| detector)
-            .enumerate();
-        let found = detectors
-            .filter(|(_, detector)| detector.motion().is_some())
-            .zip(objects);
-        found
-            .filter(|((index, _), _)| due.contains(index))
-            .map(|((index, detector), objects)| {
-                let label = &detector.labels()[0];
-                let detection = |rect| Detection {
-                    label: label.clone(),
+        let detectors = self.runs.detectors().iter().enumerate();
+        let motion_detectors = detectors.filter(|(_, detector)| detector.motion().is_some());
+        let mut runs = Vec::new();
+        for ((index, detector), objects) in motion_detectors.zip(objects) {
+            if !due.contains(&index) {
+                continue;
+            }
+            let measurements = objects.iter().map(|(rect, flow)| {
+                let detection = Detection {
+                    label: detector.labels()[0].clone(),
                     score: MOTION_SCORE,
-                    rect,
+                    rect: *rect,
                 };
-                let measurements = objects
-                    .iter()
-                    .map(|(rect, measures)| measurement((detection(*rect), measures)));
-                self.report(index, Duration::ZERO, measurements.collect())
-            })
-            .collect()
+                measurement(detection, flow)
+            });
+            let regions = vec![Rect::covering(now.size)];
+            runs.push(self.detector_run(index, Duration::ZERO, regions, measurements.collect()));
+        }
+        runs
+    }
+
+    fn detector_run(
+        &self,
+        index: usize,
+        age: Duration,
+        regions: Vec<Rect>,
+        measurements: Vec<Measurement>,
+    ) -> DetectorRun {
+        let detector = &self.runs.detectors()[index];
+        DetectorRun {
+            detector: index,
+            kind: detector.kind(),
+            threshold: detector.filter().threshold(),
+            age,
+            regions,
+            measurements,
+        }
     }
 }
 
-fn measurement((found, measures): (Detection, &BoxMeasurement)) -> Measurement {
-    let carried = measures.displacement.total;
+fn measurement(detection: Detection, flow: &BoxMeasurement) -> Measurement {
+    let carried = flow.displacement.total;
     Measurement {
         detection: Detection {
-            rect: found.rect.shifted(carried),
-            ..found
+            rect: detection.rect.shifted(carried),
+            ..detection
         },
         carried,
-        motion: box_motion(measures),
-        appearance: measures.appearance,
+        motion: box_motion(flow),
+        appearance: flow.appearance,
     }
 }
 

@@ -1,33 +1,36 @@
-//! A detector that is loaded on the cards, and that any number of streams can name.
+//! A detector: a loaded model, or motion, with the rate, threshold and labels that it is used at.
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::fair_queue::Id;
-use super::workers::ModelHandle;
+use anyhow::{Result, bail};
+
+use super::model::Model;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
-use crate::analysis::{Cost, DetectorInfo};
+use crate::infer::{Cost, Filter, ModelInfo};
 use crate::metrics::detector::{DetectorFamilies, DetectorMetrics, SkipReason};
-use crate::object::Label;
+use crate::object::{DetectorKind, Label};
 use crate::sync::lock;
 
-/// Of a cascade or a network, in runs a second.
+/// For a cascade or a network. Motion runs on every frame by default.
 const DEFAULT_RUNS_PER_SECOND: f32 = 5.0;
 
-/// The least time between two warnings about one detector, over all its streams.
+/// The shortest time between two warnings about one detector, over all its streams.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Cheap to clone. It is unloaded when the last clone goes.
+/// Cheap to make and to clone. Only clones are equal.
 #[derive(Clone)]
 pub struct Detector(Arc<Shared>);
 
 struct Shared {
     name: String,
     settings: DetectorSettings,
-    info: DetectorInfo,
-    /// By card; `None` where it could not be loaded. Motion needs no seats.
-    model_handles: Vec<Option<Box<dyn ModelHandle>>>,
+    /// `None` for motion, which is a stage of the frame worker.
+    model: Option<Model>,
+    info: ModelInfo,
+    filter: Arc<Filter>,
+    labels: Vec<Label>,
     metrics: DetectorMetrics,
     last_warning: Mutex<Option<Instant>>,
 }
@@ -36,38 +39,59 @@ impl Detector {
     pub(super) fn new(
         name: &str,
         settings: &DetectorSettings,
-        loaded: Vec<Option<(Box<dyn ModelHandle>, DetectorInfo)>>,
+        model: Option<Model>,
         metrics: &DetectorFamilies,
-    ) -> Self {
-        let (model_handles, infos): (Vec<_>, Vec<_>) =
-            loaded.into_iter().map(Option::unzip).unzip();
-        let info = infos
-            .into_iter()
-            .flatten()
-            .next()
-            .unwrap_or_else(DetectorInfo::of_motion);
-        let metrics = metrics.detector(name, info.provider);
-        Self(Arc::new(Shared {
+    ) -> Result<Self> {
+        if settings.model().as_ref() != model.as_ref().map(Model::settings) {
+            bail!("the detector `{name}` was given a model that its settings do not name");
+        }
+        let info = match &model {
+            Some(model) => model.info().clone(),
+            None => ModelInfo::built_in(DetectorKind::Motion, Cost::default()),
+        };
+        let filter = match &settings.method {
+            DetectorMethod::Motion(_) => Filter::single("motion".into()),
+            DetectorMethod::Cascade(cascade) => cascade.filter(),
+            DetectorMethod::Network(network) => network.filter(&info)?,
+        };
+        Ok(Self(Arc::new(Shared {
             name: name.to_owned(),
             settings: settings.clone(),
+            model,
+            metrics: metrics.detector(name, info.provider),
             info,
-            model_handles,
-            metrics,
+            labels: filter.labels().cloned().collect(),
+            filter: Arc::new(filter),
             last_warning: Mutex::default(),
-        }))
+        })))
+    }
+
+    /// `None` for motion.
+    pub fn model(&self) -> Option<&Model> {
+        self.0.model.as_ref()
+    }
+
+    /// Whether a running analyser can switch from `other` to this detector: both use the same
+    /// loaded model, or both detect motion.
+    pub fn can_replace(&self, other: &Self) -> bool {
+        self.model() == other.model()
     }
 
     /// Every label that it can report.
     pub fn labels(&self) -> &[Label] {
-        &self.0.info.labels
+        &self.0.labels
     }
 
     pub fn provider(&self) -> &'static str {
         self.0.info.provider
     }
 
-    pub(super) fn info(&self) -> &DetectorInfo {
-        &self.0.info
+    pub(super) fn kind(&self) -> DetectorKind {
+        self.0.info.kind
+    }
+
+    pub(super) fn filter(&self) -> &Arc<Filter> {
+        &self.0.filter
     }
 
     pub(super) fn metrics(&self) -> &DetectorMetrics {
@@ -92,23 +116,14 @@ impl Detector {
         }
     }
 
-    pub(super) fn model_id(&self, gpu_index: usize) -> Option<Id> {
-        self.0
-            .model_handles
-            .get(gpu_index)?
-            .as_ref()
-            .map(|handle| handle.id())
-    }
-
     pub(super) fn runs_on(&self, gpu_index: usize) -> bool {
-        self.0
-            .model_handles
-            .get(gpu_index)
-            .is_none_or(Option::is_some)
+        self.model()
+            .is_none_or(|model| model.id_on(gpu_index).is_some())
     }
 
-    pub(super) fn cost(&self) -> Cost {
-        self.0.info.cost
+    /// The cost of a run and the time between runs, by which the load balancer weighs a stream.
+    pub(super) fn cost_and_period(&self) -> (Cost, Duration) {
+        (self.0.info.cost, self.period())
     }
 
     pub(super) fn motion(&self) -> Option<MotionSettings> {
@@ -122,14 +137,17 @@ impl Detector {
         self.0.settings.skip_still
     }
 
-    /// The video time between runs. Zero is every frame.
+    /// The video time between runs. Zero means every frame.
     pub(super) fn period(&self) -> Duration {
-        let rate = self.0.settings.fps.or(self
-            .0
-            .model_handles
-            .first()
-            .map(|_| DEFAULT_RUNS_PER_SECOND));
+        let default_rate = self.model().map(|_| DEFAULT_RUNS_PER_SECOND);
+        let rate = self.0.settings.fps.or(default_rate);
         rate.and_then(|rate| Duration::try_from_secs_f64(1.0 / f64::from(rate)).ok())
             .unwrap_or_default()
+    }
+}
+
+impl PartialEq for Detector {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -1,27 +1,28 @@
-//! Who goes next when more streams wait than a lane can serve.
+//! Chooses which streams go next when more are waiting than a batch holds.
 
 use std::collections::HashMap;
 
-/// Names a stream, or a detector, to the lanes. None is used twice.
-pub(super) type Id = u64;
+/// Identifies a stream to the workers of one device. None is used twice.
+pub(super) type StreamId = u64;
 
-/// What a turn costs a stream of priority 1.
-const TURN_COST: u64 = 1 << 20;
+/// What one slot of a batch costs a stream of priority 1, in virtual time.
+const SLOT_COST: u64 = 1 << 20;
 
 struct Waiting<T> {
-    stream: Id,
-    /// When its turn starts, on a clock that counts service rather than time.
+    stream: StreamId,
+    /// The start tag, in virtual time: a clock that counts service.
     start: u64,
+    slots: usize,
     item: T,
 }
 
-/// Start-time fair queueing: streams that all want more get turns in proportion to their priority,
-/// and one that has been idle has saved nothing up.
+/// Start-time fair queueing (Goyal, Vin and Cheng, 1996). Backlogged streams get slots in
+/// proportion to their priority, and an idle stream earns no credit.
 pub(super) struct FairQueue<T> {
-    /// By start.
+    /// Sorted by start tag.
     waiting: Vec<Waiting<T>>,
-    /// When each stream's latest turn ends.
-    ends: HashMap<Id, u64>,
+    /// The finish tag of each stream's latest item.
+    ends: HashMap<StreamId, u64>,
     clock: u64,
 }
 
@@ -36,8 +37,9 @@ impl<T> Default for FairQueue<T> {
 }
 
 impl<T> FairQueue<T> {
-    pub fn len(&self) -> usize {
-        self.waiting.len()
+    /// How many slots the waiting items need in all.
+    pub fn slots(&self) -> usize {
+        self.waiting.iter().map(|waiting| waiting.slots).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,38 +50,47 @@ impl<T> FairQueue<T> {
         self.waiting.first().map(|waiting| &waiting.item)
     }
 
-    pub fn push(&mut self, stream: Id, priority: u32, item: T) {
+    /// Adds an item that needs `slots` slots of a batch.
+    pub fn push(&mut self, stream: StreamId, priority: u32, slots: usize, item: T) {
         let end = self.ends.entry(stream).or_default();
         let start = self.clock.max(*end);
-        *end = start + TURN_COST / u64::from(priority.max(1));
-        let place = self.waiting.partition_point(|other| other.start <= start);
-        self.waiting.insert(
-            place,
-            Waiting {
-                stream,
-                start,
-                item,
-            },
-        );
+        *end = start + SLOT_COST * slots as u64 / u64::from(priority.max(1));
+        let index = self.waiting.partition_point(|other| other.start <= start);
+        let waiting = Waiting {
+            stream,
+            start,
+            slots,
+            item,
+        };
+        self.waiting.insert(index, waiting);
     }
 
-    /// Takes up to `most` of the items that `fits`, one a stream. A stream that is more than a turn
-    /// ahead stays behind even if there is room, or a large batch would serve all alike.
-    pub fn take(&mut self, max: usize, fits: impl Fn(&T) -> bool) -> Vec<T> {
+    /// Takes the first item, whatever its size, and those after it that fit in `max_slots`.
+    ///
+    /// It takes one item of a stream at most, so that how a stream's own items are batched does not
+    /// depend on timing. A stream that is more than one item ahead of the clock is left waiting even
+    /// if there is room, or a large batch would serve all priorities alike.
+    pub fn take(&mut self, max_slots: usize) -> Vec<T> {
         let Some(first) = self.waiting.first() else {
             return Vec::new();
         };
         self.clock = self.clock.max(first.start);
-        let (clock, mut served) = (self.clock, Vec::new());
+        let clock = self.clock;
         self.ends.retain(|_, end| *end > clock);
-        let is_chosen = |waiting: &mut Waiting<T>| {
-            let is_due = served.len() < max && waiting.start <= clock + TURN_COST;
-            let is_chosen = is_due && fits(&waiting.item) && !served.contains(&waiting.stream);
-            served.extend(is_chosen.then_some(waiting.stream));
-            is_chosen
+        let mut served = Vec::new();
+        let mut used = 0;
+        let choose = |waiting: &mut Waiting<T>| {
+            let fits = served.is_empty() || used + waiting.slots <= max_slots;
+            let is_due = waiting.start <= clock + SLOT_COST * waiting.slots as u64;
+            if !fits || !is_due || served.contains(&waiting.stream) {
+                return false;
+            }
+            served.push(waiting.stream);
+            used += waiting.slots;
+            true
         };
         self.waiting
-            .extract_if(.., is_chosen)
+            .extract_if(.., choose)
             .map(|waiting| waiting.item)
             .collect()
     }
@@ -89,16 +100,20 @@ impl<T> FairQueue<T> {
 mod tests {
     use super::*;
 
-    /// How many turns each of some ever-hungry streams gets.
-    fn turns(priorities: &[u32], batch: usize) -> Vec<u32> {
-        let (mut queue, mut turns) = (FairQueue::default(), vec![0; priorities.len()]);
-        let mut served: Vec<_> = (0..priorities.len()).collect();
+    /// How often each of some backlogged streams is served. Each has a priority and an item size.
+    fn turns(streams: &[(u32, usize)], batch: usize) -> Vec<u32> {
+        let mut queue = FairQueue::default();
+        let mut turns = vec![0; streams.len()];
+        let mut served: Vec<_> = (0..streams.len()).collect();
         for _ in 0..600 {
-            served
-                .iter()
-                .for_each(|&stream| queue.push(stream as Id, priorities[stream], stream));
-            served = queue.take(batch, |_| true);
-            served.iter().for_each(|&stream| turns[stream] += 1);
+            for stream in served {
+                let (priority, slots) = streams[stream];
+                queue.push(stream as StreamId, priority, slots, stream);
+            }
+            served = queue.take(batch);
+            for &stream in &served {
+                turns[stream] += 1;
+            }
         }
         turns
     }
@@ -106,7 +121,7 @@ mod tests {
     #[test]
     fn turns_follow_priority_whatever_the_batch_size() {
         for batch in [1, 32] {
-            let turns = turns(&[1, 1, 4], batch);
+            let turns = turns(&[(1, 1), (1, 1), (4, 1)], batch);
             assert!(turns[0].abs_diff(turns[1]) <= 1, "{turns:?}");
             assert!(turns[2].abs_diff(4 * turns[0]) <= 12, "{turns:?}");
         }
@@ -114,19 +129,29 @@ mod tests {
 
     #[test]
     fn equals_share_every_batch() {
-        assert_eq!(turns(&[1; 4], 32), [600; 4]);
+        assert_eq!(turns(&[(1, 1); 4], 32), [600; 4]);
     }
 
     #[test]
-    fn an_idle_stream_saves_nothing_up() {
+    fn streams_get_equal_slots_whatever_the_size_of_their_items() {
+        for batch in [1, 4, 32] {
+            let turns = turns(&[(1, 1), (1, 5)], batch);
+            assert!(turns[0].abs_diff(5 * turns[1]) <= 12, "{turns:?}");
+        }
+    }
+
+    #[test]
+    fn an_idle_stream_earns_no_credit() {
         let mut queue = FairQueue::default();
         for _ in 0..100 {
-            queue.push(0, 1, "busy");
-            queue.take(1, |_| true);
+            queue.push(0, 1, 1, "busy");
+            queue.take(1);
         }
-        (0..3).for_each(|_| queue.push(1, 1, "idle"));
-        queue.push(0, 1, "busy");
-        let order: Vec<_> = (0..3).flat_map(|_| queue.take(1, |_| true)).collect();
+        for _ in 0..3 {
+            queue.push(1, 1, 1, "idle");
+        }
+        queue.push(0, 1, 1, "busy");
+        let order: Vec<_> = (0..3).flat_map(|_| queue.take(1)).collect();
         assert!(order.contains(&"busy"), "{order:?}");
     }
 }

@@ -1,40 +1,64 @@
-//! The lane that every frame goes through. It owns the streams' memory on the device.
+//! The worker that every frame goes through. It owns the streams' device memory, analyses their
+//! frames in batches, and passes copies of some frames on to the other workers.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
-use super::detector_worker::{self, InferenceRequest, PendingInference};
 use super::device::Hardware;
-use super::fair_queue::{FairQueue, Id};
+use super::fair_queue::{FairQueue, StreamId};
+use super::inference_worker::InferenceJob;
 use super::watchdog::BatchTimer;
+use crate::analysis::settings::MotionSettings;
 use crate::analysis::{BatchItem, FrameInput, FrameResult, StreamState, queue_batch};
+use crate::geometry::Rect;
+use crate::infer::{Filter, ModelId, Request, Response};
 use crate::metrics::device::{DeviceMetrics, WorkerKind};
 use crate::ops::stage::{Stage, StageTimer};
-use crate::ops::{Backend, CommandQueue, Result};
+use crate::ops::{Backend, CommandQueue, DeviceFrame, Result};
 
-/// With this many waiting, gathering more gains nothing.
+/// With this many frames waiting, gathering more gains nothing.
 const MAX_GATHER: usize = 32;
-/// How often idle queues give back transfer memory, with or without frames.
+/// How often idle queues free unused transfer memory, whether or not frames arrive.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
-
-pub(super) struct FrameRequest {
-    pub input: FrameInput,
-    /// The cascades and networks that are to look at this frame.
-    pub inference_requests: Vec<InferenceRequest>,
-    pub reply: oneshot::Sender<Result<FrameResult>>,
-}
 
 pub(super) enum Message<B: Backend> {
     Open {
-        stream: Id,
+        stream: StreamId,
         priority: u32,
         state: StreamState<B>,
     },
-    Analyse(Id, FrameRequest),
-    Close(Id),
+    Stream(StreamId, StreamMessage),
+    Close(StreamId),
+    AddModel(ModelId, Sender<InferenceJob<B>>),
+    RemoveModel(ModelId),
+}
+
+/// What an open stream can ask for.
+pub(super) enum StreamMessage {
+    Analyse(Box<FrameInput>, FrameOutputs),
+    SetPriority(u32),
+    /// As many as the stream was opened with.
+    SetMotions(Vec<MotionSettings>),
+}
+
+/// Where one frame and its results go once it is analysed.
+pub(super) struct FrameOutputs {
+    pub inferences: Vec<InferenceRequest>,
+    pub reply: oneshot::Sender<Result<FrameResult>>,
+}
+
+/// A [`Request`] whose frame is not on the device yet.
+pub(super) struct InferenceRequest {
+    pub model: ModelId,
+    pub regions: Vec<Rect>,
+    pub filter: Arc<Filter>,
+    /// See [`InferenceJob::is_awaited`].
+    pub is_awaited: bool,
+    pub reply: oneshot::Sender<Result<Response>>,
 }
 
 struct Stream<B: Backend> {
@@ -42,61 +66,56 @@ struct Stream<B: Backend> {
     state: StreamState<B>,
 }
 
-/// Where the results of one frame in a batch go.
-struct ResultRoute {
-    stream: Id,
-    inference_requests: Vec<InferenceRequest>,
-    reply: oneshot::Sender<Result<FrameResult>>,
-}
-
-struct InFlightBatch<B: Backend> {
+/// A queue, and the batch that is in flight on it.
+struct BatchSlot<B: Backend> {
     queue: B,
     timer: BatchTimer,
-    batch: Vec<BatchItem<B>>,
-    routes: Vec<ResultRoute>,
+    items: Vec<BatchItem<B>>,
+    /// One for each item.
+    outputs: Vec<(StreamId, FrameOutputs)>,
+    /// Whether all the batch's work could be queued.
     queued: Result<()>,
 }
 
 pub(super) struct FrameWorker<H: Hardware> {
-    receiver: Receiver<Message<H::CommandQueue>>,
-    detectors: Sender<detector_worker::Message<H::CommandQueue>>,
+    messages: Receiver<Message<H::CommandQueue>>,
     metrics: DeviceMetrics,
-    streams: HashMap<Id, Stream<H::CommandQueue>>,
-    waiting: FairQueue<(Id, FrameRequest)>,
-    idle: Vec<InFlightBatch<H::CommandQueue>>,
-    in_flight: VecDeque<InFlightBatch<H::CommandQueue>>,
+    streams: HashMap<StreamId, Stream<H::CommandQueue>>,
+    models: HashMap<ModelId, Sender<InferenceJob<H::CommandQueue>>>,
+    waiting: FairQueue<(StreamId, Box<FrameInput>, FrameOutputs)>,
+    idle: Vec<BatchSlot<H::CommandQueue>>,
+    in_flight: VecDeque<BatchSlot<H::CommandQueue>>,
     gather_until: Instant,
     trim_at: Instant,
 }
 
 impl<H: Hardware> FrameWorker<H> {
     pub fn new(
-        receiver: Receiver<Message<H::CommandQueue>>,
-        detectors: Sender<detector_worker::Message<H::CommandQueue>>,
+        messages: Receiver<Message<H::CommandQueue>>,
         queues: Vec<(H::CommandQueue, BatchTimer)>,
         metrics: DeviceMetrics,
     ) -> Self {
-        let batch_slot = |(queue, timer)| InFlightBatch {
+        let slot = |(queue, timer)| BatchSlot {
             queue,
             timer,
-            batch: Vec::new(),
-            routes: Vec::new(),
+            items: Vec::new(),
+            outputs: Vec::new(),
             queued: Ok(()),
         };
         Self {
-            receiver,
-            detectors,
+            messages,
             metrics,
             streams: HashMap::new(),
+            models: HashMap::new(),
             waiting: FairQueue::default(),
-            idle: queues.into_iter().map(batch_slot).collect(),
+            idle: queues.into_iter().map(slot).collect(),
             in_flight: VecDeque::new(),
             gather_until: Instant::now(),
             trim_at: Instant::now() + TRIM_INTERVAL,
         }
     }
 
-    /// Runs until nothing can send to it any more.
+    /// Runs until the last sender is dropped.
     pub fn run(mut self) {
         while self.gather() {
             // A second batch starts only if it is large: small ones would each pay for every launch.
@@ -105,32 +124,32 @@ impl<H: Hardware> FrameWorker<H> {
             } else {
                 H::MAX_BATCH / 2
             };
-            if self.waiting.len() >= min_frames
-                && let Some(batch_slot) = self.idle.pop()
+            if self.waiting.slots() >= min_frames
+                && let Some(slot) = self.idle.pop()
             {
-                self.launch(batch_slot);
-            } else if let Some(batch_slot) = self.in_flight.pop_front() {
-                self.complete(batch_slot);
+                self.launch(slot);
+            } else if let Some(slot) = self.in_flight.pop_front() {
+                self.complete(slot);
             }
         }
     }
 
-    /// Takes in what has been sent, and says whether the lane is still needed. It waits for a
-    /// deadline, never for a given camera.
+    /// Receives messages, and returns whether the worker is still needed. It waits for a deadline,
+    /// never for a particular camera.
     fn gather(&mut self) -> bool {
-        while let Ok(message) = self.receiver.try_recv() {
+        while let Ok(message) = self.messages.try_recv() {
             self.accept(message);
         }
         while self.in_flight.is_empty() && self.waiting.is_empty() {
-            match self.receiver.recv_deadline(self.trim_at) {
+            match self.messages.recv_deadline(self.trim_at) {
                 Ok(message) => self.accept(message),
                 Err(RecvTimeoutError::Timeout) => self.trim_if_due(),
                 Err(RecvTimeoutError::Disconnected) => return false,
             }
         }
         while self.in_flight.is_empty()
-            && self.waiting.len() < self.streams.len().min(MAX_GATHER)
-            && let Ok(message) = self.receiver.recv_deadline(self.gather_until)
+            && self.waiting.slots() < self.streams.len().min(MAX_GATHER)
+            && let Ok(message) = self.messages.recv_deadline(self.gather_until)
         {
             self.accept(message);
         }
@@ -141,8 +160,8 @@ impl<H: Hardware> FrameWorker<H> {
         let now = Instant::now();
         if now >= self.trim_at {
             self.trim_at = now + TRIM_INTERVAL;
-            for batch_slot in &mut self.idle {
-                batch_slot.queue.trim();
+            for slot in &mut self.idle {
+                slot.queue.trim();
             }
         }
     }
@@ -153,100 +172,105 @@ impl<H: Hardware> FrameWorker<H> {
                 stream,
                 priority,
                 state,
-            } => drop(self.streams.insert(stream, Stream { priority, state })),
-            Message::Analyse(stream, request) => {
-                if let Some(Stream { priority, .. }) = self.streams.get(&stream) {
-                    self.waiting.push(stream, *priority, (stream, request));
-                }
+            } => {
+                self.streams.insert(stream, Stream { priority, state });
             }
-            Message::Close(stream) => drop(self.streams.remove(&stream)),
+            Message::Stream(id, message) => self.accept_from_stream(id, message),
+            Message::Close(id) => {
+                self.streams.remove(&id);
+            }
+            Message::AddModel(id, worker) => {
+                self.models.insert(id, worker);
+            }
+            Message::RemoveModel(id) => {
+                self.models.remove(&id);
+            }
         }
     }
 
-    fn launch(&mut self, mut batch_slot: InFlightBatch<H::CommandQueue>) {
-        batch_slot.timer.begin();
-        let entered = batch_slot.queue.begin_stage(Stage::Upload);
-        for (
-            stream,
-            FrameRequest {
-                input,
-                inference_requests,
-                reply,
-            },
-        ) in self.waiting.take(H::MAX_BATCH, |_| true)
-        {
-            let Some(Stream { state, .. }) = self.streams.get_mut(&stream) else {
+    fn accept_from_stream(&mut self, id: StreamId, message: StreamMessage) {
+        let Some(stream) = self.streams.get_mut(&id) else {
+            return;
+        };
+        match message {
+            StreamMessage::Analyse(input, outputs) => {
+                self.waiting
+                    .push(id, stream.priority, 1, (id, input, outputs));
+            }
+            StreamMessage::SetPriority(priority) => stream.priority = priority,
+            StreamMessage::SetMotions(motions) => stream.state.set_motions(motions),
+        }
+    }
+
+    fn launch(&mut self, mut slot: BatchSlot<H::CommandQueue>) {
+        slot.timer.begin();
+        let began = slot.queue.begin_stage(Stage::Upload);
+        for (id, input, outputs) in self.waiting.take(H::MAX_BATCH) {
+            let Some(stream) = self.streams.get_mut(&id) else {
                 continue;
             };
-            match batch_slot.timer.report_if_fatal(BatchItem::begin(
-                &mut batch_slot.queue,
-                state,
-                input,
-            )) {
+            let item = BatchItem::begin(&mut slot.queue, &mut stream.state, *input);
+            match slot.timer.report_if_fatal(item) {
                 Ok(item) => {
-                    batch_slot.batch.push(item);
-                    batch_slot.routes.push(ResultRoute {
-                        stream,
-                        inference_requests,
-                        reply,
-                    });
+                    slot.items.push(item);
+                    slot.outputs.push((id, outputs));
                 }
-                Err(error) => drop(reply.send(Err(error))),
+                Err(error) => {
+                    let _ = outputs.reply.send(Err(error));
+                }
             }
         }
-        batch_slot.queued =
-            entered.and_then(|()| queue_batch(&mut batch_slot.queue, &mut batch_slot.batch));
-        self.in_flight.push_back(batch_slot);
+        slot.queued = began.and_then(|()| queue_batch(&mut slot.queue, &mut slot.items));
+        self.in_flight.push_back(slot);
     }
 
-    fn complete(&mut self, mut batch_slot: InFlightBatch<H::CommandQueue>) {
-        let outcome = batch_slot
-            .timer
-            .end(batch_slot.queue.wait().and(batch_slot.queued.clone()));
-        self.metrics.batch(
-            WorkerKind::Frame,
-            batch_slot.batch.len(),
-            batch_slot.queue.timings(),
-        );
-        for (
-            mut item,
-            ResultRoute {
-                stream,
-                inference_requests,
-                reply,
-            },
-        ) in batch_slot.batch.drain(..).zip(batch_slot.routes.drain(..))
-        {
-            let Some(Stream { state, priority }) = self.streams.get_mut(&stream) else {
+    fn complete(&mut self, mut slot: BatchSlot<H::CommandQueue>) {
+        let outcome = slot.timer.end(slot.queue.wait().and(slot.queued.clone()));
+        self.metrics
+            .batch(WorkerKind::Frame, slot.items.len(), slot.queue.timings());
+        for (mut item, (id, outputs)) in slot.items.drain(..).zip(slot.outputs.drain(..)) {
+            let Some(stream) = self.streams.get_mut(&id) else {
                 continue;
             };
-            if let Some(frame) = item.take_copy().filter(|_| outcome.is_ok()) {
-                for request in inference_requests {
-                    let run = PendingInference {
-                        request,
-                        frame: frame.clone(),
-                    };
-                    // If the lane is gone, dropping the order tells its stream.
-                    drop(
-                        self.detectors
-                            .send(detector_worker::Message::PendingInference {
-                                stream,
-                                priority: *priority,
-                                run,
-                            }),
-                    );
+            if let Err(error) = &outcome {
+                let _ = outputs.reply.send(Err(error.clone()));
+                continue;
+            }
+            if let Some(frame) = item.take_copy() {
+                for inference in outputs.inferences {
+                    // If the model's worker has stopped, the closed reply channel tells the stream.
+                    if let Some(worker) = self.models.get(&inference.model) {
+                        let _ = worker.send(inference.into_job(id, stream.priority, &frame));
+                    }
                 }
             }
-            drop(
-                reply.send(
-                    outcome
-                        .clone()
-                        .and_then(|()| item.finish(&batch_slot.queue, state)),
-                ),
-            );
+            let result = item.finish(&slot.queue, &mut stream.state);
+            let _ = outputs.reply.send(result);
         }
-        self.idle.push(batch_slot);
+        self.idle.push(slot);
         self.trim_if_due();
         self.gather_until = Instant::now() + H::FRAME_GATHER_TIMEOUT;
+    }
+}
+
+impl InferenceRequest {
+    fn into_job<B: Backend>(
+        self,
+        stream: StreamId,
+        priority: u32,
+        frame: &Arc<DeviceFrame<B>>,
+    ) -> InferenceJob<B> {
+        InferenceJob {
+            stream,
+            priority,
+            request: Request {
+                model: self.model,
+                frame: frame.clone(),
+                regions: self.regions,
+                filter: self.filter,
+            },
+            is_awaited: self.is_awaited,
+            reply: self.reply,
+        }
     }
 }

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus::Registry;
 
 use super::device::{Device, Host};
 use super::graph_capture::CaptureWindow;
 use super::load_balancer::LoadBalancer;
+use super::model::Model;
 use super::watchdog::Watchdog;
-use super::workers::{AnyWorkers, ModelHandle, Workers};
-use crate::analysis::{DetectorInfo, Model};
+use super::workers::{AnyWorkers, Workers};
+use crate::infer::{ModelFiles, ModelSettings};
 use crate::metrics::device::{DeviceMetrics, DeviceUsage};
 
 pub(super) struct Gpu {
@@ -68,25 +69,38 @@ impl Gpu {
     }
 }
 
-type HandleWithInfo = (Box<dyn ModelHandle>, DetectorInfo);
-
-/// It fails only if no card takes the model, since another program may have filled just one.
+/// Fails only if no GPU takes the model, since another program may have filled just one of them.
 pub(super) fn load_on_each(
     gpus: &[Gpu],
-    model: &Model,
-    is_exclusive: bool,
-) -> Result<Vec<Option<HandleWithInfo>>> {
-    let load = |gpu: &Gpu| gpu.workers.clone().load(model.clone(), is_exclusive);
-    let mut loaded: Vec<_> = gpus.iter().map(load).collect();
-    if loaded.iter().all(Result::is_err) {
-        loaded.swap_remove(0)?;
+    settings: ModelSettings,
+    graph_capture: &CaptureWindow,
+) -> Result<Model> {
+    let files = ModelFiles::open(&settings)?;
+    let capture = graph_capture.try_begin_capture();
+    // A load that does not capture must not break the capture of another.
+    let _no_capture = capture
+        .is_none()
+        .then(|| graph_capture.prevent_capture_blocking());
+    let load = |gpu: &Gpu| gpu.workers.clone().load(files.clone(), capture.is_some());
+    let mut results: Vec<_> = gpus.iter().map(load).collect();
+    if results.iter().all(Result::is_err) {
+        results.swap_remove(0)?;
     }
-    let warn_if_failed = |(gpu, loaded): (&Gpu, Result<HandleWithInfo>)| {
-        let gpu = gpu.device.number();
-        (loaded.inspect_err(|error| {
-            tracing::warn!(gpu, "this GPU gets no stream with the detector: {error:#}")
-        }))
-        .ok()
-    };
-    Ok(gpus.iter().zip(loaded).map(warn_if_failed).collect())
+    let mut info = None;
+    let mut handles = Vec::new();
+    for (gpu, result) in gpus.iter().zip(results) {
+        match result {
+            Ok((handle, loaded)) => {
+                info.get_or_insert(loaded);
+                handles.push(Some(handle));
+            }
+            Err(error) => {
+                let gpu = gpu.device.number();
+                tracing::warn!(gpu, "this GPU gets no stream with the detector: {error:#}");
+                handles.push(None);
+            }
+        }
+    }
+    let info = info.context("there is no device")?;
+    Ok(Model::new(settings, info, handles))
 }

@@ -5,8 +5,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::analysis::Cost;
+use super::detector::Detector;
 use crate::geometry::Size;
+use crate::infer::Cost;
 use crate::sync::lock;
 
 /// What a stream is weighed with until its frames show.
@@ -178,6 +179,11 @@ pub struct GpuAssignment {
 impl GpuAssignment {
     pub(super) fn gpu_index(&self) -> usize {
         self.gpu_index
+    }
+
+    /// Weighs the stream with these detectors' rates, from its next measurement on.
+    pub fn set_detectors(&mut self, detectors: &[Detector]) {
+        self.detectors = detectors.iter().map(Detector::cost_and_period).collect();
     }
 
     /// Takes note of a frame at video time `time`. `sent` counts it and all before it, the dropped

@@ -5,14 +5,16 @@
 
 mod analyser;
 mod detector;
-mod detector_worker;
+mod detector_runs;
 mod device;
 mod fair_queue;
 mod frame_worker;
 mod gpu;
 mod graph_capture;
+mod inference_worker;
 mod kernel_cache;
 mod load_balancer;
+mod model;
 mod schedule;
 mod threads;
 mod watchdog;
@@ -24,7 +26,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus::Registry;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::sync::OwnedRwLockReadGuard;
 
 pub use self::analyser::Analyser;
 use self::analyser::StreamHandle;
@@ -34,13 +36,14 @@ use self::gpu::{Gpu, GpuServices};
 use self::graph_capture::CaptureWindow;
 pub use self::load_balancer::GpuAssignment;
 use self::load_balancer::LoadBalancer;
+pub use self::model::Model;
 use self::threads::run_on_thread;
 pub use self::threads::wait_for_workers;
 pub use self::watchdog::DeviceFault;
 use self::watchdog::Watchdog;
-use crate::analysis::Model;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 pub use crate::backend::BackendChoice;
+use crate::infer::ModelSettings;
 use crate::metrics::detector::DetectorFamilies;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,8 +73,6 @@ impl Default for EngineSettings {
 pub struct Engine {
     gpus: Arc<[Gpu]>,
     balancer: LoadBalancer,
-    /// Held for writing while a network captures CUDA graphs, so that no stream opens meanwhile.
-    in_use: Arc<RwLock<()>>,
     graph_capture: CaptureWindow,
     watchdog: Watchdog,
     metrics: Arc<DetectorFamilies>,
@@ -101,7 +102,6 @@ impl Engine {
                 .map(start)
                 .collect::<Result<_>>()?,
             balancer,
-            in_use: Arc::default(),
             graph_capture,
             watchdog,
             metrics: Arc::new(DetectorFamilies::new(registry)?),
@@ -117,26 +117,39 @@ impl Engine {
         &self.gpus[assignment.gpu_index()].device
     }
 
-    /// Loads it on every card that can take it. It may download a model and build an engine for it, while the
-    /// streams run on.
-    pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
-        let (gpus, in_use) = (self.gpus.clone(), self.in_use.clone());
+    /// Loads a model on every GPU that has room for it. This may download the model and build a
+    /// TensorRT engine, while the streams keep running.
+    pub async fn load_model(&self, settings: &ModelSettings) -> Result<Model> {
+        let gpus = self.gpus.clone();
         let graph_capture = self.graph_capture.clone();
-        let method = settings.method.clone();
-        let load = move || {
-            let Some(model) = Model::open(&method)? else {
-                return Ok(Vec::new());
-            };
-            let alone = in_use.try_write().ok().filter(|_| graph_capture.is_open());
-            gpu::load_on_each(&gpus, &model, alone.is_some())
-        };
-        let detector = Detector::new(name, settings, run_on_thread(load).await?, &self.metrics);
-        tracing::info!(
-            detector = name,
-            provider = detector.provider(),
-            "loaded a detector"
-        );
+        let settings = settings.clone();
+        let model = run_on_thread(move || gpu::load_on_each(&gpus, settings, &graph_capture));
+        let model = model.await?;
+        tracing::info!(model = %model.settings(), "loaded a model");
+        Ok(model)
+    }
+
+    /// Makes a detector without touching a device. `model` is loaded from
+    /// [`settings.model()`](DetectorSettings::model), and is `None` for motion.
+    pub fn detector(
+        &self,
+        name: &str,
+        settings: &DetectorSettings,
+        model: Option<Model>,
+    ) -> Result<Detector> {
+        let detector = Detector::new(name, settings, model, &self.metrics)?;
+        let provider = detector.provider();
+        tracing::info!(detector = name, provider, "loaded a detector");
         Ok(detector)
+    }
+
+    /// Makes a detector that has a model of its own.
+    pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
+        let model = match settings.model() {
+            Some(model) => Some(self.load_model(&model).await?),
+            None => None,
+        };
+        self.detector(name, settings, model)
     }
 
     /// Chooses a stream's card. The CPU back end has one, whichever the stream names.
@@ -155,14 +168,16 @@ impl Engine {
             );
         }
         gpus.retain(|&gpu_index| detectors.iter().all(|one| one.runs_on(gpu_index)));
-        let runs = detectors.iter().map(|one| (one.cost(), one.period()));
-        (self.balancer.assign(gpus, runs.collect()))
+        let runs = detectors.iter().map(Detector::cost_and_period);
+        self.balancer
+            .assign(gpus, runs.collect())
             .context("no GPU that it may use has all its detectors")
     }
 
-    /// While this is held, no detector that loads makes a new stream wait.
+    /// Turns CUDA graph capture off while the guard lives, since a new stream would have to wait for
+    /// a capture to end.
     pub async fn block_graph_capture(&self) -> OwnedRwLockReadGuard<()> {
-        self.in_use.clone().read_owned().await
+        self.graph_capture.prevent_capture().await
     }
 
     /// From now on, no stream that has a place leaves it while its frames arrive.
@@ -178,7 +193,7 @@ impl Engine {
         detectors: Vec<Detector>,
         pacing: Pacing,
     ) -> Result<Analyser> {
-        let _in_use = self.block_graph_capture().await;
+        let _no_capture = self.block_graph_capture().await;
         self.graph_capture.close();
         let Gpu { device, workers } = &self.gpus[assignment.gpu_index()];
         let (workers, settings) = (workers.clone(), settings.clone());

@@ -51,6 +51,14 @@ impl Schedule {
         *self = Self::new(self.period, self.phase);
     }
 
+    /// With a new period, the next frame is due, since the old one may have been far longer.
+    pub fn set_period(&mut self, period: Duration) {
+        if period != self.period {
+            self.period = period;
+            self.next = None;
+        }
+    }
+
     pub fn record_result(&mut self) {
         self.failures = None;
     }

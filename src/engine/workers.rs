@@ -1,4 +1,4 @@
-//! Starts a device's lanes, and puts streams and detectors on them.
+//! Starts a device's workers, and hides their back end's type behind handles.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 
-use super::detector_worker::{self, DetectorWorker, LoadedModel};
 use super::device::Hardware;
-use super::fair_queue::Id;
-use super::frame_worker::{self, FrameRequest, FrameWorker};
+use super::fair_queue::StreamId;
+use super::frame_worker::{FrameWorker, Message, StreamMessage};
 use super::graph_capture::CaptureWindow;
+use super::inference_worker::InferenceWorker;
 use super::kernel_cache::KernelCache;
 use super::threads::spawn;
 use super::watchdog::{BatchTimer, Watchdog};
 use crate::analysis::settings::{MotionSettings, StreamSettings};
-use crate::analysis::{DetectorInfo, Model};
 use crate::backend::cuda::Priority;
+use crate::infer::{ModelFiles, ModelId, ModelInfo};
 use crate::metrics::device::DeviceMetrics;
 use crate::ops;
 use crate::ops::stage::StageTimer;
@@ -31,25 +31,26 @@ pub(super) trait AnyWorkers: Send + Sync {
         motions: Vec<MotionSettings>,
     ) -> Result<Box<dyn FrameSender>>;
 
-    /// `is_alone` says that no other thread uses any device meanwhile.
+    /// Starts a worker for the model. `may_capture_graph` promises that no other thread uses any
+    /// device until this returns.
     fn load(
         self: Arc<Self>,
-        model: Model,
-        is_exclusive: bool,
-    ) -> Result<(Box<dyn ModelHandle>, DetectorInfo)>;
+        files: ModelFiles,
+        may_capture_graph: bool,
+    ) -> Result<(Box<dyn ModelHandle>, ModelInfo)>;
 }
 
-/// A stream's way into the frame lane. Dropping it frees the stream's memory.
+/// A stream's channel to the frame worker. Dropping it frees the stream's device memory.
 pub(super) trait FrameSender: Send + Sync {
-    fn id(&self) -> Id;
+    fn id(&self) -> StreamId;
 
-    /// If the lane is gone, the request is dropped, which its reply shows.
-    fn send(&self, request: FrameRequest);
+    /// If the worker has stopped, the message is dropped, which closes its reply channel.
+    fn send(&self, message: StreamMessage);
 }
 
-/// A detector's place on the detector lane. Dropping it unloads the detector.
+/// A model on one device. Dropping it stops the model's worker, which unloads the model.
 pub(super) trait ModelHandle: Send + Sync {
-    fn id(&self) -> Id;
+    fn id(&self) -> ModelId;
 }
 
 pub(super) struct Workers<H: Hardware> {
@@ -57,8 +58,8 @@ pub(super) struct Workers<H: Hardware> {
     cache: Option<PathBuf>,
     watchdog: Watchdog,
     graph_capture: CaptureWindow,
-    frames: Sender<frame_worker::Message<H::CommandQueue>>,
-    detectors: Sender<detector_worker::Message<H::CommandQueue>>,
+    metrics: DeviceMetrics,
+    frame_worker: Sender<Message<H::CommandQueue>>,
     kernel_cache: Mutex<KernelCache<H::CommandQueue>>,
     next_id: AtomicU64,
 }
@@ -72,48 +73,30 @@ impl<H: Hardware> Workers<H> {
         metrics: DeviceMetrics,
     ) -> Result<Self> {
         let queue = |priority| timed_queue(&hardware, priority, &watchdog);
-        let (frames, frame_receiver) = crossbeam_channel::unbounded();
-        let (detectors, detector_receiver) = crossbeam_channel::unbounded();
+        let (frame_worker, messages) = crossbeam_channel::unbounded();
         let queues = (0..H::BATCHES_IN_FLIGHT)
             .map(|_| queue(Priority::High))
             .collect::<ops::Result<_>>()?;
-        let frame_worker =
-            FrameWorker::<H>::new(frame_receiver, detectors.clone(), queues, metrics.clone());
-        let detector_worker = DetectorWorker::<H>::new(detector_receiver, metrics);
-        spawn("frames", H::THREADS, 0, watchdog.clone(), || {
-            frame_worker.run()
-        })?;
-        spawn(
-            "detectors",
-            H::THREADS,
-            H::NICENESS,
-            watchdog.clone(),
-            || detector_worker.run(),
-        )?;
+        let worker = FrameWorker::<H>::new(messages, queues, metrics.clone());
+        spawn("frames", H::THREADS, 0, watchdog.clone(), || worker.run())?;
         Ok(Self {
             hardware,
             cache,
             watchdog,
             graph_capture,
-            frames,
-            detectors,
+            metrics,
+            frame_worker,
             kernel_cache: Mutex::default(),
             next_id: AtomicU64::new(0),
         })
     }
 
-    fn add(&self, id: Id, model: Model, is_exclusive: bool) -> Result<DetectorInfo> {
-        let (mut queue, timer) = timed_queue(&self.hardware, Priority::Low, &self.watchdog)?;
-        let (detect, info) = model.load(&mut queue, self.cache.as_deref(), is_exclusive)?;
-        drop(self.detectors.send(detector_worker::Message::Add(
-            id,
-            Box::new(LoadedModel {
-                detect,
-                queue,
-                timer,
-            }),
-        )));
-        Ok(info)
+    fn low_priority_queue(&self) -> ops::Result<(H::CommandQueue, BatchTimer)> {
+        timed_queue(&self.hardware, Priority::Low, &self.watchdog)
+    }
+
+    fn send(&self, message: Message<H::CommandQueue>) {
+        let _ = self.frame_worker.send(message);
     }
 }
 
@@ -134,14 +117,14 @@ impl<H: Hardware> AnyWorkers for Workers<H> {
         motions: Vec<MotionSettings>,
     ) -> Result<Box<dyn FrameSender>> {
         let priority = settings.priority;
-        let new_queue = || timed_queue(&self.hardware, Priority::Low, &self.watchdog);
+        let new_queue = || self.low_priority_queue();
         let state = lock(&self.kernel_cache).state(settings, motions, new_queue)?;
         let stream = self.next_id.fetch_add(1, Ordering::Relaxed);
-        drop(self.frames.send(frame_worker::Message::Open {
+        self.send(Message::Open {
             stream,
             priority,
             state,
-        }));
+        });
         Ok(Box::new(OpenStream {
             workers: self,
             stream,
@@ -150,59 +133,67 @@ impl<H: Hardware> AnyWorkers for Workers<H> {
 
     fn load(
         self: Arc<Self>,
-        model: Model,
-        is_exclusive: bool,
-    ) -> Result<(Box<dyn ModelHandle>, DetectorInfo)> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let info = if !is_exclusive {
-            self.add(id, model, false)?
-        } else {
-            // ONNX Runtime keeps a CUDA graph for the thread that recorded it.
-            let (workers, (done, result)) = (self.clone(), crossbeam_channel::bounded(1));
-            let work = Box::new(move || drop(done.send(workers.add(id, model, true))));
-            drop(self.detectors.send(detector_worker::Message::Call(work)));
-            result.recv().context("the detector lane has stopped")??
+        files: ModelFiles,
+        may_capture_graph: bool,
+    ) -> Result<(Box<dyn ModelHandle>, ModelInfo)> {
+        let (job_sender, jobs) = crossbeam_channel::unbounded();
+        let (report, outcome) = crossbeam_channel::bounded(1);
+        let queue = self.low_priority_queue()?;
+        let cache = self.cache.clone();
+        let metrics = self.metrics.clone();
+        let graph_capture = self.graph_capture.clone();
+        // The worker loads its own model: a CUDA graph belongs to the thread that captured it.
+        let work = move || {
+            let cache = cache.as_deref();
+            match InferenceWorker::load(files, queue, cache, may_capture_graph, metrics) {
+                Ok(mut worker) => {
+                    let _ = report.send(Ok(worker.info().clone()));
+                    worker.run(&jobs, H::DETECTOR_GATHER_TIMEOUT);
+                    let _no_capture = graph_capture.prevent_capture_blocking();
+                    drop(worker);
+                }
+                Err(error) => {
+                    let _ = report.send(Err(error));
+                }
+            }
         };
+        let watchdog = self.watchdog.clone();
+        spawn("inference", H::THREADS, H::NICENESS, watchdog, work)?;
+        let info = outcome.recv().context("the model's worker has stopped")??;
+        let id = ModelId(self.next_id.fetch_add(1, Ordering::Relaxed));
+        self.send(Message::AddModel(id, job_sender));
         Ok((Box::new(OpenModel { workers: self, id }), info))
     }
 }
 
 struct OpenStream<H: Hardware> {
     workers: Arc<Workers<H>>,
-    stream: Id,
+    stream: StreamId,
 }
 
 impl<H: Hardware> FrameSender for OpenStream<H> {
-    fn id(&self) -> Id {
+    fn id(&self) -> StreamId {
         self.stream
     }
 
-    fn send(&self, request: FrameRequest) {
-        drop(
-            self.workers
-                .frames
-                .send(frame_worker::Message::Analyse(self.stream, request)),
-        );
+    fn send(&self, message: StreamMessage) {
+        self.workers.send(Message::Stream(self.stream, message));
     }
 }
 
 impl<H: Hardware> Drop for OpenStream<H> {
     fn drop(&mut self) {
-        drop(
-            self.workers
-                .frames
-                .send(frame_worker::Message::Close(self.stream)),
-        );
+        self.workers.send(Message::Close(self.stream));
     }
 }
 
 struct OpenModel<H: Hardware> {
     workers: Arc<Workers<H>>,
-    id: Id,
+    id: ModelId,
 }
 
 impl<H: Hardware> ModelHandle for OpenModel<H> {
-    fn id(&self) -> Id {
+    fn id(&self) -> ModelId {
         self.id
     }
 }
@@ -210,10 +201,6 @@ impl<H: Hardware> ModelHandle for OpenModel<H> {
 impl<H: Hardware> Drop for OpenModel<H> {
     fn drop(&mut self) {
         self.workers.graph_capture.close();
-        drop(
-            self.workers
-                .detectors
-                .send(detector_worker::Message::Remove(self.id)),
-        );
+        self.workers.send(Message::RemoveModel(self.id));
     }
 }

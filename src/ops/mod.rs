@@ -9,6 +9,7 @@ pub mod box_flow;
 pub mod camera_motion;
 pub mod cascade;
 pub mod components;
+mod crop;
 pub mod custom;
 pub mod fast;
 pub mod flow;
@@ -27,6 +28,7 @@ pub mod stage;
 pub mod statistics;
 pub mod tensor;
 
+pub use crop::Crop;
 pub use memory::{Buffer, DeviceFrame, Image, List, ListReadback, require_same_size};
 pub use queue::{CommandQueue, Element, Error, Readback, Result, require};
 

@@ -138,10 +138,6 @@ pub struct ScoredBox {
 pub struct Params<'a, Q: CommandQueue> {
     pub head: OutputHead,
     pub outputs: &'a [Tensor<Q>],
-    /// Only scores above this count.
-    pub threshold: f32,
-    /// For each class, whether it is reported (1) or not (0).
-    pub class_mask: &'a Buffer<Q, u8>,
 }
 
 /// Room for every candidate of one picture.
@@ -158,6 +154,10 @@ pub struct Job<'a, Q: CommandQueue> {
     pub frame_size: Size,
     /// Where the picture lay in the network's input.
     pub content: Rect,
+    /// Only scores above this count.
+    pub threshold: f32,
+    /// For each class, whether it is reported (1) or not (0).
+    pub class_mask: &'a Buffer<Q, u8>,
     pub scratch: &'a mut Scratch<Q>,
     /// Gets the best boxes, as many as it holds.
     pub detections: &'a mut List<Q, ScoredBox>,
@@ -179,15 +179,14 @@ impl<Q: CommandQueue> Job<'_, Q> {
         slot: usize,
     ) -> Result<InputToFrame> {
         params.head.check(params.outputs, slot)?;
-        params
-            .class_mask
+        self.class_mask
             .require_capacity(params.head.classes as usize)?;
         self.scratch
             .0
             .items
             .require_capacity(params.head.max_candidates())?;
-        require(params.threshold >= 0.0, || {
-            format!("a threshold cannot be {}", params.threshold)
+        require(self.threshold >= 0.0, || {
+            format!("a threshold cannot be {}", self.threshold)
         })?;
         let (frame_size, content) = (Rect::covering(self.frame_size), self.content);
         Ok(InputToFrame {

@@ -86,6 +86,16 @@ pub trait CommandQueue: Sized + Send + 'static {
     /// Gives `target` the pixels of `source`, which can then be loaded anew.
     fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()>;
 
+    /// Overwrites the start of `target` with all of `source`.
+    fn copy_buffer<T: Element>(
+        &mut self,
+        source: &Buffer<Self, T>,
+        target: &mut Buffer<Self, T>,
+    ) -> Result<()>;
+
+    /// Refers to the same bytes as `pixels`, for a [`Crop`](super::Crop) that `pixels` outlives.
+    fn alias(pixels: &Self::Pixels) -> Self::Pixels;
+
     /// Empties `picture`, so that its decoder has the frame back. Its own memory is kept.
     fn unload(picture: &mut DeviceFrame<Self>);
 

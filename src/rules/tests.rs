@@ -185,6 +185,7 @@ fn sightings_in_an_ignored_region_are_dropped() {
         kind: DetectorKind::Network,
         threshold: 0.4,
         age: Duration::ZERO,
+        regions: vec![Rect::covering(SIZE)],
         measurements,
     };
     let mut observations = Observations {

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::Error;
 use super::table::{Entry, Table};
-use crate::analysis::cascade::CascadeSettings;
-use crate::analysis::network::NetworkSettings;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
 use crate::frame::MAX_SIDE;
+use crate::infer::{CascadeSettings, NetworkSettings};
 use crate::model::network::ModelSource;
 use crate::ops::cascade::Params;
 

@@ -42,6 +42,7 @@ fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
         kind,
         threshold: 0.4,
         age: Duration::ZERO,
+        regions: vec![Rect::covering(SIZE)],
         measurements: actors.iter().map(measurement).collect(),
     }
 }

@@ -2,11 +2,10 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use sightd::analysis::Detect;
-use sightd::analysis::cascade::{CascadeDetector, CascadeSettings};
 use sightd::backend::cpu::Cpu;
 use sightd::frame::Frame;
 use sightd::geometry::{Rect, Size};
+use sightd::infer::{CascadeModel, Detect, Filter, Input};
 use sightd::model::cascade::Cascade;
 use sightd::ops::cascade::{CascadeObject, Job, MAX_HITS, Params};
 use sightd::ops::{Backend, DeviceFrame, List};
@@ -205,12 +204,8 @@ proptest! {
 
 /// One detector sees sizes that grow, shrink and mix.
 fn check_detector<B: Backend>(queue: &mut B) {
-    let settings = CascadeSettings {
-        model: "".into(),
-        label: "square".into(),
-        params: Params::DEFAULT,
-    };
-    let mut detector = CascadeDetector::new(queue, &square_cascade(), &settings).unwrap();
+    let filter = &Filter::single("square".into());
+    let mut detector = CascadeModel::load(queue, &square_cascade(), Params::DEFAULT).unwrap();
     for sizes in [[(90, 70), (61, 130)], [(150, 61), (70, 70)]] {
         let places = sizes.map(|(width, height)| {
             Rect::new(width as f32 - 40.0, height as f32 - 38.0, 20.0, 20.0)
@@ -225,7 +220,10 @@ fn check_detector<B: Backend>(queue: &mut B) {
             picture
         });
         for (detections, place) in detector
-            .detect(queue, &pictures.each_ref())
+            .detect(
+                queue,
+                &pictures.each_ref().map(|image| Input { image, filter }),
+            )
             .unwrap()
             .iter()
             .zip(places)

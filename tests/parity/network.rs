@@ -5,16 +5,19 @@
 mod onnx;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use sightd::analysis::Detect;
-use sightd::analysis::network::{NetworkDetector, NetworkSettings, Purpose};
 use sightd::backend::cpu::Cpu;
 use sightd::backend::onnx::Provider;
 use sightd::frame::Frame;
-use sightd::geometry::{Rect, Size};
+use sightd::geometry::{Rect, Size, Vec2};
+use sightd::infer::{
+    Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Request, Response,
+    run_requests,
+};
 use sightd::model::network::ModelSource;
 use sightd::object::Detection;
-use sightd::ops::{Backend, DeviceFrame};
+use sightd::ops::{self, Backend, DeviceFrame};
 
 use crate::harness::{cuda, draw};
 use onnx::{Family, Model, SIDE};
@@ -28,25 +31,37 @@ fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
     }
 }
 
+fn load_with<B: Backend>(
+    queue: &mut B,
+    settings: &NetworkSettings,
+    may_capture_graph: bool,
+) -> anyhow::Result<Box<dyn Detect<B>>> {
+    let files = ModelFiles::open(&settings.model_settings())?;
+    files.load(queue, None, Purpose::Streams { may_capture_graph })
+}
+
 fn load<B: Backend>(
     queue: &mut B,
     family: Family,
     model: Model,
     provider: Provider,
-    is_exclusive: bool,
-) -> anyhow::Result<NetworkDetector<B>> {
+    may_capture_graph: bool,
+) -> anyhow::Result<Box<dyn Detect<B>>> {
     let folder = tempfile::tempdir()?;
     let settings = settings(model.save(family, folder.path()), Some(provider));
-    NetworkDetector::load(
-        queue,
-        settings.open()?,
-        &settings,
-        None,
-        Purpose::Streams { is_exclusive },
-    )
+    load_with(queue, &settings, may_capture_graph)
 }
 
-/// A grey picture, wide or tall, with one red and one blue cell in places that `seed` picks.
+fn filter<B: Backend>(model: &dyn Detect<B>, labels: &[&str], threshold: Option<f32>) -> Filter {
+    let settings = NetworkSettings {
+        labels: labels.iter().map(|&label| label.into()).collect(),
+        threshold,
+        ..settings(PathBuf::new(), None)
+    };
+    settings.filter(model.info()).unwrap()
+}
+
+/// A grey image, wide or tall, with one red and one blue cell in places that `seed` picks.
 fn scene(family: Family, seed: usize) -> (Frame, [Rect; 2]) {
     let (long, short) = (2 * SIDE as u32, SIDE as u32);
     let size = [Size::new(long, short), Size::new(short, long)][seed % 2];
@@ -75,29 +90,29 @@ fn scene(family: Family, seed: usize) -> (Frame, [Rect; 2]) {
     )
 }
 
-/// Runs batches of changing sizes and pictures, so that a stale input or output would show.
+/// Runs batches of changing sizes and images, so that a stale input or output would show.
 fn finds_the_cells<B: Backend>(
     queue: &mut B,
-    detector: &mut NetworkDetector<B>,
+    detector: &mut dyn Detect<B>,
     family: Family,
     batches: &[usize],
 ) -> Vec<Vec<Detection>> {
     let (mut seeds, mut all) = (0.., Vec::new());
+    let filter = &filter(detector, &[], None);
     for &batch in batches {
         let scenes = seeds
             .by_ref()
             .take(batch.min(detector.max_batch()))
             .map(|seed| scene(family, seed));
-        let (pictures, cells): (Vec<_>, Vec<_>) = scenes
+        let (images, cells): (Vec<_>, Vec<_>) = scenes
             .map(|(frame, cells)| {
-                let mut picture = DeviceFrame::default();
-                queue.load(&frame, &mut picture).unwrap();
-                (picture, cells)
+                let mut image = DeviceFrame::default();
+                queue.load(&frame, &mut image).unwrap();
+                (image, cells)
             })
             .unzip();
-        let found = detector
-            .detect(queue, &pictures.iter().collect::<Vec<_>>())
-            .unwrap();
+        let inputs: Vec<_> = images.iter().map(|image| Input { image, filter }).collect();
+        let found = detector.detect(queue, &inputs).unwrap();
         assert_eq!(found.len(), cells.len());
         for (mut found, cells) in found.into_iter().zip(cells) {
             found.sort_by(|a, b| b.label.cmp(&a.label));
@@ -118,7 +133,7 @@ fn finds_the_cells<B: Backend>(
 fn every_family<B: Backend>(
     queue: &mut B,
     provider: Provider,
-    is_exclusive: bool,
+    may_capture_graph: bool,
     batches: &[usize],
 ) -> Vec<Detection> {
     let mut all = Vec::new();
@@ -129,10 +144,10 @@ fn every_family<B: Backend>(
                 family,
                 Model::detector(family, batch, half),
                 provider,
-                is_exclusive,
+                may_capture_graph,
             )
             .unwrap();
-            all.extend(finds_the_cells(queue, &mut detector, family, batches).concat());
+            all.extend(finds_the_cells(queue, &mut *detector, family, batches).concat());
         }
     }
     all
@@ -165,17 +180,147 @@ fn a_simulated_cuda_device_is_an_error_and_no_move_to_the_cpu() {
         Model::detector(Family::Yolox, None, false).save(Family::Yolox, folder.path()),
         None,
     );
-    let loaded = NetworkDetector::load(
-        &mut cuda(),
-        settings.open().unwrap(),
-        &settings,
-        None,
-        Purpose::Streams {
-            is_exclusive: false,
-        },
-    );
+    let loaded = load_with(&mut cuda(), &settings, false);
     let error = format!("{:#}", loaded.err().unwrap());
     assert!(error.contains("provider = \"cpu\""), "{error}");
+}
+
+fn request<B: Backend>(
+    queue: &mut B,
+    frame: &Frame,
+    regions: &[Rect],
+    filter: &Filter,
+) -> Request<B> {
+    let mut loaded = DeviceFrame::default();
+    queue.load(frame, &mut loaded).unwrap();
+    Request {
+        model: ModelId(0),
+        frame: Arc::new(loaded),
+        regions: regions.to_vec(),
+        filter: Arc::new(filter.clone()),
+    }
+}
+
+fn whole_frame<B: Backend>(queue: &mut B, frame: &Frame, filter: &Filter) -> Request<B> {
+    request(queue, frame, &[Rect::covering(frame.size())], filter)
+}
+
+fn respond<B: Backend>(
+    queue: &mut B,
+    model: &mut dyn Detect<B>,
+    requests: &[Request<B>],
+) -> Vec<ops::Result<Response>> {
+    let max_batch = model.max_batch();
+    run_requests(requests, max_batch, |inputs| model.detect(queue, inputs))
+}
+
+/// The part `region` of a grey image with red and blue squares of 32 pixels.
+fn squares(region: Rect) -> Frame {
+    let size = Size::new(region.width as u32, region.height as u32);
+    let pixels = draw(size, |x, y| {
+        match [x + region.x, y + region.y].map(|at| at as u32 / 32) {
+            [1 | 6, 1] | [4, 4] => [255, 0, 0],
+            [3, 2] | [7, 4] => [0, 0, 255],
+            _ => [90; 3],
+        }
+    });
+    Frame::from_rgb(size, pixels.into_flattened()).unwrap()
+}
+
+/// Five regions of two frames share batches of three.
+fn check_regions<B: Backend>(queue: &mut B, provider: Provider) {
+    let whole = Rect::new(0.0, 0.0, 300.0, 200.0);
+    let regions = [
+        Rect::new(21.0, 13.0, 128.0, 128.0),
+        Rect::new(171.0, 7.0, 129.0, 193.0),
+        whole,
+        Rect::new(90.0, 61.0, 80.0, 50.0),
+        Rect::new(100.0, 100.0, 200.0, 100.0),
+    ];
+    for family in [Family::Yolox, Family::Yolo8, Family::RtDetr] {
+        let model = Model::detector(family, Some(3), false);
+        let model = &mut *load(queue, family, model, provider, false).unwrap();
+        let filter = filter(model, &[], None);
+        let requests = [&regions[..2], &regions[2..]]
+            .map(|regions| request(queue, &squares(whole), regions, &filter));
+        let responses = respond(queue, model, &requests).into_iter();
+        let results: Vec<_> = responses.flat_map(Result::unwrap).collect();
+        assert_eq!(results.len(), regions.len());
+        for (result, region) in results.into_iter().zip(regions) {
+            let cropped = whole_frame(queue, &squares(region), &filter);
+            let mut response = respond(queue, model, &[cropped]).remove(0).unwrap();
+            let mut expected = response.remove(0).detections;
+            for detection in &mut expected {
+                detection.rect = detection.rect.shifted(Vec2::new(region.x, region.y));
+            }
+            assert!(!expected.is_empty(), "{family:?} {region:?}");
+            assert_eq!((result.region, result.detections), (region, expected));
+        }
+    }
+}
+
+/// Each slot of a batch changes its filter from one call to the next.
+fn check_filters<B: Backend>(queue: &mut B, provider: Provider) {
+    let family = Family::Yolox;
+    let model = Model::detector(family, Some(4), false);
+    let model = &mut *load(queue, family, model, provider, false).unwrap();
+    // A faint blue cell scores about 0.14, and weak detections are kept to a quarter of the threshold.
+    let size = Size::new(SIDE as u32, SIDE as u32);
+    let pixels = draw(size, |x, y| match [x, y].map(|at| at as u32 / 8) {
+        [1, 1] => [255, 0, 0],
+        [5, 5] => [0, 0, 40],
+        _ => [90; 3],
+    });
+    let frame = Frame::from_rgb(size, pixels.into_flattened()).unwrap();
+    let mut cases = [
+        (filter(model, &[], Some(0.4)), vec!["red", "blue"]),
+        (filter(model, &[], Some(0.8)), vec!["red"]),
+        (filter(model, &["blue"], Some(0.4)), vec!["blue"]),
+        (filter(model, &["red"], Some(0.4)), vec!["red"]),
+    ];
+    for _ in 0..3 {
+        let requests = cases
+            .each_ref()
+            .map(|(filter, _)| whole_frame(queue, &frame, filter));
+        for (response, (_, expected)) in respond(queue, model, &requests).into_iter().zip(&cases) {
+            let detections = response.unwrap().remove(0).detections;
+            let labels: Vec<_> = detections.iter().map(|one| &*one.label).collect();
+            assert_eq!(&labels, expected);
+        }
+        cases.rotate_left(1);
+    }
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn each_request_gets_its_own_regions_and_filter() {
+    check_regions(&mut Cpu::default(), Provider::Cpu);
+    check_filters(&mut Cpu::default(), Provider::Cpu);
+}
+
+#[test]
+#[ignore = "needs a CUDA device and ONNX Runtime"]
+fn on_cuda_each_request_gets_its_own_regions_and_filter() {
+    check_regions(&mut cuda(), Provider::Cpu);
+    check_filters(&mut cuda(), Provider::Cpu);
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn an_image_that_fails_a_fixed_batch_fails_no_other_run() {
+    let queue = &mut Cpu::default();
+    let model = Model::failing_on_green_with_batch(Some(2));
+    let model = &mut *load(queue, Family::Yolo8, model, Provider::Cpu, false).unwrap();
+    let filter = filter(model, &[], None);
+    let size = Size::new(SIDE as u32, SIDE as u32);
+    let [grey, green] = [[90; 3], [0, 255, 0]].map(|colour| {
+        let frame = Frame::from_rgb(size, colour.repeat(size.area())).unwrap();
+        whole_frame(queue, &frame, &filter)
+    });
+    let requests = [grey, green];
+    let responses = respond(queue, model, &requests);
+    assert!(responses.iter().map(Result::is_ok).eq([true, false]));
+    assert!(respond(queue, model, &requests[..1])[0].is_ok());
 }
 
 const CHANGING_BATCHES: [usize; 9] = [1, 16, 3, 2, 7, 1, 12, 4, 16];
@@ -188,7 +333,7 @@ fn the_cuda_provider_finds_the_cells_on_real_hardware() {
 
 #[test]
 #[ignore = "needs the CUDA provider, and --test-threads 1"]
-fn recorded_cuda_graphs_see_each_new_picture_on_real_hardware() {
+fn recorded_cuda_graphs_see_each_new_image_on_real_hardware() {
     every_family(&mut cuda(), Provider::Cuda, true, &CHANGING_BATCHES);
 }
 
@@ -205,11 +350,11 @@ fn the_cuda_provider_takes_no_more_memory_once_loaded_on_real_hardware() {
     )
     .unwrap();
     assert_eq!(detector.max_batch(), 16);
-    finds_the_cells(&mut queue, &mut detector, family, &CHANGING_BATCHES);
+    finds_the_cells(&mut queue, &mut *detector, family, &CHANGING_BATCHES);
     let before = queue.device().memory_used().unwrap();
     finds_the_cells(
         &mut queue,
-        &mut detector,
+        &mut *detector,
         family,
         &CHANGING_BATCHES.repeat(20),
     );

@@ -47,9 +47,8 @@ fn decoded<B: Backend>(
     let params = Params {
         head,
         outputs: &outputs,
-        threshold: 0.3,
-        class_mask: &queue.upload(&[1, 0, 1])?,
     };
+    let class_mask = queue.upload(&[1, 0, 1])?;
     let mut room = PICTURES.map(|_| {
         (
             Scratch::new(queue, &head).unwrap(),
@@ -62,6 +61,8 @@ fn decoded<B: Backend>(
         .map(|((scratch, detections), frame_size)| Job {
             frame_size,
             content: Rect::covering(CANVAS),
+            threshold: 0.3,
+            class_mask: &class_mask,
             scratch,
             detections,
         });

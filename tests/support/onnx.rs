@@ -232,7 +232,11 @@ impl Model {
 
     /// A detector of [`Family::Yolo8`] whose run fails, in a Gather node, if a cell is pure green.
     pub fn failing_on_green() -> Self {
-        let mut model = Self::new(None, false);
+        Self::failing_on_green_with_batch(None)
+    }
+
+    pub fn failing_on_green_with_batch(batch: Option<usize>) -> Self {
+        let mut model = Self::new(batch, false);
         let colours = model.cell_colours();
         let greenness = model.table(&colours, &[[-1.5, 1.5, -1.5]], |_, _, _| vec![0.0]);
         let most = model.node("ReduceMax", &[&greenness], &[]);

@@ -14,7 +14,7 @@ impl Nms for Cpu {
                 slot,
                 placement,
             }
-            .candidates();
+            .candidates(job.threshold, job.class_mask);
             candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
             let kept = suppress(
                 candidates,
@@ -65,13 +65,8 @@ impl Rows<'_> {
         move |column| scalar.load(bytes, table.index(row, column))
     }
 
-    fn candidates(&self) -> Vec<ScoredBox> {
-        let Params {
-            head,
-            threshold,
-            class_mask,
-            ..
-        } = *self.params;
+    fn candidates(&self, threshold: f32, class_mask: &[u8]) -> Vec<ScoredBox> {
+        let head = self.params.head;
         let mut candidates = Vec::new();
         for row in 0..head.rows {
             let mut offer = |class: u32, score: f32| {

@@ -69,6 +69,18 @@ impl CommandQueue for Cpu {
         Ok(())
     }
 
+    fn copy_buffer<T: Element>(
+        &mut self,
+        source: &Buffer<Self, T>,
+        target: &mut Buffer<Self, T>,
+    ) -> Result<()> {
+        self.write(target, source)
+    }
+
+    fn alias(pixels: &Option<Frame>) -> Option<Frame> {
+        pixels.clone()
+    }
+
     fn unload(picture: &mut DeviceFrame<Self>) {
         *picture = DeviceFrame::default();
     }

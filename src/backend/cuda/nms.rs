@@ -38,9 +38,9 @@ impl Nms for Cuda {
                 extra: values(head.extra),
                 candidates: job.scratch.0.argument(),
                 detections: job.detections.argument(),
-                class_mask: params.class_mask.address(),
+                class_mask: job.class_mask.address(),
                 head,
-                threshold: params.threshold,
+                threshold: job.threshold,
                 placement,
             })
         };

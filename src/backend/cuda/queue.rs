@@ -222,6 +222,30 @@ impl CommandQueue for Cuda {
         Ok(())
     }
 
+    fn copy_buffer<T: Element>(
+        &mut self,
+        source: &Buffer<Self, T>,
+        target: &mut Buffer<Self, T>,
+    ) -> Result<()> {
+        target.require_capacity(source.capacity())?;
+        let bytes = source.capacity() * size_of::<T>();
+        let stream = self.stream()?;
+        // SAFETY: both buffers hold `bytes` bytes.
+        Ok(
+            unsafe {
+                result::memcpy_dtod_async(target.address(), source.address(), bytes, stream)
+            }?,
+        )
+    }
+
+    fn alias(pixels: &Pixels) -> Pixels {
+        Pixels {
+            address: pixels.address,
+            own: None,
+            surface: None,
+        }
+    }
+
     fn unload(picture: &mut DeviceFrame<Self>) {
         (picture.format, picture.pixels.surface) = (None, None);
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::JsonOutput;
 use super::image_file::ImageFile;
-use crate::analysis::cascade::CascadeSettings;
+use crate::infer::CascadeSettings;
 use crate::ops::cascade::{Job, MAX_HITS, Params};
 use crate::ops::{Backend, Image, List};
 

@@ -4,10 +4,9 @@ use anyhow::{Result, ensure};
 
 use super::image_file::ImageFile;
 use super::{JsonOutput, cache_dir};
-use crate::analysis::Detect;
-use crate::analysis::network::{NetworkDetector, NetworkSettings, Purpose};
 use crate::backend::onnx::Provider;
 use crate::frame::Frame;
+use crate::infer::{Input, ModelFiles, NetworkSettings, Purpose};
 use crate::model::network::ModelSource;
 use crate::ops::{Backend, DeviceFrame};
 
@@ -45,23 +44,16 @@ impl Args {
             threshold: self.threshold,
             provider: self.provider,
         };
-        let (cache, purpose) = (cache_dir(), Purpose::SingleImage(input.size()));
-        let mut detector = NetworkDetector::load(
-            queue,
-            settings.open()?,
-            &settings,
-            cache.as_deref(),
-            purpose,
-        )?;
-        tracing::info!(
-            provider = detector.provider().name(),
-            "the network is loaded"
-        );
+        let files = ModelFiles::open(&settings.model_settings())?;
+        let purpose = Purpose::SingleImage(input.size());
+        let mut model = files.load(queue, cache_dir().as_deref(), purpose)?;
+        let filter = &settings.filter(model.info())?;
+        tracing::info!(provider = model.info().provider, "the network is loaded");
 
-        let mut picture = DeviceFrame::default();
-        queue.load(&Frame::from_rgb(input.size(), input.rgb())?, &mut picture)?;
-        let mut found = detector.detect(queue, &[&picture])?.concat();
-        found.retain(|detection| detection.score >= detector.threshold());
+        let image = &mut DeviceFrame::default();
+        queue.load(&Frame::from_rgb(input.size(), input.rgb())?, image)?;
+        let mut found = model.detect(queue, &[Input { image, filter }])?.concat();
+        found.retain(|detection| detection.score >= filter.threshold());
         self.output.write_detections(found)
     }
 }

@@ -20,13 +20,17 @@ const COCO: &str = ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat
     microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,hair drier,toothbrush";
 
 /// A name for each class, by its number. One without a name is never reported.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labels(Vec<Option<Label>>);
 
 impl Labels {
     fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let label = |name: &str| (!matches!(name, "" | "N/A")).then(|| name.into());
         Self(names.into_iter().map(str::trim).map(label).collect())
+    }
+
+    pub fn single(label: Label) -> Self {
+        Self(vec![Some(label)])
     }
 
     /// COCO's names, if there are as many classes as one of its two numberings has.

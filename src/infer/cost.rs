@@ -1,7 +1,7 @@
-//! A guess at what a detector's run costs, good enough to spread streams over cards.
+//! An estimate of what one run of a model costs, good enough to spread streams over GPUs.
 
-/// In pixels of video that would keep a card as busy. The rules are fitted to the cascade and the
-/// two networks of docs/benchmarks.md, against a card whose decoders are full.
+/// In pixels of video that would keep a GPU as busy. The formulas are fitted to the cascade and the
+/// two networks of the benchmarks, against a GPU whose decoders are saturated.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     fixed: f64,
@@ -17,7 +17,7 @@ impl Cost {
         }
     }
 
-    /// A cascade scans every level of a pyramid.
+    /// A cascade scans every level of an image pyramid, whose areas form a geometric series.
     pub fn of_cascade(scale_factor: f64) -> Self {
         Self {
             fixed: 0.0,

@@ -1,0 +1,25 @@
+//! Inference: Haar cascades and neural networks, run on regions of frames.
+//!
+//! A model ([`ModelSettings`]) is loaded once and shared. What one detector wants of it, a
+//! threshold and labels, is a [`Filter`] that travels with each [`Request`]. [`run_requests`] packs
+//! the regions of many cameras' requests into batches. The threads that do so are in `engine`.
+
+mod batch;
+mod cascade;
+mod cost;
+mod detect;
+mod filter;
+mod model;
+mod network;
+mod request;
+mod settings;
+
+pub use batch::run_requests;
+pub use cascade::CascadeModel;
+pub use cost::Cost;
+pub use detect::{Detect, Input, ModelInfo};
+pub use filter::Filter;
+pub use model::ModelFiles;
+pub use network::Purpose;
+pub use request::{ModelId, RegionResult, Request, Response};
+pub use settings::{CascadeSettings, ModelSettings, NetworkSettings};

@@ -1,0 +1,226 @@
+//! A neural network as a model: preprocessing, an ONNX Runtime session and an output head, queued
+//! in that order on one CUDA stream, with one wait for all three.
+
+mod head;
+mod preprocess;
+mod sessions;
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use self::head::{BoxList, DetectionHead, HeadJob};
+use self::preprocess::Preprocessor;
+use self::sessions::Sessions;
+use super::cost::Cost;
+use super::detect::{Detect, Input, ModelInfo};
+use crate::backend::onnx::{Provider, SessionFactory};
+use crate::geometry::Size;
+use crate::model::network::Network;
+use crate::object::{Detection, DetectorKind};
+use crate::ops::{Backend, Result, require};
+use crate::sync::lock;
+
+/// The sessions on a GPU, for a file with a dynamic batch size. The CPU gains nothing from batches.
+const BATCH_SIZES: [usize; 3] = [1, 4, 16];
+/// Most cameras have these proportions, which matter to a network whose input follows the image's.
+const DEFAULT_FRAME_SIZE: Size = Size::new(1920, 1080);
+/// How many input sizes get sessions. Images that want another size take the nearest of these.
+const MAX_INPUT_SIZES: usize = 4;
+
+/// What a network is loaded for.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// Cameras. CUDA graphs may be captured only while no other thread uses CUDA.
+    Streams { may_capture_graph: bool },
+    /// One image of this size.
+    SingleImage(Size),
+}
+
+pub(super) struct NetworkModel<B: Backend> {
+    info: ModelInfo,
+    factory: SessionFactory,
+    batch_sizes: Vec<usize>,
+    /// One for each input size, and at least one.
+    pipelines: Vec<Pipeline<B>>,
+    max_pipelines: usize,
+    /// One for each input of a call.
+    outputs: Vec<BoxList<B>>,
+}
+
+/// The three steps for one input size.
+struct Pipeline<B: Backend> {
+    preprocessor: Preprocessor,
+    sessions: Sessions<B>,
+    head: DetectionHead<B>,
+}
+
+impl<B: Backend> NetworkModel<B> {
+    /// TensorRT's engines are kept under `cache`.
+    pub fn load(
+        queue: &mut B,
+        network: Network,
+        provider: Option<Provider>,
+        cache: Option<&Path>,
+        purpose: Purpose,
+    ) -> anyhow::Result<Self> {
+        // While one network captures its graphs, another must not allocate.
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _loading = lock(&LOADING);
+        let provider = Provider::choose(provider, queue.cuda_stream()?.is_some())?;
+        let factory = SessionFactory {
+            network,
+            provider,
+            cache: cache.map(Path::to_owned),
+        };
+        let network = &factory.network;
+        let (image_size, may_capture_graph, is_batched) = match purpose {
+            Purpose::Streams { may_capture_graph } => {
+                let is_on_gpu = provider != Provider::Cpu;
+                (DEFAULT_FRAME_SIZE, may_capture_graph, is_on_gpu)
+            }
+            Purpose::SingleImage(size) => (size, false, false),
+        };
+        let batch_sizes = match network.fixed_batch() {
+            Some(batch) => vec![batch],
+            None if is_batched => BATCH_SIZES.into(),
+            None => vec![1],
+        };
+        let input_size = network.input_size(image_size);
+        let pipeline = Pipeline::new(queue, &factory, input_size, &batch_sizes, may_capture_graph)?;
+        let layout = pipeline.head.layout();
+        let info = ModelInfo {
+            kind: DetectorKind::Network,
+            labels: network.labels(layout)?,
+            default_threshold: Network::default_threshold(layout),
+            provider: provider.name(),
+            cost: Cost::of_network(network.file().metadata()?.len()),
+        };
+        // On a GPU, several runs of a small fixed batch share a wait. On the CPU that would only
+        // delay the first run's results.
+        let min_inputs = if is_batched { BATCH_SIZES[2] } else { 1 };
+        let outputs = (0..pipeline.sessions.max_batch().max(min_inputs))
+            .map(|_| BoxList::new(queue, layout))
+            .collect::<Result<_>>()?;
+        queue.wait()?;
+        Ok(Self {
+            info,
+            factory,
+            batch_sizes,
+            pipelines: vec![pipeline],
+            max_pipelines: MAX_INPUT_SIZES,
+            outputs,
+        })
+    }
+
+    /// The index of the pipeline for an image. A pipeline is made for the first image that needs it.
+    fn pipeline_for(&mut self, queue: &mut B, image_size: Size) -> Result<usize> {
+        let wanted = self.factory.network.input_size(image_size);
+        let is_new = self.pipelines.iter().all(|one| one.input_size() != wanted);
+        if is_new && self.pipelines.len() < self.max_pipelines {
+            match Pipeline::new(queue, &self.factory, wanted, &self.batch_sizes, false) {
+                Ok(pipeline) => self.pipelines.push(pipeline),
+                // Trying again for each frame would delay every other stream's detections.
+                Err(error) => {
+                    queue.wait()?;
+                    tracing::warn!(
+                        "images of {image_size} are stretched for the network: {error:#}"
+                    );
+                    self.max_pipelines = self.pipelines.len();
+                }
+            }
+        }
+        let distortion = |index: &usize| {
+            let scale = wanted.scale_to(self.pipelines[*index].input_size());
+            scale.x.ln().abs() + scale.y.ln().abs()
+        };
+        let indices = 0..self.pipelines.len();
+        let nearest = indices.min_by(|a, b| distortion(a).total_cmp(&distortion(b)));
+        Ok(nearest.unwrap_or_default())
+    }
+}
+
+impl<B: Backend> Detect<B> for NetworkModel<B> {
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn max_batch(&self) -> usize {
+        self.outputs.len()
+    }
+
+    fn detect(&mut self, queue: &mut B, inputs: &[Input<B>]) -> Result<Vec<Vec<Detection>>> {
+        require(inputs.len() <= self.max_batch(), || {
+            format!("a network cannot take {} images at once", inputs.len())
+        })?;
+        let chosen = inputs
+            .iter()
+            .map(|input| self.pipeline_for(queue, input.image.format()?.size))
+            .collect::<Result<Vec<_>>>()?;
+        for (index, pipeline) in self.pipelines.iter_mut().enumerate() {
+            let all = inputs.iter().zip(&mut self.outputs).zip(&chosen);
+            let mut own: Vec<_> = all
+                .filter_map(|(work, &chosen)| (chosen == index).then_some(work))
+                .collect();
+            pipeline.queue(queue, &mut own)?;
+        }
+
+        let readbacks = self.outputs[..inputs.len()]
+            .iter()
+            .map(|output| output.read(queue))
+            .collect::<Result<Vec<_>>>()?;
+        queue.wait()?;
+        let results = readbacks.iter().zip(inputs);
+        Ok(results
+            .map(|(readback, input)| readback.detections(queue, input.filter))
+            .collect())
+    }
+}
+
+impl<B: Backend> Pipeline<B> {
+    fn new(
+        queue: &mut B,
+        factory: &SessionFactory,
+        input_size: Size,
+        batch_sizes: &[usize],
+        may_capture_graph: bool,
+    ) -> anyhow::Result<Self> {
+        let trial = factory.trial(queue, input_size)?;
+        let layout = factory.network.head(input_size, &trial.shapes())?;
+        let sessions = Sessions::new(queue, factory, trial, batch_sizes, may_capture_graph)?;
+        Ok(Self {
+            preprocessor: Preprocessor {
+                params: factory.network.preprocessing(&layout),
+                input_size,
+            },
+            head: DetectionHead::new(queue, layout, sessions.max_batch())?,
+            sessions,
+        })
+    }
+
+    fn input_size(&self) -> Size {
+        self.preprocessor.input_size
+    }
+
+    /// Queues as many runs as it takes to fill each input's list.
+    fn queue(&mut self, queue: &mut B, work: &mut [(&Input<B>, &mut BoxList<B>)]) -> Result<()> {
+        let mut rest = work;
+        while !rest.is_empty() {
+            let session = self.sessions.best_for(rest.len());
+            let (batch, after) = rest.split_at_mut(rest.len().min(session.batch()));
+            let images = batch.iter().map(|(input, _)| input.image).collect();
+            let outputs = session.run(queue, &self.preprocessor, images)?;
+            let jobs = batch.iter_mut().map(|(input, output)| {
+                let image_size = input.image.format()?.size;
+                Ok(HeadJob {
+                    image_size,
+                    content: self.preprocessor.content(image_size),
+                    filter: input.filter,
+                    output,
+                })
+            });
+            self.head.queue(queue, outputs, jobs)?;
+            rest = after;
+        }
+        Ok(())
+    }
+}

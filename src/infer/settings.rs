@@ -1,0 +1,120 @@
+//! A detector's settings, divided into those that identify its model and those of its filter.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::detect::ModelInfo;
+use super::filter::Filter;
+use crate::backend::onnx::Provider;
+use crate::model::cascade::Cascade;
+use crate::model::network::ModelSource;
+use crate::object::{Detection, Label};
+use crate::ops::cascade::{CascadeObject, Params};
+
+/// What identifies a model. Detectors with equal values can share one loaded model.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ModelSettings {
+    Cascade {
+        file: PathBuf,
+        /// All the images of a batch are scanned alike, so these belong to the model.
+        params: Params,
+    },
+    Network {
+        source: ModelSource,
+        provider: Option<Provider>,
+    },
+}
+
+impl ModelSettings {
+    /// The local files that the model is loaded from.
+    pub fn local_files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Cascade { file, .. } => vec![file.clone()],
+            Self::Network { source, .. } => source.local_files(),
+        }
+    }
+}
+
+impl fmt::Display for ModelSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cascade { file, .. } => file.display().fmt(f),
+            Self::Network { source, .. } => source.fmt(f),
+        }
+    }
+}
+
+/// A detector that uses a neural network.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NetworkSettings {
+    pub model: ModelSource,
+    /// The labels to report. An empty list reports all.
+    pub labels: Vec<String>,
+    /// The lowest score that starts a track. The default depends on the model's family.
+    pub threshold: Option<f32>,
+    /// The default is the back end's own: CUDA or the CPU.
+    pub provider: Option<Provider>,
+}
+
+impl NetworkSettings {
+    pub fn model_settings(&self) -> ModelSettings {
+        ModelSettings::Network {
+            source: self.model.clone(),
+            provider: self.provider,
+        }
+    }
+
+    /// Fails if a wanted label is not one of the model's.
+    pub fn filter(&self, model: &ModelInfo) -> Result<Filter> {
+        let labels = model.labels.clone().only(&self.labels);
+        Ok(Filter::new(
+            self.threshold.unwrap_or(model.default_threshold),
+            labels.with_context(|| cannot_use(&self.model))?,
+        ))
+    }
+}
+
+/// The context of every error about a network.
+pub(super) fn cannot_use(source: &ModelSource) -> String {
+    format!("cannot use the model {source}")
+}
+
+/// A detector that uses a Haar cascade.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CascadeSettings {
+    pub model: PathBuf,
+    /// A cascade's file does not say what it finds.
+    pub label: Label,
+    pub params: Params,
+}
+
+impl CascadeSettings {
+    pub const DEFAULT_LABEL: &str = "object";
+
+    pub fn model_settings(&self) -> ModelSettings {
+        ModelSettings::Cascade {
+            file: self.model.clone(),
+            params: self.params,
+        }
+    }
+
+    pub fn filter(&self) -> Filter {
+        Filter::single(self.label.clone())
+    }
+
+    /// Checks the settings and reads the file.
+    pub fn open(&self) -> Result<Cascade> {
+        self.params.check()?;
+        Cascade::open(&self.model)
+    }
+
+    pub fn detection(&self, object: &CascadeObject) -> Detection {
+        Detection {
+            label: self.label.clone(),
+            score: object.score(),
+            rect: object.rect,
+        }
+    }
+}
