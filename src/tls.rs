@@ -64,7 +64,7 @@ pub fn client(trusted: Vec<CertificateDer<'static>>, identity: Option<&Identity>
 }
 
 /// The certificates in the text of a PEM file.
-pub fn authorities(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
     let (usable, _) = RootCertStore::empty().add_parsable_certificates(all.clone());
     ensure!(usable > 0, "it holds no certificate in PEM form");

@@ -1,9 +1,25 @@
-//! The mistakes of a config, and how much of it each one makes unusable.
+//! The errors of a config, and how much of it each one makes unusable.
 
+use std::fmt::Display;
 use std::path::Path;
 
-use super::{Error, SECTIONS, explain, is_plain, limits};
+use super::{Spec, explain, is_plain, is_plain_char, limits};
 
+/// Bounds the work and the output for a table in which everything is wrong.
+pub const MAX_ERRORS_PER_TABLE: usize = 32;
+
+/// One line: the file, the line, the key, what is wrong and the likely fix.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(super) fn new(message: impl Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+/// What an error makes unusable.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scope {
     /// The daemon cannot start.
@@ -14,12 +30,19 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn of_key(key: &[&str]) -> Self {
+        match *key {
+            ["streams", name, ..] => Self::Stream(name.to_owned()),
+            _ => Self::Config,
+        }
+    }
+
     /// Guesses from its headings what a file that cannot be used was meant to define. A file in which
     /// no stream is found stands for one with the file's name.
     pub fn of_file(path: &Path, text: &str) -> Self {
         let section_of = |word: &str| {
             let is_meant = |name: &&str| strsim::osa_distance(&word.to_lowercase(), name) <= 1;
-            SECTIONS.into_iter().find(is_meant)
+            Spec::SECTIONS.into_iter().find(is_meant)
         };
         let mut streams = Vec::new();
         // The dotted key of the latest heading.
@@ -58,7 +81,7 @@ impl Scope {
     }
 }
 
-/// In the order in which they were found.
+/// The errors of one load, in the order in which they were found.
 #[derive(Debug, Default)]
 pub struct ConfigErrors(Vec<(Scope, Error)>);
 
@@ -72,11 +95,6 @@ impl ConfigErrors {
             .extend(errors.into_iter().map(|error| (scope.clone(), error)));
     }
 
-    /// The value of a part of the config, or else `None`, with its mistakes added.
-    pub(super) fn keep<T>(&mut self, scope: &Scope, read: Result<T, Vec<Error>>) -> Option<T> {
-        read.map_err(|errors| self.add_all(scope, errors)).ok()
-    }
-
     pub(super) fn scoped(&self) -> impl Iterator<Item = &(Scope, Error)> {
         self.0.iter()
     }
@@ -85,18 +103,18 @@ impl ConfigErrors {
         self.0.iter().map(|(_, error)| error)
     }
 
-    /// The first mistake that is not confined to streams.
+    /// The first error that is not confined to streams.
     pub fn fatal(&self) -> Option<&Error> {
         let fatal = self.0.iter().find(|(scope, _)| *scope == Scope::Config);
         fatal.map(|(_, error)| error)
     }
 }
 
-/// A valid name under which to report a stream whose own name may be the mistake.
+/// A valid name under which to report a stream whose own name may be the error.
 pub fn reported_name(name: &str) -> String {
     if name.is_empty() || name.contains('/') || explain::redacted(name) != name {
         return "unnamed".into();
     }
-    let plain = name.replace(|c: char| !is_plain(c.encode_utf8(&mut [0; 4])), "_");
+    let plain = name.replace(|c| !is_plain_char(c), "_");
     plain.chars().take(limits::NAME).collect()
 }

@@ -1,7 +1,10 @@
-//! Puts the parser's and serde's complaints in a user's words, with the likely mend.
+//! Rewords the errors of the TOML parser and of serde for users, and adds the likely fix.
 //!
 //! No line of a file and no misplaced value is repeated, since either may hold a password.
 
+use toml::de::DeValue;
+
+use super::limits;
 use crate::url_text::may_hold_credentials;
 
 /// A name that the user wrote, or a mask if it could be a misplaced URL.
@@ -11,6 +14,40 @@ pub fn redacted(name: &str) -> &str {
     } else {
         name
     }
+}
+
+/// Whether a name can be shown at all: it is short, on one line, and not a URL.
+pub fn is_printable(name: &str) -> bool {
+    (1..=limits::NAME).contains(&name.chars().count())
+        && !name.contains(char::is_control)
+        && !name.contains("://")
+}
+
+/// A key as TOML writes it, such as `streams.gate.url`.
+pub fn dotted(key: &[&str]) -> String {
+    let parts: Vec<_> = key.iter().map(|part| redacted(part)).collect();
+    parts.join(".")
+}
+
+pub fn missing(key: &str) -> String {
+    format!("`{key}` is missing")
+}
+
+/// For a `value` that stands where the table `key` belongs.
+pub fn not_a_table(key: &[&str], value: &DeValue) -> String {
+    if value.is_array() {
+        "expected a table, found a list; use single [brackets]".to_owned()
+    } else {
+        format!("expected a table, [{}]", dotted(key))
+    }
+}
+
+/// For a key that stands directly in `section`, which holds only named tables.
+pub fn needs_heading(section: &[&str]) -> String {
+    format!(
+        "expected under a heading such as [{}.NAME]",
+        dotted(section)
+    )
 }
 
 /// Whether a name or a path is plainly a URL, or a mistyped one with credentials.
@@ -24,11 +61,11 @@ pub fn is_address(text: &str) -> bool {
     marks.iter().any(|mark| text.contains(mark)) || text.split_whitespace().any(has_login)
 }
 
-/// That `found` is none of the `known` names of a `what`, and which of them was probably meant.
+/// Says that `found` is none of the `known` names of a `what`, and which of them was probably meant.
 pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MAX_LISTED: usize = 100;
     let known: Vec<_> = known.into_iter().collect();
-    let mend = match nearest(found, known.iter().copied()) {
+    let fix = match nearest(found, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if known.is_empty() => "there are none".into(),
         None => {
@@ -37,13 +74,13 @@ pub fn unknown<'a>(what: &str, found: &str, known: impl IntoIterator<Item = &'a 
         }
     };
     if may_hold_credentials(found) || found.contains('/') {
-        format!("unknown {what}; {mend}")
+        format!("unknown {what}; {fix}")
     } else {
-        format!("unknown {what} `{}`; {mend}", found.escape_debug())
+        format!("unknown {what} `{}`; {fix}", found.escape_debug())
     }
 }
 
-/// The name that `found` could be a slip for.
+/// The name that `found` could be a typo of.
 pub fn nearest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let found: String = found.to_lowercase().chars().take(128).collect();
     let distance = |name: &str| {
@@ -55,8 +92,14 @@ pub fn nearest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<
     near.min().map(|(_, name)| name)
 }
 
-/// A message of serde's, about one value.
+/// Rewords serde's `message` about one value, and leaves the value itself out.
 pub fn value(message: &str) -> String {
+    if let Some(key) = message.strip_prefix("missing field `") {
+        return missing(key.trim_end_matches('`'));
+    }
+    if message == "wanted string or table" {
+        return "expected text in quotes".to_owned();
+    }
     let Some((found, expected)) = message.rsplit_once(", expected ") else {
         return message.to_owned();
     };
@@ -78,6 +121,7 @@ pub fn value(message: &str) -> String {
     }
 }
 
+/// The user's words for one of serde's types.
 fn plain(kind: &str) -> &str {
     match kind {
         "string" | "a string" | "path string" => "text in quotes",
@@ -92,12 +136,12 @@ fn plain(kind: &str) -> &str {
     }
 }
 
-/// A message of the parser's, about the byte `at` of `text`.
+/// Adds the likely fix to the parser's `message` about the byte `at` of `text`.
 pub fn syntax(message: &str, text: &str, at: usize) -> String {
     let (before, after) = text.split_at_checked(at).unwrap_or((text, ""));
     let line = [before.rsplit('\n').next(), after.split('\n').next()];
     let has = |marks: &[char]| line.iter().flatten().any(|part| part.contains(marks));
-    let mend = if has(&['“', '”', '‘', '’', '„']) {
+    let fix = if has(&['“', '”', '‘', '’', '„']) {
         "; replace the curly quotes with straight ones"
     } else if has(&['\u{a0}', '\u{200b}', '\u{feff}', '\0']) {
         "; the line holds an invisible character, so type it anew"
@@ -106,5 +150,5 @@ pub fn syntax(message: &str, text: &str, at: usize) -> String {
     } else {
         ""
     };
-    format!("{message}{mend}")
+    format!("{message}{fix}")
 }

@@ -3,15 +3,17 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::analysis::settings::MotionSettings;
+use crate::analysis::settings::{FlowEngine, MotionSettings};
+use crate::engine::EngineSettings;
 use crate::ingest::{Source, Transport};
+use crate::ops::hardware_flow::Grid;
 use crate::secret::Secret;
 
-const SAMPLE: &str = include_str!("../../config/sightd.toml");
+pub(super) const SAMPLE: &str = include_str!("../../config/sightd.toml");
 const MANUAL: &str = include_str!("../../docs/reference/configuration.md");
 const GATE: &str = "[streams.gate]\nurl = 'rtsp://camera.example/main'\n";
 
-fn folder(files: &[(&str, &str)]) -> TempDir {
+pub(super) fn folder(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
     std::fs::create_dir(folder.path().join("conf.d")).unwrap();
     for (name, text) in files {
@@ -21,14 +23,14 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
 }
 
 /// Loads `main.toml`. An error names files from the folder on.
-fn load(folder: &TempDir) -> Result<Config, String> {
+pub(super) fn load(folder: &TempDir) -> Result<Config, String> {
     let prefix = format!("{}/", folder.path().display());
     Config::load(&folder.path().join("main.toml"), SecretFiles::Read)
         .map_err(|error| error.to_string().replace(&prefix, ""))
 }
 
 #[track_caller]
-fn refusal(text: &str) -> String {
+fn error_of(text: &str) -> String {
     load(&folder(&[("main.toml", text), ("model.onnx", "")])).expect_err(text)
 }
 
@@ -37,27 +39,36 @@ fn password(config: &Config, stream: &str) -> Option<String> {
     password.map(Secret::expose).map(str::to_owned)
 }
 
-#[test]
-fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
-    let config = load(&folder(&[("main.toml", SAMPLE)])).unwrap();
-    assert_eq!(config.server, ServerSettings::default());
-    assert_eq!(config.streams["gate"].rules.lines.len(), 1);
-
+/// The sample, with the `#` removed from each example.
+pub(super) fn sample_with_examples() -> String {
     let is_example = |rest: &&str| rest.starts_with(|c: char| c != ' ');
-    let in_use = SAMPLE.lines().map(|line| {
+    let lines = SAMPLE.lines().map(|line| {
         let example = line.strip_prefix('#').filter(is_example);
         format!("{}\n", example.unwrap_or(line))
     });
-    let config = load(&folder(&[
-        ("main.toml", &in_use.collect::<String>()),
+    lines.collect()
+}
+
+/// A folder with `main` as its config, and with the files that the sample names.
+pub(super) fn folder_with_named_files(main: &str) -> TempDir {
+    folder(&[
+        ("main.toml", main),
         ("yolox_nano.onnx", ""),
         ("haarcascade_frontalface_default.xml", ""),
         ("cameras.password", "tulip\n"),
         ("api.token", "crocus\n"),
         ("broker.password", "rose\n"),
         ("webhook.secret", "iris\n"),
-    ]));
-    let config = config.unwrap();
+    ])
+}
+
+#[test]
+fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
+    let config = load(&folder(&[("main.toml", SAMPLE)])).unwrap();
+    assert_eq!(config.server, ServerSettings::default());
+    assert_eq!(config.streams["gate"].rules.lines.len(), 1);
+
+    let config = load(&folder_with_named_files(&sample_with_examples())).unwrap();
     assert_eq!(config.detectors.len(), 3);
     assert_eq!(password(&config, "gate").unwrap(), "tulip");
     let lawn = &config.streams["gate"].rules.zones["lawn"];
@@ -65,7 +76,7 @@ fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
 }
 
 #[test]
-fn a_mistake_gets_its_line_and_its_likely_mend() {
+fn a_mistake_gets_its_line_and_its_likely_fix() {
     for (text, expected) in [
         (
             "[stream.gate]",
@@ -113,6 +124,28 @@ fn a_mistake_gets_its_line_and_its_likely_mend() {
             "3: defaults.lines.a: unknown key `pionts`; did you mean `points`?",
         ),
         (
+            "[defaults.lines]\npoints = [[0, 0], [1, 1]]",
+            "2: defaults.lines.points: expected under a heading such as [defaults.lines.NAME]",
+        ),
+        (
+            "[[defaults.zones]]",
+            "1: defaults.zones: expected a table, found a list; use single [brackets]",
+        ),
+        (
+            "[defaults]\ndetectors = [\n'motion',\n1]",
+            "4: defaults.detectors: expected text in quotes, found a whole number",
+        ),
+        (
+            "[defaults]\nmatrix = 'rgb'",
+            "2: defaults.matrix: unknown choice `rgb`; expected one of `bt601`, `bt709`, `bt2020`",
+        ),
+        (
+            "[sinks.a]\nknid = 'jsonl'",
+            "2: sinks.a: unknown key `knid`; did you mean `kind`?",
+        ),
+        ("[sinks.a]\nkind = 'jsonl'", "1: sinks.a: `path` is missing"),
+        ("[fleet]", "1: fleet: `url` is missing"),
+        (
             "[compute]\ndeadline = 1",
             "2: compute: unknown key `deadline`; did you mean `deadline_seconds`?",
         ),
@@ -125,7 +158,7 @@ fn a_mistake_gets_its_line_and_its_likely_mend() {
             "2: detectors.a.kind: unknown choice `yolo`; expected one of `onnx`, `cascade`, `motion`",
         ),
     ] {
-        assert_eq!(refusal(text), format!("main.toml:{expected}"));
+        assert_eq!(error_of(text), format!("main.toml:{expected}"));
     }
 }
 
@@ -191,14 +224,14 @@ fn a_mistake_that_needs_more_words_names_its_cause() {
             "no certificate",
         ),
     ] {
-        let refusal = refusal(text);
-        let is_placed = refusal.starts_with(&format!("main.toml:{line}: "));
-        assert!(is_placed && refusal.contains(cause), "{refusal}");
+        let error = error_of(text);
+        let is_placed = error.starts_with(&format!("main.toml:{line}: "));
+        assert!(is_placed && error.contains(cause), "{error}");
     }
 }
 
 #[test]
-fn no_refusal_repeats_a_password() {
+fn no_error_repeats_a_password() {
     for line in [
         "password = 7355608",
         "password = x7355608",
@@ -214,8 +247,8 @@ fn no_refusal_repeats_a_password() {
         "[streams]\nb = 'rtsp://u:7355608@camera.example'",
         "[streams.'rtsp://u:7355608@camera.example']",
     ] {
-        let refusal = refusal(&format!("{GATE}{line}"));
-        assert!(!refusal.contains("7355608"), "{refusal}");
+        let error = error_of(&format!("{GATE}{line}"));
+        assert!(!error.contains("7355608"), "{error}");
     }
 }
 
@@ -267,16 +300,51 @@ fn conf_d_adds_streams_which_inherit_the_defaults() {
 }
 
 #[test]
+fn a_stream_merges_with_the_defaults_key_by_key_and_each_keeps_its_folder() {
+    let main = "[defaults]\nusername = 'viewer'\nkernel = 'stage.cu'\n\
+                flow = {engine = 'hardware', grid = 2}\n\
+                zones.lawn = {points = [[0, 0], [1, 0], [1, 1]], dwell_seconds = 3}";
+    let yard = "[streams.yard]\nurl = 'rtsp://own@camera.example'\nflow.grid = 1\n\
+                zones.lawn.clip = true";
+    let folder = folder(&[
+        ("main.toml", main),
+        ("stage.cu", "// shared"),
+        ("conf.d/yard.toml", yard),
+    ]);
+    let yard = &load(&folder).unwrap().streams["yard"];
+    assert_eq!(yard.source.username, None);
+    assert_eq!(yard.analysis.kernel.as_ref().unwrap().text, "// shared");
+    let (flow, lawn) = (yard.analysis.flow, &yard.rules.zones["lawn"]);
+    assert_eq!((flow.engine, flow.grid), (FlowEngine::Hardware, Grid::One));
+    assert_eq!((lawn.clip, lawn.dwell), (true, Duration::from_secs(3)));
+    assert_eq!(lawn.points.points().len(), 3);
+}
+
+#[test]
+fn a_table_that_lost_a_key_is_not_used() {
+    let main = "[fleet]\nurl = 'nats://broker.example'\npasword = 'x'\n\
+                [detectors.motion]\nkind = 'motion'\nthreshold = 'low'\n\
+                [streams.a]\nurl = 'a.mp4'\nflow.gird = 1\n[streams.b]\nurl = 'b.mp4'";
+    let folder = folder(&[("main.toml", main)]);
+    let path = folder.path().join("main.toml");
+    let (config, errors) = Config::load_leniently(&path, SecretFiles::Read);
+    assert_eq!(errors.iter().count(), 3);
+    assert!(config.fleet.is_none() && config.detectors.is_empty());
+    let is_down = |name: &str| config.streams[name].source.config_error.is_some();
+    assert_eq!((is_down("a"), is_down("b")), (true, false));
+}
+
+#[test]
 fn a_mistake_in_conf_d_names_that_file() {
-    let refusal =
+    let error_of =
         |text| load(&folder(&[("main.toml", GATE), ("conf.d/b.toml", text)])).unwrap_err();
     assert_eq!(
-        refusal("\n[streams.gate]"),
+        error_of("\n[streams.gate]"),
         "conf.d/b.toml:2: `streams.gate` is already in main.toml:1"
     );
-    let short = refusal("[streams.b]\nurl = 'b.mp4'\n[streams.b.lines.a]\npoints = [[0, 0]]");
+    let short = error_of("[streams.b]\nurl = 'b.mp4'\n[streams.b.lines.a]\npoints = [[0, 0]]");
     assert!(short.starts_with("conf.d/b.toml:4: "), "{short}");
-    assert!(refusal("[streams.b").starts_with("conf.d/b.toml:1: "));
+    assert!(error_of("[streams.b").starts_with("conf.d/b.toml:1: "));
 }
 
 #[test]
@@ -327,7 +395,7 @@ fn each_limit_is_the_last_that_is_accepted() {
     ];
     for (limit, write) in cases {
         load(&folder(&[("main.toml", &write(limit))])).unwrap();
-        assert!(refusal(&write(limit + 1)).contains(&format!(" {limit}")));
+        assert!(error_of(&write(limit + 1)).contains(&format!(" {limit}")));
         assert!(MANUAL.contains(&format!("| {limit} |")), "{limit}");
     }
     let half = "#".repeat(limits::BYTES as usize / 2 + 1);
@@ -357,8 +425,8 @@ fn the_manual_has_every_key() {
         "[sinks.a]\nkind = 'nats'\nurl = 'nats://broker.example'",
         "[sinks.a]\nkind = 'webhook'\nurl = 'https://hooks.example'",
     ] {
-        let refusal = refusal(&format!("{table}\nqqqqqqqq = 1"));
-        let (_, keys) = refusal.split_once("expected one of").expect(&refusal);
+        let error = error_of(&format!("{table}\nqqqqqqqq = 1"));
+        let (_, keys) = error.split_once("expected one of").expect(&error);
         for key in keys.split('`').skip(1).step_by(2) {
             let forms = [format!("`{key}`"), format!("`[{key}")];
             assert!(forms.iter().any(|form| MANUAL.contains(form)), "{key}");

@@ -1,0 +1,197 @@
+//! The resolved config: the settings that the other modules run with.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_rustls::rustls::ServerConfig;
+
+use super::locations::KeyLocations;
+use super::{Error, MOTION, explain};
+use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings, StreamSettings};
+use crate::engine::EngineSettings;
+use crate::evidence::ClipSettings;
+use crate::fleet::{CameraList, FleetSettings};
+use crate::health::Condition;
+use crate::ingest::{Source, SourceSettings};
+use crate::object::Label;
+use crate::publish::SinkSettings;
+use crate::rules::RuleSettings;
+use crate::secret::Secret;
+use crate::store::Retention;
+
+pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const MEGABYTE: u64 = 1_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub server: ServerSettings,
+    pub storage: StorageSettings,
+    pub access: Access,
+    pub compute: EngineSettings,
+    pub fleet: Option<FleetSettings>,
+    pub detectors: BTreeMap<String, DetectorSettings>,
+    pub streams: BTreeMap<String, StreamConfig>,
+    pub sinks: BTreeMap<String, SinkSettings>,
+    pub locations: KeyLocations,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let motion = DetectorSettings {
+            fps: None,
+            skip_still: false,
+            method: DetectorMethod::Motion(MotionSettings::default()),
+        };
+        Self {
+            server: ServerSettings::default(),
+            storage: StorageSettings::default(),
+            access: Access::default(),
+            compute: EngineSettings::default(),
+            fleet: None,
+            detectors: [(MOTION.to_owned(), motion)].into(),
+            streams: BTreeMap::new(),
+            sinks: BTreeMap::new(),
+            locations: KeyLocations::default(),
+        }
+    }
+}
+
+impl Config {
+    /// The stream called `name`, or the only one there is.
+    pub fn stream(&self, name: Option<&str>) -> Result<(&String, &StreamConfig), Error> {
+        if let Some(name) = name {
+            let names = self.streams.keys().map(String::as_str);
+            let stream = self.streams.get_key_value(name);
+            return stream.ok_or_else(|| Error::new(explain::unknown("stream", name, names)));
+        }
+        match self.streams.first_key_value() {
+            Some(only) if self.streams.len() == 1 => Ok(only),
+            Some(_) => Err(Error::new(format!(
+                "the config has {} streams; name one with --stream",
+                self.streams.len()
+            ))),
+            None => Err(Error::new("the config has no [streams.NAME] table")),
+        }
+    }
+
+    /// The names and priorities of the streams, by which a fleet shares them.
+    pub fn cameras(&self) -> Arc<CameraList> {
+        let camera =
+            |(name, stream): (&String, &StreamConfig)| (name.clone(), stream.analysis.priority);
+        Arc::new(CameraList::new(self.streams.iter().map(camera)))
+    }
+
+    /// The detectors that the config defines, but that no stream lists.
+    pub fn unused_detectors(&self) -> impl Iterator<Item = &String> {
+        let is_used = |name: &String| self.streams.values().any(|s| s.detectors.contains(name));
+        let names = self.detectors.keys();
+        names.filter(move |name| *name != MOTION && !is_used(name))
+    }
+
+    /// Fails if a rule of the stream `name` names a label that is not among those `given`.
+    pub fn check_labels(&self, name: &str, given: &[&Label]) -> Result<(), Error> {
+        let given = || given.iter().map(|label| label.as_ref());
+        let mut wanted = self.streams[name].rules.labels();
+        match wanted.find(|&(_, wanted)| !given().any(|label| label == wanted)) {
+            Some((rule, label)) => {
+                let problem = explain::unknown("label", label, given());
+                let problem = format!("rule `{rule}`: {problem}");
+                Err(self.locations.error("streams", name, problem))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerSettings {
+    /// With port 0, the system picks one.
+    pub listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub has_tls: bool,
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 9750).into(),
+            metrics_listen: None,
+            has_tls: false,
+            state_dir: None,
+        }
+    }
+}
+
+/// The API's token and certificate. Unlike the rest of `[server]`, a reload renews them.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub token: Option<Secret>,
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StorageSettings {
+    pub events: Retention,
+    pub evidence: Retention,
+}
+
+impl Default for StorageSettings {
+    fn default() -> Self {
+        let retention = |days, megabytes: u64| Retention {
+            age: DAY * days,
+            bytes: megabytes * MEGABYTE,
+        };
+        Self {
+            events: retention(30, 2000),
+            evidence: retention(14, 10_000),
+        }
+    }
+}
+
+/// A stream's settings, grouped by what has to restart when they change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StreamConfig {
+    pub source: SourceSettings,
+    pub analysis: StreamSettings,
+    /// Keys of [`Config::detectors`].
+    pub detectors: Vec<String>,
+    pub rules: RuleSettings,
+    pub clip: ClipSettings,
+    /// The health conditions that the camera is monitored for.
+    pub health: Vec<Condition>,
+}
+
+impl StreamConfig {
+    /// A stream with the default for every key but its URL.
+    pub fn new(source: Source) -> Self {
+        Self {
+            source: SourceSettings::new(source),
+            analysis: StreamSettings::default(),
+            detectors: vec![MOTION.to_owned()],
+            rules: RuleSettings::default(),
+            clip: ClipSettings::default(),
+            health: Condition::ALL.into(),
+        }
+    }
+
+    /// A stream that stays down, with `error` as its cause.
+    pub fn misconfigured(error: &Error) -> Self {
+        let mut stream = Self::new(Source::File(PathBuf::new()));
+        stream.source.config_error = Some(error.to_string());
+        stream.detectors.clear();
+        stream
+    }
+}
+
+/// The local files that a detector is loaded from.
+pub fn model_files(settings: &DetectorSettings) -> Vec<PathBuf> {
+    match &settings.method {
+        DetectorMethod::Motion(_) => Vec::new(),
+        DetectorMethod::Cascade(cascade) => vec![cascade.model.clone()],
+        DetectorMethod::Network(network) => network.model.local_files(),
+    }
+}

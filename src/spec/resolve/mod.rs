@@ -1,0 +1,145 @@
+//! Turns what the user wrote into settings: it applies the defaults, checks the values, makes the
+//! paths whole, and reads the passwords, certificates and kernels that they name.
+
+mod detector;
+mod endpoint;
+mod fleet;
+mod resolver;
+mod rules;
+mod secrets;
+mod service;
+mod sink;
+mod stream;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::errors::{ConfigErrors, Scope};
+use super::locations::KeyLocations;
+use super::parse::SpecFile;
+use super::{Config, MOTION, SecretFiles, Spec, is_plain};
+use resolver::Resolver;
+
+/// Resolves every table that has no error, and adds the errors of the others to `errors`.
+pub fn resolve(
+    files: &[SpecFile],
+    locations: KeyLocations,
+    secret_files: SecretFiles,
+    errors: &mut ConfigErrors,
+) -> Config {
+    let mut tables = Tables {
+        files,
+        secret_files,
+        errors,
+    };
+    let mut config = Config::default();
+    let storage = tables.section("storage", |s| &s.storage, service::storage);
+    config.storage = storage.unwrap_or_default();
+    let server = tables.section("server", |s| &s.server, service::server);
+    (config.server, config.access) = server.unwrap_or_default();
+    let compute = tables.section("compute", |s| &s.compute, service::compute);
+    config.compute = compute.unwrap_or_default();
+    config.fleet = tables.section("fleet", |s| &s.fleet, fleet::resolve);
+
+    // A detector with an error keeps its name, so that the streams that list it get no second error.
+    let mut detector_names: BTreeSet<&str> = locations.names("detectors").collect();
+    if !detector_names.insert(MOTION) {
+        config.detectors.remove(MOTION);
+    }
+    let detectors = tables.named("detectors", |s| &s.detectors, detector::resolve);
+    config.detectors.extend(detectors);
+
+    let mut defaults = stream::Defaults::new(detector_names);
+    tables.section(
+        "defaults",
+        |s| &s.defaults,
+        |resolver, spec| {
+            defaults.set(resolver, spec);
+            Some(())
+        },
+    );
+    config.streams = tables.named(
+        "streams",
+        |s| &s.streams,
+        |resolver, spec| defaults.resolve(resolver, spec),
+    );
+
+    let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
+    config.sinks = tables.named(
+        "sinks",
+        |s| &s.sinks,
+        |resolver, spec| sink::resolve(resolver, spec, node),
+    );
+    config.locations = locations;
+    check_sinks_apart(&config, errors);
+    config
+}
+
+/// Finds the top-level tables in the files, and gives each a [`Resolver`] of its own.
+struct Tables<'a> {
+    files: &'a [SpecFile],
+    secret_files: SecretFiles,
+    errors: &'a mut ConfigErrors,
+}
+
+impl<'a> Tables<'a> {
+    /// Resolves a section that one file at most has.
+    fn section<S: 'a, T>(
+        &mut self,
+        name: &'a str,
+        select: fn(&Spec) -> &Option<Box<S>>,
+        resolve: impl FnOnce(&mut Resolver<'a>, &'a S) -> Option<T>,
+    ) -> Option<T> {
+        let mut files = self.files.iter();
+        let (file, spec) = files.find_map(|file| Some((file, select(&file.spec).as_deref()?)))?;
+        let mut resolver = Resolver::new(file, vec![name], self.secret_files);
+        let value = resolve(&mut resolver, spec);
+        resolver.finish(value, self.errors)
+    }
+
+    /// Resolves the named tables of `section`, from all the files.
+    fn named<S: 'a, T>(
+        &mut self,
+        section: &'a str,
+        select: fn(&Spec) -> &BTreeMap<String, S>,
+        resolve: impl Fn(&mut Resolver<'a>, &'a S) -> Option<T>,
+    ) -> BTreeMap<String, T> {
+        let mut values = BTreeMap::new();
+        for file in self.files {
+            for (name, spec) in select(&file.spec) {
+                let key = vec![section, name.as_str()];
+                if let Err(problem) = check_name(name) {
+                    let error = file.error(&key, problem);
+                    self.errors.add(Scope::of_key(&key), error);
+                    continue;
+                }
+                let mut resolver = Resolver::new(file, key, self.secret_files);
+                let value = resolve(&mut resolver, spec);
+                if let Some(value) = resolver.finish(value, self.errors) {
+                    values.insert(name.clone(), value);
+                }
+            }
+        }
+        values
+    }
+}
+
+/// The names of streams, detectors and sinks go into URLs, topics and file names.
+fn check_name(name: &str) -> Result<(), String> {
+    values::check_printable(name)?;
+    if !is_plain(name) {
+        return Err("a name may hold only letters, digits, `-` and `_`".into());
+    }
+    Ok(())
+}
+
+fn check_sinks_apart(config: &Config, errors: &mut ConfigErrors) {
+    for (index, (name, sink)) in config.sinks.iter().enumerate() {
+        let mut earlier = config.sinks.iter().take(index);
+        if let Some((other, _)) = earlier.find(|(_, other)| other.shares_file_with(sink)) {
+            let problem = format!("sink `{other}` already writes there");
+            let error = config.locations.error("sinks", name, problem);
+            errors.add(Scope::Config, error);
+        }
+    }
+}

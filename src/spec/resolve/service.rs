@@ -1,0 +1,98 @@
+//! `[server]`, `[storage]` and `[compute]`.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::values::{self, megabytes, seconds, within};
+use super::{Resolver, secrets};
+use crate::engine::{EngineSettings, Gpus};
+use crate::spec::config::DAY;
+use crate::spec::types::{ComputeSpec, Devices, ServerSpec, StorageSpec};
+use crate::spec::{Access, ServerSettings, StorageSettings};
+use crate::tls;
+
+pub fn server(resolver: &mut Resolver, spec: &ServerSpec) -> Option<(ServerSettings, Access)> {
+    let folder = resolver.folder();
+    let listen = resolver.optional("listen", spec.listen.as_deref(), |text| {
+        listen_address(text, spec.token_file.is_some())
+    });
+    let metrics_listen = spec.metrics_listen.as_deref();
+    let settings = ServerSettings {
+        listen: listen.unwrap_or(ServerSettings::default().listen),
+        metrics_listen: resolver.optional("metrics_listen", metrics_listen, address),
+        has_tls: spec.tls_certificate.is_some(),
+        state_dir: resolver.optional("state_dir", spec.state_dir.as_deref(), |path| {
+            values::path(folder, path)
+        }),
+    };
+    let (certificate, key) = (spec.tls_certificate.as_deref(), spec.tls_key.as_deref());
+    let identity = secrets::identity(resolver, certificate, key);
+    let access = Access {
+        token: secrets::token(resolver, spec.token_file.as_deref()),
+        tls: identity.map(|identity| tls::server(&identity).into()),
+    };
+    Some((settings, access))
+}
+
+fn listen_address(text: &str, has_token: bool) -> Result<SocketAddr, String> {
+    match address(text)? {
+        address if has_token || address.ip().is_loopback() => Ok(address),
+        address => Err(format!(
+            "{address} is not a loopback address, so it needs a `token_file`; \
+             for Prometheus alone, use `metrics_listen`"
+        )),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.replace("localhost:", "127.0.0.1:").parse();
+    address.map_err(|_| "expected an address and a port, such as \"127.0.0.1:9750\"")
+}
+
+pub fn storage(resolver: &mut Resolver, spec: &StorageSpec) -> Option<StorageSettings> {
+    let mut settings = StorageSettings::default();
+    let StorageSettings { events, evidence } = &mut settings;
+    resolver.set("events_days", &mut events.age, spec.events_days, days);
+    let size = spec.events_megabytes;
+    resolver.set("events_megabytes", &mut events.bytes, size, megabytes);
+    resolver.set("evidence_days", &mut evidence.age, spec.evidence_days, days);
+    let size = spec.evidence_megabytes;
+    resolver.set("evidence_megabytes", &mut evidence.bytes, size, megabytes);
+    Some(settings)
+}
+
+fn days(days: f64) -> Result<Duration, String> {
+    Ok(DAY.mul_f64(within(0.0001..=36500.0)(days)?))
+}
+
+pub fn compute(resolver: &mut Resolver, spec: &ComputeSpec) -> Option<EngineSettings> {
+    let folder = resolver.folder();
+    let mut settings = EngineSettings::default();
+    settings.backend = spec.backend.unwrap_or(settings.backend);
+    resolver.set("devices", &mut settings.gpus, spec.devices.as_ref(), gpus);
+    resolver.set(
+        "deadline_seconds",
+        &mut settings.deadline,
+        spec.deadline_seconds,
+        seconds(0.1..=3600.0),
+    );
+    resolver.set(
+        "cache_dir",
+        &mut settings.cache_dir,
+        spec.cache_dir.as_deref(),
+        |path| values::path(folder, path).map(Some),
+    );
+    Some(settings)
+}
+
+fn gpus(devices: &Devices) -> Result<Gpus, &'static str> {
+    match devices {
+        Devices::Word(word) if word == "all" => Ok(Gpus::All),
+        Devices::Numbers(numbers) if !numbers.is_empty() => {
+            let distinct: BTreeSet<u32> = numbers.iter().copied().collect();
+            Ok(Gpus::Listed(distinct.into_iter().collect()))
+        }
+        _ => Err("expected \"all\", or a list of GPU numbers such as [0, 1]"),
+    }
+}

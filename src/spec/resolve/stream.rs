@@ -1,0 +1,195 @@
+//! `[streams.NAME]` and `[defaults]`.
+//!
+//! `[defaults]` is resolved once, with the paths of its own file. Each stream starts as a copy of
+//! the result, and overwrites what its table sets.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::values::{self, seconds, within};
+use super::{Resolver, rules, secrets};
+use crate::analysis::settings::{KernelSource, StreamSettings};
+use crate::evidence::ClipSettings;
+use crate::frame::MAX_SIDE;
+use crate::geometry::Size;
+use crate::ingest::{Fingerprint, Source, SourceSettings};
+use crate::ops::hardware_flow::Grid;
+use crate::spec::types::StreamSpec;
+use crate::spec::{StreamConfig, explain, limits};
+
+/// What all the streams of a config are resolved against.
+pub struct Defaults<'a> {
+    /// Its source is a placeholder.
+    stream: StreamConfig,
+    detector_names: BTreeSet<&'a str>,
+}
+
+impl<'a> Defaults<'a> {
+    pub fn new(detector_names: BTreeSet<&'a str>) -> Self {
+        Self {
+            stream: StreamConfig::new(Source::File(PathBuf::new())),
+            detector_names,
+        }
+    }
+
+    /// Applies `[defaults]`. A key with an error is left out, so that no stream repeats the error.
+    pub fn set<'s>(&mut self, resolver: &mut Resolver<'s>, spec: &'s StreamSpec) {
+        if spec.url.is_some() {
+            resolver.report(
+                "url",
+                "each stream needs its own; move it to [streams.NAME]",
+            );
+        }
+        self.stream = self.overwritten(resolver, spec, None);
+    }
+
+    pub fn resolve<'s>(
+        &self,
+        resolver: &mut Resolver<'s>,
+        spec: &'s StreamSpec,
+    ) -> Option<StreamConfig> {
+        let folder = resolver.folder();
+        let source = resolver.optional("url", spec.url.as_ref(), |url| {
+            Source::parse(url.expose(), folder)
+        });
+        let has_source = source.is_some();
+        let stream = self.overwritten(resolver, spec, source);
+        if spec.url.is_none() {
+            resolver.report_table(explain::missing("url"));
+        }
+        has_source.then_some(stream)
+    }
+
+    fn overwritten<'s>(
+        &self,
+        resolver: &mut Resolver<'s>,
+        spec: &'s StreamSpec,
+        source: Option<Source>,
+    ) -> StreamConfig {
+        let mut stream = self.stream.clone();
+        if let Some(source) = source {
+            set_source(&mut stream.source, source);
+        }
+        let names = spec.detectors.as_deref();
+        resolver.set("detectors", &mut stream.detectors, names, |names| {
+            self.detectors(names)
+        });
+        set_connection(resolver, &mut stream.source, spec);
+        set_analysis(resolver, &mut stream.analysis, spec);
+        set_clip(resolver, &mut stream.clip, spec);
+        rules::set(resolver, &mut stream.rules, spec);
+        if let Some(health) = &spec.health {
+            stream.health.clone_from(health);
+        }
+        stream
+    }
+
+    fn detectors(&self, names: &[String]) -> Result<Vec<String>, String> {
+        for (index, name) in names.iter().enumerate() {
+            if !self.detector_names.contains(name.as_str()) {
+                let known = self.detector_names.iter().copied();
+                return Err(explain::unknown("detector", name, known));
+            }
+            if names[..index].contains(name) {
+                return Err(format!("`{name}` is listed twice"));
+            }
+        }
+        Ok(names.to_vec())
+    }
+}
+
+/// A username or a password in the URL takes precedence over the default one.
+fn set_source(settings: &mut SourceSettings, source: Source) {
+    if let Source::Camera(url) = &source {
+        if url.username.is_some() {
+            settings.username = None;
+        }
+        if url.password.is_some() {
+            settings.password = None;
+        }
+    }
+    settings.source = source;
+}
+
+fn set_connection(resolver: &mut Resolver, settings: &mut SourceSettings, spec: &StreamSpec) {
+    if spec.username.is_some() {
+        settings.username.clone_from(&spec.username);
+    }
+    let (password, file) = (spec.password.as_ref(), spec.password_file.as_deref());
+    if password.is_some() || file.is_some() {
+        settings.password = secrets::secret(resolver, "password", password, file);
+    }
+    settings.auth = spec.auth.unwrap_or(settings.auth);
+    settings.transport = spec.transport.unwrap_or(settings.transport);
+    settings.decode = spec.decode.unwrap_or(settings.decode);
+    settings.range = spec.range.or(settings.range);
+    settings.matrix = spec.matrix.or(settings.matrix);
+    resolver.set(
+        "tls_fingerprint",
+        &mut settings.tls_fingerprint,
+        spec.tls_fingerprint.as_deref(),
+        |text| text.parse::<Fingerprint>().map(Some),
+    );
+    let timeout = seconds(0.1..=3600.0);
+    resolver.set(
+        "packet_timeout_seconds",
+        &mut settings.timeouts.packets,
+        spec.packet_timeout_seconds,
+        &timeout,
+    );
+    resolver.set(
+        "picture_timeout_seconds",
+        &mut settings.timeouts.picture,
+        spec.picture_timeout_seconds,
+        &timeout,
+    );
+}
+
+fn set_analysis(resolver: &mut Resolver, settings: &mut StreamSettings, spec: &StreamSpec) {
+    let StreamSettings {
+        flow,
+        max_size,
+        priority,
+        gpu,
+        kernel,
+    } = settings;
+    resolver.set("priority", priority, spec.priority, within(1..=100));
+    *gpu = spec.device.or(*gpu);
+    resolver.set("max_size", max_size, spec.max_size.as_deref(), size);
+    if let Some(spec) = &spec.flow {
+        flow.engine = spec.engine.unwrap_or(flow.engine);
+        flow.preset = spec.preset.unwrap_or(flow.preset);
+        flow.quality = spec.quality.unwrap_or(flow.quality);
+        resolver.inside("flow", |resolver| {
+            resolver.set("grid", &mut flow.grid, spec.grid, Grid::try_from);
+        });
+    }
+    let folder = resolver.folder();
+    resolver.set("kernel", kernel, spec.kernel.as_deref(), |path| {
+        read_kernel(folder, path).map(Some)
+    });
+}
+
+fn set_clip(resolver: &mut Resolver, settings: &mut ClipSettings, spec: &StreamSpec) {
+    let length = seconds(0.0..=60.0);
+    let (before, after) = (spec.clip_before_seconds, spec.clip_after_seconds);
+    resolver.set("clip_before_seconds", &mut settings.before, before, &length);
+    resolver.set("clip_after_seconds", &mut settings.after, after, &length);
+}
+
+fn size(sides: &[u32]) -> Result<Size, String> {
+    const MIN_SIDE: u32 = 64;
+    let is_side = |side| (MIN_SIDE..=MAX_SIDE).contains(&side);
+    match *sides {
+        [width, height] if is_side(width) && is_side(height) => Ok(Size::new(width, height)),
+        _ => Err(format!(
+            "expected [width, height], each from {MIN_SIDE} to {MAX_SIDE}"
+        )),
+    }
+}
+
+fn read_kernel(folder: &Path, written: &Path) -> Result<KernelSource, String> {
+    let path = values::path(folder, written)?;
+    let text = values::read_text(&path, limits::KERNEL_BYTES)?;
+    Ok(KernelSource { path, text })
+}
