@@ -1,4 +1,5 @@
-//! What the analysis of a frame hands to the tracker. Coordinates are the camera's own pixels.
+//! The results of analysing a frame, which are the tracker's input. Coordinates are in the camera's
+//! pixels.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::geometry::{Rect, Similarity, Size, Vec2};
 
-/// The most boxes that one detector reports, and the most tracks that a stream follows, at a time.
+/// The limit on the boxes of one detector run, and on the tracks of one stream.
 pub const MAX_OBJECTS: usize = 512;
 
 pub type Label = Arc<str>;
@@ -43,7 +44,7 @@ pub struct Detection {
     pub rect: Rect,
 }
 
-/// Colour histograms of the upper and the lower half of a box's middle, in sample counts.
+/// Colour histograms of the upper and the lower half of a box's central region, in sample counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Appearance(pub [[u8; Appearance::BINS]; 2]);
@@ -51,11 +52,11 @@ pub struct Appearance(pub [[u8; Appearance::BINS]; 2]);
 impl Appearance {
     /// Four levels of luma, by three of each chroma component.
     pub const BINS: usize = 36;
-    /// What each half's counts add up to.
+    /// The sum of each half's counts.
     pub const SAMPLES: usize = 128;
 }
 
-/// What optical flow measured inside a box. It includes the camera's own motion.
+/// The optical flow inside a box, including camera motion.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BoxMotion {
     /// The median displacement since the previous frame.
@@ -64,11 +65,11 @@ pub struct BoxMotion {
     pub spread: f32,
 }
 
-/// A detection, moved up to the present frame.
+/// A detection, propagated by optical flow from the detector's frame to the current one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Measurement {
     pub detection: Detection,
-    /// How far flow moved the box from where the detector saw it.
+    /// How far the box was propagated.
     pub carried: Vec2,
     pub motion: Option<BoxMotion>,
     pub appearance: Option<Appearance>,
@@ -81,38 +82,39 @@ pub enum DetectorKind {
     Network,
 }
 
-/// One run of one detector. With no sightings it still says that the detector looked.
+/// One run of one detector. A run with no measurements still counts as a miss for its tracks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DetectorRun {
-    /// The detector's place in the stream's list.
+    /// The detector's index in the stream's list.
     pub detector: usize,
     pub kind: DetectorKind,
-    /// The least score that starts a track. Weaker sightings only continue one.
+    /// The lowest score that starts a track. A lower-scoring detection can only continue one.
     pub threshold: f32,
-    /// How long before the present frame the detector's frame was.
+    /// The detector's latency: the video time from its frame to the current one.
     pub age: Duration,
     /// The parts of that frame which the detector looked at. It says nothing of the rest.
     pub regions: Vec<Rect>,
     pub measurements: Vec<Measurement>,
 }
 
-/// One part of a picture.
+/// The statistics of one tile of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tile {
-    /// The mean squared difference between neighbouring pixels, across plus down.
+    /// Fine detail: the mean squared difference between neighbouring pixels, horizontal plus
+    /// vertical.
     pub fine: f32,
-    /// The same at a quarter of the size.
+    /// Coarse detail: the same at a quarter of the resolution.
     pub coarse: f32,
-    /// The share of its pixels that differ at all from the previous frame's.
+    /// The fraction of its pixels that differ at all from the previous frame's.
     pub changed: f32,
     pub strongly_changed: f32,
 }
 
-/// What a picture looks like as a whole.
+/// The image statistics from which camera health is judged.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Statistics {
-    /// [`GRID`](Self::GRID) of them, in reading order.
+    /// A [`GRID`](Self::GRID) of tiles, in row-major order.
     pub tiles: Vec<Tile>,
     pub thumbnail_size: Size,
     /// Luma, in rows without padding.
@@ -123,13 +125,13 @@ impl Statistics {
     pub const GRID: Size = Size::new(8, 6);
 }
 
-/// All that was measured on one frame.
+/// Everything that was measured on one frame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observations {
     pub size: Size,
-    /// How the camera's own motion moved the scene since the previous frame.
+    /// How camera motion moved the scene since the previous frame.
     pub camera_motion: Similarity,
-    /// One entry for each box that was to be followed, in order; `None` where flow has no answer.
+    /// The flow in each of the tracker's boxes, in order; `None` where it could not be measured.
     pub motions: Vec<Option<BoxMotion>>,
     /// The detector runs whose results arrived with this frame.
     pub runs: Vec<DetectorRun>,
@@ -137,9 +139,9 @@ pub struct Observations {
     pub unchanged_detectors: Vec<usize>,
     /// The detectors that have given no usable result for several seconds.
     pub failing_detectors: Vec<usize>,
-    /// A detector reached its limit of objects, so there may be more than `runs` shows.
+    /// A detector reached its limit on objects, so `runs` may be incomplete.
     pub truncated: bool,
     pub statistics: Statistics,
-    /// What the stream's own kernel wrote.
+    /// The output of the stream's custom kernel.
     pub values: Vec<f32>,
 }

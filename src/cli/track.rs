@@ -21,10 +21,10 @@ const MAX_BYTES: u64 = 1 << 30;
 pub struct Args {
     /// Detections as MOTChallenge text: frame,id,x,y,width,height,score
     detections: PathBuf,
-    /// The video's frames a second
+    /// The video's frames per second
     #[arg(long, value_name = "N", value_parser = frame_rate)]
     fps: f64,
-    /// The least score that starts a track; weaker detections only continue one
+    /// The lowest score that starts a track; lower-scoring detections only continue one
     #[arg(
         long,
         value_name = "T",
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     let (mut tracker, mut frame) = (Tracker::default(), 0);
     let (mut steps, mut spent, mut tracks) = (0, Duration::ZERO, 0);
     while let Some(&next) = frames.keys().next() {
-        // Frames without detections only matter while there is something to follow.
+        // Frames without detections are skipped while there is nothing to track.
         frame = if tracker.boxes().is_empty() {
             next
         } else {
@@ -66,7 +66,8 @@ pub fn run(args: Args) -> Result<()> {
             Duration::from_secs_f64(f64::from(frame) / args.fps),
             &observations,
         );
-        (steps, spent) = (steps + 1, spent + start.elapsed());
+        spent += start.elapsed();
+        steps += 1;
         tracks += changes.started.len();
         for track in tracker.tracks() {
             write_mot(&mut out, frame.into(), track)?;

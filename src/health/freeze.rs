@@ -1,53 +1,57 @@
-//! Tells a frozen picture from a still scene.
+//! Distinguishes frozen video from a static scene.
 //!
-//! An encoder repeats a frozen picture exactly now and then, and in between refines it faintly. A
-//! still scene has its sensor's noise, or else, where the encoder hides that, a clock that ticks.
+//! An encoder repeats a frozen image exactly from time to time, and refines it faintly in between.
+//! A static scene has sensor noise or, if the encoder removes that, an on-screen clock that
+//! changes.
 
 use std::time::Duration;
 
 use crate::object::Statistics;
 
-/// The shares of a picture that may change at all in a frame that is a repeat, or that is quiet.
-const REPEAT: f32 = 0.001;
-const QUIET: f32 = 0.05;
-/// More than half, which a camera that sends each noisy picture twice would reach.
-const MOSTLY: f32 = 0.55;
+/// A frame is a repeat if less than this fraction of its pixels changed.
+const MAX_REPEAT_CHANGE: f32 = 0.001;
+/// A frame is quiet if less than this fraction of its pixels changed.
+const MAX_QUIET_CHANGE: f32 = 0.05;
+/// The fraction of quiet frames in frozen video. It is above a half, which a camera that sends each
+/// noisy frame twice would reach.
+const MIN_QUIET_FRACTION: f32 = 0.55;
 /// How long a repeat, a quiet frame or a strong change counts for.
-const MEMORY: Duration = Duration::from_secs(2);
+const WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Freeze {
-    /// Both fade with time.
+pub(super) struct FreezeDetector {
+    /// The counts of all frames and of quiet frames, both with exponential decay.
     frames: f32,
     quiet: f32,
-    /// For how much longer the last of each counts.
+    /// For how much longer the latest repeat counts.
     repeat: Duration,
+    /// For how much longer the latest strong change counts.
     strong_change: Duration,
 }
 
-impl Freeze {
-    pub fn count(&mut self, now: &Statistics) {
+impl FreezeDetector {
+    pub fn record(&mut self, current: &Statistics) {
         let changed =
-            now.tiles.iter().map(|tile| tile.changed).sum::<f32>() / now.tiles.len() as f32;
+            current.tiles.iter().map(|tile| tile.changed).sum::<f32>() / current.tiles.len() as f32;
         self.frames += 1.0;
-        self.quiet += f32::from(changed < QUIET);
-        if changed < REPEAT {
-            self.repeat = MEMORY;
+        self.quiet += f32::from(changed < MAX_QUIET_CHANGE);
+        if changed < MAX_REPEAT_CHANGE {
+            self.repeat = WINDOW;
         }
-        if now.tiles.iter().any(|tile| tile.strongly_changed > 0.0) {
-            self.strong_change = MEMORY;
+        if current.tiles.iter().any(|tile| tile.strongly_changed > 0.0) {
+            self.strong_change = WINDOW;
         }
     }
 
-    /// Whether the latest frames were frozen.
-    pub fn look(&mut self, elapsed: Duration) -> bool {
+    /// Returns whether the latest frames were frozen, and ages the state by `elapsed`.
+    pub fn check(&mut self, elapsed: Duration) -> bool {
         let is_frozen = self.strong_change.is_zero()
             && !self.repeat.is_zero()
-            && self.quiet > MOSTLY * self.frames;
-        let kept = (-elapsed.div_duration_f32(MEMORY)).exp();
+            && self.quiet > MIN_QUIET_FRACTION * self.frames;
+        let decay = (-elapsed.div_duration_f32(WINDOW)).exp();
         *self = Self {
-            frames: kept * self.frames,
-            quiet: kept * self.quiet,
+            frames: decay * self.frames,
+            quiet: decay * self.quiet,
             repeat: self.repeat.saturating_sub(elapsed),
             strong_change: self.strong_change.saturating_sub(elapsed),
         };

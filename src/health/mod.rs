@@ -1,4 +1,5 @@
-//! Whether a camera still sees what it should. docs/guide/camera-health.md has the rules.
+//! Tamper detection: whether a camera is covered, out of focus, moved or frozen.
+//! docs/guide/camera-health.md describes the method.
 
 mod baseline;
 mod freeze;
@@ -6,130 +7,144 @@ mod freeze;
 use std::time::Duration;
 
 use self::baseline::Baseline;
-use self::freeze::Freeze;
+use self::freeze::FreezeDetector;
 pub use crate::message::{Change, Condition};
 use crate::object::Statistics;
 
-/// How often a picture is compared with the usual one.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// Longer than it takes a lorry to pass, or a camera to refocus.
-const STARTS_AFTER: Duration = Duration::from_secs(5);
-/// The other two seconds pass before a picture looks frozen at all.
-const FROZEN_AFTER: Duration = Duration::from_secs(3);
-const ENDS_AFTER: Duration = Duration::from_secs(2);
-/// A camera that was turned and left so has a new usual picture.
-const NEW_VIEW_AFTER: Duration = Duration::from_secs(120);
+/// How often a frame is compared with the baseline.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a fault must last to become active: longer than a lorry takes to pass, or a camera to
+/// refocus.
+const ACTIVATE_AFTER: Duration = Duration::from_secs(5);
+/// Shorter than [`ACTIVATE_AFTER`] by the two seconds that [`FreezeDetector`] needs to notice a
+/// freeze.
+const ACTIVATE_FROZEN_AFTER: Duration = Duration::from_secs(3);
+const CLEAR_AFTER: Duration = Duration::from_secs(2);
+/// After this long as moved, the new view becomes the baseline.
+const NEW_BASELINE_AFTER: Duration = Duration::from_secs(120);
 
+/// A debounced flag for one condition.
 #[derive(Clone, Copy, Default)]
-struct Alarm {
+struct Debouncer {
     active: bool,
-    /// How long the evidence has been against `active`, less how long it has been for it since.
-    doubt: Duration,
+    /// The time for which the checks have contradicted `active`. It drains twice as fast while they
+    /// agree.
+    contradicted_for: Duration,
 }
 
-impl Alarm {
-    /// Says whether the alarm turned.
-    fn weigh(&mut self, is_seen: bool, elapsed: Duration, starts_after: Duration) -> bool {
-        self.doubt = if is_seen == self.active {
-            self.doubt.saturating_sub(2 * elapsed)
+impl Debouncer {
+    /// Records one check, and returns whether `active` changed.
+    fn update(&mut self, is_detected: bool, elapsed: Duration, activate_after: Duration) -> bool {
+        self.contradicted_for = if is_detected == self.active {
+            self.contradicted_for.saturating_sub(2 * elapsed)
         } else {
-            self.doubt + elapsed
+            self.contradicted_for + elapsed
         };
-        let turns = self.doubt
-            >= if self.active {
-                ENDS_AFTER
-            } else {
-                starts_after
-            };
-        if turns {
+        let delay = if self.active {
+            CLEAR_AFTER
+        } else {
+            activate_after
+        };
+        let has_changed = self.contradicted_for >= delay;
+        if has_changed {
             *self = Self {
-                active: is_seen,
-                doubt: Duration::ZERO,
+                active: is_detected,
+                contradicted_for: Duration::ZERO,
             };
         }
-        turns
+        has_changed
     }
 }
 
-/// It keeps the usual picture across reconnects, so a camera that was turned meanwhile is noticed.
+/// Checks one camera. The baseline is kept across reconnects, so that a camera that was turned
+/// while it was offline is detected.
 #[derive(Default)]
 pub struct HealthMonitor {
     baseline: Option<Baseline>,
-    freeze: Freeze,
-    /// By [`Condition`].
-    alarms: [Alarm; 4],
-    last_look: Option<Duration>,
+    freeze: FreezeDetector,
+    /// In the order of [`Condition::ALL`].
+    debouncers: [Debouncer; 4],
+    last_check: Option<Duration>,
     moved_for: Duration,
 }
 
 impl HealthMonitor {
-    /// Takes a frame's statistics at its video time. Only the `watched` conditions can be active.
-    pub fn step(&mut self, time: Duration, now: &Statistics, watched: &[Condition]) -> Vec<Change> {
-        self.freeze.count(now);
-        let elapsed = time.saturating_sub(*self.last_look.get_or_insert(time));
-        if elapsed < LOOK_EVERY {
+    /// Processes a frame's statistics at its video time. Only the `watched` conditions can become
+    /// active.
+    pub fn step(
+        &mut self,
+        time: Duration,
+        current: &Statistics,
+        watched: &[Condition],
+    ) -> Vec<Change> {
+        self.freeze.record(current);
+        let elapsed = time.saturating_sub(*self.last_check.get_or_insert(time));
+        if elapsed < CHECK_INTERVAL {
             return Vec::new();
         }
-        self.last_look = Some(time);
-        // One look after a long gap is still only one look.
-        let elapsed = elapsed.min(ENDS_AFTER);
+        self.last_check = Some(time);
+        // A single check after a long gap must not activate a condition by itself.
+        let elapsed = elapsed.min(CLEAR_AFTER);
 
-        let fault = self.compare(now, elapsed, watched);
-        // A blank picture does not change either, and is better called covered.
-        let is_frozen = self.freeze.look(elapsed) && fault != Some(Condition::Covered);
+        let fault = self.compare(current, elapsed, watched);
+        // A blank image does not change either, and is reported as covered.
+        let is_frozen = self.freeze.check(elapsed) && fault != Some(Condition::Covered);
         let mut changes = Vec::new();
-        for (condition, alarm) in Condition::ALL.into_iter().zip(&mut self.alarms) {
-            let (is_seen, starts_after) = match condition {
-                Condition::Frozen => (is_frozen, FROZEN_AFTER),
-                _ => (fault == Some(condition), STARTS_AFTER),
+        for (condition, debouncer) in Condition::ALL.into_iter().zip(&mut self.debouncers) {
+            let (is_detected, activate_after) = match condition {
+                Condition::Frozen => (is_frozen, ACTIVATE_FROZEN_AFTER),
+                _ => (fault == Some(condition), ACTIVATE_AFTER),
             };
-            if alarm.weigh(
-                is_seen && watched.contains(&condition),
-                elapsed,
-                starts_after,
-            ) {
+            let is_detected = is_detected && watched.contains(&condition);
+            if debouncer.update(is_detected, elapsed, activate_after) {
                 changes.push(Change {
                     condition,
-                    active: alarm.active,
+                    active: debouncer.active,
                 });
             }
         }
         changes
     }
 
-    /// What is wrong with the picture. One that is sound becomes part of the usual.
+    /// Returns the frame's fault, if it has one. A healthy frame updates the baseline.
     fn compare(
         &mut self,
-        now: &Statistics,
+        current: &Statistics,
         elapsed: Duration,
         watched: &[Condition],
     ) -> Option<Condition> {
-        let known = self.baseline.take().filter(|baseline| baseline.fits(now));
+        let known = self
+            .baseline
+            .take()
+            .filter(|baseline| baseline.has_size_of(current));
         let baseline = self
             .baseline
-            .insert(known.unwrap_or_else(|| Baseline::new(now)));
-        let fault = baseline.fault(now);
+            .insert(known.unwrap_or_else(|| Baseline::new(current)));
+        let fault = baseline.fault(current);
         let has_moved = fault == Some(Condition::Moved);
         self.moved_for = if has_moved {
             self.moved_for + elapsed
         } else {
             Duration::ZERO
         };
-        if self.moved_for > NEW_VIEW_AFTER || (has_moved && !watched.contains(&Condition::Moved)) {
-            *baseline = Baseline::new(now);
+        if self.moved_for > NEW_BASELINE_AFTER
+            || (has_moved && !watched.contains(&Condition::Moved))
+        {
+            *baseline = Baseline::new(current);
         } else if fault.is_none() {
-            baseline.learn(now, elapsed);
+            baseline.update(current, elapsed);
         }
         fault
     }
 
-    /// Ends every active condition, since no more pictures follow on from these.
+    /// Ends every active condition, because the video is interrupted.
     pub fn interrupt(&mut self) -> Vec<Change> {
-        let alarms = Condition::ALL
+        let debouncers = Condition::ALL
             .into_iter()
-            .zip(std::mem::take(&mut self.alarms));
-        (self.last_look, self.freeze) = Default::default();
-        let active = alarms.filter(|(_, alarm)| alarm.active);
+            .zip(std::mem::take(&mut self.debouncers));
+        self.last_check = None;
+        self.freeze = FreezeDetector::default();
+        let active = debouncers.filter(|(_, debouncer)| debouncer.active);
         active
             .map(|(condition, _)| Change {
                 condition,

@@ -168,7 +168,7 @@ fn an_update_empties_only_the_zones_that_changed() {
 }
 
 #[test]
-fn sightings_in_an_ignored_region_are_dropped() {
+fn detections_in_an_ignored_region_are_dropped() {
     let measurement = |x| Measurement {
         detection: Detection {
             label: "person".into(),

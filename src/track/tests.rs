@@ -5,16 +5,16 @@ use crate::object::{Appearance, BoxMotion, Detection, DetectorKind};
 const SIZE: Size = Size::new(1000, 600);
 
 #[derive(Clone, Copy)]
-struct Actor {
+struct Object {
     label: &'static str,
     score: f32,
-    /// The histogram's one full bin.
+    /// The only bin of its colour histogram that is not empty.
     colour: usize,
     rect: Rect,
 }
 
-fn person(x: f32) -> Actor {
-    Actor {
+fn person(x: f32) -> Object {
+    Object {
         label: "person",
         score: 0.9,
         colour: 0,
@@ -22,15 +22,15 @@ fn person(x: f32) -> Actor {
     }
 }
 
-fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
-    let measurement = |actor: &Actor| {
+fn run(detector: usize, kind: DetectorKind, objects: &[Object]) -> DetectorRun {
+    let measurement = |object: &Object| {
         let mut half = [0; Appearance::BINS];
-        half[actor.colour] = Appearance::SAMPLES as u8;
+        half[object.colour] = Appearance::SAMPLES as u8;
         Measurement {
             detection: Detection {
-                label: actor.label.into(),
-                score: actor.score,
-                rect: actor.rect,
+                label: object.label.into(),
+                score: object.score,
+                rect: object.rect,
             },
             carried: Vec2::ZERO,
             motion: None,
@@ -43,22 +43,22 @@ fn run(detector: usize, kind: DetectorKind, actors: &[Actor]) -> DetectorRun {
         threshold: 0.4,
         age: Duration::ZERO,
         regions: vec![Rect::covering(SIZE)],
-        measurements: actors.iter().map(measurement).collect(),
+        measurements: objects.iter().map(measurement).collect(),
     }
 }
 
-/// A camera with a tracker, and the ids that it has started and ended.
-struct Scene {
+/// A simulated camera with a tracker, and the ids of the tracks that have started and ended.
+struct Simulation {
     tracker: Tracker,
     period: Duration,
     time: Duration,
-    /// What the next frame shows, but for flow and detections.
+    /// The next frame's observations, except for flow and detections.
     next: Observations,
     started: Vec<u64>,
     ended: Vec<u64>,
 }
 
-impl Scene {
+impl Simulation {
     fn at(fps: u32) -> Self {
         Self {
             tracker: Tracker::default(),
@@ -95,14 +95,14 @@ impl Scene {
             .extend(changes.ended.iter().map(|ended| ended.track.id));
     }
 
-    fn sees(&mut self, actors: &[Actor]) {
-        self.frame(None, vec![run(0, DetectorKind::Network, actors)]);
+    fn detect(&mut self, objects: &[Object]) {
+        self.frame(None, vec![run(0, DetectorKind::Network, objects)]);
     }
 
-    fn sees_for(&mut self, seconds: f32, actors: &[Actor]) {
+    fn detect_for(&mut self, seconds: f32, objects: &[Object]) {
         let end = self.time + Duration::from_secs_f32(seconds);
         while self.time < end {
-            self.sees(actors);
+            self.detect(objects);
         }
     }
 
@@ -118,119 +118,119 @@ impl Scene {
 }
 
 #[test]
-fn flow_carries_a_box_through_turns_between_detections_at_any_frame_rate() {
+fn flow_moves_a_box_through_turns_between_detections_at_any_frame_rate() {
     for fps in [10, 30, 60] {
-        let mut scene = Scene::at(fps);
-        let place = |frame: u32| 400.0 + 80.0 * (1.2 * frame as f32 / fps as f32).sin();
+        let mut simulation = Simulation::at(fps);
+        let position = |frame: u32| 400.0 + 80.0 * (1.2 * frame as f32 / fps as f32).sin();
         for frame in 0..8 * fps {
-            let actor = person(place(frame));
-            let runs = (frame % fps == 0).then(|| run(0, DetectorKind::Network, &[actor]));
-            let shift = place(frame) - place(frame.saturating_sub(1));
-            scene.frame(Some(shift), runs.into_iter().collect());
-            scene.assert_at(1, actor.rect);
+            let object = person(position(frame));
+            let runs = (frame % fps == 0).then(|| run(0, DetectorKind::Network, &[object]));
+            let shift = position(frame) - position(frame.saturating_sub(1));
+            simulation.frame(Some(shift), runs.into_iter().collect());
+            simulation.assert_at(1, object.rect);
         }
-        assert_eq!(scene.started, [1]);
+        assert_eq!(simulation.started, [1]);
     }
 }
 
 #[test]
 fn the_cameras_motion_moves_the_box_but_is_not_its_velocity() {
-    let mut scene = Scene::at(10);
-    scene.sees_for(1.0, &[person(100.0)]);
-    scene.next.camera_motion = Similarity {
+    let mut simulation = Simulation::at(10);
+    simulation.detect_for(1.0, &[person(100.0)]);
+    simulation.next.camera_motion = Similarity {
         shift: Vec2::new(60.0, 0.0),
         ..Similarity::IDENTITY
     };
     for shift in [Some(60.0), None, Some(60.0)] {
-        scene.frame(shift, Vec::new());
+        simulation.frame(shift, Vec::new());
     }
-    scene.assert_at(1, person(280.0).rect);
-    assert!(scene.tracker.tracks()[0].velocity.length() < 1.0);
+    simulation.assert_at(1, person(280.0).rect);
+    assert!(simulation.tracker.tracks()[0].velocity.length() < 1.0);
 }
 
 #[test]
-fn colours_decide_who_is_who_after_a_meeting() {
-    let mut scene = Scene::at(10);
+fn colour_keeps_ids_apart_after_a_crossing() {
+    let mut simulation = Simulation::at(10);
     let pair = |first, second| {
         [
             person(first),
-            Actor {
+            Object {
                 colour: 7,
                 ..person(second)
             },
         ]
     };
-    scene.sees_for(1.0, &pair(100.0, 118.0));
-    scene.sees_for(0.8, &[]);
-    scene.sees_for(0.5, &pair(118.0, 100.0));
-    scene.assert_at(1, person(118.0).rect);
-    assert_eq!(scene.started, [1, 2]);
+    simulation.detect_for(1.0, &pair(100.0, 118.0));
+    simulation.detect_for(0.8, &[]);
+    simulation.detect_for(0.5, &pair(118.0, 100.0));
+    simulation.assert_at(1, person(118.0).rect);
+    assert_eq!(simulation.started, [1, 2]);
 }
 
 #[test]
-fn weak_detections_continue_a_track_but_start_none() {
-    let mut scene = Scene::at(10);
-    let weak = |x| Actor {
+fn low_score_detections_continue_a_track_but_start_none() {
+    let mut simulation = Simulation::at(10);
+    let weak = |x| Object {
         score: 0.2,
         ..person(x)
     };
-    scene.sees_for(1.0, &[person(100.0)]);
-    scene.sees_for(10.0, &[weak(100.0), weak(500.0)]);
-    assert_eq!((scene.started, scene.ended), (vec![1], vec![]));
+    simulation.detect_for(1.0, &[person(100.0)]);
+    simulation.detect_for(10.0, &[weak(100.0), weak(500.0)]);
+    assert_eq!((simulation.started, simulation.ended), (vec![1], vec![]));
 }
 
 #[test]
 fn a_parked_object_keeps_its_id_when_hidden_for_long_or_not_looked_for() {
-    let mut scene = Scene::at(5);
-    scene.sees_for(100.0, &[person(100.0)]);
-    scene.sees_for(40.0, &[]);
-    assert!(scene.tracker.tracks().is_empty());
-    scene.sees(&[person(100.0)]);
+    let mut simulation = Simulation::at(5);
+    simulation.detect_for(100.0, &[person(100.0)]);
+    simulation.detect_for(40.0, &[]);
+    assert!(simulation.tracker.tracks().is_empty());
+    simulation.detect(&[person(100.0)]);
     for _ in 0..5000 {
-        scene.frame(Some(0.002), Vec::new());
+        simulation.frame(Some(0.002), Vec::new());
     }
-    scene.sees(&[person(100.0)]);
-    scene.assert_at(1, person(100.0).rect);
-    assert_eq!((scene.started, scene.ended), (vec![1], vec![]));
+    simulation.detect(&[person(100.0)]);
+    simulation.assert_at(1, person(100.0).rect);
+    assert_eq!((simulation.started, simulation.ended), (vec![1], vec![]));
 }
 
 #[test]
 fn a_parked_object_stays_put_while_another_passes_and_the_light_changes() {
-    let mut scene = Scene::at(10);
-    scene.sees_for(10.0, &[person(100.0)]);
+    let mut simulation = Simulation::at(10);
+    simulation.detect_for(10.0, &[person(100.0)]);
     for _ in 0..10 {
-        scene.frame(Some(20.0), Vec::new());
-        scene.assert_at(1, person(100.0).rect);
+        simulation.frame(Some(20.0), Vec::new());
+        simulation.assert_at(1, person(100.0).rect);
     }
-    scene.sees(&[Actor {
+    simulation.detect(&[Object {
         colour: 7,
         ..person(100.0)
     }]);
-    scene.assert_at(1, person(100.0).rect);
+    simulation.assert_at(1, person(100.0).rect);
     for step in 1..=20 {
-        scene.sees(&[person(100.0 + 5.0 * step as f32)]);
+        simulation.detect(&[person(100.0 + 5.0 * step as f32)]);
     }
-    scene.assert_at(1, person(200.0).rect);
-    assert_eq!(scene.started, [1]);
+    simulation.assert_at(1, person(200.0).rect);
+    assert_eq!(simulation.started, [1]);
 }
 
 #[test]
-fn a_middling_score_starts_a_track_only_by_moving() {
-    let mut scene = Scene::at(10);
+fn a_medium_score_starts_a_track_only_by_moving() {
+    let mut simulation = Simulation::at(10);
     for step in 0..50 {
-        scene.sees(&[100.0, 300.0 + 5.0 * step as f32].map(|x| Actor {
+        simulation.detect(&[100.0, 300.0 + 5.0 * step as f32].map(|x| Object {
             score: 0.5,
             ..person(x)
         }));
     }
-    assert_eq!(scene.started, [1]);
-    scene.assert_at(1, person(545.0).rect);
+    assert_eq!(simulation.started, [1]);
+    simulation.assert_at(1, person(545.0).rect);
 }
 
 #[test]
-fn a_wavering_label_is_one_object() {
-    let mut scene = Scene::at(10);
-    let named = |label| Actor {
+fn an_alternating_label_is_one_object() {
+    let mut simulation = Simulation::at(10);
+    let named = |label| Object {
         label,
         ..person(100.0)
     };
@@ -242,63 +242,69 @@ fn a_wavering_label_is_one_object() {
         &["car"],
         &["truck"],
     ] {
-        scene.sees(&labels.iter().copied().map(named).collect::<Vec<_>>());
+        simulation.detect(&labels.iter().copied().map(named).collect::<Vec<_>>());
     }
-    assert_eq!(scene.started, [1]);
-    assert_eq!(&*scene.tracker.tracks()[0].label, "car");
+    assert_eq!(simulation.started, [1]);
+    assert_eq!(&*simulation.tracker.tracks()[0].label, "car");
 }
 
 #[test]
 fn a_fast_detector_neither_takes_nor_starves_a_slow_ones_tracks() {
-    let mut scene = Scene::at(10);
-    let blob = Actor {
+    let mut simulation = Simulation::at(10);
+    let blob = Object {
         label: "motion",
         ..person(100.0)
     };
     for frame in 0..100 {
         let mut runs = vec![run(0, DetectorKind::Motion, &[blob])];
         runs.extend((frame % 40 == 0).then(|| run(1, DetectorKind::Network, &[person(100.0)])));
-        scene.frame(Some(0.0), runs);
+        simulation.frame(Some(0.0), runs);
     }
-    let mut labels: Vec<_> = scene
+    let mut labels: Vec<_> = simulation
         .tracker
         .tracks()
         .iter()
         .map(|track| &*track.label)
         .collect();
     labels.sort_unstable();
-    assert_eq!((labels, scene.started.len()), (vec!["motion", "person"], 2));
+    assert_eq!(
+        (labels, simulation.started.len()),
+        (vec!["motion", "person"], 2)
+    );
 }
 
 #[test]
 fn tracks_follow_a_change_of_resolution() {
-    let mut scene = Scene::at(10);
-    scene.sees_for(1.0, &[person(600.0)]);
-    scene.next.size = Size::new(500, 300);
-    scene.frame(None, Vec::new());
-    scene.assert_at(1, Rect::new(300.0, 100.0, 20.0, 50.0));
+    let mut simulation = Simulation::at(10);
+    simulation.detect_for(1.0, &[person(600.0)]);
+    simulation.next.size = Size::new(500, 300);
+    simulation.frame(None, Vec::new());
+    simulation.assert_at(1, Rect::new(300.0, 100.0, 20.0, 50.0));
 }
 
 #[test]
 fn every_track_that_starts_ends_once() {
-    let (mut scene, mut random) = (Scene::at(10), fastrand::Rng::with_seed(1));
+    let (mut simulation, mut random) = (Simulation::at(10), fastrand::Rng::with_seed(1));
     for frame in 1..=2000 {
-        let actors = (0..random.usize(..6)).map(|_| Actor {
+        let objects = (0..random.usize(..6)).map(|_| Object {
             score: random.f32(),
             ..person(random.f32() * 1100.0 - 50.0)
         });
-        let runs = vec![run(0, DetectorKind::Network, &actors.collect::<Vec<_>>())];
-        scene.frame(Some(random.f32() * 20.0 - 10.0), runs);
-        let is_open =
-            |track: &Track| scene.started.contains(&track.id) && !scene.ended.contains(&track.id);
-        assert!(scene.tracker.tracks().iter().all(is_open));
+        let runs = vec![run(0, DetectorKind::Network, &objects.collect::<Vec<_>>())];
+        simulation.frame(Some(random.f32() * 20.0 - 10.0), runs);
+        let is_open = |track: &Track| {
+            simulation.started.contains(&track.id) && !simulation.ended.contains(&track.id)
+        };
+        assert!(simulation.tracker.tracks().iter().all(is_open));
         if frame % 500 == 0 {
-            let ended = scene.tracker.finish(EndReason::Outage);
-            scene.ended.extend(ended.iter().map(|ended| ended.track.id));
-            scene.time = Duration::ZERO;
+            let ended = simulation.tracker.finish(EndReason::Outage);
+            simulation
+                .ended
+                .extend(ended.iter().map(|ended| ended.track.id));
+            simulation.time = Duration::ZERO;
         }
     }
-    scene.ended.sort_unstable();
-    assert!(scene.started.len() > 20);
-    assert_eq!(scene.started, scene.ended);
+    simulation.ended.sort_unstable();
+    assert!(simulation.started.len() > 20);
+    assert_eq!(simulation.started, simulation.ended);
 }

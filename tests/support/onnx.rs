@@ -60,7 +60,7 @@ pub enum Family {
     /// With sigmoid, in a Hugging Face folder.
     RtDetr,
     RfDetr,
-    /// As the makers of RT-DETR and D-FINE export theirs.
+    /// The layout of RT-DETR's and D-FINE's own exports.
     Listed,
 }
 
@@ -87,7 +87,7 @@ impl Family {
 pub struct Model {
     graph: Message,
     notes: Vec<(&'static str, &'static str)>,
-    /// -1 leaves it free.
+    /// -1 makes the batch size dynamic.
     batch: i64,
     /// The type of the inputs and outputs.
     float: i64,
@@ -331,7 +331,7 @@ impl Model {
         self.output("scores", &scores, self.float, &[rows]);
     }
 
-    /// A model that is no detector.
+    /// A model that is not a detector.
     pub fn classifier() -> Self {
         let mut model = Self::new(None, false);
         let means = model.node(

@@ -1,3 +1,5 @@
+//! `sightd op cascade`: Haar cascade detection.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -14,22 +16,22 @@ pub struct Args {
     /// A Haar cascade in OpenCV's XML
     #[arg(long, value_name = "XML")]
     model: PathBuf,
-    /// How much each size of window exceeds the last, from 1.01
+    /// The ratio between consecutive window sizes, from 1.01
     #[arg(long, value_name = "FACTOR", default_value_t = Params::DEFAULT.scale_factor)]
     scale_factor: f64,
     /// An object needs more hits than this; 0 lists the hits themselves
     #[arg(long, value_name = "N", default_value_t = Params::DEFAULT.min_neighbors)]
     min_neighbors: u32,
-    /// The least width and height of an object, in pixels
+    /// The minimum width and height of an object, in pixels
     #[arg(long, value_name = "N")]
     min_size: Option<u32>,
-    /// The greatest width and height of an object, in pixels
+    /// The maximum width and height of an object, in pixels
     #[arg(long, value_name = "N")]
     max_size: Option<u32>,
     /// Keep only the biggest object, and stop once it is known
     #[arg(long)]
     largest: bool,
-    /// What to call the objects
+    /// The label of the objects
     #[arg(long, default_value = CascadeSettings::DEFAULT_LABEL)]
     label: String,
     #[command(flatten)]

@@ -1,3 +1,5 @@
+//! `sightd op detect`: object detection with an ONNX network.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -16,7 +18,7 @@ pub struct Args {
     /// An ONNX file, a folder that holds one, or hf://owner/name
     #[arg(long)]
     model: PathBuf,
-    /// The least score, between 0 and 1 [default: what suits the model's family]
+    /// The minimum score, between 0 and 1 [default: by the model's family]
     #[arg(long, value_name = "T", value_parser = score)]
     threshold: Option<f32>,
     /// Report only this label; may be given several times
