@@ -1,20 +1,21 @@
-// From components to objects. src/backend/cpu/blobs.rs is the reference, and explains the rules.
+// Turns components into object boxes. src/backend/cpu/blobs.rs is the reference, and explains the
+// rules.
 #include "background.cuh"
 #include "block.cuh"
 #include "components.cuh"
-#include "follow.cuh"
+#include "box_flow.cuh"
 
 constexpr int MAX_PIECES = 8, MAX_COLUMNS = 4096, THREADS = 256;
 
 struct BlobsJob {
-    Scene scene;
+    CoarseFrame frame;
     Plane<u8> mask;
     Plane<u32> labels;
     Plane<Cell> cells;
     List<Component> components;
     List<Bounds> objects;
     Bounds* pieces;
-    Query* queries;
+    BoxQuery* queries;
     u64 query_count;
 };
 
@@ -24,13 +25,13 @@ struct Column {
     INLINE int weight() const { return count + max(bottom - top, 0); }
 };
 
-struct Evidence {
+struct ComponentSums {
     u64 cells, moved, outline_now, outline_in_model;
 };
 
-// A warp takes a column, 32 rows at a time: a component is small, so what counts is how many loads
-// wait for one another, not how they coalesce.
-INLINE void survey(const BlobsJob& job, const Component& component, Column* columns, Evidence& evidence) {
+// Each warp takes a column, 32 rows at a time. Components are small, so the latency of dependent
+// loads matters more than coalescing.
+INLINE void measure_component(const BlobsJob& job, const Component& component, Column* columns, ComponentSums& sums) {
     const Bounds bounds = component.bounds;
     const int lane = threadIdx.x % 32;
     u32 cells = 0, moved = 0, outline_now = 0, outline_in_model = 0;
@@ -47,7 +48,7 @@ INLINE void survey(const BlobsJob& job, const Component& component, Column* colu
             const Plane<u8>& mask = job.mask;
             cells++, moved += cell.has_moved();
             if (!mask.clamped(x - 1, y) | !mask.clamped(x + 1, y) | !mask.clamped(x, y - 1) | !mask.clamped(x, y + 1))
-                outline_now += job.scene.cell(x, y).edge / LEVEL, outline_in_model += cell.edge / LEVEL;
+                outline_now += job.frame.cell(x, y).edge / UNITS_PER_LEVEL, outline_in_model += cell.edge / UNITS_PER_LEVEL;
         }
         if (lane == 0) columns[x - bounds.left] = column;
     }
@@ -55,16 +56,16 @@ INLINE void survey(const BlobsJob& job, const Component& component, Column* colu
         value = warp_sum(value);
         if (lane == 0) atomicAdd(&total, (u64)value);
     };
-    add(evidence.cells, cells), add(evidence.moved, moved);
-    add(evidence.outline_now, outline_now), add(evidence.outline_in_model, outline_in_model);
+    add(sums.cells, cells), add(sums.moved, moved);
+    add(sums.outline_now, outline_now), add(sums.outline_in_model, outline_in_model);
 }
 
-INLINE void absorb(const BlobsJob& job, const Component& component) {
+INLINE void absorb_into_model(const BlobsJob& job, const Component& component) {
     const Bounds bounds = component.bounds;
     for (int y = bounds.top + threadIdx.x / 32; y < bounds.bottom; y += THREADS / 32)
         for (int x = bounds.left + threadIdx.x % 32; x < bounds.right; x += 32) {
             if (job.labels.at(x, y) != component.label) continue;
-            Cell cell = job.scene.cell(x, y);
+            Cell cell = job.frame.cell(x, y);
             cell.noise = job.cells.at(x, y).noise;
             job.cells.at(x, y) = cell;
         }
@@ -86,7 +87,7 @@ INLINE Bounds trim(const Column* columns, int start, int end, int origin) {
     return {(u16)(origin + start), (u16)top, (u16)(origin + end), (u16)bottom};
 }
 
-INLINE void cut(const Column* columns, Bounds bounds, Bounds* pieces) {
+INLINE void split_at_valleys(const Column* columns, Bounds bounds, Bounds* pieces) {
     const int width = bounds.right - bounds.left, highest = highest_of(columns, 0, width);
     int count = 0, start = 0, peak = 0, valley = 0, valley_at = 0;
     for (int x = 0; x < width; x++) {
@@ -100,35 +101,35 @@ INLINE void cut(const Column* columns, Bounds bounds, Bounds* pieces) {
     pieces[count] = trim(columns, start, width, bounds.left);
 }
 
-// The blocks of a job share its components between them.
-KERNEL(judge, BlobsJob, THREADS) {
-    const BlobsJob& job = batch.mine();
+// Absorbs, ignores or splits each component. A job's blocks divide its components among them.
+KERNEL(split_components, BlobsJob, THREADS) {
+    const BlobsJob& job = batch.job();
     __shared__ Column columns[MAX_COLUMNS];
-    __shared__ Evidence evidence;
+    __shared__ ComponentSums sums;
     for (u32 index = blockIdx.x; index < job.components.size(); index += gridDim.x) {
         const Component component = job.components.items[index];
         Bounds* pieces = job.pieces + index * MAX_PIECES;
-        if (threadIdx.x == 0) evidence = {};
+        if (threadIdx.x == 0) sums = {};
         if (threadIdx.x < MAX_PIECES) pieces[threadIdx.x] = {};
         __syncthreads();
-        survey(job, component, columns, evidence);
+        measure_component(job, component, columns, sums);
         __syncthreads();
-        if (5 * evidence.outline_in_model > 6 * evidence.outline_now) absorb(job, component);
-        else if (threadIdx.x == 0 && 5 * evidence.moved >= evidence.cells) cut(columns, component.bounds, pieces);
+        if (5 * sums.outline_in_model > 6 * sums.outline_now) absorb_into_model(job, component);
+        else if (threadIdx.x == 0 && 5 * sums.moved >= sums.cells) split_at_valleys(columns, component.bounds, pieces);
         __syncthreads();
     }
 }
 
-// A thread for each component.
-KERNEL(pack, BlobsJob, THREADS) {
-    const BlobsJob& job = batch.mine();
+// Compacts the pieces into the list of objects, with one thread per component.
+KERNEL(list_objects, BlobsJob, THREADS) {
+    const BlobsJob& job = batch.job();
     const Bounds* pieces = job.pieces + threadIdx.x * MAX_PIECES;
     const int slots = threadIdx.x < job.components.size() ? MAX_PIECES : 0;
     u32 count = 0;
     for (int i = 0; i < slots; i++) count += pieces[i].right != 0;
-    auto [place, total] = block_scan<THREADS>(count);
+    auto [slot, total] = block_scan<THREADS>(count);
     for (int i = 0; i < slots; i++)
-        if (pieces[i].right != 0 && place < job.objects.capacity) job.objects.items[place++] = pieces[i];
+        if (pieces[i].right != 0 && slot < job.objects.capacity) job.objects.items[slot++] = pieces[i];
     if (threadIdx.x == 0) job.objects.set_found(total);
 
     __syncthreads();

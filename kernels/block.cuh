@@ -1,4 +1,4 @@
-// Sums over a whole block of one dimension. Every thread of the block must call them.
+// Prefix sum and reduction over a one-dimensional block. Every thread of the block must call them.
 #pragma once
 #include "common.cuh"
 

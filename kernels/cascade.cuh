@@ -1,4 +1,4 @@
-// What a cascade's scan and its grouping share. The structs mirror src/backend/cuda/cascade.rs.
+// Types shared by cascade.cu and grouping.cu. The structs mirror src/backend/cuda/cascade.rs.
 #pragma once
 #include "common.cuh"
 
@@ -11,8 +11,9 @@ struct Level {
     int first_tile, tiles_across;
 };
 
-// A bit for each window in one row of a tile. They lie level by level, each in reading order.
-struct __align__(8) Marks {
+// One bit for each window in one row of a tile. The masks are stored level by level, each in raster
+// order.
+struct __align__(8) WindowMasks {
     u32 failed_first;  // the first stage
     u32 passed_all;
 };
@@ -20,17 +21,17 @@ struct __align__(8) Marks {
 struct Status {
     int hits;
     bool overflowed;
-    bool settled;  // later rounds have nothing to do
+    bool finished;  // later rounds have nothing to do
 };
 
-// One round of the search of a picture.
+// One round of the search of an image.
 struct Round {
     const Level* levels;
-    Marks* marks;
+    WindowMasks* masks;
     Status* status;
     int level_count, first_tile, end_tile, columns, rows, unused;
 
-    INLINE bool is_needless() const { return first_tile > 0 && status->settled; }
+    INLINE bool can_skip() const { return first_tile > 0 && status->finished; }
 
     INLINE const Level& level_of(int tile) const {
         int low = 0;

@@ -1,4 +1,4 @@
-// What every kernel shares. The structs mirror src/backend/cuda/arguments.rs.
+// Types and helpers for every kernel. The structs mirror src/backend/cuda/arguments.rs.
 #pragma once
 
 typedef unsigned char u8;
@@ -12,11 +12,11 @@ typedef long long i64;
 
 constexpr u32 FULL_WARP = 0xffffffff;
 
-// Jobs travel in the launch's own parameters, so a batch needs no upload.
+// The jobs are passed as kernel parameters, so a batch needs no upload. blockIdx.z selects the job.
 template <class Job> struct Batch {
     Job jobs[4096 / sizeof(Job)];
 
-    INLINE const Job& mine() const { return jobs[blockIdx.z]; }
+    INLINE const Job& job() const { return jobs[blockIdx.z]; }
 };
 
 // The grid is as large as the batch's largest job needs, so each kernel checks its own bounds.
@@ -42,7 +42,7 @@ template <class T> struct Plane {
 
 template <class T> struct List {
     T* items;
-    u32* counts;  // held, then overflowed
+    u32* counts;  // the length, then the overflow
     u32 capacity, unused;
 
     INLINE u32 size() const { return counts[0]; }

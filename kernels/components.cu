@@ -1,17 +1,17 @@
-// Connected components by a lock-free union-find. A warp takes 32 pixels of a row, and only the
-// first pixel of each run in them does any work.
+// Connected components by a lock-free union-find. A warp takes 32 pixels of a row, and the first
+// pixel of each run among them acts for the whole run.
 #include "block.cuh"
 #include "components.cuh"
 
-struct __align__(16) Tally {
+struct __align__(16) ComponentStats {
     u32 area, left, right, bottom;
 };
 
 struct ComponentsJob {
     Plane<u8> mask;
     Plane<u32> labels;
-    Tally* tallies;
-    u32* firsts;
+    ComponentStats* stats;
+    u32* root_bits;
     List<Component> components;
     u32 min_area, words_across;
 };
@@ -41,22 +41,23 @@ INLINE void unite(u32* parents, u32 first, u32 second) {
     while (first != second) {
         const u32 a = root(parents, first), b = root(parents, second);
         first = min(a, b);
-        // If the later root has meanwhile been given a parent, that parent is united instead.
+        // If another thread has meanwhile given the larger root a parent, unite with that parent
+        // instead.
         const u32 displaced = atomicMin(parents + max(a, b), first);
         second = displaced == max(a, b) ? first : displaced;
     }
 }
 
 KERNEL(seed, ComponentsJob, 256) {
-    const ComponentsJob& job = batch.mine();
+    const ComponentsJob& job = batch.job();
     const Run run(job);
     if (!job.mask.contains(run.x, run.y)) return;
     job.labels.values[run.pixel] = run.set ? run.pixel - run.before : UNSET;
-    if (run.starts_here()) job.tallies[run.pixel / 2] = {0, UNSET, 0, 0};
+    if (run.starts_here()) job.stats[run.pixel / 2] = {0, UNSET, 0, 0};
 }
 
 KERNEL(link, ComponentsJob, 256) {
-    const ComponentsJob& job = batch.mine();
+    const ComponentsJob& job = batch.job();
     const int x = grid_x(), y = grid_y();
     const auto set = [&](int right, int down) { return job.mask.contains(x + right, y + down) && job.mask.at(x + right, y + down); };
     if (!set(0, 0)) return;
@@ -74,44 +75,44 @@ KERNEL(link, ComponentsJob, 256) {
 }
 
 KERNEL(measure, ComponentsJob, 256) {
-    const ComponentsJob& job = batch.mine();
+    const ComponentsJob& job = batch.job();
     const Run run(job);
     u32 label = UNSET;
     if (run.starts_here()) {
         label = root(job.labels.values, run.pixel);
-        Tally& tally = job.tallies[label / 2];
-        atomicAdd(&tally.area, run.length);
-        atomicMin(&tally.left, run.x);
-        atomicMax(&tally.right, run.x + run.length);
-        atomicMax(&tally.bottom, run.y + 1);
+        ComponentStats& entry = job.stats[label / 2];
+        atomicAdd(&entry.area, run.length);
+        atomicMin(&entry.left, run.x);
+        atomicMax(&entry.right, run.x + run.length);
+        atomicMax(&entry.bottom, run.y + 1);
     }
-    const u32 firsts = __ballot_sync(FULL_WARP, label == run.pixel);
+    const u32 root_bits = __ballot_sync(FULL_WARP, label == run.pixel);
     label = __shfl_sync(FULL_WARP, label, threadIdx.x - max(run.before, 0));
     if (run.set) job.labels.values[run.pixel] = label;
-    if (threadIdx.x == 0 && job.mask.contains(run.x, run.y)) job.firsts[run.y * job.words_across + blockIdx.x] = firsts;
+    if (threadIdx.x == 0 && job.mask.contains(run.x, run.y)) job.root_bits[run.y * job.words_across + blockIdx.x] = root_bits;
 }
 
 // Calls `visit` with each large enough component that starts in this thread's share of the mask.
-template <class Visit> INLINE void for_my_components(const ComponentsJob& job, Visit visit) {
+template <class Visit> INLINE void for_thread_components(const ComponentsJob& job, Visit visit) {
     const u32 words = job.words_across * job.mask.height, share = (words + blockDim.x - 1) / blockDim.x;
     for (u32 word = threadIdx.x * share; word < min((threadIdx.x + 1) * share, words); word++)
-        for (u32 bits = job.firsts[word]; bits; bits &= bits - 1) {
+        for (u32 bits = job.root_bits[word]; bits; bits &= bits - 1) {
             const u32 top = word / job.words_across;
             const u32 label = top * job.labels.pitch + word % job.words_across * 32 + __ffs(bits) - 1;
-            const Tally tally = job.tallies[label / 2];
-            if (tally.area >= job.min_area)
-                visit(Component{{(u16)tally.left, (u16)top, (u16)tally.right, (u16)tally.bottom}, tally.area, label});
+            const ComponentStats entry = job.stats[label / 2];
+            if (entry.area >= job.min_area)
+                visit(Component{{(u16)entry.left, (u16)top, (u16)entry.right, (u16)entry.bottom}, entry.area, label});
         }
 }
 
 KERNEL(collect, ComponentsJob, 512) {
-    const ComponentsJob& job = batch.mine();
+    const ComponentsJob& job = batch.job();
     u32 count = 0;
-    for_my_components(job, [&](Component) { count++; });
-    auto [place, total] = block_scan<512>(count);
+    for_thread_components(job, [&](Component) { count++; });
+    auto [slot, total] = block_scan<512>(count);
     if (threadIdx.x == 0) job.components.set_found(total);
     if (count == 0) return;
-    for_my_components(job, [&, place = place](Component component) mutable {
-        if (place < job.components.capacity) job.components.items[place++] = component;
+    for_thread_components(job, [&, slot = slot](Component component) mutable {
+        if (slot < job.components.capacity) job.components.items[slot++] = component;
     });
 }

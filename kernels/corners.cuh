@@ -1,4 +1,5 @@
-// Corners and their tracks. The structs mirror src/ops/fast.rs and src/ops/lucas_kanade.rs.
+// Corners, their displacements and the camera motion. The structs mirror src/ops/fast.rs,
+// src/ops/lucas_kanade.rs and src/geometry.rs.
 #pragma once
 #include "common.cuh"
 
@@ -11,7 +12,7 @@ constexpr int SUBPIXELS = 256;
 constexpr int LOST = -0x7fffffff - 1;
 
 // Both in subpixels of the finest level.
-struct __align__(16) Pair {
+struct __align__(16) PointPair {
     int2 from, shift;
 
     INLINE bool is_tracked() const { return shift.x != LOST; }
@@ -20,7 +21,7 @@ struct __align__(16) Pair {
 struct Similarity {
     float cos, sin, x, y;
 
-    // How far it moves a point.
+    // The displacement of a point under this transform.
     INLINE float2 shift_at(float px, float py) const {
         return make_float2(cos * px - sin * py + x - px, sin * px + cos * py + y - py);
     }

@@ -1,4 +1,5 @@
-// Follows a user's file, and runs its stage. It keeps clear of names that the file might use.
+// The kernel that calls a custom stage. It is appended to the user's file, so it avoids names that
+// the file might use.
 #pragma once
 
 namespace sightd {

@@ -2,7 +2,7 @@
 #include "block.cuh"
 #include "corners.cuh"
 
-constexpr int CELL = 32, PLACE_BITS = 10, PLACE_MASK = (1 << PLACE_BITS) - 1, SCORES = 256;
+constexpr int CELL = 32, POSITION_BITS = 10, POSITION_MASK = (1 << POSITION_BITS) - 1, SCORES = 256;
 constexpr int RADIUS = 3, MARGIN = RADIUS + 1, SIDE = CELL + 2 * MARGIN, WORDS = SIDE / 4;
 constexpr int FIND_THREADS = 128, SELECT_THREADS = 512;
 
@@ -25,17 +25,17 @@ INLINE u32 four_pixels(const Plane<u8>& image, int x, int y) {
     return word;
 }
 
-// Nine neighbours in a row include one of any two opposite ones. Returns a bit in each byte whose
-// pixel passes that test both across and down.
+// The early rejection test for four pixels: an arc of nine includes one of any two opposite pixels
+// of the circle. Returns a bit in each byte whose pixel passes both horizontally and vertically.
 INLINE u32 four_candidates(const u32* word, u32 threshold) {
-    const u32 centres = word[0], bar = threshold * 0x01010101;
-    const auto differs = [&](u32 others) { return __vsetgtu4(__vabsdiffu4(centres, others), bar); };
+    const u32 centres = word[0], limit = threshold * 0x01010101;
+    const auto differs = [&](u32 others) { return __vsetgtu4(__vabsdiffu4(centres, others), limit); };
     return (differs(word[-RADIUS * WORDS]) | differs(word[RADIUS * WORDS])) &
            (differs(__funnelshift_r(word[-1], centres, 8)) | differs(__funnelshift_r(centres, word[1], 24)));
 }
 
-// The greatest difference that nine neighbours in a row all reach. The low half of each word
-// looks for brighter ones and the high half for darker ones.
+// The largest difference from the centre that nine contiguous pixels of the circle all reach. The
+// low half of each word tests for brighter pixels and the high half for darker ones.
 INLINE int contrast(const u8* centre) {
     constexpr int ACROSS[16] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
     u32 ring[16], twos[8], fours[8], best = 0;
@@ -53,18 +53,19 @@ INLINE int contrast(const u8* centre) {
     return max((int)(best & 0xffff) - *centre, (int)(best >> 16) - (255 - *centre));
 }
 
-// A pixel that is no corner counts as one that scores zero.
+// Non-maximum suppression. A neighbour that is not a corner counts as a corner with a score of
+// zero.
 INLINE bool beats_neighbours(const u8* strength) {
-    int rival = max(1, max(strength[-1], strength[1]));
+    int neighbour_max = max(1, max(strength[-1], strength[1]));
 #pragma unroll
-    for (int dx = -1; dx <= 1; dx++) rival = max(rival, max(strength[dx - SIDE], strength[dx + SIDE]));
-    return *strength > rival;
+    for (int dx = -1; dx <= 1; dx++) neighbour_max = max(neighbour_max, max(strength[dx - SIDE], strength[dx + SIDE]));
+    return *strength > neighbour_max;
 }
 
-// A block lists the corners of one cell, strongest first. Only the few pixels that pass a cheap
-// test are scored, and they are packed together first so that no lane idles.
+// Each block lists the corners of one cell, strongest first. Only the few pixels that pass the
+// early test are scored, and they are compacted first so that no lane idles.
 KERNEL(find, FastJob, FIND_THREADS) {
-    const FastJob& job = batch.mine();
+    const FastJob& job = batch.job();
     if (!job.image.contains(blockIdx.x * CELL, blockIdx.y * CELL)) return;
     const int left = blockIdx.x * CELL - MARGIN, top = blockIdx.y * CELL - MARGIN;
     __shared__ u32 pixel_words[SIDE * WORDS], strength_words[SIDE * WORDS], found[CELL * CELL];
@@ -100,7 +101,7 @@ KERNEL(find, FastJob, FIND_THREADS) {
         const int index = candidates[slot];
         const u32 x = index % SIDE - MARGIN, y = index / SIDE - MARGIN;
         if (!strengths[index] || max(x, y) >= CELL || (job.suppress && !beats_neighbours(strengths + index))) continue;
-        found[atomicAdd(&found_count, 1)] = (strengths[index] - 1) << PLACE_BITS | (PLACE_MASK - (y * CELL + x));
+        found[atomicAdd(&found_count, 1)] = (strengths[index] - 1) << POSITION_BITS | (POSITION_MASK - (y * CELL + x));
     }
     __syncthreads();
 
@@ -114,54 +115,55 @@ KERNEL(find, FastJob, FIND_THREADS) {
 }
 
 struct Split {
-    u32 sure, tied;
+    u32 before_cut, tied;
 };
 
-// How many of a cell's corners come before `cut`, and how many are at it, when all corners are
-// ordered by their rank in their cell and then by falling score.
+// How many of a cell's corners come before `cut`, and how many are at it. Corners are ordered by
+// their rank within their cell, then by descending score.
 INLINE Split split(const FastJob& job, int cell, u32 cut) {
     const u32 count = job.counts[cell], rank = cut / SCORES;
     if (count <= rank) return {count, 0};
-    const u32 score = job.keys[cell * job.depth + rank] >> PLACE_BITS, bar = SCORES - 1 - cut % SCORES;
-    return {rank + (score > bar), score == bar};
+    const u32 score = job.keys[cell * job.depth + rank] >> POSITION_BITS, limit = SCORES - 1 - cut % SCORES;
+    return {rank + (score > limit), score == limit};
 }
 
-// One block a picture finds the cut that fills the list, and writes what comes before it.
+// One block per image finds the cut that fills the list by binary search, and writes the corners
+// before it.
 KERNEL(select, FastJob, SELECT_THREADS) {
-    const FastJob& job = batch.mine();
+    const FastJob& job = batch.job();
     const int columns = job.columns(), cells = columns * ((job.image.height + CELL - 1) / CELL);
     const int each = (cells + SELECT_THREADS - 1) / SELECT_THREADS;
     const int first = threadIdx.x * each, end = min(first + each, cells);
-    const auto mine = [&](u32 cut) {
+    const auto split_own_cells = [&](u32 cut) {
         Split sum = {};
         for (int cell = first; cell < end; cell++) {
             const Split one = split(job, cell, cut);
-            sum = {sum.sure + one.sure, sum.tied + one.tied};
+            sum = {sum.before_cut + one.before_cut, sum.tied + one.tied};
         }
         return sum;
     };
 
     constexpr u32 KEEP_ALL = CELL * CELL * SCORES;
-    const u32 found = block_sum<SELECT_THREADS>(mine(KEEP_ALL).sure), capacity = job.corners.capacity;
+    const u32 found = block_sum<SELECT_THREADS>(split_own_cells(KEEP_ALL).before_cut), capacity = job.corners.capacity;
     if (threadIdx.x == 0) job.corners.set_found(found);
     u32 cut = found <= capacity ? KEEP_ALL : 0;
-    for (u32 too_far = job.depth * SCORES; cut + 1 < too_far;) {
-        const u32 middle = (cut + too_far) / 2;
-        (block_sum<SELECT_THREADS>(mine(middle).sure) <= capacity ? cut : too_far) = middle;
+    for (u32 upper_bound = job.depth * SCORES; cut + 1 < upper_bound;) {
+        const u32 middle = (cut + upper_bound) / 2;
+        (block_sum<SELECT_THREADS>(split_own_cells(middle).before_cut) <= capacity ? cut : upper_bound) = middle;
     }
 
-    const Split sum = mine(cut);
-    const Scan<u32> sure = block_scan<SELECT_THREADS>(sum.sure), tied = block_scan<SELECT_THREADS>(sum.tied);
-    const u32 taken = min(capacity - sure.total, tied.before);
-    u32 spare = capacity - sure.total - taken;
-    Corner* next = job.corners.items + sure.before + taken;
+    const Split sum = split_own_cells(cut);
+    const Scan<u32> before_cut = block_scan<SELECT_THREADS>(sum.before_cut), tied = block_scan<SELECT_THREADS>(sum.tied);
+    const u32 taken = min(capacity - before_cut.total, tied.before);
+    u32 spare = capacity - before_cut.total - taken;
+    Corner* next = job.corners.items + before_cut.before + taken;
     for (int cell = first; cell < end; cell++) {
         const Split one = split(job, cell, cut);
         const u32 extra = min(one.tied, spare);
         spare -= extra;
-        for (u32 rank = 0; rank < one.sure + extra; rank++) {
-            const u32 key = __ldg(job.keys + cell * job.depth + rank), place = ~key & PLACE_MASK;
-            *next++ = {u16(cell % columns * CELL + place % CELL), u16(cell / columns * CELL + place / CELL), key >> PLACE_BITS};
+        for (u32 rank = 0; rank < one.before_cut + extra; rank++) {
+            const u32 key = __ldg(job.keys + cell * job.depth + rank), position = ~key & POSITION_MASK;
+            *next++ = {u16(cell % columns * CELL + position % CELL), u16(cell / columns * CELL + position / CELL), key >> POSITION_BITS};
         }
     }
 }

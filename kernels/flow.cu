@@ -1,19 +1,20 @@
-// Dense inverse search. src/backend/cpu/flow is the reference, and explains the constants.
-// Vectors count 32nds of a pixel, and pixel errors 16ths of a level.
+// Dense Inverse Search (DIS). src/backend/cpu/flow is the reference, and explains the constants.
+// Vectors are in 32nds of a pixel, and pixel errors in 16ths of a grey level.
 #include "common.cuh"
 
 constexpr int SIDE = 8;
 constexpr float PIXELS = 64;
-constexpr int STEPS = 4, CONVERGED = 2, SAME_START = 8;
-constexpr float LONGEST_STEP = 64, DAMPING = 200, RELATIVE_DAMPING = 0.03f;
-constexpr float LEAST_TEXTURE = 3 * PIXELS, COST_PER_TEXTURE = 0.2f * 256, NOISE_COST = 4 * 256 * PIXELS;
-constexpr float AGREEMENT = 16;
+constexpr int MAX_STEPS = 4, CONVERGED_STEP = 2, MIN_START_DISTANCE = 8;
+constexpr float MAX_STEP = 64, DAMPING = 200, RELATIVE_DAMPING = 0.03f;
+constexpr float MIN_TEXTURE = 3 * PIXELS, COST_PER_TEXTURE = 0.2f * 256, NOISE_COST = 4 * 256 * PIXELS;
+constexpr float MAX_DISAGREEMENT = 16;
 
-// A position between pixels: its whole part, and the shares of the pixels after it.
-struct Between {
+// A subpixel offset: its whole pixels, and the bilinear weights of the next column and row in
+// 16ths.
+struct SubpixelOffset {
     int x, y, right, lower;
 
-    INLINE Between(int2 offset) {
+    INLINE SubpixelOffset(int2 offset) {
         const int across = (offset.x + 1) >> 1, down = (offset.y + 1) >> 1;
         x = across >> 4, y = down >> 4, right = across & 15, lower = down & 15;
     }
@@ -50,7 +51,7 @@ struct Fit {
     float cost, slope_x, slope_y;
 };
 
-// Eight neighbouring lanes share a patch, a row each. They all take the same branches.
+// Eight neighbouring lanes share a patch, one row each. They all take the same branches.
 struct Patch {
     int x, y;  // of this lane's row
     u32 lanes;
@@ -83,13 +84,13 @@ struct Patch {
     }
 
     INLINE Fit fit(const Plane<u8>& image, int2 offset) const {
-        const Between at(offset);
+        const SubpixelOffset at(offset);
         const Strip upper(image, x + at.x, y + at.y), lower(image, x + at.x, y + at.y + 1);
-        const u32 shares = (16 - at.right) | at.right << 8;
+        const u32 weights = (16 - at.right) | at.right << 8;
         int sum = 0, squares = 0, slope_x = 0, slope_y = 0;
 #pragma unroll
         for (int i = 0; i < SIDE; i++) {
-            const int top = __dp4a(upper.pair(i), shares, 0u), bottom = __dp4a(lower.pair(i), shares, 0u);
+            const int top = __dp4a(upper.pair(i), weights, 0u), bottom = __dp4a(lower.pair(i), weights, 0u);
             const int error = (((16 - at.lower) * top + at.lower * bottom + 8) >> 4) - pixels[i];
             sum += error, squares += error * error, slope_x += error * across[i], slope_y += error * down[i];
         }
@@ -101,8 +102,8 @@ struct Patch {
 
     INLINE int2 step(const Fit& fit) const {
         const float scale = -4 / (xx * yy - xy * xy);
-        const auto whole = [&](float step) { return __float2int_rn(clamp(step * scale, -LONGEST_STEP, LONGEST_STEP)); };
-        return make_int2(whole(yy * fit.slope_x - xy * fit.slope_y), whole(xx * fit.slope_y - xy * fit.slope_x));
+        const auto to_int = [&](float step) { return __float2int_rn(clamp(step * scale, -MAX_STEP, MAX_STEP)); };
+        return make_int2(to_int(yy * fit.slope_x - xy * fit.slope_y), to_int(xx * fit.slope_y - xy * fit.slope_x));
     }
 };
 
@@ -114,13 +115,13 @@ struct SearchJob {
 };
 
 KERNEL(search, SearchJob, 128) {
-    const SearchJob& job = batch.mine();
+    const SearchJob& job = batch.job();
     const int x = grid_x() / SIDE, y = grid_y();
     if (!job.trusted.contains(x, y)) return;
     const int2 corner = make_int2(max(min(4 * x - 2, job.before.width - SIDE), 0),
                                   max(min(4 * y - 2, job.before.height - SIDE), 0));
 
-    // Five of the lanes fetch a start each.
+    // Five of the lanes each fetch one starting point from the coarser level.
     const int lane = threadIdx.x % SIDE;
     int2 own_start = make_int2(0, 0);
     if (job.coarser[0].values && lane < 5) {
@@ -129,32 +130,33 @@ KERNEL(search, SearchJob, 128) {
     }
     const Patch patch(job.before, corner);
 
-    // Starts and steps share one loop, so that a warp's four patches are fitted together.
+    // Starting points and Gauss-Newton steps share one loop, so that a warp's four patches are
+    // evaluated together.
     Fit best = {{}, 3e38f};
-    for (int turn = 0; turn < 5 + STEPS; turn++) {
+    for (int iteration = 0; iteration < 5 + MAX_STEPS; iteration++) {
         int2 next;
-        if (turn < 5) {
-            next.x = __shfl_sync(patch.lanes, own_start.x, turn, SIDE);
-            next.y = __shfl_sync(patch.lanes, own_start.y, turn, SIDE);
-            if (turn > 0 && abs(next.x - best.offset.x) + abs(next.y - best.offset.y) < SAME_START) continue;
+        if (iteration < 5) {
+            next.x = __shfl_sync(patch.lanes, own_start.x, iteration, SIDE);
+            next.y = __shfl_sync(patch.lanes, own_start.y, iteration, SIDE);
+            if (iteration > 0 && abs(next.x - best.offset.x) + abs(next.y - best.offset.y) < MIN_START_DISTANCE) continue;
         } else {
             const int2 step = patch.step(best);
             next = make_int2(((best.offset.x + 1) & ~1) + step.x, ((best.offset.y + 1) & ~1) + step.y);
-            if (abs(step.x) + abs(step.y) <= CONVERGED) {
+            if (abs(step.x) + abs(step.y) <= CONVERGED_STEP) {
                 best.offset = next;
                 break;
             }
         }
         const Fit fit = patch.fit(job.after, next);
         if (fit.cost < best.cost) best = fit;
-        else if (turn >= 5) break;
+        else if (iteration >= 5) break;
     }
     if (lane != 0) return;
     const bool inside = job.after.contains(corner.x + 4 + (best.offset.x >> 5), corner.y + 4 + (best.offset.y >> 5));
     const bool fits = best.cost < COST_PER_TEXTURE * patch.texture + NOISE_COST;
     job.matched[0].at(x, y) = best.offset.x;
     job.matched[1].at(x, y) = best.offset.y;
-    job.trusted.at(x, y) = inside && fits && patch.texture > LEAST_TEXTURE;
+    job.trusted.at(x, y) = inside && fits && patch.texture > MIN_TEXTURE;
 }
 
 struct DensifyJob {
@@ -166,7 +168,7 @@ struct DensifyJob {
 };
 
 INLINE float weight(const DensifyJob& job, int x, int y, int2 offset) {
-    const Between at(offset);
+    const SubpixelOffset at(offset);
     const auto blend = [&](int row) {
         return (16 - at.right) * job.after.clamped(x + at.x, row) + at.right * job.after.clamped(x + at.x + 1, row);
     };
@@ -177,7 +179,7 @@ INLINE float weight(const DensifyJob& job, int x, int y, int2 offset) {
 
 // A thread takes a column of the four pixels that lie between two rows of patches.
 KERNEL(densify, DensifyJob, 128) {
-    const DensifyJob& job = batch.mine();
+    const DensifyJob& job = batch.job();
     const int x = grid_x(), lower = grid_y();
     if (!job.field.contains(x, max(4 * lower - 2, 0))) return;
     float patches[2][4];
@@ -187,20 +189,20 @@ KERNEL(densify, DensifyJob, 128) {
         float* four = patches[axis];
 #pragma unroll
         for (int i = 0; i < 4; i++) four[i] = job.grid[axis].clamped(((x + 2) >> 2) - 1 + i % 2, lower - 1 + i / 2);
-        agree &= fabsf(four[0] - four[1]) + fabsf(four[0] - four[2]) + fabsf(four[0] - four[3]) <= AGREEMENT;
+        agree &= fabsf(four[0] - four[1]) + fabsf(four[0] - four[2]) + fabsf(four[0] - four[3]) <= MAX_DISAGREEMENT;
     }
-    const auto whole = [&](float value) { return clamp(__float2int_rn(value * job.scale), -32768, 32767); };
-    const auto mean = [&](const float* four) { return whole((four[0] + four[1] + four[2] + four[3]) * 0.25f); };
+    const auto to_int = [&](float value) { return clamp(__float2int_rn(value * job.scale), -32768, 32767); };
+    const auto mean = [&](const float* four) { return to_int((four[0] + four[1] + four[2] + four[3]) * 0.25f); };
     short2 vector = make_short2(mean(patches[0]), mean(patches[1]));
     for (int y = max(4 * lower - 2, 0); y < min(4 * lower + 2, (int)job.field.height); y++) {
         if (!agree) {
             float total = 0, across = 0, down = 0;
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                const float share = weight(job, x, y, make_int2(patches[0][i], patches[1][i]));
-                total += share, across += share * patches[0][i], down += share * patches[1][i];
+                const float patch_weight = weight(job, x, y, make_int2(patches[0][i], patches[1][i]));
+                total += patch_weight, across += patch_weight * patches[0][i], down += patch_weight * patches[1][i];
             }
-            vector = make_short2(whole(across / total), whole(down / total));
+            vector = make_short2(to_int(across / total), to_int(down / total));
         }
         job.field.at(x, y) = vector;
     }

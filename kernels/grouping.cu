@@ -1,4 +1,4 @@
-// From a cascade's marks to its objects. src/backend/cpu/cascade/group.rs explains the rules.
+// Groups a cascade's hits into objects. src/backend/cpu/cascade/group.rs explains the rules.
 #include "block.cuh"
 #include "cascade.cuh"
 
@@ -8,7 +8,7 @@ struct __align__(16) Box {
     int x, y, width, height;
 };
 
-struct Total {
+struct GroupSums {
     int x, y, width, height, hits, open;
 
     INLINE Box mean() const {
@@ -20,7 +20,7 @@ struct Total {
 struct Workspace {
     Box hits[MAX_HITS];      // later, the candidates' means
     int parents[MAX_HITS];   // later, the candidates' hit counts
-    Total totals[MAX_HITS];
+    GroupSums totals[MAX_HITS];
 };
 
 struct Object {
@@ -37,8 +37,9 @@ struct GroupJob {
     u32 min_neighbors, largest;
 };
 
-// Whether the scan, going along a row, would step over this window.
-INLINE bool is_skipped(const Marks* word, int tile_x, int column, int columns) {
+// Whether OpenCV would skip this window: it does after an odd number of consecutive first-stage
+// failures in the row.
+INLINE bool is_skipped(const WindowMasks* word, int tile_x, int column, int columns) {
     for (bool odd = false;; odd = !odd) {
         if (column == 0) {
             if (tile_x-- == 0) return odd;
@@ -51,14 +52,14 @@ INLINE bool is_skipped(const Marks* word, int tile_x, int column, int columns) {
 // Calls `visit` with each hit of the words from `first` to `end`, in order.
 template <class Visit> INLINE void for_hits(const Round& round, int first, int end, Visit visit) {
     for (int index = first; index < end; index++) {
-        u32 passed = round.marks[index].passed_all;
+        u32 passed = round.masks[index].passed_all;
         if (!passed) continue;
         const Level& level = round.level_of(index / round.rows);
         const int word = index - level.first_tile * round.rows, tile_x = word % level.tiles_across;
         const auto pixel = [&](int window) { return __float2int_rn(window * level.step * level.scale); };
         for (; passed; passed &= passed - 1) {
             const int column = __ffs(passed) - 1;
-            if (is_skipped(round.marks + index, tile_x, column, round.columns)) continue;
+            if (is_skipped(round.masks + index, tile_x, column, round.columns)) continue;
             visit(Box{pixel(tile_x * round.columns + column), pixel(word / level.tiles_across), level.object_width, level.object_height});
         }
     }
@@ -66,8 +67,8 @@ template <class Visit> INLINE void for_hits(const Round& round, int first, int e
 
 // One block lists the hits of all the rounds so far.
 KERNEL(list_hits, GroupJob, THREADS) {
-    const GroupJob& job = batch.mine();
-    if (job.round.is_needless()) return;
+    const GroupJob& job = batch.job();
+    if (job.round.can_skip()) return;
     const int words = job.round.end_tile * job.round.rows, each = (words + THREADS - 1) / THREADS;
     const int first = threadIdx.x * each, end = min(first + each, words);
     int count = 0;
@@ -92,7 +93,8 @@ INLINE bool similar(const Box& hit, const Box& smaller) {
     return 10 * max(max(abs(dx), abs(dy)), max(abs(far_x), abs(far_y))) <= smaller.width + smaller.height;
 }
 
-// Parents only ever fall, so a group's root is its first hit in whatever order links are made.
+// Union-find with path compression. A parent index only decreases, so a group's root is its first
+// hit, whatever the order of the unions.
 INLINE int root_of(int* parents, int index) {
     for (int parent; (parent = __ldcg(parents + index)) != index; index = parent) {
         const int grandparent = __ldcg(parents + parent);
@@ -108,8 +110,8 @@ INLINE void join(int* parents, int a, int b) {
 
 // A warp compares one hit with those after it, until they are too small.
 KERNEL(link_hits, GroupJob, THREADS) {
-    const GroupJob& job = batch.mine();
-    if (job.round.is_needless() || job.min_neighbors == 0) return;
+    const GroupJob& job = batch.job();
+    if (job.round.can_skip() || job.min_neighbors == 0) return;
     const int count = job.round.status->hits;
     for (int index = grid_x() / 32; index < count; index += gridDim.x * THREADS / 32) {
         const Box hit = job.work->hits[index];
@@ -121,10 +123,10 @@ KERNEL(link_hits, GroupJob, THREADS) {
     }
 }
 
-INLINE void add_up(const GroupJob& job, int count) {
+INLINE void sum_groups(const GroupJob& job, int count) {
     for (int index = threadIdx.x; index < count; index += THREADS) {
         const Box hit = job.work->hits[index];
-        Total& total = job.work->totals[root_of(job.work->parents, index)];
+        GroupSums& total = job.work->totals[root_of(job.work->parents, index)];
         atomicAdd(&total.x, hit.x), atomicAdd(&total.y, hit.y);
         atomicAdd(&total.width, hit.width), atomicAdd(&total.height, hit.height);
         atomicAdd(&total.hits, 1);
@@ -133,13 +135,14 @@ INLINE void add_up(const GroupJob& job, int count) {
     __syncthreads();
 }
 
-// Packs the groups that have enough hits, and raises `rival` to the widest that is still open.
-INLINE int pack_candidates(const GroupJob& job, int count, int* rival) {
+// Compacts the groups that have enough hits. Raises `max_open_width` to the width of the widest
+// group that later hits could still join.
+INLINE int pack_candidates(const GroupJob& job, int count, int* max_open_width) {
     int packed = 0;
     for (int first = 0; first < count; first += THREADS) {
         const int index = first + threadIdx.x;
-        const Total total = index < count ? job.work->totals[index] : Total{};
-        if (total.open) atomicMax(rival, total.mean().width);
+        const GroupSums total = index < count ? job.work->totals[index] : GroupSums{};
+        if (total.open) atomicMax(max_open_width, total.mean().width);
         const bool strong = (u32)total.hits > job.min_neighbors;
         const Scan<int> scan = block_scan<THREADS, int>(strong);
         if (strong) job.work->hits[packed + scan.before] = total.mean(), job.work->parents[packed + scan.before] = total.hits;
@@ -173,22 +176,22 @@ INLINE void write_object(const GroupJob& job, u32 slot, int candidate) {
 }
 
 KERNEL(list_objects, GroupJob, THREADS) {
-    const GroupJob& job = batch.mine();
-    if (job.round.is_needless()) return;
-    __shared__ int rival;
+    const GroupJob& job = batch.job();
+    if (job.round.can_skip()) return;
+    __shared__ int max_open_width;
     __shared__ u64 largest;  // an area, then the complement of a candidate's index
-    if (threadIdx.x == 0) rival = job.next_width, largest = 0;
+    if (threadIdx.x == 0) max_open_width = job.next_width, largest = 0;
     const Status status = *job.round.status;
-    add_up(job, status.hits);
-    const int candidates = pack_candidates(job, status.hits, &rival);
+    sum_groups(job, status.hits);
+    const int candidates = pack_candidates(job, status.hits, &max_open_width);
 
     int found = 0;
     for (int first = 0; first < candidates; first += THREADS) {
         const int index = first + threadIdx.x;
-        const bool stands = index < candidates && !(job.min_neighbors && is_absorbed(*job.work, index, candidates));
-        const Scan<int> scan = block_scan<THREADS, int>(stands);
-        if (stands && job.largest) atomicMax(&largest, u64(job.work->hits[index].width * job.work->hits[index].height) << 32 | ~u32(index));
-        if (stands && !job.largest) write_object(job, found + scan.before, index);
+        const bool survives = index < candidates && !(job.min_neighbors && is_absorbed(*job.work, index, candidates));
+        const Scan<int> scan = block_scan<THREADS, int>(survives);
+        if (survives && job.largest) atomicMax(&largest, u64(job.work->hits[index].width * job.work->hits[index].height) << 32 | ~u32(index));
+        if (survives && !job.largest) write_object(job, found + scan.before, index);
         found += scan.total;
     }
     __syncthreads();
@@ -198,5 +201,5 @@ KERNEL(list_objects, GroupJob, THREADS) {
     if (largest) write_object(job, 0, winner);
     job.objects.set_found(largest ? 1 : found);
     job.objects.counts[1] += status.overflowed;
-    job.round.status->settled = status.overflowed || (largest && 3 * rival < 2 * job.work->hits[winner].width);
+    job.round.status->finished = status.overflowed || (largest && 3 * max_open_width < 2 * job.work->hits[winner].width);
 }

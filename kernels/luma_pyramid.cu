@@ -1,11 +1,12 @@
-// Luma, its whole pyramid and coarse chroma in one pass over the frame. See src/ops/prepare.rs.
+// The whole luma pyramid and half-size chroma, in one pass over the frame. See
+// src/ops/luma_pyramid.rs.
 #include "common.cuh"
 
 constexpr int MAX_LEVELS = 7;
 constexpr int TILE = 1 << (MAX_LEVELS - 1);  // one pixel of the coarsest level
 constexpr int THREADS = 256;
 
-struct PrepareJob {
+struct LumaPyramidJob {
     Samples y, cb, cr;
     Plane<u8> levels[MAX_LEVELS];
     Plane<uchar2> chroma;  // null when it is not wanted
@@ -23,7 +24,7 @@ INLINE int sum_block(const Samples& samples, int x, int y, int across, int down)
 }
 
 // Four neighbouring pixels of the finest level, a byte each.
-INLINE u32 four_lumas(const PrepareJob& job, int x, int y) {
+INLINE u32 four_lumas(const LumaPyramidJob& job, int x, int y) {
     const Samples& luma = job.y;
     const int factor = job.factor;
     const u8* first = luma.bytes + y * factor * luma.pitch + x * factor;
@@ -47,7 +48,7 @@ INLINE u32 four_lumas(const PrepareJob& job, int x, int y) {
     return packed;
 }
 
-INLINE uchar2 chroma_at(const PrepareJob& job, int x, int y) {
+INLINE uchar2 chroma_at(const LumaPyramidJob& job, int x, int y) {
     if (job.grey) return make_uchar2(128, 128);
     const int across = max(2 * job.factor >> job.cb.shift_x, 1), down = max(2 * job.factor >> job.cb.shift_y, 1);
     const u8* first = job.cb.bytes + 2 * y * job.cb.pitch + 4 * x;
@@ -63,8 +64,8 @@ INLINE uchar2 chroma_at(const PrepareJob& job, int x, int y) {
                        (sum_block(job.cr, x, y, across, down) * gain + half) >> 20);
 }
 
-KERNEL(prepare, PrepareJob, THREADS) {
-    const PrepareJob& job = batch.mine();
+KERNEL(luma_pyramid, LumaPyramidJob, THREADS) {
+    const LumaPyramidJob& job = batch.job();
     const Plane<u8>& finest = job.levels[0];
     if (!finest.contains(blockIdx.x * TILE, blockIdx.y * TILE)) return;
     __shared__ __align__(4) u8 tiles[TILE * TILE * 4 / 3];

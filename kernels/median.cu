@@ -1,8 +1,9 @@
 // The masked median, as a sorting network in registers. See src/ops/median.rs.
 //
-// Invalid pixels become the greatest and the least key by turns, which leaves the median of the
-// valid ones in the middle of the window. A thread has two windows, one above the other, and sorts
-// the rows that they share once. The compiler drops the exchanges that cannot reach the middle.
+// Holes are replaced alternately by the maximum and the minimum key, which keeps the median of the
+// valid pixels in the middle of the sorted window. A thread has two vertically adjacent windows,
+// and sorts their shared rows once. The compiler removes the exchanges that cannot affect the
+// middle.
 #include "common.cuh"
 
 #ifndef SIDE
@@ -42,7 +43,8 @@ struct MedianJob {
     u64 holes_only;
 };
 
-// Batcher's merge exchange. Every index is known when compiling, so nothing leaves the registers.
+// Batcher's merge exchange sort. Every index is a compile-time constant, so the keys stay in
+// registers.
 template <int N> INLINE void sort(u32 (&keys)[N]) {
     constexpr int BITS = 2 + (N > 4) + (N > 8) + (N > 16) + (N > 32) + (N > 64) + (N > 128);
 #pragma unroll
@@ -61,9 +63,9 @@ template <int N> INLINE void sort(u32 (&keys)[N]) {
     }
 }
 
-// What a window has made of its holes so far.
-struct Filler {
-    u32 next = HOLE, least = HOLE;
+// The state of replacing a window's holes alternately by the maximum and the minimum key.
+struct HoleFiller {
+    u32 next = HOLE, min_key = HOLE;
 
     // Reads N keys from whole rows of a window.
     template <int N> INLINE void gather(const u32* first, bool has_holes, u32 (&keys)[N]) {
@@ -72,7 +74,7 @@ struct Filler {
         if (!has_holes) return;
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            least = min(least, keys[i]);
+            min_key = min(min_key, keys[i]);
             const bool hole = keys[i] == HOLE;
             keys[i] = hole ? next : keys[i];
             next = hole ? ~next : next;
@@ -93,7 +95,7 @@ INLINE bool load_tile(const MedianJob& job, int left, int top, u32* tile) {
 }
 
 KERNEL(median, MedianJob, THREADS) {
-    const MedianJob& job = batch.mine();
+    const MedianJob& job = batch.job();
     const int left = blockIdx.x * COLUMNS, top = blockIdx.y * ROWS;
     if (!job.source.contains(left, top)) return;
     __shared__ u32 tile[TILE];
@@ -108,20 +110,20 @@ KERNEL(median, MedianJob, THREADS) {
     u32 medians[2] = {HOLE, HOLE};
     if (wanted[0] || wanted[1]) {
         u32 shared[SHARED];
-        Filler between;
+        HoleFiller between;
         between.gather(window + PITCH, has_holes, shared);
         sort(shared);
 #pragma unroll
         for (int lower = 0; lower < 2; lower++) {
             u32 own[SIDE];
-            Filler filler = between;
+            HoleFiller filler = between;
             filler.gather(window + lower * SIDE * PITCH, has_holes, own);
             sort(own);
             // The median of two sorted lists together, without merging them.
             u32 middle = shared[SIDE * SIDE / 2];
 #pragma unroll
             for (int i = 0; i < SIDE; i++) middle = min(middle, max(shared[SIDE * SIDE / 2 - 1 - i], own[i]));
-            if (wanted[lower] && !(has_holes && filler.least == HOLE)) medians[lower] = middle;
+            if (wanted[lower] && !(has_holes && filler.min_key == HOLE)) medians[lower] = middle;
         }
     }
 #pragma unroll

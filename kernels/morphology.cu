@@ -1,4 +1,4 @@
-// Dilation; erosion is the dilation of the complement. See src/ops/morphology.rs.
+// Morphology. Erosion is computed as the dilation of the complement. See src/ops/morphology.rs.
 #include "common.cuh"
 
 #ifndef WIDTH
@@ -23,34 +23,35 @@ struct Pass {
 
 constexpr int RUN = 16;
 
-// The maxima of RUN windows of N values, each starting one later than the last. Neighbouring
-// windows share a middle, and differ by running maxima to its left and right, so a result takes
-// about 3 + N / RUN comparisons.
+// The maxima of RUN consecutive windows of N values, as in the van Herk/Gil-Werman algorithm.
+// Neighbouring windows share a middle, and differ by running maxima to its left and right, so a
+// result takes about 3 + N / RUN comparisons.
 template <int N, class Load> INLINE void slide(Load load, u32 (&maxima)[RUN]) {
     constexpr int GROUP = N < RUN ? N : RUN;
 #pragma unroll
     for (int first = 0; first < RUN; first += GROUP) {
         const int last = min(first + GROUP, RUN) - 1;
-        u32 most = 0;
+        u32 running_max = 0;
 #pragma unroll
         for (int i = N - 1; i >= 0; i--) {
-            most = max(most, load(first + i));
-            if (first + i <= last) maxima[first + i] = most;
+            running_max = max(running_max, load(first + i));
+            if (first + i <= last) maxima[first + i] = running_max;
         }
-        most = 0;
+        running_max = 0;
 #pragma unroll
         for (int i = 1; i < GROUP; i++) {
             if (first + i > last) continue;
-            most = max(most, load(first + i + N - 1));
-            maxima[first + i] = max(maxima[first + i], most);
+            running_max = max(running_max, load(first + i + N - 1));
+            maxima[first + i] = max(maxima[first + i], running_max);
         }
     }
 }
 
-// A thread slides down one column, then along part of one row of those results.
+// A rectangle is separable: each thread filters part of one column, then part of one row of those
+// results.
 KERNEL(rectangle, Pass, THREADS) {
     constexpr int COLUMNS = (THREADS - WIDTH + 1) / RUN * RUN;
-    const Pass& job = batch.mine();
+    const Pass& job = batch.job();
     const Plane<Pixel> source = job.source, target = job.target;
     const int left = blockIdx.x * COLUMNS, top = blockIdx.y * RUN;
     if (!source.contains(left, top)) return;
@@ -84,12 +85,12 @@ struct ShapePass {
     u64 rows[63];
 };
 
-// Any element, as runs along its rows. The tile holds maxima over spans of 1, 2, 4... pixels in
-// turn, and the longest span that fits a run covers it in two reads: one at each end.
+// An arbitrary element, as runs along its rows. The tile holds maxima over spans of 1, 2, 4...
+// pixels in turn, and the longest span that fits a run covers it in two reads: one at each end.
 KERNEL(shape, ShapePass, THREADS) {
     constexpr int COLUMNS = 64, ROWS = 32, EACH = COLUMNS * ROWS / THREADS;
     constexpr int PITCH = COLUMNS + WIDTH - 1, TILE = PITCH * (ROWS + HEIGHT - 1);
-    const Pass& job = batch.mine().pass;
+    const Pass& job = batch.job().pass;
     const int left = blockIdx.x * COLUMNS, top = blockIdx.y * ROWS;
     if (!job.source.contains(left, top)) return;
     __shared__ Pixel tiles[2][TILE];
@@ -100,7 +101,7 @@ KERNEL(shape, ShapePass, THREADS) {
 
     const int column = threadIdx.x % COLUMNS, row = threadIdx.x / COLUMNS * EACH;
     u32 maxima[EACH] = {};
-    u64 starts = threadIdx.x < HEIGHT ? batch.mine().rows[threadIdx.x] : 0;  // where `span` cells begin
+    u64 starts = threadIdx.x < HEIGHT ? batch.job().rows[threadIdx.x] : 0;  // where `span` cells begin
     for (int level = 0, span = 1;; level++, span *= 2) {
         const u64 longer = starts & starts >> span;
         if (threadIdx.x < HEIGHT) taps[threadIdx.x] = starts & ((~(starts << 1) & ~longer) | (~(starts >> 1) & ~(longer << span)));

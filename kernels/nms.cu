@@ -1,11 +1,11 @@
-// From a network's output to boxes: `propose` scores every row, and `choose` orders and
-// suppresses what passed. See src/ops/decode.rs.
+// Postprocessing for a detector. `score_candidates` thresholds every row, and `suppress` runs
+// greedy non-maximum suppression (NMS) on those that pass. See src/ops/nms.rs.
 #include "tensor.cuh"
 
 constexpr int THREADS = 256;
 
 enum Scoring : u32 { OBJECTNESS, BEST, SOFTMAX, SIGMOID, LISTED };
-enum Boxes : u32 { GRID, CENTRE, FRACTIONS, CORNERS };
+enum BoxEncoding : u32 { GRID, CENTRE, FRACTIONS, CORNERS };
 
 struct Box {
     float x, y, width, height;
@@ -21,47 +21,48 @@ struct Box {
         return {left, top, fmaxf(right - left, 0.0f), fmaxf(bottom - top, 0.0f)};
     }
 
-    INLINE float overlap(const Box& other) const {
+    INLINE float iou(const Box& other) const {
         const float common = intersection(other).area();
         return common > 0.0f ? common / (area() + other.area() - common) : 0.0f;
     }
 };
 
-struct Found {
+struct ScoredBox {
     Box box;
-    float score;  // 0 once a candidate is taken or suppressed
+    float score;  // 0 once a candidate is selected or suppressed
     u32 label;    // the class; a candidate adds its row times the number of classes
 
-    // Unique, so the order in which candidates were appended leaves no trace.
+    // The sort key. It is unique, so the result does not depend on the order in which threads
+    // appended their candidates.
     INLINE u64 rank() const { return (u64)__float_as_uint(score) << 32 | ~label; }
 };
 
-struct Table {
+struct StridedView {
     u32 output, first, row_step, column_step;
 
     INLINE int index(u32 row, u32 column) const { return first + row * row_step + column * column_step; }
 };
 
-struct Head {
+struct OutputHead {
     Scoring scoring;
-    Boxes boxes;
+    BoxEncoding boxes;
     u32 rows, classes, width, height;
-    Table coordinates, scores, extra;
-    float most_overlap;
+    StridedView coordinates, scores, extra;
+    float iou_threshold;
 };
 
-struct DecodeJob {
-    Values coordinates, scores, extra;
-    List<Found> candidates, found;
-    const u8* wanted;
-    Head head;
+struct NmsJob {
+    TensorSlot coordinates, scores, extra;
+    List<ScoredBox> candidates, detections;
+    const u8* class_mask;
+    OutputHead head;
     float threshold;
     float origin_x, origin_y, scale_x, scale_y;
-    Box picture;
+    Box bounds;
 };
 
-INLINE Box canvas_box(const DecodeJob& job, u32 row) {
-    const Head& head = job.head;
+INLINE Box input_box(const NmsJob& job, u32 row) {
+    const OutputHead& head = job.head;
     float v[4];
     for (int column = 0; column < 4; column++) v[column] = job.coordinates.load(head.coordinates.index(row, column));
     if (head.boxes == CORNERS) return {v[0], v[1], v[2] - v[0], v[3] - v[1]};
@@ -77,16 +78,16 @@ INLINE Box canvas_box(const DecodeJob& job, u32 row) {
     }
 }
 
-__device__ __noinline__ void append(const DecodeJob& job, u32 row, u32 label, float score) {
-    Box box = canvas_box(job, row);
+__device__ __noinline__ void append(const NmsJob& job, u32 row, u32 label, float score) {
+    Box box = input_box(job, row);
     box = Box{box.x - job.origin_x, box.y - job.origin_y, box.width, box.height}.scaled(job.scale_x, job.scale_y);
-    if (!isfinite((box.x + box.width) + (box.y + box.height)) || box.intersection(job.picture).area() <= 0.0f) return;
+    if (!isfinite((box.x + box.width) + (box.y + box.height)) || box.intersection(job.bounds).area() <= 0.0f) return;
     job.candidates.items[atomicAdd(job.candidates.counts, 1)] = {box, score, row * job.head.classes + label};
 }
 
-KERNEL(propose, DecodeJob, THREADS) {
-    const DecodeJob& job = batch.mine();
-    const Head& head = job.head;
+KERNEL(score_candidates, NmsJob, THREADS) {
+    const NmsJob& job = batch.job();
+    const OutputHead& head = job.head;
     // A sigmoid head has a thread for each score, and the others one for each row.
     const u32 row = head.scoring == SIGMOID ? grid_x() / head.classes : grid_x();
     if (row >= head.rows) return;
@@ -103,7 +104,7 @@ KERNEL(propose, DecodeJob, THREADS) {
         label = extra;
         score = score_of(0);
     } else {
-        // Nearly every row of a YOLOX ends here, with its class scores unread.
+        // Nearly every row of YOLOX returns here, without reading its class scores.
         if (head.scoring == OBJECTNESS && !(extra > job.threshold)) return;
         score = score_of(0);
         for (u32 column = 1; column < head.classes; column++) {
@@ -112,33 +113,33 @@ KERNEL(propose, DecodeJob, THREADS) {
         }
         if (head.scoring == OBJECTNESS) score *= extra;
         if (head.scoring == SOFTMAX) {
-            float odds = 0.0f;
-            for (u32 column = 0; column <= head.classes; column++) odds += expf(score_of(column) - score);
-            score = 1.0f / odds;
+            float denominator = 0.0f;
+            for (u32 column = 0; column <= head.classes; column++) denominator += expf(score_of(column) - score);
+            score = 1.0f / denominator;
         }
     }
-    if (score > job.threshold && job.wanted[label]) append(job, row, label, score);
+    if (score > job.threshold && job.class_mask[label]) append(job, row, label, score);
 }
 
-// A block a picture. Each round takes the best candidate left, so nothing is sorted, and the time
-// goes with the boxes kept. A candidate is only ever touched by one thread.
-KERNEL(choose, DecodeJob, THREADS) {
-    const DecodeJob& job = batch.mine();
+// One block per frame. Each iteration selects the best remaining candidate, so nothing is sorted
+// and the time is proportional to the number of boxes kept. Each candidate belongs to one thread.
+KERNEL(suppress, NmsJob, THREADS) {
+    const NmsJob& job = batch.job();
     const u32 count = job.candidates.size(), classes = job.head.classes;
-    const bool suppresses = job.head.most_overlap < 1.0f;
+    const bool suppresses = job.head.iou_threshold < 1.0f;
     __shared__ u64 warp_ranks[THREADS / 32];
-    __shared__ Found taken;
+    __shared__ ScoredBox selected;
 
     u32 kept = 0, my_index = 0;
     u64 my_rank = 0;
-    for (bool stale = true; kept < job.found.capacity; kept++) {
+    for (bool stale = true; kept < job.detections.capacity; kept++) {
         if (stale) {
             my_rank = 0;
             for (u32 index = threadIdx.x; index < count; index += THREADS) {
-                Found& candidate = job.candidates.items[index];
+                ScoredBox& candidate = job.candidates.items[index];
                 if (candidate.score == 0.0f) continue;
-                if (suppresses && kept > 0 && candidate.label % classes == taken.label &&
-                    taken.box.overlap(candidate.box) > job.head.most_overlap)
+                if (suppresses && kept > 0 && candidate.label % classes == selected.label &&
+                    selected.box.iou(candidate.box) > job.head.iou_threshold)
                     candidate.score = 0.0f;
                 else if (candidate.rank() > my_rank)
                     my_rank = candidate.rank(), my_index = index;
@@ -152,15 +153,15 @@ KERNEL(choose, DecodeJob, THREADS) {
         if (best == 0) break;
 
         if (best == my_rank) {
-            Found& candidate = job.candidates.items[my_index];
-            taken = {candidate.box, candidate.score, candidate.label % classes};
-            job.found.items[kept] = {taken.box.intersection(job.picture), taken.score, taken.label};
+            ScoredBox& candidate = job.candidates.items[my_index];
+            selected = {candidate.box, candidate.score, candidate.label % classes};
+            job.detections.items[kept] = {selected.box.intersection(job.bounds), selected.score, selected.label};
             candidate.score = 0.0f;
         }
         stale = suppresses || best == my_rank;
         __syncthreads();
     }
-    // Every thread has read the count, which is left at zero for the next batch.
+    // After this barrier every thread has read the count, so it can be cleared for the next batch.
     __syncthreads();
-    if (threadIdx.x == 0) job.found.set_found(kept), job.candidates.set_found(0);
+    if (threadIdx.x == 0) job.detections.set_found(kept), job.candidates.set_found(0);
 }

@@ -8,7 +8,7 @@ struct GatherJob {
 };
 
 KERNEL(gather, GatherJob, 256) {
-    const GatherJob& job = batch.mine();
+    const GatherJob& job = batch.job();
     const u64 index = (u64)blockIdx.x * blockDim.x + threadIdx.x;
     if (index < job.count) job.target[index] = job.source[index];
 }

@@ -2,12 +2,12 @@
 //
 // Your file includes this one, and defines two things:
 //
-//     constexpr int SIGHTD_VALUES = 2;  // how many numbers it reports, up to 16
-//     __device__ void sightd_stage(const sightd::Frame& frame, int x, int y) { ... }
+// constexpr int SIGHTD_VALUES = 2;  // how many numbers it reports, up to 16 __device__ void
+// sightd_stage(const sightd::Frame& frame, int x, int y) { ... }
 //
 // The stage is called once for each pixel of the luma, in blocks of 32x8 threads. Blocks are whole,
 // so that barriers and warp functions work: at the right and bottom edges, x and y go past the
-// picture. All coordinates are pixels of the luma.
+// image. All coordinates are pixels of the luma.
 #pragma once
 
 namespace sightd {
@@ -38,7 +38,7 @@ class Frame {
 public:
     // The numbers that go into the frame's message. They are zero when the stage begins.
     float* values;
-    // How many of the camera's pixels one of the luma's stands for, each way.
+    // The downscale factor from the camera's frame to the luma.
     int factor;
     // The video time since the previous frame, or 0 on the first.
     float seconds;
@@ -47,10 +47,11 @@ public:
     __device__ int height() const { return luma_.height; }
     __device__ bool contains(int x, int y) const { return x >= 0 && y >= 0 && x < width() && y < height(); }
 
-    // From 0 to 255. Like the next two, it gives the nearest pixel for a place outside the picture.
+    // The luma, from 0 to 255. Like `flow` and `mask`, it gives the nearest pixel for a position
+    // outside the image.
     __device__ int luma(int x, int y) const { return luma_.at(x, y); }
 
-    // How far this pixel of the previous frame has moved, the camera's own motion included.
+    // How far this pixel of the previous frame has moved, the camera motion included.
     __device__ float2 flow(int x, int y) const {
         const short2 vector = flow_.at(x >> flow_shift_, y >> flow_shift_);
         return make_float2(vector.x / 32.f, vector.y / 32.f);

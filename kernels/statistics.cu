@@ -1,4 +1,4 @@
-// Detail and change in each tile of a picture: a block a tile. See src/ops/statistics.rs.
+// Detail and change in each tile of an image, with one block per tile. See src/ops/statistics.rs.
 #include "block.cuh"
 
 constexpr int COLUMNS = 8, ROWS = 6, STRONG_CHANGE = 32, THREADS = 256;
@@ -12,8 +12,9 @@ struct StatisticsJob {
     Tile* tiles;
 };
 
-// Calls `visit` with this thread's share of the block's tile, and returns how many pixels that has.
-template <class Visit> INLINE int for_my_pixels(const Plane<u8>& image, Visit visit) {
+// Calls `visit` with this thread's pixels of the block's tile. Returns the number of pixels that
+// the whole block visits.
+template <class Visit> INLINE int for_thread_pixels(const Plane<u8>& image, Visit visit) {
     const int left = (image.width - 1) * blockIdx.x / COLUMNS, right = (image.width - 1) * (blockIdx.x + 1) / COLUMNS;
     const int top = (image.height - 1) * blockIdx.y / ROWS, bottom = (image.height - 1) * (blockIdx.y + 1) / ROWS;
     for (int y = top + 2 * (threadIdx.x / 32); y < bottom; y += 2 * THREADS / 32)
@@ -28,14 +29,14 @@ INLINE int detail_at(const Plane<u8>& image, int x, int y) {
 }
 
 KERNEL(statistics, StatisticsJob, THREADS) {
-    const StatisticsJob& job = batch.mine();
+    const StatisticsJob& job = batch.job();
     u64 fine = 0, coarse = 0;
     u32 changed = 0, strongly = 0;
-    const float pixels = for_my_pixels(job.fine, [&](int x, int y) {
+    const float pixels = for_thread_pixels(job.fine, [&](int x, int y) {
         const int change = abs(job.fine.at(x, y) - job.previous.at(x, y));
         fine += detail_at(job.fine, x, y), changed += change > 0, strongly += change > STRONG_CHANGE;
     });
-    const float coarse_pixels = for_my_pixels(job.coarse, [&](int x, int y) { coarse += detail_at(job.coarse, x, y); });
+    const float coarse_pixels = for_thread_pixels(job.coarse, [&](int x, int y) { coarse += detail_at(job.coarse, x, y); });
     const Tile tile = {block_sum<THREADS>(fine) / pixels, block_sum<THREADS>(coarse) / coarse_pixels,
                        block_sum<THREADS>(changed) / pixels, block_sum<THREADS>(strongly) / pixels};
     if (threadIdx.x == 0) job.tiles[blockIdx.y * COLUMNS + blockIdx.x] = tile;

@@ -1,10 +1,11 @@
-// A network's values. It mirrors Values in src/backend/cuda/tensor.rs.
+// One batch item of a network's input or output. Mirrors `TensorSlot` in
+// src/backend/cuda/tensor.rs.
 #pragma once
 #include "common.cuh"
 
 enum Scalar : u32 { F32, F16, I64 };
 
-struct Values {
+struct TensorSlot {
     void* first;
     Scalar scalar;
     u32 unused;
@@ -17,7 +18,7 @@ struct Values {
         return value;
     }
 
-    // For floats only.
+    // The tensor must be F32 or F16.
     INLINE void store(int index, float value) const {
         if (scalar == F32) ((float*)first)[index] = value;
         else asm("cvt.rn.f16.f32 %0, %1;" : "=h"(((u16*)first)[index]) : "f"(value));

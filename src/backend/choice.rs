@@ -15,7 +15,8 @@ pub enum BackendChoice {
 }
 
 impl BackendChoice {
-    /// How many GPUs there are to run on; none means the CPU. A broken driver is an error.
+    /// The number of GPUs to run on; 0 means the CPU. A driver that is installed but broken is an
+    /// error.
     pub fn gpu_count(self) -> Result<u32, Unavailable> {
         if self == Self::Cpu {
             return Ok(0);

@@ -1,4 +1,5 @@
-//! The two implementations of [`Backend`](crate::ops::Backend).
+//! The CPU and CUDA implementations of [`Backend`](crate::ops::Backend), and ONNX Runtime on top of
+//! either.
 
 mod choice;
 pub mod cpu;

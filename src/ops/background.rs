@@ -1,7 +1,7 @@
-//! A running model of the empty scene, and the mask of what differs from it.
-//! docs/internals/operators/motion.md has the method.
+//! Background subtraction: a running-average model of the empty scene, and the foreground mask of
+//! what differs from it. docs/operators/motion.md describes the method.
 //!
-//! The model has a cell for each pixel of the pyramid's second level.
+//! The model has one cell for each pixel of the pyramid's second level.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,28 +9,31 @@ use super::flow_field::FlowField;
 use super::{Buffer, CommandQueue, Image, Result, require, require_same_size};
 use crate::geometry::{Similarity, Size, Vec2};
 
-/// Cells count levels of luma and chroma in these parts.
-pub const LEVEL: i32 = 64;
-pub const TICKS_PER_SECOND: u32 = 64;
+/// Cells hold luma and chroma in fixed point, with this many units per 8-bit level.
+pub(crate) const UNITS_PER_LEVEL: i32 = 64;
+pub(crate) const TICKS_PER_SECOND: u32 = 64;
 
-/// Changes of light are measured at nodes this many cells apart.
+/// Changes of illumination are measured on a grid of nodes, this many cells apart.
 pub(crate) const NODE_SPACING: u32 = 32;
 
-/// A cell has moved once the flow through it adds up to more than this, in 32nds of a pixel.
-const MOVED: i32 = 64;
+/// A cell counts as having moved once its summed flow exceeds this, in 32nds of a pixel.
+const MIN_TRAVEL: i32 = 64;
 
+/// The background model of 2x2 pixels. Mirrors `Cell` in kernels/background.cuh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Cell {
     /// Y, Cb and Cr.
     pub colour: [i16; 3],
-    /// The strength of the luma's gradient.
+    /// The magnitude of the luma gradient.
     pub edge: i16,
-    /// The usual distance of the picture from `colour`.
+    /// The running mean of the frame's distance from `colour`.
     pub noise: i16,
-    /// The flow through the cell, less the camera's, summed since it began to differ.
+    /// The flow through the cell without the camera motion, summed since the cell became
+    /// foreground.
     pub travel: [i16; 2],
-    /// Ticks for which it has differed without anything moving fast through it.
+    /// Ticks spent as foreground since fast flow last passed through the cell. Zero means
+    /// background.
     pub age: u16,
 }
 
@@ -40,15 +43,16 @@ impl Cell {
     }
 
     pub(crate) fn has_moved(&self) -> bool {
-        self.distance_travelled() > MOVED
+        self.distance_travelled() > MIN_TRAVEL
     }
 }
 
 pub struct BackgroundModel<Q: CommandQueue> {
     pub(crate) cells: Image<Q, Cell>,
-    /// The model follows the camera by whole cells. This is the part of a cell that is still owed.
-    pub(crate) owed: Buffer<Q, Vec2>,
-    /// How the light changed around each node, in 256ths.
+    /// The model is shifted by whole cells to follow the camera motion. This is the remainder,
+    /// which carries over to the next frame.
+    pub(crate) subcell_offset: Buffer<Q, Vec2>,
+    /// The illumination gain since the previous frame around each node, in 256ths.
     pub(crate) gains: Image<Q, i32>,
 }
 
@@ -60,17 +64,13 @@ impl<Q: CommandQueue> BackgroundModel<Q> {
         );
         Ok(Self {
             cells: Image::zeroed(queue, size)?,
-            owed: queue.zeroed(1)?,
+            subcell_offset: queue.zeroed(1)?,
             gains: Image::zeroed(queue, nodes)?,
         })
     }
-
-    pub fn cells(&self) -> &Image<Q, Cell> {
-        &self.cells
-    }
 }
 
-/// The present frame, at the size of the model.
+/// The current frame at the size of the pyramid's second level, which is also the model's size.
 pub struct CoarseFrame<'a, Q: CommandQueue> {
     pub luma: &'a Image<Q, u8>,
     pub chroma: &'a Image<Q, [u8; 2]>,
@@ -86,26 +86,27 @@ impl<Q: CommandQueue> CoarseFrame<'_, Q> {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct UpdateParams {
-    /// How far a cell must be from the model, in levels of luma and chroma together.
+    /// The distance from the model above which a cell is foreground, in 8-bit levels summed over
+    /// luma and chroma.
     pub threshold: u16,
     /// Ticks since the previous frame.
     pub elapsed: u16,
-    /// Ticks for which something that has stopped stays in the mask.
+    /// Ticks for which an object that has stopped stays foreground.
     pub hold: u16,
-    /// How much of the present the model takes on, in 4096ths.
+    /// The learning rate: the weight of the current frame in the running average, in 4096ths.
     pub rate: u16,
 }
 
 pub struct Job<'a, Q: CommandQueue> {
     pub frame: CoarseFrame<'a, Q>,
     pub params: UpdateParams,
-    /// With none, the present frame becomes the model.
+    /// The model after the previous frame. With `None`, the current frame initialises the model.
     pub before: Option<&'a BackgroundModel<Q>>,
     /// From the previous frame to this one, in the pixels of the pyramid's first level.
     pub flow: &'a FlowField<Q>,
     pub camera_motion: &'a Buffer<Q, Similarity>,
     pub after: &'a mut BackgroundModel<Q>,
-    /// 1 where the picture differs from the model, else 0.
+    /// 1 for foreground and 0 for background.
     pub mask: &'a mut Image<Q, u8>,
 }
 
@@ -125,7 +126,8 @@ impl<Q: CommandQueue> Job<'_, Q> {
 }
 
 pub trait Background: CommandQueue {
-    /// Moves the model with the camera, corrects it for the light, compares, and learns.
+    /// Compensates the model for camera motion and illumination, writes the foreground mask, and
+    /// updates the background cells.
     fn update_background<'a>(
         &mut self,
         jobs: impl IntoIterator<Item = Job<'a, Self>>,

@@ -1,8 +1,10 @@
-//! From the components of the motion mask to objects. docs/internals/operators/motion.md has the method.
+//! Turns the connected components of the foreground mask into object boxes.
+//! docs/operators/motion.md describes the method.
 //!
-//! A component whose outline is sharper in the model than in the picture is a place that something
-//! has left, and the model takes it on. One of which too little has moved is passed over. The rest
-//! are cut where they narrow, since things that move side by side often touch.
+//! A component whose outline is sharper in the model than in the frame is a ghost, left where an
+//! object used to stand, and is absorbed into the model. A component with too few moving cells is
+//! ignored. The others are split at their narrow columns, because objects that move side by side
+//! often touch.
 
 use super::background::{BackgroundModel, CoarseFrame};
 use super::box_flow::BoxQuery;
@@ -12,7 +14,7 @@ use crate::frame::MAX_SIDE;
 
 pub const MAX_COMPONENTS: usize = 256;
 
-/// The most objects that one component is cut into.
+/// The maximum number of objects that one component is split into.
 pub(crate) const MAX_PIECES: usize = 8;
 
 /// Each component's objects, followed by empty boxes.
@@ -26,16 +28,16 @@ impl<Q: CommandQueue> Scratch<Q> {
 
 pub struct Job<'a, Q: CommandQueue> {
     pub frame: CoarseFrame<'a, Q>,
-    /// What the model's update marked, before it was cleaned.
+    /// The foreground mask before morphology.
     pub mask: &'a Image<Q, u8>,
     pub labels: &'a LabelImage<Q>,
-    /// Found together with `labels`, in a list of at most [`MAX_COMPONENTS`].
+    /// The components of `labels`. The list's capacity is at most [`MAX_COMPONENTS`].
     pub components: &'a List<Q, Component>,
     pub model: &'a mut BackgroundModel<Q>,
     pub scratch: &'a mut Scratch<Q>,
-    /// In cells: by component, then from left to right.
+    /// Receives the boxes, in cells. They are ordered by component, then from left to right.
     pub objects: &'a mut List<Q, Bounds>,
-    /// Filled with the first objects, in pixels, and then with empty boxes.
+    /// Receives the first objects' boxes in pixels, for `box_flow`. Unused entries get empty boxes.
     pub queries: &'a mut Buffer<Q, BoxQuery>,
 }
 

@@ -1,7 +1,8 @@
-//! Moving boxes with the flow inside them: one frame on for tracks, several for late detections.
+//! Propagates boxes with the optical flow inside them: by one frame for tracks, and by several for
+//! late detections. It also computes their colour histograms.
 //!
-//! A box moves by the median, on each axis, of 8x8 vectors from its middle. Coordinates are pixels
-//! of the pyramid's first level.
+//! A box moves by the median, on each axis, of 8x8 vectors sampled from its middle. Coordinates are
+//! pixels of the pyramid's first level.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,24 +13,25 @@ use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::Appearance;
 
 /// How many frames of flow are kept: half a second at 60 frames a second.
-pub const HISTORY_FRAMES: u32 = 32;
+pub(crate) const HISTORY_FRAMES: u32 = 32;
 
 /// The history has a vector for every 4x4 pixels.
 pub(crate) const HISTORY_SHIFT: u32 = 2;
 
-/// The flow of the latest frames, coarsely.
+/// The downsampled flow fields of the latest frames.
 pub struct FlowHistory<Q: CommandQueue> {
     /// A ring of fields, each of `size`, without padding.
     pub(crate) vectors: Buffer<Q, FlowVector>,
     pub(crate) size: Size,
     pub(crate) newest: u32,
-    /// Two counters, used in turn, so that one can be cleared while the other is added to.
+    /// Counts of moving vectors. Frames alternate between the two, so that a kernel can clear one
+    /// while it adds to the other.
     pub(crate) moving: Buffer<Q, u32>,
 }
 
 impl<Q: CommandQueue> FlowHistory<Q> {
-    pub fn new(queue: &mut Q, picture: Size) -> Result<Self> {
-        let size = picture.div_ceil(1 << HISTORY_SHIFT);
+    pub fn new(queue: &mut Q, image: Size) -> Result<Self> {
+        let size = image.div_ceil(1 << HISTORY_SHIFT);
         Ok(Self {
             vectors: queue.zeroed(size.area() * HISTORY_FRAMES as usize)?,
             size,
@@ -42,7 +44,8 @@ impl<Q: CommandQueue> FlowHistory<Q> {
         self.newest = (self.newest + 1) % HISTORY_FRAMES;
     }
 
-    /// Asks what share of the newest vectors differ from the camera's by more than half a pixel.
+    /// Starts reading the fraction of the newest vectors that differ from the camera motion by more
+    /// than half a pixel.
     pub fn read_moving_fraction(&self, queue: &mut Q) -> Result<MovingFractionReadback> {
         Ok(MovingFractionReadback {
             counts: queue.read(&self.moving, 2)?,
@@ -69,25 +72,28 @@ pub struct RecordFlowJob<'a, Q: CommandQueue> {
     pub history: &'a mut FlowHistory<Q>,
 }
 
+/// A box to propagate to the current frame.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct BoxQuery {
     pub rect: Rect,
-    /// How many frames ago the box was there. Beyond [`HISTORY_FRAMES`] it stands still. With 0 it is
-    /// measured over the last frame, but not moved.
+    /// The age of `rect`, in frames. Motion older than the history is ignored. With 0, the flow of
+    /// the last frame is measured but the box is not moved.
     pub frames: u32,
 }
 
+/// How a box moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Displacement {
-    /// All the way to the present.
+    /// The displacement from the query's frame to the current one.
     pub total: Vec2,
-    /// From the previous frame.
+    /// The displacement from the previous frame to the current one.
     pub shift: Vec2,
-    /// The median distance of that frame's vectors from `shift`, as the sum of both axes.
+    /// The median L1 distance of the sampled vectors from `shift`.
     pub spread: f32,
-    /// Zero if the box's middle had left the picture by the previous frame.
+    /// Zero if the middle of the box had left the image by the previous frame, so that no flow
+    /// could be sampled.
     pub valid: u32,
 }
 
@@ -99,7 +105,8 @@ pub struct Job<'a, Q: CommandQueue> {
     pub queries: &'a Buffer<Q, BoxQuery>,
     pub count: usize,
     pub displacement: &'a mut Buffer<Q, Displacement>,
-    /// How many of the queries, from the first, get the appearance of where they end.
+    /// The first `appearance_count` queries also get a colour histogram, at their propagated
+    /// position.
     pub appearance_count: usize,
     pub appearances: &'a mut Buffer<Q, Appearance>,
 }

@@ -1,21 +1,22 @@
-//! The camera's own motion, fitted to tracked corners.
+//! Camera motion: a similarity transform, fitted to tracked corners by RANSAC with a fixed sequence
+//! of samples.
 //!
-//! A fixed set of guesses is tried, each through two pairs. The one whose agreeing pairs cover most
-//! of the picture wins, which is the background's even where an object has more corners. Least
-//! squares over the pairs that agree then refines it.
+//! Each hypothesis is fitted to two point pairs. The winner is the one whose inliers cover most of
+//! the image, and not the one with the most inliers, so the background wins even when an object has
+//! more corners. Least squares over the inliers then refines it.
 
 use super::lucas_kanade::PointPair;
 use super::{Buffer, CommandQueue, List, Result, require};
 use crate::geometry::{Similarity, Size};
 
-/// The longest list of pairs. With it, every sum of the fit is exact in 64 bits.
+/// The maximum number of point pairs. Up to this, every sum of the fit is exact in 64 bits.
 pub const MAX_PAIRS: usize = 1024;
 
 pub struct Job<'a, Q: CommandQueue> {
     pub pairs: &'a List<Q, PointPair>,
-    /// Of the picture that the corners were found in.
+    /// The size of the image that the corners were found in.
     pub size: Size,
-    /// Gets one value, in that picture's pixels.
+    /// Receives one transform, in that image's pixels.
     pub motion: &'a mut Buffer<Q, Similarity>,
 }
 
@@ -30,7 +31,7 @@ impl<Q: CommandQueue> Job<'_, Q> {
 }
 
 pub trait CameraMotion: CommandQueue {
-    /// The result is exactly the identity where too few pairs agree, where those that do cover only
-    /// a small part of the picture, or where no point would move by an eighth of a pixel.
+    /// The result is exactly the identity if there are too few inliers, if they cover only a small
+    /// part of the image, or if no point would move by more than an eighth of a pixel.
     fn camera_motion<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

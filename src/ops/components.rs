@@ -1,4 +1,4 @@
-//! Connected components of a mask, as boxes.
+//! Connected-component labelling of a mask, with a bounding box for each component.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,7 +8,7 @@ use crate::geometry::{Rect, Size};
 /// The label of a pixel that is not set.
 pub const UNSET: u32 = u32::MAX;
 
-/// Whole pixels. `right` and `bottom` are the first ones outside.
+/// A box in whole pixels. `right` and `bottom` are exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bounds {
@@ -31,35 +31,37 @@ impl Bounds {
 pub struct Component {
     pub bounds: Bounds,
     pub area: u32,
-    /// Where its first pixel is in the buffer of the labels.
+    /// The index of its first pixel in the label image's buffer.
     pub label: u32,
 }
 
-/// What has been seen of a component so far. Its top row follows from its label.
+/// A component's area and bounds while they are accumulated. Its top row follows from its label.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Tally {
+pub(crate) struct ComponentStats {
     pub(crate) area: u32,
     pub(crate) left: u32,
     pub(crate) right: u32,
     pub(crate) bottom: u32,
 }
 
-/// Every pixel's component, with the scratch that finding them takes.
+/// The label of every pixel, and the scratch memory for computing them.
 pub struct LabelImage<Q: CommandQueue> {
     pub(crate) image: Image<Q, u32>,
-    /// At half of each component's label: two runs never start side by side.
-    pub(crate) tallies: Buffer<Q, Tally>,
-    /// A bit for each pixel that is the first of its component, in words that start with rows.
-    pub(crate) firsts: Buffer<Q, u32>,
+    /// Indexed by half of a component's label, which is unique because two runs never start at
+    /// adjacent pixels.
+    pub(crate) stats: Buffer<Q, ComponentStats>,
+    /// One bit per pixel, set for the first pixel of each component. Each row starts a new word.
+    pub(crate) root_bits: Buffer<Q, u32>,
 }
 
 impl<Q: CommandQueue> LabelImage<Q> {
     pub fn new(queue: &mut Q, size: Size) -> Result<Self> {
         let image = Image::zeroed(queue, size)?;
         Ok(Self {
-            tallies: queue.zeroed(image.buffer().capacity() / 2)?,
-            firsts: queue.zeroed(size.width.div_ceil(u32::BITS) as usize * size.height as usize)?,
+            stats: queue.zeroed(image.buffer().capacity() / 2)?,
+            root_bits: queue
+                .zeroed(size.width.div_ceil(u32::BITS) as usize * size.height as usize)?,
             image,
         })
     }
@@ -70,7 +72,7 @@ impl<Q: CommandQueue> LabelImage<Q> {
 }
 
 pub struct Job<'a, Q: CommandQueue> {
-    /// Set where it is not zero.
+    /// A pixel is set if it is not zero.
     pub mask: &'a Image<Q, u8>,
     /// Smaller components are labelled but not listed.
     pub min_area: u32,
@@ -85,7 +87,7 @@ impl<Q: CommandQueue> Job<'_, Q> {
 }
 
 pub trait Components: CommandQueue {
-    /// Pixels connect at their sides and corners. The list is in the order of the labels, which is
-    /// reading order; over capacity, the first stay.
+    /// Labels with 8-connectivity. The list is in label order, which is raster order. If it
+    /// overflows, the first components are kept.
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

@@ -1,12 +1,12 @@
-//! A stage that the user wrote, in CUDA, against kernels/sightd.cuh.
+//! A custom stage: a user's CUDA kernel, written against kernels/sightd.cuh.
 
 use super::fast::Corner;
 use super::flow_field::FlowField;
 use super::{Buffer, CommandQueue, Image, List, Result};
 
-pub const MAX_VALUES: usize = 16;
+const MAX_VALUES: usize = 16;
 
-/// What a stage wrote.
+/// The numbers that a custom stage reports for one frame.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct StageValues {
@@ -22,22 +22,23 @@ impl StageValues {
 
 pub struct Job<'a, Q: CommandQueue> {
     pub luma: &'a Image<Q, u8>,
-    /// At half the luma's size.
+    /// The foreground mask, at half the luma's size.
     pub mask: Option<&'a Image<Q, u8>>,
     pub flow: &'a FlowField<Q>,
     pub corners: &'a List<Q, Corner>,
-    /// How many of the camera's pixels one of the luma's stands for, each way.
+    /// The downscale factor from the decoded frame to `luma`.
     pub factor: u32,
-    /// Since the previous frame.
+    /// Video time since the previous frame.
     pub seconds: f32,
-    /// Gets one value.
+    /// Receives one value.
     pub values: &'a mut Buffer<Q, StageValues>,
 }
 
 pub trait CustomStage: CommandQueue {
     type Program: Send + Sync;
 
-    /// A mistake in `text` is refused with the compiler's messages, which give `name` and the line.
+    /// A compile error in `text` is refused with the compiler's messages, which give `name` and the
+    /// line.
     fn compile(&mut self, name: &str, text: &str) -> Result<Self::Program>;
 
     fn run_program<'a>(

@@ -1,7 +1,7 @@
-//! FAST-9 corners, in a list that stays on the device.
+//! FAST-9 corner detection (Rosten and Drummond), into a list that stays on the device.
 //!
-//! A pixel is a corner when nine neighbours in a row, of the sixteen on a circle of radius three,
-//! are all brighter or all darker than it by more than the threshold. The set and the scores are
+//! A pixel is a corner when nine contiguous pixels, of the sixteen on a circle of radius three, are
+//! all brighter or all darker than it by more than the threshold. The corners and their scores are
 //! those of OpenCV's `FAST`.
 
 use bytemuck::{Pod, Zeroable};
@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Buffer, CommandQueue, Image, List, Result, require, require_same_size};
 use crate::geometry::Size;
 
-/// The side of the grid's cells, in pixels.
+/// Corners are ranked within square cells of this many pixels, which spreads them over the image.
 pub const CELL: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable, serde::Serialize)]
@@ -24,7 +24,7 @@ pub struct Corner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Params {
     pub threshold: u8,
-    /// Keeps only the corners that score higher than all eight pixels around them.
+    /// Non-maximum suppression: keeps only the corners that score higher than all eight neighbours.
     pub suppress: bool,
 }
 
@@ -35,24 +35,22 @@ impl Params {
     }
 }
 
-/// Each cell's corners, before those to keep are chosen.
+/// Each cell's corners, before selection.
 pub struct Scratch<Q: CommandQueue> {
     size: Size,
     /// For each cell, how many corners it has.
     pub(crate) counts: Buffer<Q, u32>,
-    /// For each cell, `depth` slots: the score above the complement of the place in the cell, in
-    /// descending order.
+    /// For each cell, `depth` sort keys in descending order. A key has the score in its high bits,
+    /// and the complement of the position within the cell in its low bits.
     pub(crate) keys: Buffer<Q, u32>,
     pub(crate) depth: usize,
 }
 
 impl<Q: CommandQueue> Scratch<Q> {
-    /// For pictures of `size`, and lists of up to `capacity`.
+    /// For images of `size`, and lists of up to `capacity`.
     pub fn new(queue: &mut Q, size: Size, params: Params, capacity: usize) -> Result<Self> {
-        let (cells, depth) = (
-            size.div_ceil(CELL).area(),
-            params.per_cell().min(capacity + 1),
-        );
+        let cells = size.div_ceil(CELL).area();
+        let depth = params.per_cell().min(capacity + 1);
         Ok(Self {
             size,
             counts: queue.zeroed(cells)?,
@@ -80,11 +78,11 @@ impl<Q: CommandQueue> Job<'_, Q> {
 }
 
 pub trait Fast: CommandQueue {
-    /// Lists the corners cell by cell, in reading order. Within a cell the strongest is first, and
-    /// equals are in reading order.
+    /// Lists the corners cell by cell, in raster order. Within a cell the strongest is first, and
+    /// ties are in raster order.
     ///
-    /// Over capacity, every cell keeps its strongest corner before any keeps its second, and so
-    /// on. The last places go to the higher scores, then to the earlier cells. The list counts the
-    /// corners that were left out.
+    /// If the list is too short, every cell keeps its strongest corner before any keeps its second,
+    /// and so on. The last entries go to the higher scores, then to the earlier cells. The list's
+    /// overflow counts the corners that were dropped.
     fn fast<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

@@ -1,7 +1,8 @@
-//! Dense optical flow by inverse search, coarse to fine. docs/internals/operators/flow.md has the method.
+//! Dense optical flow by Dense Inverse Search (DIS; Kroeger et al., 2016), with a median filter in
+//! place of its variational refinement. docs/operators/flow.md describes the method.
 //!
-//! Pixels are compared in integers, and the few floats are computed in one order, so both back ends
-//! give the same vectors.
+//! Pixels are compared in integers, and the few floats are computed in a fixed order, so both back
+//! ends give the same vectors.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,8 @@ use super::median::{self, Median, Replace, Window};
 use super::{CommandQueue, Image, Result, require, require_same_size};
 use crate::geometry::Size;
 
-/// Patches are 8x8, and one is centred on every cell of this many pixels each way.
-pub const STRIDE: u32 = 4;
+/// The distance between the centres of the 8x8 patches, in pixels.
+pub(crate) const STRIDE: u32 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -34,13 +35,14 @@ impl Quality {
     }
 }
 
-/// A vector for each patch of a level, as whole 32nds of that level's pixels, across and down.
-pub type Grid<Q> = [Image<Q, f32>; 2];
+/// One vector for each patch of a level, as an image of x and an image of y. The values are whole
+/// numbers of 32nds of that level's pixels.
+pub type PatchGrid<Q> = [Image<Q, f32>; 2];
 
 struct Level<Q: CommandQueue> {
-    matched: Grid<Q>,
+    matched: PatchGrid<Q>,
     trusted: Image<Q, u8>,
-    cleaned: Grid<Q>,
+    cleaned: PatchGrid<Q>,
 }
 
 /// The patch grids of every level that is searched.
@@ -79,7 +81,7 @@ pub struct Job<'a, Q: CommandQueue> {
     pub before: &'a Pyramid<Q>,
     pub after: &'a Pyramid<Q>,
     pub scratch: &'a mut Scratch<Q>,
-    /// Where each cell of `before` went. Its shift is that of the scratch's quality.
+    /// Receives the flow from `before` to `after`. Its shift must match the scratch's quality.
     pub field: &'a mut FlowField<Q>,
 }
 
@@ -127,21 +129,22 @@ impl<Q: CommandQueue> Job<'_, Q> {
     }
 }
 
-/// One level of one pair. Only [`Flow::flow`] makes these, so their sizes agree.
+/// The patch search on one level of one pair of images. Only [`Flow::flow`] makes these, so their
+/// sizes agree.
 pub struct SearchJob<'a, Q: CommandQueue> {
     pub(crate) before: &'a Image<Q, u8>,
     pub(crate) after: &'a Image<Q, u8>,
-    pub(crate) coarser: Option<&'a Grid<Q>>,
-    pub(crate) matched: &'a mut Grid<Q>,
-    /// Zero where a patch is blank, matched badly or left the picture.
+    pub(crate) coarser: Option<&'a PatchGrid<Q>>,
+    pub(crate) matched: &'a mut PatchGrid<Q>,
+    /// Zero where a patch has no texture, matches badly or has left the image.
     pub(crate) trusted: &'a mut Image<Q, u8>,
 }
 
-/// The finest level of one pair.
+/// The densification of the finest level of one pair of images.
 pub struct DensifyJob<'a, Q: CommandQueue> {
     pub(crate) before: &'a Image<Q, u8>,
     pub(crate) after: &'a Image<Q, u8>,
-    pub(crate) grid: &'a Grid<Q>,
+    pub(crate) grid: &'a PatchGrid<Q>,
     pub(crate) field: &'a mut FlowField<Q>,
 }
 
@@ -149,9 +152,11 @@ pub trait Flow: Median {
     /// Starts each patch at the best of five coarser vectors, and refines it by Gauss-Newton steps.
     fn search<'a>(&mut self, jobs: impl IntoIterator<Item = SearchJob<'a, Self>>) -> Result<()>;
 
-    /// Gives each pixel the mean of the four patches over it, weighted by how well each fits it.
+    /// Gives each pixel the mean vector of the four patches that cover it, weighted by how well
+    /// each explains that pixel.
     fn densify<'a>(&mut self, jobs: impl IntoIterator<Item = DensifyJob<'a, Self>>) -> Result<()>;
 
+    /// Searches and filters each level from the coarsest to the finest, then densifies.
     fn flow(&mut self, jobs: &mut [Job<'_, Self>]) -> Result<()> {
         jobs.iter().try_for_each(Job::check)?;
         let window = Window::new(3)?;

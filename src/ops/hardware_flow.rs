@@ -1,4 +1,5 @@
-//! Dense flow from the optical flow engine of NVIDIA's GPUs.
+//! Dense flow from the NVIDIA Optical Flow Accelerator (NVOFA), which the docs call the flow
+//! engine.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ pub enum Grid {
 }
 
 impl Grid {
-    /// That of the [`FlowField`] which the engine fills.
+    /// The shift of the [`FlowField`] that the engine fills.
     pub fn shift(self) -> u32 {
         (self as u32).ilog2()
     }
@@ -50,19 +51,19 @@ pub enum Preset {
 
 pub struct Job<'a, Q: HardwareFlow> {
     pub session: &'a mut Q::FlowSession,
-    /// Both of the session's size.
+    /// Both images must have the session's size.
     pub before: &'a Image<Q, u8>,
     pub after: &'a Image<Q, u8>,
-    /// Where each cell of `before` went. Its shift is that of the session's grid.
+    /// Receives the flow from `before` to `after`. Its shift must match the session's grid.
     pub field: &'a mut FlowField<Q>,
 }
 
 pub trait HardwareFlow: CommandQueue {
-    /// The engine's handle and buffers. A stream keeps one for as long as its size lasts, and may
+    /// The engine's handle and buffers. A stream keeps one until its frame size changes, and may
     /// use it on any queue of the device.
     type FlowSession: Send;
 
-    /// Refuses where there is no engine, or where it lacks the grid or cannot take the size.
+    /// Fails if the device has no engine, or if the engine does not support the grid or the size.
     fn open_flow_session(
         &mut self,
         size: Size,
@@ -70,6 +71,7 @@ pub trait HardwareFlow: CommandQueue {
         preset: Preset,
     ) -> Result<Self::FlowSession>;
 
-    /// Each result depends on its two pictures alone, so a gap in a stream needs no reset.
+    /// Temporal hints are off: each result depends only on its two images, so a gap in a stream
+    /// needs no reset.
     fn hardware_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

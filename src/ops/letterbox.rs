@@ -1,8 +1,9 @@
-//! From a decoded frame to a network's input in one pass: resize, colour, padding and normalising.
+//! Preprocessing for a network, in one pass over a decoded frame: resize, convert to RGB, pad and
+//! normalise.
 //!
-//! Resizing is bilinear between pixel centres. A chroma sample colours all the pixels that it
-//! covers, as in the decoders that training pictures come through. RGB is clamped but not rounded.
-//! The back ends agree to a thousandth of a grey level.
+//! Resizing is bilinear between pixel centres. Chroma is upsampled by replication, as in the
+//! decoders that training images come through. RGB is clamped but not rounded. The back ends agree
+//! to a thousandth of a grey level.
 
 use bytemuck::NoUninit;
 
@@ -11,39 +12,42 @@ use super::{CommandQueue, DeviceFrame, Error, Result, require};
 use crate::frame::{Format, MAX_SIDE, Matrix, Range};
 use crate::geometry::{Rect, Size};
 
-/// How a picture takes the shape of a network's input.
+/// How a frame is fitted to the size of a network's input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
     Stretch,
-    /// It keeps its proportions, with padding at the right or the bottom.
+    /// Keeps the aspect ratio, and pads on the right or at the bottom.
     TopLeft,
-    /// It keeps its proportions, with padding on both sides.
+    /// Keeps the aspect ratio, and pads equally on both sides.
     Centre,
 }
 
 impl Fit {
-    /// The whole pixels of `canvas` that the picture covers.
-    pub fn content(self, picture: Size, canvas: Size) -> Rect {
-        let scale = picture.scale_to(canvas);
+    /// The rectangle of the network's input that the frame covers, in whole pixels.
+    pub fn content(self, frame_size: Size, input_size: Size) -> Rect {
+        let scale = frame_size.scale_to(input_size);
         let fitted = |side: u32, rounding: f32| {
             (side as f32 * scale.x.min(scale.y) + rounding)
                 .floor()
                 .max(1.0)
         };
-        let spare = |side: u32, used: f32| ((side as f32 - used) / 2.0).floor();
+        let margin = |side: u32, used: f32| ((side as f32 - used) / 2.0).floor();
         match self {
-            Self::Stretch => Rect::covering(canvas),
+            Self::Stretch => Rect::covering(input_size),
             Self::TopLeft => Rect::new(
                 0.0,
                 0.0,
-                fitted(picture.width, 0.01),
-                fitted(picture.height, 0.01),
+                fitted(frame_size.width, 0.01),
+                fitted(frame_size.height, 0.01),
             ),
             Self::Centre => {
-                let (width, height) = (fitted(picture.width, 0.5), fitted(picture.height, 0.5));
+                let (width, height) = (
+                    fitted(frame_size.width, 0.5),
+                    fitted(frame_size.height, 0.5),
+                );
                 Rect::new(
-                    spare(canvas.width, width),
-                    spare(canvas.height, height),
+                    margin(input_size.width, width),
+                    margin(input_size.height, height),
                     width,
                     height,
                 )
@@ -55,19 +59,19 @@ impl Fit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Params {
     pub fit: Fit,
-    /// Widens the filter when shrinking, as Pillow does and OpenCV does not.
+    /// Widens the filter when downscaling, as Pillow does and OpenCV does not.
     pub antialias: bool,
     /// The planes are blue, green and red, instead of red, green and blue.
     pub bgr: bool,
     /// Each plane holds its colour, from 0 to 255, times `gain` plus `bias`.
     pub gain: [f32; 3],
     pub bias: [f32; 3],
-    /// What every plane holds outside the picture.
+    /// The value of every plane outside the frame. `gain` and `bias` do not apply to it.
     pub padding: f32,
 }
 
 impl Params {
-    /// Red, green and blue from 0 to 255.
+    /// Stretched RGB from 0 to 255, without normalisation.
     pub const RGB: Self = Self {
         fit: Fit::Stretch,
         antialias: false,
@@ -78,30 +82,32 @@ impl Params {
     };
 }
 
-/// All that is worked out once for a picture. It mirrors `Plan` in kernels/letterbox.cu.
+/// The resize and the colour conversion of one frame. Mirrors `Transform` in kernels/letterbox.cu.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
-pub(crate) struct Plan {
-    /// For each plane, the weights of the three components, then a constant.
+pub(crate) struct Transform {
+    /// The colour matrix: for each plane, the weights of the frame's three components, then an
+    /// offset.
     colour: [[f32; 4]; 3],
     gain: [f32; 3],
     bias: [f32; 3],
-    pub(crate) across: Axis,
-    pub(crate) down: Axis,
+    pub(crate) horizontal: Axis,
+    pub(crate) vertical: Axis,
     pub(crate) padding: f32,
 }
 
+/// The resize along one axis.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 pub(crate) struct Axis {
-    /// The canvas pixels that the picture covers.
+    /// The frame covers `len` output pixels, from `start`.
     start: i32,
     len: i32,
     source_len: i32,
-    /// Source pixels for each canvas pixel.
+    /// Source pixels per output pixel.
     step: f32,
-    /// Half the width of the filter, in source pixels.
-    reach: f32,
+    /// The radius of the triangle filter, in source pixels.
+    radius: f32,
 }
 
 impl Axis {
@@ -112,20 +118,21 @@ impl Axis {
             len: len as i32,
             source_len: source_len as i32,
             step,
-            reach: if antialias { step.max(1.0) } else { 1.0 },
+            radius: if antialias { step.max(1.0) } else { 1.0 },
         }
     }
 
-    /// The source pixels behind a canvas pixel, with weights that add up to 1. Padding has none.
+    /// The filter taps of one output pixel: source positions, with weights that sum to 1. A padding
+    /// pixel has none.
     pub(crate) fn taps(&self, position: usize) -> Vec<(usize, f32)> {
         let position = position as i32 - self.start;
         if !(0..self.len).contains(&position) {
             return Vec::new();
         }
         let centre = (position as f32 + 0.5) * self.step;
-        let first = ((centre - self.reach + 0.5) as i32).max(0);
-        let end = ((centre + self.reach + 0.5) as i32).min(self.source_len);
-        let weight = |tap: i32| (self.reach - (tap as f32 + 0.5 - centre).abs()).max(0.0);
+        let first = ((centre - self.radius + 0.5) as i32).max(0);
+        let end = ((centre + self.radius + 0.5) as i32).min(self.source_len);
+        let weight = |tap: i32| (self.radius - (tap as f32 + 0.5 - centre).abs()).max(0.0);
         let total: f32 = (first..end).map(weight).sum();
         (first..end)
             .map(|tap| (tap as usize, weight(tap) / total))
@@ -133,9 +140,9 @@ impl Axis {
     }
 }
 
-impl Plan {
-    pub(crate) fn new(params: &Params, format: &Format, canvas: Size) -> Self {
-        let content = params.fit.content(format.size, canvas);
+impl Transform {
+    pub(crate) fn new(params: &Params, format: &Format, input_size: Size) -> Self {
+        let content = params.fit.content(format.size, input_size);
         let mut colour = to_rgb(format);
         if params.bgr {
             colour.reverse();
@@ -144,13 +151,13 @@ impl Plan {
             colour,
             gain: params.gain,
             bias: params.bias,
-            across: Axis::new(
+            horizontal: Axis::new(
                 content.x,
                 content.width,
                 format.size.width,
                 params.antialias,
             ),
-            down: Axis::new(
+            vertical: Axis::new(
                 content.y,
                 content.height,
                 format.size.height,
@@ -160,6 +167,7 @@ impl Plan {
         }
     }
 
+    /// Converts filtered samples to the normalised value of one plane.
     #[inline(always)]
     pub(crate) fn value(&self, plane: usize, samples: [f32; 3]) -> f32 {
         let [a, b, c, constant] = self.colour[plane];
@@ -180,7 +188,7 @@ fn to_rgb(format: &Format) -> [[f32; 4]; 3] {
         let [cb, cr] = [from_cb, from_cr].map(|weight| weight * 255.0 / chroma_span);
         [luma, cb, cr, -black * luma - 128.0 * level * (cb + cr)]
     };
-    // The shares of red and blue in luma, from each ITU-R recommendation.
+    // The luma coefficients Kr and Kb of each ITU-R recommendation.
     let (red, blue) = match format.matrix {
         Matrix::Bt601 => (0.299, 0.114),
         Matrix::Bt709 => (0.2126, 0.0722),
@@ -202,8 +210,8 @@ fn to_rgb(format: &Format) -> [[f32; 4]; 3] {
     ]
 }
 
-/// The size of the pictures in `input`, which must have room for `count` of them.
-pub(crate) fn checked_canvas<Q: CommandQueue>(input: &Tensor<Q>, count: usize) -> Result<Size> {
+/// Checks that `input` can hold `count` images, and returns their size.
+pub(crate) fn checked_input_size<Q: CommandQueue>(input: &Tensor<Q>, count: usize) -> Result<Size> {
     let &[batch, 3, height, width] = input.shape() else {
         return Err(Error::Refused(format!(
             "a tensor of {:?} holds no pictures",
@@ -223,11 +231,11 @@ pub(crate) fn checked_canvas<Q: CommandQueue>(input: &Tensor<Q>, count: usize) -
 }
 
 pub trait Letterbox: CommandQueue {
-    /// Fills the first slots of `input`, which is batch by 3 by height by width, and of floats.
+    /// Writes one frame to each of the first slots of `input`, a float tensor in NCHW layout.
     fn letterbox(
         &mut self,
         params: &Params,
-        pictures: &[&DeviceFrame<Self>],
+        frames: &[&DeviceFrame<Self>],
         input: &mut Tensor<Self>,
     ) -> Result<()>;
 }

@@ -1,9 +1,9 @@
-//! Pyramidal Lucas-Kanade: where each corner of one picture went in the next.
+//! Pyramidal Lucas-Kanade: tracks corners from one image to the next.
 //!
-//! A window of 16x16 pixels is matched from the coarsest level to the finest, less its mean, so a
-//! change of light does not move it. The result is then tracked back in the same way, and is lost
-//! unless it lands within half a pixel of the corner. Sums are whole numbers and the rest is done
-//! in one order, so both back ends give the same bits.
+//! A 16x16 window is matched from the coarsest level to the finest. Its mean is subtracted, so a
+//! change of brightness does not move it. A forward-backward check then tracks the result back, and
+//! marks the corner as lost unless it returns to within half a pixel. Sums are integers and floats
+//! are computed in a fixed order, so both back ends give the same bits.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,23 +12,24 @@ use super::luma_pyramid::Pyramid;
 use super::{CommandQueue, Image, List, Result, require, require_same_size};
 use crate::geometry::Vec2;
 
-/// Steps of position in a pixel.
-pub const SUBPIXELS: i32 = 256;
-/// The most levels that are used. Each doubles the reach, which is about 6 pixels on the first.
-pub const LEVELS: usize = 4;
+/// Positions are in fixed point, with this many units per pixel.
+pub(crate) const SUBPIXELS: i32 = 256;
+/// The maximum number of pyramid levels used. One level tracks about 6 pixels, and each further one
+/// doubles that.
+pub(crate) const LEVELS: usize = 4;
 
-/// A corner and its motion, in [`SUBPIXELS`] of the finest level.
+/// A corner and its displacement, in 256ths of a pixel of the finest level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct PointPair {
     /// The centre of the corner's pixel.
     pub from: [i32; 2],
-    /// [`LOST`](Self::LOST) where tracking failed.
+    /// `LOST` where tracking failed.
     pub shift: [i32; 2],
 }
 
 impl PointPair {
-    pub const LOST: [i32; 2] = [i32::MIN; 2];
+    pub(crate) const LOST: [i32; 2] = [i32::MIN; 2];
 
     pub fn is_tracked(&self) -> bool {
         self.shift[0] != Self::LOST[0]
@@ -44,12 +45,12 @@ pub struct Job<'a, Q: CommandQueue> {
     pub next: &'a Pyramid<Q>,
     /// Found on the finest level of `previous`.
     pub corners: &'a List<Q, Corner>,
-    /// Gets one pair for each corner, in their order.
+    /// Receives one pair for each corner, in the same order.
     pub pairs: &'a mut List<Q, PointPair>,
 }
 
 impl<'a, Q: CommandQueue> Job<'a, Q> {
-    /// The levels to use of `previous` and of `next`.
+    /// Checks the job, and returns the levels to use of `previous` and of `next`.
     pub(crate) fn checked_levels(&self) -> Result<[&'a [Image<Q, u8>]; 2]> {
         require_same_size(self.previous.size(), self.next.size())?;
         require(self.pairs.capacity() >= self.corners.capacity(), || {

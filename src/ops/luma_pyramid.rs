@@ -1,27 +1,28 @@
-//! From a decoded frame to what the other operators read: luma, its pyramid, and coarse chroma.
+//! Converts a decoded frame to what the other operators read: a luma pyramid, and chroma at half
+//! size.
 //!
-//! Luma is 8-bit and full range, whatever the frame's depth and range. A frame is reduced by a
-//! whole factor, each pixel being the mean of those that it covers. Every level of the pyramid
-//! halves the last in the same way. Sizes round up, and borders are replicated.
+//! Luma is 8-bit and full range, whatever the frame's depth and range. The frame is downscaled by
+//! an integer factor with a box filter, and each level of the pyramid halves the previous one in
+//! the same way. Sizes round up, and borders are replicated.
 
 use super::{CommandQueue, DeviceFrame, Error, Image, Result, require, require_same_size};
 use crate::frame::{Format, Matrix, Range};
 use crate::geometry::Size;
 
-pub const MAX_LEVELS: usize = 7;
-pub const MAX_FACTOR: u32 = 64;
+pub(crate) const MAX_LEVELS: usize = 7;
+const MAX_FACTOR: u32 = 64;
 
-/// Chroma where there is no colour.
-pub const NEUTRAL: [u8; 2] = [128; 2];
+/// The chroma of grey.
+pub(crate) const NEUTRAL: [u8; 2] = [128; 2];
 
-/// The least whole factor that leaves `frame` with no more pixels than `limit` has.
+/// The smallest integer factor that reduces the area of `frame` to at most that of `limit`.
 pub fn downscale_factor(frame: Size, limit: Size) -> u32 {
     (1..MAX_FACTOR)
         .find(|&factor| frame.div_ceil(factor).area() <= limit.area())
         .unwrap_or(MAX_FACTOR)
 }
 
-/// A picture at its full size and at each half of that. There are at least two levels.
+/// An image at full size, followed by successive halvings. There are at least two levels.
 pub struct Pyramid<Q: CommandQueue> {
     pub(crate) levels: Vec<Image<Q, u8>>,
 }
@@ -34,7 +35,7 @@ impl<Q: CommandQueue> Pyramid<Q> {
         })
     }
 
-    /// Halving stops where a level would be too small to match patches in.
+    /// The size of each level. Halving stops when a level would be too small to match patches in.
     pub fn sizes(size: Size) -> impl Iterator<Item = Size> {
         let useful =
             |size: Size| size.width.max(size.height) >= 20 && size.width.min(size.height) >= 10;
@@ -54,13 +55,13 @@ impl<Q: CommandQueue> Pyramid<Q> {
 }
 
 pub struct Job<'a, Q: CommandQueue> {
-    /// YUV or grey.
+    /// Must be YUV or grey.
     pub frame: &'a DeviceFrame<Q>,
-    /// From 1 to [`MAX_FACTOR`].
+    /// The downscale factor, from 1 to 64.
     pub factor: u32,
-    /// Of the picture's size divided by `factor`.
+    /// Its size must be the frame's divided by `factor`, rounded up.
     pub luma: &'a mut Pyramid<Q>,
-    /// Cb and Cr as the frame has them, at the size of the pyramid's second level.
+    /// Receives Cb and Cr without range conversion, at the size of the pyramid's second level.
     pub chroma: Option<&'a mut Image<Q, [u8; 2]>>,
 }
 
@@ -83,7 +84,7 @@ impl<Q: CommandQueue> Job<'_, Q> {
     }
 }
 
-/// Turns the sum of the 8-bit samples under a pixel into full-range luma.
+/// Converts the sum of a block of 8-bit samples to their mean in full range, in fixed point.
 #[derive(Clone, Copy, bytemuck::NoUninit)]
 #[repr(C)]
 pub(crate) struct LumaScale {
@@ -115,14 +116,15 @@ impl LumaScale {
 pub trait LumaPyramid: CommandQueue {
     fn luma_pyramid<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 
-    /// A new pyramid of a grey picture with unpadded rows. For stills and tests.
+    /// Builds the pyramid of a grey image whose rows have no padding, and waits. For `sightd op`
+    /// and tests.
     fn pyramid_from_grey(&mut self, size: Size, pixels: &[u8]) -> Result<Pyramid<Self>> {
         let frame = crate::frame::Frame::from_grey(size, pixels.to_vec())
             .map_err(|error| Error::Refused(error.to_string()))?;
-        let (mut picture, mut luma) = (DeviceFrame::default(), Pyramid::zeroed(self, size)?);
-        self.load(&frame, &mut picture)?;
+        let (mut device_frame, mut luma) = (DeviceFrame::default(), Pyramid::zeroed(self, size)?);
+        self.load(&frame, &mut device_frame)?;
         self.luma_pyramid([Job {
-            frame: &picture,
+            frame: &device_frame,
             factor: 1,
             luma: &mut luma,
             chroma: None,

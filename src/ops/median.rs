@@ -1,4 +1,4 @@
-//! A median filter that counts only valid pixels.
+//! A masked median filter: invalid pixels (holes) are left out of each window.
 
 use num_traits::PrimInt;
 
@@ -12,9 +12,9 @@ impl Window {
     pub const MAX_SIDE: u32 = 15;
 
     pub fn new(side: u32) -> Result<Self> {
-        let largest = Self::MAX_SIDE;
-        require(side % 2 == 1 && (3..=largest).contains(&side), || {
-            format!("a median's size must be odd and from 3 to {largest}, not {side}")
+        let max_side = Self::MAX_SIDE;
+        require(side % 2 == 1 && (3..=max_side).contains(&side), || {
+            format!("a median's size must be odd and from 3 to {max_side}, not {side}")
         })?;
         Ok(Self(side))
     }
@@ -33,7 +33,7 @@ pub enum Replace {
 
 /// A pixel that can be sorted: `u8`, `u16` or `f32`.
 pub trait Sample: Element {
-    /// An unsigned integer that sorts as the pixel does.
+    /// An unsigned integer with the same ordering as the pixel.
     type Key: Element + PrimInt;
 
     /// `None` for NaN.
@@ -96,9 +96,9 @@ impl<Q: CommandQueue, T: Sample> Job<'_, Q, T> {
 }
 
 pub trait Median: CommandQueue {
-    /// Of a window's `n` valid values in ascending order, the result is the one at index `n / 2`.
-    /// With none, the pixel is kept. The border is replicated, the mask's too, so a picture may be
-    /// smaller than the window. Both back ends give the same bits.
+    /// The result is the value at index `n / 2` among a window's `n` valid values in ascending
+    /// order. If there are none, the pixel is unchanged. The borders of the image and the mask are
+    /// replicated, so an image may be smaller than the window. Both back ends give the same bits.
     fn median<'a, T: Sample>(
         &mut self,
         window: Window,

@@ -1,4 +1,4 @@
-//! The shapes that data takes on a device.
+//! Typed containers in a device's memory: buffers, images, lists and frames.
 
 use std::marker::PhantomData;
 
@@ -6,7 +6,7 @@ use super::{CommandQueue, Element, Readback, Result, require};
 use crate::frame::Format;
 use crate::geometry::Size;
 
-/// Rows start at multiples of this many bytes, unless a pitch is asked for.
+/// Rows start at multiples of this many bytes, unless the caller chooses the pitch.
 const ROW_ALIGNMENT: usize = 32;
 
 /// A fixed number of values in a device's memory.
@@ -37,8 +37,8 @@ impl<Q: CommandQueue, T: Element> Buffer<Q, T> {
     }
 }
 
-/// A picture of one value a pixel, at least 1x1. Its buffer holds `pitch * height` values, and
-/// operators leave the padding of each row as it is.
+/// A pitched image of at least 1x1 pixels. Its buffer holds `pitch * height` values, and operators
+/// do not write to the padding of its rows.
 pub struct Image<Q: CommandQueue, T> {
     pub(crate) buffer: Buffer<Q, T>,
     size: Size,
@@ -110,7 +110,7 @@ impl<Q: CommandQueue, T: Element> Image<Q, T> {
     }
 }
 
-/// Refuses two pictures that an operator needs to be of one size.
+/// Refuses two images that differ in size.
 pub fn require_same_size(first: Size, second: Size) -> Result<()> {
     require(first == second, || {
         format!("the pictures differ in size: {first} and {second}")
@@ -120,7 +120,7 @@ pub fn require_same_size(first: Size, second: Size) -> Result<()> {
 /// A list whose length is known only to the device.
 pub struct List<Q: CommandQueue, T> {
     pub(crate) items: Buffer<Q, T>,
-    /// How many items are held, then how many more were found than there is room for.
+    /// Two counts: the length, then the number of items dropped for lack of capacity.
     pub(crate) counts: Buffer<Q, u32>,
 }
 
@@ -140,7 +140,7 @@ impl<Q: CommandQueue, T: Element> List<Q, T> {
         self.read_first(queue, self.capacity())
     }
 
-    /// With a `len` of 0, only the overflow comes down.
+    /// Starts reading at most `len` items. With a `len` of 0, only the overflow is read.
     pub fn read_first(&self, queue: &mut Q, len: usize) -> Result<ListReadback<T>> {
         Ok(ListReadback {
             items: queue.read(&self.items, len)?,
@@ -148,7 +148,7 @@ impl<Q: CommandQueue, T: Element> List<Q, T> {
         })
     }
 
-    /// Waits, and returns the items. For stills and tests.
+    /// Waits, and returns the items. For `sightd op` and tests.
     pub fn download(&self, queue: &mut Q) -> Result<Vec<T>> {
         let readback = self.read(queue)?;
         queue.wait()?;
@@ -156,7 +156,7 @@ impl<Q: CommandQueue, T: Element> List<Q, T> {
     }
 }
 
-/// A [`List`] on its way to the host.
+/// A pending download of a [`List`].
 #[must_use]
 pub struct ListReadback<T> {
     items: Readback<T>,
@@ -169,13 +169,14 @@ impl<T: Element> ListReadback<T> {
         &items[..items.len().min(queue.fetch(&self.counts)[0] as usize)]
     }
 
-    /// How many items found no room.
+    /// The number of items that were dropped for lack of capacity.
     pub fn overflow(&self, queue: &impl CommandQueue) -> u32 {
         queue.fetch(&self.counts)[1]
     }
 }
 
-/// A frame where operators can read it. It is empty until [`CommandQueue::load`] fills it.
+/// A decoded frame in memory that operators can read. It is empty until [`CommandQueue::load`]
+/// fills it.
 pub struct DeviceFrame<Q: CommandQueue> {
     pub(crate) format: Option<Format>,
     pub(crate) pixels: Q::Pixels,

@@ -1,7 +1,8 @@
-//! Each operator's parameters and contract. The back ends implement them.
+//! The operators' parameters and contracts, which the back ends implement.
 //!
-//! An operator is a trait over a [`CommandQueue`]. It takes a batch of jobs whose pictures may differ in
-//! size, gets its output and scratch from the caller, and never waits for the device.
+//! An operator is a trait over a [`CommandQueue`]. It takes a batch of jobs whose images may differ
+//! in size, writes to output and scratch memory that the caller owns, and never waits for the
+//! device.
 
 pub mod background;
 pub mod blobs;
@@ -32,10 +33,11 @@ pub use crop::Crop;
 pub use memory::{Buffer, DeviceFrame, Image, List, ListReadback, require_same_size};
 pub use queue::{CommandQueue, Element, Error, Readback, Result, require};
 
-/// Declares [`Backend`] as the sum of the operators.
+/// Declares [`Backend`] with every operator as a supertrait.
 macro_rules! backend {
     ($($operator:path,)*) => {
-        /// A queue that has every operator: the one trait between the CPU and CUDA.
+        /// A command queue that implements every operator. Code that runs on both the CPU and CUDA
+        /// is generic over this.
         pub trait Backend: $($operator +)* Sized {}
 
         impl<Q: $($operator +)* Sized> Backend for Q {}

@@ -1,4 +1,4 @@
-//! Dilation and erosion, and from them opening and closing.
+//! Greyscale morphology: dilation, erosion, opening and closing.
 
 use num_traits::PrimInt;
 
@@ -6,10 +6,10 @@ use super::median::Sample;
 use super::{CommandQueue, Error, Image, Result, require, require_same_size};
 use crate::geometry::Size;
 
-/// A structuring element, and the cell of it that lies on the pixel being computed.
+/// A structuring element and its anchor, the cell that lies on the output pixel.
 ///
-/// It holds a bit for each cell and is built from a rule, never from bytes and a pitch, so padded
-/// rows cannot be misread.
+/// It holds one bit per cell. It is built from a predicate and never from bytes with a pitch, so
+/// row padding cannot be mistaken for cells.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StructuringElement {
     rows: [u64; Self::MAX_SIDE as usize],
@@ -20,11 +20,12 @@ pub struct StructuringElement {
 impl StructuringElement {
     pub const MAX_SIDE: u32 = 63;
 
-    /// The cells `(x, y)` for which `holds`, anchored at `(width / 2, height / 2)`.
+    /// The element of the cells for which `holds(x, y)` is true, anchored at `(width / 2, height /
+    /// 2)`.
     pub fn from_fn(size: Size, holds: impl Fn(u32, u32) -> bool) -> Result<Self> {
-        let largest = Self::MAX_SIDE;
-        require(size.width.max(size.height) <= largest, || {
-            format!("an element can be at most {largest}x{largest}, not {size}")
+        let max_side = Self::MAX_SIDE;
+        require(size.width.max(size.height) <= max_side, || {
+            format!("an element can be at most {max_side}x{max_side}, not {size}")
         })?;
         let mut rows = [0; _];
         for (y, row) in (0..size.height).zip(&mut rows) {
@@ -62,7 +63,7 @@ impl StructuringElement {
         &self.rows[..self.size.height as usize]
     }
 
-    pub fn is_rectangle(&self) -> bool {
+    pub(crate) fn is_rectangle(&self) -> bool {
         let full = |row: &u64| row.count_ones() == self.size.width;
         self.rows().iter().all(full)
     }
@@ -70,9 +71,9 @@ impl StructuringElement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    /// The greatest value under the element.
+    /// The maximum under the element.
     Dilate,
-    /// The least value under the element.
+    /// The minimum under the element.
     Erode,
     /// Erodes, then dilates.
     Open,
@@ -87,7 +88,7 @@ impl Operation {
     }
 }
 
-/// A whole-numbered pixel: `u8` or `u16`.
+/// An integer pixel: `u8` or `u16`.
 pub trait IntegerPixel: Sample + PrimInt {}
 
 impl IntegerPixel for u8 {}
@@ -95,13 +96,13 @@ impl IntegerPixel for u16 {}
 
 pub struct Job<'a, Q: CommandQueue, T> {
     pub source: &'a Image<Q, T>,
-    /// Holds the picture between the two passes of an opening or a closing.
+    /// Holds the intermediate image of an opening or a closing.
     pub scratch: Option<&'a mut Image<Q, T>>,
     pub target: &'a mut Image<Q, T>,
 }
 
 impl<Q: CommandQueue, T: IntegerPixel> Job<'_, Q, T> {
-    /// Checks the job, and leaves it with scratch only if `operation` has two passes.
+    /// Checks the job, and removes its scratch unless `operation` has two passes.
     pub(crate) fn checked(mut self, operation: Operation) -> Result<Self> {
         require_same_size(self.source.size(), self.target.size())?;
         match (operation, &self.scratch) {
@@ -114,8 +115,8 @@ impl<Q: CommandQueue, T: IntegerPixel> Job<'_, Q, T> {
 }
 
 pub trait Morphology: CommandQueue {
-    /// Gives exactly what OpenCV's `morphologyEx` gives with a replicated border. As there, the
-    /// element is not mirrored for either pass. A picture may be smaller than the element.
+    /// Matches OpenCV's `morphologyEx` with a replicated border exactly. As in OpenCV, the element
+    /// is not reflected for either pass. An image may be smaller than the element.
     fn morphology<'a, T: IntegerPixel>(
         &mut self,
         operation: Operation,

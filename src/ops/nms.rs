@@ -1,8 +1,9 @@
-//! From a network's output to boxes: scores, threshold, suppression, and the way back to the picture.
+//! Postprocessing for a detector: scoring, thresholding, greedy non-maximum suppression (NMS)
+//! within each class, and mapping the boxes back to the frame.
 //!
-//! Boxes come out best first, ties going to the earlier row, and are cut to the picture. Every
-//! candidate takes part in suppression, however many there are. The back ends differ only in the
-//! last bits of `exp`.
+//! Boxes are listed by descending score, with ties in row order, and are clipped to the frame.
+//! Every candidate takes part in suppression, however many there are. The back ends differ only in
+//! the last bits of `exp`.
 
 use bytemuck::{NoUninit, Pod, Zeroable};
 
@@ -10,20 +11,21 @@ use super::tensor::Tensor;
 use super::{Buffer, CommandQueue, List, Result, require};
 use crate::geometry::{Rect, Size, Vec2};
 
-/// The most rows times classes, so that a kernel can index them.
+/// The limit on rows times classes, so that a kernel can index the scores in 32 bits.
 const MAX_SCORES: usize = 1 << 28;
 
 /// How a row's scores become detections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u32)]
 pub enum Scoring {
-    /// The best of the probabilities, times the one in `extra`.
+    /// The highest class probability, times the objectness in `extra` (YOLOX).
     Objectness,
-    /// The best of the probabilities.
+    /// The highest class probability (YOLOv8).
     Best,
-    /// The best of the logits, among which one more, after the classes, stands for no object.
+    /// The highest class after a softmax. One more logit, after the classes, means no object
+    /// (DETR).
     Softmax,
-    /// Each logit by itself, so that a row may give several detections.
+    /// The sigmoid of each logit, so a row may give several detections (RT-DETR).
     Sigmoid,
     /// One probability, with the class in `extra`.
     Listed,
@@ -33,8 +35,8 @@ pub enum Scoring {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u32)]
 pub enum BoxEncoding {
-    /// An offset from the row's cell and the logarithm of a size, in cells. The rows run through
-    /// grids of 8 pixels, then 16, and so on.
+    /// The centre's offset from the row's grid cell and the logarithm of the size, both in cells.
+    /// The rows cover the grid of stride 8, then that of stride 16, and so on.
     Grid,
     /// Centre and size in pixels.
     Centre,
@@ -44,7 +46,7 @@ pub enum BoxEncoding {
     Corners,
 }
 
-/// Where a table of values lies in one picture's part of an output.
+/// A matrix within one batch item of a network's output. `first` and the steps count values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit)]
 #[repr(C)]
 pub struct StridedView {
@@ -62,7 +64,7 @@ impl StridedView {
     }
 }
 
-/// The layout of a detector's outputs. It mirrors `OutputHead` in kernels/nms.cu.
+/// The layout of a detector's outputs. Mirrors `OutputHead` in kernels/nms.cu.
 #[derive(Clone, Copy, Debug, PartialEq, NoUninit)]
 #[repr(C)]
 pub struct OutputHead {
@@ -74,9 +76,10 @@ pub struct OutputHead {
     pub input_size: Size,
     pub coordinates: StridedView,
     pub scores: StridedView,
-    /// One more value a row, for the scorings that name it.
+    /// One more value per row. [`Scoring`] says what it means.
     pub extra: StridedView,
-    /// A box goes if it overlaps a better one of its class by more than this. At 1 all stay.
+    /// A box is suppressed if its IoU with a kept box of its class exceeds this. A value of 1 turns
+    /// suppression off.
     pub iou_threshold: f32,
 }
 
@@ -89,12 +92,12 @@ impl OutputHead {
     }
 
     pub(crate) fn max_candidates(&self) -> usize {
-        let each = if self.scoring == Scoring::Sigmoid {
+        let per_row = if self.scoring == Scoring::Sigmoid {
             self.classes
         } else {
             1
         };
-        self.rows as usize * each as usize
+        self.rows as usize * per_row as usize
     }
 
     fn check<Q: CommandQueue>(&self, outputs: &[Tensor<Q>], slot: usize) -> Result<()> {
@@ -103,14 +106,14 @@ impl OutputHead {
             Scoring::Listed => 1,
             _ => self.classes,
         };
-        let fits = |(table, columns): (StridedView, u32)| {
-            outputs.get(table.output as usize).is_some_and(|output| {
+        let fits = |(view, columns): (StridedView, u32)| {
+            outputs.get(view.output as usize).is_some_and(|output| {
                 let len = output.slot_bytes() / output.scalar().bytes();
                 slot < output.batch()
-                    && table.index(self.rows - 1, columns - 1) < len.min(i32::MAX as usize)
+                    && view.index(self.rows - 1, columns - 1) < len.min(i32::MAX as usize)
             })
         };
-        let is_sound = (1..=MAX_SCORES).contains(&(self.rows as usize * self.classes as usize))
+        let is_valid = (1..=MAX_SCORES).contains(&(self.rows as usize * self.classes as usize))
             && (self.boxes != BoxEncoding::Grid
                 || self.rows as usize <= Self::grid_rows(self.input_size, 4))
             && [
@@ -120,13 +123,13 @@ impl OutputHead {
             ]
             .into_iter()
             .all(fits);
-        require(is_sound, || {
+        require(is_valid, || {
             format!("the network's outputs do not have the layout {self:?}")
         })
     }
 }
 
-/// A detection, in the picture's pixels.
+/// A detection, in the frame's pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct ScoredBox {
@@ -140,7 +143,7 @@ pub struct Params<'a, Q: CommandQueue> {
     pub outputs: &'a [Tensor<Q>],
 }
 
-/// Room for every candidate of one picture.
+/// Space for every candidate of one frame.
 pub struct Scratch<Q: CommandQueue>(pub(crate) List<Q, ScoredBox>);
 
 impl<Q: CommandQueue> Scratch<Q> {
@@ -149,31 +152,32 @@ impl<Q: CommandQueue> Scratch<Q> {
     }
 }
 
-/// The first job reads the outputs' first slot, and so on.
+/// Job `i` reads batch item `i` of the outputs.
 pub struct Job<'a, Q: CommandQueue> {
     pub frame_size: Size,
-    /// Where the picture lay in the network's input.
+    /// The rectangle of the network's input that the frame covered.
     pub content: Rect,
-    /// Only scores above this count.
+    /// A candidate's score must exceed this.
     pub threshold: f32,
     /// For each class, whether it is reported (1) or not (0).
     pub class_mask: &'a Buffer<Q, u8>,
     pub scratch: &'a mut Scratch<Q>,
-    /// Gets the best boxes, as many as it holds.
+    /// Receives the highest-scoring boxes, up to its capacity.
     pub detections: &'a mut List<Q, ScoredBox>,
 }
 
-/// The way from the network's input back to a picture.
+/// Maps the network's input coordinates to the frame's.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 pub(crate) struct InputToFrame {
     pub(crate) origin: Vec2,
     pub(crate) scale: Vec2,
-    pub(crate) frame_size: Rect,
+    /// The whole frame, to which boxes are clipped.
+    pub(crate) bounds: Rect,
 }
 
 impl<Q: CommandQueue> Job<'_, Q> {
-    pub(crate) fn checked_placement(
+    pub(crate) fn checked_transform(
         &self,
         params: &Params<Q>,
         slot: usize,
@@ -188,14 +192,11 @@ impl<Q: CommandQueue> Job<'_, Q> {
         require(self.threshold >= 0.0, || {
             format!("a threshold cannot be {}", self.threshold)
         })?;
-        let (frame_size, content) = (Rect::covering(self.frame_size), self.content);
+        let (bounds, content) = (Rect::covering(self.frame_size), self.content);
         Ok(InputToFrame {
             origin: Vec2::new(content.x, content.y),
-            scale: Vec2::new(
-                frame_size.width / content.width,
-                frame_size.height / content.height,
-            ),
-            frame_size,
+            scale: Vec2::new(bounds.width / content.width, bounds.height / content.height),
+            bounds,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The one thing that a back end is besides its operators: memory, and an in-order queue of work.
+//! What a back end provides besides its operators: memory, and an in-order command queue.
 
 use std::marker::PhantomData;
 
@@ -11,7 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The request breaks an operator's contract, or the device cannot do it. Nothing is harmed.
+    /// The request breaks an operator's contract, or the device does not support it. The queue
+    /// stays usable.
     #[error("{0}")]
     Refused(String),
     #[error("out of device memory while asking for {bytes} bytes")]
@@ -21,7 +22,7 @@ pub enum Error {
     Fatal(String),
 }
 
-/// Refuses a request unless `holds`.
+/// Returns [`Error::Refused`] with the message from `otherwise`, unless `holds` is true.
 pub fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     if holds {
         Ok(())
@@ -30,16 +31,16 @@ pub fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     }
 }
 
-/// What a buffer can hold.
+/// A type that a buffer can hold.
 pub trait Element: Pod + Send + Sync {}
 
 impl<T: Pod + Send + Sync> Element for T {}
 
-/// Values on their way to the host.
+/// A pending download. After the next wait, [`CommandQueue::fetch`] gives its values.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Readback<T> {
-    /// In bytes, among the queue's downloads.
+    /// The byte offset in the queue's download memory.
     pub(crate) offset: usize,
     pub(crate) len: usize,
     element: PhantomData<T>,
@@ -54,13 +55,13 @@ impl<T: Element> Readback<T> {
         }
     }
 
-    /// `bytes` start at the ticket's offset.
+    /// `bytes` start at the readback's offset.
     pub(crate) fn values<'a>(&self, bytes: &'a [u8]) -> &'a [T] {
         bytemuck::cast_slice(&bytes[..self.len * size_of::<T>()])
     }
 }
 
-/// Work runs in the order in which it is queued, and only [`wait`](Self::wait) blocks.
+/// An in-order queue of work for one device. Only [`wait`](Self::wait) blocks.
 ///
 /// Memory belongs to the device, not the queue: once a queue has been waited for, another queue of
 /// the same device may use what it wrote.
@@ -70,20 +71,20 @@ pub trait CommandQueue: Sized + Send + 'static {
     /// How this back end holds a frame's bytes.
     type Pixels: Default + Send + Sync;
 
-    /// A buffer of `len` zeros. Not for the steady state.
+    /// Allocates a buffer of `len` zeros. Allocation is slow, so do not call this for every frame.
     fn zeroed<T: Element>(&mut self, len: usize) -> Result<Buffer<Self, T>>;
 
-    /// Overwrites the start of `buffer`. `values` is free again when this returns.
+    /// Overwrites the start of `buffer`. `values` has been copied when this returns.
     fn write<T: Element>(&mut self, buffer: &mut Buffer<Self, T>, values: &[T]) -> Result<()>;
 
-    /// Asks for the first `len` values. They must not change again before the next wait, but the
-    /// buffer may be dropped. A lack of memory fails this read alone.
+    /// Starts downloading the first `len` values. They must not change before the next wait, but
+    /// the buffer may be dropped. Running out of memory fails only this read.
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>>;
 
-    /// Makes `frame` readable by operators, reusing the memory of `picture`.
-    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()>;
+    /// Makes `frame` readable by operators, reusing the memory of `device_frame`.
+    fn load(&mut self, frame: &Frame, device_frame: &mut DeviceFrame<Self>) -> Result<()>;
 
-    /// Gives `target` the pixels of `source`, which can then be loaded anew.
+    /// Copies `source` to `target`, so that `source` can be loaded with another frame.
     fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()>;
 
     /// Overwrites the start of `target` with all of `source`.
@@ -96,8 +97,9 @@ pub trait CommandQueue: Sized + Send + 'static {
     /// Refers to the same bytes as `pixels`, for a [`Crop`](super::Crop) that `pixels` outlives.
     fn alias(pixels: &Self::Pixels) -> Self::Pixels;
 
-    /// Empties `picture`, so that its decoder has the frame back. Its own memory is kept.
-    fn unload(picture: &mut DeviceFrame<Self>);
+    /// Empties `device_frame`, which returns the frame's buffer to its decoder. Its own allocation
+    /// is kept for reuse.
+    fn unload(device_frame: &mut DeviceFrame<Self>);
 
     /// Ends a batch of work and starts its downloads, without blocking.
     fn submit(&mut self) -> Result<()>;
@@ -106,21 +108,23 @@ pub trait CommandQueue: Sized + Send + 'static {
     /// it fails.
     fn wait(&mut self) -> Result<()>;
 
-    /// The values of a ticket, from the wait that follows its `read` until the next `read`.
+    /// The downloaded values. They are valid from the wait that follows their `read` until the next
+    /// `read`.
     fn fetch<T: Element>(&self, readback: &Readback<T>) -> &[T];
 
-    /// Frees transfer memory that recent batches have not needed, and ends all tickets. It is for
-    /// a queue that has been waited for.
+    /// Frees transfer memory that recent batches have not needed, and invalidates all readbacks.
+    /// Call it after a wait.
     fn trim(&mut self);
 
-    /// A new buffer that holds `values`. Not for the steady state.
+    /// Allocates a buffer that holds `values`. Allocation is slow, so do not call this for every
+    /// frame.
     fn upload<T: Element>(&mut self, values: &[T]) -> Result<Buffer<Self, T>> {
         let mut buffer = self.zeroed(values.len())?;
         self.write(&mut buffer, values)?;
         Ok(buffer)
     }
 
-    /// Waits, and returns all of `buffer`. For stills and tests.
+    /// Waits, and returns all of `buffer`. For `sightd op` and tests.
     fn download<T: Element>(&mut self, buffer: &Buffer<Self, T>) -> Result<Vec<T>> {
         let readback = self.read(buffer, buffer.capacity())?;
         self.wait()?;

@@ -1,11 +1,11 @@
-//! A few numbers about each part of a picture, from which a camera's health is judged.
+//! Detail and change in each tile of an image, from which camera health is judged.
 
 use super::luma_pyramid::Pyramid;
 use super::{Buffer, CommandQueue, Image, Readback, Result, require_same_size};
 use crate::geometry::Size;
 use crate::object::{Statistics, Tile};
 
-/// A change of more levels than this is not one that an encoder makes to a still picture.
+/// A change of more grey levels than this is too large to be an encoder's noise on a static scene.
 pub(crate) const STRONG_CHANGE: u8 = 32;
 
 /// The thumbnail is the finest level of the pyramid that has at most this many pixels.
@@ -16,12 +16,13 @@ pub type Tiles = [Tile; Statistics::GRID.area()];
 pub struct Job<'a, Q: CommandQueue> {
     pub luma: &'a Pyramid<Q>,
     pub previous: &'a Pyramid<Q>,
-    /// Gets one value.
+    /// Receives one value.
     pub tiles: &'a mut Buffer<Q, Tiles>,
 }
 
 impl<'a, Q: CommandQueue> Job<'a, Q> {
-    /// The present picture, the previous one, and the present one at a quarter of its size.
+    /// Checks the job. Returns the current image, the previous one, and the current one at a
+    /// quarter of its size.
     pub(crate) fn checked_images(&self) -> Result<[&'a Image<Q, u8>; 3]> {
         require_same_size(self.luma.size(), self.previous.size())?;
         self.tiles.require_capacity(1)?;
@@ -35,11 +36,11 @@ impl<'a, Q: CommandQueue> Job<'a, Q> {
 }
 
 pub trait TileStatistics: CommandQueue {
-    /// Only every second row is looked at.
+    /// Samples every second row.
     fn statistics<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }
 
-/// [`Statistics`] on their way to the host.
+/// A pending download of [`Statistics`].
 #[must_use]
 pub struct StatisticsReadback {
     tiles: Readback<Tiles>,

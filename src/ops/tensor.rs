@@ -1,4 +1,4 @@
-//! A network's inputs and outputs, and how a back end lends them to ONNX Runtime.
+//! A network's input and output tensors, and how a back end shares them with ONNX Runtime.
 
 use super::{Buffer, CommandQueue, Result};
 
@@ -44,7 +44,7 @@ impl Scalar {
     }
 }
 
-/// Values without padding, the last axis running fastest. The first axis is the batch.
+/// A contiguous, row-major tensor. The first axis is the batch.
 pub struct Tensor<Q: CommandQueue> {
     pub(crate) bytes: Buffer<Q, u8>,
     scalar: Scalar,
@@ -64,7 +64,7 @@ impl<Q: CommandQueue> Tensor<Q> {
         })
     }
 
-    /// A new tensor that holds `pattern` over and over.
+    /// A new tensor, filled by repeating `pattern`.
     pub fn filled(queue: &mut Q, scalar: Scalar, shape: &[usize], pattern: &[f32]) -> Result<Self> {
         let mut tensor = Self::zeroed(queue, scalar, shape)?;
         let mut bytes = vec![0; tensor.bytes.capacity()];
@@ -75,7 +75,7 @@ impl<Q: CommandQueue> Tensor<Q> {
         Ok(tensor)
     }
 
-    /// Waits, and returns the values. For stills and tests.
+    /// Waits, and returns the values. For `sightd op` and tests.
     pub fn download(&self, queue: &mut Q) -> Result<Vec<f32>> {
         let bytes = queue.download(&self.bytes)?;
         let indices = 0..bytes.len() / self.scalar.bytes();
@@ -96,26 +96,27 @@ impl<Q: CommandQueue> Tensor<Q> {
         self.shape.first().copied().unwrap_or(0)
     }
 
-    /// The bytes of one picture's part.
+    /// The size of one batch item, in bytes.
     pub(crate) fn slot_bytes(&self) -> usize {
         self.bytes.capacity().checked_div(self.batch()).unwrap_or(0)
     }
 }
 
-/// A queue's CUDA stream, as another library takes it.
+/// A queue's CUDA stream, as a raw handle for another library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CudaStream {
     pub ordinal: u32,
     pub handle: usize,
 }
 
+/// What ONNX Runtime needs in order to run on a queue's CUDA stream and tensors without copies.
 pub trait TensorInterop: CommandQueue {
     /// The CUDA stream, ready for this thread to queue work on; `None` on the CPU back end.
     fn cuda_stream(&self) -> Result<Option<CudaStream>>;
 
-    /// Where a tensor lies in this back end's memory. It stays there for as long as it lives.
+    /// The tensor's address in this back end's memory. It does not change while the tensor lives.
     fn tensor_ptr(tensor: &mut Tensor<Self>) -> *mut u8;
 
-    /// Runs slow set-up, which no deadline applies to.
+    /// Runs slow set-up, with the batch deadline suspended.
     fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T;
 }

@@ -1,4 +1,5 @@
-//! The stages together, frame after frame: this covers the background, blobs and following.
+//! The frame stages run together over synthetic clips. This covers `background`, `blobs` and
+//! `box_flow`.
 
 use sightd::analysis::settings::{FlowEngine, MotionSettings, StreamSettings};
 use sightd::analysis::{
@@ -10,29 +11,29 @@ use sightd::ops::Backend;
 use sightd::ops::box_flow::BoxQuery;
 
 use crate::harness::{cuda, on_both};
-use crate::scene::{INTERVAL, Shot, walker};
+use crate::scene::{INTERVAL, SceneState, walker};
 
 pub struct Clip {
     pub settings: StreamSettings,
-    pub shots: Vec<Shot>,
+    pub scene_states: Vec<SceneState>,
 }
 
 impl Clip {
-    pub fn new(frames: u32, shot: impl Fn(f32) -> Shot) -> Self {
+    pub fn new(frames: u32, scene_state: impl Fn(f32) -> SceneState) -> Self {
         Self {
             settings: StreamSettings::default(),
-            shots: (0..frames).map(|frame| shot(frame as f32)).collect(),
+            scene_states: (0..frames).map(|frame| scene_state(frame as f32)).collect(),
         }
     }
 
-    /// Each thing is followed from up to five frames back, and so is a box outside the picture.
+    /// Queries each object's box from up to five frames ago, and one box outside the image.
     fn input(&self, frame: usize) -> FrameInput {
         let back = frame.min(5);
-        let then = &self.shots[frame - back];
+        let then = &self.scene_states[frame - back];
         let rects = then
-            .things
+            .objects
             .iter()
-            .map(|thing| thing.shifted(then.pan))
+            .map(|object| object.shifted(then.pan))
             .chain([Rect::new(-90.0, 1e9, 5.0, 5.0)]);
         let queries: Vec<_> = rects
             .filter(|_| back > 0)
@@ -42,7 +43,7 @@ impl Clip {
             })
             .collect();
         FrameInput {
-            frame: self.shots[frame].frame(),
+            frame: self.scene_states[frame].frame(),
             time: INTERVAL * frame as u32,
             elapsed: (frame > 0).then_some(INTERVAL),
             appearance_count: queries.len(),
@@ -53,8 +54,9 @@ impl Clip {
     }
 }
 
-/// The results of each clip, whose frames share their batches with those of the others.
-pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<FrameResult>> {
+/// Analyses the clips together, with one frame of each in every batch, and returns each clip's
+/// results.
+pub fn run_analysis<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<FrameResult>> {
     let mut states: Vec<_> = clips
         .iter()
         .map(|clip| {
@@ -71,7 +73,7 @@ pub fn analysed<B: Backend>(queue: &mut B, clips: &[Clip]) -> Vec<Vec<FrameResul
         })
         .collect();
     let mut results: Vec<_> = clips.iter().map(|_| Vec::new()).collect();
-    for frame in 0..clips[0].shots.len() {
+    for frame in 0..clips[0].scene_states.len() {
         let begin =
             |(clip, state): (&Clip, _)| BatchItem::begin(queue, state, clip.input(frame)).unwrap();
         let mut batch: Vec<_> = clips.iter().zip(&mut states).map(begin).collect();
@@ -89,31 +91,31 @@ fn shake(frame: f32) -> Vec2 {
 }
 
 fn mixed_clips() -> [Clip; 4] {
-    let ghost_and_pair = Clip::new(12, |frame| Shot {
+    let ghost_and_pair = Clip::new(12, |frame| SceneState {
         size: Size::new(131, 97),
         light: [1.0, if frame < 8.0 { 1.0 } else { 1.2 }],
-        ..Shot::of(&[
+        ..SceneState::of(&[
             walker(30.0 + 5.0 * frame),
             walker(5.0 * frame),
             Rect::new(5.0 * frame, 60.0, 12.0, 6.0),
         ])
     });
-    let shaking = Clip::new(12, |frame| Shot {
+    let shaking = Clip::new(12, |frame| SceneState {
         pan: shake(frame),
-        ..Shot::of(&[walker(4.0 * frame)])
+        ..SceneState::of(&[walker(4.0 * frame)])
     });
-    let mut reduced_and_resized = Clip::new(12, |frame| Shot {
+    let mut reduced_and_resized = Clip::new(12, |frame| SceneState {
         size: if frame < 3.0 {
             Size::new(3, 2)
         } else {
             Size::new(161, 99)
         },
-        ..Shot::of(&[walker(6.0 * (frame - 3.0))])
+        ..SceneState::of(&[walker(6.0 * (frame - 3.0))])
     });
     reduced_and_resized.settings.max_size = Size::new(100, 60);
-    let mut sparse = Clip::new(12, |frame| Shot {
+    let mut sparse = Clip::new(12, |frame| SceneState {
         size: Size::new(99, 99),
-        ..Shot::of(&[walker(3.0 * frame)])
+        ..SceneState::of(&[walker(3.0 * frame)])
     });
     sparse.settings.flow.engine = FlowEngine::Sparse;
     [ghost_and_pair, shaking, reduced_and_resized, sparse]
@@ -122,7 +124,7 @@ fn mixed_clips() -> [Clip; 4] {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn cuda_equals_the_cpu_frame_for_frame() {
-    let (cpu, cuda) = on_both!(analysed, &mixed_clips());
+    let (cpu, cuda) = on_both!(run_analysis, &mixed_clips());
     for (clip, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
         assert!(
             cpu.iter().any(|frame| !frame.objects[0].is_empty()),
@@ -136,62 +138,72 @@ fn cuda_equals_the_cpu_frame_for_frame() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn on_cuda_a_stream_does_not_depend_on_its_companions() {
+fn on_cuda_a_stream_does_not_depend_on_the_rest_of_its_batch() {
     let clips = mixed_clips();
     assert_eq!(
-        analysed(&mut cuda(), &clips)[2],
-        analysed(&mut cuda(), &clips[2..3])[0]
+        run_analysis(&mut cuda(), &clips)[2],
+        run_analysis(&mut cuda(), &clips[2..3])[0]
     );
 }
 
-fn on_cpu(frames: u32, shot: impl Fn(f32) -> Shot) -> Vec<(Shot, FrameResult)> {
-    let clips = [Clip::new(frames, shot)];
-    let measured = analysed(&mut Cpu::default(), &clips).remove(0);
-    clips[0].shots.iter().cloned().zip(measured).collect()
+fn on_cpu(frames: u32, scene_state: impl Fn(f32) -> SceneState) -> Vec<(SceneState, FrameResult)> {
+    let clips = [Clip::new(frames, scene_state)];
+    let measured = run_analysis(&mut Cpu::default(), &clips).remove(0);
+    clips[0]
+        .scene_states
+        .iter()
+        .cloned()
+        .zip(measured)
+        .collect()
 }
 
 #[track_caller]
-fn assert_sees_exactly_its_things(frames: &[(Shot, FrameResult)]) {
-    for (index, (shot, measured)) in frames.iter().enumerate() {
+fn assert_finds_exactly_the_objects(frames: &[(SceneState, FrameResult)]) {
+    for (index, (scene_state, measured)) in frames.iter().enumerate() {
         let found = &measured.objects[0];
-        let is_found = |thing: &Rect| {
+        let is_found = |object: &Rect| {
             found
                 .iter()
-                .any(|(rect, _)| rect.iou(thing.shifted(shot.pan)) > 0.6)
+                .any(|(rect, _)| rect.iou(object.shifted(scene_state.pan)) > 0.6)
         };
-        let is_right = found.len() == shot.things.len() && shot.things.iter().all(is_found);
+        let is_right =
+            found.len() == scene_state.objects.len() && scene_state.objects.iter().all(is_found);
         assert!(
             is_right,
             "frame {index} of these: {found:?} for {:?}",
-            shot.things
+            scene_state.objects
         );
     }
 }
 
 #[test]
 fn motion_sees_a_walker_that_moves_a_third_of_a_pixel_a_frame() {
-    assert_sees_exactly_its_things(&on_cpu(100, |frame| Shot::of(&[walker(frame / 3.0)]))[65..]);
-}
-
-#[test]
-fn motion_holds_a_paused_walker_and_lets_a_parked_one_go() {
-    let frames = on_cpu(240, |frame| Shot::of(&[walker(4.0 * frame.min(20.0))]));
-    assert_sees_exactly_its_things(&frames[8..200]);
-    assert_eq!(frames[239].1.objects[0], []);
-}
-
-#[test]
-fn motion_forgets_the_place_that_something_has_left() {
-    assert_sees_exactly_its_things(
-        &on_cpu(20, |frame| Shot::of(&[walker(40.0 + 5.0 * frame)]))[8..],
+    assert_finds_exactly_the_objects(
+        &on_cpu(100, |frame| SceneState::of(&[walker(frame / 3.0)]))[65..],
     );
 }
 
 #[test]
-fn motion_parts_two_walkers_that_touch() {
+fn motion_keeps_a_stopped_object_until_the_hold_time_ends() {
+    let frames = on_cpu(240, |frame| {
+        SceneState::of(&[walker(4.0 * frame.min(20.0))])
+    });
+    assert_finds_exactly_the_objects(&frames[8..200]);
+    assert_eq!(frames[239].1.objects[0], []);
+}
+
+#[test]
+fn motion_absorbs_the_ghost_of_an_object_that_has_left() {
+    assert_finds_exactly_the_objects(
+        &on_cpu(20, |frame| SceneState::of(&[walker(40.0 + 5.0 * frame)]))[8..],
+    );
+}
+
+#[test]
+fn motion_splits_two_walkers_that_touch() {
     let frames = on_cpu(25, |frame| {
         let arm = Rect::new(4.0 * frame - 26.0, 55.0, 6.0, 8.0);
-        Shot::of(&[walker(4.0 * frame), walker(4.0 * frame - 26.0), arm])
+        SceneState::of(&[walker(4.0 * frame), walker(4.0 * frame - 26.0), arm])
     });
     assert!(
         frames[15..]
@@ -209,24 +221,24 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
         |frame| [1.2 - frame / 60.0; 2],
     ];
     for light in lights {
-        assert_sees_exactly_its_things(&on_cpu(30, |frame| Shot {
+        assert_finds_exactly_the_objects(&on_cpu(30, |frame| SceneState {
             light: light(frame),
-            ..Shot::of(&[])
+            ..SceneState::of(&[])
         }));
-        let walking = on_cpu(25, |frame| Shot {
+        let walking = on_cpu(25, |frame| SceneState {
             light: light(frame),
-            ..Shot::of(&[walker(2.5 * frame)])
+            ..SceneState::of(&[walker(2.5 * frame)])
         });
-        for (shot, measured) in &walking[10..] {
+        for (scene_state, measured) in &walking[10..] {
             // The light under the walker is only estimated, which can leave a speck behind it.
             let rects = measured.objects[0].iter().map(|(rect, _)| *rect);
             let large: Vec<_> = rects
                 .filter(|rect| rect.area() > walker(0.0).area() / 5.0)
                 .collect();
             assert!(
-                matches!(large[..], [rect] if rect.iou(shot.things[0]) > 0.6),
+                matches!(large[..], [rect] if rect.iou(scene_state.objects[0]) > 0.6),
                 "{large:?} in {:?}",
-                shot.light
+                scene_state.light
             );
         }
     }
@@ -234,43 +246,43 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
 
 #[test]
 fn something_large_leaves_no_trail_when_the_exposure_changes() {
-    let frames = on_cpu(50, |frame| Shot {
+    let frames = on_cpu(50, |frame| SceneState {
         size: Size::new(448, 256),
         light: [1.0 - 0.04 * (frame - 20.0).clamp(0.0, 10.0); 2],
-        ..Shot::of(&[Rect::new(8.0 * frame - 170.0, 40.0, 170.0, 170.0)])
+        ..SceneState::of(&[Rect::new(8.0 * frame - 170.0, 40.0, 170.0, 170.0)])
     });
-    for (shot, measured) in &frames[40..] {
+    for (scene_state, measured) in &frames[40..] {
         let left = measured.objects[0]
             .iter()
             .map(|(rect, _)| rect.x)
             .reduce(f32::min);
         assert!(
-            left.is_some_and(|left| left > shot.things[0].x - 8.0),
+            left.is_some_and(|left| left > scene_state.objects[0].x - 8.0),
             "{left:?} for {:?}",
-            shot.things
+            scene_state.objects
         );
     }
 }
 
 #[test]
-fn neither_shake_nor_a_pan_floods_motion() {
+fn camera_shake_and_pans_are_not_detected_as_objects() {
     for pan in [shake, |frame| Vec2::new(-0.7 * frame, 0.3 * frame)] {
-        assert_sees_exactly_its_things(&on_cpu(40, |frame| Shot {
+        assert_finds_exactly_the_objects(&on_cpu(40, |frame| SceneState {
             pan: pan(frame),
-            ..Shot::of(&[])
+            ..SceneState::of(&[])
         }));
-        let walking = on_cpu(35, |frame| Shot {
+        let walking = on_cpu(35, |frame| SceneState {
             pan: pan(frame),
-            ..Shot::of(&[walker(4.0 * frame)])
+            ..SceneState::of(&[walker(4.0 * frame)])
         });
-        assert_sees_exactly_its_things(&walking[12..]);
+        assert_finds_exactly_the_objects(&walking[12..]);
     }
 }
 
 #[test]
-fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
+fn a_box_from_five_frames_ago_is_propagated_to_the_current_frame() {
     let frames = on_cpu(45, |frame| {
-        Shot::of(&[Rect::new(
+        SceneState::of(&[Rect::new(
             10.0 + 3.0 * frame,
             50.0 - 0.5 * frame,
             40.0,
@@ -280,7 +292,7 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
     for (_, measured) in &frames[5..] {
         let [
             BoxMeasurement {
-                displacement: thing,
+                displacement: object,
                 appearance,
             },
             BoxMeasurement {
@@ -292,15 +304,15 @@ fn a_box_from_five_frames_ago_is_moved_up_to_the_present() {
             panic!("{measured:?}")
         };
         assert!(
-            (thing.total - Vec2::new(15.0, -2.5)).length() < 2.0,
-            "{thing:?}"
+            (object.total - Vec2::new(15.0, -2.5)).length() < 2.0,
+            "{object:?}"
         );
         assert!(
-            (thing.shift - Vec2::new(3.0, -0.5)).length() < 0.6,
-            "{thing:?}"
+            (object.shift - Vec2::new(3.0, -0.5)).length() < 0.6,
+            "{object:?}"
         );
-        assert_eq!((thing.valid, outside.valid), (1, 0));
-        // In the two darker levels, and neutral in blue but red.
+        assert_eq!((object.valid, outside.valid), (1, 0));
+        // All samples are in the two darker luma bins, with neutral Cb and high Cr.
         assert!(
             appearance
                 .unwrap()

@@ -1,3 +1,5 @@
+//! Haar cascades: parsing, scanning, grouping and the early stop for the largest object.
+
 use std::fmt::Write;
 
 use fastrand::Rng;
@@ -43,10 +45,8 @@ fn random_cascade(rng: &mut Rng, window: Size, tilted: bool) -> String {
     const FEATURES: usize = 24;
     let mut features = String::new();
     for index in 0..FEATURES {
-        let (half, tilted) = (
-            rng.u32(1..=window.width.min(window.height) / 4),
-            tilted && index % 2 == 0,
-        );
+        let half = rng.u32(1..=window.width.min(window.height) / 4);
+        let tilted = tilted && index % 2 == 0;
         let x = rng.u32(if tilted { 2 * half } else { 0 }..=window.width - 2 * half);
         let y = rng.u32(..=window.height - if tilted { 4 } else { 2 } * half);
         let rect = |across, down, weight| {
@@ -87,7 +87,7 @@ fn random_cascade(rng: &mut Rng, window: Size, tilted: bool) -> String {
 }
 
 /// Two stages whose one stump always gives 1.
-fn indifferent_cascade(thresholds: [f32; 2]) -> Cascade {
+fn constant_cascade(thresholds: [f32; 2]) -> Cascade {
     let stages = thresholds.map(|threshold| stage(threshold, &tree("0 -1 0 0", "1 1")));
     Cascade::parse(&document(
         Size::new(20, 20),
@@ -117,15 +117,15 @@ fn squares(size: Size, squares: &[Rect]) -> (Size, Vec<u8>) {
     (size, draw(size, |x, y| if is_lit(x, y) { 220 } else { 30 }))
 }
 
-/// Each picture's objects and overflow. Every scratch is used twice, so that stale state shows.
-fn found<B: Backend>(
+/// Returns each image's objects and overflow. Every scratch is used twice, to expose stale state.
+fn run_cascade<B: Backend>(
     queue: &mut B,
     cascade: &Cascade,
     params: Params,
-    pictures: &[(Size, Vec<u8>)],
+    inputs: &[(Size, Vec<u8>)],
 ) -> Vec<(Vec<CascadeObject>, u32)> {
     let classifier = queue.load_cascade(cascade).unwrap();
-    let images: Vec<_> = pictures
+    let images: Vec<_> = inputs
         .iter()
         .map(|(size, pixels)| guarded(queue, *size, 3, pixels))
         .collect();
@@ -164,13 +164,13 @@ proptest! {
         let mut rng = Rng::with_seed(seed);
         let text = random_cascade(&mut rng, Size::new(12, 9), true);
         let mut words: Vec<_> = text.split(' ').collect();
-        // The features are last, and few.
+        // The features are a small part at the end of the file, so half the cases damage only them.
         let index = rng.usize(if seed % 2 == 0 { 0 } else { words.len() - 300 }..words.len());
         words[index] = word;
         match Cascade::parse(&words.join(" ")) {
             Ok(cascade) => {
                 let size = Size::new(31, 17);
-                let (objects, _) = found(&mut Cpu::default(), &cascade, HITS, &[(size, noise(&mut rng, size.area()))]).remove(0);
+                let (objects, _) = run_cascade(&mut Cpu::default(), &cascade, HITS, &[(size, noise(&mut rng, size.area()))]).remove(0);
                 prop_assert!(objects.iter().all(|object| object.rect.intersection(Rect::covering(size)) == object.rect));
             }
             Err(error) => prop_assert!(error.to_string().len() < 200),
@@ -192,10 +192,10 @@ proptest! {
 
     #[test]
     fn stopping_early_finds_the_biggest_of_all_objects(seed: u64, min_neighbors in 0..6u32) {
-        let (cascade, picture) = (square_cascade(), [scattered_squares(&mut Rng::with_seed(seed))]);
+        let (cascade, input) = (square_cascade(), [scattered_squares(&mut Rng::with_seed(seed))]);
         let [all, largest] = [false, true].map(|largest| {
             let params = Params { min_neighbors, largest, ..Params::DEFAULT };
-            found(&mut Cpu::default(), &cascade, params, &picture).remove(0).0
+            run_cascade(&mut Cpu::default(), &cascade, params, &input).remove(0).0
         });
         let biggest = all.iter().min_by(|a, b| b.rect.area().total_cmp(&a.rect.area()));
         prop_assert_eq!(Vec::from_iter(biggest.copied()), largest);
@@ -207,32 +207,32 @@ fn check_detector<B: Backend>(queue: &mut B) {
     let filter = &Filter::single("square".into());
     let mut detector = CascadeModel::load(queue, &square_cascade(), Params::DEFAULT).unwrap();
     for sizes in [[(90, 70), (61, 130)], [(150, 61), (70, 70)]] {
-        let places = sizes.map(|(width, height)| {
+        let rects = sizes.map(|(width, height)| {
             Rect::new(width as f32 - 40.0, height as f32 - 38.0, 20.0, 20.0)
         });
-        let pictures = [0, 1].map(|index| {
+        let inputs = [0, 1].map(|index| {
             let (size, pixels) =
-                squares(Size::new(sizes[index].0, sizes[index].1), &[places[index]]);
-            let mut picture = DeviceFrame::default();
+                squares(Size::new(sizes[index].0, sizes[index].1), &[rects[index]]);
+            let mut input = DeviceFrame::default();
             queue
-                .load(&Frame::from_grey(size, pixels).unwrap(), &mut picture)
+                .load(&Frame::from_grey(size, pixels).unwrap(), &mut input)
                 .unwrap();
-            picture
+            input
         });
-        for (detections, place) in detector
+        for (detections, rect) in detector
             .detect(
                 queue,
-                &pictures.each_ref().map(|image| Input { image, filter }),
+                &inputs.each_ref().map(|image| Input { image, filter }),
             )
             .unwrap()
             .iter()
-            .zip(places)
+            .zip(rects)
         {
             assert_eq!(detections.len(), 1);
             assert!(
                 detections[0]
                     .rect
-                    .iou(Rect::around(place.centre(), 40.0, 40.0))
+                    .iou(Rect::around(rect.centre(), 40.0, 40.0))
                     > 0.7,
                 "{detections:?}"
             );
@@ -267,18 +267,13 @@ fn cuda_finishes_on_any_number_of_surviving_windows() {
         (33, 33),
     ];
     let sizes = counts.map(|(across, down)| Size::new(18 + 2 * across, 19 + 2 * down));
-    let pictures = sizes.map(|size| (size, noise(&mut rng, size.area())));
+    let inputs = sizes.map(|size| (size, noise(&mut rng, size.area())));
     let params = Params {
         max_size: Some(20),
         ..HITS
     };
     for (thresholds, survives) in [([0.0, 0.0], 1), ([2.0, 0.0], 0), ([0.0, 2.0], 0)] {
-        let results = found(
-            &mut cuda(),
-            &indifferent_cascade(thresholds),
-            params,
-            &pictures,
-        );
+        let results = run_cascade(&mut cuda(), &constant_cascade(thresholds), params, &inputs);
         let hits = results
             .iter()
             .map(|(hits, overflow)| hits.len() as u32 + overflow);
@@ -293,8 +288,8 @@ fn cuda_finishes_on_any_number_of_surviving_windows() {
 #[ignore = "needs a CUDA device"]
 fn cuda_equals_the_cpu_past_the_limit_on_hits() {
     let size = Size::new(700, 500);
-    let picture = [(size, noise(&mut Rng::with_seed(1), size.area()))];
-    let (cpu, cuda) = on_both!(found, &indifferent_cascade([0.0, 0.0]), HITS, &picture);
+    let input = [(size, noise(&mut Rng::with_seed(1), size.area()))];
+    let (cpu, cuda) = on_both!(run_cascade, &constant_cascade([0.0, 0.0]), HITS, &input);
     assert_eq!(cpu[0].0.len() + cpu[0].1 as usize, MAX_HITS + 1);
     assert_same(&cpu, &cuda, "lists");
 }
@@ -304,7 +299,7 @@ fn cuda_equals_the_cpu_past_the_limit_on_hits() {
 fn cuda_equals_the_cpu_on_stumps_trees_and_tilted_features() {
     let mut rng = Rng::with_seed(1);
     let sizes = ODD_SIZES.into_iter().chain([Size::new(211, 139)]);
-    let pictures: Vec<_> = sizes
+    let inputs: Vec<_> = sizes
         .map(|size| (size, draw(size, texture(size.width.into()))))
         .collect();
     for (width, height, tilted) in [(20, 20, false), (14, 27, true), (64, 64, true)] {
@@ -317,7 +312,7 @@ fn cuda_equals_the_cpu_on_stumps_trees_and_tilted_features() {
                 ..HITS
             },
         ] {
-            let (cpu, cuda) = on_both!(found, &cascade, params, &pictures);
+            let (cpu, cuda) = on_both!(run_cascade, &cascade, params, &inputs);
             assert!(cpu.iter().any(|(objects, _)| !objects.is_empty()));
             assert_same(
                 &cpu,
@@ -332,7 +327,7 @@ fn cuda_equals_the_cpu_on_stumps_trees_and_tilted_features() {
 #[ignore = "needs a CUDA device"]
 fn cuda_equals_the_cpu_in_grouping_and_stopping_early() {
     let mut rng = Rng::with_seed(1);
-    let pictures = [(); 4].map(|()| scattered_squares(&mut rng));
+    let inputs = [(); 4].map(|()| scattered_squares(&mut rng));
     for (min_neighbors, largest) in [(2, false), (3, true), (0, true)] {
         let params = Params {
             min_neighbors,
@@ -340,7 +335,7 @@ fn cuda_equals_the_cpu_in_grouping_and_stopping_early() {
             scale_factor: 1.15,
             ..Params::DEFAULT
         };
-        let (cpu, cuda) = on_both!(found, &square_cascade(), params, &pictures);
+        let (cpu, cuda) = on_both!(run_cascade, &square_cascade(), params, &inputs);
         assert!(cpu.iter().any(|(objects, _)| !objects.is_empty()));
         assert_same(&cpu, &cuda, &format!("{params:?}"));
     }

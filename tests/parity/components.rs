@@ -1,3 +1,5 @@
+//! Connected components, checked against a flood fill.
+
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::Size;
@@ -8,15 +10,19 @@ use crate::harness::{ODD_SIZES, assert_same, draw, guarded, on_both};
 
 const MIN_AREA: u32 = 3;
 
-struct Found {
+struct Labelling {
     labels: Vec<u32>,
     pitch: usize,
     components: Vec<Component>,
     overflow: u32,
 }
 
-fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) -> Vec<Found> {
-    let mut work: Vec<_> = masks
+fn run_components<B: Backend>(
+    queue: &mut B,
+    masks: &[(Size, Vec<u8>)],
+    capacity: usize,
+) -> Vec<Labelling> {
+    let mut buffers: Vec<_> = masks
         .iter()
         .map(|(size, mask)| {
             let list = List::with_capacity(queue, capacity).unwrap();
@@ -27,9 +33,9 @@ fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) 
             )
         })
         .collect();
-    // Twice, since nothing of one call may be left over for the next.
+    // Runs twice, to expose state left over from the first call.
     for _ in 0..2 {
-        let jobs = work.iter_mut().map(|(mask, labels, components)| Job {
+        let jobs = buffers.iter_mut().map(|(mask, labels, components)| Job {
             mask,
             min_area: MIN_AREA,
             labels,
@@ -37,12 +43,13 @@ fn found<B: Backend>(queue: &mut B, masks: &[(Size, Vec<u8>)], capacity: usize) 
         });
         queue.components(jobs).unwrap();
     }
-    work.iter()
+    buffers
+        .iter()
         .map(|(_, labels, list)| {
             let readback = list.read(queue).unwrap();
             queue.wait().unwrap();
             let (components, overflow) = (readback.items(queue).to_vec(), readback.overflow(queue));
-            Found {
+            Labelling {
                 labels: labels.image().download(queue).unwrap(),
                 pitch: labels.image().pitch(),
                 components,
@@ -56,7 +63,8 @@ fn masks() -> Vec<(Size, Vec<u8>)> {
     let mut rng = Rng::with_seed(4);
     let mut masks = Vec::new();
     for size in ODD_SIZES {
-        // Around 0.4, components are at their most tangled.
+        // A density of 0.4 is near the percolation threshold, where components have the most
+        // complex shapes.
         for density in [0.0, 0.2, 0.4, 0.6, 1.0] {
             masks.push((
                 size,
@@ -74,7 +82,7 @@ fn masks() -> Vec<(Size, Vec<u8>)> {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn cuda_equals_the_cpu_also_over_capacity() {
-    let (cpu, cuda) = on_both!(found, &masks(), 40);
+    let (cpu, cuda) = on_both!(run_components, &masks(), 40);
     assert!(cpu.iter().any(|found| found.overflow > 0));
     for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
         assert_same(
@@ -132,7 +140,10 @@ fn flood_fill(size: Size, mask: &[u8], pitch: usize) -> (Vec<u32>, Vec<Component
 #[test]
 fn the_reference_equals_a_flood_fill() {
     let masks = masks();
-    for ((size, mask), found) in masks.iter().zip(found(&mut Cpu::default(), &masks, 2000)) {
+    for ((size, mask), found) in masks
+        .iter()
+        .zip(run_components(&mut Cpu::default(), &masks, 2000))
+    {
         let (labels, components) = flood_fill(*size, mask, found.pitch);
         assert_same(&labels, &found.labels, "labels");
         assert_same(&components, &found.components, "components");

@@ -1,10 +1,12 @@
+//! Custom CUDA stages: their inputs, their values and their compile errors.
+
 use sightd::analysis::settings::KernelSource;
 use sightd::backend::cpu::Cpu;
 use sightd::ops::custom::CustomStage;
 
-use crate::analysis::{Clip, analysed};
+use crate::analysis::{Clip, run_analysis};
 use crate::harness::cuda;
-use crate::scene::{Shot, walker};
+use crate::scene::{SceneState, walker};
 
 const EXAMPLE: &str = include_str!("../../config/activity.cu");
 
@@ -19,9 +21,9 @@ __device__ void sightd_stage(const sightd::Frame& frame, int x, int y) {
 #[ignore = "needs a CUDA device"]
 fn each_stream_runs_its_own_cuda_stage_on_the_present_frame() {
     let clips = [Some(EXAMPLE), Some(PROBE), None].map(|text| {
-        let mut clip = Clip::new(8, |frame| Shot {
+        let mut clip = Clip::new(8, |frame| SceneState {
             light: [0.0, 1.0].map(|right| if text == Some(PROBE) { right } else { 1.0 }),
-            ..Shot::of(&[walker(5.0 * frame)])
+            ..SceneState::of(&[walker(5.0 * frame)])
         });
         clip.settings.kernel = text.map(|text| KernelSource {
             path: "stage.cu".into(),
@@ -29,7 +31,7 @@ fn each_stream_runs_its_own_cuda_stage_on_the_present_frame() {
         });
         clip
     });
-    let results = analysed(&mut cuda(), &clips);
+    let results = run_analysis(&mut cuda(), &clips);
 
     assert_eq!(results[0][0].values, [0.0; 3]);
     let [share, speed, corners] = results[0][7].values[..] else {
@@ -45,7 +47,7 @@ fn each_stream_runs_its_own_cuda_stage_on_the_present_frame() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn a_mistake_in_a_cuda_stage_is_named_with_its_line() {
+fn a_compile_error_in_a_cuda_stage_gives_its_line() {
     let refusal = |text: &str| cuda().compile("mine.cu", text).err().unwrap().to_string();
     let misspelt = refusal(&PROBE.replace("frame.luma", "frame.lumen"));
     assert!(

@@ -1,3 +1,5 @@
+//! FAST corners, checked against a direct implementation of the definition.
+
 use std::cmp::Reverse;
 
 use fastrand::Rng;
@@ -18,9 +20,9 @@ struct Case {
     capacity: usize,
 }
 
-/// Each case's corners, and how many found no room.
-fn found<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
-    let mut work: Vec<_> = cases
+/// Returns each case's corners and overflow.
+fn run_fast<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
+    let mut buffers: Vec<_> = cases
         .iter()
         .map(|case| {
             let image = guarded(queue, case.size, 1, &case.pixels);
@@ -33,7 +35,7 @@ fn found<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
             )
         })
         .collect();
-    let jobs = work
+    let jobs = buffers
         .iter_mut()
         .map(|(image, params, scratch, corners)| Job {
             image,
@@ -42,7 +44,7 @@ fn found<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
             corners,
         });
     queue.fast(jobs).unwrap();
-    let readbacks: Vec<_> = work
+    let readbacks: Vec<_> = buffers
         .iter()
         .map(|(.., corners)| corners.read(queue).unwrap())
         .collect();
@@ -55,10 +57,8 @@ fn found<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)> {
 
 fn score(case: &Case, index: usize) -> Option<u32> {
     const ACROSS: [i32; 16] = [0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1];
-    let (x, y) = (
-        index as u32 % case.size.width,
-        index as u32 / case.size.width,
-    );
+    let x = index as u32 % case.size.width;
+    let y = index as u32 / case.size.width;
     let difference = |i: usize| {
         let other = nearest(case.size, index, ACROSS[i % 16], ACROSS[(i + 12) % 16]);
         i32::from(case.pixels[other]) - i32::from(case.pixels[index])
@@ -80,10 +80,8 @@ fn by_definition(case: &Case) -> (Vec<Corner>, u32) {
         let mut others = (0..9)
             .filter(|&i| i != 4)
             .map(|i| scores[nearest(case.size, index, i % 3 - 1, i / 3 - 1)]);
-        let (x, y) = (
-            (index as u32 % case.size.width) as u16,
-            (index as u32 / case.size.width) as u16,
-        );
+        let x = (index as u32 % case.size.width) as u16;
+        let y = (index as u32 / case.size.width) as u16;
         (!case.params.suppress || others.all(|other| score > other.unwrap_or(0)))
             .then_some(Corner { x, y, score })
     };
@@ -117,7 +115,7 @@ proptest! {
         let size = Size::new(width, height);
         let pixels = noise::<u8>(&mut Rng::with_seed(seed), size.area()).iter().map(|pixel| pixel & levels).collect();
         let case = Case { size, pixels, params: Params { threshold, suppress }, capacity };
-        prop_assert_eq!(&by_definition(&case), &found(&mut Cpu::default(), &[case])[0]);
+        prop_assert_eq!(&by_definition(&case), &run_fast(&mut Cpu::default(), &[case])[0]);
     }
 }
 
@@ -139,11 +137,11 @@ fn cuda_equals_the_cpu_below_and_above_capacity() {
                 threshold,
                 suppress,
             };
-            let pictures = [
+            let images = [
                 noise(&mut rng, size.area()),
                 draw(size, texture(rng.u64(..))),
             ];
-            cases.extend(pictures.map(|pixels| Case {
+            cases.extend(images.map(|pixels| Case {
                 size,
                 pixels,
                 params,
@@ -151,7 +149,7 @@ fn cuda_equals_the_cpu_below_and_above_capacity() {
             }));
         }
     }
-    // More cells than the choosing block has threads.
+    // More cells than the `select` kernel has threads.
     let size = Size::new(8192, 70);
     cases.push(Case {
         size,
@@ -162,7 +160,7 @@ fn cuda_equals_the_cpu_below_and_above_capacity() {
         },
         capacity: 400,
     });
-    let (cpu, cuda) = on_both!(found, &cases);
+    let (cpu, cuda) = on_both!(run_fast, &cases);
     assert!(
         cpu.iter()
             .filter(|(corners, overflow)| !corners.is_empty() && *overflow > 0)

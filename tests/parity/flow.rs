@@ -1,3 +1,5 @@
+//! Dense flow, checked against known motion.
+
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Size, Vec2};
@@ -9,16 +11,16 @@ use crate::harness::{ODD_SIZES, assert_same, draw, noise, on_both, texture};
 
 struct Case {
     size: Size,
-    pictures: [Vec<u8>; 2],
+    images: [Vec<u8>; 2],
     quality: Quality,
 }
 
-fn fields<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<FlowVector>> {
-    let mut work: Vec<_> = cases
+fn run_flow<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<FlowVector>> {
+    let mut buffers: Vec<_> = cases
         .iter()
         .map(|case| {
             let pyramids = case
-                .pictures
+                .images
                 .each_ref()
                 .map(|pixels| queue.pyramid_from_grey(case.size, pixels).unwrap());
             let scratch = Scratch::new(queue, case.size, case.quality).unwrap();
@@ -29,7 +31,7 @@ fn fields<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<FlowVector>> {
             )
         })
         .collect();
-    let jobs = work
+    let jobs = buffers
         .iter_mut()
         .map(|([before, after], scratch, field)| Job {
             before,
@@ -38,7 +40,8 @@ fn fields<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<Vec<FlowVector>> {
             field,
         });
     queue.flow(&mut jobs.collect::<Vec<_>>()).unwrap();
-    work.iter()
+    buffers
+        .iter()
         .map(|(.., field)| field.vectors.download(queue).unwrap())
         .collect()
 }
@@ -56,7 +59,7 @@ fn two_motions(size: Size, left: Vec2, right: Vec2, light: u8, quality: Quality)
     });
     Case {
         size,
-        pictures: [draw(size, &scene), after],
+        images: [draw(size, &scene), after],
         quality,
     }
 }
@@ -83,11 +86,11 @@ fn cuda_equals_the_cpu_in_a_mixed_batch() {
         };
         cases.push(Case {
             size,
-            pictures: [extremes(&mut rng), noise(&mut rng, size.area())],
+            images: [extremes(&mut rng), noise(&mut rng, size.area())],
             quality: Quality::Best,
         });
     }
-    let (cpu, cuda) = on_both!(fields, &cases);
+    let (cpu, cuda) = on_both!(run_flow, &cases);
     for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
         assert_same(cpu, cuda, &format!("case {index}"));
     }
@@ -95,13 +98,11 @@ fn cuda_equals_the_cpu_in_a_mixed_batch() {
 
 #[test]
 fn large_and_fractional_motions_are_found_through_a_change_of_light() {
-    let (size, left, right) = (
-        Size::new(320, 200),
-        Vec2::new(-14.3, 5.6),
-        Vec2::new(0.4, -0.25),
-    );
+    let size = Size::new(320, 200);
+    let left = Vec2::new(-14.3, 5.6);
+    let right = Vec2::new(0.4, -0.25);
     for quality in [Quality::Fast, Quality::Best] {
-        let field = fields(
+        let field = run_flow(
             &mut Cpu::default(),
             &[two_motions(size, left, right, 20, quality)],
         )
@@ -122,10 +123,10 @@ fn large_and_fractional_motions_are_found_through_a_change_of_light() {
 }
 
 #[test]
-fn a_still_picture_has_no_flow_at_all() {
+fn identical_images_have_zero_flow() {
     let still = two_motions(Size::new(131, 71), Vec2::ZERO, Vec2::ZERO, 0, Quality::Fast);
     assert!(
-        fields(&mut Cpu::default(), &[still])[0]
+        run_flow(&mut Cpu::default(), &[still])[0]
             .iter()
             .all(|&vector| vector == [0, 0])
     );

@@ -1,4 +1,4 @@
-//! The engine has no reference on the CPU, so it is checked against known motion.
+//! The flow engine has no CPU reference, so it is checked against known motion.
 
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Size, Vec2};
@@ -9,9 +9,9 @@ use crate::harness::{cuda, draw, guarded, texture};
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn cuda_flow_is_one_picture_and_not_four_at_a_size_that_the_grid_does_not_divide() {
+fn cuda_flow_matches_known_motion_at_a_size_that_the_grid_does_not_divide() {
     let (size, grid, surface) = (Size::new(203, 157), Grid::Four, texture(1));
-    // Each quarter moves its own way, so a wrong pitch or format puts it elsewhere.
+    // Each quadrant moves differently, so a wrong pitch or format gives wrong vectors.
     let motion = |x: f32, y: f32| {
         Vec2::new(
             if x < 101.0 { -3.0 } else { 4.0 },

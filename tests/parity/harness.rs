@@ -7,7 +7,8 @@ use sightd::backend::cuda::{Cuda, Device, Priority};
 use sightd::geometry::Size;
 use sightd::ops::{CommandQueue, Element, Image};
 
-/// Fails, rather than skips, where there is no GPU: these tests only run when asked for.
+/// A queue on the first GPU. It panics if there is none, because the CUDA tests run only when asked
+/// for.
 pub fn cuda() -> Cuda {
     static DEVICE: OnceLock<Device> = OnceLock::new();
     let cache = dirs::cache_dir().map(|folder| folder.join("sightd"));
@@ -24,7 +25,7 @@ macro_rules! on_both {
 }
 pub(crate) use on_both;
 
-/// Sizes that no tile, word or level divides, and the smallest that there is.
+/// The smallest size, and sizes that leave partial tiles, words and pyramid levels.
 pub const ODD_SIZES: [Size; 6] = [
     Size::new(1, 1),
     Size::new(2, 37),
@@ -41,15 +42,13 @@ pub fn noise<T: Element>(rng: &mut Rng, len: usize) -> Vec<T> {
     values
 }
 
-/// A smooth picture with detail at every scale, defined between its pixels too.
+/// A smooth texture with detail at every scale, which can be sampled at subpixel positions.
 pub fn texture(seed: u64) -> impl Fn(f32, f32) -> u8 {
     let mut rng = Rng::with_seed(seed);
     let waves: Vec<[f32; 3]> = (0..24)
         .map(|index| {
-            let (frequency, angle) = (
-                0.04 * 1.15f32.powi(index),
-                rng.f32() * std::f32::consts::TAU,
-            );
+            let frequency = 0.04 * 1.15f32.powi(index);
+            let angle = rng.f32() * std::f32::consts::TAU;
             [
                 frequency * angle.cos(),
                 frequency * angle.sin(),
@@ -91,8 +90,8 @@ pub fn guarded<Q: CommandQueue, T: Element>(
     Image::new(queue.upload(&values).unwrap(), size, pitch).unwrap()
 }
 
-/// The pixels of a [`guarded`] image, once its guards are seen to be whole.
-pub fn unguarded<Q: CommandQueue, T: Element>(queue: &mut Q, image: &Image<Q, T>) -> Vec<T> {
+/// Checks that the padding of a [`guarded`] image is intact, and returns its pixels.
+pub fn download_guarded<Q: CommandQueue, T: Element>(queue: &mut Q, image: &Image<Q, T>) -> Vec<T> {
     for row in queue
         .download(image.buffer())
         .unwrap()
@@ -107,7 +106,7 @@ pub fn unguarded<Q: CommandQueue, T: Element>(queue: &mut Q, image: &Image<Q, T>
     image.download(queue).unwrap()
 }
 
-/// Like `assert_eq!`, but names the first difference instead of printing two pictures.
+/// Like `assert_eq!`, but names the first difference instead of printing two images.
 #[track_caller]
 pub fn assert_same<T: PartialEq + std::fmt::Debug>(expected: &[T], found: &[T], what: &str) {
     assert_eq!(expected.len(), found.len(), "{what}: the lengths differ");

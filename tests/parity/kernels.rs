@@ -1,4 +1,5 @@
-//! A file that is specialised by defines gives each a default, so that it compiles alone.
+//! Compiles the kernels with NVRTC. A file that is specialised by defines gives each a default, so
+//! that it compiles alone.
 
 use rayon::prelude::*;
 use sightd::backend::cuda::Compiler;

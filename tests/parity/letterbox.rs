@@ -1,3 +1,5 @@
+//! Letterbox preprocessing: colour conversion, resizing and padding.
+
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -13,30 +15,34 @@ use crate::luma_pyramid::yuv;
 
 const UNTOUCHED: f32 = -7.0;
 
-/// The planes of each frame. A spare slot after them must stay as it was.
-fn letterboxed<B: Backend>(
+/// Returns the planes of each frame, and checks that a spare slot after them is not written.
+fn run_letterbox<B: Backend>(
     queue: &mut B,
     frames: &[Frame],
     params: Params,
     scalar: Scalar,
-    canvas: Size,
+    input_size: Size,
 ) -> Vec<f32> {
-    let mut pictures: Vec<_> = frames.iter().map(|_| DeviceFrame::default()).collect();
-    for (frame, picture) in frames.iter().zip(&mut pictures) {
-        queue.load(frame, picture).unwrap();
+    let mut device_frames: Vec<_> = frames.iter().map(|_| DeviceFrame::default()).collect();
+    for (frame, device_frame) in frames.iter().zip(&mut device_frames) {
+        queue.load(frame, device_frame).unwrap();
     }
     let shape = [
         frames.len() + 1,
         3,
-        canvas.height as usize,
-        canvas.width as usize,
+        input_size.height as usize,
+        input_size.width as usize,
     ];
     let mut input = Tensor::filled(queue, scalar, &shape, &[UNTOUCHED]).unwrap();
     queue
-        .letterbox(&params, &pictures.iter().collect::<Vec<_>>(), &mut input)
+        .letterbox(
+            &params,
+            &device_frames.iter().collect::<Vec<_>>(),
+            &mut input,
+        )
         .unwrap();
     let mut values = input.download(queue).unwrap();
-    let spare = values.split_off(frames.len() * 3 * canvas.area());
+    let spare = values.split_off(frames.len() * 3 * input_size.area());
     assert!(spare.iter().all(|&value| value == UNTOUCHED));
     values
 }
@@ -79,7 +85,7 @@ fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
             bias: [0.0, -3.0, 9.0],
             padding: 114.0,
         };
-        let (cpu, cuda) = on_both!(letterboxed, &frames, params, scalar, Size::new(45, 34));
+        let (cpu, cuda) = on_both!(run_letterbox, &frames, params, scalar, Size::new(45, 34));
         for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
             assert!(
                 (cpu - cuda).abs() <= tolerance,
@@ -109,7 +115,7 @@ fn each_matrix_and_range_gives_back_red() {
             bytes[component.offset] = sample;
         }
         let frame = Frame::new(format, Arc::new(bytes)).unwrap();
-        let rgb = letterboxed(
+        let rgb = run_letterbox(
             &mut Cpu::default(),
             &[frame],
             Params::RGB,
@@ -124,7 +130,7 @@ fn each_matrix_and_range_gives_back_red() {
 }
 
 #[test]
-fn a_picture_is_shrunk_between_pixel_centres_and_padded() {
+fn a_frame_is_resized_between_pixel_centres_and_padded() {
     let frame = Frame::from_grey(Size::new(4, 2), [0, 40, 80, 200].repeat(2)).unwrap();
     let first_plane = |fit, antialias| {
         let params = Params {
@@ -133,7 +139,7 @@ fn a_picture_is_shrunk_between_pixel_centres_and_padded() {
             padding: 9.0,
             ..Params::RGB
         };
-        let planes = letterboxed(
+        let planes = run_letterbox(
             &mut Cpu::default(),
             std::slice::from_ref(&frame),
             params,

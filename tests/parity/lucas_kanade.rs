@@ -1,4 +1,4 @@
-//! Corners, their tracks, the camera's motion and sparse flow, queued one after another.
+//! FAST, Lucas-Kanade, camera motion and sparse flow, queued one after another.
 
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
@@ -19,13 +19,13 @@ struct Scene {
 }
 
 #[derive(Debug, PartialEq)]
-struct Measured {
+struct Outputs {
     pairs: Vec<PointPair>,
     camera_motion: Similarity,
     field: Vec<FlowVector>,
 }
 
-fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
+fn run_operators<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Outputs> {
     let params = fast::Params {
         threshold: 8,
         suppress: true,
@@ -47,10 +47,8 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
     let mut outputs: Vec<_> = scenes
         .iter()
         .map(|scene| {
-            let (pairs, motion) = (
-                List::with_capacity(queue, CAPACITY).unwrap(),
-                queue.zeroed(1).unwrap(),
-            );
+            let pairs = List::with_capacity(queue, CAPACITY).unwrap();
+            let motion = queue.zeroed(1).unwrap();
             (
                 pairs,
                 scene.size,
@@ -96,7 +94,7 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
         });
     queue.sparse_flow(jobs).unwrap();
 
-    let results = outputs.iter().map(|(pairs, _, motion, field)| Measured {
+    let results = outputs.iter().map(|(pairs, _, motion, field)| Outputs {
         pairs: pairs.download(queue).unwrap(),
         camera_motion: queue.download(motion).unwrap()[0],
         field: field.vectors.download(queue).unwrap(),
@@ -104,8 +102,8 @@ fn measured<B: Backend>(queue: &mut B, scenes: &[Scene]) -> Vec<Measured> {
     results.collect()
 }
 
-fn on_cpu(scene: Scene) -> Measured {
-    measured(&mut Cpu::default(), &[scene]).remove(0)
+fn on_cpu(scene: Scene) -> Outputs {
+    run_operators(&mut Cpu::default(), &[scene]).remove(0)
 }
 
 const SHAKE: Similarity = Similarity {
@@ -114,10 +112,10 @@ const SHAKE: Similarity = Similarity {
     shift: Vec2::new(-9.3, 7.6),
 };
 const OBJECT: Rect = Rect::new(120.0, 10.0, 110.0, 180.0);
-const STRIDE: Vec2 = Vec2::new(4.25, -1.5);
+const OBJECT_SHIFT: Vec2 = Vec2::new(4.25, -1.5);
 
-/// A background that moves by `camera`, and perhaps an object that moves by [`STRIDE`]. The second
-/// frame is brighter, and both are noisy.
+/// Two frames in which the background moves by `camera_motion`, and `object`, if given, by
+/// [`OBJECT_SHIFT`]. The second frame is brighter, and both are noisy.
 fn scene(
     size: Size,
     background: impl Fn(f32, f32) -> u8,
@@ -127,12 +125,12 @@ fn scene(
     let (surface, mut rng) = (texture(2), Rng::with_seed(3));
     let frames = [
         (camera_motion, Vec2::ZERO, 0),
-        (Similarity::IDENTITY, STRIDE, 9),
+        (Similarity::IDENTITY, OBJECT_SHIFT, 9),
     ]
-    .map(|(camera_motion, stride, light)| {
+    .map(|(camera_motion, object_shift, light)| {
         let clean = draw(size, |x, y| {
             let centre = Vec2::new(x + 0.5, y + 0.5);
-            let (on_object, on_background) = (centre - stride, camera_motion.apply(centre));
+            let (on_object, on_background) = (centre - object_shift, camera_motion.apply(centre));
             match object {
                 Some(object) if object.iou(Rect::around(on_object, 0.1, 0.1)) > 0.0 => {
                     surface(on_object.x, on_object.y)
@@ -153,7 +151,7 @@ fn shake_error(point: Vec2, shift: Vec2) -> f32 {
 }
 
 #[test]
-fn corners_are_followed_to_a_fraction_of_a_pixel() {
+fn corners_are_tracked_to_a_fraction_of_a_pixel() {
     let pairs = on_cpu(scene(SIZE, texture(1), SHAKE, None)).pairs;
     let tracked = pairs.iter().filter(|pair| pair.is_tracked());
     let mut errors: Vec<_> = tracked
@@ -169,9 +167,9 @@ fn corners_are_followed_to_a_fraction_of_a_pixel() {
 }
 
 #[test]
-fn a_cut_to_another_picture_loses_the_corners() {
+fn a_scene_cut_loses_the_corners() {
     let frames = [1, 2].map(|seed| draw(SIZE, texture(seed)));
-    let Measured {
+    let Outputs {
         pairs,
         camera_motion,
         ..
@@ -186,7 +184,7 @@ fn a_cut_to_another_picture_loses_the_corners() {
 }
 
 #[test]
-fn the_camera_is_told_from_a_large_object() {
+fn camera_motion_ignores_a_large_moving_object() {
     let camera_motion = on_cpu(scene(SIZE, texture(1), SHAKE, Some(OBJECT))).camera_motion;
     for point in [Vec2::ZERO, Vec2::new(333.0, 201.0)] {
         assert!(
@@ -204,7 +202,7 @@ fn noise_and_light_do_not_move_a_still_camera() {
 
 #[test]
 fn an_object_before_a_blank_wall_moves_in_the_field_and_is_not_the_camera() {
-    let Measured {
+    let Outputs {
         camera_motion,
         field,
         ..
@@ -215,7 +213,7 @@ fn an_object_before_a_blank_wall_moves_in_the_field_and_is_not_the_camera() {
             field[((y >> SHIFT) * SIZE.width.div_ceil(1 << SHIFT) + (x >> SHIFT)) as usize],
         )
     };
-    assert!((at(175, 100) - STRIDE).length() < 0.15);
+    assert!((at(175, 100) - OBJECT_SHIFT).length() < 0.15);
     assert_eq!(at(60, 100), Vec2::ZERO);
 }
 
@@ -229,7 +227,7 @@ fn cuda_tracks_fast_corners_with_no_wait_between_and_equals_the_cpu() {
         scene(SIZE, texture(1), Similarity::IDENTITY, Some(OBJECT)),
         scene(SIZE, |_, _| 90, SHAKE, Some(OBJECT)),
     ]);
-    let (cpu, cuda) = on_both!(measured, &scenes);
+    let (cpu, cuda) = on_both!(run_operators, &scenes);
     for (cpu, cuda) in cpu.iter().zip(&cuda) {
         assert_same(&cpu.pairs, &cuda.pairs, "pairs");
         assert_eq!(cpu.camera_motion, cuda.camera_motion);

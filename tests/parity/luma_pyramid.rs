@@ -1,3 +1,5 @@
+//! The luma pyramid and half-size chroma, for every pixel format.
+
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -48,31 +50,33 @@ pub fn yuv(
 }
 
 /// Each frame's levels, then its chroma.
-fn prepared<B: Backend>(queue: &mut B, frames: &[(Frame, u32)]) -> Vec<Vec<u8>> {
-    let mut work: Vec<_> = frames
+fn run_luma_pyramid<B: Backend>(queue: &mut B, frames: &[(Frame, u32)]) -> Vec<Vec<u8>> {
+    let mut buffers: Vec<_> = frames
         .iter()
         .map(|(frame, factor)| {
-            let mut picture = DeviceFrame::default();
-            queue.load(frame, &mut picture).unwrap();
+            let mut device_frame = DeviceFrame::default();
+            queue.load(frame, &mut device_frame).unwrap();
             let size = frame.size().div_ceil(*factor);
             let chroma = Image::zeroed(queue, size.div_ceil(2)).unwrap();
             (
-                picture,
+                device_frame,
                 *factor,
                 Pyramid::zeroed(queue, size).unwrap(),
                 chroma,
             )
         })
         .collect();
-    let jobs = work.iter_mut().map(|(picture, factor, luma, chroma)| Job {
-        frame: picture,
-        factor: *factor,
-        luma,
-        chroma: Some(chroma),
-    });
+    let jobs = buffers
+        .iter_mut()
+        .map(|(device_frame, factor, luma, chroma)| Job {
+            frame: device_frame,
+            factor: *factor,
+            luma,
+            chroma: Some(chroma),
+        });
     queue.luma_pyramid(jobs).unwrap();
     let mut planes = Vec::new();
-    for (_, _, luma, chroma) in &work {
+    for (_, _, luma, chroma) in &buffers {
         planes.extend(
             luma.levels()
                 .iter()
@@ -109,7 +113,7 @@ fn cuda_equals_the_cpu_in_every_format() {
             ));
         }
     }
-    let (cpu, cuda) = on_both!(prepared, &frames);
+    let (cpu, cuda) = on_both!(run_luma_pyramid, &frames);
     for (index, (cpu, cuda)) in cpu.iter().zip(&cuda).enumerate() {
         assert_same(cpu, cuda, &format!("plane {index}"));
     }
@@ -124,7 +128,7 @@ fn limited_range_is_stretched_and_blocks_are_averaged() {
     bytes[pitch..][..5].copy_from_slice(&[16, 0, 235, 17, 255]);
     bytes[2 * pitch..].copy_from_slice(&[10, 20, 30, 40, 50, 60]);
     let frame = Frame::new(format, Arc::new(bytes)).unwrap();
-    let planes = prepared(&mut Cpu::default(), &[(frame, 2)]);
+    let planes = run_luma_pyramid(&mut Cpu::default(), &[(frame, 2)]);
     assert_eq!(
         planes,
         [vec![0, 128, 255], vec![64, 255], vec![20, 30, 50, 60]]

@@ -1,4 +1,4 @@
-//! Each operator gives the same on CUDA as on the CPU, which is the reference.
+//! Checks each operator's CPU reference against its definition, and CUDA against that reference.
 
 mod harness;
 mod properties;

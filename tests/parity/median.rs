@@ -1,3 +1,5 @@
+//! The masked median, checked against sorting each window.
+
 use fastrand::Rng;
 use proptest::prelude::*;
 use sightd::backend::cpu::Cpu;
@@ -5,7 +7,7 @@ use sightd::geometry::Size;
 use sightd::ops::Backend;
 use sightd::ops::median::{Job, Replace, Sample, Window};
 
-use crate::harness::{ODD_SIZES, assert_same, guarded, noise, on_both, unguarded};
+use crate::harness::{ODD_SIZES, assert_same, download_guarded, guarded, noise, on_both};
 use crate::properties::{nearest, seeded};
 
 struct Case<T> {
@@ -14,10 +16,10 @@ struct Case<T> {
     valid: Option<Vec<u8>>,
 }
 
-/// Random bits, which as floats include NaN. A pixel is valid with the chance `density`.
+/// Random bits, which as floats include NaN. A pixel is valid with probability `density`.
 fn case<T: Sample>(rng: &mut Rng, size: Size, density: Option<f32>) -> Case<T> {
     let mut pixels: Vec<T> = noise(rng, size.area());
-    // The keys that stand in for holes must also work as values.
+    // The minimum and maximum keys replace holes, and must also work as real values.
     for byte in [0, 255, 0, 255] {
         bytemuck::bytes_of_mut(&mut pixels[rng.usize(..size.area())]).fill(byte);
     }
@@ -31,13 +33,13 @@ fn case<T: Sample>(rng: &mut Rng, size: Size, density: Option<f32>) -> Case<T> {
 }
 
 /// The bytes of each result, so that NaN equals itself.
-fn filtered<B: Backend, T: Sample>(
+fn run_median<B: Backend, T: Sample>(
     queue: &mut B,
     side: u32,
     replace: Replace,
     cases: &[Case<T>],
 ) -> Vec<u8> {
-    let mut work: Vec<_> = cases
+    let mut buffers: Vec<_> = cases
         .iter()
         .map(
             |Case {
@@ -54,7 +56,7 @@ fn filtered<B: Backend, T: Sample>(
             },
         )
         .collect();
-    let jobs = work.iter_mut().map(|(source, valid, target)| Job {
+    let jobs = buffers.iter_mut().map(|(source, valid, target)| Job {
         source,
         valid: valid.as_ref(),
         target,
@@ -62,9 +64,9 @@ fn filtered<B: Backend, T: Sample>(
     queue
         .median(Window::new(side).unwrap(), replace, jobs)
         .unwrap();
-    let results: Vec<T> = work
+    let results: Vec<T> = buffers
         .iter()
-        .flat_map(|(.., target)| unguarded(queue, target))
+        .flat_map(|(.., target)| download_guarded(queue, target))
         .collect();
     bytemuck::cast_slice(&results).to_vec()
 }
@@ -98,7 +100,7 @@ fn check_cpu<T: Sample + PartialOrd>(case: Case<T>, side: u32, replace: Replace)
     let expected = by_sorting(&case, side, replace);
     assert_same(
         &expected,
-        &filtered(&mut Cpu::default(), side, replace, &[case]),
+        &run_median(&mut Cpu::default(), side, replace, &[case]),
         "bytes",
     );
 }
@@ -139,7 +141,7 @@ fn check_cuda<T: Sample>(side: u32) {
         .map(|(size, density)| case(&mut rng, size, density))
         .collect();
     for replace in [Replace::All, Replace::Holes] {
-        let (cpu, cuda) = on_both!(filtered, side, replace, &cases);
+        let (cpu, cuda) = on_both!(run_median, side, replace, &cases);
         assert_same(&cpu, &cuda, &format!("{side}x{side}, {replace:?}"));
     }
 }

@@ -1,3 +1,5 @@
+//! Morphology, checked against a direct implementation of the definition.
+
 use fastrand::Rng;
 use proptest::prelude::*;
 use sightd::backend::cpu::Cpu;
@@ -5,7 +7,9 @@ use sightd::geometry::Size;
 use sightd::ops::Backend;
 use sightd::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
 
-use crate::harness::{ODD_SIZES, assert_same, cuda, draw, guarded, noise, on_both, unguarded};
+use crate::harness::{
+    ODD_SIZES, assert_same, cuda, download_guarded, draw, guarded, noise, on_both,
+};
 use crate::properties::{nearest, seeded};
 
 const OPERATIONS: [Operation; 4] = [
@@ -15,28 +19,29 @@ const OPERATIONS: [Operation; 4] = [
     Operation::Close,
 ];
 
-fn applied<B: Backend, T: IntegerPixel>(
+fn run_morphology<B: Backend, T: IntegerPixel>(
     queue: &mut B,
     operation: Operation,
     element: &StructuringElement,
-    pictures: &[(Size, Vec<T>)],
+    inputs: &[(Size, Vec<T>)],
 ) -> Vec<T> {
     let images = |(size, pixels): &(Size, Vec<T>)| {
         [1, 2, 3].map(|padding| guarded(queue, *size, padding, pixels))
     };
-    let mut work: Vec<_> = pictures.iter().map(images).collect();
-    let jobs = work.iter_mut().map(|[source, scratch, target]| Job {
+    let mut buffers: Vec<_> = inputs.iter().map(images).collect();
+    let jobs = buffers.iter_mut().map(|[source, scratch, target]| Job {
         source,
         scratch: Some(scratch),
         target,
     });
     queue.morphology(operation, element, jobs).unwrap();
-    work.iter()
-        .flat_map(|[.., target]| unguarded(queue, target))
+    buffers
+        .iter()
+        .flat_map(|[.., target]| download_guarded(queue, target))
         .collect()
 }
 
-/// Each cell is set with the chance `density`, and one of them for certain.
+/// Each cell is set with probability `density`, and at least one is set.
 fn random_element(rng: &mut Rng, size: Size, density: f32) -> StructuringElement {
     let mut cells: Vec<bool> = (0..size.area()).map(|_| rng.f32() < density).collect();
     cells[rng.usize(..size.area())] = true;
@@ -89,12 +94,12 @@ proptest! {
         let element = random_element(rng, Size::new(across, down), density);
         let (operation, pixels) = (OPERATIONS[operation], noise(rng, size.area()));
         let expected = by_definition(operation, &element, size, &pixels);
-        assert_same(&expected, &applied(&mut Cpu::default(), operation, &element, &[(size, pixels)]), "pixels");
+        assert_same(&expected, &run_morphology(&mut Cpu::default(), operation, &element, &[(size, pixels)]), "pixels");
     }
 }
 
 #[test]
-fn elements_that_mean_nothing_are_refused() {
+fn invalid_elements_are_refused() {
     let square = |side| StructuringElement::rectangle(Size::new(side, side));
     for (element, cause) in [
         (square(0), "empty"),
@@ -109,7 +114,8 @@ fn elements_that_mean_nothing_are_refused() {
     }
 }
 
-/// Rows of 39 cells are what a library pads to 64 and then misreads, which thins the ring.
+/// Dilates a ring. If the element's rows of 39 cells were padded to 64 and read without their
+/// pitch, the ring would come out too thin.
 fn check_ring(queue: &mut impl Backend) {
     let size = Size::new(2048, 2048);
     let ring = draw(size, |x, y| {
@@ -122,7 +128,7 @@ fn check_ring(queue: &mut impl Backend) {
     let element = StructuringElement::rectangle(Size::new(39, 39)).unwrap();
     assert_same(
         &expected,
-        &applied(queue, Operation::Dilate, &element, &[(size, ring)]),
+        &run_morphology(queue, Operation::Dilate, &element, &[(size, ring)]),
         "the ring",
     );
 }
@@ -141,13 +147,13 @@ fn cuda_does_not_misread_a_39x39_element_as_padded_rows() {
 fn check_cuda<T: IntegerPixel + std::fmt::Debug>(width: u32, height: u32) {
     let mut rng = Rng::with_seed(width.into());
     let sizes = ODD_SIZES[..4].iter().copied().chain([Size::new(261, 35)]);
-    let pictures: Vec<(Size, Vec<T>)> = sizes
+    let inputs: Vec<(Size, Vec<T>)> = sizes
         .map(|size| (size, noise(&mut rng, size.area())))
         .collect();
     for density in [1.0, 0.97, 0.02] {
         let element = random_element(&mut rng, Size::new(width, height), density);
         for operation in OPERATIONS {
-            let (cpu, cuda) = on_both!(applied, operation, &element, &pictures);
+            let (cpu, cuda) = on_both!(run_morphology, operation, &element, &inputs);
             assert_same(&cpu, &cuda, &format!("{operation:?} by {element:?}"));
         }
     }

@@ -1,3 +1,5 @@
+//! Scoring and non-maximum suppression, for every kind of output head.
+
 use fastrand::Rng;
 use sightd::backend::cpu::Cpu;
 use sightd::geometry::{Rect, Size};
@@ -9,11 +11,11 @@ use sightd::ops::{Backend, List, Result};
 
 use crate::harness::on_both;
 
-const CANVAS: Size = Size::new(136, 104);
+const INPUT_SIZE: Size = Size::new(136, 104);
 const CLASSES: u32 = 3;
-/// Four coordinates, the extra value, and a score for each class and for none.
+/// Four coordinates, the extra value, a score for each class, and one for no object.
 const COLUMNS: usize = 9;
-const PICTURES: [Size; 2] = [CANVAS, Size::new(641, 333)];
+const FRAME_SIZES: [Size; 2] = [INPUT_SIZE, Size::new(641, 333)];
 
 fn head(scoring: Scoring, boxes: BoxEncoding, rows: usize, iou_threshold: f32) -> OutputHead {
     let [coordinates, extra, scores] = [0, 4, 5].map(|first| StridedView {
@@ -27,7 +29,7 @@ fn head(scoring: Scoring, boxes: BoxEncoding, rows: usize, iou_threshold: f32) -
         boxes,
         rows: rows as u32,
         classes: CLASSES,
-        input_size: CANVAS,
+        input_size: INPUT_SIZE,
         coordinates,
         scores,
         extra,
@@ -35,32 +37,33 @@ fn head(scoring: Scoring, boxes: BoxEncoding, rows: usize, iou_threshold: f32) -
     }
 }
 
-/// Each picture's boxes, from a second run with the same scratch. Class 1 is not wanted.
-fn decoded<B: Backend>(
+/// Runs the operator twice with the same scratch, and returns each frame's boxes. Class 1 is masked
+/// out.
+fn run_nms<B: Backend>(
     queue: &mut B,
     head: OutputHead,
     scalar: Scalar,
     rows: &[[f32; COLUMNS]],
 ) -> Result<Vec<Vec<ScoredBox>>> {
-    let shape = [PICTURES.len(), rows.len() / PICTURES.len(), COLUMNS];
+    let shape = [FRAME_SIZES.len(), rows.len() / FRAME_SIZES.len(), COLUMNS];
     let outputs = [Tensor::filled(queue, scalar, &shape, rows.as_flattened())?];
     let params = Params {
         head,
         outputs: &outputs,
     };
     let class_mask = queue.upload(&[1, 0, 1])?;
-    let mut room = PICTURES.map(|_| {
+    let mut buffers = FRAME_SIZES.map(|_| {
         (
             Scratch::new(queue, &head).unwrap(),
             List::with_capacity(queue, 70).unwrap(),
         )
     });
-    let jobs = room
+    let jobs = buffers
         .iter_mut()
-        .zip(PICTURES)
+        .zip(FRAME_SIZES)
         .map(|((scratch, detections), frame_size)| Job {
             frame_size,
-            content: Rect::covering(CANVAS),
+            content: Rect::covering(INPUT_SIZE),
             threshold: 0.3,
             class_mask: &class_mask,
             scratch,
@@ -69,7 +72,8 @@ fn decoded<B: Backend>(
     let mut jobs: Vec<_> = jobs.collect();
     queue.nms(&params, &mut jobs)?;
     queue.nms(&params, &mut jobs)?;
-    room.iter()
+    buffers
+        .iter()
         .map(|(_, detections)| detections.download(queue))
         .collect()
 }
@@ -113,7 +117,7 @@ fn cuda_equals_the_cpu_but_for_the_last_bits_of_exp() {
         let head = head(
             scoring,
             boxes,
-            OutputHead::grid_rows(CANVAS, 3),
+            OutputHead::grid_rows(INPUT_SIZE, 3),
             iou_threshold,
         );
         let mut value = |column| match (column, rng.u32(..200)) {
@@ -121,14 +125,15 @@ fn cuda_equals_the_cpu_but_for_the_last_bits_of_exp() {
             (..4, 1) => f32::INFINITY,
             (..4, _) => rng.f32() * extent,
             (4, _) if scoring == Scoring::Listed => rng.i8(-1..5).into(),
-            // A coarse scale makes ties, which both must break alike. Softmax would blur them.
+            // Coarse scores produce ties, which both back ends must break alike. Softmax would make
+            // them inexact.
             _ if scoring != Scoring::Softmax => f32::from(rng.u8(..64)) / 64.0,
             _ => rng.f32(),
         };
         let rows: Vec<_> = (0..2 * head.rows)
             .map(|_| std::array::from_fn(&mut value))
             .collect();
-        let (cpu, cuda) = on_both!(decoded, head, scalar, &rows);
+        let (cpu, cuda) = on_both!(run_nms, head, scalar, &rows);
         for (cpu, cuda) in cpu.unwrap().iter().zip(&cuda.unwrap()) {
             assert!(
                 cpu.len() > 10 && cpu.len() == cuda.len(),
@@ -164,7 +169,7 @@ fn a_box_is_suppressed_only_by_a_kept_one_of_its_class() {
         row(500.0, [0.9, 0.0, 0.0]),
     ];
     let head = head(Scoring::Best, BoxEncoding::Centre, rows.len(), 0.5);
-    let detections = decoded(&mut Cpu::default(), head, Scalar::F32, &rows.repeat(2)).unwrap();
+    let detections = run_nms(&mut Cpu::default(), head, Scalar::F32, &rows.repeat(2)).unwrap();
     let detections: Vec<_> = detections[0]
         .iter()
         .map(|detections| (detections.class, detections.rect.x, detections.rect.width))
@@ -178,5 +183,5 @@ fn a_box_is_suppressed_only_by_a_kept_one_of_its_class() {
 #[test]
 fn a_layout_that_leaves_its_output_is_refused() {
     let head = head(Scoring::Best, BoxEncoding::Centre, 3, 0.5);
-    assert!(decoded(&mut Cpu::default(), head, Scalar::F32, &[[0.0; COLUMNS]; 4]).is_err());
+    assert!(run_nms(&mut Cpu::default(), head, Scalar::F32, &[[0.0; COLUMNS]; 4]).is_err());
 }

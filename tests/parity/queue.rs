@@ -1,11 +1,11 @@
-//! The queue's own contract, which no command can exercise.
+//! The command queue's contract, which no CLI command exercises.
 
 use fastrand::Rng;
 use sightd::ops::CommandQueue;
 
 use crate::harness::{assert_same, noise, on_both};
 
-/// Sizes in bytes that go through the first block of transfer memory and past it.
+/// Sizes in bytes that fill the first block of transfer memory and overflow it.
 const SIZES: [usize; 6] = [7, 700_000, 700_001, 33, 3_000_000, 1];
 
 fn read_dropped_buffers<Q: CommandQueue>(queue: &mut Q) {

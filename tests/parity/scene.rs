@@ -1,4 +1,4 @@
-//! Synthetic video whose truth is known.
+//! Synthetic video with known ground truth.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,42 +11,42 @@ use crate::luma_pyramid::yuv;
 
 pub const INTERVAL: Duration = Duration::from_millis(100);
 
-/// One moment of a scene: a pale textured ground, and dark, reddish, textured things on it.
+/// One frame of a scene: dark, reddish, textured objects on a pale textured background.
 #[derive(Clone)]
-pub struct Shot {
+pub struct SceneState {
     pub size: Size,
-    pub things: Vec<Rect>,
-    /// Where the camera's motion has moved the whole scene to.
+    pub objects: Vec<Rect>,
+    /// The displacement of the whole scene by camera motion.
     pub pan: Vec2,
-    /// What multiplies the luma, left and right of the middle.
+    /// The luma gain in the left and the right half.
     pub light: [f32; 2],
 }
 
-impl Shot {
-    pub fn of(things: &[Rect]) -> Self {
+impl SceneState {
+    pub fn of(objects: &[Rect]) -> Self {
         Self {
             size: Size::new(192, 128),
-            things: things.to_vec(),
+            objects: objects.to_vec(),
             pan: Vec2::ZERO,
             light: [1.0; 2],
         }
     }
 
     pub fn frame(&self) -> Frame {
-        let (ground, skin) = (texture(5), texture(6));
-        let thing_at = |x: f32, y: f32| {
-            let covers = |thing: &Rect| {
-                (thing.x..thing.right()).contains(&x) && (thing.y..thing.bottom()).contains(&y)
+        let (background, surface) = (texture(5), texture(6));
+        let object_at = |x: f32, y: f32| {
+            let covers = |object: &Rect| {
+                (object.x..object.right()).contains(&x) && (object.y..object.bottom()).contains(&y)
             };
-            self.things
+            self.objects
                 .iter()
-                .map(|thing| thing.shifted(self.pan))
+                .map(|object| object.shifted(self.pan))
                 .find(covers)
         };
         let luma = draw(self.size, |x, y| {
-            let level = match thing_at(x, y) {
-                Some(thing) => 0.5 * f32::from(skin(x - thing.x, y - thing.y)) - 20.0,
-                None => 70.0 + 0.6 * f32::from(ground(x - self.pan.x, y - self.pan.y)),
+            let level = match object_at(x, y) {
+                Some(object) => 0.5 * f32::from(surface(x - object.x, y - object.y)) - 20.0,
+                None => 70.0 + 0.6 * f32::from(background(x - self.pan.x, y - self.pan.y)),
             };
             (level * self.light[usize::from(x >= self.size.width as f32 / 2.0)]) as u8
         });
@@ -54,12 +54,10 @@ impl Shot {
         format.range = Range::Full;
         let (mut bytes, [y_plane, _, red]) = (vec![128; format.span()], format.components);
         for (index, level) in luma.into_iter().enumerate() {
-            let (x, y) = (
-                index % self.size.width as usize,
-                index / self.size.width as usize,
-            );
+            let x = index % self.size.width as usize;
+            let y = index / self.size.width as usize;
             bytes[y * y_plane.pitch + x] = level;
-            if thing_at(x as f32, y as f32).is_some() {
+            if object_at(x as f32, y as f32).is_some() {
                 bytes[red.offset + y / 2 * red.pitch + x / 2 * red.step] = 140;
             }
         }
@@ -67,7 +65,7 @@ impl Shot {
     }
 }
 
-/// Something of a person's shape that has come `distance` pixels in from the left edge.
+/// The box of a person who has walked `distance` pixels in from the left edge.
 pub fn walker(distance: f32) -> Rect {
     Rect::new(distance - 20.0, 40.0, 20.0, 48.0)
 }

@@ -1,4 +1,6 @@
-use multiversion::multiversion;
+//! Background subtraction. kernels/background.cu does the same arithmetic in the same order.
+
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -6,22 +8,26 @@ use super::image::View;
 use crate::geometry::{Similarity, Vec2};
 use crate::ops::Result;
 use crate::ops::background::{
-    Background, Cell, CoarseFrame, Job, LEVEL, NODE_SPACING, TICKS_PER_SECOND, UpdateParams,
+    Background, Cell, CoarseFrame, Job, NODE_SPACING, TICKS_PER_SECOND, UNITS_PER_LEVEL,
+    UpdateParams,
 };
 use crate::ops::flow_field::{FlowVector, UNITS_PER_PIXEL};
 
+/// An illumination gain of 1, in fixed point.
 const UNIT_GAIN: i32 = 256;
-/// Light multiplies and exposure settings add. A gain on luma plus this is close to both.
-const PEDESTAL: i32 = 64 * LEVEL;
-/// Past this change of gain, the model takes the new light on at once.
-const SUDDEN_GAIN: i32 = 12;
-/// Fewer samples than this say nothing about the light.
-const LEAST_SAMPLES: usize = 16;
+/// Added to luma before a gain is applied. Lighting scales luma and exposure settings offset it,
+/// and this approximates both.
+const PEDESTAL: i32 = 64 * UNITS_PER_LEVEL;
+/// If the gain differs from 1 by more than this, background cells are replaced by the frame instead
+/// of being averaged with it.
+const MAX_GRADUAL_GAIN: i32 = 12;
+/// The minimum number of samples for an estimate of the gain.
+const MIN_SAMPLES: usize = 16;
 
-/// Flow of this much in one frame, in 32nds of a pixel, is more than noise.
-const FAST: i32 = 16;
-/// What differs for longer than this without travelling is a change of the scene, not an object.
-const GRACE: i32 = TICKS_PER_SECOND as i32 / 2;
+/// The smallest flow in one frame that is not noise, in 32nds of a pixel.
+const MIN_FAST_FLOW: i32 = 16;
+/// Foreground that has not moved for this long is a change of the scene, and becomes background.
+const MAX_STATIC_TICKS: i32 = TICKS_PER_SECOND as i32 / 2;
 
 impl Background for Cpu {
     fn update_background<'a>(
@@ -30,7 +36,7 @@ impl Background for Cpu {
     ) -> Result<()> {
         for job in jobs {
             job.check()?;
-            let present = Present::new(&job.frame);
+            let frame = FrameView::new(&job.frame);
             let rows = job
                 .after
                 .cells
@@ -39,47 +45,49 @@ impl Background for Cpu {
                 .enumerate();
             let Some(before) = job.before else {
                 rows.for_each(|(y, (cells, mask))| {
-                    (0..)
-                        .zip(cells)
-                        .for_each(|(x, cell)| *cell = present.cell(x, y as i32));
+                    for (x, cell) in (0..).zip(cells) {
+                        *cell = frame.cell(x, y as i32);
+                    }
                     mask.fill(0);
                 });
-                job.after.owed[0] = Vec2::ZERO;
+                job.after.subcell_offset[0] = Vec2::ZERO;
                 continue;
             };
-            let past = Past {
+            let previous = PreviousModel {
                 cells: before.cells.view(),
-                owed: before.owed[0],
+                subcell_offset: before.subcell_offset[0],
                 flow: job.flow.vectors.view(),
                 flow_shift: job.flow.shift,
                 camera_motion: job.camera_motion[0],
                 camera_moves: job.camera_motion[0] != Similarity::IDENTITY,
             };
-            job.after.owed[0] = past.still_owed();
+            job.after.subcell_offset[0] = previous.next_subcell_offset();
             job.after
                 .gains
                 .par_rows_by(2)
                 .enumerate()
                 .for_each(|(y, nodes)| {
-                    (0..)
-                        .zip(nodes)
-                        .for_each(|(x, gain)| *gain = measure_gain(&present, &past, x, y as i32));
+                    for (x, gain) in (0..).zip(nodes) {
+                        *gain = measure_gain(&frame, &previous, x, y as i32);
+                    }
                 });
             let gains = job.after.gains.view();
             rows.for_each(|(y, (cells, mask))| {
-                update_row(&present, &past, &gains, job.params, y, cells, mask)
+                dispatch!(Level::new(), _ => {
+                    update_row(&frame, &previous, &gains, job.params, y, cells, mask);
+                });
             });
         }
         Ok(())
     }
 }
 
-pub(super) struct Present<'a> {
+pub(super) struct FrameView<'a> {
     luma: View<'a, u8>,
     chroma: View<'a, [u8; 2]>,
 }
 
-impl<'a> Present<'a> {
+impl<'a> FrameView<'a> {
     pub(super) fn new(frame: &CoarseFrame<'a, Cpu>) -> Self {
         Self {
             luma: frame.luma.view(),
@@ -87,61 +95,65 @@ impl<'a> Present<'a> {
         }
     }
 
-    /// A cell that has only ever seen this frame.
+    /// A cell initialised from this frame alone.
     #[inline(always)]
     pub(super) fn cell(&self, x: i32, y: i32) -> Cell {
         let luma = |right, down| self.luma.clamped(x + right, y + down);
-        let fine = |level: u8| i16::from(level) * LEVEL as i16;
+        let to_units = |level: u8| i16::from(level) * UNITS_PER_LEVEL as i16;
         let [blue, red] = self.chroma.clamped(x, y);
-        let edge = fine(luma(1, 0).abs_diff(luma(-1, 0))) + fine(luma(0, 1).abs_diff(luma(0, -1)));
+        let edge =
+            to_units(luma(1, 0).abs_diff(luma(-1, 0))) + to_units(luma(0, 1).abs_diff(luma(0, -1)));
         Cell {
-            colour: [fine(luma(0, 0)), fine(blue), fine(red)],
+            colour: [to_units(luma(0, 0)), to_units(blue), to_units(red)],
             edge,
             ..Cell::default()
         }
     }
 }
 
-/// The model as the previous frame left it, and how things have moved since.
-struct Past<'a> {
+/// The model after the previous frame, with the motion since then.
+struct PreviousModel<'a> {
     cells: View<'a, Cell>,
-    owed: Vec2,
+    subcell_offset: Vec2,
     flow: View<'a, FlowVector>,
     flow_shift: u32,
     camera_motion: Similarity,
     camera_moves: bool,
 }
 
-impl Past<'_> {
-    /// How far the camera has moved the scene at a cell, in pixels.
+impl PreviousModel<'_> {
+    /// The displacement of a cell by the camera motion, in pixels.
     #[inline(always)]
-    fn drift(&self, x: i32, y: i32) -> Vec2 {
+    fn camera_shift(&self, x: i32, y: i32) -> Vec2 {
         let point = Vec2::new((2 * x + 1) as f32, (2 * y + 1) as f32);
         self.camera_motion.apply(point) - point
     }
 
-    fn still_owed(&self) -> Vec2 {
+    fn next_subcell_offset(&self) -> Vec2 {
         if !self.camera_moves {
-            return self.owed;
+            return self.subcell_offset;
         }
-        let due =
-            self.drift(self.cells.width as i32 / 2, self.cells.height as i32 / 2) * 0.5 + self.owed;
-        due - Vec2::new(due.x.round_ties_even(), due.y.round_ties_even())
+        let in_cells = self.camera_shift(self.cells.width as i32 / 2, self.cells.height as i32 / 2)
+            * 0.5
+            + self.subcell_offset;
+        in_cells - Vec2::new(in_cells.x.round_ties_even(), in_cells.y.round_ties_even())
     }
 
-    /// The cell that the camera has brought to a place, and the flow there less the camera's.
+    /// The model's cell that the camera motion brings to `(x, y)`, and its flow without the camera
+    /// motion. `None` if it comes from outside the model.
     #[inline(always)]
     fn at(&self, mut x: i32, mut y: i32) -> Option<(Cell, [i32; 2])> {
-        let whole = |value: f32| value.clamp(-65536.0, 65536.0).round_ties_even() as i32;
-        let mut drift = [0; 2];
+        let to_int = |value: f32| value.clamp(-65536.0, 65536.0).round_ties_even() as i32;
+        let mut camera_shift = [0; 2];
         if self.camera_moves {
-            let pixels = self.drift(x, y);
-            let (due, units) = (pixels * 0.5 + self.owed, pixels * UNITS_PER_PIXEL as f32);
-            (x, y, drift) = (
-                x - whole(due.x),
-                y - whole(due.y),
-                [whole(units.x), whole(units.y)],
+            let pixels = self.camera_shift(x, y);
+            let (in_cells, units) = (
+                pixels * 0.5 + self.subcell_offset,
+                pixels * UNITS_PER_PIXEL as f32,
             );
+            x -= to_int(in_cells.x);
+            y -= to_int(in_cells.y);
+            camera_shift = [to_int(units.x), to_int(units.y)];
         }
         if x as usize >= self.cells.width || y as usize >= self.cells.height {
             return None;
@@ -151,58 +163,57 @@ impl Past<'_> {
             .clamped((2 * x) >> self.flow_shift, (2 * y) >> self.flow_shift);
         Some((
             self.cells.row(y as usize)[x as usize],
-            [i32::from(across) - drift[0], i32::from(down) - drift[1]],
+            [
+                i32::from(across) - camera_shift[0],
+                i32::from(down) - camera_shift[1],
+            ],
         ))
     }
 }
 
-/// The median change of luma at 8x8 places, leaving out those in motion.
+/// The median illumination gain at 8x8 sample positions, leaving out those in motion. `None` if too
+/// few remain.
 fn median_gain(
-    present: &Present,
-    past: &Past,
-    place: impl Fn(i32, i32) -> (i32, i32),
+    frame: &FrameView,
+    previous: &PreviousModel,
+    position: impl Fn(i32, i32) -> (i32, i32),
 ) -> Option<i32> {
     let (mut gains, mut count) = ([0; 64], 0);
-    for (x, y) in (0..64).map(|sample| place(sample % 8, sample / 8)) {
-        let inside = (x as usize) < present.luma.width && (y as usize) < present.luma.height;
-        if let Some((cell, flow)) = past.at(x, y)
+    for (x, y) in (0..64).map(|sample| position(sample % 8, sample / 8)) {
+        let inside = (x as usize) < frame.luma.width && (y as usize) < frame.luma.height;
+        if let Some((cell, flow)) = previous.at(x, y)
             && inside
             && !cell.has_moved()
-            && flow[0].abs() + flow[1].abs() < 2 * FAST
+            && flow[0].abs() + flow[1].abs() < 2 * MIN_FAST_FLOW
         {
-            let (now, then) = (
-                i32::from(present.luma.clamped(x, y)) * LEVEL,
-                i32::from(cell.colour[0]),
-            );
+            let now = i32::from(frame.luma.clamped(x, y)) * UNITS_PER_LEVEL;
+            let then = i32::from(cell.colour[0]);
             gains[count] =
                 ((now + PEDESTAL) * UNIT_GAIN + (then + PEDESTAL) / 2) / (then + PEDESTAL);
             count += 1;
         }
     }
-    (count >= LEAST_SAMPLES).then(|| *gains[..count].select_nth_unstable(count / 2).1)
+    (count >= MIN_SAMPLES).then(|| *gains[..count].select_nth_unstable(count / 2).1)
 }
 
-/// Under something large the light cannot be seen, and is taken to change as the whole picture's
-/// does. A white car makes a camera change its exposure, and would otherwise leave a trail.
-fn measure_gain(present: &Present, past: &Past, node_x: i32, node_y: i32) -> i32 {
+/// The illumination gain around one node. Where a large object hides the background, the whole
+/// image's gain is used: a white car changes the camera's exposure, and would otherwise leave a
+/// trail.
+fn measure_gain(frame: &FrameView, previous: &PreviousModel, node_x: i32, node_y: i32) -> i32 {
     let near = |node: i32, index: i32| node * NODE_SPACING as i32 + 8 * index - 28;
     let over = |side: usize, index: i32| side as i32 * (2 * index + 1) / 16;
-    let View { width, height, .. } = present.luma;
-    median_gain(present, past, |column, row| {
-        (near(node_x, column), near(node_y, row))
-    })
-    .or_else(|| {
-        median_gain(present, past, |column, row| {
-            (over(width, column), over(height, row))
-        })
-    })
-    .unwrap_or(UNIT_GAIN)
+    let View { width, height, .. } = frame.luma;
+    let around_node = |column, row| (near(node_x, column), near(node_y, row));
+    let whole_image = |column, row| (over(width, column), over(height, row));
+    median_gain(frame, previous, around_node)
+        .or_else(|| median_gain(frame, previous, whole_image))
+        .unwrap_or(UNIT_GAIN)
 }
 
-#[multiversion(targets = "simd")]
+#[inline(always)]
 fn update_row(
-    present: &Present,
-    past: &Past,
+    frame: &FrameView,
+    previous: &PreviousModel,
     gains: &View<i32>,
     params: UpdateParams,
     y: usize,
@@ -228,10 +239,10 @@ fn update_row(
         let (left, right) = (node(span), node(span + 1));
         for (along, (cell, differs)) in cells.iter_mut().zip(mask).enumerate() {
             let (x, y) = ((span * SPACING + along) as i32, y as i32);
-            let now = present.cell(x, y);
+            let now = frame.cell(x, y);
             let gain = (blend(left, right, along) + 512) >> 10;
-            *cell = match past.at(x, y) {
-                Some((then, flow)) => update(then, now, flow, gain, past.camera_moves, params),
+            *cell = match previous.at(x, y) {
+                Some((then, flow)) => update(then, now, flow, gain, previous.camera_moves, params),
                 None => now,
             };
             *differs = (cell.age > 0).into();
@@ -248,24 +259,30 @@ fn update(
     camera_moves: bool,
     params: UpdateParams,
 ) -> Cell {
-    let unlit = i32::from(cell.colour[0]);
-    let lit = ((((unlit + PEDESTAL) * gain + UNIT_GAIN / 2) >> 8) - PEDESTAL).clamp(0, 255 * LEVEL);
-    cell.colour[0] = lit as i16;
-    let apart =
+    let uncorrected = i32::from(cell.colour[0]);
+    let corrected = ((((uncorrected + PEDESTAL) * gain + UNIT_GAIN / 2) >> 8) - PEDESTAL)
+        .clamp(0, 255 * UNITS_PER_LEVEL);
+    cell.colour[0] = corrected as i16;
+    let difference =
         |channel: usize| (i32::from(now.colour[channel]) - i32::from(cell.colour[channel])).abs();
-    let distance = apart(0) + apart(1) + apart(2);
-    // Edges flicker, and all the more while the model is up to half a cell out of place.
-    let slack = (i32::from(cell.edge) >> 3) * if camera_moves { 3 } else { 1 };
-    // The gain is only an estimate, but doubt about it must not make an object part of the model.
-    let doubt = if cell.age == 0 {
-        (lit - unlit).abs() / 2
+    let distance = difference(0) + difference(1) + difference(2);
+    // Edges are noisy, and more so under camera motion, when the model is misaligned by up to half
+    // a cell.
+    let edge_margin = (i32::from(cell.edge) >> 3) * if camera_moves { 3 } else { 1 };
+    // Allows for an error in the estimated gain. Foreground cells get no such margin, or an object
+    // could be absorbed into the model.
+    let gain_margin = if cell.age == 0 {
+        (corrected - uncorrected).abs() / 2
     } else {
         0
     };
-    let limit = i32::from(params.threshold) * LEVEL + 2 * i32::from(cell.noise) + slack + doubt;
+    let limit = i32::from(params.threshold) * UNITS_PER_LEVEL
+        + 2 * i32::from(cell.noise)
+        + edge_margin
+        + gain_margin;
 
     if distance <= limit {
-        if (gain - UNIT_GAIN).abs() > SUDDEN_GAIN {
+        if (gain - UNIT_GAIN).abs() > MAX_GRADUAL_GAIN {
             return Cell {
                 noise: cell.noise,
                 ..now
@@ -276,10 +293,8 @@ fn update(
                 as i16
         };
         let colour = |channel: usize| learn(cell.colour[channel], now.colour[channel].into());
-        let (edge, noise) = (
-            learn(cell.edge, now.edge.into()),
-            learn(cell.noise, distance.min(32 * LEVEL)),
-        );
+        let edge = learn(cell.edge, now.edge.into());
+        let noise = learn(cell.noise, distance.min(32 * UNITS_PER_LEVEL));
         return Cell {
             colour: [colour(0), colour(1), colour(2)],
             edge,
@@ -291,17 +306,18 @@ fn update(
     let travel =
         |axis: usize| (i32::from(cell.travel[axis]) + flow[axis]).clamp(-32767, 32767) as i16;
     cell.travel = [travel(0), travel(1)];
-    let is_fast = cell.has_moved() && flow[0].abs() + flow[1].abs() >= FAST;
+    let is_fast = cell.has_moved() && flow[0].abs() + flow[1].abs() >= MIN_FAST_FLOW;
     let age = if is_fast || cell.age == 0 {
         1
     } else {
         i32::from(cell.age) + i32::from(params.elapsed)
     };
-    // Until it has moved, each pixel that a cell travels earns it another second.
+    // Until a cell counts as having moved, each pixel of travel keeps it foreground for another
+    // second.
     let allowed = if cell.has_moved() {
         params.hold.into()
     } else {
-        GRACE + 2 * cell.distance_travelled()
+        MAX_STATIC_TICKS + 2 * cell.distance_travelled()
     };
     if age > allowed.max(1) {
         Cell {

@@ -1,3 +1,5 @@
+//! Box propagation and colour histograms. kernels/box_flow.cu does the same arithmetic.
+
 use super::Cpu;
 use super::image::View;
 use crate::geometry::{Rect, Size, Vec2};
@@ -9,29 +11,31 @@ use crate::ops::box_flow::{
 };
 use crate::ops::flow_field::{FlowVector, UNITS_PER_PIXEL, to_pixels};
 
-/// The part of a box, in fractions of it, that is most likely to be the object and to be rigid.
+/// The part of a box that is most likely to be rigid and to belong to the object, in fractions of
+/// the box.
 const CORE: Rect = Rect::new(0.25, 0.2, 0.5, 0.5);
 const UPPER_HALF: Rect = Rect::new(0.25, 0.1, 0.5, 0.4);
 const LOWER_HALF: Rect = Rect::new(0.25, 0.5, 0.5, 0.4);
 
-/// Chroma within this of 128 counts as having no colour.
-const GREY: u8 = 6;
+/// Chroma within this distance of 128 counts as neutral.
+const NEUTRAL_RANGE: u8 = 6;
 
 impl BoxFlow for Cpu {
     fn record_flow<'a>(
         &mut self,
         jobs: impl IntoIterator<Item = RecordFlowJob<'a, Self>>,
     ) -> Result<()> {
-        for RecordFlowJob {
-            flow,
-            camera_motion,
-            history,
-        } in jobs
-        {
+        for job in jobs {
+            let RecordFlowJob {
+                flow,
+                camera_motion,
+                history,
+            } = job;
             camera_motion.require_capacity(1)?;
             history.advance();
-            let (vectors, camera_motion, size) =
-                (flow.vectors.view(), camera_motion[0], history.size);
+            let vectors = flow.vectors.view();
+            let camera_motion = camera_motion[0];
+            let size = history.size;
             let slot = &mut history.vectors[history.newest as usize * size.area()..][..size.area()];
             let middle = |cell: i32| (cell << HISTORY_SHIFT) + 2;
             let mut moving = 0;
@@ -56,7 +60,7 @@ impl BoxFlow for Cpu {
         for job in jobs {
             job.check()?;
             for (index, query) in job.queries[..job.count].iter().enumerate() {
-                job.displacement[index] = box_flow(&job, query);
+                job.displacement[index] = propagate(&job, query);
                 if index < job.appearance_count {
                     let rect = query.rect.shifted(job.displacement[index].total);
                     let halves = [UPPER_HALF, LOWER_HALF]
@@ -75,27 +79,27 @@ fn part(rect: Rect, fractions: Rect) -> Rect {
         .shifted(Vec2::new(rect.x, rect.y))
 }
 
-/// The pixel at one of the points that are spread over `rect`, 8 across and `rows` down.
+/// The pixel of sample `index`, on a grid of 8 columns and `rows` rows over `rect`.
 fn sample(rect: Rect, index: usize, rows: usize) -> (i32, i32) {
     let x = rect.x + rect.width * (((index % 8) as f32 + 0.5) / 8.0);
     let y = rect.y + rect.height * (((index / 8) as f32 + 0.5) / rows as f32);
     (x as i32, y as i32)
 }
 
-fn box_flow(job: &Job<Cpu>, query: &BoxQuery) -> Displacement {
+fn propagate(job: &Job<Cpu>, query: &BoxQuery) -> Displacement {
     let history = job.history;
     let (width, height) = (history.size.width as usize, history.size.height as usize);
     let cells = job.frame.luma.size();
-    let picture = Rect::covering(Size::new(2 * cells.width, 2 * cells.height));
+    let image = Rect::covering(Size::new(2 * cells.width, 2 * cells.height));
     let mut displacement = Displacement::default();
-    for back in (0..query.frames.clamp(1, HISTORY_FRAMES)).rev() {
-        let core = part(query.rect.shifted(displacement.total), CORE).intersection(picture);
+    for age in (0..query.frames.clamp(1, HISTORY_FRAMES)).rev() {
+        let core = part(query.rect.shifted(displacement.total), CORE).intersection(image);
         displacement.valid = (core.area() > 0.0).into();
         if displacement.valid == 0 {
             break;
         }
-        let slot = ((history.newest + HISTORY_FRAMES - back) % HISTORY_FRAMES) as usize;
-        let (vectors, shift) = match back {
+        let slot = ((history.newest + HISTORY_FRAMES - age) % HISTORY_FRAMES) as usize;
+        let (vectors, shift) = match age {
             0 => (job.flow.vectors.view(), job.flow.shift),
             _ => (
                 View {
@@ -130,15 +134,18 @@ fn median<T: Ord + Copy>(mut values: [T; 64]) -> T {
     *values.select_nth_unstable(32).1
 }
 
+/// A colour histogram with four bins of luma, and three each of Cb and Cr.
 fn histogram(frame: &CoarseFrame<Cpu>, rect: Rect) -> [u8; Appearance::BINS] {
     let (luma, chroma) = (frame.luma.view(), frame.chroma.view());
-    let tint = |chroma: u8| usize::from(chroma >= 128 - GREY) + usize::from(chroma > 128 + GREY);
+    let chroma_bin = |chroma: u8| {
+        usize::from(chroma >= 128 - NEUTRAL_RANGE) + usize::from(chroma > 128 + NEUTRAL_RANGE)
+    };
     let mut counts = [0; Appearance::BINS];
     for index in 0..Appearance::SAMPLES {
         let (x, y) = sample(rect, index, Appearance::SAMPLES / 8);
         let [blue, red] = chroma.clamped(x >> 1, y >> 1);
-        counts[usize::from(luma.clamped(x >> 1, y >> 1) >> 6) * 9 + tint(blue) * 3 + tint(red)] +=
-            1;
+        let luma_bin = usize::from(luma.clamped(x >> 1, y >> 1) >> 6);
+        counts[luma_bin * 9 + chroma_bin(blue) * 3 + chroma_bin(red)] += 1;
     }
     counts
 }

@@ -1,4 +1,4 @@
-//! The camera's own motion. kernels/camera_motion.cu does the same arithmetic in the same order.
+//! Camera motion by RANSAC. kernels/camera_motion.cu does the same arithmetic in the same order.
 
 use super::Cpu;
 use super::bands::with_scratch;
@@ -7,18 +7,21 @@ use crate::ops::Result;
 use crate::ops::camera_motion::{CameraMotion, Job, MAX_PAIRS};
 use crate::ops::lucas_kanade::{PointPair, SUBPIXELS, to_pixels};
 
-/// With a third of the pairs on the background, about one guess in nine goes through two of them.
-const GUESSES: u32 = 128;
-/// How far a pair may be from the motion, in pixels, in each round of refinement.
+/// If a third of the pairs lie on the background, about one hypothesis in nine is fitted to two of
+/// them.
+const HYPOTHESES: u32 = 128;
+/// The inlier threshold in each round of refinement, in pixels.
 const TOLERANCES: [f32; 3] = [1.0, 1.0, 0.5];
-/// Coverage is counted in cells of a grid with this many a side.
+/// The inliers' coverage of the image is counted on a grid with this many cells per side.
 const GRID: i32 = 8;
-const LEAST_PAIRS: u32 = 10;
-const LEAST_CELLS: u32 = 10;
-/// People and vehicles are narrow one way or the other, and a background is not.
-const LEAST_COLUMNS: u32 = 5;
-const LEAST_ROWS: u32 = 3;
-const STILL: f32 = 0.125;
+const MIN_INLIERS: u32 = 10;
+const MIN_CELLS: u32 = 10;
+/// The inliers must span this many columns and rows. The background does, but a person or a vehicle
+/// is narrow in one direction.
+const MIN_COLUMNS: u32 = 5;
+const MIN_ROWS: u32 = 3;
+/// Motion that moves no corner of the image by more pixels than this is reported as none.
+const MIN_SHIFT: f32 = 0.125;
 
 impl CameraMotion for Cpu {
     fn camera_motion<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -26,10 +29,9 @@ impl CameraMotion for Cpu {
             job.check()?;
             let tracked = job.pairs.as_slice().iter().filter(|pair| pair.is_tracked());
             let motion = with_scratch(tracked.clone().count(), |pairs: &mut [PointPair]| {
-                pairs
-                    .iter_mut()
-                    .zip(tracked)
-                    .for_each(|(slot, pair)| *slot = *pair);
+                for (slot, pair) in pairs.iter_mut().zip(tracked) {
+                    *slot = *pair;
+                }
                 estimate(pairs, job.size)
             });
             job.motion[0] = motion.unwrap_or_default();
@@ -39,7 +41,7 @@ impl CameraMotion for Cpu {
 }
 
 fn estimate(pairs: &[PointPair], size: Size) -> Option<Similarity> {
-    if pairs.len() < LEAST_PAIRS as usize {
+    if pairs.len() < MIN_INLIERS as usize {
         return None;
     }
     let mut cells = [0; MAX_PAIRS];
@@ -47,38 +49,42 @@ fn estimate(pairs: &[PointPair], size: Size) -> Option<Similarity> {
         let along = |at: i32, side: u32| (at / SUBPIXELS * GRID / side as i32).clamp(0, GRID - 1);
         *cell = (along(pair.from[1], size.height) * GRID + along(pair.from[0], size.width)) as u8;
     }
-    let supported = (0..GUESSES).map(|index| {
-        let motion = guess(pairs, index);
+    let supported = (0..HYPOTHESES).map(|index| {
+        let motion = hypothesis(pairs, index);
         let (mut covered, mut count) = (0u64, 0u32);
         for (pair, cell) in pairs.iter().zip(&cells) {
-            let agrees = agrees(motion, pair, TOLERANCES[0]);
-            (covered, count) = (
-                covered | u64::from(agrees) << cell,
-                count + u32::from(agrees),
-            );
+            let is_inlier = is_inlier(motion, pair, TOLERANCES[0]);
+            covered |= u64::from(is_inlier) << cell;
+            count += u32::from(is_inlier);
         }
         (motion, covered, count)
     });
     let (mut motion, covered, count) =
         supported.max_by_key(|&(_, covered, count)| (covered.count_ones(), count))?;
-    // Between unrelated pictures, a few pairs agree by chance.
-    if count < LEAST_PAIRS.max(pairs.len() as u32 / 4) || !is_widespread(covered) {
+    // Between unrelated images, a few pairs agree by chance.
+    if count < MIN_INLIERS.max(pairs.len() as u32 / 4) || !is_widespread(covered) {
         return None;
     }
     for tolerance in TOLERANCES {
-        let sums = Sums::over(pairs.iter().filter(|pair| agrees(motion, pair, tolerance)));
-        if sums.count >= i64::from(LEAST_PAIRS) {
+        let sums = Sums::over(
+            pairs
+                .iter()
+                .filter(|pair| is_inlier(motion, pair, tolerance)),
+        );
+        if sums.count >= i64::from(MIN_INLIERS) {
             motion = sums.fit();
         }
     }
-    let moves =
-        |x: u32, y: u32| squared(motion.shift_at(Vec2::new(x as f32, y as f32))) > STILL * STILL;
+    let moves = |x: u32, y: u32| {
+        squared(motion.shift_at(Vec2::new(x as f32, y as f32))) > MIN_SHIFT * MIN_SHIFT
+    };
     let Size { width, height } = size;
     (moves(0, 0) || moves(width, 0) || moves(0, height) || moves(width, height)).then_some(motion)
 }
 
-/// The motion through two pairs, which a low-discrepancy sequence picks.
-fn guess(pairs: &[PointPair], index: u32) -> Similarity {
+/// Fits a transform to two pairs. A low-discrepancy sequence picks them, so the result is
+/// deterministic.
+fn hypothesis(pairs: &[PointPair], index: u32) -> Similarity {
     let pick = |step: u32| {
         &pairs[((u64::from((index + 1).wrapping_mul(step)) * pairs.len() as u64) >> 32) as usize]
     };
@@ -86,13 +92,13 @@ fn guess(pairs: &[PointPair], index: u32) -> Similarity {
 }
 
 impl Similarity {
-    /// How far it moves a point.
+    /// The displacement of `point` under this transform.
     pub(super) fn shift_at(self, point: Vec2) -> Vec2 {
         self.apply(point) - point
     }
 }
 
-fn agrees(motion: Similarity, pair: &PointPair, tolerance: f32) -> bool {
+fn is_inlier(motion: Similarity, pair: &PointPair, tolerance: f32) -> bool {
     squared(motion.shift_at(to_pixels(pair.from)) - to_pixels(pair.shift)) <= tolerance * tolerance
 }
 
@@ -103,12 +109,12 @@ fn squared(vector: Vec2) -> f32 {
 fn is_widespread(covered: u64) -> bool {
     let rows = covered.to_le_bytes();
     let columns = rows.iter().fold(0, |columns, row| columns | row);
-    covered.count_ones() >= LEAST_CELLS
-        && columns.count_ones() >= LEAST_COLUMNS
-        && rows.iter().filter(|&&row| row != 0).count() >= LEAST_ROWS as usize
+    covered.count_ones() >= MIN_CELLS
+        && columns.count_ones() >= MIN_COLUMNS
+        && rows.iter().filter(|&&row| row != 0).count() >= MIN_ROWS as usize
 }
 
-/// Over pairs at `(x, y)` that moved by `(u, v)`.
+/// The sums for a least-squares fit, over points `(x, y)` with displacements `(u, v)`.
 #[derive(Default)]
 struct Sums {
     count: i64,
@@ -117,8 +123,8 @@ struct Sums {
     u: i64,
     v: i64,
     squares: i64,
-    outward: i64,
-    around: i64,
+    dot: i64,
+    cross: i64,
 }
 
 impl Sums {
@@ -132,26 +138,27 @@ impl Sums {
                 u: sums.u + u,
                 v: sums.v + v,
                 squares: sums.squares + x * x + y * y,
-                outward: sums.outward + x * u + y * v,
-                around: sums.around + x * v - y * u,
+                dot: sums.dot + x * u + y * v,
+                cross: sums.cross + x * v - y * u,
             }
         })
     }
 
-    /// Least squares. Pairs that all lie at one point give a plain shift.
+    /// The least-squares similarity transform. Pairs that all lie at one point give a pure
+    /// translation.
     fn fit(&self) -> Similarity {
         let [count, x, y, u, v] =
             [self.count, self.x, self.y, self.u, self.v].map(|sum| sum as f64);
-        let spread = (count * self.squares as f64 - (x * x + y * y)).max(1.0);
-        let zoom = (count * self.outward as f64 - (x * u + y * v)) / spread;
-        let turn = (count * self.around as f64 - (x * v - y * u)) / spread;
+        let variance = (count * self.squares as f64 - (x * x + y * y)).max(1.0);
+        let zoom = (count * self.dot as f64 - (x * u + y * v)) / variance;
+        let rotation = (count * self.cross as f64 - (x * v - y * u)) / variance;
         let pixels = |sum: f64| (sum / (count * f64::from(SUBPIXELS))) as f32;
         Similarity {
             cos: (1.0 + zoom) as f32,
-            sin: turn as f32,
+            sin: rotation as f32,
             shift: Vec2::new(
-                pixels(u - zoom * x + turn * y),
-                pixels(v - turn * x - zoom * y),
+                pixels(u - zoom * x + rotation * y),
+                pixels(v - rotation * x - zoom * y),
             ),
         }
     }

@@ -1,9 +1,13 @@
+//! Connected components by union-find over the runs of set pixels.
+
 use std::ops::Range;
 
 use super::Cpu;
 use super::image::View;
 use crate::ops::Result;
-use crate::ops::components::{Bounds, Component, Components, Job, LabelImage, Tally, UNSET};
+use crate::ops::components::{
+    Bounds, Component, ComponentStats, Components, Job, LabelImage, UNSET,
+};
 
 impl Components for Cpu {
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -12,16 +16,16 @@ impl Components for Cpu {
             let (mask, pitch) = (job.mask.view(), job.labels.image.pitch());
             link(mask, &mut job.labels.image.buffer, pitch);
             measure(mask, job.labels);
-            let LabelImage { image, tallies, .. } = &*job.labels;
+            let LabelImage { image, stats, .. } = &*job.labels;
             let starts = all_runs(mask).map(|(y, run)| y * pitch + run.start);
-            let firsts = starts.filter(|&start| image.buffer[start] as usize == start);
-            let components = firsts.map(|label| {
-                let Tally {
+            let roots = starts.filter(|&start| image.buffer[start] as usize == start);
+            let components = roots.map(|label| {
+                let ComponentStats {
                     area,
                     left,
                     right,
                     bottom,
-                } = tallies[label / 2];
+                } = stats[label / 2];
                 let [left, top, right, bottom] =
                     [left, (label / pitch) as u32, right, bottom].map(|edge| edge as u16);
                 Component {
@@ -45,14 +49,9 @@ impl Components for Cpu {
 fn runs(row: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        // Most of a mask is empty, and is passed over a block at a time.
-        end += 16
-            * row[end..]
-                .as_chunks::<16>()
-                .0
-                .iter()
-                .take_while(|&&block| block == [0; 16])
-                .count();
+        // Most of a mask is zero, so zeros are skipped 16 at a time.
+        let (blocks, _) = row[end..].as_chunks::<16>();
+        end += 16 * blocks.iter().take_while(|&&block| block == [0; 16]).count();
         let start = end + row[end..].iter().position(|&pixel| pixel != 0)?;
         end = start + row[start..].iter().take_while(|&&pixel| pixel != 0).count();
         Some(start..end)
@@ -71,7 +70,7 @@ fn root(parents: &mut [u32], mut pixel: usize) -> usize {
     pixel
 }
 
-/// Builds a forest in which each tree is a component, and its root the first pixel.
+/// Builds a union-find forest in which each tree is a component, rooted at its first pixel.
 fn link(mask: View<u8>, parents: &mut [u32], pitch: usize) {
     parents.fill(UNSET);
     for (y, run) in all_runs(mask) {
@@ -82,35 +81,33 @@ fn link(mask: View<u8>, parents: &mut [u32], pitch: usize) {
         };
         let reach = run.start.saturating_sub(1)..(run.end + 1).min(mask.width);
         for touching in runs(&mask.row(above)[reach.clone()]) {
-            let (own, other) = (
-                root(parents, start),
-                root(parents, above * pitch + reach.start + touching.start),
-            );
+            let own = root(parents, start);
+            let other = root(parents, above * pitch + reach.start + touching.start);
             parents[own.max(other)] = own.min(other) as u32;
         }
     }
 }
 
-/// Points every pixel at its root, and tallies each run there.
+/// Labels every pixel with its root, and adds each run to its component's statistics.
 fn measure(mask: View<u8>, labels: &mut LabelImage<Cpu>) {
     let pitch = labels.image.pitch();
-    let (parents, tallies) = (&mut *labels.image.buffer, &mut *labels.tallies);
+    let (parents, stats) = (&mut *labels.image.buffer, &mut *labels.stats);
     for (y, run) in all_runs(mask) {
         let start = y * pitch + run.start;
         let label = root(parents, start);
         parents[start..][..run.len()].fill(label as u32);
-        let tally = &mut tallies[label / 2];
+        let entry = &mut stats[label / 2];
         if label == start {
-            *tally = Tally {
+            *entry = ComponentStats {
                 area: 0,
                 left: u32::MAX,
                 right: 0,
                 bottom: 0,
             };
         }
-        tally.area += run.len() as u32;
-        tally.left = tally.left.min(run.start as u32);
-        tally.right = tally.right.max(run.end as u32);
-        tally.bottom = y as u32 + 1;
+        entry.area += run.len() as u32;
+        entry.left = entry.left.min(run.start as u32);
+        entry.right = entry.right.max(run.end as u32);
+        entry.bottom = y as u32 + 1;
     }
 }

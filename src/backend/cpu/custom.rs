@@ -1,3 +1,5 @@
+//! Custom stages are CUDA kernels, so this back end refuses them.
+
 use std::convert::Infallible;
 
 use super::Cpu;

@@ -1,4 +1,5 @@
-//! FAST-9. Every pixel is scored, a vector of them at a time, which is cheaper than branching.
+//! FAST-9 corners. Every pixel is scored with SIMD, which is faster than rejecting pixels early
+//! with branches.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x32};
@@ -12,12 +13,13 @@ use crate::ops::{List, Result};
 
 const CELL: usize = fast::CELL as usize;
 const RADIUS: usize = 3;
-/// The bits of a key that hold a corner's place in its cell.
-const PLACE_BITS: u32 = 10;
-const PLACE_MASK: u32 = (1 << PLACE_BITS) - 1;
+/// The low bits of a sort key hold the corner's position in its cell.
+const POSITION_BITS: u32 = 10;
+const POSITION_MASK: u32 = (1 << POSITION_BITS) - 1;
 const SCORES: usize = 256;
 
-/// Clockwise from the top, as columns and rows of the 7x7 square around a pixel.
+/// The circle's pixels, clockwise from the top, as columns and rows of the 7x7 square around its
+/// centre.
 const CIRCLE_X: [usize; 16] = [3, 4, 5, 6, 6, 6, 5, 4, 3, 2, 1, 0, 0, 0, 1, 2];
 const CIRCLE_Y: [usize; 16] = [0, 0, 1, 2, 3, 4, 5, 6, 6, 6, 5, 4, 3, 2, 1, 0];
 
@@ -39,8 +41,8 @@ impl Fast for Cpu {
                 .with_min_len(4)
                 .for_each(|(band, (counts, keys))| {
                     let pitch = (columns + 1) * CELL;
-                    with_scratch(pitch * (2 * CELL + 2 * RADIUS + 4), |room| {
-                        let (strengths, padded) = room.split_at_mut(pitch * (CELL + 2));
+                    with_scratch(pitch * (2 * CELL + 2 * RADIUS + 4), |scratch| {
+                        let (strengths, padded) = scratch.split_at_mut(pitch * (CELL + 2));
                         dispatch!(Level::new(), simd => {
                             measure_band(simd, image, band * CELL, params.threshold, strengths, padded);
                             collect_band(simd, strengths, params.suppress, counts, keys);
@@ -58,8 +60,8 @@ impl Fast for Cpu {
     }
 }
 
-/// The strengths of a band of cells, with a margin of one pixel. A corner's strength is its score
-/// plus one, and any other pixel's is zero.
+/// Computes the strengths of one row of cells, with a margin of one pixel. A corner's strength is
+/// its score plus one, and any other pixel's is zero.
 #[inline(always)]
 fn measure_band<S: Simd>(
     simd: S,
@@ -94,15 +96,16 @@ fn lanes<S: Simd>(simd: S, values: &[u8], start: usize) -> Lanes<S> {
     Lanes::from_slice(simd, &values[start..][..CELL])
 }
 
-/// Zero where a value is not above its bar.
+/// Keeps the values that exceed their limits, and zeroes the others.
 #[inline(always)]
-fn above<S: Simd>(values: Lanes<S>, bars: Lanes<S>) -> Lanes<S> {
+fn above<S: Simd>(values: Lanes<S>, limits: Lanes<S>) -> Lanes<S> {
     values
-        .simd_gt(bars)
+        .simd_gt(limits)
         .select(values, Lanes::splat(values.simd, 0))
 }
 
-/// The greatest difference from the centre of `square` that nine neighbours in a row all reach.
+/// The largest difference from the centre of `square` that nine contiguous pixels of the circle all
+/// reach.
 #[inline(always)]
 fn contrast<S: Simd>(simd: S, square: &[u8], pitch: usize) -> Lanes<S> {
     let row = |y: usize| &square[y * pitch..][..CELL + 2 * RADIUS];
@@ -117,7 +120,7 @@ fn contrast<S: Simd>(simd: S, square: &[u8], pitch: usize) -> Lanes<S> {
     brighter.max(brightest_arc(&inverse).saturating_sub(!centre))
 }
 
-/// The greatest, over every nine neighbours in a row, of their least.
+/// The maximum, over all arcs of nine pixels, of the arc's minimum.
 #[inline(always)]
 fn brightest_arc<S: Simd>(ring: &[Lanes<S>; 16]) -> Lanes<S> {
     let mut best = Lanes::splat(ring[0].simd, 0);
@@ -135,6 +138,7 @@ fn brightest_arc<S: Simd>(ring: &[Lanes<S>; 16]) -> Lanes<S> {
     best
 }
 
+/// Writes each cell's corner count, and its sort keys in descending order.
 #[inline(always)]
 fn collect_band<S: Simd>(
     simd: S,
@@ -156,8 +160,8 @@ fn collect_band<S: Simd>(
             let mut kept = survivors(simd, square, pitch, suppress);
             while kept != 0 {
                 let x = kept.trailing_zeros() as usize;
-                let (score, place) = (square[pitch + 1 + x] - 1, (y * CELL + x) as u32);
-                found[len] = u32::from(score) << PLACE_BITS | (PLACE_MASK - place);
+                let (score, position) = (square[pitch + 1 + x] - 1, (y * CELL + x) as u32);
+                found[len] = u32::from(score) << POSITION_BITS | (POSITION_MASK - position);
                 len += 1;
                 kept &= kept - 1;
             }
@@ -171,8 +175,8 @@ fn collect_band<S: Simd>(
 /// A bit for each corner in a row of a cell. `square` starts above and to the left of that row.
 #[inline(always)]
 fn survivors<S: Simd>(simd: S, square: &[u8], pitch: usize, suppress: bool) -> u64 {
-    // As a rival, a pixel that is no corner counts as one that scores zero.
-    let mut rivals = Lanes::splat(simd, suppress.into());
+    // In suppression, a neighbour that is not a corner counts as a corner with a score of zero.
+    let mut neighbour_max = Lanes::splat(simd, suppress.into());
     if suppress {
         for (x, y) in [
             (0, 0),
@@ -184,10 +188,12 @@ fn survivors<S: Simd>(simd: S, square: &[u8], pitch: usize, suppress: bool) -> u
             (1, 2),
             (2, 2),
         ] {
-            rivals = rivals.max(lanes(simd, square, y * pitch + x));
+            neighbour_max = neighbour_max.max(lanes(simd, square, y * pitch + x));
         }
     }
-    lanes(simd, square, pitch + 1).simd_gt(rivals).to_bitmask()
+    lanes(simd, square, pitch + 1)
+        .simd_gt(neighbour_max)
+        .to_bitmask()
 }
 
 struct Cells<'a> {
@@ -197,18 +203,22 @@ struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    /// How many of a cell's corners come before `cut`, and how many are at it, when all corners
-    /// are ordered by their rank in their cell and then by falling score.
+    /// How many of a cell's corners come before `cut`, and how many are at it. Corners are ordered
+    /// by their rank within their cell, then by descending score.
     fn split(&self, cell: usize, cut: usize) -> (usize, usize) {
         let (count, rank) = (self.counts[cell] as usize, cut / SCORES);
         if count <= rank {
             return (count, 0);
         }
-        let score = (self.keys[cell * self.depth + rank] >> PLACE_BITS) as usize;
-        let bar = SCORES - 1 - cut % SCORES;
-        (rank + usize::from(score > bar), usize::from(score == bar))
+        let score = (self.keys[cell * self.depth + rank] >> POSITION_BITS) as usize;
+        let limit = SCORES - 1 - cut % SCORES;
+        (
+            rank + usize::from(score > limit),
+            usize::from(score == limit),
+        )
     }
 
+    /// Finds the cut that fills the list by binary search, and lists the corners before it.
     fn select(&self, columns: usize, corners: &mut List<Cpu, Corner>) {
         let cells = 0..self.counts.len();
         let total = |cut| {
@@ -217,28 +227,28 @@ impl Cells<'_> {
                 .map(|cell| self.split(cell, cut).0)
                 .sum::<usize>()
         };
-        let (mut cut, mut too_far) = (0, self.depth * SCORES);
-        while cut + 1 < too_far {
-            let middle = cut.midpoint(too_far);
-            *if total(middle) <= corners.capacity() {
-                &mut cut
+        let (mut cut, mut upper_bound) = (0, self.depth * SCORES);
+        while cut + 1 < upper_bound {
+            let middle = cut.midpoint(upper_bound);
+            if total(middle) <= corners.capacity() {
+                cut = middle;
             } else {
-                &mut too_far
-            } = middle;
+                upper_bound = middle;
+            }
         }
         let mut spare = corners.capacity() - total(cut);
         corners.assign(cells.clone().flat_map(|cell| {
-            let (sure, tied) = self.split(cell, cut);
+            let (before_cut, tied) = self.split(cell, cut);
             let tied = tied.min(spare);
             spare -= tied;
-            self.keys[cell * self.depth..][..sure + tied]
+            self.keys[cell * self.depth..][..before_cut + tied]
                 .iter()
                 .map(move |key| {
-                    let place = (!key & PLACE_MASK) as usize;
+                    let position = (!key & POSITION_MASK) as usize;
                     Corner {
-                        x: (cell % columns * CELL + place % CELL) as u16,
-                        y: (cell / columns * CELL + place / CELL) as u16,
-                        score: key >> PLACE_BITS,
+                        x: (cell % columns * CELL + position % CELL) as u16,
+                        y: (cell / columns * CELL + position / CELL) as u16,
+                        score: key >> POSITION_BITS,
                     }
                 })
         }));

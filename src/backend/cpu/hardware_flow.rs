@@ -1,3 +1,5 @@
+//! The flow engine is part of a GPU, so this back end refuses to open a session.
+
 use std::convert::Infallible;
 
 use super::Cpu;
@@ -15,8 +17,9 @@ impl HardwareFlow for Cpu {
     }
 
     fn hardware_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
-        jobs.into_iter()
-            .next()
-            .map_or(Ok(()), |job| match *job.session {})
+        match jobs.into_iter().next() {
+            Some(job) => match *job.session {},
+            None => Ok(()),
+        }
     }
 }

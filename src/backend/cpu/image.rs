@@ -1,11 +1,11 @@
-//! Rows and pixels of images in host memory.
+//! Access to images and lists in host memory.
 
 use rayon::prelude::*;
 
 use super::Cpu;
 use crate::ops::{Element, Image, List};
 
-/// Handing a thread fewer pixels than this costs more than it saves.
+/// A rayon task of fewer pixels costs more than it saves.
 const PIXELS_PER_TASK: usize = 16 * 1024;
 
 /// An image borrowed for reading, cheap enough to index in an inner loop.
@@ -53,7 +53,8 @@ impl<T: Element> Image<Cpu, T> {
         self.par_rows_by(PIXELS_PER_TASK.div_ceil(self.size().width as usize))
     }
 
-    /// The same where a pixel is much work, so that as few as `rows` are worth a thread's while.
+    /// Like `par_rows_mut`, with at least `rows` rows per task. For operators that do much work per
+    /// pixel.
     pub(super) fn par_rows_by(
         &mut self,
         rows: usize,
@@ -76,16 +77,14 @@ impl<T: Element> List<Cpu, T> {
         &self.items[..self.counts[0] as usize]
     }
 
-    /// Keeps as many of `items` as fit, and counts the rest.
+    /// Stores as many of `items` as fit, and counts the rest as overflow.
     pub(super) fn assign(&mut self, items: impl IntoIterator<Item = T>) {
         let mut items = items.into_iter();
-        let held = self
-            .items
-            .iter_mut()
-            .zip(&mut items)
-            .map(|(slot, item)| *slot = item)
-            .count();
-        self.counts
-            .copy_from_slice(&[held as u32, items.count() as u32]);
+        let mut len = 0;
+        for (slot, item) in self.items.iter_mut().zip(&mut items) {
+            *slot = item;
+            len += 1;
+        }
+        self.counts.copy_from_slice(&[len, items.count() as u32]);
     }
 }

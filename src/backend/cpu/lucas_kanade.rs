@@ -12,15 +12,17 @@ use crate::ops::lucas_kanade::{Job, LEVELS, LucasKanade, PointPair, SUBPIXELS};
 const SIDE: usize = 16;
 const AREA: f32 = (SIDE * SIDE) as f32;
 const MAX_STEPS: usize = 8;
-/// A smaller step ends a level, in subpixels: the finest level, then the others.
-const SETTLED: [i32; 2] = [SUBPIXELS / 16, SUBPIXELS / 2];
+/// A level has converged when a step is smaller than this, in subpixels: first for the finest
+/// level, then for the others.
+const CONVERGED_STEP: [i32; 2] = [SUBPIXELS / 16, SUBPIXELS / 2];
 const MAX_STEP: f32 = (4 * SUBPIXELS) as f32;
-/// How far from its start a corner may land when it is tracked back.
-const RETURN_TOLERANCE: i32 = SUBPIXELS / 2;
-/// Samples count 32nds of a grey level and gradients quarters, so a solution is 8 times too long.
+/// How far from its start a corner may end when it is tracked back, in subpixels.
+const MAX_BACKWARD_ERROR: i32 = SUBPIXELS / 2;
+/// Converts a solution to subpixels. Samples are in 32nds of a grey level and gradients in
+/// quarters, hence the division by 8.
 const STEP_SCALE: f32 = SUBPIXELS as f32 / 8.0;
 /// The texture that a window needs in every direction: a gradient of half a grey level a pixel.
-const LEAST_TEXTURE: f32 = 4.0 * AREA;
+const MIN_TEXTURE: f32 = 4.0 * AREA;
 
 type Point = [i32; 2];
 type Rows<S, const ROWS: usize = SIDE> = [i16x16<S>; ROWS];
@@ -37,7 +39,7 @@ impl LucasKanade for Cpu {
             pairs.with_min_len(64).for_each(|(pair, corner)| {
                 let from =
                     [corner.x, corner.y].map(|pixel| i32::from(pixel) * SUBPIXELS + SUBPIXELS / 2);
-                let shift = there_and_back(&previous[..count], &next[..count], from)
+                let shift = track_forward_backward(&previous[..count], &next[..count], from)
                     .unwrap_or(PointPair::LOST);
                 *pair = PointPair { from, shift };
             });
@@ -47,24 +49,31 @@ impl LucasKanade for Cpu {
     }
 }
 
-fn there_and_back(previous: &[View<u8>], next: &[View<u8>], from: Point) -> Option<Point> {
-    let there = track(previous, next, from)?;
-    let to = [from[0] + there[0], from[1] + there[1]];
+fn track_forward_backward(previous: &[View<u8>], next: &[View<u8>], from: Point) -> Option<Point> {
+    let forward = track(previous, next, from)?;
+    let to = [from[0] + forward[0], from[1] + forward[1]];
     let [width, height] = [next[0].width, next[0].height].map(|side| side as i32 * SUBPIXELS);
     if !(0..width).contains(&to[0]) || !(0..height).contains(&to[1]) {
         return None;
     }
-    let back = track(next, previous, to)?;
-    let miss = (there[0] + back[0]).abs().max((there[1] + back[1]).abs());
-    (miss <= RETURN_TOLERANCE).then_some(there)
+    let backward = track(next, previous, to)?;
+    let error = (forward[0] + backward[0])
+        .abs()
+        .max((forward[1] + backward[1]).abs());
+    (error <= MAX_BACKWARD_ERROR).then_some(forward)
 }
 
 fn track(from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
-    dispatch!(Level::new(), simd => descend(simd, from, to, point))
+    dispatch!(Level::new(), simd => track_coarse_to_fine(simd, from, to, point))
 }
 
 #[inline(always)]
-fn descend<S: Simd>(simd: S, from: &[View<u8>], to: &[View<u8>], point: Point) -> Option<Point> {
+fn track_coarse_to_fine<S: Simd>(
+    simd: S,
+    from: &[View<u8>],
+    to: &[View<u8>],
+    point: Point,
+) -> Option<Point> {
     let mut shift = [0, 0];
     for level in (0..from.len()).rev() {
         shift = [2 * shift[0], 2 * shift[1]];
@@ -83,7 +92,7 @@ fn descend<S: Simd>(simd: S, from: &[View<u8>], to: &[View<u8>], point: Point) -
                 [centre[0] + shift[0], centre[1] + shift[1]],
             ));
             shift = [shift[0] + step[0], shift[1] + step[1]];
-            if step[0].abs().max(step[1].abs()) < SETTLED[level.min(1)] {
+            if step[0].abs().max(step[1].abs()) < CONVERGED_STEP[level.min(1)] {
                 break;
             }
         }
@@ -130,10 +139,11 @@ impl<S: Simd> Template<S> {
         self.xx * self.yy - self.xy * self.xy
     }
 
-    /// The determinant over the trace is within a factor of two of the lesser eigenvalue.
+    /// Approximates the Shi-Tomasi test: the determinant over the trace is within a factor of two
+    /// of the smaller eigenvalue.
     #[inline(always)]
     fn has_texture(&self) -> bool {
-        self.determinant() > LEAST_TEXTURE * (self.xx + self.yy).max(1.0)
+        self.determinant() > MIN_TEXTURE * (self.xx + self.yy).max(1.0)
     }
 
     /// The Gauss-Newton step from `window` towards the template.
@@ -147,10 +157,10 @@ impl<S: Simd> Template<S> {
         let x = dot(&self.gradients[0], &errors) as f32 - self.mean_gradient[0] * total;
         let y = dot(&self.gradients[1], &errors) as f32 - self.mean_gradient[1] * total;
         let scale = STEP_SCALE / self.determinant();
-        let whole = |step: f32| (step * scale).clamp(-MAX_STEP, MAX_STEP).round_ties_even() as i32;
+        let to_int = |step: f32| (step * scale).clamp(-MAX_STEP, MAX_STEP).round_ties_even() as i32;
         [
-            whole(self.yy * x - self.xy * y),
-            whole(self.xx * y - self.xy * x),
+            to_int(self.yy * x - self.xy * y),
+            to_int(self.xx * y - self.xy * x),
         ]
     }
 }
@@ -160,7 +170,7 @@ fn sum<S: Simd>(rows: &Rows<S>) -> i32 {
     dot(rows, &[i16x16::splat(rows[0].simd, 1); SIDE])
 }
 
-/// Gradients have 10 bits and samples 14, so 256 products fit.
+/// Gradients have 10 bits and samples 14, so the sum of 256 products fits in 32 bits.
 #[inline(always)]
 fn dot<S: Simd>(a: &Rows<S>, b: &Rows<S>) -> i32 {
     let mut sums = i32x8::splat(a[0].simd, 0);
@@ -170,7 +180,7 @@ fn dot<S: Simd>(a: &Rows<S>, b: &Rows<S>) -> i32 {
     sums.reduce_sum()
 }
 
-/// Bilinear samples in 32nds of a grey level. The first [`SIDE`] rows are centred on `centre`.
+/// Bilinear samples in 32nds of a grey level. The first `SIDE` rows are centred on `[x, y]`.
 #[inline(always)]
 fn sample<S: Simd, const ROWS: usize>(simd: S, image: &View<u8>, [x, y]: Point) -> Rows<S, ROWS> {
     let (left, top) = ((x >> 8) - SIDE as i32 / 2, (y >> 8) - SIDE as i32 / 2);
@@ -192,7 +202,8 @@ fn sample<S: Simd, const ROWS: usize>(simd: S, image: &View<u8>, [x, y]: Point) 
     rows
 }
 
-/// The pixels of `row` from `left`, and from the next column.
+/// Loads 16 pixels of `row` from column `left`, and 16 from the next column. Borders are
+/// replicated.
 #[inline(always)]
 fn pixels<S: Simd>(simd: S, row: &[u8], left: i32) -> [u16x16<S>; 2] {
     let border;

@@ -1,4 +1,7 @@
-use multiversion::multiversion;
+//! The luma pyramid and half-size chroma, by box filters that sum down the columns and then along
+//! the row.
+
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -33,7 +36,7 @@ impl LumaPyramid for Cpu {
     }
 }
 
-/// One component of a frame, read as bytes.
+/// One component of a frame: Y, Cb or Cr.
 struct Samples<'a> {
     bytes: &'a [u8],
     component: Component,
@@ -41,7 +44,7 @@ struct Samples<'a> {
 }
 
 impl Samples<'_> {
-    /// Sets each of `sums` to the total of a block of samples, the blocks lying side by side.
+    /// Sums each block of samples in row `block_row` of blocks. `columns` is scratch memory.
     fn sum_blocks(
         &self,
         block: [usize; 2],
@@ -55,19 +58,17 @@ impl Samples<'_> {
         for y in block_row * block[1]..(block_row + 1) * block[1] {
             let start =
                 self.component.offset + y.min(size.height as usize - 1) * self.component.pitch;
-            add_row(
-                &self.bytes[start..],
-                self.component.step,
-                self.format.depth,
-                columns,
-            );
+            let row = &self.bytes[start..];
+            let (step, depth) = (self.component.step, self.format.depth);
+            dispatch!(Level::new(), _ => add_row(row, step, depth, columns));
         }
         columns.resize(sums.len() * block[0], columns[columns.len() - 1]);
-        add_across(columns, block[0], sums);
+        dispatch!(Level::new(), _ => add_across(columns, block[0], sums));
     }
 }
 
-#[multiversion(targets = "simd")]
+/// Adds one row of samples to `columns`, reduced to 8 bits.
+#[inline(always)]
 fn add_row(row: &[u8], step: usize, depth: Depth, columns: &mut [u16]) {
     match (depth, step) {
         (Depth::Byte, 1) => {
@@ -88,13 +89,15 @@ fn add_row(row: &[u8], step: usize, depth: Depth, columns: &mut [u16]) {
     }
 }
 
-#[multiversion(targets = "simd")]
+/// Sums each group of `width` columns.
+#[inline(always)]
 fn add_across(columns: &[u16], width: usize, sums: &mut [i32]) {
     match width {
-        1 => sums
-            .iter_mut()
-            .zip(columns)
-            .for_each(|(sum, &column)| *sum = column.into()),
+        1 => {
+            for (sum, &column) in sums.iter_mut().zip(columns) {
+                *sum = column.into();
+            }
+        }
         2 => {
             for (sum, &[left, right]) in sums.iter_mut().zip(columns.as_chunks().0) {
                 *sum = i32::from(left) + i32::from(right);
@@ -115,12 +118,12 @@ fn reduce_luma(samples: &Samples, factor: u32, luma: &mut Image<Cpu, u8>) {
         || (Vec::new(), vec![0; width]),
         |(columns, sums), (y, row)| {
             samples.sum_blocks([factor as usize; 2], y, columns, sums);
-            scale_row(scale, sums, row);
+            dispatch!(Level::new(), _ => scale_row(scale, sums, row));
         },
     );
 }
 
-#[multiversion(targets = "simd")]
+#[inline(always)]
 fn scale_row(scale: LumaScale, sums: &[i32], row: &mut [u8]) {
     for (pixel, &sum) in row.iter_mut().zip(sums) {
         *pixel = scale.apply(sum);
@@ -150,11 +153,12 @@ fn reduce_chroma(samples: [Samples; 2], factor: u32, chroma: &mut Image<Cpu, [u8
 fn halve(finer: &Image<Cpu, u8>, coarser: &mut Image<Cpu, u8>) {
     let finer = finer.view();
     coarser.par_rows_mut().enumerate().for_each(|(y, row)| {
-        halve_row(finer.row(2 * y), finer.clamped_row(2 * y as i32 + 1), row);
+        let (top, bottom) = (finer.row(2 * y), finer.clamped_row(2 * y as i32 + 1));
+        dispatch!(Level::new(), _ => halve_row(top, bottom, row));
     });
 }
 
-#[multiversion(targets = "simd")]
+#[inline(always)]
 fn halve_row(top: &[u8], bottom: &[u8], row: &mut [u8]) {
     let mean = |[a, b]: [u8; 2], [c, d]: [u8; 2]| {
         ((u16::from(a) + u16::from(b) + u16::from(c) + u16::from(d) + 2) >> 2) as u8

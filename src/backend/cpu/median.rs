@@ -1,12 +1,12 @@
 //! The masked median as a sorting network, run on many neighbouring windows at once.
 //!
-//! Invalid pixels become the greatest and the least key by turns. That leaves the median of the
-//! valid ones in the middle of the window, however many they are. Two windows, one above the
-//! other, share all rows but one, so those rows are sorted once for both.
+//! Holes are replaced alternately by the maximum and the minimum key. The median of the valid
+//! pixels then stays in the middle of the sorted window, however many holes there are. Two
+//! vertically adjacent windows share all rows but one, so those rows are sorted once for both.
 
 use std::sync::OnceLock;
 
-use multiversion::multiversion;
+use fearless_simd::{Level, dispatch};
 use num_traits::PrimInt;
 use rayon::prelude::*;
 
@@ -17,7 +17,7 @@ use crate::ops::Result;
 use crate::ops::median::{Job, Median, Replace, Sample, Window};
 
 const LANES: usize = 32;
-/// Rows that a thread takes at a time.
+/// Rows per rayon task.
 const BAND: usize = 64;
 const MAX_SIDE: usize = Window::MAX_SIDE as usize;
 
@@ -40,8 +40,8 @@ impl Median for Cpu {
                 target_pitch: job.target.pitch(),
             };
             job.target.par_bands_mut(BAND).for_each(|(top, rows)| {
-                with_scratch(filter.scratch_len(), |room| {
-                    filter_band(&filter, top, rows, room);
+                with_scratch(filter.scratch_len(), |scratch| {
+                    dispatch!(Level::new(), _ => filter_band(&filter, top, rows, scratch));
                 });
             });
         }
@@ -70,7 +70,8 @@ impl<T: Sample> Filter<'_, T> {
         2 * self.plane_len() + self.side * self.side * LANES
     }
 
-    /// Splits row `y` into keys and holes. A hole is all ones, and its key is zero.
+    /// Converts row `y` to sort keys and a mask of holes. For a hole, the mask is all ones and the
+    /// key is zero.
     #[inline(always)]
     fn load_row(&self, y: i32, keys: &mut [T::Key], holes: &mut [T::Key]) {
         let (radius, none) = (self.side / 2, no_bits::<T::Key>());
@@ -91,13 +92,18 @@ impl<T: Sample> Filter<'_, T> {
     }
 }
 
-#[multiversion(targets("x86_64+avx2", "x86_64+sse4.1"))]
-fn filter_band<T: Sample>(filter: &Filter<T>, top: usize, target: &mut [T], room: &mut [T::Key]) {
+#[inline(always)]
+fn filter_band<T: Sample>(
+    filter: &Filter<T>,
+    top: usize,
+    target: &mut [T],
+    scratch: &mut [T::Key],
+) {
     let (side, pitch, radius) = (filter.side, filter.padded_width(), filter.side / 2);
     let rows = target.len() / filter.target_pitch;
-    let (keys, room) = room.split_at_mut(filter.plane_len());
-    let (holes, room) = room.split_at_mut(filter.plane_len());
-    let (shared, own) = room.as_chunks_mut().0.split_at_mut(side * (side - 1));
+    let (keys, scratch) = scratch.split_at_mut(filter.plane_len());
+    let (holes, scratch) = scratch.split_at_mut(filter.plane_len());
+    let (shared, own) = scratch.as_chunks_mut().0.split_at_mut(side * (side - 1));
     let planes = keys.chunks_mut(pitch).zip(holes.chunks_mut(pitch));
     for (y, (keys, holes)) in planes.take(rows + side).enumerate() {
         filter.load_row((top + y) as i32 - radius as i32, keys, holes);
@@ -112,7 +118,7 @@ fn filter_band<T: Sample>(filter: &Filter<T>, top: usize, target: &mut [T], room
                     &holes[(y + dy) * pitch + x..],
                 )
             };
-            let mut between = Filler::new();
+            let mut between = HoleFiller::new();
             for (dy, values) in shared.chunks_exact_mut(side).enumerate() {
                 between.gather(row(dy + 1), values);
             }
@@ -145,16 +151,17 @@ fn no_bits<K: PrimInt>() -> K {
     K::zero()
 }
 
-/// What each window has made of its holes so far.
+/// For each window, the state of replacing its holes alternately by the maximum and the minimum
+/// key.
 #[derive(Clone, Copy)]
-struct Filler<K> {
+struct HoleFiller<K> {
     /// The key that the next hole gets.
     next: Lanes<K>,
     /// All ones until a valid pixel is met.
     empty: Lanes<K>,
 }
 
-impl<K: PrimInt> Filler<K> {
+impl<K: PrimInt> HoleFiller<K> {
     #[inline(always)]
     fn new() -> Self {
         let ones = [K::max_value(); LANES];
@@ -193,7 +200,8 @@ fn sort<K: PrimInt>(values: &mut [Lanes<K>], network: &[[u8; 2]]) {
         for i in 0..LANES {
             (a[i], b[i]) = (a[i].min(b[i]), a[i].max(b[i]));
         }
-        (values[low], values[high]) = (a, b);
+        values[low] = a;
+        values[high] = b;
     }
 }
 
@@ -218,7 +226,8 @@ fn networks(side: usize) -> &'static (Network, Network) {
     NETWORKS[side].get_or_init(|| (merge_exchange(side * (side - 1)), merge_exchange(side)))
 }
 
-/// The pairs to put in order in Batcher's merge exchange sort of `len` values.
+/// The compare-exchange pairs of Batcher's merge exchange sort of `len` values (Knuth, TAOCP volume
+/// 3, Algorithm 5.2.2M).
 fn merge_exchange(len: usize) -> Network {
     let bits = len.next_power_of_two().ilog2();
     let mut pairs = Vec::new();

@@ -1,4 +1,10 @@
-//! The reference back end. Work is done as it is queued, on rayon's threads.
+//! The CPU back end, which is the reference for CUDA. Work runs as soon as it is queued, on rayon's
+//! threads.
+//!
+//! Hot loops run inside `fearless_simd::dispatch!`, which compiles them once for each instruction
+//! set and picks one at run time. That also serves plain loops, which the compiler vectorises. Only
+//! inlined code gets the wider instructions, so every function below a `dispatch!` is
+//! `#[inline(always)]`.
 
 mod bands;
 mod image;

@@ -1,9 +1,9 @@
-//! Morphology from maxima over spans that grow by a factor at each pass, so that the cost follows
-//! the logarithm of a span's length. Erosion is the dilation of the complement.
+//! Morphology from maxima over spans that grow geometrically with each pass, so the cost is
+//! logarithmic in the element's size. Erosion is computed as the dilation of the complement.
 
 use std::mem::swap;
 
-use multiversion::multiversion;
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -55,21 +55,23 @@ fn apply<T: IntegerPixel>(
     };
     let [width, height] = [element.size().width, element.size().height].map(|side| side as usize);
     let pitch = pass.source.width + width - 1;
-    // Tall enough that the rows shared with the next band are a small part of the work.
+    // Bands are tall enough that their overlap is a small part of the work.
     target
         .par_bands_mut(32 + 2 * height)
         .for_each(|(top, rows)| {
             let len = pitch * (rows.len() / pass.target_pitch + height - 1);
-            with_scratch(2 * len, |room| apply_to_band(&pass, top, rows, room, pitch));
+            with_scratch(2 * len, |scratch| {
+                dispatch!(Level::new(), _ => apply_to_band(&pass, top, rows, scratch, pitch));
+            });
         });
 }
 
-#[multiversion(targets("x86_64+avx2", "x86_64+sse4.1"))]
+#[inline(always)]
 fn apply_to_band<T: IntegerPixel>(
     pass: &Pass<T>,
     top: usize,
     target: &mut [T],
-    room: &mut [T],
+    scratch: &mut [T],
     pitch: usize,
 ) {
     let Pass {
@@ -79,7 +81,7 @@ fn apply_to_band<T: IntegerPixel>(
         target_pitch,
     } = *pass;
     let [left, above] = element.anchor().map(|offset| offset as usize);
-    let (maxima, spare) = room.split_at_mut(room.len() / 2);
+    let (maxima, spare) = scratch.split_at_mut(scratch.len() / 2);
     for (y, padded) in maxima.chunks_exact_mut(pitch).enumerate() {
         let row = source.clamped_row((top + y) as i32 - above as i32);
         copy_flipped(row, &mut padded[left..], flip);
@@ -99,7 +101,9 @@ fn apply_to_band<T: IntegerPixel>(
         return;
     }
 
-    results.for_each(|result| result.fill(flip));
+    for result in results {
+        result.fill(flip);
+    }
     let mut starts = [0; StructuringElement::MAX_SIDE as usize];
     starts[..element.rows().len()].copy_from_slice(element.rows());
     let mut span = 1;
@@ -124,8 +128,9 @@ fn apply_to_band<T: IntegerPixel>(
     }
 }
 
-/// `starts` marks where `span` cells in a row of the element begin, and is moved on to twice that
-/// span. Returns the spans that cover the runs too short for it: one at each end of a run.
+/// `starts` has a bit wherever `span` consecutive cells of an element's row begin, and is updated
+/// for twice that span. Returns the positions of the spans that cover the runs shorter than the
+/// doubled span: one at each end of a run.
 fn take_taps(starts: &mut u64, span: usize) -> u64 {
     let (short, long) = (*starts, *starts & (*starts >> span));
     *starts = long;
@@ -139,8 +144,8 @@ fn copy_flipped<T: IntegerPixel>(from: &[T], to: &mut [T], flip: T) {
     }
 }
 
-/// For each pixel of a padded band, the maximum over a span that starts there. Spans that leave
-/// the band hold nonsense, and are never used.
+/// For each pixel of a padded band, the maximum over a span that starts there. The values of spans
+/// that leave the band are meaningless, and are never used.
 struct Spans<'a, T> {
     maxima: &'a mut [T],
     spare: &'a mut [T],
@@ -157,7 +162,7 @@ impl<T: IntegerPixel> Spans<'_, T> {
         }
     }
 
-    /// Joins the spans at `offsets`, which ascend.
+    /// Replaces each maximum by the maximum of the four spans at `offsets`, which must ascend.
     #[inline(always)]
     fn combine(&mut self, offsets: [usize; 4]) {
         let from = |part: usize| self.maxima[offsets[part]..].iter();

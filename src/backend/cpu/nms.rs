@@ -1,3 +1,5 @@
+//! Scoring and non-maximum suppression (NMS) of a detector's outputs.
+
 use super::Cpu;
 use crate::geometry::{Rect, Size, Vec2};
 use crate::ops::Result;
@@ -8,11 +10,11 @@ use crate::ops::nms::{
 impl Nms for Cpu {
     fn nms(&mut self, params: &Params<Self>, jobs: &mut [Job<Self>]) -> Result<()> {
         for (slot, job) in jobs.iter_mut().enumerate() {
-            let placement = job.checked_placement(params, slot)?;
-            let mut candidates = Rows {
+            let to_frame = job.checked_transform(params, slot)?;
+            let mut candidates = OutputRows {
                 params,
                 slot,
-                placement,
+                to_frame,
             }
             .candidates(job.threshold, job.class_mask);
             candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -22,54 +24,53 @@ impl Nms for Cpu {
                 job.detections.capacity(),
             );
             job.detections
-                .assign(kept.into_iter().map(|detections| ScoredBox {
-                    rect: detections.rect.intersection(placement.frame_size),
-                    ..detections
+                .assign(kept.into_iter().map(|kept| ScoredBox {
+                    rect: kept.rect.intersection(to_frame.bounds),
+                    ..kept
                 }));
         }
         Ok(())
     }
 }
 
+/// Greedy NMS within each class. `candidates` must be sorted by descending score.
 fn suppress(candidates: Vec<ScoredBox>, iou_threshold: f32, capacity: usize) -> Vec<ScoredBox> {
     let mut kept: Vec<ScoredBox> = Vec::new();
     for candidate in candidates {
         if kept.len() == capacity {
             break;
         }
-        let hides = |better: &ScoredBox| {
+        let suppresses = |better: &ScoredBox| {
             better.class == candidate.class && better.rect.iou(candidate.rect) > iou_threshold
         };
-        if iou_threshold >= 1.0 || !kept.iter().any(hides) {
+        if iou_threshold >= 1.0 || !kept.iter().any(suppresses) {
             kept.push(candidate);
         }
     }
     kept
 }
 
-/// One picture's part of the outputs.
-struct Rows<'a> {
+/// One batch item of the network's outputs.
+struct OutputRows<'a> {
     params: &'a Params<'a, Cpu>,
     slot: usize,
-    placement: InputToFrame,
+    to_frame: InputToFrame,
 }
 
-impl Rows<'_> {
-    /// A row of a table, by column.
-    fn row(&self, table: StridedView, row: u32) -> impl Fn(u32) -> f32 {
-        let output = &self.params.outputs[table.output as usize];
-        let (scalar, bytes) = (
-            output.scalar(),
-            &output.bytes[self.slot * output.slot_bytes()..],
-        );
-        move |column| scalar.load(bytes, table.index(row, column))
+impl OutputRows<'_> {
+    /// Reads one row of `view`: the closure takes a column.
+    fn row(&self, view: StridedView, row: u32) -> impl Fn(u32) -> f32 {
+        let output = &self.params.outputs[view.output as usize];
+        let scalar = output.scalar();
+        let bytes = &output.bytes[self.slot * output.slot_bytes()..];
+        move |column| scalar.load(bytes, view.index(row, column))
     }
 
     fn candidates(&self, threshold: f32, class_mask: &[u8]) -> Vec<ScoredBox> {
         let head = self.params.head;
         let mut candidates = Vec::new();
         for row in 0..head.rows {
-            let mut offer = |class: u32, score: f32| {
+            let mut add_candidate = |class: u32, score: f32| {
                 if score > threshold && class < head.classes && class_mask[class as usize] != 0 {
                     candidates.extend(self.rect(row).map(|rect| ScoredBox { rect, score, class }));
                 }
@@ -85,31 +86,32 @@ impl Rows<'_> {
             match head.scoring {
                 Scoring::Objectness if extra > threshold => {
                     let (class, probability) = best();
-                    offer(class, probability * extra);
+                    add_candidate(class, probability * extra);
                 }
                 Scoring::Best => {
                     let (class, probability) = best();
-                    offer(class, probability);
+                    add_candidate(class, probability);
                 }
                 Scoring::Softmax => {
                     let (class, logit) = best();
-                    let odds = (0..=head.classes).map(|other| (score(other) - logit).exp());
-                    offer(class, odds.sum::<f32>().recip());
+                    let exponentials = (0..=head.classes).map(|other| (score(other) - logit).exp());
+                    add_candidate(class, exponentials.sum::<f32>().recip());
                 }
                 Scoring::Sigmoid => {
-                    (0..head.classes)
-                        .for_each(|class| offer(class, (1.0 + (-score(class)).exp()).recip()));
+                    for class in 0..head.classes {
+                        add_candidate(class, (1.0 + (-score(class)).exp()).recip());
+                    }
                 }
-                Scoring::Listed if extra >= 0.0 => offer(extra as u32, score(0)),
+                Scoring::Listed if extra >= 0.0 => add_candidate(extra as u32, score(0)),
                 Scoring::Objectness | Scoring::Listed => {}
             }
         }
         candidates
     }
 
-    /// A row's box in the picture's pixels, unless none of it is in the picture.
+    /// A row's box in the frame's pixels, or `None` if it is not finite or lies outside the frame.
     fn rect(&self, row: u32) -> Option<Rect> {
-        let (head, placement) = (&self.params.head, &self.placement);
+        let (head, to_frame) = (&self.params.head, &self.to_frame);
         let [a, b, c, d] = [0, 1, 2, 3].map(self.row(head.coordinates, row));
         let rect = match head.boxes {
             BoxEncoding::Grid => {
@@ -125,15 +127,13 @@ impl Rows<'_> {
                 .scaled(Size::new(1, 1).scale_to(head.input_size)),
             BoxEncoding::Corners => Rect::new(a, b, c - a, d - b),
         };
-        let rect = rect
-            .shifted(placement.origin * -1.0)
-            .scaled(placement.scale);
+        let rect = rect.shifted(to_frame.origin * -1.0).scaled(to_frame.scale);
         let is_finite = (rect.right() + rect.bottom()).is_finite();
-        (is_finite && rect.intersection(placement.frame_size).area() > 0.0).then_some(rect)
+        (is_finite && rect.intersection(to_frame.bounds).area() > 0.0).then_some(rect)
     }
 }
 
-/// The column and row of a grid that an output row stands for, and that grid's stride.
+/// The grid cell that an output row belongs to, and the stride of that grid.
 fn cell(input_size: Size, mut row: u32) -> (Vec2, f32) {
     let mut stride = 8;
     loop {
@@ -144,6 +144,7 @@ fn cell(input_size: Size, mut row: u32) -> (Vec2, f32) {
                 stride as f32,
             );
         }
-        (row, stride) = (row - width * height, 2 * stride);
+        row -= width * height;
+        stride *= 2;
     }
 }

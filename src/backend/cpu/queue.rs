@@ -1,4 +1,4 @@
-//! Memory on the CPU back end.
+//! The CPU back end's command queue and memory.
 
 use std::ops::{Deref, DerefMut};
 
@@ -8,8 +8,8 @@ use super::stage::Stopwatch;
 use crate::frame::{Frame, Location};
 use crate::ops::{Buffer, CommandQueue, DeviceFrame, Element, Error, Readback, Result};
 
-/// How much memory for downloads a trim keeps.
-const KEPT_BYTES: usize = 1 << 20;
+/// The capacity for downloads that `trim` keeps.
+const TRIMMED_CAPACITY_BYTES: usize = 1 << 20;
 
 /// The unit of allocation, which gives every buffer the alignment of an AVX register.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,7 +20,7 @@ pub struct Chunk([u8; 32]);
 pub struct Cpu {
     downloads: Vec<Chunk>,
     /// The downloads have been waited for, so the next `read` replaces them.
-    delivered: bool,
+    downloads_complete: bool,
     pub(super) stopwatch: Stopwatch,
 }
 
@@ -43,7 +43,7 @@ impl CommandQueue for Cpu {
 
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>> {
         buffer.require_capacity(len)?;
-        if std::mem::take(&mut self.delivered) {
+        if std::mem::take(&mut self.downloads_complete) {
             self.downloads.clear();
         }
         let readback = Readback::new(size_of_val(self.downloads.as_slice()), len);
@@ -52,16 +52,18 @@ impl CommandQueue for Cpu {
         Ok(readback)
     }
 
-    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()> {
-        *picture = DeviceFrame {
+    fn load(&mut self, frame: &Frame, device_frame: &mut DeviceFrame<Self>) -> Result<()> {
+        *device_frame = DeviceFrame {
             format: Some(*frame.format()),
             pixels: Some(frame.clone()),
         };
-        picture.bytes().map(drop)
+        // Refuses a frame that is not in host memory.
+        device_frame.bytes()?;
+        Ok(())
     }
 
     fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()> {
-        // Frames never change, so sharing one is as good as copying it.
+        // Frames are immutable, so sharing one is equivalent to copying it.
         *target = DeviceFrame {
             format: source.format,
             pixels: source.pixels.clone(),
@@ -81,8 +83,8 @@ impl CommandQueue for Cpu {
         pixels.clone()
     }
 
-    fn unload(picture: &mut DeviceFrame<Self>) {
-        *picture = DeviceFrame::default();
+    fn unload(device_frame: &mut DeviceFrame<Self>) {
+        *device_frame = DeviceFrame::default();
     }
 
     fn submit(&mut self) -> Result<()> {
@@ -91,7 +93,7 @@ impl CommandQueue for Cpu {
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.delivered = true;
+        self.downloads_complete = true;
         self.stopwatch.finish();
         Ok(())
     }
@@ -102,9 +104,10 @@ impl CommandQueue for Cpu {
     }
 
     fn trim(&mut self) {
-        if self.delivered {
+        if self.downloads_complete {
             self.downloads.clear();
-            self.downloads.shrink_to(KEPT_BYTES / size_of::<Chunk>());
+            self.downloads
+                .shrink_to(TRIMMED_CAPACITY_BYTES / size_of::<Chunk>());
         }
     }
 }

@@ -1,10 +1,12 @@
+//! A flow field from tracked corners, by nearest-neighbour interpolation.
+
 use super::Cpu;
 use super::bands::with_scratch;
 use crate::geometry::Vec2;
 use crate::ops::Result;
 use crate::ops::flow_field::{FlowVector, UNITS_PER_PIXEL};
 use crate::ops::lucas_kanade::{SUBPIXELS, to_pixels};
-use crate::ops::sparse_flow::{Job, REACH, SparseFlow};
+use crate::ops::sparse_flow::{Job, RADIUS, SparseFlow};
 
 impl SparseFlow for Cpu {
     fn sparse_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
@@ -17,13 +19,11 @@ impl SparseFlow for Cpu {
     }
 }
 
-/// `nearest` gets each cell's squared distance from its corner.
+/// `nearest` is scratch memory for each cell's squared distance to its nearest corner.
 fn fill(job: Job<Cpu>, nearest: &mut [i32]) {
-    let (shift, size, pitch) = (
-        job.field.shift,
-        job.field.vectors.size(),
-        job.field.vectors.pitch(),
-    );
+    let shift = job.field.shift;
+    let size = job.field.vectors.size();
+    let pitch = job.field.vectors.pitch();
     let (camera_motion, vectors) = (job.camera_motion[0], &mut job.field.vectors.buffer[..]);
     let centre = |cell: u32| ((2 * cell + 1) << shift) as f32 / 2.0;
     for (y, row) in (0..size.height).zip(vectors.chunks_mut(pitch)) {
@@ -32,22 +32,20 @@ fn fill(job: Job<Cpu>, nearest: &mut [i32]) {
         }
     }
 
-    nearest.fill(REACH * REACH + 1);
+    nearest.fill(RADIUS * RADIUS + 1);
     for pair in job.pairs.as_slice().iter().filter(|pair| pair.is_tracked()) {
-        let ([x, y], vector) = (
-            pair.from.map(|at| at / SUBPIXELS),
-            to_vector(to_pixels(pair.shift)),
-        );
+        let [x, y] = pair.from.map(|at| at / SUBPIXELS);
+        let vector = to_vector(to_pixels(pair.shift));
         let around = |at: i32, cells: u32| {
-            ((at - REACH) >> shift).max(0)..=((at + REACH) >> shift).min(cells as i32 - 1)
+            ((at - RADIUS) >> shift).max(0)..=((at + RADIUS) >> shift).min(cells as i32 - 1)
         };
         let offset = |at: i32, cell: i32| ((2 * cell + 1) << shift) / 2 - at;
         for row in around(y, size.height) {
             for column in around(x, size.width) {
                 let distance = offset(x, column).pow(2) + offset(y, row).pow(2);
-                let least = &mut nearest[(row * size.width as i32 + column) as usize];
-                if distance < *least {
-                    *least = distance;
+                let min_distance = &mut nearest[(row * size.width as i32 + column) as usize];
+                if distance < *min_distance {
+                    *min_distance = distance;
                     vectors[row as usize * pitch + column as usize] = vector;
                 }
             }

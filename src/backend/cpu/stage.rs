@@ -1,3 +1,5 @@
+//! Times the stages of a batch with the host's clock.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -7,12 +9,12 @@ use crate::ops::Result;
 use crate::ops::stage::{Stage, StageProbe, StageTimer};
 
 #[derive(Default)]
-struct Current {
+struct Progress {
     stage: AtomicUsize,
     compiling: AtomicBool,
 }
 
-impl StageProbe for Current {
+impl StageProbe for Progress {
     fn stage(&self) -> Stage {
         Stage::ALL[self.stage.load(Ordering::Relaxed)]
     }
@@ -24,7 +26,7 @@ impl StageProbe for Current {
 
 #[derive(Default)]
 pub(super) struct Stopwatch {
-    current: Arc<Current>,
+    progress: Arc<Progress>,
     since: Option<Instant>,
     running: Vec<(Stage, Duration)>,
     finished: Vec<(Stage, Duration)>,
@@ -32,15 +34,15 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     pub(super) fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T {
-        self.current.compiling.store(true, Ordering::Relaxed);
+        self.progress.compiling.store(true, Ordering::Relaxed);
         let compiled = compile();
-        self.current.compiling.store(false, Ordering::Relaxed);
+        self.progress.compiling.store(false, Ordering::Relaxed);
         compiled
     }
 
     pub(super) fn stop(&mut self) {
         if let Some(since) = self.since.take() {
-            self.running.push((self.current.stage(), since.elapsed()));
+            self.running.push((self.progress.stage(), since.elapsed()));
         }
     }
 
@@ -55,7 +57,7 @@ impl StageTimer for Cpu {
     fn begin_stage(&mut self, stage: Stage) -> Result<()> {
         self.stopwatch.stop();
         self.stopwatch
-            .current
+            .progress
             .stage
             .store(stage as usize, Ordering::Relaxed);
         self.stopwatch.since = Some(Instant::now());
@@ -67,6 +69,6 @@ impl StageTimer for Cpu {
     }
 
     fn probe(&self) -> Arc<dyn StageProbe> {
-        self.stopwatch.current.clone()
+        self.stopwatch.progress.clone()
     }
 }

@@ -1,6 +1,8 @@
+//! Detail and change in each tile of an image.
+
 use std::ops::Range;
 
-use multiversion::multiversion;
+use fearless_simd::{Level, dispatch};
 
 use super::Cpu;
 use super::image::View;
@@ -16,20 +18,15 @@ impl TileStatistics for Cpu {
         for job in jobs {
             let [fine, previous, coarse] = job.checked_images()?.map(|image| image.view());
             for (index, tile) in job.tiles[0].iter_mut().enumerate() {
-                let [changed, strongly_changed] = changes(&fine, &previous, index);
-                *tile = Tile {
-                    fine: detail(&fine, index),
-                    coarse: detail(&coarse, index),
-                    changed,
-                    strongly_changed,
-                };
+                *tile = dispatch!(Level::new(), _ => measure(&fine, &previous, &coarse, index));
             }
         }
         Ok(())
     }
 }
 
-/// The columns and the rows of a tile. The last of the picture's are left out, having no neighbour.
+/// A tile's columns, and every second one of its rows. The image's last column and row are left
+/// out, because they have no neighbour for a gradient.
 #[inline(always)]
 fn extent(
     image: &View<u8>,
@@ -44,27 +41,41 @@ fn extent(
     )
 }
 
-#[multiversion(targets = "simd")]
+#[inline(always)]
+fn measure(fine: &View<u8>, previous: &View<u8>, coarse: &View<u8>, tile: usize) -> Tile {
+    let [changed, strongly_changed] = changes(fine, previous, tile);
+    Tile {
+        fine: detail(fine, tile),
+        coarse: detail(coarse, tile),
+        changed,
+        strongly_changed,
+    }
+}
+
+/// The mean squared gradient of a tile.
+#[inline(always)]
 fn detail(image: &View<u8>, tile: usize) -> f32 {
     let (columns, rows) = extent(image, tile);
     let count = columns.len() * rows.len();
     let square = |a: u8, b: u8| u32::from(a.abs_diff(b)).wrapping_pow(2);
     let mut total = 0u64;
     for y in rows {
-        let (row, below) = (
-            &image.row(y)[columns.start..],
-            &image.row(y + 1)[columns.clone()],
-        );
-        let pixels = row.iter().zip(&row[1..]).zip(below);
-        total += u64::from(pixels.fold(0u32, |sum, ((&here, &right), &below)| {
-            sum.wrapping_add(square(here, right))
-                .wrapping_add(square(here, below))
-        }));
+        let row = &image.row(y)[columns.start..];
+        let below = &image.row(y + 1)[columns.clone()];
+        // A row's sum fits in 32 bits, which gives twice as many SIMD lanes.
+        let mut sum = 0u32;
+        for ((&here, &right), &below) in row.iter().zip(&row[1..]).zip(below) {
+            sum = sum
+                .wrapping_add(square(here, right))
+                .wrapping_add(square(here, below));
+        }
+        total += u64::from(sum);
     }
     total as f32 / count.max(1) as f32
 }
 
-#[multiversion(targets = "simd")]
+/// The fractions of a tile's pixels that changed at all, and that changed strongly.
+#[inline(always)]
 fn changes(image: &View<u8>, previous: &View<u8>, tile: usize) -> [f32; 2] {
     let (columns, rows) = extent(image, tile);
     let count = columns.len() * rows.len();

@@ -1,3 +1,5 @@
+//! Shares tensors in host memory with ONNX Runtime.
+
 use super::Cpu;
 use crate::ops::Result;
 use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};

@@ -1,4 +1,4 @@
-//! How memory is described to a kernel. The structs mirror kernels/common.cuh.
+//! Kernel arguments that describe device memory. The structs mirror kernels/common.cuh.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -7,7 +7,7 @@ use crate::geometry::Size;
 use crate::ops::flow_field::FlowField;
 use crate::ops::{Buffer, DeviceFrame, Element, Image, List, Result};
 
-/// An image. The default is a null one.
+/// A pitched image. The default has a null address, which kernels take as absent.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Plane {

@@ -1,3 +1,5 @@
+//! Launches kernels/background.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -21,8 +23,8 @@ struct Arguments {
     gains: Plane,
     mask: Plane,
     before: u64,
-    owed_before: u64,
-    owed_after: u64,
+    offset_before: u64,
+    offset_after: u64,
     camera_motion: u64,
     params: UpdateParams,
 }
@@ -49,8 +51,10 @@ impl Background for Cuda {
                 before: job
                     .before
                     .map_or(0, |before| before.cells.buffer().address()),
-                owed_before: job.before.map_or(0, |before| before.owed.address()),
-                owed_after: job.after.owed.address(),
+                offset_before: job
+                    .before
+                    .map_or(0, |before| before.subcell_offset.address()),
+                offset_after: job.after.subcell_offset.address(),
                 camera_motion: job.camera_motion.address(),
                 params: job.params,
             })

@@ -1,3 +1,5 @@
+//! Launches kernels/blobs.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -9,11 +11,16 @@ use crate::ops::Result;
 use crate::ops::blobs::{Blobs, Job, MAX_COMPONENTS};
 
 static SOURCE: Source = source!("blobs.cu");
-static JUDGE: Kernel<Arguments> = Kernel::new(&SOURCE, c"judge", Size::new(256, 1));
-static PACK: Kernel<Arguments> = Kernel::new(&SOURCE, c"pack", Size::new(MAX_COMPONENTS as u32, 1));
+static SPLIT_COMPONENTS: Kernel<Arguments> =
+    Kernel::new(&SOURCE, c"split_components", Size::new(256, 1));
+static LIST_OBJECTS: Kernel<Arguments> = Kernel::new(
+    &SOURCE,
+    c"list_objects",
+    Size::new(MAX_COMPONENTS as u32, 1),
+);
 
-/// Enough for each component of a usual scene to have its own.
-const JUDGES: Size = Size::new(16, 1);
+/// Enough blocks for one per component in a typical scene.
+const SPLIT_BLOCKS: Size = Size::new(16, 1);
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -48,8 +55,16 @@ impl Blobs for Cuda {
         // SAFETY: `check` matched the sizes, the components lie inside the labels that they were
         // found with, and the scratch has pieces for each of them.
         in_chunks(jobs, |jobs| unsafe {
-            self.launch(&JUDGE, &[], jobs.iter().map(|&job| Ok((job, JUDGES))))?;
-            self.launch(&PACK, &[], jobs.iter().map(|&job| Ok((job, ONE_BLOCK))))
+            self.launch(
+                &SPLIT_COMPONENTS,
+                &[],
+                jobs.iter().map(|&job| Ok((job, SPLIT_BLOCKS))),
+            )?;
+            self.launch(
+                &LIST_OBJECTS,
+                &[],
+                jobs.iter().map(|&job| Ok((job, ONE_BLOCK))),
+            )
         })
     }
 }

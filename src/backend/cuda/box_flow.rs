@@ -1,3 +1,5 @@
+//! Launches kernels/box_flow.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -8,8 +10,9 @@ use crate::ops::Result;
 use crate::ops::box_flow::{BoxFlow, FlowHistory, Job, RecordFlowJob};
 
 static SOURCE: Source = source!("box_flow.cu");
-static REMEMBER: Kernel<RememberArguments> = Kernel::new(&SOURCE, c"remember", Size::new(32, 8));
-static FOLLOW: Kernel<FollowArguments> = Kernel::new(&SOURCE, c"follow", Size::new(32, 4));
+static RECORD_FLOW: Kernel<RecordFlowArguments> =
+    Kernel::new(&SOURCE, c"record_flow", Size::new(32, 8));
+static BOX_FLOW: Kernel<BoxFlowArguments> = Kernel::new(&SOURCE, c"box_flow", Size::new(32, 4));
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -21,7 +24,7 @@ struct HistoryArgument {
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
-struct RememberArguments {
+struct RecordFlowArguments {
     flow: FieldArgument,
     history: HistoryArgument,
     camera_motion: u64,
@@ -30,7 +33,7 @@ struct RememberArguments {
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
-struct FollowArguments {
+struct BoxFlowArguments {
     frame: [Plane; 2],
     flow: FieldArgument,
     history: HistoryArgument,
@@ -66,22 +69,22 @@ impl BoxFlow for Cuda {
         let jobs = jobs.into_iter().map(|job| {
             job.camera_motion.require_capacity(1)?;
             job.history.advance();
-            let arguments = RememberArguments {
+            let arguments = RecordFlowArguments {
                 flow: job.flow.argument(),
                 history: job.history.argument(),
                 camera_motion: job.camera_motion.address(),
                 moving: job.history.moving.address(),
             };
-            Ok((arguments, REMEMBER.blocks_for(job.history.size)))
+            Ok((arguments, RECORD_FLOW.blocks_for(job.history.size)))
         });
         // SAFETY: the history has a slot at `newest`, and reads of the flow are clamped.
-        unsafe { self.launch(&REMEMBER, &[], jobs) }
+        unsafe { self.launch(&RECORD_FLOW, &[], jobs) }
     }
 
     fn box_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
         let jobs = jobs.into_iter().map(|job| {
             job.check()?;
-            let arguments = FollowArguments {
+            let arguments = BoxFlowArguments {
                 frame: job.frame.planes(),
                 flow: job.flow.argument(),
                 history: job.history.argument(),
@@ -91,9 +94,13 @@ impl BoxFlow for Cuda {
                 count: job.count as u32,
                 appearance_count: job.appearance_count as u32,
             };
-            Ok((arguments, FOLLOW.blocks_for(Size::new(32, arguments.count))))
+            Ok((
+                arguments,
+                BOX_FLOW.blocks_for(Size::new(32, arguments.count)),
+            ))
         });
-        // SAFETY: `check` found room for every query's results, and all samples are clamped.
-        unsafe { self.launch(&FOLLOW, &[], jobs) }
+        // SAFETY: `check` verified the capacity for every query's results, and all samples are
+        // clamped.
+        unsafe { self.launch(&BOX_FLOW, &[], jobs) }
     }
 }

@@ -1,3 +1,6 @@
+//! Launches kernels/cascade.cu, which scans the windows, and kernels/grouping.cu, which groups the
+//! hits.
+
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use super::Cuda;
@@ -6,10 +9,9 @@ use super::chunks::in_chunks;
 use super::launch::{Kernel, Source, source};
 use super::memory::DeviceBlock;
 use crate::geometry::Size;
-use crate::model::cascade::Cascade;
 use crate::ops::cascade::levels::{Level, ROUNDS, plan};
-use crate::ops::cascade::program::{Layout, Node, Program, Stage};
-use crate::ops::cascade::{HaarCascade, Job, MAX_HITS, Params};
+use crate::ops::cascade::packed::{Node, PackedCascade, Stage, TableLayout};
+use crate::ops::cascade::{Cascade, HaarCascade, Job, MAX_HITS, Params};
 use crate::ops::{Buffer, CommandQueue, Error, Result};
 
 static SCAN_SOURCE: Source = source!("cascade.cu");
@@ -22,16 +24,16 @@ static LINK_HITS: Kernel<GroupJob> = Kernel::new(&GROUP_SOURCE, c"link_hits", GR
 static LIST_OBJECTS: Kernel<GroupJob> = Kernel::new(&GROUP_SOURCE, c"list_objects", GROUP_BLOCK);
 const LINK_BLOCKS: u32 = 64;
 
-/// What every card gives a block without being asked for more.
+/// The shared memory per block that every GPU provides without an opt-in.
 const SHARED_BYTES: usize = 48 << 10;
-/// The sizes of `Marks`, `Status` and `Workspace` in the kernels.
-const MARKS_BYTES: usize = 8;
+/// The sizes of `WindowMasks`, `Status` and `Workspace` in the kernels.
+const MASKS_BYTES: usize = 8;
 const STATUS_BYTES: usize = 16;
 const WORKSPACE_BYTES: usize = 44 * MAX_HITS;
 
 pub struct Classifier {
     window: Size,
-    /// Windows across and down.
+    /// A tile's size, in windows.
     tile: Size,
     defines: [(&'static str, i64); 5],
     stages: Buffer<Cuda, Stage>,
@@ -43,7 +45,7 @@ pub struct Scratch {
     levels: Vec<Level>,
     tiled: Vec<TiledLevel>,
     table: Option<Buffer<Cuda, TiledLevel>>,
-    /// The workspace, the status, then the marks.
+    /// Holds the workspace, then the status, then the window masks.
     block: Option<DeviceBlock>,
 }
 
@@ -59,7 +61,7 @@ struct TiledLevel {
 #[repr(C)]
 struct Round {
     levels: u64,
-    marks: u64,
+    masks: u64,
     status: u64,
     level_count: u32,
     first_tile: u32,
@@ -90,7 +92,7 @@ struct GroupJob {
     largest: u32,
 }
 
-/// The search of one picture.
+/// The search of one image.
 #[derive(Clone, Copy)]
 struct Search {
     scan: ScanJob,
@@ -110,7 +112,7 @@ impl HaarCascade for Cuda {
                 "a window of {window} does not fit the GPU's shared memory"
             ))
         })?;
-        let program = Program::new(cascade, layout);
+        let packed = PackedCascade::new(cascade, layout);
         Ok(Classifier {
             window,
             tile,
@@ -121,10 +123,10 @@ impl HaarCascade for Cuda {
                 ("COLUMNS", tile.width.into()),
                 ("ROWS", tile.height.into()),
             ],
-            stages: self.upload(&program.stages)?,
+            stages: self.upload(&packed.stages)?,
             nodes: [
-                self.upload(&program.nodes[0])?,
-                self.upload(&program.nodes[1])?,
+                self.upload(&packed.nodes[0])?,
+                self.upload(&packed.nodes[1])?,
             ],
         })
     }
@@ -135,7 +137,7 @@ impl HaarCascade for Cuda {
         params: &Params,
         jobs: impl IntoIterator<Item = Job<'a, Self>>,
     ) -> Result<()> {
-        // Both the jobs and their launches need the queue, though never at the same time.
+        // Planning a job and launching it both borrow the queue, but never at the same time.
         let queue = std::cell::RefCell::new(self);
         let searches = jobs
             .into_iter()
@@ -146,8 +148,9 @@ impl HaarCascade for Cuda {
     }
 }
 
-/// Mirrors the shared arrays of `scan`.
-fn largest_tile(window: Size, tilted: bool) -> Option<(Size, Layout)> {
+/// The largest tile that fits in shared memory. The sizes mirror the shared arrays of the `scan`
+/// kernel.
+fn largest_tile(window: Size, tilted: bool) -> Option<(Size, TableLayout)> {
     let tiles = [
         (32, 32),
         (32, 24),
@@ -164,14 +167,12 @@ fn largest_tile(window: Size, tilted: bool) -> Option<(Size, Layout)> {
             2 * (rows - 1) + window.height,
         );
         let (width, height) = (span.width as usize, span.height as usize);
-        let table = Layout { span, tilted: 0 }.pitch() * (height + 1);
+        let table = TableLayout { span, tilted: 0 }.pitch() * (height + 1);
         let tables = 4 * table * (1 + usize::from(tilted));
-        let (pixels, taps, lists) = (
-            (width + 7) * height,
-            4 * (width + height),
-            264 * rows as usize + 64,
-        );
-        let layout = Layout {
+        let pixels = (width + 7) * height;
+        let taps = 4 * (width + height);
+        let lists = 264 * rows as usize + 64;
+        let layout = TableLayout {
             span,
             tilted: table,
         };
@@ -231,14 +232,14 @@ impl Cuda {
         };
         let table = scratch.table.insert(table);
         self.write(table, &scratch.tiled)?;
-        let marks = starts[ROUNDS].0 as usize * classifier.tile.height as usize * MARKS_BYTES;
-        let bytes = WORKSPACE_BYTES + STATUS_BYTES + marks;
+        let masks = starts[ROUNDS].0 as usize * classifier.tile.height as usize * MASKS_BYTES;
+        let bytes = WORKSPACE_BYTES + STATUS_BYTES + masks;
         let workspace =
             DeviceBlock::reuse(&mut scratch.block, self.device().context(), bytes)?.address;
 
         let round = Round {
             levels: table.address(),
-            marks: workspace + (WORKSPACE_BYTES + STATUS_BYTES) as u64,
+            masks: workspace + (WORKSPACE_BYTES + STATUS_BYTES) as u64,
             status: workspace + WORKSPACE_BYTES as u64,
             level_count: scratch.tiled.len() as u32,
             first_tile: 0,
@@ -269,38 +270,38 @@ impl Cuda {
         })
     }
 
-    /// Queues one round. Once a picture's largest object is known, its blocks return at once.
+    /// Queues one round. The blocks of an image whose largest object is already known return at
+    /// once.
     fn search(
         &mut self,
         classifier: &Classifier,
         searches: &[Search],
         number: usize,
     ) -> Result<()> {
-        let jobs = searches.iter().filter_map(
-            |&Search {
-                 scan,
-                 group,
-                 starts,
-             }| {
-                let ((first_tile, _), (end_tile, next_window)) =
-                    (starts[number], starts[number + 1]);
-                let round = Round {
-                    first_tile,
-                    end_tile,
-                    ..scan.round
-                };
-                // A picture with no window at all still has its list emptied.
-                let wanted = first_tile < end_tile || (number == 0 && starts[ROUNDS].0 == 0);
-                wanted.then_some((
-                    ScanJob { round, ..scan },
-                    GroupJob {
-                        round,
-                        next_window,
-                        ..group
-                    },
-                ))
-            },
-        );
+        let jobs = searches.iter().filter_map(|search| {
+            let Search {
+                scan,
+                group,
+                starts,
+            } = *search;
+            let (first_tile, _) = starts[number];
+            let (end_tile, next_window) = starts[number + 1];
+            let round = Round {
+                first_tile,
+                end_tile,
+                ..scan.round
+            };
+            // An image too small for any window still needs its list emptied.
+            let wanted = first_tile < end_tile || (number == 0 && starts[ROUNDS].0 == 0);
+            wanted.then_some((
+                ScanJob { round, ..scan },
+                GroupJob {
+                    round,
+                    next_window,
+                    ..group
+                },
+            ))
+        });
         let scans = jobs.clone().map(|(scan, _)| {
             Ok((
                 scan,
@@ -311,9 +312,9 @@ impl Cuda {
             jobs.clone()
                 .map(move |(_, group)| Ok((group, Size::new(blocks, 1))))
         };
-        // SAFETY: the reader keeps every feature inside the window and every branch inside its
-        // tree, the nodes are laid out for the tile in the defines, the levels lie within their
-        // picture, and the scratch has marks for each of their tiles.
+        // SAFETY: a `Cascade` has every feature inside the window and every branch inside its tree.
+        // The nodes are laid out for the tile in the defines, the levels lie within their image,
+        // and the scratch has masks for each of their tiles.
         unsafe {
             self.launch(&SCAN, &classifier.defines, scans)?;
             self.launch(&LIST_HITS, &[], groups(1))?;

@@ -1,4 +1,4 @@
-//! NVRTC, and the cache of what it has compiled.
+//! Compiles kernels with NVRTC, and caches the cubins on disk.
 
 use std::ffi::{CStr, CString, c_char};
 use std::io::Write;
@@ -26,16 +26,17 @@ const HEADERS: &[(&str, &str)] = headers![
     "corners.cuh",
     "background.cuh",
     "components.cuh",
-    "field.cuh",
-    "follow.cuh",
+    "flow_field.cuh",
+    "box_flow.cuh",
     "sightd.cuh",
     "custom.cuh",
 ];
 
-/// Values for the preprocessor, by which a kernel is specialised.
+/// Preprocessor definitions that specialise a kernel.
 pub type Defines<'a> = &'a [(&'static str, i64)];
 
-/// Compiles to machine code: a driver refuses the PTX of an NVRTC that is newer than itself.
+/// Compiles to cubin and not to PTX, because a driver rejects the PTX of an NVRTC that is newer
+/// than itself.
 pub struct Compiler {
     architecture: u32,
     version: (i32, i32),
@@ -68,7 +69,7 @@ impl Compiler {
 
     /// A compile error is refused with NVRTC's own messages, which carry `name` and the line.
     pub fn compile(&self, name: &str, source: &str, defines: Defines) -> Result<Vec<u8>> {
-        // Without fused multiply-adds, floats come out as the CPU back end's do.
+        // Without fused multiply-add, floating-point results match the CPU back end's.
         let mut options = Vec::from(["--std=c++17", "--fmad=false", "-lineinfo"].map(String::from));
         options.push(format!("--gpu-architecture=sm_{}", self.architecture));
         options.extend(
@@ -100,23 +101,24 @@ impl Compiler {
     }
 }
 
-/// cudarc opens NVRTC by name. That finds a copy outside the loader's path once it is loaded.
+/// Returns whether NVRTC is available. cudarc opens it by name, so a copy outside the loader's path
+/// must be loaded first.
 fn load_nvrtc() -> bool {
     static LOADED: OnceLock<bool> = OnceLock::new();
     // SAFETY: NVIDIA's libraries are sound to load, and these are never unloaded.
     *LOADED.get_or_init(|| unsafe {
         sys::is_culib_present() || {
             let found = ["libnvrtc-builtins.so.", "libnvrtc.so."].map(libraries::find);
-            found
-                .iter()
-                .flatten()
-                .for_each(|path| std::mem::forget(libloading::Library::new(path)));
+            for path in found.iter().flatten() {
+                std::mem::forget(libloading::Library::new(path));
+            }
             sys::is_culib_present()
         }
     })
 }
 
-/// An entry starts with the digest of its code, since the driver trusts whatever it is given.
+/// Reads a cached cubin. The file starts with the cubin's SHA-256, because the driver does not
+/// check what it loads.
 fn read_entry(path: &Path) -> Option<Vec<u8>> {
     let entry = std::fs::read(path).ok()?;
     let (digest, code) = entry.split_at_checked(Sha256::output_size())?;

@@ -1,3 +1,5 @@
+//! Launches kernels/components.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -19,8 +21,8 @@ static COLLECT: Kernel<Arguments> = Kernel::new(&SOURCE, c"collect", Size::new(5
 struct Arguments {
     mask: Plane,
     labels: Plane,
-    tallies: u64,
-    firsts: u64,
+    stats: u64,
+    root_bits: u64,
     components: ListArgument,
     min_area: u32,
     words_across: u32,
@@ -33,8 +35,8 @@ impl Components for Cuda {
             let arguments = Arguments {
                 mask: job.mask.plane(),
                 labels: job.labels.image.plane(),
-                tallies: job.labels.tallies.address(),
-                firsts: job.labels.firsts.address(),
+                stats: job.labels.stats.address(),
+                root_bits: job.labels.root_bits.address(),
                 components: job.components.argument(),
                 min_area: job.min_area,
                 words_across: job.mask.size().width.div_ceil(u32::BITS),

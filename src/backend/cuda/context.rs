@@ -1,4 +1,4 @@
-//! The driver, and the one context that the process has on each GPU.
+//! Driver initialisation and errors, and each GPU's primary context.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,20 +9,21 @@ use cudarc::driver::{CudaContext, DriverError, result};
 
 use crate::ops::{Error, Result};
 
-/// CUDA 12.0, as the driver counts. Older drivers lack calls that cudarc would panic over.
-const OLDEST_DRIVER: i32 = 12_000;
+/// CUDA 12.0, as `cuDriverGetVersion` reports it. Older drivers lack functions, and cudarc panics
+/// on a missing one.
+const MIN_DRIVER_VERSION: i32 = 12_000;
 
 /// Why there is no GPU to run on.
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
-    /// The only case in which the CPU may stand in unasked.
+    /// The only case in which the `auto` back end falls back to the CPU.
     #[error("there is no NVIDIA driver: libcuda.so.1 was not found")]
     NoDriver,
     #[error("{0}")]
     Broken(String),
 }
 
-/// Starts the driver and counts its GPUs, of which there is then at least one.
+/// Initialises the driver and counts its GPUs. On success there is at least one.
 pub fn device_count() -> Result<u32, Unavailable> {
     // SAFETY: this only tries to open the driver's library.
     if !unsafe { sys::is_culib_present() } {
@@ -49,7 +50,7 @@ pub fn device_count() -> Result<u32, Unavailable> {
         .result()
         .map_err(broken)?;
     result::init().map_err(broken)?;
-    if version < OLDEST_DRIVER {
+    if version < MIN_DRIVER_VERSION {
         return Err(Unavailable::Broken(
             "the NVIDIA driver is too old; install 525 or later".into(),
         ));
@@ -61,7 +62,7 @@ pub fn device_count() -> Result<u32, Unavailable> {
 }
 
 /// The ordinals of the driver's `count` GPUs, in the order of the PCI bus. The driver's own order
-/// puts the fastest card first.
+/// puts the fastest GPU first.
 pub fn ordinals_by_bus(count: u32) -> Result<Vec<u32>> {
     use sys::CUdevice_attribute as Attribute;
     let address = |ordinal: u32| -> Result<_> {
@@ -81,7 +82,7 @@ pub fn ordinals_by_bus(count: u32) -> Result<Vec<u32>> {
 }
 
 impl From<DriverError> for Error {
-    /// Errors of earlier, asynchronous work surface in any call, so none can be taken as harmless.
+    /// Any call can return the error of earlier asynchronous work, so every driver error is fatal.
     fn from(error: DriverError) -> Self {
         Self::Fatal(format!("CUDA failed with {:?}", error.0))
     }
@@ -102,7 +103,7 @@ pub(super) struct Context {
     pub(super) memory_usage: Arc<MemoryUsage>,
 }
 
-/// The bytes that sightd itself has taken, without what decoders and ONNX Runtime hold.
+/// The bytes that sightd has allocated, without those of decoders and ONNX Runtime.
 #[derive(Default)]
 pub struct MemoryUsage {
     pub device: AtomicUsize,
@@ -116,7 +117,8 @@ impl Context {
         Ok(unsafe { result::ctx::set_current(self.primary.cu_ctx()) }?)
     }
 
-    /// Runs a destructor's driver call. It can only fail after a fault that a queue reports.
+    /// Runs a destructor's driver call. That can only fail after a device fault, which a queue
+    /// reports, so the error is just logged.
     pub(super) fn release(&self, call: impl FnOnce() -> Result<(), DriverError>) {
         if let Err(error) = self.bind().and_then(|()| Ok(call()?)) {
             tracing::debug!(%error, "a CUDA resource could not be released");

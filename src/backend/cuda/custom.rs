@@ -1,15 +1,17 @@
+//! Compiles and launches a user's custom stage.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
 use super::arguments::{FieldArgument, ListArgument, Plane};
-use super::launch::Entry;
+use super::launch::Function;
 use crate::geometry::Size;
 use crate::ops::custom::{CustomStage, Job, StageValues};
 use crate::ops::{CommandQueue, Image, Result};
 
 const BLOCK: Size = Size::new(32, 8);
 
-/// `sightd::Frame`.
+/// Mirrors `sightd::Frame` in kernels/sightd.cuh.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
 struct Arguments {
@@ -22,7 +24,7 @@ struct Arguments {
     seconds: f32,
 }
 
-pub struct Program(Entry);
+pub struct Program(Function);
 
 impl CustomStage for Cuda {
     type Program = Program;
@@ -30,9 +32,9 @@ impl CustomStage for Cuda {
     fn compile(&mut self, name: &str, text: &str) -> Result<Program> {
         let source = format!("{text}\n#include \"sightd.cuh\"\n#include \"custom.cuh\"\n");
         let module = self
-            .marks
+            .stage_events
             .while_compiling(|| self.device().load(name, &source, &[]))?;
-        module.entry(c"sightd_run_stage", BLOCK).map(Program)
+        module.function(c"sightd_run_stage", BLOCK).map(Program)
     }
 
     fn run_program<'a>(
@@ -58,8 +60,8 @@ impl CustomStage for Cuda {
             ))
         });
         let jobs: Vec<_> = jobs.collect();
-        // SAFETY: the arguments describe live memory. Staying inside it is up to the stage's author,
-        // whom the operator chose to trust by naming the file.
-        unsafe { self.launch_entry(&program.0, jobs) }
+        // SAFETY: the arguments describe live memory. The stage's author is responsible for staying
+        // inside it; naming the file in the config means trusting it.
+        unsafe { self.launch_function(&program.0, jobs) }
     }
 }

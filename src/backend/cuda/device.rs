@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::CUdevice_attribute;
 use cudarc::driver::{CudaContext, result};
 
 use super::compiler::{Compiler, Defines};
@@ -14,17 +13,18 @@ use crate::frame::GpuTarget;
 use crate::ops::{Error, Result, require};
 use crate::sync::lock;
 
-/// Turing, the first with the optical flow engine and the oldest that CUDA 13 compiles for.
-const OLDEST_ARCHITECTURE: u32 = 75;
+/// Turing: the first architecture with the optical flow engine, and the oldest that CUDA 13
+/// compiles for.
+const MIN_ARCHITECTURE: u32 = 75;
 
-/// Whose blocks the GPU starts first when two queues compete.
+/// A CUDA stream's priority, which decides whose blocks start first when two queues compete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
     High,
     Low,
 }
 
-/// Cheap to clone.
+/// A handle to one GPU. Cheap to clone.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
@@ -32,7 +32,6 @@ struct Shared {
     context: Context,
     name: String,
     architecture: u32,
-    multiprocessors: u32,
     compiler: Compiler,
     modules: Mutex<Vec<BuiltIn>>,
 }
@@ -44,23 +43,23 @@ struct BuiltIn {
 }
 
 impl Device {
-    /// Compiled kernels are kept under `cache`, if there is one.
+    /// Opens a GPU. Compiled kernels are cached under `cache`, if it is given.
     pub fn open(ordinal: u32, cache: Option<&Path>) -> Result<Self> {
         let count = device_count().map_err(|error| Error::Refused(error.to_string()))?;
         require(ordinal < count, || {
             format!("there is no GPU {ordinal}; the driver has {count}")
         })?;
         let context = CudaContext::new(ordinal as usize)?;
-        // Decoders wait for the GPU on every camera's thread, and by default each would spin.
+        // Every camera's decoder thread waits for the GPU, and by default each would spin on a
+        // core.
         context.set_blocking_synchronize()?;
         let name = context.name()?;
         let (major, minor) = context.compute_capability()?;
         let architecture = (10 * major + minor) as u32;
-        require(architecture >= OLDEST_ARCHITECTURE, || {
+        require(architecture >= MIN_ARCHITECTURE, || {
             format!("{name} has compute capability {major}.{minor}, and sightd needs 7.5 or later")
         })?;
-        let multiprocessors =
-            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+
         Ok(Self(Arc::new(Shared {
             context: Context {
                 primary: context,
@@ -68,7 +67,6 @@ impl Device {
             },
             name,
             architecture,
-            multiprocessors,
             compiler: Compiler::new(architecture, cache)?,
             modules: Mutex::default(),
         })))
@@ -87,15 +85,11 @@ impl Device {
         self.0.architecture
     }
 
-    pub fn multiprocessors(&self) -> u32 {
-        self.0.multiprocessors
-    }
-
     pub fn compiler(&self) -> &Compiler {
         &self.0.compiler
     }
 
-    /// Bytes of the GPU's memory that any process holds.
+    /// The bytes of GPU memory in use by all processes.
     pub fn memory_used(&self) -> Result<usize> {
         self.context().bind()?;
         let (free, total) = result::mem_get_info()?;
@@ -106,7 +100,7 @@ impl Device {
         self.context().memory_usage.clone()
     }
 
-    /// A new CUDA stream.
+    /// Creates a command queue with a CUDA stream of its own.
     pub fn queue(&self, priority: Priority) -> Result<Cuda> {
         Cuda::new(self.clone(), priority)
     }
@@ -123,7 +117,7 @@ impl Device {
         &self.0.context
     }
 
-    /// Compiles and loads source that is made or read at run time. It is unloaded on drop.
+    /// Compiles and loads `source`. The module is unloaded when it is dropped.
     pub(super) fn load(&self, name: &str, source: &str, defines: Defines) -> Result<Arc<Module>> {
         Module::load(
             self.context(),
@@ -138,7 +132,7 @@ impl Device {
         if let Some(loaded) = modules().iter().find(is_wanted) {
             return Ok(loaded.module.clone());
         }
-        // Unlocked meanwhile, so that one lane's compiling does not hold up another.
+        // The lock is not held while compiling, so that one worker does not block another.
         let module = self.load(source.name, source.text, defines)?;
         modules().push(BuiltIn {
             name: source.name,

@@ -1,3 +1,5 @@
+//! Launches kernels/fast.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -39,8 +41,8 @@ impl Fast for Cuda {
             };
             Ok((arguments, job.image.size().div_ceil(CELL)))
         });
-        // SAFETY: `check` saw that the scratch has every cell, at a depth that the list cannot
-        // outrun, and `select` cuts the corners to the list's capacity.
+        // SAFETY: `check` verified that the scratch has every cell, with enough keys for the list's
+        // capacity, and `select` writes no more corners than that capacity.
         in_chunks(jobs, |jobs| unsafe {
             self.launch(&FIND, &[], jobs.iter().copied().map(Ok))?;
             self.launch(

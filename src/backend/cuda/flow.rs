@@ -1,10 +1,12 @@
+//! Launches kernels/flow.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
 use super::arguments::Plane;
 use super::launch::{Kernel, Source, source};
 use crate::geometry::Size;
-use crate::ops::flow::{DensifyJob, Flow, Grid, SearchJob};
+use crate::ops::flow::{DensifyJob, Flow, PatchGrid, SearchJob};
 use crate::ops::{Image, Result};
 
 static SOURCE: Source = source!("flow.cu");
@@ -34,7 +36,7 @@ struct DensifyArguments {
     unused: u32,
 }
 
-fn planes(grid: &Grid<Cuda>) -> [Plane; 2] {
+fn planes(grid: &PatchGrid<Cuda>) -> [Plane; 2] {
     grid.each_ref().map(Image::plane)
 }
 

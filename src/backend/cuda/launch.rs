@@ -13,7 +13,8 @@ use super::context::{Context, allocation_error};
 use crate::geometry::Size;
 use crate::ops::Result;
 
-/// The size of `Batch` in common.cuh: all the parameters that every driver allows a launch.
+/// The size of `Batch` in kernels/common.cuh, which is the limit on a kernel's parameters that
+/// every driver supports.
 const BATCH_BYTES: usize = 4096;
 
 pub(super) const ONE_BLOCK: Size = Size::new(1, 1);
@@ -52,7 +53,7 @@ impl<J> Kernel<J> {
         }
     }
 
-    /// How many blocks it takes to have a thread for each of `threads`.
+    /// The grid size, in blocks, that covers `threads`.
     pub(super) fn blocks_for(&self, threads: Size) -> Size {
         Size::new(
             threads.width.div_ceil(self.block.width),
@@ -83,11 +84,11 @@ impl Module {
         }))
     }
 
-    pub(super) fn entry(self: &Arc<Self>, name: &CStr, block: Size) -> Result<Entry> {
+    pub(super) fn function(self: &Arc<Self>, name: &CStr, block: Size) -> Result<Function> {
         self.context.bind()?;
-        // SAFETY: the module is loaded, and the entry keeps it so.
+        // SAFETY: the module is loaded, and the function keeps it loaded.
         let handle = unsafe { result::module::get_function(self.handle, name.to_owned()) }?;
-        Ok(Entry {
+        Ok(Function {
             handle: handle as usize,
             block,
             _module: self.clone(),
@@ -97,7 +98,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: no entry is left to launch.
+        // SAFETY: no function of it is left to launch.
         self.context
             .release(|| unsafe { result::module::unload(self.handle) });
     }
@@ -105,18 +106,19 @@ impl Drop for Module {
 
 /// A loaded kernel.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct Function {
     handle: usize,
     block: Size,
     _module: Arc<Module>,
 }
 
-/// A built-in kernel that a queue has launched, kept so that the next launch takes no lock.
-pub(super) struct Known {
+/// A built-in kernel that a queue has launched before. It is cached so that the next launch takes
+/// no lock.
+pub(super) struct CachedKernel {
     /// The address of its `Kernel`.
     key: usize,
     defines: Vec<(&'static str, i64)>,
-    entry: Entry,
+    function: Function,
 }
 
 impl Cuda {
@@ -136,33 +138,35 @@ impl Cuda {
             return Ok(());
         }
         let key = std::ptr::from_ref(kernel) as usize;
-        let is_wanted = |known: &Known| known.key == key && known.defines == defines;
+        let is_wanted = |cached: &CachedKernel| cached.key == key && cached.defines == defines;
         let index = match self.kernels.iter().position(is_wanted) {
             Some(index) => index,
             None => {
                 let module = self
-                    .marks
+                    .stage_events
                     .while_compiling(|| self.device().built_in(kernel.source, defines))?;
-                let entry = module.entry(kernel.name, kernel.block)?;
-                self.kernels.push(Known {
+                let function = module.function(kernel.name, kernel.block)?;
+                self.kernels.push(CachedKernel {
                     key,
                     defines: defines.to_vec(),
-                    entry,
+                    function,
                 });
                 self.kernels.len() - 1
             }
         };
-        // SAFETY: the caller vouches for the jobs.
-        unsafe { self.launch_entry(&self.kernels[index].entry, jobs) }
+        // SAFETY: the caller guarantees that the jobs are valid.
+        unsafe { self.launch_function(&self.kernels[index].function, jobs) }
     }
 
-    /// Launches as often as it takes to fit the jobs into parameters: once, for most batches.
+    /// Passes the jobs as kernel parameters, in as many launches as they need. Most batches need
+    /// one.
     ///
     /// # Safety
+    ///
     /// As for [`launch`](Self::launch).
-    pub(super) unsafe fn launch_entry<J: NoUninit>(
+    pub(super) unsafe fn launch_function<J: NoUninit>(
         &self,
-        entry: &Entry,
+        function: &Function,
         jobs: impl IntoIterator<Item = Result<(J, Size)>>,
     ) -> Result<()> {
         const { assert!(size_of::<J>() <= BATCH_BYTES) };
@@ -176,7 +180,8 @@ impl Cuda {
             for (slot, job) in batch.chunks_exact_mut(size_of::<J>()).zip(&mut jobs) {
                 let (job, blocks) = job?;
                 slot.copy_from_slice(bytemuck::bytes_of(&job));
-                (grid, count) = (grid.max(blocks), count + 1);
+                grid = grid.max(blocks);
+                count += 1;
             }
             if count == 0 {
                 return Ok(());
@@ -184,9 +189,9 @@ impl Cuda {
             // SAFETY: the kernel's one parameter is a `Batch`, which the driver copies at once.
             unsafe {
                 result::launch_kernel(
-                    entry.handle as sys::CUfunction,
+                    function.handle as sys::CUfunction,
                     (grid.width, grid.height, count),
-                    (entry.block.width, entry.block.height, 1),
+                    (function.block.width, function.block.height, 1),
                     0,
                     stream,
                     &mut [batch.as_mut_ptr().cast::<c_void>()],

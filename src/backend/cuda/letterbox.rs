@@ -1,11 +1,13 @@
+//! Launches kernels/letterbox.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
 use super::arguments::Samples;
 use super::launch::{Kernel, Source, source};
-use super::tensor::Values;
+use super::tensor::TensorSlot;
 use crate::geometry::Size;
-use crate::ops::letterbox::{Letterbox, Params, Plan, checked_canvas};
+use crate::ops::letterbox::{Letterbox, Params, Transform, checked_input_size};
 use crate::ops::tensor::Tensor;
 use crate::ops::{DeviceFrame, Result};
 
@@ -16,8 +18,8 @@ static LETTERBOX: Kernel<LetterboxJob> = Kernel::new(&SOURCE, c"letterbox", Size
 #[repr(C)]
 struct LetterboxJob {
     components: [Samples; 3],
-    planes: Values,
-    plan: Plan,
+    planes: TensorSlot,
+    transform: Transform,
     width: u16,
     height: u16,
 }
@@ -26,22 +28,22 @@ impl Letterbox for Cuda {
     fn letterbox(
         &mut self,
         params: &Params,
-        pictures: &[&DeviceFrame<Self>],
+        frames: &[&DeviceFrame<Self>],
         input: &mut Tensor<Self>,
     ) -> Result<()> {
-        let canvas = checked_canvas(input, pictures.len())?;
-        let jobs = pictures.iter().enumerate().map(|(slot, picture)| {
+        let input_size = checked_input_size(input, frames.len())?;
+        let jobs = frames.iter().enumerate().map(|(slot, frame)| {
             let job = LetterboxJob {
-                components: picture.samples()?,
-                planes: input.values(slot),
-                plan: Plan::new(params, picture.format()?, canvas),
-                width: canvas.width as u16,
-                height: canvas.height as u16,
+                components: frame.samples()?,
+                planes: input.slot_argument(slot),
+                transform: Transform::new(params, frame.format()?, input_size),
+                width: input_size.width as u16,
+                height: input_size.height as u16,
             };
-            Ok((job, LETTERBOX.blocks_for(canvas)))
+            Ok((job, LETTERBOX.blocks_for(input_size)))
         });
-        // SAFETY: `checked_canvas` found a slot of floats for each picture, and the taps are cut
-        // to the frame, whose samples lie inside its memory.
+        // SAFETY: `checked_input_size` found a slot of floats for each frame. The kernel clamps its
+        // taps to the frame, whose samples lie inside its memory.
         unsafe { self.launch(&LETTERBOX, &[], jobs) }
     }
 }

@@ -1,3 +1,5 @@
+//! Launches kernels/lucas_kanade.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -38,7 +40,7 @@ impl LucasKanade for Cuda {
             let threads = job.corners.capacity().max(1) as u32 * THREADS_PER_CORNER;
             Ok((arguments, TRACK.blocks_for(Size::new(threads, 1))))
         });
-        // SAFETY: there is room for a pair for every corner, and samples are clamped to their level.
+        // SAFETY: the list has a pair for every corner, and samples are clamped to their level.
         unsafe { self.launch(&TRACK, &[], jobs) }
     }
 }

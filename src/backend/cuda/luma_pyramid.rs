@@ -1,3 +1,5 @@
+//! Launches kernels/luma_pyramid.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -9,13 +11,14 @@ use crate::ops::luma_pyramid::{Job, LumaPyramid, LumaScale, MAX_LEVELS};
 use crate::ops::{Image, Result};
 
 static SOURCE: Source = source!("luma_pyramid.cu");
-static PREPARE: Kernel<PrepareJob> = Kernel::new(&SOURCE, c"prepare", Size::new(256, 1));
+static LUMA_PYRAMID: Kernel<LumaPyramidJob> =
+    Kernel::new(&SOURCE, c"luma_pyramid", Size::new(256, 1));
 
 const TILE: u32 = 1 << (MAX_LEVELS - 1);
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
-struct PrepareJob {
+struct LumaPyramidJob {
     samples: [Samples; 3],
     levels: [Plane; MAX_LEVELS],
     chroma: Plane,
@@ -30,7 +33,7 @@ impl LumaPyramid for Cuda {
         let jobs = jobs.into_iter().map(|job| {
             let format = job.checked_format()?;
             let levels = job.luma.levels();
-            let arguments = PrepareJob {
+            let arguments = LumaPyramidJob {
                 samples: job.frame.samples()?,
                 levels: std::array::from_fn(|level| {
                     levels.get(level).map(Image::plane).unwrap_or_default()
@@ -45,6 +48,6 @@ impl LumaPyramid for Cuda {
         });
         // SAFETY: a frame's samples lie inside its memory, `checked_format` matched the sizes, and
         // a pyramid's rows are aligned for the kernel's word stores.
-        unsafe { self.launch(&PREPARE, &[], jobs) }
+        unsafe { self.launch(&LUMA_PYRAMID, &[], jobs) }
     }
 }

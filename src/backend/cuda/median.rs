@@ -1,3 +1,5 @@
+//! Launches kernels/median.cu, specialised for the window's size and the pixel type.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;

@@ -10,7 +10,7 @@ use crate::frame::{HostAllocator, HostBlock};
 use crate::ops::Result;
 
 /// Sizes are rounded up to this, so that a kernel may read the whole 16-byte word around any value.
-pub(super) const GRANULE: usize = 32;
+pub(super) const SIZE_ALIGNMENT: usize = 32;
 
 pub struct DeviceBlock {
     pub(super) address: u64,
@@ -22,7 +22,7 @@ impl DeviceBlock {
     pub(super) fn new(context: &Context, bytes: usize) -> Result<Self> {
         let len = bytes
             .clamp(1, isize::MAX as usize)
-            .next_multiple_of(GRANULE);
+            .next_multiple_of(SIZE_ALIGNMENT);
         context.bind()?;
         // SAFETY: the context is current, and the host never reads through the address.
         let address = unsafe { result::malloc_sync(len) }.map_err(allocation_error(len))?;
@@ -60,7 +60,8 @@ impl Drop for DeviceBlock {
     }
 }
 
-/// Cached, not write-combined: decoders read their reference frames back from it.
+/// Page-locked host memory. It is not write-combined, because decoders read their reference frames
+/// back from it.
 pub(super) struct PinnedBlock {
     bytes: NonNull<[u8]>,
     context: Context,

@@ -1,4 +1,5 @@
-//! The CUDA back end: plumbing, then one typed wrapper for each file in kernels/.
+//! The CUDA back end: the driver, compiler, memory and queue, then one typed wrapper for each file
+//! in kernels/.
 #![allow(unsafe_code)]
 
 mod arguments;

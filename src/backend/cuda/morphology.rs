@@ -1,3 +1,5 @@
+//! Launches kernels/morphology.cu, specialised for the element's size and the pixel type.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -14,7 +16,7 @@ static SOURCE: Source = source!("morphology.cu");
 static RECTANGLE: Kernel<Pass> = Kernel::new(&SOURCE, c"rectangle", Size::new(THREADS, 1));
 static SHAPE: Kernel<ShapePass> = Kernel::new(&SOURCE, c"shape", Size::new(THREADS, 1));
 
-/// How many results a thread of `rectangle` has in a line.
+/// The number of consecutive results that one thread of `rectangle` computes.
 const RUN: u32 = 16;
 const SHAPE_TILE: Size = Size::new(64, 32);
 
@@ -91,7 +93,7 @@ impl Cuda {
         if element.is_rectangle() {
             let tile = Size::new((THREADS - width + 1) / RUN * RUN, RUN);
             let jobs = passes.map(|pass| Ok((pass, blocks(pass, tile))));
-            // SAFETY: the kernel clamps what it reads to the planes that the caller vouches for.
+            // SAFETY: the kernel clamps what it reads to the planes, which the caller keeps valid.
             unsafe { self.launch(&RECTANGLE, &defines, jobs) }
         } else {
             let rows = std::array::from_fn(|y| element.rows().get(y).copied().unwrap_or(0));

@@ -1,4 +1,4 @@
-//! A CUDA stream, with the pinned memory that carries a batch's data up and its results down.
+//! The CUDA command queue: a CUDA stream, with pinned memory for a batch's uploads and downloads.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use bytemuck::NoUninit;
 use cudarc::driver::{result, sys};
 
 use super::device::{Device, Priority};
-use super::launch::{Kernel, Known, Source, source};
-use super::memory::{DeviceBlock, GRANULE};
-use super::stage::Marks;
+use super::launch::{CachedKernel, Kernel, Source, source};
+use super::memory::{DeviceBlock, SIZE_ALIGNMENT};
+use super::stage::StageEvents;
 use super::transfer::{FIRST_BLOCK_BYTES, TransferArena};
 use crate::frame::{Frame, Location};
 use crate::geometry::Size;
@@ -43,20 +43,21 @@ pub struct Pixels {
 pub struct Cuda {
     device: Device,
     stream: usize,
-    pub(super) kernels: Vec<Known>,
-    pub(super) marks: Marks,
+    pub(super) kernels: Vec<CachedKernel>,
+    pub(super) stage_events: StageEvents,
     uploads: TransferArena,
     downloads: TransferArena,
-    /// Frames that queued work reads.
+    /// Keeps the frames that queued work reads alive until the wait.
     frames: Vec<Frame>,
     /// The sources of pending reads, kept until the wait even if their buffers are dropped.
     read_sources: Vec<Arc<DeviceBlock>>,
-    /// Pending reads into the first block of `downloads`. They are packed and come down as one copy.
+    /// Pending reads into the first block of `downloads`. A kernel packs them together, so that one
+    /// copy downloads them all.
     gathers: Vec<GatherJob>,
-    /// The device's counterpart of that block.
+    /// The device buffer into which those reads are packed.
     gathered: DeviceBlock,
     /// The downloads have been waited for, so the next `read` replaces them.
-    delivered: bool,
+    downloads_complete: bool,
     /// Work has been queued since the last submission.
     pending: Cell<bool>,
 }
@@ -64,7 +65,7 @@ pub struct Cuda {
 impl Cuda {
     pub(super) fn new(device: Device, priority: Priority) -> Result<Self> {
         let context = device.context();
-        let marks = Marks::new(context)?;
+        let stage_events = StageEvents::new(context)?;
         let uploads = TransferArena::new(context)?;
         let downloads = TransferArena::new(context)?;
         let gathered = DeviceBlock::new(context, FIRST_BLOCK_BYTES)?;
@@ -82,14 +83,14 @@ impl Cuda {
             device,
             stream: stream as usize,
             kernels: Vec::new(),
-            marks,
+            stage_events,
             uploads,
             downloads,
             frames: Vec::new(),
             read_sources: Vec::new(),
             gathers: Vec::new(),
             gathered,
-            delivered: false,
+            downloads_complete: false,
             pending: Cell::new(false),
         })
     }
@@ -136,7 +137,7 @@ impl Cuda {
             // SAFETY: the CUDA stream is live.
             unsafe { result::stream::synchronize(self.stream as sys::CUstream) }?;
         }
-        self.marks.wait().and(submitted)
+        self.stage_events.wait().and(submitted)
     }
 }
 
@@ -164,10 +165,10 @@ impl CommandQueue for Cuda {
 
     fn read<T: Element>(&mut self, buffer: &Buffer<Self, T>, len: usize) -> Result<Readback<T>> {
         buffer.require_capacity(len)?;
-        if std::mem::take(&mut self.delivered) {
+        if std::mem::take(&mut self.downloads_complete) {
             self.downloads.reset();
         }
-        let bytes = (len * size_of::<T>()).next_multiple_of(GRANULE);
+        let bytes = (len * size_of::<T>()).next_multiple_of(SIZE_ALIGNMENT);
         if bytes == 0 {
             return Ok(Readback::new(0, 0));
         }
@@ -181,15 +182,15 @@ impl CommandQueue for Cuda {
                 words: (bytes / GatherJob::WORD) as u64,
             });
         } else {
-            // SAFETY: the source is a whole number of granules, and both sides live until the wait.
+            // SAFETY: the source is padded to `SIZE_ALIGNMENT`, and both sides live until the wait.
             unsafe { result::memcpy_dtoh_async(target, buffer.address(), stream) }?;
         }
         Ok(Readback::new(offset, len))
     }
 
-    fn load(&mut self, frame: &Frame, picture: &mut DeviceFrame<Self>) -> Result<()> {
-        Self::unload(picture);
-        let (span, pixels) = (frame.format().span(), &mut picture.pixels);
+    fn load(&mut self, frame: &Frame, device_frame: &mut DeviceFrame<Self>) -> Result<()> {
+        Self::unload(device_frame);
+        let (span, pixels) = (frame.format().span(), &mut device_frame.pixels);
         let stream = self.stream()?;
         let mut upload = |bytes: &[u8]| -> Result<u64> {
             let own = DeviceBlock::reuse(&mut pixels.own, self.device.context(), span)?;
@@ -206,7 +207,7 @@ impl CommandQueue for Cuda {
             }
         };
         self.frames.push(frame.clone());
-        picture.format = Some(*frame.format());
+        device_frame.format = Some(*frame.format());
         Ok(())
     }
 
@@ -246,14 +247,15 @@ impl CommandQueue for Cuda {
         }
     }
 
-    fn unload(picture: &mut DeviceFrame<Self>) {
-        (picture.format, picture.pixels.surface) = (None, None);
+    fn unload(device_frame: &mut DeviceFrame<Self>) {
+        device_frame.format = None;
+        device_frame.pixels.surface = None;
     }
 
     fn submit(&mut self) -> Result<()> {
         self.start_downloads()?;
         if self.pending.get() {
-            self.mark(None)?;
+            self.record_event(None)?;
             self.pending.set(false);
         }
         Ok(())
@@ -261,12 +263,12 @@ impl CommandQueue for Cuda {
 
     fn wait(&mut self) -> Result<()> {
         let drained = self.drain();
-        // The stream is idle or the device has failed, so nothing uses this memory any more.
+        // The CUDA stream is idle or the device has failed, so nothing uses this memory any more.
         self.gathers.clear();
         self.read_sources.clear();
         self.frames.clear();
         self.uploads.reset();
-        self.delivered = true;
+        self.downloads_complete = true;
         drained
     }
 
@@ -275,7 +277,7 @@ impl CommandQueue for Cuda {
     }
 
     fn trim(&mut self) {
-        if !self.pending.get() && self.marks.is_idle() {
+        if !self.pending.get() && self.stage_events.is_idle() {
             self.uploads.reset();
             self.downloads.reset();
         }
@@ -285,7 +287,7 @@ impl CommandQueue for Cuda {
 impl Drop for Cuda {
     fn drop(&mut self) {
         let stream = self.stream as sys::CUstream;
-        // SAFETY: the CUDA stream is not used again, and is idle before its frames are let go.
+        // SAFETY: the CUDA stream is not used again, and is idle before its frames are dropped.
         self.device.context().release(|| unsafe {
             result::stream::synchronize(stream).and(result::stream::destroy(stream))
         });

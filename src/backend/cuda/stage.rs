@@ -1,4 +1,5 @@
-//! Events that time a batch's stages, and the word by which the GPU says how far it got.
+//! Times a batch's stages with CUDA events, and has the GPU write its current stage to pinned
+//! memory for the watchdog.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -20,7 +21,7 @@ struct Event {
 
 impl Event {
     fn new(context: &Context) -> Result<Self> {
-        // A blocking event lets the lane's thread sleep, where the default would spin on a core.
+        // A blocking event lets the worker's thread sleep, where the default would spin on a core.
         let handle = result::event::create(CUevent_flags::CU_EVENT_BLOCKING_SYNC)? as usize;
         Ok(Self {
             handle,
@@ -32,7 +33,8 @@ impl Event {
         self.handle as sys::CUevent
     }
 
-    /// cudarc's wrapper calls a version of this that drivers before 570 lack.
+    /// The time since `start`. cudarc's wrapper calls a version of `cuEventElapsedTime` that
+    /// drivers before 570 lack, so the symbol is loaded here.
     fn since(&self, start: &Self) -> Result<Duration> {
         type ElapsedTime =
             unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> sys::CUresult;
@@ -79,16 +81,16 @@ impl StageProbe for Progress {
     }
 }
 
-pub(super) struct Marks {
+pub(super) struct StageEvents {
     progress: Arc<Progress>,
     /// Reused from batch to batch: one event for each of `stages`.
     events: Vec<Event>,
-    /// What begins at each event. `None` is the end of a submission.
+    /// The stage that begins at each event. `None` is the end of a submission.
     stages: Vec<Option<Stage>>,
     timings: Vec<(Stage, Duration)>,
 }
 
-impl Marks {
+impl StageEvents {
     pub(super) fn new(context: &Context) -> Result<Self> {
         let stage = PinnedBlock::new(context, size_of::<u32>())?;
         let progress = Arc::new(Progress {
@@ -110,12 +112,12 @@ impl Marks {
         compiled
     }
 
-    /// Whether every mark has been waited for.
+    /// Whether every recorded event has been waited for.
     pub(super) fn is_idle(&self) -> bool {
         self.stages.is_empty()
     }
 
-    /// Blocks until the last mark is reached, and times the stages up to it.
+    /// Blocks until the last recorded event, and computes the timings of the stages before it.
     pub(super) fn wait(&mut self) -> Result<()> {
         let events = &self.events[..self.stages.len()];
         if let Some(last) = events.last() {
@@ -133,32 +135,34 @@ impl Marks {
 }
 
 impl Cuda {
-    pub(super) fn mark(&mut self, stage: Option<Stage>) -> Result<()> {
+    pub(super) fn record_event(&mut self, stage: Option<Stage>) -> Result<()> {
         let stream = self.stream()?;
-        let index = self.marks.stages.len();
-        if index == self.marks.events.len() {
-            self.marks.events.push(Event::new(self.device().context())?);
+        let index = self.stage_events.stages.len();
+        if index == self.stage_events.events.len() {
+            self.stage_events
+                .events
+                .push(Event::new(self.device().context())?);
         }
         // SAFETY: the event and the CUDA stream are live.
-        unsafe { result::event::record(self.marks.events[index].raw(), stream) }?;
-        self.marks.stages.push(stage);
+        unsafe { result::event::record(self.stage_events.events[index].raw(), stream) }?;
+        self.stage_events.stages.push(stage);
         Ok(())
     }
 }
 
 impl StageTimer for Cuda {
     fn begin_stage(&mut self, stage: Stage) -> Result<()> {
-        self.mark(Some(stage))?;
-        let word = self.marks.progress.stage.start() as u64;
+        self.record_event(Some(stage))?;
+        let word = self.stage_events.progress.stage.start() as u64;
         // SAFETY: with unified addressing the GPU reaches pinned memory at the host's address.
         Ok(unsafe { sys::cuMemsetD32Async(word, stage as u32, 1, self.stream()?) }.result()?)
     }
 
     fn timings(&self) -> &[(Stage, Duration)] {
-        &self.marks.timings
+        &self.stage_events.timings
     }
 
     fn probe(&self) -> Arc<dyn StageProbe> {
-        self.marks.progress.clone()
+        self.stage_events.progress.clone()
     }
 }

@@ -1,3 +1,5 @@
+//! Launches kernels/statistics.cu.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
@@ -30,8 +32,8 @@ impl TileStatistics for Cuda {
                 Statistics::GRID,
             ))
         });
-        // SAFETY: the two fine pictures have one size, tiles stop a pixel short of the edges, and
-        // there is room for a tile for each block.
+        // SAFETY: the current and previous images have one size, tiles stop a pixel short of the
+        // edges, and the output holds a tile for each block.
         unsafe { self.launch(&STATISTICS, &[], jobs) }
     }
 }

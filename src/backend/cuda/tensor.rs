@@ -1,21 +1,23 @@
+//! Tensors as kernels and ONNX Runtime address them.
+
 use bytemuck::NoUninit;
 
 use super::Cuda;
 use crate::ops::Result;
 use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 
-/// One picture's part of a tensor. It mirrors kernels/tensor.cuh.
+/// One batch item of a tensor. Mirrors `TensorSlot` in kernels/tensor.cuh.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
-pub(super) struct Values {
+pub(super) struct TensorSlot {
     address: u64,
     scalar: u32,
     unused: u32,
 }
 
 impl Tensor<Cuda> {
-    pub(super) fn values(&self, slot: usize) -> Values {
-        Values {
+    pub(super) fn slot_argument(&self, slot: usize) -> TensorSlot {
+        TensorSlot {
             address: self.bytes.address() + (slot * self.slot_bytes()) as u64,
             scalar: self.scalar() as u32,
             unused: 0,
@@ -36,6 +38,6 @@ impl TensorInterop for Cuda {
     }
 
     fn while_compiling<T>(&self, compile: impl FnOnce() -> T) -> T {
-        self.marks.while_compiling(compile)
+        self.stage_events.while_compiling(compile)
     }
 }

@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::memory::{GRANULE, PinnedBlock};
+use super::memory::{PinnedBlock, SIZE_ALIGNMENT};
 use crate::ops::Result;
 
 /// The size of the first block, which holds an ordinary batch and is never freed.
 pub(super) const FIRST_BLOCK_BYTES: usize = 1 << 20;
-/// Freeing pinned memory stalls the device, so a block outlasts the pause between two snapshots.
-const KEEP_FOR: Duration = Duration::from_secs(10);
+/// How long an unneeded block is kept. Freeing pinned memory stalls the device, so this is longer
+/// than the usual pause between two snapshots.
+const IDLE_BLOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A bump allocator that grows by adding blocks, so that memory never moves under a queued copy.
 /// Offsets count through the blocks in order, and are valid until [`reset`](Self::reset).
@@ -33,7 +34,8 @@ impl Block {
         })
     }
 
-    /// A few small transfers do not justify a large block: one of the least size will replace it.
+    /// Whether the batch used enough of the block to keep it. A large block that holds only small
+    /// transfers expires, and a small one replaces it.
     fn is_needed(&self) -> bool {
         let len = self.memory.len();
         self.used > 0 && (len == FIRST_BLOCK_BYTES || self.used >= len / 4)
@@ -50,8 +52,8 @@ impl TransferArena {
 
     /// Returns the offset and the memory of `bytes` more bytes. A failure changes nothing.
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<(usize, &mut [u8])> {
-        let has_room = |block: &Block| block.used + bytes <= block.memory.len();
-        let index = match self.blocks.iter().position(has_room) {
+        let has_space = |block: &Block| block.used + bytes <= block.memory.len();
+        let index = match self.blocks.iter().position(has_space) {
             Some(index) => index,
             None => {
                 self.blocks.push(Block::new(&self.context, bytes)?);
@@ -62,7 +64,7 @@ impl TransferArena {
         let block_offset: usize = earlier.iter().map(|block| block.memory.len()).sum();
         let block = &mut self.blocks[index];
         let start = block.used;
-        block.used += bytes.next_multiple_of(GRANULE);
+        block.used += bytes.next_multiple_of(SIZE_ALIGNMENT);
         let memory = &mut block.memory.as_mut()[start..][..bytes];
         Ok((block_offset + start, memory))
     }
@@ -101,6 +103,7 @@ impl TransferArena {
             }
             block.used = 0;
         }
-        self.blocks.retain(|block| now - block.needed_at < KEEP_FOR);
+        self.blocks
+            .retain(|block| now - block.needed_at < IDLE_BLOCK_TIMEOUT);
     }
 }

@@ -1,12 +1,13 @@
-//! OpenCV's cascade files.
+//! Parses and validates OpenCV's cascade XML.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::{Branch, Cascade, Feature, Split, Stage, Term};
 use crate::geometry::Size;
+use crate::ops::cascade::{Branch, Cascade, Feature, Split, Stage, Term};
 
-/// Eight times those of the largest cascade that OpenCV ships, which bounds a window's cost.
+/// Limits the cost of evaluating one window. It is eight times the count in the largest cascade
+/// that OpenCV ships.
 const MAX_SPLITS: usize = 1 << 16;
 const MAX_XML_NODES: u32 = 1 << 21;
 
@@ -39,7 +40,7 @@ pub(super) fn read(text: &str) -> Result<Cascade> {
         splits <= MAX_SPLITS,
         "it has {splits} tree nodes, and the limit is {MAX_SPLITS}"
     );
-    Ok(Cascade { window, stages })
+    Ok(Cascade::new(window, stages))
 }
 
 fn check_kind(root: Node) -> Result<()> {
@@ -79,10 +80,11 @@ fn read_feature(node: Node, window: Size) -> Result<Feature> {
     let rects = child(node, "rects")?;
     let mut terms = [Term::default(); 3];
     if !(1..=terms.len()).contains(&items(rects).count()) {
-        return Err(fault(rects, "a feature needs one to three rectangles"));
+        return Err(error_at(rects, "a feature needs one to three rectangles"));
     }
     for (term, rect) in terms.iter_mut().zip(items(rects)) {
-        *term = read_term(&numbers(rect)?, tilted, window).map_err(|error| fault(rect, error))?;
+        *term =
+            read_term(&numbers(rect)?, tilted, window).map_err(|error| error_at(rect, error))?;
     }
     Ok(Feature { tilted, terms })
 }
@@ -129,21 +131,21 @@ fn read_stage(node: Node, features: &[Feature]) -> Result<Stage> {
     let trees = items(child(node, "weakClassifiers")?).map(|tree| {
         let (splits, leaves) = (child(tree, "internalNodes")?, child(tree, "leafValues")?);
         read_tree(&numbers(splits)?, &numbers(leaves)?, features)
-            .map_err(|error| fault(tree, error))
+            .map_err(|error| error_at(tree, error))
     });
     let trees = trees.collect::<Result<Vec<_>>>()?;
     if trees.is_empty() {
-        return Err(fault(node, "a stage has no classifiers"));
+        return Err(error_at(node, "a stage has no classifiers"));
     }
     let threshold = child(node, "stageThreshold")?;
     let &[threshold] = &numbers(threshold)?[..] else {
-        return Err(fault(threshold, "a stage needs one threshold"));
+        return Err(error_at(threshold, "a stage needs one threshold"));
     };
     Ok(Stage { threshold, trees })
 }
 
-/// A split is two branches, a feature and a threshold. A positive branch names a split, and any
-/// other is a leaf's index, negated.
+/// In the file, a split is four numbers: two branches, a feature's index and a threshold. A
+/// positive branch is the index of a split, and any other is the negated index of a leaf.
 fn read_tree(splits: &[f32], leaves: &[f32], features: &[Feature]) -> Result<Vec<Split>> {
     let (splits, rest) = splits.as_chunks();
     ensure!(
@@ -181,7 +183,7 @@ fn child_if_any<'a, 'input>(node: Node<'a, 'input>, name: &str) -> Option<Node<'
 }
 
 fn child<'a, 'input>(node: Node<'a, 'input>, name: &str) -> Result<Node<'a, 'input>> {
-    child_if_any(node, name).ok_or_else(|| fault(node, format!("<{name}> is missing")))
+    child_if_any(node, name).ok_or_else(|| error_at(node, format!("<{name}> is missing")))
 }
 
 fn words<'a>(node: Node<'a, '_>) -> impl Iterator<Item = &'a str> {
@@ -196,7 +198,8 @@ fn numbers(node: Node) -> Result<Vec<f32>> {
     let finite = |word: &str| word.parse().ok().filter(|value: &f32| value.is_finite());
     words(node)
         .map(|word| {
-            finite(word).ok_or_else(|| fault(node, format!("`{word:.20}` is not a finite number")))
+            finite(word)
+                .ok_or_else(|| error_at(node, format!("`{word:.20}` is not a finite number")))
         })
         .collect()
 }
@@ -204,14 +207,14 @@ fn numbers(node: Node) -> Result<Vec<f32>> {
 fn number<T: std::str::FromStr>(node: Node) -> Result<T> {
     let value = words(node).next().and_then(|word| word.parse().ok());
     value.ok_or_else(|| {
-        fault(
+        error_at(
             node,
             format!("<{}> needs a small whole number", node.tag_name().name()),
         )
     })
 }
 
-fn fault(node: Node, problem: impl std::fmt::Display) -> anyhow::Error {
+fn error_at(node: Node, problem: impl std::fmt::Display) -> anyhow::Error {
     anyhow!(
         "line {}: {problem}",
         node.document().text_pos_at(node.range().start).row

@@ -1,28 +1,30 @@
-//! Objects found by a Haar cascade, as OpenCV's `detectMultiScale` finds them.
+//! Object detection with a Haar cascade (Viola-Jones), matching OpenCV's `detectMultiScale`.
 //!
-//! The picture is shrunk by each power of the scale factor, and the cascade's window slides over
+//! The image is downscaled by each power of the scale factor, and the cascade's window slides over
 //! each of those levels. Windows that pass every stage are hits, and similar hits are grouped into
 //! objects. Both back ends give the same list.
 
+mod classifier;
 pub(crate) mod levels;
-pub(crate) mod program;
+pub(crate) mod packed;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::{CommandQueue, Image, List, Result, require};
 use crate::geometry::Rect;
-use crate::model::cascade::Cascade;
+pub use classifier::Cascade;
+pub(crate) use classifier::{Branch, Feature, Split, Stage, Term};
 
-/// The most hits that are grouped. Past it, the smallest are left out.
+/// The maximum number of hits that are grouped. Beyond it, the smallest windows are dropped.
 pub const MAX_HITS: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Params {
-    /// How much each size of window exceeds the last.
+    /// The ratio between successive window sizes.
     pub scale_factor: f64,
     /// An object needs more hits than this. With 0, hits are listed without grouping.
     pub min_neighbors: u32,
-    /// Bounds on both sides of a window, in pixels.
+    /// Limits on a window's width and height, in pixels.
     pub min_size: Option<u32>,
     pub max_size: Option<u32>,
     /// Lists only the biggest object, and skips the small windows that cannot change it.
@@ -43,28 +45,29 @@ impl Params {
         require((1.01..=16.0).contains(&factor), || {
             format!("the scale factor must be from 1.01 to 16, not {factor}")
         })?;
-        let (least, most) = self.sizes().into_inner();
-        require(least <= most, || {
-            format!("the least size, {least}, is above the greatest, {most}")
+        let (min, max) = self.sizes().into_inner();
+        require(min <= max, || {
+            format!("the least size, {min}, is above the greatest, {max}")
         })
     }
 
-    /// As in OpenCV, a greatest size of 0 is no limit.
+    /// The allowed window sides. As in OpenCV, a `max_size` of 0 means no limit.
     fn sizes(&self) -> std::ops::RangeInclusive<u32> {
-        self.min_size.unwrap_or(0)..=self.max_size.filter(|&most| most > 0).unwrap_or(u32::MAX)
+        self.min_size.unwrap_or(0)..=self.max_size.filter(|&max| max > 0).unwrap_or(u32::MAX)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct CascadeObject {
-    /// The mean of its hits, in whole pixels, cut to the picture.
+    /// The mean of the group's hits, in whole pixels, clipped to the image.
     pub rect: Rect,
     pub hits: u32,
 }
 
 impl CascadeObject {
-    /// A cascade has no confidence of its own. This rises from 0 to 1 with the hits.
+    /// A score that rises from 0 towards 1 with the number of hits, since a cascade gives no
+    /// confidence.
     pub fn score(&self) -> f32 {
         self.hits as f32 / (self.hits + 2) as f32
     }
@@ -79,7 +82,7 @@ pub struct Job<'a, Q: HaarCascade> {
 pub trait HaarCascade: CommandQueue {
     /// A cascade as this back end runs it.
     type Classifier: Send;
-    /// Fits any picture. It allocates only for one that needs more than all before it.
+    /// Scratch memory for an image of any size. It grows when an image needs more than any before.
     type CascadeScratch: Default + Send;
 
     fn load_cascade(&mut self, cascade: &Cascade) -> Result<Self::Classifier>;

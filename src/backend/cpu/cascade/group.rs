@@ -1,4 +1,4 @@
-//! From hits to objects, by the rules of OpenCV's `groupRectangles`.
+//! Groups hits into objects, by the rules of OpenCV's `groupRectangles`.
 
 use std::cmp::Reverse;
 
@@ -15,21 +15,22 @@ pub struct Group {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Total {
+struct GroupSums {
     sums: Hit,
     hits: u32,
-    /// A hit of a level that is yet to be scanned could join.
+    /// Whether a hit from a level that has not been scanned yet could still join the group.
     open: bool,
 }
 
 #[derive(Default)]
 pub struct Grouper {
-    /// For each hit, an earlier one of its group, or itself if it is the first.
+    /// A union-find forest: for each hit, an earlier hit of its group, or itself if it is the
+    /// first.
     parents: Vec<usize>,
-    totals: Vec<Total>,
+    totals: Vec<GroupSums>,
     candidates: Vec<Group>,
     objects: Vec<Group>,
-    settled: bool,
+    finished: bool,
 }
 
 impl Grouper {
@@ -42,11 +43,12 @@ impl Grouper {
     }
 
     /// Whether the largest object is known, whatever the remaining levels hold.
-    pub fn is_settled(&self) -> bool {
-        self.settled
+    pub fn is_finished(&self) -> bool {
+        self.finished
     }
 
-    /// `ends` divides `hits` into levels, and `next` is the window of the first level not among them.
+    /// Groups `hits`, which `ends` divides into levels. `next` is the window size of the first
+    /// level that has not been scanned.
     pub fn group(&mut self, hits: &[Hit], ends: &[usize], params: &Params, next: Option<Size>) {
         let next = next.map_or([0; 4], |size| [0, 0, size.width as i32, size.height as i32]);
         let grouped = params.min_neighbors > 0;
@@ -55,41 +57,44 @@ impl Grouper {
         if grouped {
             self.link(hits, ends);
         }
-        self.add_up(hits, next);
+        self.sum_groups(hits, next);
 
         let strong = self
             .totals
             .iter()
             .filter(|total| total.hits > params.min_neighbors);
         self.candidates.clear();
-        self.candidates.extend(strong.map(Total::group));
-        let stands = |group: &&Group| {
+        self.candidates.extend(strong.map(GroupSums::group));
+        let survives = |group: &&Group| {
             !grouped
                 || !self
                     .candidates
                     .iter()
                     .any(|other| !std::ptr::eq(other, *group) && absorbs(other, group))
         };
-        let standing = self.candidates.iter().filter(stands);
+        let survivors = self.candidates.iter().filter(survives);
         self.objects.clear();
         if params.largest {
             self.objects
-                .extend(standing.min_by_key(|group| Reverse(group.mean[2] * group.mean[3])));
+                .extend(survivors.min_by_key(|group| Reverse(group.mean[2] * group.mean[3])));
         } else {
-            self.objects.extend(standing);
+            self.objects.extend(survivors);
         }
 
-        // Further hits only shrink a group, and one of two thirds the width cannot absorb another.
+        // Later hits are smaller, so they only shrink a group. A group under two thirds of the
+        // largest one's width cannot absorb it.
         let open = self.totals.iter().filter(|total| total.open);
-        let rival = open
+        let max_open_width = open
             .map(|total| total.group().mean[2])
             .fold(next[2], i32::max);
-        self.settled = self
+        self.finished = self
             .objects
             .first()
-            .is_some_and(|largest| 3 * rival < 2 * largest.mean[2]);
+            .is_some_and(|largest| 3 * max_open_width < 2 * largest.mean[2]);
     }
 
+    /// Unites similar hits. Each level's hits are sorted by row, so only a range of them is
+    /// compared.
     fn link(&mut self, hits: &[Hit], ends: &[usize]) {
         for (index, hit) in hits.iter().enumerate() {
             let (mut start, reach) = (index + 1, (hit[2] + hit[3]) / 10);
@@ -121,9 +126,9 @@ impl Grouper {
         index
     }
 
-    fn add_up(&mut self, hits: &[Hit], next: Hit) {
+    fn sum_groups(&mut self, hits: &[Hit], next: Hit) {
         self.totals.clear();
-        self.totals.resize(hits.len(), Total::default());
+        self.totals.resize(hits.len(), GroupSums::default());
         for (index, hit) in hits.iter().enumerate() {
             let root = self.root(index);
             let total = &mut self.totals[root];
@@ -134,7 +139,7 @@ impl Grouper {
     }
 }
 
-impl Total {
+impl GroupSums {
     fn group(&self) -> Group {
         let share = 1.0 / self.hits as f32;
         Group {
@@ -146,20 +151,22 @@ impl Total {
     }
 }
 
-/// Whether a hit could be similar to a smaller one, if they were in the right places.
+/// Whether the sizes of two hits are close enough for them to be similar.
 fn sizes_allow(hit: &Hit, smaller: &Hit) -> bool {
     5 * (hit[2] - smaller[2]).max(hit[3] - smaller[3]) <= smaller[2] + smaller[3]
 }
 
-/// Every edge is within a fifth of the smaller one's mean side.
+/// Whether every edge of `hit` is within a fifth of the smaller hit's mean side of the same edge of
+/// `smaller`.
 fn similar(hit: &Hit, smaller: &Hit) -> bool {
     let [dx, dy, dw, dh] = std::array::from_fn(|i| hit[i] - smaller[i]);
     [dx, dy, dx + dw, dy + dh]
         .iter()
-        .all(|apart| 10 * apart.abs() <= smaller[2] + smaller[3])
+        .all(|difference| 10 * difference.abs() <= smaller[2] + smaller[3])
 }
 
-/// A group is dropped if it lies within a better one, grown by a fifth on each side.
+/// Whether `inner` is dropped for lying within a stronger group, which is first grown by a fifth on
+/// each side.
 fn absorbs(outer: &Group, inner: &Group) -> bool {
     let within = |axis: usize| {
         let (start, len) = (outer.mean[axis], outer.mean[axis + 2]);

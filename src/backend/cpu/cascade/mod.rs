@@ -11,29 +11,28 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::image::View;
 use crate::geometry::{Rect, Size};
-use crate::model::cascade::Cascade;
 use crate::ops::Result;
 use crate::ops::cascade::levels::{Level, plan};
-use crate::ops::cascade::program::{Layout, Program};
-use crate::ops::cascade::{CascadeObject, HaarCascade, Job, MAX_HITS, Params};
+use crate::ops::cascade::packed::{PackedCascade, TableLayout};
+use crate::ops::cascade::{Cascade, CascadeObject, HaarCascade, Job, MAX_HITS, Params};
 use crate::sync::lock;
 use group::{Grouper, Hit};
 
-/// The pixels that a tile's windows start in.
+/// A tile holds the windows whose top left pixel lies in a block of this size.
 const TILE: Size = Size::new(128, 64);
 
 pub struct Classifier {
     window: Size,
     tilted: bool,
-    layout: Layout,
-    program: Program,
+    layout: TableLayout,
+    packed: PackedCascade,
 }
 
 #[derive(Default)]
 pub struct Scratch {
     levels: Vec<Level>,
     hits: Vec<Hit>,
-    /// For each level scanned, where its hits end.
+    /// For each scanned level, the end of its hits in `hits`.
     ends: Vec<usize>,
     grouper: Grouper,
 }
@@ -48,7 +47,7 @@ impl HaarCascade for Cpu {
             TILE.width + window.width - 1,
             TILE.height + window.height - 1,
         );
-        let layout = Layout {
+        let layout = TableLayout {
             span,
             tilted: tables::TILTED,
         };
@@ -56,7 +55,7 @@ impl HaarCascade for Cpu {
             window,
             tilted: cascade.has_tilted_features(),
             layout,
-            program: Program::new(cascade, layout),
+            packed: PackedCascade::new(cascade, layout),
         })
     }
 
@@ -66,12 +65,12 @@ impl HaarCascade for Cpu {
         params: &Params,
         jobs: impl IntoIterator<Item = Job<'a, Self>>,
     ) -> Result<()> {
-        for Job {
-            image,
-            scratch,
-            objects,
-        } in jobs
-        {
+        for job in jobs {
+            let Job {
+                image,
+                scratch,
+                objects,
+            } = job;
             plan(&mut scratch.levels, image.size(), classifier.window, params)?;
             let overflowed = scratch.search(classifier, params, image.view());
             objects.assign(scratch.grouper.objects().iter().map(|group| {
@@ -90,7 +89,8 @@ impl HaarCascade for Cpu {
 }
 
 impl Scratch {
-    /// Leaves the objects in the grouper. Returns whether hits were left out.
+    /// Scans the levels and leaves the objects in the grouper. Returns whether hits beyond the
+    /// limit were dropped.
     fn search(&mut self, classifier: &Classifier, params: &Params, image: View<u8>) -> bool {
         self.hits.clear();
         self.ends.clear();
@@ -105,7 +105,7 @@ impl Scratch {
             if overflowed || next.is_none_or(|next| next.round(params) != level.round(params)) {
                 self.grouper
                     .group(&self.hits, &self.ends, params, next.map(|next| next.object));
-                if overflowed || self.grouper.is_settled() {
+                if overflowed || self.grouper.is_finished() {
                     return overflowed;
                 }
             }
@@ -114,7 +114,7 @@ impl Scratch {
     }
 }
 
-/// Appends a level's hits in reading order.
+/// Appends a level's hits in raster order.
 fn scan_level(classifier: &Classifier, image: View<u8>, level: &Level, hits: &mut Vec<Hit>) {
     let start = hits.len();
     let shared = Mutex::new(&mut *hits);

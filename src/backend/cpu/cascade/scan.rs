@@ -1,4 +1,4 @@
-//! Runs the cascade on eight neighbouring windows at a time, until none of them is left.
+//! Evaluates the cascade on eight neighbouring windows at a time, until all eight are rejected.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f32x8, i32x8};
@@ -8,12 +8,12 @@ use super::{Classifier, TILE};
 use crate::backend::cpu::bands::with_scratch;
 use crate::backend::cpu::image::View;
 use crate::ops::cascade::levels::Level;
-use crate::ops::cascade::program::{Node, Stage};
+use crate::ops::cascade::packed::{Node, Stage};
 
 const LANES: usize = 8;
 
-/// A window whose pixels deviate by no more than this holds nothing.
-const FLAT_DEVIATION: f64 = 10.0;
+/// A window is rejected if the standard deviation of its pixels is at most this.
+const MIN_STD_DEV: f64 = 10.0;
 
 /// Reports the column and row of each hit in one row of tiles.
 pub fn band(
@@ -42,7 +42,7 @@ fn scan_band<S: Simd>(
 ) {
     let (step, across) = (level.step as usize, level.windows.width as usize);
     let (columns, rows) = (TILE.width as usize / step, TILE.height as usize / step);
-    let (top, stages) = (band * rows, &classifier.program.stages);
+    let (top, stages) = (band * rows, &classifier.packed.stages);
     let mut skips = [false; TILE.height as usize];
     for left in (0..across).step_by(columns) {
         tables::fill(tables, classifier, image, level, [left * step, top * step]);
@@ -52,14 +52,14 @@ fn scan_band<S: Simd>(
         {
             for x in (0..columns.min(across - left)).step_by(LANES) {
                 let first = (y * step * classifier.layout.pitch() + x) as u16;
-                let (windows, varied) = Windows::new(simd, classifier, tables, first, step);
-                let varied = varied & (u32::MAX >> (32 - LANES.min(across - left - x)));
-                let passed = if varied == 0 {
+                let (windows, textured) = Windows::new(simd, classifier, tables, first, step);
+                let textured = textured & (u32::MAX >> (32 - LANES.min(across - left - x)));
+                let passed = if textured == 0 {
                     0
                 } else {
                     windows.pass(&stages[0])
                 };
-                let mut alive = varied & passed & visited(varied & !passed, skip);
+                let mut alive = textured & passed & visited(textured & !passed, skip);
                 for stage in &stages[1..] {
                     if alive == 0 {
                         break;
@@ -75,8 +75,8 @@ fn scan_band<S: Simd>(
     }
 }
 
-/// OpenCV steps over the window after one that it saw fail the first stage. Hit counts, and so
-/// what `min_neighbors` means, depend on it.
+/// A bit for each window that OpenCV would evaluate: it skips the window after one that fails the
+/// first stage. Hit counts depend on this, and so does the meaning of `min_neighbors`.
 #[inline(always)]
 fn visited(failed: u32, skip: &mut bool) -> u32 {
     (0..LANES).fold(0, |visited, lane| {
@@ -90,7 +90,8 @@ struct Windows<'a, S: Simd> {
     tables: &'a Tables,
     nodes: &'a [Node],
     first: u16,
-    /// What makes a feature independent of its window's contrast.
+    /// Each window's variance normalisation factor, which makes features independent of its
+    /// contrast.
     norms: f32x8<S>,
 }
 
@@ -104,28 +105,26 @@ impl<'a, S: Simd> Windows<'a, S> {
         first: u16,
         step: usize,
     ) -> (Self, u32) {
-        let (right, bottom) = (
-            classifier.window.width as usize - 1,
-            classifier.window.height as usize - 1,
-        );
-        let place = |x, y| classifier.layout.place(x, y, step) as u16;
+        let right = classifier.window.width as usize - 1;
+        let bottom = classifier.window.height as usize - 1;
+        let word_offset = |x, y| classifier.layout.word_offset(x, y, step) as u16;
         let inner = [
-            place(1, 1),
-            place(right, 1),
-            place(1, bottom),
-            place(right, bottom),
+            word_offset(1, 1),
+            word_offset(right, 1),
+            word_offset(1, bottom),
+            word_offset(right, bottom),
         ];
         let sums = rectangle(simd, tables, first, &inner).to_array();
         let squares = rectangle(simd, &tables[SQUARES..], first, &inner).to_array();
         let area = ((right - 1) * (bottom - 1)) as f64;
-        let (mut spreads, mut varied) = ([0.0; LANES], 0);
+        let (mut variances, mut textured) = ([0.0; LANES], 0);
         for i in 0..LANES {
-            let spread = area * f64::from(squares[i]) - f64::from(sums[i]) * f64::from(sums[i]);
-            spreads[i] = spread as f32;
-            varied |= u32::from(spread > (FLAT_DEVIATION * area).powi(2)) << i;
+            let variance = area * f64::from(squares[i]) - f64::from(sums[i]) * f64::from(sums[i]);
+            variances[i] = variance as f32;
+            textured |= u32::from(variance > (MIN_STD_DEV * area).powi(2)) << i;
         }
-        let norms = f32x8::splat(simd, 1.0) / f32x8::load_array(simd, spreads).sqrt();
-        let nodes = &classifier.program.nodes[step - 1];
+        let norms = f32x8::splat(simd, 1.0) / f32x8::load_array(simd, variances).sqrt();
+        let nodes = &classifier.packed.nodes[step - 1];
         (
             Self {
                 tables,
@@ -133,7 +132,7 @@ impl<'a, S: Simd> Windows<'a, S> {
                 first,
                 norms,
             },
-            varied,
+            textured,
         )
     }
 
@@ -143,7 +142,8 @@ impl<'a, S: Simd> Windows<'a, S> {
         let mut sums = i32x8::splat(self.norms.simd, 0);
         for root in &self.nodes[stage.first_root as usize..][..stage.trees as usize] {
             let mut reached = self.branch(root);
-            // Branches only lead onward, so one pass over the other nodes ends at the leaves.
+            // A branch always leads to a later node, so one pass over the tree's other nodes
+            // reaches the leaves.
             for index in root.first_other..root.first_other + u32::from(root.others) {
                 let next = self.branch(&self.nodes[index as usize]);
                 reached = reached

@@ -1,23 +1,26 @@
-//! The summed-area tables of one tile, made straight from the whole picture.
+//! The summed-area tables (integral images) of one tile, computed directly from the original image.
 
 use super::Classifier;
 use crate::backend::cpu::image::View;
 use crate::frame::MAX_SIDE;
 use crate::ops::cascade::levels::Level;
 
-/// Where the tilted table and the table of squares start. The largest tile's table fits between.
+/// The offsets of the tilted table and of the table of squares. They are far enough apart for the
+/// largest tile.
 pub const TILTED: usize = 1 << 15;
 pub const SQUARES: usize = 1 << 16;
-/// Room for a vector at the sum of any two `u16`, so that reads need no bounds check.
+/// Long enough to load a vector at the sum of any two `u16` offsets, so the compiler removes the
+/// bounds checks.
 pub const WORDS: usize = (1 << 17) + 8;
 
-/// Sums wrap, which the difference of four corners undoes.
+/// The sums may wrap around. The difference of a rectangle's four corners is still exact.
 pub type Tables = [i32; WORDS];
 
-/// No tile has more pixels across, or down.
+/// An upper bound on a tile's width and height, in pixels.
 const MAX_SPAN: usize = 256;
 
-/// Where pixel `at` of `shrunk` lies among `whole`: the pixel before, and 256ths towards the next.
+/// The bilinear tap for pixel `at` when `whole` pixels are downscaled to `shrunk`: the first source
+/// pixel, and the weight of the next in 256ths.
 #[inline(always)]
 fn tap(at: usize, whole: usize, shrunk: u32) -> (usize, u16) {
     let position = (2 * at as u32 + 1) * whole as u32 - shrunk;
@@ -28,7 +31,7 @@ fn tap(at: usize, whole: usize, shrunk: u32) -> (usize, u16) {
     )
 }
 
-/// Fills `tables` for the tile of `level` whose first pixel is `(left, top)`. Shrinking is
+/// Fills `tables` for the tile of `level` whose first pixel is `(left, top)`. Downscaling is
 /// bilinear, in the fixed point of OpenCV's `INTER_LINEAR_EXACT`.
 #[inline(always)]
 pub fn fill(
@@ -48,9 +51,9 @@ pub fn fill(
     let columns = taps[0].0..(taps[width - 1].0 + 2).min(image.width);
 
     let pitch = layout.pitch();
-    [0, TILTED, SQUARES]
-        .into_iter()
-        .for_each(|table| tables[table..][..pitch].fill(0));
+    for table in [0, TILTED, SQUARES] {
+        tables[table..][..pitch].fill(0);
+    }
     let mut blended = [0u16; MAX_SIDE as usize + 1];
     let (mut sums, mut squares) = ([0i32; MAX_SPAN + 2], [0i32; MAX_SPAN + 2]);
     let mut diagonals = [[0i32; 2 * MAX_SPAN]; 2];
@@ -72,18 +75,17 @@ pub fn fill(
         {
             let [a, b] = [0, 1].map(|next| i32::from(blended[before % MAX_SIDE as usize + next]));
             let pixel = (a * 256 + (b - a) * i32::from(across) + (1 << 15)) >> 16;
-            (sum, square) = (
-                sum.wrapping_add(pixel),
-                square.wrapping_add(pixel.wrapping_mul(pixel)),
-            );
-            (*to_sum, *to_square) = (sum, square);
+            sum = sum.wrapping_add(pixel);
+            square = square.wrapping_add(pixel.wrapping_mul(pixel));
+            *to_sum = sum;
+            *to_square = square;
         }
         for (table, row) in [(0, &sums), (SQUARES, &squares)] {
             let (last, next) = tables[table + (y - 1) * pitch..][..2 * pitch].split_at_mut(pitch);
             arrange(&row[..2 * layout.half()], next, step);
-            next.iter_mut()
-                .zip(last)
-                .for_each(|(next, last)| *next = next.wrapping_add(*last));
+            for (next, last) in next.iter_mut().zip(last) {
+                *next = next.wrapping_add(*last);
+            }
         }
         if classifier.tilted {
             let row = tilt(&sums[..=width], y, &mut diagonals);
@@ -96,7 +98,8 @@ pub fn fill(
     }
 }
 
-/// A row of the tilted table: what the row sums add up to along one diagonal, less the other.
+/// One row of the tilted table: the row sums accumulated along one diagonal, minus those along the
+/// other.
 #[inline(always)]
 fn tilt(
     sums: &[i32],
@@ -105,10 +108,9 @@ fn tilt(
 ) -> [i32; MAX_SPAN + 2] {
     let (rising, falling) = (&mut rising[y..], &mut falling[MAX_SPAN - y..]);
     for diagonal in [&mut rising[..], &mut falling[1..]] {
-        diagonal
-            .iter_mut()
-            .zip(sums)
-            .for_each(|(total, &sum)| *total = total.wrapping_add(sum));
+        for (total, &sum) in diagonal.iter_mut().zip(sums) {
+            *total = total.wrapping_add(sum);
+        }
     }
     let mut row = [0; _];
     for ((word, rising), falling) in row.iter_mut().zip(rising).zip(falling) {
@@ -117,11 +119,12 @@ fn tilt(
     row
 }
 
-/// Copies a row into the order of the layout.
+/// Copies a row into the table's layout: with a step of 2, the even columns and then the odd ones.
 #[inline(always)]
 fn arrange(row: &[i32], to: &mut [i32], step: usize) {
     if step == 1 {
-        return to[..row.len()].copy_from_slice(row);
+        to[..row.len()].copy_from_slice(row);
+        return;
     }
     let (evens, odds) = to.split_at_mut(row.len() / 2);
     for ((even, odd), pair) in evens.iter_mut().zip(odds).zip(row.as_chunks().0) {

@@ -1,4 +1,5 @@
-//! Version 2.0 of NVIDIA's optical flow interface, which later drivers keep. It is loaded on first use.
+//! Bindings to version 2.0 of NVIDIA's Optical Flow API (NVOF), which later drivers also support.
+//! The library is loaded on first use.
 
 use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
@@ -15,7 +16,7 @@ pub type BufferHandle = *mut c_void;
 pub type Status = u32;
 
 pub const SUCCESS: Status = 0;
-/// Not available, unsupported device, and no such device.
+/// The statuses for optical flow not available, unsupported device, and no such device.
 pub const NO_ENGINE: std::ops::RangeInclusive<Status> = 1..=3;
 
 pub const MODE_FLOW: u32 = 1;
@@ -25,19 +26,19 @@ pub const BUFFER_IS_POINTER: u32 = 2;
 #[repr(u32)]
 pub enum Capability {
     Grids = 0,
-    LeastWidth = 4,
-    LeastHeight = 5,
-    GreatestWidth = 6,
-    GreatestHeight = 7,
+    MinWidth = 4,
+    MinHeight = 5,
+    MaxWidth = 6,
+    MaxHeight = 7,
 }
 
-/// A buffer's usage and its format. They come as a pair, because the engine accepts an output in
-/// the input's format and then overruns its rows.
+/// A buffer's usage and format. They are set together, because the engine accepts an output buffer
+/// in the input's format and then overruns its rows.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Role([u32; 2]);
+pub struct BufferKind([u32; 2]);
 
-impl Role {
+impl BufferKind {
     pub const GREY_INPUT: Self = Self([1, 1]);
     pub const SHORT2_OUTPUT: Self = Self([2, 5]);
 }
@@ -46,7 +47,7 @@ impl Role {
 pub struct Descriptor {
     pub width: u32,
     pub height: u32,
-    pub role: Role,
+    pub kind: BufferKind,
 }
 
 #[derive(Default)]

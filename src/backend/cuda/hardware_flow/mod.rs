@@ -1,5 +1,5 @@
-//! The optical flow engine works only on buffers of its own, so pictures are copied in, and
-//! vectors out, in the order of the CUDA stream.
+//! Sessions of the NVIDIA Optical Flow Accelerator. It works only on its own buffers, so images are
+//! copied in and vectors are copied out, in order on the CUDA stream.
 
 mod api;
 
@@ -13,7 +13,7 @@ use crate::geometry::Size;
 use crate::ops::flow_field::FlowVector;
 use crate::ops::hardware_flow::{Grid, HardwareFlow, Job, Preset};
 use crate::ops::{Element, Error, Image, Result, require, require_same_size};
-use api::{Api, Capability, Role, Status};
+use api::{Api, BufferKind, Capability, Status};
 
 pub struct Session {
     api: &'static Api,
@@ -21,7 +21,7 @@ pub struct Session {
     handle: api::Handle,
     size: Size,
     grid: Grid,
-    /// The older picture, the newer one, and the vectors.
+    /// The input buffers for `before` and `after`, then the output buffer.
     buffers: Vec<(api::BufferHandle, Rows)>,
     /// The CUDA stream that the engine waits for and signals.
     stream: CUstream,
@@ -68,20 +68,20 @@ impl HardwareFlow for Cuda {
         };
         // SAFETY: the handle is live, and the struct is that of the interface's version.
         session.check(unsafe { (session.api.init)(session.handle, &init) })?;
-        session.add_buffer(size, Role::GREY_INPUT)?;
-        session.add_buffer(size, Role::GREY_INPUT)?;
-        session.add_buffer(size.div_ceil(grid as u32), Role::SHORT2_OUTPUT)?;
+        session.add_buffer(size, BufferKind::GREY_INPUT)?;
+        session.add_buffer(size, BufferKind::GREY_INPUT)?;
+        session.add_buffer(size.div_ceil(grid as u32), BufferKind::SHORT2_OUTPUT)?;
         Ok(session)
     }
 
     fn hardware_flow<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
-        for Job {
-            session,
-            before,
-            after,
-            field,
-        } in jobs
-        {
+        for job in jobs {
+            let Job {
+                session,
+                before,
+                after,
+                field,
+            } = job;
             let (size, cells) = (session.size, session.size.div_ceil(session.grid as u32));
             require_same_size(before.size(), after.size())?;
             require_same_size(before.size(), size)?;
@@ -135,22 +135,11 @@ impl Session {
         })?;
 
         let limit = |which| Ok::<_, Error>(self.capability(which)?.first().copied().unwrap_or(0));
-        let least = Size::new(
-            limit(Capability::LeastWidth)?,
-            limit(Capability::LeastHeight)?,
-        );
-        let greatest = Size::new(
-            limit(Capability::GreatestWidth)?,
-            limit(Capability::GreatestHeight)?,
-        );
-        require(
-            size.max(least) == size && size.max(greatest) == greatest,
-            || {
-                format!(
-                    "the flow engine of {name} takes pictures from {least} to {greatest}, not {size}"
-                )
-            },
-        )
+        let min = Size::new(limit(Capability::MinWidth)?, limit(Capability::MinHeight)?);
+        let max = Size::new(limit(Capability::MaxWidth)?, limit(Capability::MaxHeight)?);
+        require(size.max(min) == size && size.max(max) == max, || {
+            format!("the flow engine of {name} takes pictures from {min} to {max}, not {size}")
+        })
     }
 
     fn capability(&self, which: Capability) -> Result<Vec<u32>> {
@@ -165,15 +154,13 @@ impl Session {
         Ok(values)
     }
 
-    fn add_buffer(&mut self, Size { width, height }: Size, role: Role) -> Result<()> {
-        let (descriptor, mut buffer) = (
-            api::Descriptor {
-                width,
-                height,
-                role,
-            },
-            null_mut(),
-        );
+    fn add_buffer(&mut self, Size { width, height }: Size, kind: BufferKind) -> Result<()> {
+        let descriptor = api::Descriptor {
+            width,
+            height,
+            kind,
+        };
+        let mut buffer = null_mut();
         let mut strides = api::Strides::default();
         // SAFETY: the handle is initialised, and the buffer is used only once it has been made.
         unsafe {
@@ -272,6 +259,6 @@ unsafe fn copy<T>(from: Rows, to: Rows, size: Size, stream: CUstream) -> Result<
         WidthInBytes: size.width as usize * size_of::<T>(),
         Height: size.height as usize,
     };
-    // SAFETY: the caller vouches for the memory.
+    // SAFETY: the caller guarantees that both regions are valid.
     Ok(unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream) }.result()?)
 }

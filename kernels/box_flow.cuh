@@ -1,4 +1,4 @@
-// The boxes that follow.cu is asked about. See src/ops/follow.rs.
+// The queries of box_flow.cu, which blobs.cu also writes. See src/ops/box_flow.rs.
 #pragma once
 #include "common.cuh"
 
@@ -18,7 +18,7 @@ struct Rect {
     }
 };
 
-struct Query {
+struct BoxQuery {
     Rect rect;
     u32 frames;
 };
