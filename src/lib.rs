@@ -3,11 +3,13 @@
 //! docs/internals/architecture.md follows a frame through the modules. Imports point downward only.
 
 pub mod analysis;
+pub mod annotate;
 pub mod backend;
 pub mod backoff;
 pub mod camera;
 pub mod cli;
 pub mod daemon;
+pub mod decode;
 pub mod endpoint;
 pub mod engine;
 pub mod evidence;
@@ -21,6 +23,7 @@ pub mod infer;
 pub mod ingest;
 pub mod libraries;
 pub mod log_throttle;
+pub mod media;
 pub mod message;
 pub mod metrics;
 pub mod model;
@@ -28,8 +31,10 @@ mod nats;
 pub mod object;
 pub mod ops;
 pub mod publish;
+pub mod rtsp_server;
 pub mod rules;
 pub mod secret;
+pub mod source;
 pub mod spec;
 pub mod stage;
 pub mod store;

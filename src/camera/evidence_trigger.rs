@@ -39,7 +39,7 @@ impl EvidenceTrigger {
         self.recorder.configure(is_wanted.then_some(config.clip));
     }
 
-    /// Looks through the messages of a frame that was decoded `at` that time.
+    /// Looks through the messages of a frame that was received `at` that time.
     pub fn observe(&self, messages: &[Message], rules: &RuleSettings, at: Instant) {
         let mut pictured = Vec::new();
         for (event, snapshot, clip) in messages.iter().filter_map(|m| evidence_wanted(m, rules)) {
@@ -50,6 +50,7 @@ impl EvidenceTrigger {
                 self.recorder.add_event(event, at);
             }
         }
+        self.recorder.poll();
         if !pictured.is_empty() {
             self.take_snapshot(pictured);
         }

@@ -128,9 +128,9 @@ impl CameraTask {
             None => analyser.insert(self.open().await?),
         };
         analyser.reset();
-        let tap = self.evidence_trigger.recorder.tap();
+        let ring = self.evidence_trigger.recorder.new_ring();
         let connection =
-            Connection::open_with_tap(&self.spec.config.source, analyser.target(), tap);
+            Connection::open_with_ring(&self.spec.config.source, analyser.target(), ring);
         let ended = self.follow(&connection, analyser).await;
         self.reporter.poll_connection(&connection);
         ended
@@ -191,6 +191,7 @@ impl CameraTask {
 
     async fn analyse(&mut self, analyser: &mut Analyser, decoded: DecodedFrame) -> ops::Result<()> {
         let (size, decoded_at) = (decoded.frame.size(), decoded.decoded_at);
+        let received_at = decoded.received_at;
         if self.processor.is_discontinuous(&decoded) {
             self.snapshots.cancel_evidence();
         }
@@ -212,7 +213,7 @@ impl CameraTask {
         (self.evidence_trigger).observe(
             self.processor.pending_messages(),
             &self.spec.config.rules,
-            decoded_at,
+            received_at,
         );
         self.reporter.frame(&mut self.processor, size, decoded_at);
         let first = self.frames_between.map_or(decoded_at, |(first, _)| first);

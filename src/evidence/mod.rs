@@ -1,7 +1,8 @@
 //! Snapshots and clips of events.
 
+mod clips;
 mod files;
-mod gop_ring;
+mod mp4;
 mod recorder;
 mod store;
 
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
-pub use gop_ring::ClipSettings;
+pub use clips::ClipSettings;
 pub use recorder::ClipRecorder;
 pub use store::EvidenceStore;
 

@@ -5,63 +5,69 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::gop_ring::{Clip, GopRing};
-use super::{ClipSettings, EvidenceStore, Medium};
-use crate::ingest::{self, EncodedFrameTap};
+use super::clips::{Clip, ClipCutter, ClipSettings};
+use super::store::EvidenceStore;
+use super::{Medium, mp4};
+use crate::source::GopRing;
 use crate::sync::lock;
 
+/// Clones record the same stream.
 #[derive(Clone)]
 pub struct ClipRecorder {
-    gop_ring: Arc<Mutex<GopRing>>,
-    evidence_store: EvidenceStore,
+    cutter: Arc<Mutex<ClipCutter>>,
+    store: EvidenceStore,
 }
 
 impl ClipRecorder {
-    pub fn new(evidence_store: EvidenceStore) -> Self {
-        let gop_ring = Arc::default();
+    pub fn new(store: EvidenceStore) -> Self {
         Self {
-            gop_ring,
-            evidence_store,
+            cutter: Arc::default(),
+            store,
         }
     }
 
-    /// With no settings it holds no packets, but for the clips that are under way.
+    /// With no settings, no video is kept for later events. Open clips are still completed.
     pub fn configure(&self, settings: Option<ClipSettings>) {
-        self.gop_ring().settings = settings;
+        self.cutter().configure(settings);
     }
 
-    /// For the stream's connections.
-    pub fn tap(&self) -> EncodedFrameTap {
-        let recorder = self.clone();
-        Arc::new(move |packet| {
-            let ended = recorder.gop_ring().push(&packet);
-            recorder.save(ended);
-        })
+    /// The GOP ring for the stream's next connection. The clips of the previous one end.
+    pub fn new_ring(&self) -> GopRing {
+        self.finish_clips();
+        self.cutter().new_ring()
     }
 
-    /// Gives a clip to an event whose frame was decoded `at` that time.
+    /// Gives a clip to an event whose frame was received `at` that time.
     pub fn add_event(&self, event: Uuid, at: Instant) {
-        self.gop_ring().add_event(event, at);
+        self.cutter().add_event(event, at);
     }
 
-    /// Saves the clips that are under way, as far as they have come.
+    /// Saves the clips that are complete. Call it for each analysed frame.
+    pub fn poll(&self) {
+        let complete = self.cutter().poll();
+        self.save(complete);
+    }
+
+    /// Saves the open clips, as far as they have come.
     pub fn finish_clips(&self) {
-        let ended = self.gop_ring().finish_clips();
+        let ended = self.cutter().finish_clips();
         self.save(ended);
     }
 
     fn save(&self, clips: Vec<Clip>) {
         for Clip {
-            events, segment, ..
+            events,
+            frames,
+            bytes,
         } in clips
         {
-            (self.evidence_store).save(Medium::Clip, events, segment.bytes, move |file| {
-                ingest::write_mp4(&segment.packets, file)
+            self.store.save(Medium::Clip, events, bytes, move |file| {
+                mp4::write(&frames, file)
             });
         }
     }
 
-    fn gop_ring(&self) -> MutexGuard<'_, GopRing> {
-        lock(&self.gop_ring)
+    fn cutter(&self) -> MutexGuard<'_, ClipCutter> {
+        lock(&self.cutter)
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a stream's pipeline only if it fits the limits on descriptors and threads.
+//! Admission control: starts a stream's connection only if it fits the limits on descriptors and threads.
 //!
 //! GLib aborts the process when it cannot create either. Pipelines that play, or that are stuck in
 //! teardown, are in the measured use. Those that are still starting are counted at their full cost.
@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::DisconnectReason;
-use super::channel::FrameChannel;
 use super::limits::{Headroom, PipelineCost};
+use super::state::ConnectionState;
+use crate::source::DisconnectReason;
 use crate::sync::lock;
 
-/// Of one stream, including those that have not finished their teardown.
+/// The most connections that one stream may have, including those that are still in teardown.
 const MAX_PIPELINES: usize = 2;
 /// How long a stream that had frames keeps its room for reconnecting. A camera reboots in less.
 const RESERVATION_TIME: Duration = Duration::from_secs(120);
@@ -53,7 +53,7 @@ struct Admissions {
 struct Admitted {
     stream: Option<StreamId>,
     cost: PipelineCost,
-    channel: Arc<FrameChannel>,
+    connection: Arc<ConnectionState>,
 }
 
 struct Reservation {
@@ -71,12 +71,12 @@ struct HeadroomSample {
 }
 
 /// Held until a pipeline's teardown has finished.
-pub(super) struct Permit(Arc<FrameChannel>);
+pub(super) struct Permit(Arc<ConnectionState>);
 
 pub(super) fn admit(
     stream: StreamId,
     cost: PipelineCost,
-    channel: &Arc<FrameChannel>,
+    connection: &Arc<ConnectionState>,
 ) -> Result<Permit, DisconnectReason> {
     let mut admissions = lock(&ADMISSIONS);
     let pipelines = admissions.pipelines.iter();
@@ -92,7 +92,7 @@ pub(super) fn admit(
             && kept.cost.threads >= cost.threads
     });
     if !is_reserved {
-        // One that is too small, after a change of transport, must not count against its own stream.
+        // A reservation that is too small, after a change of transport, must not count against its own stream.
         admissions.reservations.retain(|kept| kept.stream != stream);
     }
     if !is_reserved || earlier > 0 {
@@ -101,9 +101,9 @@ pub(super) fn admit(
     admissions.pipelines.push(Admitted {
         stream: Some(stream),
         cost,
-        channel: channel.clone(),
+        connection: connection.clone(),
     });
-    Ok(Permit(channel.clone()))
+    Ok(Permit(connection.clone()))
 }
 
 impl Admissions {
@@ -126,22 +126,16 @@ impl Admissions {
     }
 
     fn measure(&self) -> HeadroomSample {
-        // The others have all that they will take, and stay in the measured use until they are gone.
-        let is_starting = |pipeline: &&Admitted| {
-            let state = pipeline.channel.state();
-            match state.closed_at {
-                Some(_) => !state.run.halted && state.run.last_frame.is_none(),
-                // A file between two laps is halted, and is about to start again.
-                None => state.run.halted || state.run.last_frame.is_none(),
-            }
-        };
         let has_pipeline = |stream| self.pipelines.iter().any(|p| p.stream == Some(stream));
-        let starting = self.pipelines.iter().filter(is_starting);
-        let away = self.reservations.iter().filter(|r| !has_pipeline(r.stream));
-        let promised = starting.map(|p| p.cost).chain(away.map(|r| r.cost)).sum();
+        let starting = self.pipelines.iter().filter(|p| p.connection.is_starting());
+        let reconnecting = self.reservations.iter().filter(|r| !has_pipeline(r.stream));
+        let reserved = starting
+            .map(|p| p.cost)
+            .chain(reconnecting.map(|r| r.cost))
+            .sum();
         let mut headroom = Headroom::measure();
         for room in &mut headroom {
-            room.take(promised);
+            room.take(reserved);
         }
         HeadroomSample {
             at: Instant::now(),
@@ -153,9 +147,9 @@ impl Admissions {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let had_frames = self.0.state().decoder.is_some();
+        let had_frames = self.0.had_frames();
         let mut admissions = lock(&ADMISSIONS);
-        let is_this = |pipeline: &mut Admitted| Arc::ptr_eq(&pipeline.channel, &self.0);
+        let is_this = |pipeline: &mut Admitted| Arc::ptr_eq(&pipeline.connection, &self.0);
         let ended = admissions.pipelines.extract_if(.., is_this).next();
         if let Some(Admitted {
             stream: Some(stream),

@@ -2,84 +2,156 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::channel::FrameChannel;
-use super::pipeline::PipelineContext;
-use super::{
-    ConnectionPhase, DecodedFrame, Decoder, DisconnectReason, EncodedFrameTap, Losses, ReadMode,
-    Source, SourceSettings, supervisor,
-};
+use super::settings::SourceSettings;
+use super::state::ConnectionState;
+use super::{supervisor, teardown};
+use crate::decode::{DecodedFrame, Decoder, ReadMode};
 use crate::frame::{Frame, GpuTarget};
+use crate::source::{ConnectionPhase, DisconnectReason, GopRing, Source};
 
-/// Dropping it stops its pipeline, in the background.
+/// The connection's thread enforces the picture timeout, but cannot while a decoder hangs on it. So
+/// the reader does too, this much later.
+const HUNG_DECODER_DELAY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    /// Frames dropped because the reader was slow, or skipped because the decoder was.
+    pub overflowed: u64,
+    /// Frames skipped because they depended on a lost packet, or on a decoder that failed.
+    pub damaged: u64,
+    /// RTP packets that never arrived.
+    pub packets: u64,
+}
+
+/// A source and its decoder. Dropping it stops both, in the background.
 pub struct Connection {
-    channel: Arc<FrameChannel>,
+    state: Arc<ConnectionState>,
+    /// `None` for a file.
+    picture_timeout: Option<Duration>,
 }
 
 impl Connection {
-    /// Returns at once. Whatever goes wrong comes out of [`Self::next`].
+    /// Returns at once. Any failure comes out of [`Self::next`].
     ///
     /// With a `target`, frames are in that GPU's memory or in its pinned memory.
     pub fn open(settings: &SourceSettings, target: Option<GpuTarget>, mode: ReadMode) -> Self {
-        Self::start(PipelineContext::new(
-            settings.clone(),
-            target,
-            mode,
-            Arc::default(),
-        ))
+        Self::start(settings, target, mode, GopRing::default())
     }
 
-    /// A live connection that also shows its encoded pictures to `tap`.
-    pub fn open_with_tap(
+    /// A live connection whose encoded frames pass through `ring`, where clips can read them. A
+    /// ring serves only one connection.
+    pub fn open_with_ring(
         settings: &SourceSettings,
         target: Option<GpuTarget>,
-        tap: EncodedFrameTap,
+        ring: GopRing,
     ) -> Self {
-        let job = PipelineContext::new(settings.clone(), target, ReadMode::Live, Arc::default());
-        let tap = Some(tap);
-        Self::start(PipelineContext { tap, ..job })
+        Self::start(settings, target, ReadMode::Live, ring)
     }
 
-    fn start(job: PipelineContext) -> Self {
-        let channel = job.channel.clone();
-        supervisor::spawn(job);
-        Self { channel }
+    fn start(
+        settings: &SourceSettings,
+        target: Option<GpuTarget>,
+        mode: ReadMode,
+        ring: GopRing,
+    ) -> Self {
+        let state = Arc::new(ConnectionState::new(ring));
+        if let Err(reason) = supervisor::spawn(settings.clone(), target, mode, &state) {
+            state.close(reason);
+        }
+        let is_camera = matches!(settings.source, Source::Camera(_));
+        Self {
+            state,
+            picture_timeout: is_camera.then_some(settings.timeouts.picture),
+        }
     }
 
-    /// The next frame or, after the last, why there are no more. Cancelling it loses nothing.
+    /// The next frame or, after the last, why there are no more. Cancel safe.
     pub async fn next(&self) -> Result<DecodedFrame, DisconnectReason> {
-        self.channel.pop().await
+        loop {
+            if let Ok(next) =
+                tokio::time::timeout(self.time_until_hung(), self.state.decoder.pop()).await
+            {
+                return next;
+            }
+            self.close_if_hung();
+        }
     }
 
     /// [`Self::next`] for a thread that runs no tasks.
     pub fn next_blocking(&self) -> Result<DecodedFrame, DisconnectReason> {
-        self.channel.pop_blocking()
+        loop {
+            if let Some(next) = self.state.decoder.pop_timeout(self.time_until_hung()) {
+                return next;
+            }
+            self.close_if_hung();
+        }
+    }
+
+    fn time_until_hung(&self) -> Duration {
+        let Some(timeout) = self.picture_timeout else {
+            return Duration::MAX;
+        };
+        let waiting_since = self.state.decoder.status().waiting_since;
+        let waited = waiting_since
+            .as_ref()
+            .map_or(Duration::ZERO, Instant::elapsed);
+        timeout
+            .saturating_add(HUNG_DECODER_DELAY)
+            .saturating_sub(waited)
+    }
+
+    fn close_if_hung(&self) {
+        if let Some(waited) = self.picture_timeout
+            && self.time_until_hung().is_zero()
+        {
+            let phase = self.phase();
+            self.state
+                .close(DisconnectReason::NoPicture { waited, phase });
+        }
+    }
+
+    /// Drops the queued frames, and has the decoder freed when the next encoded frame arrives. A
+    /// camera stays connected, with no picture timeout, and a file pauses. Returns at once.
+    pub fn stop_decoder(&self) {
+        self.state.decoder.stop_decoder();
+    }
+
+    /// Replaces the decoder, stopped or not, with one for `target`, and keeps the RTSP session. No
+    /// frame of the old decoder is returned afterwards. Frames resume at the next keyframe, and
+    /// their video time runs on. Returns at once.
+    pub fn start_decoder(&self, target: Option<GpuTarget>) {
+        self.state.decoder.start_decoder(target);
     }
 
     /// What was lost since the last call.
     pub fn take_losses(&self) -> Losses {
-        std::mem::take(&mut self.channel.state().losses)
+        Losses {
+            overflowed: self.state.decoder.take_overflowed(),
+            damaged: self.state.decoder.take_damaged(),
+            packets: self.state.source.take_lost_packets(),
+        }
     }
 
     pub fn phase(&self) -> ConnectionPhase {
-        self.channel.state().phase
+        self.state.phase()
     }
 
     /// Known from the first frame on.
     pub fn decoder(&self) -> Option<Decoder> {
-        self.channel.state().decoder
+        self.state.decoder.status().decoder
     }
 
     /// The length of a file that states one, known from the first frame on.
     pub fn duration(&self) -> Option<Duration> {
-        self.channel.state().duration
+        self.state.source.duration()
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.channel.close(DisconnectReason::Closed);
+        self.state.close(DisconnectReason::Closed);
     }
 }
 
@@ -87,6 +159,6 @@ impl Drop for Connection {
 pub fn first_frame(path: &Path) -> Result<Frame, DisconnectReason> {
     let settings = SourceSettings::new(Source::File(path.to_owned()));
     let first = Connection::open(&settings, None, ReadMode::Offline).next_blocking();
-    supervisor::wait_for_teardowns();
+    teardown::wait_for_teardowns();
     Ok(first?.frame)
 }

@@ -6,28 +6,13 @@ use std::path::Path;
 
 use rustix::process::{self, Resource};
 
-use super::{Source, SourceSettings, Transport};
+use crate::source::Limit;
 
 /// A number of descriptors and of threads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PipelineCost {
     pub descriptors: u64,
     pub threads: u64,
-}
-
-impl PipelineCost {
-    /// The most that one pipeline takes, with four threads for decoding a large picture.
-    pub fn of(settings: &SourceSettings) -> Self {
-        let (descriptors, threads) = match (&settings.source, settings.transport) {
-            (Source::File(_), _) => (12, 8),
-            (Source::Camera(_), Transport::Tcp) => (10, 10),
-            (Source::Camera(_), Transport::Udp) => (20, 14),
-        };
-        Self {
-            descriptors,
-            threads,
-        }
-    }
 }
 
 impl std::iter::Sum for PipelineCost {
@@ -37,25 +22,6 @@ impl std::iter::Sum for PipelineCost {
             threads: sum.threads + cost.threads,
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Limit {
-    #[error(
-        "the limit on open files (RLIMIT_NOFILE) is {0}; \
-         raise it with LimitNOFILE= in the unit, or `ulimit -n`"
-    )]
-    OpenFiles(u64),
-    #[error(
-        "the user's limit on threads (RLIMIT_NPROC) is {0}; \
-         raise it with LimitNPROC= in the unit, or `ulimit -u`"
-    )]
-    UserThreads(u64),
-    #[error(
-        "the cgroup's limit on threads (pids.max) is {0}; \
-         raise it with TasksMax= in the unit, or the container's --pids-limit"
-    )]
-    CgroupThreads(u64),
 }
 
 /// What is left under one limit.
@@ -75,14 +41,14 @@ impl Headroom {
 
     /// Keeps a margin for all that is not a pipeline: HTTP clients, sinks, evidence, thread pools.
     fn new(limit: Limit, used: u64) -> Self {
-        let (most, margin) = match limit {
-            Limit::OpenFiles(most) => (most, (most / 16).clamp(24, 1024)),
-            Limit::UserThreads(most) | Limit::CgroupThreads(most) => {
+        let (max, margin) = match limit {
+            Limit::OpenFiles(max) => (max, (max / 16).clamp(24, 1024)),
+            Limit::UserThreads(max) | Limit::CgroupThreads(max) => {
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                (most, (most / 16).clamp(16, 512) + cores as u64)
+                (max, (max / 16).clamp(16, 512) + cores as u64)
             }
         };
-        let free = most.saturating_sub(used).saturating_sub(margin);
+        let free = max.saturating_sub(used).saturating_sub(margin);
         Self { limit, free }
     }
 
@@ -103,20 +69,20 @@ impl Headroom {
 }
 
 fn open_files() -> Option<Headroom> {
-    let most = process::getrlimit(Resource::Nofile).current?;
+    let max = process::getrlimit(Resource::Nofile).current?;
     let used = match fs::read_dir("/proc/self/fd") {
         Ok(entries) => entries.count() as u64,
         Err(error) if error.kind() == ErrorKind::NotFound => return None,
         // Listing them takes a descriptor too.
-        Err(_) => most,
+        Err(_) => max,
     };
-    Some(Headroom::new(Limit::OpenFiles(most), used))
+    Some(Headroom::new(Limit::OpenFiles(max), used))
 }
 
 /// This limit counts the threads of all the user's processes, and does not bind root.
 fn user_threads() -> Option<Headroom> {
     let user = process::getuid();
-    let most = process::getrlimit(Resource::Nproc).current?;
+    let max = process::getrlimit(Resource::Nproc).current?;
     if user.is_root() {
         return None;
     }
@@ -131,7 +97,7 @@ fn user_threads() -> Option<Headroom> {
     };
     let processes = fs::read_dir("/proc").ok()?.flatten();
     let used = processes.filter_map(threads_of).sum();
-    Some(Headroom::new(Limit::UserThreads(most), used))
+    Some(Headroom::new(Limit::UserThreads(max), used))
 }
 
 /// The limits of this process's cgroup and of its ancestors, in version 1 or 2.
@@ -147,10 +113,10 @@ fn cgroup_threads() -> Vec<Headroom> {
         };
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let folder = root.join(group);
-            if let Some(most) = number(&folder.join("pids.max"))
+            if let Some(max) = number(&folder.join("pids.max"))
                 && let Some(used) = number(&folder.join("pids.current"))
             {
-                all.push(Headroom::new(Limit::CgroupThreads(most), used));
+                all.push(Headroom::new(Limit::CgroupThreads(max), used));
             }
         }
     }

@@ -1,20 +1,18 @@
-//! How a source is to be read.
+//! All the settings of a connection: its source's, its decoder's and its timeouts.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use super::{Source, StreamId};
+use super::admission::StreamId;
+use super::limits::PipelineCost;
+use crate::decode::{Decode, DecodeSettings, ReadMode};
 use crate::frame::{Matrix, Range};
 use crate::secret::Secret;
+use crate::source::{Auth, CameraUrl, Fingerprint, RtspSettings, Source, Transport};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceSettings {
     pub source: Source,
-    /// This and `password` take the place of those in the URL.
+    /// This and `password` override those in the URL.
     pub username: Option<String>,
     pub password: Option<Secret>,
     pub auth: Auth,
@@ -22,7 +20,7 @@ pub struct SourceSettings {
     /// A certificate to accept although the system does not trust it.
     pub tls_fingerprint: Option<Fingerprint>,
     pub decode: Decode,
-    /// This and `matrix` overrule a camera that describes its colours wrongly.
+    /// This and `matrix` override a camera that describes its colours wrongly.
     pub range: Option<Range>,
     pub matrix: Option<Matrix>,
     pub timeouts: Timeouts,
@@ -49,52 +47,50 @@ impl SourceSettings {
             stream: None,
         }
     }
+
+    pub(super) fn rtsp(&self, url: &CameraUrl) -> RtspSettings {
+        RtspSettings {
+            url: url.clone(),
+            username: self.username.clone().or_else(|| url.username.clone()),
+            password: self.password.clone().or_else(|| url.password.clone()),
+            auth: self.auth,
+            transport: self.transport,
+            tls_fingerprint: self.tls_fingerprint,
+            packet_timeout: self.timeouts.packets,
+        }
+    }
+
+    pub(super) fn decoding(&self, mode: ReadMode) -> DecodeSettings {
+        DecodeSettings {
+            decode: self.decode,
+            mode,
+            is_camera: matches!(self.source, Source::Camera(_)),
+            range: self.range,
+            matrix: self.matrix,
+        }
+    }
 }
 
-/// When a camera may have the password in clear, by Basic authentication.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Auth {
-    /// Only if it has never offered digest, and has not redirected to another address.
-    #[default]
-    Auto,
-    /// Never.
-    Digest,
-    /// Whenever a challenge offers nothing else.
-    Any,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReadMode {
-    /// The oldest frame goes when the reader is slow. A file plays at its own rate, and loops.
-    Live,
-    /// The decoder waits for the reader, and a file ends.
-    Offline,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Transport {
-    #[default]
-    Tcp,
-    Udp,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Decode {
-    /// NVDEC, unless it is missing or refuses the stream.
-    #[default]
-    Auto,
-    Nvdec,
-    Software,
+impl PipelineCost {
+    /// The most that one connection takes, with four threads for decoding large frames.
+    pub fn of(settings: &SourceSettings) -> Self {
+        let (descriptors, threads) = match (&settings.source, settings.transport) {
+            (Source::File(_), _) => (12, 8),
+            (Source::Camera(_), Transport::Tcp) => (10, 10),
+            (Source::Camera(_), Transport::Udp) => (20, 14),
+        };
+        Self {
+            descriptors,
+            threads,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeouts {
     /// How long a camera may send no video packet, connected or not.
     pub packets: Duration,
-    /// How long packets may arrive without a picture. "Smart" codecs go 40 s between keyframes.
+    /// How long packets may arrive without a frame being decoded. "Smart" codecs go 40 s between keyframes.
     pub picture: Duration,
 }
 
@@ -104,48 +100,5 @@ impl Default for Timeouts {
             packets: Duration::from_secs(8),
             picture: Duration::from_secs(90),
         }
-    }
-}
-
-/// The SHA-256 of a certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub(super) fn of(der: &[u8]) -> Self {
-        Self(Sha256::digest(der).into())
-    }
-}
-
-impl FromStr for Fingerprint {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits: Option<Vec<u32>> = text
-            .chars()
-            .filter(|c| !matches!(c, ':' | ' '))
-            .map(|c| c.to_digit(16))
-            .collect();
-        let digits = digits
-            .filter(|digits| digits.len() == 64)
-            .ok_or("a fingerprint is a SHA-256: 64 hexadecimal digits, with or without colons")?;
-        Ok(Self(std::array::from_fn(|at| {
-            (digits[2 * at] * 16 + digits[2 * at + 1]) as u8
-        })))
-    }
-}
-
-impl TryFrom<String> for Fingerprint {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }

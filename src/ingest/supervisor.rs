@@ -1,165 +1,183 @@
-//! A connection's own thread. It builds the pipeline, keeps its deadlines and takes it down,
-//! all of which can block for longer than any task should.
+//! A connection's thread. It starts the source, runs the decode stage, enforces the timeouts and
+//! tears everything down. All of that can block for longer than a task may.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::channel::{FrameChannel, PipelineState};
-use super::pipeline::{Pipeline, PipelineContext};
-use super::{Decode, DisconnectReason, PipelineCost, ReadMode, Source, admission, file, runtime};
-use crate::sync::lock;
+use super::admission;
+use super::limits::PipelineCost;
+use super::settings::{SourceSettings, Timeouts};
+use super::state::ConnectionState;
+use super::teardown::Registration;
+use crate::decode::{DecodeStage, ReadMode};
+use crate::frame::GpuTarget;
+use crate::media;
+use crate::source::{CameraUrl, DisconnectReason, FileSource, RtspSession, Source};
 
-/// A sound teardown takes a tenth of a second, or two seconds if the camera does not answer.
-const STUCK_TEARDOWN_AFTER: Duration = Duration::from_secs(3);
+/// Decoders run on this thread, and expect the stack that a C library's thread has.
+const STACK_BYTES: usize = 8 << 20;
 
-/// The connections whose threads are alive.
-static RUNNING: Mutex<Vec<Arc<FrameChannel>>> = Mutex::new(Vec::new());
-static STOPPED: Condvar = Condvar::new();
-
-/// How many pipelines have failed to stop in time, and still hold their threads and memory.
-pub fn stuck_teardowns() -> usize {
-    let is_stuck = |closed_at: Instant| closed_at.elapsed() > STUCK_TEARDOWN_AFTER;
-    lock(&RUNNING)
-        .iter()
-        .filter(|channel| channel.state().closed_at.is_some_and(is_stuck))
-        .count()
-}
-
-/// Blocks, for a few seconds at most, until the pipelines of closed connections have stopped.
-/// Call it before exiting, so that cameras get their TEARDOWN and no decoder is left running.
-/// Says whether all have.
-pub fn wait_for_teardowns() -> bool {
-    let is_closing = |channel: &Arc<FrameChannel>| channel.state().closed_at.is_some();
-    let any_closing = |running: &mut Vec<Arc<FrameChannel>>| running.iter().any(is_closing);
-    let waited = STOPPED.wait_timeout_while(lock(&RUNNING), STUCK_TEARDOWN_AFTER, any_closing);
-    waited.is_ok_and(|(running, _)| running.is_empty())
-}
-
-/// A place in [`RUNNING`].
-struct Registration(Arc<FrameChannel>);
-
-impl Registration {
-    fn new(channel: Arc<FrameChannel>) -> Self {
-        lock(&RUNNING).push(channel.clone());
-        Self(channel)
+pub(super) fn spawn(
+    settings: SourceSettings,
+    target: Option<GpuTarget>,
+    mode: ReadMode,
+    state: &Arc<ConnectionState>,
+) -> Result<(), DisconnectReason> {
+    if let Some(error) = &settings.config_error {
+        return Err(DisconnectReason::Misconfigured(error.clone()));
     }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        lock(&RUNNING).retain(|channel| !Arc::ptr_eq(channel, &self.0));
-        STOPPED.notify_all();
-    }
-}
-
-pub(super) fn spawn(job: PipelineContext) {
-    let channel = job.channel.clone();
-    if let Some(mistake) = &job.settings.config_error {
-        return channel.close(DisconnectReason::Misconfigured(mistake.clone()));
-    }
-    let admit = |stream| admission::admit(stream, PipelineCost::of(&job.settings), &channel);
-    let permit = match job.settings.stream.map(admit).transpose() {
-        Ok(permit) => permit,
-        Err(end) => return channel.close(end),
-    };
-    let registration = Registration::new(channel.clone());
-    let span = tracing::Span::current();
+    let admit = |stream| admission::admit(stream, PipelineCost::of(&settings), state);
+    let permit = settings.stream.map(admit).transpose()?;
+    let registration = Registration::new(state.clone());
+    let (state, span) = (state.clone(), tracing::Span::current());
     let work = move || {
-        if catch_unwind(AssertUnwindSafe(|| span.in_scope(|| supervise(job)))).is_err() {
-            registration.0.close(DisconnectReason::Host(
+        let run = || span.in_scope(|| Supervisor::run(&settings, target, mode, &state));
+        match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(reason) => state.close(reason),
+            Err(_) => state.close(DisconnectReason::Host(
                 "the pipeline's thread panicked".into(),
-            ));
+            )),
         }
         drop(permit);
         drop(registration);
     };
-    if let Err(error) = std::thread::Builder::new()
+    let thread = std::thread::Builder::new()
         .name("ingest".into())
-        .spawn(work)
-    {
-        channel.close(DisconnectReason::Host(format!(
+        .stack_size(STACK_BYTES);
+    match thread.spawn(work) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(DisconnectReason::Host(format!(
             "cannot start a thread: {error}"
-        )));
+        ))),
     }
 }
 
-fn supervise(mut job: PipelineContext) {
-    if job.target.is_some() && job.settings.decode != Decode::Software {
-        runtime::load_nvdec();
+struct Supervisor<'a> {
+    state: &'a ConnectionState,
+    stage: DecodeStage,
+}
+
+impl<'a> Supervisor<'a> {
+    fn run(
+        settings: &SourceSettings,
+        target: Option<GpuTarget>,
+        mode: ReadMode,
+        state: &'a ConnectionState,
+    ) -> DisconnectReason {
+        if let Err(error) = media::init() {
+            return error.into();
+        }
+        let (ring, channel) = (state.source.ring(), state.decoder.clone());
+        let stage = DecodeStage::new(settings.decoding(mode), target, ring, channel);
+        let mut supervisor = Self { state, stage };
+        match &settings.source {
+            Source::Camera(url) => supervisor.read_camera(url, settings),
+            Source::File(path) => supervisor.read_file(path, mode),
+        }
     }
-    loop {
-        let pipeline = match runtime::init().and_then(|()| Pipeline::start(&job)) {
-            Ok(pipeline) => pipeline,
-            Err(end) => return job.channel.close(end),
+
+    fn read_camera(&mut self, url: &CameraUrl, settings: &SourceSettings) -> DisconnectReason {
+        let _session = match RtspSession::start(&settings.rtsp(url), self.state.source.clone()) {
+            Ok(session) => session,
+            Err(reason) => return reason,
         };
-        let mut end = watch(&job);
-        if let Source::File(path) = &job.settings.source {
-            pipeline.drain();
-            let gave_frames = job.channel.state().run.last_frame.is_some();
-            end = file::classify_end(path, end, gave_frames, &job.channel);
-        }
-        if job.channel.state().run.needs_rotation {
-            job.rotates = true;
-        } else if end == DisconnectReason::Finished && job.mode == ReadMode::Live {
-            job.restarted = true;
-        } else if nvdec_refused(&job, &end) {
-            tracing::warn!(cause = %end, "NVDEC gave no picture; trying software decoding");
-            job.settings.decode = Decode::Software;
-        } else {
-            return job.channel.close(end);
-        }
-        drop(pipeline);
-        let mut state = job.channel.state();
-        if state.closed_at.is_some() {
-            return;
-        }
-        state.run = PipelineState::default();
-    }
-}
-
-/// NVDEC refuses a size or a profile in many ways, and all of them come before the first picture.
-fn nvdec_refused(job: &PipelineContext, end: &DisconnectReason) -> bool {
-    let state = job.channel.state();
-    job.settings.decode == Decode::Auto
-        && state.run.used_nvdec
-        && state.run.last_frame.is_none()
-        && matches!(
-            end,
-            DisconnectReason::Decoding(_)
-                | DisconnectReason::NoPicture { .. }
-                | DisconnectReason::BadFile { .. }
-        )
-}
-
-/// Waits for the pipeline to end, or for a camera to miss a deadline.
-fn watch(job: &PipelineContext) -> DisconnectReason {
-    let started = Instant::now();
-    loop {
-        let patience = match job.settings.source {
-            Source::File(_) => Ok(Duration::MAX),
-            Source::Camera(_) => time_left(job, started),
+        let reason = match self.decode_camera(settings.timeouts) {
+            Ok(()) => {
+                // The source's reason matters, and a decoder's complaint about the cut does not.
+                let _ = self.stage.drain();
+                self.state
+                    .source
+                    .end_reason()
+                    .unwrap_or(DisconnectReason::Closed)
+            }
+            Err(reason) => reason,
         };
-        match patience.map(|time| job.channel.wait_for_outcome(time)) {
-            Ok(None) => {}
-            Ok(Some(end)) | Err(end) => return end,
+        self.close(reason)
+    }
+
+    /// Returns `Ok` when the source has ended.
+    fn decode_camera(&mut self, timeouts: Timeouts) -> Result<(), DisconnectReason> {
+        let started = Instant::now();
+        loop {
+            let timeout = match self.time_left(timeouts, started) {
+                Ok(timeout) => timeout,
+                Err(reason) if self.stage.fall_back_to_software(&reason) => continue,
+                Err(reason) => return Err(self.state.source.end_reason().unwrap_or(reason)),
+            };
+            if !self.step(timeout)? {
+                return Ok(());
+            }
         }
     }
-}
 
-/// rtspsrc reports neither a silent camera nor a vanished one in useful time, so these deadlines
-/// run on the host's own clock.
-fn time_left(job: &PipelineContext, started: Instant) -> Result<Duration, DisconnectReason> {
-    let (state, timeouts) = (job.channel.state(), job.settings.timeouts);
-    let left = |limit: Duration, since: Option<Instant>| {
-        limit.checked_sub(since.unwrap_or(started).elapsed())
-    };
-    let for_packets = left(timeouts.packets, state.run.last_packet)
-        .ok_or(DisconnectReason::Silent(timeouts.packets))?;
-    let for_picture =
-        left(timeouts.picture, state.run.last_frame).ok_or(DisconnectReason::NoPicture {
-            waited: timeouts.picture,
-            phase: state.phase,
-        })?;
-    Ok(for_packets.min(for_picture))
+    /// The time until the nearer of the packet timeout and the picture timeout. RTSP clients
+    /// report neither a silent camera nor a vanished one in useful time.
+    fn time_left(
+        &self,
+        timeouts: Timeouts,
+        started: Instant,
+    ) -> Result<Duration, DisconnectReason> {
+        let last_packet = self.state.source.last_packet().unwrap_or(started);
+        let for_packets = timeouts
+            .packets
+            .checked_sub(last_packet.elapsed())
+            .ok_or(DisconnectReason::Silent(timeouts.packets))?;
+        let waiting_since = self.state.decoder.status().waiting_since;
+        let waited = waiting_since.map_or(Duration::ZERO, |since| since.max(started).elapsed());
+        let for_picture =
+            timeouts
+                .picture
+                .checked_sub(waited)
+                .ok_or_else(|| DisconnectReason::NoPicture {
+                    waited: timeouts.picture,
+                    phase: self.state.phase(),
+                })?;
+        Ok(for_packets.min(for_picture))
+    }
+
+    /// Reads a file once, or for ever if `mode` is live. Each pass has new pipelines.
+    fn read_file(&mut self, path: &Path, mode: ReadMode) -> DisconnectReason {
+        loop {
+            let source = match FileSource::start(path, self.state.source.clone()) {
+                Ok(source) => source,
+                Err(reason) => return reason,
+            };
+            let decoded = self.decode_file();
+            // Even after an error, the decoder may hold good frames.
+            let drained = self.stage.drain();
+            let reason = source.end_reason(decoded.and(drained).err(), self.stage.gave_frames());
+            let loops = reason == DisconnectReason::Finished && mode == ReadMode::Live;
+            if !loops && !self.stage.fall_back_to_software(&reason) {
+                return self.close(reason);
+            }
+            self.state.set_starting(true);
+            drop(source);
+            self.stage.restart_file();
+            self.state.source.reopen();
+            // Checked last, since reopening would undo the effect of an earlier close.
+            if self.state.closed_at().is_some() {
+                return DisconnectReason::Closed;
+            }
+        }
+    }
+
+    fn decode_file(&mut self) -> Result<(), DisconnectReason> {
+        while self.step(Duration::MAX)? {}
+        Ok(())
+    }
+
+    fn step(&mut self, timeout: Duration) -> Result<bool, DisconnectReason> {
+        let result = self.stage.step(timeout);
+        self.state.set_starting(!self.stage.gave_frames());
+        result
+    }
+
+    /// Tells the reader before the source is stopped, which can take seconds or hang.
+    fn close(&self, reason: DisconnectReason) -> DisconnectReason {
+        self.state.set_starting(false);
+        self.state.close(reason.clone());
+        reason
+    }
 }

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use sightd::annotate::{Annotation, Annotator};
 use sightd::frame::Frame;
 use sightd::geometry::{Rect, Size, Vec2};
-use sightd::ingest::{Annotation, Annotator, DisconnectReason};
+use sightd::ingest::DisconnectReason;
 
 use crate::clips::Clip;
 use crate::reading::{plane, read_file};

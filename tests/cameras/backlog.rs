@@ -1,11 +1,11 @@
 //! A decoder that cannot keep up with its camera.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sightd::ingest::{Connection, EncodedFrameTap};
+use sightd::ingest::ReadMode;
 
 use crate::clips::Clip;
+use crate::pinned::{self, open_pinned};
 use crate::reading::settings;
 use crate::support::TIMEOUT;
 
@@ -13,9 +13,12 @@ use crate::support::TIMEOUT;
 fn a_decoder_that_is_too_slow_skips_to_the_present_again_and_again() {
     let clip = Clip::plain();
     let server = clip.serve();
-    // A tap runs on the decoder's thread, so this is a decoder of a fifth of the camera's rate.
-    let slow: EncodedFrameTap = Arc::new(|_| std::thread::sleep(Duration::from_millis(200)));
-    let connection = Connection::open_with_tap(&settings(&server.url(0)), None, slow);
+    // The test keeps every frame, so each needs a new block: a decoder of a fifth of the camera's rate.
+    let slow = pinned::target(|| {
+        std::thread::sleep(Duration::from_millis(200));
+        Ok(())
+    });
+    let connection = open_pinned(settings(&server.url(0)), slow, ReadMode::Live);
 
     let (start, mut frames, mut skipped) = (Instant::now(), Vec::new(), 0);
     let mut read_until = |is_reached: fn(u64) -> bool| loop {
@@ -25,9 +28,9 @@ fn a_decoder_that_is_too_slow_skips_to_the_present_again_and_again() {
         skipped += losses.overflowed;
         let backlog = (server.frames_sent()).saturating_sub(frames.len() as u64 + skipped);
         if is_reached(backlog) {
-            return println!("{backlog} pictures behind, {skipped} skipped");
+            return println!("{backlog} frames behind, {skipped} skipped");
         }
-        assert!(start.elapsed() < TIMEOUT, "{backlog} pictures behind");
+        assert!(start.elapsed() < TIMEOUT, "{backlog} frames behind");
     };
     for _ in 0..2 {
         read_until(|backlog| backlog >= 40);

@@ -4,7 +4,8 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sightd::ingest::{ClipServer, DecodedFrame};
+use sightd::ingest::DecodedFrame;
+use sightd::rtsp_server::ClipServer;
 use tempfile::TempDir;
 
 use crate::reading::{plane, read_file};

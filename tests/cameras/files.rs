@@ -155,3 +155,15 @@ fn played_live_a_file_keeps_its_rate_and_loops() {
         assert_eq!(frame.restarted, pair[0] / 5 != pair[1] / 5);
     }
 }
+
+#[test]
+fn an_edit_list_hides_the_frames_before_its_start() {
+    let whole = Clip::pattern("-c:v libx264 -bf 3 -g 25");
+    let cut = Clip::encode(
+        "cut.mp4",
+        &format!("-ss 0.4 -i {} -c copy", whole.display()),
+    );
+    let (frames, end) = read_file(&cut);
+    assert_eq!(end, DisconnectReason::Finished);
+    assert_eq!(whole.positions(&frames), (10..25).collect::<Vec<_>>());
+}

@@ -7,65 +7,27 @@ use std::sync::{Arc, OnceLock};
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
 use sightd::backend::cuda::Device;
-use sightd::frame::{Frame, GpuTarget, HostAllocator, HostBlock, Location};
+use sightd::frame::{Frame, GpuTarget, Location};
 use sightd::geometry::Size;
 use sightd::ingest::{Connection, Decode, Decoder, DisconnectReason, ReadMode, SourceSettings};
 
 use crate::clips::Clip;
+use crate::decoders::{single_session, wrap};
+use crate::pinned::{self, open_pinned};
 use crate::reading::{
     end_of, file_settings, frames, in_own_process, open, plane, plane_in, rerun_in_own_process,
     settings,
 };
 
-/// Page-aligned ordinary memory, counted.
-#[derive(Default)]
-struct Counting(AtomicUsize);
-
-struct Block(Vec<u8>, usize);
-
-impl AsRef<[u8]> for Block {
-    fn as_ref(&self) -> &[u8] {
-        &self.0[self.1..]
-    }
-}
-
-impl AsMut<[u8]> for Block {
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.0[self.1..]
-    }
-}
-
-impl HostBlock for Block {}
-
-impl HostAllocator for Counting {
-    fn allocate(&self, len: usize) -> anyhow::Result<Box<dyn HostBlock>> {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        let bytes = vec![0; len + 4096];
-        let start = bytes.as_ptr().align_offset(4096);
-        Ok(Box::new(Block(bytes, start)))
-    }
-}
-
-struct Exhausted;
-
-impl HostAllocator for Exhausted {
-    fn allocate(&self, _: usize) -> anyhow::Result<Box<dyn HostBlock>> {
-        anyhow::bail!("out of memory")
-    }
-}
-
-fn open_pinned(
-    settings: SourceSettings,
-    pinned: Arc<dyn HostAllocator>,
-    mode: ReadMode,
-) -> Connection {
-    let target = GpuTarget {
-        ordinal: 0,
-        context: 0,
-        pinned,
-    };
-    let decode = Decode::Software;
-    Connection::open(&SourceSettings { decode, ..settings }, Some(target), mode)
+/// A target, and the number of blocks that it has allocated.
+fn counting_target() -> (GpuTarget, Arc<AtomicUsize>) {
+    let blocks = Arc::new(AtomicUsize::new(0));
+    let counter = blocks.clone();
+    let target = pinned::target(move || {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    });
+    (target, blocks)
 }
 
 /// How many blocks it takes to read 100 frames, each of which is checked.
@@ -74,14 +36,14 @@ fn pinned_blocks(codec: &str) -> usize {
         "a.avi",
         &format!("-f lavfi -i testsrc2=size=160x120:duration=4 -c:v {codec}"),
     );
-    let allocator = Arc::new(Counting::default());
-    let connection = open_pinned(file_settings(&clip), allocator.clone(), ReadMode::Offline);
+    let (target, blocks) = counting_target();
+    let connection = open_pinned(file_settings(&clip), target, ReadMode::Offline);
     for expected in frames(&open(&file_settings(&clip)), 100) {
         let frame = connection.next_blocking().unwrap().frame;
         assert!(matches!(frame.location(), Location::Pinned(_)));
         assert!((0..3).all(|at| plane(&frame, at) == plane(&expected.frame, at)));
     }
-    allocator.0.load(Ordering::Relaxed)
+    blocks.load(Ordering::Relaxed)
 }
 
 #[test]
@@ -104,18 +66,22 @@ fn a_looping_file_pins_no_more_on_later_laps() {
         "a.mp4",
         "-f lavfi -i testsrc2=size=160x120:rate=50 -frames:v 2",
     );
-    let allocator = Arc::new(Counting::default());
-    let connection = open_pinned(file_settings(&clip), allocator.clone(), ReadMode::Live);
+    let (target, blocks) = counting_target();
+    let connection = open_pinned(file_settings(&clip), target, ReadMode::Live);
     (0..40).for_each(|_| drop(connection.next_blocking().unwrap()));
-    assert!(allocator.0.load(Ordering::Relaxed) <= 10);
+    assert!(blocks.load(Ordering::Relaxed) <= 10);
 }
 
 #[test]
 fn running_out_of_pinned_memory_ends_the_connection_and_says_so() {
     let clip = Clip::plain();
-    let end = open_pinned(file_settings(&clip), Arc::new(Exhausted), ReadMode::Offline)
-        .next_blocking()
-        .err();
+    let end = open_pinned(
+        file_settings(&clip),
+        pinned::target(|| anyhow::bail!("out of memory")),
+        ReadMode::Offline,
+    )
+    .next_blocking()
+    .err();
     assert_eq!(
         end,
         Some(DisconnectReason::Host(
@@ -151,7 +117,7 @@ impl ObjectSubclass for FakeDecoderBin {
     type ParentType = gst::Bin;
 }
 
-/// The one card that has a decoder.
+/// The one GPU that has a decoder.
 static DECODING_GPU: OnceLock<u32> = OnceLock::new();
 
 impl ObjectImpl for FakeDecoderBin {
@@ -172,13 +138,7 @@ impl ObjectImpl for FakeDecoderBin {
         self.parent_constructed();
         let parts =
             "avdec_h264 ! videoconvert ! video/x-raw,format=NV12,width=[48,4096] ! cudaupload";
-        let inner = gst::parse::bin_from_description(parts, true).unwrap();
-        self.obj().add(&inner).unwrap();
-        for pad in inner.pads() {
-            self.obj()
-                .add_pad(&gst::GhostPad::with_target(&pad).unwrap())
-                .unwrap();
-        }
+        wrap(self.obj().upcast_ref(), parts);
     }
 }
 
@@ -287,7 +247,7 @@ fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
 #[test]
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_each_card_gets_its_own_decoder_or_none() {
-    // The driver counts its cards once, so this takes a process of its own.
+    // The driver counts its GPUs once, so this takes a process of its own.
     if in_own_process().is_none() {
         let mut again = rerun_in_own_process("");
         again.arg("--ignored").env("CUDASIM_DEVICES", "2");
@@ -323,6 +283,45 @@ fn cuda_falls_back_to_pinned_memory_for_a_size_that_nvdec_refuses() {
         let insisting = Connection::open(&settings, Some(device.target()), ReadMode::Offline);
         assert!(insisting.next_blocking().is_err());
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_falls_back_to_software_within_one_session_and_loses_no_frame() {
+    let device = device();
+    let clip = encoded(Size::new(32, 32));
+    let server = clip.serve();
+    let connection = Connection::open(
+        &single_session(&server),
+        Some(device.target()),
+        ReadMode::Offline,
+    );
+    assert_eq!(
+        clip.positions(&frames(&connection, 8)),
+        [0, 1, 2, 3, 4, 5, 0, 1]
+    );
+    assert_eq!(connection.decoder(), Some(Decoder::Software));
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_decoding_moves_on_and_off_the_gpu_within_one_session() {
+    let device = device();
+    let clip = encoded(Size::new(64, 48));
+    let (server, expected) = (clip.serve(), frames(&open(&file_settings(&clip)), 1));
+    let connection = open(&single_session(&server));
+    for _ in 0..2 {
+        connection.start_decoder(None);
+        assert_eq!(clip.positions(&frames(&connection, 1)), [0]);
+        connection.start_decoder(Some(device.target()));
+        let frame = connection.next_blocking().unwrap().frame;
+        assert_eq!(connection.decoder(), Some(Decoder::Nvdec));
+        assert!(
+            plane_in(&download(&device, &frame), frame.format(), 0) == plane(&expected[0].frame, 0)
+        );
+    }
+    drop(connection);
+    sightd::ingest::wait_for_teardowns();
 }
 
 #[test]

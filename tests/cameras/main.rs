@@ -1,4 +1,4 @@
-//! Cameras and files, sound and faulty, read through `sightd::ingest`. Every server is on loopback.
+//! Cameras and files, healthy and faulty, read through `sightd::ingest`. Every server is on loopback.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -8,9 +8,11 @@ mod backlog;
 mod clips;
 mod connection;
 mod credentials;
+mod decoders;
 mod files;
 mod gpu;
 mod pictures;
+mod pinned;
 mod reading;
 mod resources;
 mod teardown;

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use sightd::ingest::{
-    ClipServer, Connection, DisconnectReason, EncodedFrameTap, stuck_teardowns, wait_for_teardowns,
-};
+use sightd::ingest::{DisconnectReason, ReadMode, stuck_teardowns, wait_for_teardowns};
+use sightd::rtsp_server::ClipServer;
 
 use crate::clips::Clip;
+use crate::pinned::{self, open_pinned};
 use crate::reading::{
     end_of, first, in_own_process, open, rerun_in_own_process, settings, with_short_timeouts,
 };
@@ -164,11 +164,12 @@ fn a_pipeline_that_cannot_stop_is_counted_and_holds_up_no_other() {
     let server = Clip::plain().serve();
     let (barrier, (entered, has_entered)) = (Arc::new(Mutex::new(())), mpsc::channel());
     let (waiting, held) = (barrier.clone(), barrier.lock().unwrap());
-    let blocking: EncodedFrameTap = Arc::new(move |_| {
+    let blocking = pinned::target(move || {
         let _ = entered.send(());
         drop(waiting.lock());
+        Ok(())
     });
-    let connection = Connection::open_with_tap(&settings(&server.url(0)), None, blocking);
+    let connection = open_pinned(settings(&server.url(0)), blocking, ReadMode::Live);
     has_entered.recv_timeout(TIMEOUT).unwrap();
     drop(connection);
 

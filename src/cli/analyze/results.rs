@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Args, Format};
+use crate::annotate::{Annotation, Annotator};
 use crate::camera::CameraProcessor;
 use crate::cli::{output, track};
 use crate::frame::Frame;
 use crate::geometry::Vec2;
-use crate::ingest::{Annotation, Annotator};
 use crate::track::Track;
 
 const CANNOT_WRITE: &str = "cannot write the results";

@@ -18,8 +18,9 @@ use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
 use crate::daemon::raise_descriptor_limit;
 use crate::infer::NetworkSettings;
-use crate::ingest::{ClipServer, Decode, Source, SourceSettings};
+use crate::ingest::{Decode, Source, SourceSettings};
 use crate::model::network::ModelSource;
+use crate::rtsp_server::ClipServer;
 use crate::spec::{Config, SecretFiles, StreamConfig, limits};
 
 /// The name of the detector that `--model` adds.

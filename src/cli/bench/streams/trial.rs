@@ -16,9 +16,10 @@ use super::reading::MetricsSample;
 use super::search::Verdict;
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
-use crate::ingest::{ClipServer, Connection, Decoder, ReadMode};
+use crate::ingest::{Connection, Decoder, ReadMode};
 use crate::metrics::series::registered;
 use crate::publish::{Destination, Filter, SinkSettings};
+use crate::rtsp_server::ClipServer;
 use crate::spec::{Config, StreamConfig};
 
 /// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.

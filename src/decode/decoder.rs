@@ -1,0 +1,245 @@
+//! One decoder: a GStreamer pipeline from encoded frames to an `appsink`.
+//!
+//! The pipeline has no thread of its own. A push decodes on the caller's thread, and the frames
+//! that it completes are then pulled from the sink.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use gstreamer::{self as gst, prelude::*};
+use gstreamer_app::AppSink;
+use gstreamer_video::{VideoCapsBuilder, VideoMeta};
+
+use super::cuda_memory;
+use super::layout::{self, FORMATS, Layout};
+use super::pinned::{self, PinnedPool};
+use super::select::Selection;
+use super::settings::{DecodeSettings, Decoder, ReadMode};
+use crate::frame::{Frame, FrameError, FrameMemory, GpuTarget, MAX_SIDE};
+use crate::geometry::Size;
+use crate::media::{self, InputPad, PipelineGuard, element};
+use crate::source::{DisconnectReason, EncodedFrame, StreamFormat};
+
+/// One core decodes up to this size in real time. Each further thread would add a frame of delay.
+const MAX_SINGLE_THREAD_SIZE: Size = Size::new(2560, 1440);
+const LARGE_FRAME_THREADS: i32 = 4;
+
+/// The GPU that frames are decoded for.
+#[derive(Clone)]
+pub(super) struct Destination {
+    pub gpu: GpuTarget,
+    pinned: Arc<PinnedPool>,
+}
+
+impl Destination {
+    pub fn new(gpu: GpuTarget) -> Self {
+        let pinned = PinnedPool::new(gpu.pinned.clone());
+        Self { gpu, pinned }
+    }
+}
+
+pub(super) struct DecoderPipeline {
+    kind: Decoder,
+    settings: DecodeSettings,
+    decoder: gst::Element,
+    input: InputPad,
+    sink: AppSink,
+    _pipeline: PipelineGuard,
+    /// Dropped after the pipeline, since it keeps the CUDA context alive.
+    destination: Option<Destination>,
+    /// The first error that an element posted.
+    error: Arc<OnceLock<String>>,
+    /// The format of the latest encoded frame.
+    format: Option<Arc<StreamFormat>>,
+    /// Output caps can change with any sample. These are the latest, with their layout.
+    layout: Option<(gst::Caps, Layout)>,
+}
+
+impl DecoderPipeline {
+    pub fn start(
+        selection: Selection,
+        format: &StreamFormat,
+        settings: DecodeSettings,
+        destination: Option<Destination>,
+    ) -> Result<Self, DisconnectReason> {
+        let error = Arc::new(OnceLock::new());
+        let first_error = error.clone();
+        let pipeline = PipelineGuard::until_end(move |error| {
+            if let Some(error) = error {
+                first_error.get_or_init(|| media::describe(error));
+            }
+        });
+        // The pipeline passes its context to each element that is added afterwards.
+        if let Some(context) = &selection.context {
+            pipeline.set_context(context);
+        }
+        let sink = sink(selection.kind, destination.as_ref())?;
+        let mut chain = vec![selection.element.clone()];
+        if selection.kind == Decoder::Software {
+            // A frame in one of `FORMATS` passes through the converter untouched.
+            chain.push(element("videoconvert")?);
+        }
+        if let Some(rotation) = format.rotation {
+            let flip = element("videoflip")?;
+            flip.set_property("video-direction", rotation);
+            chain.push(flip);
+        }
+        chain.push(sink.clone().upcast());
+        pipeline.add_many(&chain)?;
+        gst::Element::link_many(&chain)?;
+        let input = InputPad::new(&selection.element, settings.is_camera)?;
+        if let Err(failure) = pipeline.play() {
+            let cause = error.get().cloned().unwrap_or_else(|| failure.to_string());
+            return Err(DisconnectReason::Decoding(cause));
+        }
+        Ok(Self {
+            kind: selection.kind,
+            settings,
+            decoder: selection.element,
+            input,
+            sink,
+            _pipeline: pipeline,
+            destination,
+            error,
+            format: None,
+            layout: None,
+        })
+    }
+
+    pub fn kind(&self) -> Decoder {
+        self.kind
+    }
+
+    pub fn has_output_frames(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    /// Decodes one frame. Even after an error there may be frames to [`Self::pull`].
+    pub fn push(&mut self, frame: &EncodedFrame) -> Result<(), DisconnectReason> {
+        let buffer = frame.buffer(self.format.is_none());
+        if !self
+            .format
+            .as_ref()
+            .is_some_and(|known| Arc::ptr_eq(known, &frame.format))
+        {
+            self.set_format(&frame.format)?;
+        }
+        let flow = self.input.push(buffer);
+        self.check_bus()?;
+        match flow {
+            // EOS means that the frame is past the end of its segment. Another segment may follow.
+            Ok(_) | Err(gst::FlowError::Eos) => Ok(()),
+            Err(gst::FlowError::NotNegotiated) => Err(DisconnectReason::Decoding(
+                "the decoder does not take this video".into(),
+            )),
+            Err(flow) => Err(DisconnectReason::Decoding(format!(
+                "the decoder stopped: {flow}"
+            ))),
+        }
+    }
+
+    /// Makes the decoder output the frames that it still holds. It takes no more after this.
+    pub fn finish(&mut self) -> Result<(), DisconnectReason> {
+        self.input.finish();
+        self.check_bus()
+    }
+
+    /// The next decoded frame and its PTS, if one is ready.
+    pub fn pull(&mut self) -> Result<Option<(Frame, Option<Duration>)>, DisconnectReason> {
+        if let Some(destination) = &self.destination {
+            destination.pinned.check()?;
+        }
+        let sample = self.sink.try_pull_sample(gst::ClockTime::ZERO);
+        let Some((caps, buffer)) =
+            sample.and_then(|sample| sample.caps_owned().zip(sample.buffer_owned()))
+        else {
+            return Ok(None);
+        };
+        let pts = buffer.pts().map(Duration::from);
+        let format = layout_of(&mut self.layout, caps, &self.settings)?.format(&buffer)?;
+        Ok(Some((Frame::new(format, self.memory(buffer)?)?, pts)))
+    }
+
+    fn memory(&self, buffer: gst::Buffer) -> Result<Arc<dyn FrameMemory>, DisconnectReason> {
+        match (self.kind, &self.destination) {
+            (Decoder::Nvdec, Some(destination)) => cuda_memory::map(&buffer, &destination.gpu),
+            (_, destination) => pinned::map(buffer, destination.as_ref().map(|to| &to.pinned)),
+        }
+    }
+
+    /// Checks a new frame size before the decoder allocates anything for it.
+    fn set_format(&mut self, format: &Arc<StreamFormat>) -> Result<(), DisconnectReason> {
+        let size = layout::stated_size(&format.caps).unwrap_or_default();
+        if size.width.max(size.height) > MAX_SIDE {
+            return Err(FrameError::Size(size).into());
+        }
+        if self.settings.mode == ReadMode::Live {
+            limit_threads(&self.decoder, size);
+        }
+        self.input.set_format(&format.caps, &format.segment);
+        self.format = Some(format.clone());
+        Ok(())
+    }
+
+    fn check_bus(&self) -> Result<(), DisconnectReason> {
+        match self.error.get() {
+            Some(error) => Err(DisconnectReason::Decoding(error.clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+fn layout_of<'a>(
+    cache: &'a mut Option<(gst::Caps, Layout)>,
+    caps: gst::Caps,
+    settings: &DecodeSettings,
+) -> Result<&'a Layout, DisconnectReason> {
+    let layout = match cache.take() {
+        Some((known, layout)) if known.as_ptr() == caps.as_ptr() => layout,
+        _ => Layout::new(&caps, settings)?,
+    };
+    Ok(&cache.insert((caps, layout)).1)
+}
+
+fn sink(kind: Decoder, destination: Option<&Destination>) -> Result<AppSink, DisconnectReason> {
+    let mut caps = VideoCapsBuilder::new().format_list(FORMATS).build();
+    let mut pinned = None;
+    match kind {
+        Decoder::Nvdec => {
+            let on_device = gst::CapsFeatures::new([cuda_memory::CAPS_FEATURE]);
+            caps.make_mut().set_features_simple(Some(on_device));
+        }
+        Decoder::Software => pinned = destination.map(|to| to.pinned.clone()),
+    }
+    let sink = media::app_sink()?;
+    sink.set_caps(Some(&caps));
+    let before_the_sink = gst::PadProbeType::QUERY_DOWNSTREAM | gst::PadProbeType::PUSH;
+    media::pad(sink.upcast_ref(), "sink")?.add_probe(before_the_sink, move |_, probe| {
+        match probe.query_mut().map(|query| query.view_mut()) {
+            Some(gst::QueryViewMut::Allocation(query)) => {
+                // Told that any strides will do, a decoder outputs its frames without repacking them.
+                query.add_allocation_meta::<VideoMeta>(None);
+                if let Some(pinned) = &pinned {
+                    pinned.offer(query);
+                }
+                gst::PadProbeReturn::Handled
+            }
+            // The sink would wait until its samples are pulled, which only this thread can do.
+            Some(gst::QueryViewMut::Drain(_)) => gst::PadProbeReturn::Handled,
+            _ => gst::PadProbeReturn::Ok,
+        }
+    });
+    Ok(sink)
+}
+
+/// FFmpeg's default is a thread for each core, which is too many for hundreds of cameras.
+fn limit_threads(decoder: &gst::Element, size: Size) {
+    if decoder.has_property("max-threads") && decoder.has_property("thread-type") {
+        let is_large = size.area() > MAX_SINGLE_THREAD_SIZE.area();
+        decoder.set_property(
+            "max-threads",
+            if is_large { LARGE_FRAME_THREADS } else { 1 },
+        );
+        decoder.set_property_from_str("thread-type", "frame");
+    }
+}

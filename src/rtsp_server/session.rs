@@ -1,0 +1,165 @@
+//! One client: just enough of RTSP (RFC 2326), and RTP interleaved on the same socket.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::{Instant, SystemTime};
+
+use super::clip::{Clip, PAYLOAD_TYPE, SSRC};
+use crate::media::rtp::{CLOCK_RATE, NTP_UNIX_OFFSET};
+use crate::sync::lock;
+
+const RTP_CHANNEL: u8 = 0;
+const RTCP_CHANNEL: u8 = 1;
+const FRAMES_PER_REPORT: usize = 30;
+const MAX_REQUEST_BYTES: u64 = 8192;
+
+/// What the server and its sessions share.
+pub(super) struct Shared {
+    pub clip: Clip,
+    pub frames_sent: AtomicU64,
+    pub stopped: AtomicBool,
+}
+
+/// Answers requests on this thread, and plays on another, until either side stops.
+pub(super) fn serve(client: &TcpStream, shared: &Shared) {
+    let output = Mutex::new(client);
+    let hang_up = |result: io::Result<()>| {
+        tracing::trace!(?result, "a clip's session ended");
+        drop(client.shutdown(Shutdown::Both));
+    };
+    thread::scope(|scope| {
+        let converse = || {
+            client.set_nodelay(true)?;
+            let (mut input, mut playing) = (BufReader::new(client), false);
+            loop {
+                let request = Request::read(&mut input)?;
+                lock(&output).write_all(request.answer(&shared.clip.encoding).as_bytes())?;
+                if request.method == "PLAY" && !std::mem::replace(&mut playing, true) {
+                    let output = &output;
+                    let player = move || hang_up(play(output, shared, request.camera));
+                    thread::Builder::new().spawn_scoped(scope, player)?;
+                }
+            }
+        };
+        hang_up(converse());
+    });
+}
+
+struct Request {
+    method: String,
+    camera: usize,
+    sequence: String,
+}
+
+impl Request {
+    fn read(input: &mut impl BufRead) -> io::Result<Self> {
+        // The client's RTCP reports come between its requests.
+        while input.fill_buf()?.first() == Some(&b'$') {
+            let mut head = [0; 4];
+            input.read_exact(&mut head)?;
+            let len = u16::from_be_bytes([head[2], head[3]]);
+            io::copy(&mut input.take(len.into()), &mut io::sink())?;
+        }
+        let lines = input.take(MAX_REQUEST_BYTES).lines();
+        let lines: Vec<String> = lines
+            .map_while(|line| line.ok().filter(|line| !line.is_empty()))
+            .collect();
+        let mut words = lines
+            .first()
+            .ok_or(io::ErrorKind::UnexpectedEof)?
+            .split(' ');
+        let method = words.next().unwrap_or_default().to_owned();
+        let camera = words
+            .next()
+            .and_then(|url| url.split('/').nth(3)?.parse().ok());
+        let sequence = lines.iter().find_map(|line| line.strip_prefix("CSeq:"));
+        Ok(Self {
+            method,
+            camera: camera.unwrap_or(0),
+            sequence: sequence.unwrap_or_default().trim().to_owned(),
+        })
+    }
+
+    fn answer(&self, encoding: &str) -> String {
+        let (headers, body) = match self.method.as_str() {
+            "OPTIONS" => ("Public: DESCRIBE, SETUP, PLAY, TEARDOWN\r\n", String::new()),
+            "DESCRIBE" => ("Content-Type: application/sdp\r\n", description(encoding)),
+            "SETUP" => (
+                "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n",
+                String::new(),
+            ),
+            _ => ("Session: 1\r\n", String::new()),
+        };
+        let (sequence, len) = (&self.sequence, body.len());
+        format!(
+            "RTSP/1.0 200 OK\r\nCSeq: {sequence}\r\n{headers}Content-Length: {len}\r\n\r\n{body}"
+        )
+    }
+}
+
+/// The parameter sets are left out: they come before each keyframe.
+fn description(encoding: &str) -> String {
+    format!(
+        "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=clip\r\nc=IN IP4 0.0.0.0\r\nt=0 0\r\n\
+         m=video 0 RTP/AVP {PAYLOAD_TYPE}\r\na=rtpmap:{PAYLOAD_TYPE} {encoding}/{CLOCK_RATE}\r\n\
+         a=control:video\r\n"
+    )
+}
+
+/// Sends the clip over and over from picture `first`, as one endless stream.
+fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result<()> {
+    let clip = &shared.clip;
+    let count = clip.frames.len();
+    let ticks_of = |pictures: usize| {
+        (pictures as f64 * clip.interval.as_secs_f64() * CLOCK_RATE).round() as u64 as u32
+    };
+    let (mut due, mut sequence, mut bytes) = (Instant::now(), 0_u16, Vec::new());
+    let mut time_of_day = SystemTime::now();
+    for position in (first % count..).take_while(|_| !shared.stopped.load(Ordering::Relaxed)) {
+        let picture = &clip.frames[position % count];
+        let ticks = picture
+            .ticks
+            .wrapping_add(ticks_of(position - position % count));
+        bytes.clear();
+        for packet in &picture.packets {
+            let packet = interleave(&mut bytes, RTP_CHANNEL, packet);
+            packet[2..4].copy_from_slice(&sequence.to_be_bytes());
+            packet[4..8].copy_from_slice(&ticks.to_be_bytes());
+            sequence = sequence.wrapping_add(1);
+        }
+        if position % FRAMES_PER_REPORT == 1 {
+            let now = clip.frames[0].ticks.wrapping_add(ticks_of(position));
+            let report = sender_report(time_of_day, now);
+            interleave(&mut bytes, RTCP_CHANNEL, report.as_flattened());
+        }
+        thread::sleep(due - Instant::now());
+        lock(output).write_all(&bytes)?;
+        shared.frames_sent.fetch_add(1, Ordering::Relaxed);
+        due += clip.interval;
+        time_of_day += clip.interval;
+    }
+    Ok(())
+}
+
+/// Appends a packet with its frame, and returns the copy.
+fn interleave<'a>(bytes: &'a mut Vec<u8>, channel: u8, packet: &[u8]) -> &'a mut [u8] {
+    bytes.extend([b'$', channel]);
+    bytes.extend((packet.len() as u16).to_be_bytes());
+    let start = bytes.len();
+    bytes.extend_from_slice(packet);
+    &mut bytes[start..]
+}
+
+fn sender_report(time: SystemTime, ticks: u32) -> [[u8; 4]; 7] {
+    /// Version 2, no report blocks, type 200, six more words.
+    const HEAD: u32 = 0x80c8_0006;
+    let since_1970 = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    let seconds = (since_1970.as_secs() as u32).wrapping_add(NTP_UNIX_OFFSET);
+    let fraction = (u64::from(since_1970.subsec_nanos()) << 32) / 1_000_000_000;
+    [HEAD, SSRC, seconds, fraction as u32, ticks, 0, 0].map(u32::to_be_bytes)
+}

@@ -1,0 +1,400 @@
+//! A camera's latest encoded frames, kept as whole GOPs (groups of pictures).
+//!
+//! The ring is the only queue between a source and its decoder, and the only store of the video
+//! before an event. Frames have consecutive sequence numbers, and each reader has a cursor.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::encoded::EncodedFrame;
+use crate::sync::lock;
+
+/// Past either bound the oldest frames are dropped, even if a reader has not had them.
+const MAX_BYTES: usize = 32 << 20;
+/// Counted from the start of the history. "Smart" codecs send a keyframe every 40 s or so.
+const MAX_GOP_AGE: Duration = Duration::from_secs(120);
+
+/// Clones share one ring.
+#[derive(Clone, Default)]
+pub struct GopRing(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// What happens when a reader is slower than the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overrun {
+    /// The reader misses the frames that fall out of the ring's bounds, and is told how many.
+    Skip,
+    /// The source waits until the reader has taken each frame.
+    Wait,
+}
+
+struct Cursor {
+    reader: u64,
+    /// The sequence number of the next frame to read.
+    next: u64,
+    overrun: Overrun,
+}
+
+#[derive(Default)]
+struct State {
+    frames: VecDeque<EncodedFrame>,
+    /// The sequence number of `frames[0]`.
+    first: u64,
+    /// The sequence numbers of the frames that start a GOP.
+    gop_starts: VecDeque<u64>,
+    bytes: usize,
+    history: Duration,
+    cursors: Vec<Cursor>,
+    readers_made: u64,
+    is_ended: bool,
+}
+
+impl State {
+    /// The sequence number that the next frame will get.
+    fn end(&self) -> u64 {
+        self.first + self.frames.len() as u64
+    }
+
+    fn frame(&self, sequence: u64) -> &EncodedFrame {
+        &self.frames[(sequence - self.first) as usize]
+    }
+
+    fn cursor(&mut self, reader: u64) -> &mut Cursor {
+        let cursor = self
+            .cursors
+            .iter_mut()
+            .find(|cursor| cursor.reader == reader);
+        cursor.expect("a reader keeps its cursor until it is dropped")
+    }
+
+    fn first_unread(&self) -> u64 {
+        let slowest = self.cursors.iter().map(|cursor| cursor.next).min();
+        slowest.unwrap_or(self.end()).max(self.first)
+    }
+
+    fn is_writer_blocked(&self) -> bool {
+        let is_behind =
+            |cursor: &Cursor| cursor.overrun == Overrun::Wait && cursor.next < self.end();
+        !self.is_ended && self.cursors.iter().any(is_behind)
+    }
+
+    fn drop_before(&mut self, sequence: u64) {
+        while self.first < sequence
+            && let Some(oldest) = self.frames.pop_front()
+        {
+            if self.gop_starts.front() == Some(&self.first) {
+                self.gop_starts.pop_front();
+            }
+            self.bytes -= oldest.bytes();
+            self.first += 1;
+        }
+    }
+
+    /// The newest frame always stays, however large it is.
+    fn enforce_bounds(&mut self, now: Instant) {
+        let max_age = self.history + MAX_GOP_AGE;
+        while self.frames.len() > 1
+            && (self.bytes > MAX_BYTES || now - self.frames[0].info.arrived > max_age)
+        {
+            self.drop_before(self.first + 1);
+        }
+    }
+
+    /// Keeps `history` behind the slowest reader, from the start of a GOP.
+    fn drop_unneeded(&mut self) {
+        let unread = self.first_unread();
+        if unread == self.first {
+            return;
+        }
+        let last_read = self.frame(unread - 1).info.arrived;
+        let covers_history = |&&start: &&u64| {
+            start < unread && self.frame(start).info.arrived + self.history <= last_read
+        };
+        let start = self.gop_starts.iter().take_while(covers_history).last();
+        let start = start.or(self.gop_starts.front()).copied();
+        self.drop_before(start.unwrap_or(unread).min(unread));
+    }
+}
+
+impl GopRing {
+    /// Sets how much video is kept after it has been read. At zero, that is the current GOP.
+    pub(crate) fn set_history(&self, history: Duration) {
+        self.state().history = history;
+    }
+
+    /// Drops every frame that has been read, so that no later reader starts there.
+    pub(crate) fn clear_history(&self) {
+        let mut state = self.state();
+        let unread = state.first_unread();
+        state.drop_before(unread);
+    }
+
+    /// Blocks until each [`Overrun::Wait`] reader has taken every frame, or the stream ends.
+    pub(super) fn wait_for_readers(&self) {
+        let waited = self
+            .0
+            .changed
+            .wait_while(self.state(), |state| state.is_writer_blocked());
+        drop(waited);
+    }
+
+    /// Never blocks. Returns false, and drops the frame, if the stream has ended.
+    pub(crate) fn push(&self, frame: EncodedFrame) -> bool {
+        let mut state = self.state();
+        if state.is_ended {
+            return false;
+        }
+        let (sequence, arrived) = (state.end(), frame.info.arrived);
+        if frame.info.starts_gop() {
+            state.gop_starts.push_back(sequence);
+        }
+        state.bytes += frame.bytes();
+        state.frames.push_back(frame);
+        state.drop_unneeded();
+        state.enforce_bounds(arrived);
+        drop(state);
+        self.0.changed.notify_all();
+        true
+    }
+
+    /// While the stream is ended, readers get the remaining frames and then [`Read::Ended`].
+    pub(super) fn set_ended(&self, is_ended: bool) {
+        self.state().is_ended = is_ended;
+        self.0.changed.notify_all();
+    }
+
+    /// A reader of the frames that arrive from now on.
+    pub(crate) fn reader(&self, overrun: Overrun) -> RingReader {
+        let mut state = self.state();
+        let end = state.end();
+        self.add_reader(&mut state, end, overrun)
+    }
+
+    /// A reader from the latest GOP that started at least `lead` before `time`, or else from the
+    /// oldest. It never starts before a discontinuity.
+    pub(crate) fn reader_before(&self, time: Instant, lead: Duration) -> RingReader {
+        let mut state = self.state();
+        let mut start = state.end();
+        for sequence in (state.first..state.end()).rev() {
+            let info = state.frame(sequence).info;
+            if info.starts_gop() {
+                start = sequence;
+            }
+            if info.is_discontinuity || (info.starts_gop() && info.arrived + lead <= time) {
+                break;
+            }
+        }
+        self.add_reader(&mut state, start, Overrun::Skip)
+    }
+
+    fn add_reader(&self, state: &mut State, next: u64, overrun: Overrun) -> RingReader {
+        let reader = state.readers_made;
+        state.readers_made += 1;
+        state.cursors.push(Cursor {
+            reader,
+            next,
+            overrun,
+        });
+        RingReader {
+            ring: self.clone(),
+            id: reader,
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+}
+
+pub enum Read {
+    Frame(EncodedFrame),
+    /// This many frames fell out of the ring before they were read.
+    Missed(u64),
+    TimedOut,
+    Ended,
+}
+
+/// While it lives, the ring keeps the frames that it has not read, within the ring's bounds.
+pub struct RingReader {
+    ring: GopRing,
+    id: u64,
+}
+
+impl RingReader {
+    /// Waits at most `timeout` for the next frame.
+    pub fn read(&mut self, timeout: Duration) -> Read {
+        let changed = &self.ring.0.changed;
+        let is_waiting =
+            |state: &mut State| !state.is_ended && state.cursor(self.id).next == state.end();
+        let (mut state, _) = changed
+            .wait_timeout_while(self.ring.state(), timeout, is_waiting)
+            .unwrap_or_else(PoisonError::into_inner);
+        let (first, end, is_ended) = (state.first, state.end(), state.is_ended);
+        let cursor = state.cursor(self.id);
+        let sequence = cursor.next;
+        if sequence < first {
+            cursor.next = first;
+            return Read::Missed(first - sequence);
+        }
+        if sequence == end {
+            return if is_ended {
+                Read::Ended
+            } else {
+                Read::TimedOut
+            };
+        }
+        cursor.next += 1;
+        if cursor.overrun == Overrun::Wait {
+            changed.notify_all();
+        }
+        Read::Frame(state.frame(sequence).clone())
+    }
+
+    /// Goes back to the start of the GOP that was being read, if the ring still has it.
+    pub fn rewind_to_keyframe(&mut self) {
+        let mut state = self.ring.state();
+        let next = state.cursor(self.id).next;
+        if let Some(&start) = state.gop_starts.iter().rfind(|&&start| start < next) {
+            state.cursor(self.id).next = start;
+        }
+    }
+
+    pub fn skip_to_end(&mut self) {
+        let mut state = self.ring.state();
+        let end = state.end();
+        state.cursor(self.id).next = end;
+        self.ring.0.changed.notify_all();
+    }
+}
+
+impl Drop for RingReader {
+    fn drop(&mut self) {
+        self.ring
+            .state()
+            .cursors
+            .retain(|cursor| cursor.reader != self.id);
+        self.ring.0.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A ring that gets one frame each second.
+    struct Camera {
+        ring: GopRing,
+        start: Instant,
+        gop: u64,
+        frame_bytes: usize,
+    }
+
+    impl Camera {
+        fn new(gop: u64, frame_bytes: usize) -> Self {
+            Self {
+                ring: GopRing::default(),
+                start: Instant::now(),
+                gop,
+                frame_bytes,
+            }
+        }
+
+        fn send(&self, seconds: std::ops::Range<u64>) {
+            for second in seconds {
+                let arrived = self.start + Duration::from_secs(second);
+                let is_keyframe = second % self.gop == 0;
+                assert!(self.ring.push(EncodedFrame::blank(
+                    self.frame_bytes,
+                    is_keyframe,
+                    arrived
+                )));
+                assert!(self.ring.state().bytes <= MAX_BYTES);
+            }
+        }
+
+        fn held(&self) -> std::ops::Range<u64> {
+            let state = self.ring.state();
+            state.first..state.end()
+        }
+
+        fn read(&self, reader: &mut RingReader) -> u64 {
+            match reader.read(Duration::ZERO) {
+                Read::Frame(frame) => (frame.info.arrived - self.start).as_secs(),
+                _ => panic!("no frame"),
+            }
+        }
+    }
+
+    #[test]
+    fn whole_gops_are_kept_for_the_history_and_no_longer() {
+        let camera = Camera::new(4, 10);
+        camera.send(0..11);
+        assert_eq!(camera.held(), 8..11);
+        camera.ring.set_history(Duration::from_secs(7));
+        camera.send(11..99);
+        assert_eq!(camera.held(), 88..99);
+    }
+
+    #[test]
+    fn the_history_is_counted_from_the_slowest_reader() {
+        let camera = Camera::new(1, 10);
+        camera.ring.set_history(Duration::from_secs(7));
+        let mut reader = camera.ring.reader(Overrun::Skip);
+        camera.send(0..20);
+        for second in 0..10 {
+            assert_eq!(camera.read(&mut reader), second);
+        }
+        camera.send(20..21);
+        assert_eq!(camera.held(), 2..21);
+        drop(reader);
+        camera.send(21..22);
+        assert_eq!(camera.held(), 14..22);
+    }
+
+    #[test]
+    fn a_stalled_reader_is_told_what_either_bound_cost_it() {
+        for (frame_bytes, kept) in [(5 << 20, 6), (10, 121)] {
+            let camera = Camera::new(1000, frame_bytes);
+            let mut reader = camera.ring.reader(Overrun::Skip);
+            camera.send(0..200);
+            assert!(matches!(reader.read(Duration::ZERO), Read::Missed(n) if n == 200 - kept));
+            assert_eq!(camera.read(&mut reader), 200 - kept);
+        }
+    }
+
+    #[test]
+    fn a_reader_can_go_back_to_the_start_of_its_gop() {
+        let camera = Camera::new(4, 10);
+        let mut reader = camera.ring.reader(Overrun::Skip);
+        camera.send(0..8);
+        for second in 0..8 {
+            assert_eq!(camera.read(&mut reader), second);
+        }
+        camera.send(8..10);
+        reader.rewind_to_keyframe();
+        assert_eq!(camera.read(&mut reader), 4);
+    }
+
+    #[test]
+    fn only_a_waiting_reader_blocks_the_source_and_only_until_the_end() {
+        let camera = Camera::new(4, 10);
+        let _clip = camera.ring.reader(Overrun::Skip);
+        let mut decoder = camera.ring.reader(Overrun::Wait);
+        let is_blocked = || camera.ring.state().is_writer_blocked();
+        camera.send(0..1);
+        assert!(is_blocked());
+        camera.read(&mut decoder);
+        assert!(!is_blocked());
+        camera.send(1..2);
+        camera.ring.set_ended(true);
+        assert!(!is_blocked());
+        assert_eq!(camera.read(&mut decoder), 1);
+        assert!(matches!(decoder.read(Duration::MAX), Read::Ended));
+    }
+}
