@@ -213,6 +213,8 @@ fn sink(kind: Decoder, destination: Option<&Destination>) -> Result<AppSink, Dis
     }
     let sink = media::app_sink()?;
     sink.set_caps(Some(&caps));
+    // Uncompressed video has no decoder to apply its segment.
+    sink.set_drop_out_of_segment(true);
     let before_the_sink = gst::PadProbeType::QUERY_DOWNSTREAM | gst::PadProbeType::PUSH;
     media::pad(sink.upcast_ref(), "sink")?.add_probe(before_the_sink, move |_, probe| {
         match probe.query_mut().map(|query| query.view_mut()) {

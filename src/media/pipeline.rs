@@ -88,8 +88,12 @@ pub fn app_sink() -> Result<AppSink, MediaError> {
     for property in ["sync", "async", "enable-last-sample", "wait-on-eos"] {
         sink.set_property(property, false);
     }
-    sink.downcast()
-        .map_err(|_| MediaError::Installation("GStreamer's appsink has the wrong type".into()))
+    let sink: AppSink = sink
+        .downcast()
+        .map_err(|_| MediaError::Installation("GStreamer's appsink has the wrong type".into()))?;
+    // Frames inside a segment may refer to encoded frames outside it.
+    sink.set_drop_out_of_segment(false);
+    Ok(sink)
 }
 
 pub fn pad(element: &gst::Element, name: &str) -> Result<gst::Pad, MediaError> {
