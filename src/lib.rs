@@ -1,4 +1,5 @@
-//! Streaming video analytics: cameras in, tracked objects, events and metrics out.
+//! Real-time video analytics (object detection, tracking, counting) for RTSP cameras on NVIDIA
+//! GPUs.
 //!
 //! docs/internals/architecture.md follows a frame through the modules. Imports point downward only.
 

@@ -1,4 +1,4 @@
-//! The settings of TLS, for sightd as a server and as a client.
+//! rustls configurations for sightd as a server and as a client.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig};
 
-const HAS_VERSIONS: &str = "ring has ciphers for the default versions";
+const VERSIONS_SUPPORTED: &str = "ring has ciphers for the default versions";
 
 /// A certificate with its chain and its key.
 #[derive(Clone, Debug)]
 pub struct Identity(Arc<CertifiedKey>);
 
 impl Identity {
-    /// Refuses a key that is not the certificate's.
+    /// Fails if the key does not match the certificate.
     pub fn new(
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
@@ -48,7 +48,10 @@ fn provider() -> Arc<CryptoProvider> {
 pub fn server(identity: &Identity) -> ServerConfig {
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    (builder.expect(HAS_VERSIONS).with_no_client_auth()).with_cert_resolver(identity.resolver())
+    builder
+        .expect(VERSIONS_SUPPORTED)
+        .with_no_client_auth()
+        .with_cert_resolver(identity.resolver())
 }
 
 pub fn client(trusted: Vec<CertificateDer<'static>>, identity: Option<&Identity>) -> ClientConfig {
@@ -56,7 +59,9 @@ pub fn client(trusted: Vec<CertificateDer<'static>>, identity: Option<&Identity>
     roots.add_parsable_certificates(trusted);
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let builder = builder.expect(HAS_VERSIONS).with_root_certificates(roots);
+    let builder = builder
+        .expect(VERSIONS_SUPPORTED)
+        .with_root_certificates(roots);
     match identity {
         Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
         None => builder.with_no_client_auth(),

@@ -1,4 +1,4 @@
-//! Copies a frame into an I420 picture, and draws on it.
+//! Copies a frame into an I420 image, and draws annotations on it.
 
 use std::convert::Infallible;
 
@@ -17,13 +17,13 @@ use gstreamer_video::{
 use crate::frame::{Depth, Format, Frame, Location, Matrix, Range};
 use crate::geometry::{self, Rect, Vec2};
 
-/// One tracked object, in the frame's own pixels.
+/// One tracked object, in the frame's pixels.
 #[derive(Clone, Copy, Debug)]
 pub struct Annotation<'a> {
     pub id: u64,
     pub label: &'a str,
     pub rect: Rect,
-    /// Where it has been, in order.
+    /// Its recent positions, oldest first.
     pub trail: &'a [Vec2],
 }
 
@@ -34,13 +34,14 @@ impl PixelColor for Yuv {
     type Raw = RawU24;
 }
 
-const NEUTRAL: u8 = 128;
-const BLACK: Yuv = Yuv([16, NEUTRAL, NEUTRAL]);
+const NEUTRAL_CHROMA: u8 = 128;
+const BLACK: Yuv = Yuv([16, NEUTRAL_CHROMA, NEUTRAL_CHROMA]);
 
-/// Bright colours, a golden angle of hue apart, so that ids close in number differ the most.
+/// A bright colour for a track. Consecutive ids are a golden angle of hue apart, so they differ the
+/// most.
 fn colour_of(id: u64) -> Yuv {
     let (sin, cos) = ((id % 1000) as f32 * 2.4).sin_cos();
-    let chroma = |part: f32| (f32::from(NEUTRAL) + 70.0 * part) as u8;
+    let chroma = |part: f32| (f32::from(NEUTRAL_CHROMA) + 70.0 * part) as u8;
     Yuv([170, chroma(cos), chroma(sin)])
 }
 
@@ -61,7 +62,7 @@ impl Canvas {
             _ => (VideoColorMatrix::Bt601, VideoColorPrimaries::Smpte170m),
         };
         let colours = VideoColorimetry::new(range, matrix, VideoTransferFunction::Bt709, primaries);
-        // H.264 in 4:2:0 has even sides, and x264 wants at least one whole block.
+        // H.264 in 4:2:0 needs even sides, and x264 needs at least one whole macroblock.
         let side = |pixels: u32| pixels.next_multiple_of(2).max(16);
         let info = VideoInfo::builder(
             VideoFormat::I420,
@@ -80,7 +81,7 @@ impl Canvas {
         Ok(self.info.to_caps()?)
     }
 
-    pub fn paint(&mut self, frame: &Frame, marks: &[Annotation]) -> Result<Vec<u8>> {
+    pub fn paint(&mut self, frame: &Frame, annotations: &[Annotation]) -> Result<Vec<u8>> {
         let (Location::Pageable(source) | Location::Pinned(source)) = frame.location() else {
             bail!("a frame in GPU memory cannot be annotated");
         };
@@ -90,18 +91,19 @@ impl Canvas {
             Matrix::Grey => 1,
             _ => 3,
         };
-        self.bytes = vec![NEUTRAL; self.info.size()];
+        self.bytes = vec![NEUTRAL_CHROMA; self.info.size()];
         for plane in 0..planes {
             self.copy_plane(plane, source, format);
         }
         let own_size = geometry::Size::new(self.info.width(), self.info.height());
-        for mark in marks {
-            let Ok(()) = self.draw_mark(mark, format.size.scale_to(own_size));
+        for annotation in annotations {
+            let Ok(()) = self.draw_annotation(annotation, format.size.scale_to(own_size));
         }
         Ok(std::mem::take(&mut self.bytes))
     }
 
-    /// Takes the nearest sample, and its top eight bits.
+    /// Copies one plane, with nearest-neighbour scaling, and keeps the top eight bits of each
+    /// sample.
     fn copy_plane(&mut self, plane: u8, source: &[u8], format: &Format) {
         let component = format.components[usize::from(plane)];
         let from = component.size(format.size);
@@ -125,9 +127,9 @@ impl Canvas {
         }
     }
 
-    fn draw_mark(&mut self, mark: &Annotation, scale: Vec2) -> Result<(), Infallible> {
+    fn draw_annotation(&mut self, annotation: &Annotation, scale: Vec2) -> Result<(), Infallible> {
         let (width, height) = (self.info.width(), self.info.height());
-        // Clamped, since the time that a line takes grows with its length, seen or not.
+        // Points are clamped, since drawing a line takes time even for its part outside the image.
         let point = |at: Vec2| {
             let at = at.scaled(scale);
             Point::new(
@@ -135,12 +137,12 @@ impl Canvas {
                 (at.y as i32).clamp(0, height as i32 - 1),
             )
         };
-        let colour = colour_of(mark.id);
+        let colour = colour_of(annotation.id);
         let stroke = PrimitiveStyle::with_stroke(colour, (height / 360).max(2));
-        let trail: Vec<Point> = mark.trail.iter().copied().map(point).collect();
+        let trail: Vec<Point> = annotation.trail.iter().copied().map(point).collect();
         Polyline::new(&trail).into_styled(stroke).draw(self)?;
-        let corner = point(Vec2::new(mark.rect.x, mark.rect.y));
-        let opposite = point(Vec2::new(mark.rect.right(), mark.rect.bottom()));
+        let corner = point(Vec2::new(annotation.rect.x, annotation.rect.y));
+        let opposite = point(Vec2::new(annotation.rect.right(), annotation.rect.bottom()));
         Rectangle::with_corners(corner, opposite)
             .into_styled(stroke)
             .draw(self)?;
@@ -158,10 +160,9 @@ impl Canvas {
             corner.x,
             (corner.y - font.character_size.height as i32).max(0),
         );
-        let name = format!("{} {}", mark.label, mark.id);
-        Text::with_baseline(&name, above, style.build(), Baseline::Top)
-            .draw(self)
-            .map(drop)
+        let name = format!("{} {}", annotation.label, annotation.id);
+        Text::with_baseline(&name, above, style.build(), Baseline::Top).draw(self)?;
+        Ok(())
     }
 }
 
@@ -183,8 +184,8 @@ impl DrawTarget for Canvas {
         for Pixel(at, Yuv(colour)) in pixels.into_iter().filter(|pixel| bounds.contains(pixel.0)) {
             for (plane, value) in (0..).zip(colour) {
                 let shift = u8::from(plane > 0);
-                let inside = (at.y >> shift) * self.info.comp_stride(plane) + (at.x >> shift);
-                self.bytes[self.info.comp_offset(plane) + inside as usize] = value;
+                let offset = (at.y >> shift) * self.info.comp_stride(plane) + (at.x >> shift);
+                self.bytes[self.info.comp_offset(plane) + offset as usize] = value;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Writes a video with boxes, names and trails drawn on it.
+//! Writes a video with boxes, labels and trails drawn on it, for `sightd analyze --annotate`.
 
 mod canvas;
 
@@ -18,7 +18,7 @@ use crate::media::{
     self, DEFAULT_FRAME_INTERVAL, InputPad, PipelineGuard, describe, element, location_of,
 };
 
-/// An H.264 MP4 being written. It plays only after [`Self::finish`].
+/// An H.264 MP4 file that is being written. It is playable only after [`Self::finish`].
 pub struct Annotator {
     path: PathBuf,
     pipeline: PipelineGuard,
@@ -26,7 +26,7 @@ pub struct Annotator {
     /// Pushing through a pad encodes on the caller's thread, so nothing queues up.
     input: InputPad,
     outcome: mpsc::Receiver<Result<(), String>>,
-    /// The first frame fixes the size. A later one of another size is stretched to it.
+    /// The first frame sets the size. A later frame of another size is scaled to it.
     canvas: Option<Canvas>,
     previous_time: Option<Duration>,
 }
@@ -45,7 +45,7 @@ impl Annotator {
         sink.set_property("location", location_of(&file));
         encoder.set_property_from_str("speed-preset", "veryfast");
         encoder.set_property_from_str("pass", "qual");
-        // In this mode the bit rate, in kbit/s, is only a ceiling.
+        // In constant-quality mode the bit rate, in kbit/s, is only an upper limit.
         encoder.set_property("bitrate", 50_000_u32);
 
         let (sender, outcome) = mpsc::channel();
@@ -69,7 +69,12 @@ impl Annotator {
     }
 
     /// Adds a frame, which must be in host memory, at video time `time`. Blocks while it encodes.
-    pub fn write(&mut self, frame: &Frame, time: Duration, marks: &[Annotation]) -> Result<()> {
+    pub fn write(
+        &mut self,
+        frame: &Frame,
+        time: Duration,
+        annotations: &[Annotation],
+    ) -> Result<()> {
         let canvas = match &mut self.canvas {
             Some(canvas) => canvas,
             None => {
@@ -78,7 +83,7 @@ impl Annotator {
                 self.canvas.insert(canvas)
             }
         };
-        let mut buffer = gst::Buffer::from_mut_slice(canvas.paint(frame, marks)?);
+        let mut buffer = gst::Buffer::from_mut_slice(canvas.paint(frame, annotations)?);
         let previous_time = self.previous_time.replace(time);
         let interval = previous_time.map_or(DEFAULT_FRAME_INTERVAL, |previous| {
             time.saturating_sub(previous)
@@ -87,13 +92,11 @@ impl Annotator {
         buffer
             .make_mut()
             .set_duration(gst::ClockTime::try_from(interval)?);
-        self.input
-            .push(buffer)
-            .map(drop)
-            .map_err(|_| self.failure())
+        self.input.push(buffer).map_err(|_| self.failure())?;
+        Ok(())
     }
 
-    /// Writes the index. With no frame written, the file stays empty.
+    /// Finishes the file by writing its index. If no frame was written, the file stays empty.
     pub fn finish(self) -> Result<()> {
         if self.canvas.is_none() {
             return Ok(());
@@ -101,15 +104,21 @@ impl Annotator {
         if !self.input.finish() {
             return Err(self.failure());
         }
-        self.outcome.recv()?.map_err(|why| self.cannot_write(&why))
+        self.outcome
+            .recv()?
+            .map_err(|cause| self.cannot_write(&cause))
     }
 
     fn failure(&self) -> anyhow::Error {
-        let why = self.outcome.try_iter().find_map(Result::err);
-        self.cannot_write(why.as_deref().unwrap_or("the encoder refused the picture"))
+        let cause = self.outcome.try_iter().find_map(Result::err);
+        self.cannot_write(
+            cause
+                .as_deref()
+                .unwrap_or("the encoder refused the picture"),
+        )
     }
 
-    fn cannot_write(&self, why: &str) -> anyhow::Error {
-        anyhow!("cannot write {}: {why}", self.path.display())
+    fn cannot_write(&self, cause: &str) -> anyhow::Error {
+        anyhow!("cannot write {}: {cause}", self.path.display())
     }
 }

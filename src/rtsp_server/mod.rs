@@ -1,7 +1,8 @@
-//! An RTSP server on loopback that stands in for hundreds of cameras.
+//! An RTSP server on loopback that simulates hundreds of cameras, for benchmarks and tests.
 //!
-//! The clip is cut into RTP packets once. A client then costs one copy and one `write` a picture,
-//! where a general server would run a pipeline for it and leave no cores for what is measured.
+//! The clip is packetised once, so a client costs one copy and one `write` per frame. A
+//! general-purpose server would run a pipeline per client, and leave no cores for what is being
+//! measured.
 
 mod clip;
 mod session;
@@ -17,7 +18,7 @@ use anyhow::{Context, Result};
 use self::clip::Clip;
 use self::session::Shared;
 
-/// Serves over TCP until dropped.
+/// Serves a clip over TCP until it is dropped.
 pub struct ClipServer {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -45,8 +46,8 @@ impl ClipServer {
         self.address
     }
 
-    /// Camera `n` starts at the clip's picture `n`. So, as with real cameras, keyframes do not all
-    /// fall together, and a client waits for its first one.
+    /// The URL of a simulated camera. Camera `n` starts at the clip's frame `n`, so, as with real
+    /// cameras, keyframes do not coincide, and a client has to wait for its first one.
     pub fn url(&self, camera: usize) -> String {
         format!("rtsp://{}/{camera}", self.address)
     }
@@ -55,7 +56,7 @@ impl ClipServer {
         self.shared.clip.interval.as_secs_f64().recip()
     }
 
-    /// To all clients, since the start.
+    /// The number of frames sent to all clients since the start.
     pub fn frames_sent(&self) -> u64 {
         self.shared.frames_sent.load(Ordering::Relaxed)
     }
@@ -65,7 +66,7 @@ impl Drop for ClipServer {
     fn drop(&mut self) {
         self.shared.stopped.store(true, Ordering::Relaxed);
         // Wakes the thread that is waiting for a client.
-        drop(TcpStream::connect(self.address));
+        let _ = TcpStream::connect(self.address);
     }
 }
 
@@ -79,7 +80,8 @@ fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
             thread::Builder::new().spawn(move || session::serve(&client, &shared))
         });
         if let Err(error) = serving {
-            return tracing::error!(%error, "the clip server takes no more clients");
+            tracing::error!(%error, "the clip server takes no more clients");
+            return;
         }
     }
 }

@@ -1,4 +1,5 @@
-//! One client: just enough of RTSP (RFC 2326), and RTP interleaved on the same socket.
+//! One client's session: a minimal subset of RTSP (RFC 2326), with RTP interleaved on the same
+//! socket.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -23,28 +24,28 @@ pub(super) struct Shared {
     pub stopped: AtomicBool,
 }
 
-/// Answers requests on this thread, and plays on another, until either side stops.
+/// Responds to requests on this thread, and sends video on another, until either side stops.
 pub(super) fn serve(client: &TcpStream, shared: &Shared) {
     let output = Mutex::new(client);
-    let hang_up = |result: io::Result<()>| {
+    let close = |result: io::Result<()>| {
         tracing::trace!(?result, "a clip's session ended");
-        drop(client.shutdown(Shutdown::Both));
+        let _ = client.shutdown(Shutdown::Both);
     };
     thread::scope(|scope| {
-        let converse = || {
+        let handle_requests = || {
             client.set_nodelay(true)?;
             let (mut input, mut playing) = (BufReader::new(client), false);
             loop {
                 let request = Request::read(&mut input)?;
-                lock(&output).write_all(request.answer(&shared.clip.encoding).as_bytes())?;
+                lock(&output).write_all(request.response(&shared.clip.encoding).as_bytes())?;
                 if request.method == "PLAY" && !std::mem::replace(&mut playing, true) {
                     let output = &output;
-                    let player = move || hang_up(play(output, shared, request.camera));
+                    let player = move || close(play(output, shared, request.camera));
                     thread::Builder::new().spawn_scoped(scope, player)?;
                 }
             }
         };
-        hang_up(converse());
+        close(handle_requests());
     });
 }
 
@@ -56,7 +57,7 @@ struct Request {
 
 impl Request {
     fn read(input: &mut impl BufRead) -> io::Result<Self> {
-        // The client's RTCP reports come between its requests.
+        // Skips the client's interleaved RTCP reports, which arrive between its requests.
         while input.fill_buf()?.first() == Some(&b'$') {
             let mut head = [0; 4];
             input.read_exact(&mut head)?;
@@ -83,10 +84,10 @@ impl Request {
         })
     }
 
-    fn answer(&self, encoding: &str) -> String {
+    fn response(&self, encoding: &str) -> String {
         let (headers, body) = match self.method.as_str() {
             "OPTIONS" => ("Public: DESCRIBE, SETUP, PLAY, TEARDOWN\r\n", String::new()),
-            "DESCRIBE" => ("Content-Type: application/sdp\r\n", description(encoding)),
+            "DESCRIBE" => ("Content-Type: application/sdp\r\n", sdp(encoding)),
             "SETUP" => (
                 "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n",
                 String::new(),
@@ -100,8 +101,8 @@ impl Request {
     }
 }
 
-/// The parameter sets are left out: they come before each keyframe.
-fn description(encoding: &str) -> String {
+/// The SDP. It has no parameter sets, since those are sent before each keyframe.
+fn sdp(encoding: &str) -> String {
     format!(
         "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=clip\r\nc=IN IP4 0.0.0.0\r\nt=0 0\r\n\
          m=video 0 RTP/AVP {PAYLOAD_TYPE}\r\na=rtpmap:{PAYLOAD_TYPE} {encoding}/{CLOCK_RATE}\r\n\
@@ -109,22 +110,22 @@ fn description(encoding: &str) -> String {
     )
 }
 
-/// Sends the clip over and over from picture `first`, as one endless stream.
+/// Sends the clip in a loop from frame `first`, as one continuous stream.
 fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result<()> {
     let clip = &shared.clip;
     let count = clip.frames.len();
-    let ticks_of = |pictures: usize| {
-        (pictures as f64 * clip.interval.as_secs_f64() * CLOCK_RATE).round() as u64 as u32
+    let ticks_of = |frames: usize| {
+        (frames as f64 * clip.interval.as_secs_f64() * CLOCK_RATE).round() as u64 as u32
     };
     let (mut due, mut sequence, mut bytes) = (Instant::now(), 0_u16, Vec::new());
     let mut time_of_day = SystemTime::now();
     for position in (first % count..).take_while(|_| !shared.stopped.load(Ordering::Relaxed)) {
-        let picture = &clip.frames[position % count];
-        let ticks = picture
+        let frame = &clip.frames[position % count];
+        let ticks = frame
             .ticks
             .wrapping_add(ticks_of(position - position % count));
         bytes.clear();
-        for packet in &picture.packets {
+        for packet in &frame.packets {
             let packet = interleave(&mut bytes, RTP_CHANNEL, packet);
             packet[2..4].copy_from_slice(&sequence.to_be_bytes());
             packet[4..8].copy_from_slice(&ticks.to_be_bytes());
@@ -144,7 +145,7 @@ fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result
     Ok(())
 }
 
-/// Appends a packet with its frame, and returns the copy.
+/// Appends a packet with its interleaving header (RFC 2326, section 10.12), and returns the copy.
 fn interleave<'a>(bytes: &'a mut Vec<u8>, channel: u8, packet: &[u8]) -> &'a mut [u8] {
     bytes.extend([b'$', channel]);
     bytes.extend((packet.len() as u16).to_be_bytes());
@@ -153,6 +154,7 @@ fn interleave<'a>(bytes: &'a mut Vec<u8>, channel: u8, packet: &[u8]) -> &'a mut
     &mut bytes[start..]
 }
 
+/// An RTCP sender report (RFC 3550, section 6.4.1) that ties `ticks` to `time`.
 fn sender_report(time: SystemTime, ticks: u32) -> [[u8; 4]; 7] {
     /// Version 2, no report blocks, type 200, six more words.
     const HEAD: u32 = 0x80c8_0006;
