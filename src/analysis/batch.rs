@@ -1,36 +1,32 @@
-//! A stream's part in a batch: what goes up with its frame, and what comes down.
+//! One frame's part in a batch: what is uploaded with it, and what is downloaded after it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::boxes::{BoxMeasurement, BoxesReadback};
-use super::snapshot::{RawSnapshot, SnapshotReadback, SnapshotRequest};
+use super::motion::MotionReadback;
 use super::state::{StreamBuffers, StreamState};
-use super::step::queue_batch;
 use crate::frame::Frame;
-use crate::geometry::{Rect, Similarity, Size, Vec2};
+use crate::geometry::{Rect, Similarity, Vec2};
 use crate::object::Statistics;
 use crate::ops::box_flow::{BoxQuery, MovingFractionReadback};
-use crate::ops::components::{Bounds, Component};
 use crate::ops::custom::StageValues;
 use crate::ops::statistics::StatisticsReadback;
-use crate::ops::{Backend, DeviceFrame, Error, ListReadback, Readback, Result};
+use crate::ops::{Backend, DeviceFrame, Error, Readback, Result};
 
-/// A frame, and what is wanted of it. Coordinates are the camera's own pixels.
+/// A frame, and what is to be measured in it. Coordinates are the camera's own pixels.
 pub struct FrameInput {
     pub frame: Frame,
     /// Video time.
     pub time: Duration,
-    /// Since the previous frame. With none, this one follows from nothing.
+    /// The time since the previous frame. `None` for a first frame.
     pub elapsed: Option<Duration>,
-    /// At most twice [`MAX_OBJECTS`](crate::object::MAX_OBJECTS).
+    /// The boxes whose flow is measured: at most twice [`MAX_OBJECTS`](crate::object::MAX_OBJECTS).
     pub queries: Vec<BoxQuery>,
-    /// How many of the queries, from the first, want an appearance: at most half that.
+    /// How many of the queries, from the first, also get an appearance: at most `MAX_OBJECTS`.
     pub appearance_count: usize,
-    /// Whether a cascade or a network is to look at this frame.
+    /// Whether a model needs a copy of this frame.
     pub wants_copy: bool,
-    /// At most [`MAX_SNAPSHOTS_PER_FRAME`](super::MAX_WISHES).
-    pub snapshot_requests: Vec<SnapshotRequest>,
 }
 
 /// What the stages found, in the camera's own pixels.
@@ -43,41 +39,37 @@ pub struct FrameResult {
     pub objects: Vec<Vec<(Rect, BoxMeasurement)>>,
     /// A motion detector found more than it has room for.
     pub truncated: bool,
-    /// The share of the picture that moves by itself.
+    /// The fraction of the image that moves, apart from camera motion.
     pub moving_fraction: f32,
     pub statistics: Statistics,
+    /// What the stream's custom kernel wrote.
     pub values: Vec<f32>,
-    /// One for each wish; none where the device had no room.
-    pub snapshots: Vec<Option<RawSnapshot>>,
 }
 
 struct Readbacks {
     camera_motion: Readback<Similarity>,
     boxes: BoxesReadback,
-    objects: Vec<(ListReadback<Bounds>, BoxesReadback)>,
-    components: Vec<ListReadback<Component>>,
+    motions: Vec<MotionReadback>,
     moving_fraction: MovingFractionReadback,
     statistics: StatisticsReadback,
     values: Readback<StageValues>,
 }
 
-/// A stream's place in a batch. It holds the stream's memory until it is finished.
+/// One frame of a batch. It holds its stream's buffers until [`finish`](Self::finish).
 pub struct BatchItem<B: Backend> {
     pub(super) buffers: Box<StreamBuffers<B>>,
     pub(super) input: FrameInput,
     pub(super) program: Option<Arc<B::Program>>,
     copy: Option<Arc<DeviceFrame<B>>>,
     readbacks: Option<Readbacks>,
-    snapshots: Vec<Option<SnapshotReadback>>,
 }
 
 impl<B: Backend> BatchItem<B> {
-    /// Queues the stream's uploads. All that can fail for one stream alone, fails here.
+    /// Queues the frame's uploads. Everything that can fail for one stream alone fails here.
     pub fn begin(queue: &mut B, state: &mut StreamState<B>, mut input: FrameInput) -> Result<Self> {
         let (mut buffers, is_new) = state.take_buffers(queue, input.frame.size())?;
         input.elapsed = input.elapsed.filter(|_| !is_new);
         std::mem::swap(&mut buffers.luma, &mut buffers.previous);
-        buffers.snapshot_buffers.drop_idle();
         queue.load(&input.frame, &mut buffers.frame)?;
         let copy = input
             .wants_copy
@@ -97,20 +89,7 @@ impl<B: Backend> BatchItem<B> {
             program: state.program.clone(),
             copy,
             readbacks: None,
-            snapshots: Vec::new(),
         })
-    }
-
-    /// A snapshot for which there is no memory is left out, and the frame goes on.
-    pub(super) fn read_snapshots(&mut self, queue: &mut B) -> Result<()> {
-        for &request in &self.input.snapshot_requests {
-            let readback = match SnapshotReadback::read(queue, &mut self.buffers, request) {
-                Err(Error::OutOfMemory { .. }) => None,
-                readback => Some(readback?),
-            };
-            self.snapshots.push(readback);
-        }
-        Ok(())
     }
 
     pub(super) fn read_results(&mut self, queue: &mut B) -> Result<()> {
@@ -118,13 +97,10 @@ impl<B: Backend> BatchItem<B> {
         self.readbacks = Some(Readbacks {
             camera_motion: queue.read(&buffers.camera_motion.motion, 1)?,
             boxes: buffers.boxes.read(queue)?,
-            objects: buffers
+            motions: buffers
                 .motions
                 .iter()
-                .map(|motion| Ok((motion.objects.read(queue)?, motion.boxes.read(queue)?)))
-                .collect::<Result<_>>()?,
-            components: (buffers.motions.iter())
-                .map(|motion| motion.components.read_first(queue, 0))
+                .map(|motion| motion.read(queue))
                 .collect::<Result<_>>()?,
             moving_fraction: buffers.history.read_moving_fraction(queue)?,
             statistics: StatisticsReadback::read(queue, &buffers.tiles, &buffers.luma)?,
@@ -133,47 +109,32 @@ impl<B: Backend> BatchItem<B> {
         Ok(())
     }
 
-    /// The frame for the detector lane, if one was wanted. It is whole once the queue is waited for.
+    /// The copy of the frame for inference, if one was wanted. It is complete once the queue has
+    /// been waited for.
     pub fn take_copy(&mut self) -> Option<Arc<DeviceFrame<B>>> {
         self.copy.take()
     }
 
-    /// Gives the memory back to `state`. The queue must have been waited for.
+    /// Returns the buffers to `state`. The queue must have been waited for.
     pub fn finish(mut self, queue: &B, state: &mut StreamState<B>) -> Result<FrameResult> {
         let readbacks = self
             .readbacks
             .ok_or_else(|| Error::Refused("the frame was not analysed".into()))?;
         let factor = self.buffers.factor as f32;
+        let frame_size = self.buffers.frame_size;
         let camera_motion = queue.fetch(&readbacks.camera_motion)[0];
-        let picture = Rect::covering(self.buffers.frame_size);
-        let to_rect = |bounds: &Bounds| {
-            bounds
-                .rect()
-                .scaled(Vec2::new(2.0, 2.0) * factor)
-                .intersection(picture)
-        };
-        let elapsed = self.input.elapsed.unwrap_or_default();
-        let fetch_snapshot =
-            |readback: SnapshotReadback| readback.fetch(queue, &self.buffers, elapsed);
-        let objects = |(list, boxes): &(ListReadback<Bounds>, BoxesReadback)| {
-            let measures = boxes
-                .fetch(queue, factor)
-                .chain(std::iter::repeat(BoxMeasurement::default()));
-            list.items(queue)
-                .iter()
-                .map(to_rect)
-                .zip(measures)
-                .collect()
-        };
-        let measured = FrameResult {
+        let motions = &readbacks.motions;
+        let result = FrameResult {
             camera_motion: Similarity {
                 shift: camera_motion.shift * factor,
                 ..camera_motion
             },
             boxes: readbacks.boxes.fetch(queue, factor).collect(),
-            objects: readbacks.objects.iter().map(objects).collect(),
-            truncated: (readbacks.components.iter()).any(|list| list.overflow(queue) > 0)
-                || (readbacks.objects.iter()).any(|(list, _)| list.overflow(queue) > 0),
+            objects: motions
+                .iter()
+                .map(|motion| motion.objects(queue, factor, frame_size))
+                .collect(),
+            truncated: motions.iter().any(|motion| motion.is_truncated(queue)),
             moving_fraction: readbacks.moving_fraction.fraction(queue),
             statistics: readbacks.statistics.fetch(queue),
             values: queue
@@ -182,35 +143,9 @@ impl<B: Backend> BatchItem<B> {
                 .flat_map(StageValues::as_slice)
                 .copied()
                 .collect(),
-            snapshots: self
-                .snapshots
-                .into_iter()
-                .map(|readback| readback.map(fetch_snapshot))
-                .collect(),
         };
         B::unload(&mut self.buffers.frame);
         state.buffers = Some(self.buffers);
-        Ok(measured)
+        Ok(result)
     }
-}
-
-/// Analyses a blank frame. That loads the kernels that a stream like this needs, and finds what the
-/// device cannot do, before a camera is waiting.
-pub fn warm_up<B: Backend>(queue: &mut B, mut state: StreamState<B>) -> Result<()> {
-    const SIZE: Size = Size::new(160, 128);
-    let input = FrameInput {
-        frame: Frame::from_grey(SIZE, vec![0; SIZE.area()])
-            .map_err(|error| Error::Refused(error.to_string()))?,
-        time: Duration::ZERO,
-        elapsed: None,
-        queries: vec![BoxQuery {
-            rect: Rect::covering(SIZE),
-            frames: 1,
-        }],
-        appearance_count: 0,
-        wants_copy: false,
-        snapshot_requests: vec![SnapshotRequest::of_width(16)],
-    };
-    let mut batch = [BatchItem::begin(queue, &mut state, input)?];
-    queue_batch(queue, &mut batch).and(queue.wait())
 }

@@ -1,4 +1,4 @@
-//! Boxes whose flow and colours are measured.
+//! The optical flow and the appearance inside boxes.
 
 use crate::object::Appearance;
 use crate::ops::background::CoarseFrame;
@@ -15,8 +15,8 @@ pub(super) struct BoxBuffers<B: Backend> {
 }
 
 impl<B: Backend> BoxBuffers<B> {
-    /// Room for `count` boxes, of which the first `described` get an appearance. Until it is told
-    /// otherwise by [`ask`](Self::ask), all of it is measured.
+    /// Room for `count` boxes, of which the first `appearance_count` get an appearance. All are
+    /// measured, unless [`upload`](Self::upload) sets smaller counts.
     pub fn new(queue: &mut B, count: usize, appearance_count: usize) -> Result<Self> {
         Ok(Self {
             queries: queue.zeroed(count)?,
@@ -33,7 +33,8 @@ impl<B: Backend> BoxBuffers<B> {
         queries: &[BoxQuery],
         appearance_count: usize,
     ) -> Result<()> {
-        (self.count, self.appearance_count) = (queries.len(), appearance_count);
+        self.count = queries.len();
+        self.appearance_count = appearance_count;
         queue.write(&mut self.queries, queries)
     }
 
@@ -77,7 +78,7 @@ pub(super) struct BoxesReadback {
 }
 
 impl BoxesReadback {
-    /// In the camera's pixels, of which `factor` make one of the luma's.
+    /// In the camera's pixels, of which `factor` make one pixel of the luma.
     pub fn fetch(
         &self,
         queue: &impl CommandQueue,
@@ -87,12 +88,12 @@ impl BoxesReadback {
         queue
             .fetch(&self.displacement)
             .iter()
-            .map(move |small| BoxMeasurement {
+            .map(move |in_luma| BoxMeasurement {
                 displacement: Displacement {
-                    total: small.total * factor,
-                    shift: small.shift * factor,
-                    spread: small.spread * factor,
-                    ..*small
+                    total: in_luma.total * factor,
+                    shift: in_luma.shift * factor,
+                    spread: in_luma.spread * factor,
+                    ..*in_luma
                 },
                 appearance: appearances.next(),
             })

@@ -1,9 +1,10 @@
-//! The flow from the previous frame, by whichever engine a stream asks for.
+//! The optical flow from the previous frame, by the engine that a stream's settings name.
 
-use super::batch::BatchItem;
+use super::camera_motion::CameraMotionState;
 use super::settings::{FlowEngine, FlowSettings};
 use crate::geometry::Size;
 use crate::ops::flow_field::FlowField;
+use crate::ops::luma_pyramid::Pyramid;
 use crate::ops::{Backend, Result, flow, hardware_flow, sparse_flow};
 
 /// Sparse flow has a vector for every 8x8 pixels.
@@ -17,11 +18,11 @@ enum EngineState<B: Backend> {
 
 pub(super) struct FlowState<B: Backend> {
     engine: EngineState<B>,
-    pub(super) field: FlowField<B>,
+    pub field: FlowField<B>,
 }
 
 impl<B: Backend> FlowState<B> {
-    pub(super) fn new(queue: &mut B, size: Size, settings: FlowSettings) -> Result<Self> {
+    pub fn new(queue: &mut B, size: Size, settings: FlowSettings) -> Result<Self> {
         let (engine, shift) = match settings.engine {
             FlowEngine::Kernels => {
                 let scratch = flow::Scratch::new(queue, size, settings.quality)?;
@@ -40,31 +41,45 @@ impl<B: Backend> FlowState<B> {
     }
 }
 
-pub(super) fn queue_fields<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    let (mut dense, mut hardware, mut sparse_flow) = (Vec::new(), Vec::new(), Vec::new());
-    for BatchItem { buffers, .. } in batch {
-        let (before, after, field) = (&buffers.previous, &buffers.luma, &mut buffers.flow.field);
-        match &mut buffers.flow.engine {
+/// The flow of one frame of a batch.
+pub(super) struct FlowJob<'a, B: Backend> {
+    pub state: &'a mut FlowState<B>,
+    pub before: &'a Pyramid<B>,
+    pub after: &'a Pyramid<B>,
+    pub camera_motion: &'a CameraMotionState<B>,
+}
+
+/// Queues each engine once, for all the jobs that use it.
+pub(super) fn queue_flow<'a, B: Backend>(
+    queue: &mut B,
+    jobs: impl Iterator<Item = FlowJob<'a, B>>,
+) -> Result<()> {
+    let mut dense = Vec::new();
+    let mut hardware = Vec::new();
+    let mut sparse = Vec::new();
+    for job in jobs {
+        let FlowState { engine, field } = job.state;
+        match engine {
             EngineState::Kernels(scratch) => dense.push(flow::Job {
-                before,
-                after,
+                before: job.before,
+                after: job.after,
                 scratch,
                 field,
             }),
             EngineState::Hardware(session) => hardware.push(hardware_flow::Job {
                 session,
-                before: &before.levels()[0],
-                after: &after.levels()[0],
+                before: &job.before.levels()[0],
+                after: &job.after.levels()[0],
                 field,
             }),
-            EngineState::Sparse => sparse_flow.push(sparse_flow::Job {
-                pairs: &buffers.camera_motion.pairs,
-                camera_motion: &buffers.camera_motion.motion,
+            EngineState::Sparse => sparse.push(sparse_flow::Job {
+                pairs: &job.camera_motion.pairs,
+                camera_motion: &job.camera_motion.motion,
                 field,
             }),
         }
     }
     queue.flow(&mut dense)?;
     queue.hardware_flow(hardware)?;
-    queue.sparse_flow(sparse_flow)
+    queue.sparse_flow(sparse)
 }

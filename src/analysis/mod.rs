@@ -1,4 +1,8 @@
-//! The order of the stages, written once for both back ends.
+//! The stages that every frame goes through, written once for both back ends: luma pyramid, camera
+//! motion, optical flow, motion detection, and the flow inside boxes.
+//!
+//! A stream's device memory is a [`StreamState`]. Each frame becomes a [`BatchItem`], and
+//! [`queue_batch`] queues the [`Step`]s over the items of many streams at once.
 
 mod batch;
 mod boxes;
@@ -9,9 +13,14 @@ pub mod settings;
 mod snapshot;
 mod state;
 mod step;
+mod warm_up;
 
-pub use batch::{BatchItem, FrameInput, FrameResult, warm_up};
+pub use batch::{BatchItem, FrameInput, FrameResult};
 pub use boxes::BoxMeasurement;
-pub use snapshot::{MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotLayer, SnapshotRequest};
+pub use snapshot::{
+    MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotLayer, SnapshotRenderer, SnapshotRequest,
+    SnapshotSource,
+};
 pub use state::StreamState;
 pub use step::{Step, queue_batch};
+pub use warm_up::warm_up;

@@ -1,43 +1,46 @@
-//! The motion detector: background, mask, components, objects.
+//! The motion detector: background subtraction, morphology, connected components, and blobs.
+//!
+//! It works on cells of 2x2 pixels of the luma.
 
 use std::time::Duration;
 
-use super::batch::BatchItem;
-use super::boxes::BoxBuffers;
+use super::boxes::{BoxBuffers, BoxMeasurement, BoxesReadback};
 use super::settings::MotionSettings;
-use crate::geometry::Size;
+use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::MAX_OBJECTS;
 use crate::ops::background::{self, BackgroundModel, CoarseFrame, TICKS_PER_SECOND, UpdateParams};
 use crate::ops::blobs::{self, MAX_COMPONENTS};
 use crate::ops::components::{self, Bounds, Component, LabelImage};
+use crate::ops::flow_field::FlowField;
 use crate::ops::morphology::{self, Operation, StructuringElement};
-use crate::ops::{Backend, Image, List, Result};
+use crate::ops::{Backend, Buffer, Image, List, ListReadback, Result};
 
 /// How long the background takes to learn about two thirds of a slow change.
 const LEARNING_TIME_CONSTANT: Duration = Duration::from_secs(3);
 
-/// In cells. Anything smaller is noise, in however small a picture.
+/// In cells. Anything smaller is noise, however small the image.
 const MIN_AREA: u32 = 12;
 
-/// How many objects get their flow and colours measured. Each adds 96 bytes to every download.
+/// How many objects get their flow and appearance measured. Each adds 96 bytes to every download.
 const MAX_MEASURED_OBJECTS: usize = 48;
 
 pub(super) struct MotionDetector<B: Backend> {
-    pub(super) settings: MotionSettings,
+    pub settings: MotionSettings,
     model: BackgroundModel<B>,
     previous_model: BackgroundModel<B>,
+    /// The foreground mask before morphology.
     raw: Image<B, u8>,
     eroded: Image<B, u8>,
-    pub(super) mask: Image<B, u8>,
+    pub mask: Image<B, u8>,
     labels: LabelImage<B>,
-    pub(super) components: List<B, Component>,
+    components: List<B, Component>,
     scratch: blobs::Scratch<B>,
-    pub(super) objects: List<B, Bounds>,
-    pub(super) boxes: BoxBuffers<B>,
+    objects: List<B, Bounds>,
+    pub boxes: BoxBuffers<B>,
 }
 
 impl<B: Backend> MotionDetector<B> {
-    pub(super) fn new(queue: &mut B, cells: Size, settings: MotionSettings) -> Result<Self> {
+    pub fn new(queue: &mut B, cells: Size, settings: MotionSettings) -> Result<Self> {
         Ok(Self {
             settings,
             model: BackgroundModel::new(queue, cells)?,
@@ -54,104 +57,122 @@ impl<B: Backend> MotionDetector<B> {
     }
 
     fn params(&self, time: Duration, elapsed: Duration) -> UpdateParams {
-        // Counted from the clock, so that rounding does not add up over frames.
+        // Ticks are counted from the video time, so that rounding does not add up over frames.
         let ticks = |time: Duration| (time.as_secs_f64() * f64::from(TICKS_PER_SECOND)) as u64;
-        let word = |ticks: u64| u16::try_from(ticks).unwrap_or(u16::MAX);
+        let saturated = |ticks: u64| u16::try_from(ticks).unwrap_or(u16::MAX);
         UpdateParams {
             threshold: self.settings.threshold.round() as u16,
-            elapsed: word(ticks(time) - ticks(time.saturating_sub(elapsed))),
-            hold: word(ticks(self.settings.hold)),
+            elapsed: saturated(ticks(time) - ticks(time.saturating_sub(elapsed))),
+            hold: saturated(ticks(self.settings.hold)),
             rate: (4096.0 * elapsed.div_duration_f32(LEARNING_TIME_CONSTANT).min(1.0)) as u16,
         }
     }
+
+    /// Compares a frame with the background, which learns from it. The two background models swap
+    /// roles at each call. With no `elapsed`, the background starts anew.
+    pub fn background_job<'a>(
+        &'a mut self,
+        frame: CoarseFrame<'a, B>,
+        flow: &'a FlowField<B>,
+        camera_motion: &'a Buffer<B, Similarity>,
+        time: Duration,
+        elapsed: Option<Duration>,
+    ) -> background::Job<'a, B> {
+        std::mem::swap(&mut self.model, &mut self.previous_model);
+        background::Job {
+            frame,
+            params: self.params(time, elapsed.unwrap_or_default()),
+            before: elapsed.map(|_| &self.previous_model),
+            flow,
+            camera_motion,
+            after: &mut self.model,
+            mask: &mut self.raw,
+        }
+    }
+
+    pub fn components_job(&mut self) -> components::Job<'_, B> {
+        let min_area = self.settings.min_area * self.mask.size().area() as f32;
+        components::Job {
+            mask: &self.mask,
+            min_area: MIN_AREA.max(min_area as u32),
+            labels: &mut self.labels,
+            components: &mut self.components,
+        }
+    }
+
+    pub fn blobs_job<'a>(&'a mut self, frame: CoarseFrame<'a, B>) -> blobs::Job<'a, B> {
+        blobs::Job {
+            frame,
+            mask: &self.raw,
+            labels: &self.labels,
+            components: &self.components,
+            model: &mut self.model,
+            scratch: &mut self.scratch,
+            objects: &mut self.objects,
+            queries: &mut self.boxes.queries,
+        }
+    }
+
+    pub fn read(&self, queue: &mut B) -> Result<MotionReadback> {
+        Ok(MotionReadback {
+            objects: self.objects.read(queue)?,
+            boxes: self.boxes.read(queue)?,
+            components: self.components.read_first(queue, 0)?,
+        })
+    }
 }
 
-fn all<B: Backend>(batch: &mut [BatchItem<B>]) -> impl Iterator<Item = &mut MotionDetector<B>> {
-    batch.iter_mut().flat_map(|item| &mut item.buffers.motions)
-}
-
-/// Compares each frame with its background, which learns from it.
-pub(super) fn queue_masks<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.update_background(
-        batch
-            .iter_mut()
-            .flat_map(|BatchItem { buffers, input, .. }| {
-                buffers.motions.iter_mut().map(|motion| {
-                    std::mem::swap(&mut motion.model, &mut motion.previous_model);
-                    background::Job {
-                        frame: CoarseFrame {
-                            luma: &buffers.luma.levels()[1],
-                            chroma: &buffers.chroma,
-                        },
-                        params: motion.params(input.time, input.elapsed.unwrap_or_default()),
-                        before: input.elapsed.map(|_| &motion.previous_model),
-                        flow: &buffers.flow.field,
-                        camera_motion: &buffers.camera_motion.motion,
-                        after: &mut motion.model,
-                        mask: &mut motion.raw,
-                    }
-                })
-            }),
-    )
-}
-
+/// Cleans the masks of `motions`. An opening by 2x2 removes specks. Its dilation is two cells
+/// taller each way, which joins a body that a belt or a tape splits, and does not join neighbours.
 pub(super) fn queue_morphology<B: Backend>(
     queue: &mut B,
-    batch: &mut [BatchItem<B>],
+    motions: &mut [&mut MotionDetector<B>],
 ) -> Result<()> {
-    // An opening by 2x2 takes out specks. The dilation that ends it is two cells taller each way,
-    // which joins a body that a belt or a tape splits, and does not join neighbours.
     let erosion = StructuringElement::rectangle(Size::new(2, 2))?.anchored(0, 0)?;
+    let jobs = motions.iter_mut().map(|motion| morphology::Job {
+        source: &motion.raw,
+        scratch: None,
+        target: &mut motion.eroded,
+    });
+    queue.morphology(Operation::Erode, &erosion, jobs)?;
+
     let dilation = StructuringElement::rectangle(Size::new(2, 6))?.anchored(1, 3)?;
-    let pass = |source, target| morphology::Job {
-        source,
+    let jobs = motions.iter_mut().map(|motion| morphology::Job {
+        source: &motion.eroded,
         scratch: None,
-        target,
-    };
-    queue.morphology(
-        Operation::Erode,
-        &erosion,
-        all(batch).map(|motion| pass(&motion.raw, &mut motion.eroded)),
-    )?;
-    let pass = |source, target| morphology::Job {
-        source,
-        scratch: None,
-        target,
-    };
-    queue.morphology(
-        Operation::Dilate,
-        &dilation,
-        all(batch).map(|motion| pass(&motion.eroded, &mut motion.mask)),
-    )
+        target: &mut motion.mask,
+    });
+    queue.morphology(Operation::Dilate, &dilation, jobs)
 }
 
-pub(super) fn queue_components<B: Backend>(
-    queue: &mut B,
-    batch: &mut [BatchItem<B>],
-) -> Result<()> {
-    queue.components(all(batch).map(|motion| components::Job {
-        mask: &motion.mask,
-        min_area:
-            MIN_AREA.max((motion.settings.min_area * motion.mask.size().area() as f32) as u32),
-        labels: &mut motion.labels,
-        components: &mut motion.components,
-    }))
+/// A motion detector's results, whose download is queued.
+pub(super) struct MotionReadback {
+    objects: ListReadback<Bounds>,
+    boxes: BoxesReadback,
+    /// Only the overflow count is downloaded.
+    components: ListReadback<Component>,
 }
 
-pub(super) fn queue_objects<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.blobs(batch.iter_mut().flat_map(|BatchItem { buffers, .. }| {
-        buffers.motions.iter_mut().map(|motion| blobs::Job {
-            frame: CoarseFrame {
-                luma: &buffers.luma.levels()[1],
-                chroma: &buffers.chroma,
-            },
-            mask: &motion.raw,
-            labels: &motion.labels,
-            components: &motion.components,
-            model: &mut motion.model,
-            scratch: &mut motion.scratch,
-            objects: &mut motion.objects,
-            queries: &mut motion.boxes.queries,
-        })
-    }))
+impl MotionReadback {
+    /// In the pixels of a frame of `frame_size`, of which `factor` make one pixel of the luma.
+    pub fn objects(
+        &self,
+        queue: &impl Backend,
+        factor: f32,
+        frame_size: Size,
+    ) -> Vec<(Rect, BoxMeasurement)> {
+        let in_frame = |bounds: &Bounds| {
+            let rect = bounds.rect().scaled(Vec2::new(2.0, 2.0) * factor);
+            rect.intersection(Rect::covering(frame_size))
+        };
+        let unmeasured = std::iter::repeat(BoxMeasurement::default());
+        let measurements = self.boxes.fetch(queue, factor).chain(unmeasured);
+        let rects = self.objects.items(queue).iter().map(in_frame);
+        rects.zip(measurements).collect()
+    }
+
+    /// Whether there were more components or objects than the lists hold.
+    pub fn is_truncated(&self, queue: &impl Backend) -> bool {
+        self.components.overflow(queue) > 0 || self.objects.overflow(queue) > 0
+    }
 }

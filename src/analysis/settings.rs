@@ -13,11 +13,11 @@ use crate::ops::hardware_flow::{Grid, Preset};
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamSettings {
     pub flow: FlowSettings,
-    /// Flow and motion see the frame reduced, by a whole factor, to no more pixels than this has.
+    /// Flow and motion see the frame downscaled by a whole factor, to at most this many pixels.
     pub max_size: Size,
     /// Under overload, a stream of priority 2 keeps twice the share of one of priority 1.
     pub priority: u32,
-    /// Left out, the least loaded.
+    /// The default is the GPU with the least load.
     pub gpu: Option<u32>,
     pub kernel: Option<KernelSource>,
 }
@@ -34,7 +34,7 @@ impl Default for StreamSettings {
     }
 }
 
-/// A stage of the user's own.
+/// The source of a custom kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KernelSource {
     /// For the compiler's messages.
@@ -77,9 +77,9 @@ pub enum Pacing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DetectorSettings {
-    /// Runs a second of video time. Left out, motion looks at every frame and the others at five.
+    /// Runs per second of video time. The default is every frame for motion, and 5 for the others.
     pub fps: Option<f32>,
-    /// Skips the runs of a cascade or a network while nothing in the picture moves.
+    /// Skips the runs of a cascade or a network while nothing in the image moves.
     pub skip_still: bool,
     pub method: DetectorMethod,
 }
@@ -106,7 +106,7 @@ pub enum DetectorMethod {
 pub struct MotionSettings {
     /// How many grey levels a pixel must differ from the background by, besides its own noise.
     pub threshold: f32,
-    /// The smallest object, as a fraction of the picture's area.
+    /// The smallest object, as a fraction of the image's area.
     pub min_area: f32,
     /// How long something that has stopped is still an object, before it becomes background.
     pub hold: Duration,

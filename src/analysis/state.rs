@@ -7,7 +7,6 @@ use super::camera_motion::CameraMotionState;
 use super::flow::FlowState;
 use super::motion::MotionDetector;
 use super::settings::{FlowEngine, MotionSettings, StreamSettings};
-use super::snapshot::SnapshotBuffers;
 use crate::geometry::Size;
 use crate::object::MAX_OBJECTS;
 use crate::ops::box_flow::FlowHistory;
@@ -20,7 +19,7 @@ pub struct StreamState<B: Backend> {
     settings: StreamSettings,
     motions: Vec<MotionSettings>,
     pub(super) program: Option<Arc<B::Program>>,
-    /// Made at the first frame, when the size is known.
+    /// Allocated at the first frame, when the size is known.
     pub(super) buffers: Option<Box<StreamBuffers<B>>>,
 }
 
@@ -65,12 +64,11 @@ impl<B: Backend> StreamState<B> {
 
 pub(super) struct StreamBuffers<B: Backend> {
     pub frame_size: Size,
-    /// How many of the frame's pixels one of the luma's stands for, each way.
+    /// The frame's pixels for each pixel of the luma, along each axis.
     pub factor: u32,
     pub frame: DeviceFrame<B>,
-    /// Copies of `picture` for the detector lane. One that the lane has let go of is used again.
+    /// Copies of `frame` for inference. One that no request holds any more is reused.
     copies: Vec<Arc<DeviceFrame<B>>>,
-    pub snapshot_buffers: SnapshotBuffers<B>,
     pub luma: Pyramid<B>,
     pub previous: Pyramid<B>,
     pub chroma: Image<B, [u8; 2]>,
@@ -78,7 +76,7 @@ pub(super) struct StreamBuffers<B: Backend> {
     pub flow: FlowState<B>,
     pub history: FlowHistory<B>,
     pub motions: Vec<MotionDetector<B>>,
-    /// The tracks, and the detections to move up.
+    /// The tracks, and the detections that are propagated to this frame.
     pub boxes: BoxBuffers<B>,
     pub tiles: Buffer<B, Tiles>,
     pub values: Buffer<B, StageValues>,
@@ -99,7 +97,6 @@ impl<B: Backend> StreamBuffers<B> {
             factor,
             frame: DeviceFrame::default(),
             copies: Vec::new(),
-            snapshot_buffers: SnapshotBuffers::new(),
             luma: Pyramid::zeroed(queue, size)?,
             previous: Pyramid::zeroed(queue, size)?,
             chroma: Image::zeroed(queue, cells)?,
@@ -120,6 +117,7 @@ impl<B: Backend> StreamBuffers<B> {
         })
     }
 
+    /// Queues a copy of the frame, so that the decoder gets its buffer back before inference ends.
     pub fn copy_frame(&mut self, queue: &mut B) -> Result<Arc<DeviceFrame<B>>> {
         for shared in &mut self.copies {
             if let Some(copy) = Arc::get_mut(shared) {
@@ -127,7 +125,10 @@ impl<B: Backend> StreamBuffers<B> {
                 return Ok(shared.clone());
             }
         }
-        self.copies.push(Arc::default());
-        self.copy_frame(queue)
+        let mut copy = DeviceFrame::default();
+        queue.copy(&self.frame, &mut copy)?;
+        let copy = Arc::new(copy);
+        self.copies.push(copy.clone());
+        Ok(copy)
     }
 }

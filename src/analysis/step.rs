@@ -1,13 +1,16 @@
-//! The order in which a batch goes through the frame lane.
+//! The steps of a frame batch, in the order in which they are queued.
 
 use std::sync::Arc;
 
 use super::batch::BatchItem;
-use super::{camera_motion, flow, motion};
+use super::flow::{FlowJob, queue_flow};
+use super::motion::{MotionDetector, queue_morphology};
+use super::state::StreamBuffers;
 use crate::ops::background::CoarseFrame;
 use crate::ops::box_flow::RecordFlowJob;
+use crate::ops::luma_pyramid::Pyramid;
 use crate::ops::stage::Stage;
-use crate::ops::{Backend, Result, custom, luma_pyramid, statistics};
+use crate::ops::{Backend, Image, Result, custom, luma_pyramid, statistics};
 
 /// One operator, or a few that belong together, over a whole batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,99 +78,128 @@ impl Step {
     pub fn queue<B: Backend>(self, queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
         match self {
             Self::LumaPyramid => queue_pyramids(queue, batch),
-            Self::Statistics => queue_statistics(queue, batch),
-            Self::LucasKanade => camera_motion::queue_lucas_kanade(queue, batch),
-            Self::CameraMotion => camera_motion::queue_motion(queue, batch),
-            Self::Corners => camera_motion::queue_corners(queue, batch),
-            Self::Flow => flow::queue_fields(queue, batch),
-            Self::Background => motion::queue_masks(queue, batch),
-            Self::CleanMask => motion::queue_morphology(queue, batch),
-            Self::Components => motion::queue_components(queue, batch),
-            Self::Blobs => motion::queue_objects(queue, batch),
-            Self::RecordFlow => queue_history(queue, batch),
+            Self::Statistics => queue.statistics(buffers(batch).map(|b| statistics::Job {
+                luma: &b.luma,
+                previous: &b.previous,
+                tiles: &mut b.tiles,
+            })),
+            Self::LucasKanade => queue.lucas_kanade(
+                buffers(batch).map(|b| b.camera_motion.lucas_kanade_job(&b.previous, &b.luma)),
+            ),
+            Self::CameraMotion => {
+                queue.camera_motion(buffers(batch).map(|b| b.camera_motion.fit_job(b.luma.size())))
+            }
+            Self::Corners => {
+                queue.fast(buffers(batch).map(|b| b.camera_motion.corners_job(&b.luma)))
+            }
+            Self::Flow => {
+                let jobs = buffers(batch).map(|b| FlowJob {
+                    state: &mut b.flow,
+                    before: &b.previous,
+                    after: &b.luma,
+                    camera_motion: &b.camera_motion,
+                });
+                queue_flow(queue, jobs)
+            }
+            Self::Background => queue_backgrounds(queue, batch),
+            Self::CleanMask => queue_morphology(queue, &mut motions(batch).collect::<Vec<_>>()),
+            Self::Components => {
+                queue.components(motions(batch).map(MotionDetector::components_job))
+            }
+            Self::Blobs => queue_blobs(queue, batch),
+            Self::RecordFlow => queue.record_flow(buffers(batch).map(|b| RecordFlowJob {
+                flow: &b.flow.field,
+                camera_motion: &b.camera_motion.motion,
+                history: &mut b.history,
+            })),
             Self::BoxFlow => queue_box_flow(queue, batch),
         }
     }
 }
 
-/// Queues every step, then the streams' own kernels, then the download of the results.
+/// Queues every step, then the streams' custom kernels, then the download of the results.
 pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
     for steps in Step::ALL.chunk_by(|a, b| a.stage() == b.stage()) {
         queue.begin_stage(steps[0].stage())?;
-        steps.iter().try_for_each(|step| step.queue(queue, batch))?;
+        for step in steps {
+            step.queue(queue, batch)?;
+        }
     }
     queue_programs(queue, batch)?;
-    for item in batch.iter_mut() {
-        item.read_results(queue)?;
-    }
-    // Snapshots come last, so that they cannot take the memory that any stream's results need.
     for item in batch {
-        item.read_snapshots(queue)?;
+        item.read_results(queue)?;
     }
     queue.submit()
 }
 
+fn buffers<B: Backend>(batch: &mut [BatchItem<B>]) -> impl Iterator<Item = &mut StreamBuffers<B>> {
+    batch.iter_mut().map(|item| &mut *item.buffers)
+}
+
+fn motions<B: Backend>(batch: &mut [BatchItem<B>]) -> impl Iterator<Item = &mut MotionDetector<B>> {
+    buffers(batch).flat_map(|buffers| &mut buffers.motions)
+}
+
+fn coarse_frame<'a, B: Backend>(
+    luma: &'a Pyramid<B>,
+    chroma: &'a Image<B, [u8; 2]>,
+) -> CoarseFrame<'a, B> {
+    CoarseFrame {
+        luma: &luma.levels()[1],
+        chroma,
+    }
+}
+
 fn queue_pyramids<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.luma_pyramid(
-        batch
-            .iter_mut()
-            .flat_map(|BatchItem { buffers, input, .. }| {
-                let job = |luma, chroma| luma_pyramid::Job {
-                    frame: &buffers.frame,
-                    factor: buffers.factor,
-                    luma,
-                    chroma,
-                };
-                // A first frame stands in for the one before it, so that later stages see no motion.
-                let previous = input
-                    .elapsed
-                    .is_none()
-                    .then_some(job(&mut buffers.previous, None));
-                previous
-                    .into_iter()
-                    .chain([job(&mut buffers.luma, Some(&mut buffers.chroma))])
-            }),
-    )
+    let items = batch.iter_mut();
+    queue.luma_pyramid(items.flat_map(|BatchItem { buffers, input, .. }| {
+        let job = |luma, chroma| luma_pyramid::Job {
+            frame: &buffers.frame,
+            factor: buffers.factor,
+            luma,
+            chroma,
+        };
+        // A first frame is also its own previous frame, so that later stages see no motion.
+        let is_first = input.elapsed.is_none();
+        let previous = is_first.then_some(job(&mut buffers.previous, None));
+        let current = job(&mut buffers.luma, Some(&mut buffers.chroma));
+        previous.into_iter().chain([current])
+    }))
 }
 
-fn queue_statistics<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.statistics(
-        batch
-            .iter_mut()
-            .map(|BatchItem { buffers, .. }| statistics::Job {
-                luma: &buffers.luma,
-                previous: &buffers.previous,
-                tiles: &mut buffers.tiles,
-            }),
-    )
+fn queue_backgrounds<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
+    let items = batch.iter_mut();
+    queue.update_background(items.flat_map(|BatchItem { buffers, input, .. }| {
+        buffers.motions.iter_mut().map(|motion| {
+            motion.background_job(
+                coarse_frame(&buffers.luma, &buffers.chroma),
+                &buffers.flow.field,
+                &buffers.camera_motion.motion,
+                input.time,
+                input.elapsed,
+            )
+        })
+    }))
 }
 
-fn queue_history<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.record_flow(
-        batch
-            .iter_mut()
-            .map(|BatchItem { buffers, .. }| RecordFlowJob {
-                flow: &buffers.flow.field,
-                camera_motion: &buffers.camera_motion.motion,
-                history: &mut buffers.history,
-            }),
-    )
+fn queue_blobs<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
+    queue.blobs(buffers(batch).flat_map(|buffers| {
+        let motions = buffers.motions.iter_mut();
+        motions.map(|motion| motion.blobs_job(coarse_frame(&buffers.luma, &buffers.chroma)))
+    }))
 }
 
 fn queue_box_flow<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.box_flow(batch.iter_mut().flat_map(|BatchItem { buffers, .. }| {
+    queue.box_flow(buffers(batch).flat_map(|buffers| {
         let of_motions = buffers.motions.iter_mut().map(|motion| &mut motion.boxes);
         of_motions.chain([&mut buffers.boxes]).map(|boxes| {
-            let frame = CoarseFrame {
-                luma: &buffers.luma.levels()[1],
-                chroma: &buffers.chroma,
-            };
+            let frame = coarse_frame(&buffers.luma, &buffers.chroma);
             boxes.job(frame, &buffers.flow.field, &buffers.history)
         })
     }))
 }
 
-/// The streams that name the same file share a launch.
+/// Streams that have the same custom kernel share a launch.
 fn queue_programs<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
     let mut programs: Vec<_> = batch
         .iter()

@@ -1,4 +1,4 @@
-//! A still in the formats that browsers and people take.
+//! Encodes a snapshot and its layers as JPEG and PNG.
 
 use std::f32::consts::TAU;
 
@@ -13,10 +13,10 @@ use crate::message;
 
 const JPEG_QUALITY: u8 = 82;
 
-/// The speed, in picture widths a second, at which flow has its full colour.
+/// The speed, in image widths per second, at which flow has its full colour.
 const FULL_COLOUR_SPEED: f32 = 0.06;
 
-/// One analysed frame, and what was asked for of it.
+/// One analysed frame, with the layers that were requested.
 pub struct EncodedSnapshot {
     pub frame: message::Frame,
     pub jpeg: Vec<u8>,
@@ -30,23 +30,23 @@ pub struct EncodedSnapshot {
 
 impl EncodedSnapshot {
     /// This takes milliseconds of CPU.
-    pub(super) fn encode(still: RawSnapshot, frame: message::Frame) -> ImageResult<Self> {
-        let flow = still.flow.as_ref().map(|SnapshotLayer { size, values }| {
-            let colours = values.iter().map(|&vector| colour(still.velocity(vector)));
+    pub(super) fn encode(raw: RawSnapshot, frame: message::Frame) -> ImageResult<Self> {
+        let flow = raw.flow.as_ref().map(|SnapshotLayer { size, values }| {
+            let colours = values.iter().map(|&vector| colour(raw.velocity(vector)));
             jpeg(*size, colours.collect::<Vec<_>>().as_flattened())
         });
         Ok(Self {
             frame,
-            jpeg: jpeg(still.size, interleaved(&still).as_flattened())?,
+            jpeg: jpeg(raw.size, interleaved(&raw).as_flattened())?,
             flow: flow.transpose()?,
-            mask: still.mask.as_ref().map(png).transpose()?,
-            corners: still.corners,
+            mask: raw.mask.as_ref().map(png).transpose()?,
+            corners: raw.corners,
         })
     }
 }
 
-fn interleaved(still: &RawSnapshot) -> Vec<[u8; 3]> {
-    let (planes, area) = (still.planes.to_f32_vec(), still.size.area());
+fn interleaved(raw: &RawSnapshot) -> Vec<[u8; 3]> {
+    let (planes, area) = (raw.planes.to_f32_vec(), raw.size.area());
     let pixel = |at: usize| [0, area, 2 * area].map(|plane| (planes[plane + at] + 0.5) as u8);
     (0..area).map(pixel).collect()
 }

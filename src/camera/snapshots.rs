@@ -1,22 +1,23 @@
-//! Pictures of a stream, made only for those who are waiting for one.
+//! Collects the requests for snapshots of a stream. A snapshot is made only while someone waits.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::warn;
 
-use super::EncodedSnapshot;
+use super::encoded_snapshot::EncodedSnapshot;
 use crate::analysis::{MAX_SNAPSHOTS_PER_FRAME, RawSnapshot, SnapshotRequest};
-use crate::message;
+use crate::engine::PendingSnapshots;
 use crate::sync::lock;
+use crate::{message, ops};
 
-/// While this many of a stream's frames are being encoded, requests wait for a later one.
-const MAX_CONCURRENT_ENCODES: usize = 2;
+/// While this many of a stream's frames are being rendered or encoded, requests wait for a later one.
+const MAX_FRAMES_IN_PROGRESS: usize = 2;
 
-/// Everyone who wants the same of the next frame.
+/// One request for the next frame, and everyone who made it.
 struct PendingRequest {
-    wish: SnapshotRequest,
-    /// The picture is to show an event, so one from after a gap in the video will not do.
+    request: SnapshotRequest,
+    /// The snapshot is to show an event, so one from after a gap in the video will not do.
     is_evidence: bool,
     waiters: Vec<oneshot::Sender<Arc<EncodedSnapshot>>>,
 }
@@ -24,26 +25,26 @@ struct PendingRequest {
 #[derive(Clone)]
 pub struct SnapshotService {
     pending: Arc<Mutex<Vec<PendingRequest>>>,
-    encoders: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Default for SnapshotService {
     fn default() -> Self {
         Self {
             pending: Arc::default(),
-            encoders: Arc::new(Semaphore::new(MAX_CONCURRENT_ENCODES)),
+            permits: Arc::new(Semaphore::new(MAX_FRAMES_IN_PROGRESS)),
         }
     }
 }
 
 impl SnapshotService {
     /// Asks for the next analysed frame, at once and not when first polled. There is none if the
-    /// stream goes down first. Dropping the future takes the request back.
+    /// stream goes down first. Dropping the future cancels the request.
     pub fn next(
         &self,
-        wish: SnapshotRequest,
+        request: SnapshotRequest,
     ) -> impl Future<Output = Option<Arc<EncodedSnapshot>>> + Send + use<> {
-        self.request(wish, false)
+        self.request(request, false)
     }
 
     /// As [`Self::next`], at full size. There is also none if a gap in the video comes first.
@@ -55,18 +56,18 @@ impl SnapshotService {
 
     fn request(
         &self,
-        wish: SnapshotRequest,
+        request: SnapshotRequest,
         is_evidence: bool,
     ) -> impl Future<Output = Option<Arc<EncodedSnapshot>>> + Send + use<> {
         let (waiter, snapshot) = oneshot::channel();
         let mut pending = self.lock_pending();
-        let is_same = |request: &&mut PendingRequest| {
-            request.wish == wish && request.is_evidence == is_evidence
+        let is_same = |pending: &&mut PendingRequest| {
+            pending.request == request && pending.is_evidence == is_evidence
         };
         match pending.iter_mut().find(is_same) {
-            Some(request) => request.waiters.push(waiter),
+            Some(same) => same.waiters.push(waiter),
             None => pending.push(PendingRequest {
-                wish,
+                request,
                 is_evidence,
                 waiters: vec![waiter],
             }),
@@ -74,13 +75,16 @@ impl SnapshotService {
         async { snapshot.await.ok() }
     }
 
-    /// The orders that the coming frame is to fill, if there are any.
+    /// The requests that the next frame is to serve, if there are any.
     pub(super) fn take(&self) -> Option<RequestBatch> {
-        let mut waiting = Some(self.lock_pending()).filter(|pending| !pending.is_empty())?;
-        let encoder = self.encoders.clone().try_acquire_owned().ok()?;
+        let mut waiting = self.lock_pending();
+        if waiting.is_empty() {
+            return None;
+        }
+        let permit = self.permits.clone().try_acquire_owned().ok()?;
         let count = waiting.len().min(MAX_SNAPSHOTS_PER_FRAME);
         let pending = waiting.drain(..count).collect();
-        Some(RequestBatch { pending, encoder })
+        Some(RequestBatch { pending, permit })
     }
 
     /// Tells everyone who waits that no frame is coming.
@@ -88,7 +92,7 @@ impl SnapshotService {
         self.lock_pending().clear();
     }
 
-    /// Tells those who wait for a picture of an event that the next frame would not show it.
+    /// Tells those who wait for a snapshot of an event that the next frame would not show it.
     pub(super) fn cancel_evidence(&self) {
         self.lock_pending().retain(|request| !request.is_evidence);
     }
@@ -103,30 +107,39 @@ impl SnapshotService {
     }
 }
 
+/// The requests that one frame serves.
 pub(super) struct RequestBatch {
     pending: Vec<PendingRequest>,
-    encoder: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 impl RequestBatch {
     pub fn wishes(&self) -> Vec<SnapshotRequest> {
-        self.pending.iter().map(|request| request.wish).collect()
+        self.pending.iter().map(|pending| pending.request).collect()
     }
 
-    /// Encodes and hands out the stills, one for each wish, on a thread that may block.
-    pub fn complete(self, stills: Vec<Option<RawSnapshot>>, frame: message::Frame) {
-        tokio::task::spawn_blocking(move || {
-            for (request, still) in self.pending.into_iter().zip(stills) {
-                match still.map(|still| EncodedSnapshot::encode(still, frame.clone()).map(Arc::new))
-                {
-                    Some(Ok(snapshot)) => (request.waiters.into_iter())
-                        .for_each(|waiter| drop(waiter.send(snapshot.clone()))),
-                    Some(Err(error)) => warn!("cannot encode a picture: {error}"),
-                    None => warn!("no room on the device for a picture"),
-                }
-            }
-            drop(self.encoder);
+    /// In the background, waits for the snapshots, encodes them and sends them to their waiters.
+    pub fn complete(self, snapshots: PendingSnapshots, frame: message::Frame) {
+        tokio::spawn(async move {
+            let snapshots = snapshots.wait().await;
+            tokio::task::spawn_blocking(move || self.encode_and_send(snapshots, &frame));
         });
+    }
+
+    fn encode_and_send(self, snapshots: Vec<ops::Result<RawSnapshot>>, frame: &message::Frame) {
+        for (pending, snapshot) in self.pending.into_iter().zip(snapshots) {
+            match snapshot.map(|raw| EncodedSnapshot::encode(raw, frame.clone())) {
+                Ok(Ok(encoded)) => {
+                    let encoded = Arc::new(encoded);
+                    for waiter in pending.waiters {
+                        let _ = waiter.send(encoded.clone());
+                    }
+                }
+                Ok(Err(error)) => warn!("cannot encode a snapshot: {error}"),
+                Err(error) => warn!("cannot render a snapshot: {error}"),
+            }
+        }
+        drop(self.permit);
     }
 }
 
@@ -137,10 +150,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn equal_wishes_share_a_picture_and_abandoned_ones_get_none() {
+    fn equal_requests_share_a_snapshot_and_abandoned_ones_get_none() {
         let (snapshots, small) = (SnapshotService::default(), SnapshotRequest::of_width(320));
         assert!(snapshots.take().is_none());
-        let _waiting = [small, SnapshotRequest::FULL, small].map(|wish| snapshots.next(wish));
+        let _waiting = [small, SnapshotRequest::FULL, small].map(|request| snapshots.next(request));
         drop(snapshots.next(SnapshotRequest::of_width(640)));
         assert_eq!(
             snapshots.take().unwrap().wishes(),
@@ -152,10 +165,10 @@ mod tests {
     #[test]
     fn requests_wait_while_the_encoders_are_busy() {
         let snapshots = SnapshotService::default();
-        let widths = 0..=(MAX_CONCURRENT_ENCODES * MAX_SNAPSHOTS_PER_FRAME) as u32;
+        let widths = 0..=(MAX_FRAMES_IN_PROGRESS * MAX_SNAPSHOTS_PER_FRAME) as u32;
         let waiting = widths.map(|width| snapshots.next(SnapshotRequest::of_width(width)));
         let _waiting: Vec<_> = waiting.collect();
-        let busy = [(); MAX_CONCURRENT_ENCODES].map(|()| snapshots.take().unwrap());
+        let busy = [(); MAX_FRAMES_IN_PROGRESS].map(|()| snapshots.take().unwrap());
         assert!(snapshots.take().is_none());
         drop(busy);
         assert_eq!(snapshots.take().unwrap().wishes().len(), 1);

@@ -13,9 +13,10 @@ use tokio::sync::oneshot;
 use super::detector::Detector;
 use super::detector_runs::{CompletedRun, DetectorRuns, FailedRuns, FrameStamp, worker_stopped};
 use super::frame_worker::{FrameOutputs, InferenceRequest, StreamMessage};
+use super::snapshot_worker::PendingSnapshots;
 use super::workers::FrameSender;
 use crate::analysis::settings::Pacing;
-use crate::analysis::{BoxMeasurement, FrameInput, FrameResult, RawSnapshot, SnapshotRequest};
+use crate::analysis::{BoxMeasurement, FrameInput, FrameResult, SnapshotRequest};
 use crate::frame::{Frame, GpuTarget};
 use crate::geometry::Rect;
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Measurement, Observations};
@@ -45,7 +46,7 @@ pub struct Analyser {
     /// A moving average of the time that a frame takes, divided by the time between frames.
     load: f32,
     snapshot_requests: Vec<SnapshotRequest>,
-    snapshots: Vec<Option<RawSnapshot>>,
+    snapshots: PendingSnapshots,
 }
 
 impl Analyser {
@@ -61,7 +62,7 @@ impl Analyser {
             latest: None,
             load: 0.0,
             snapshot_requests: Vec::new(),
-            snapshots: Vec::new(),
+            snapshots: PendingSnapshots::default(),
         }
     }
 
@@ -118,7 +119,7 @@ impl Analyser {
     }
 
     /// The snapshots that were requested of the latest frame.
-    pub fn take_snapshots(&mut self) -> Vec<Option<RawSnapshot>> {
+    pub fn take_snapshots(&mut self) -> PendingSnapshots {
         std::mem::take(&mut self.snapshots)
     }
 
@@ -185,7 +186,6 @@ impl Analyser {
             queries,
             appearance_count: detection_count,
             wants_copy: !due.inferences.is_empty(),
-            snapshot_requests: std::mem::take(&mut self.snapshot_requests),
         };
         let result = self.send_frame(input, due.inferences).await?;
         let (of_detections, of_tracks) = result.boxes.split_at(detection_count);
@@ -193,7 +193,6 @@ impl Analyser {
         runs.extend(self.motion_runs(&result.objects, &due.motion, now));
         let mut motions: Vec<_> = of_tracks.iter().map(box_motion).collect();
         motions.resize(boxes.len(), None);
-        self.snapshots = result.snapshots;
         Ok(Observations {
             size: now.size,
             camera_motion: result.camera_motion,
@@ -216,7 +215,14 @@ impl Analyser {
         let started = Instant::now();
         let interval = input.elapsed.filter(|interval| !interval.is_zero());
         let (reply, result) = oneshot::channel();
-        let outputs = FrameOutputs { inferences, reply };
+        let (pending, snapshots) =
+            PendingSnapshots::new(std::mem::take(&mut self.snapshot_requests));
+        self.snapshots = pending;
+        let outputs = FrameOutputs {
+            inferences,
+            snapshots,
+            reply,
+        };
         let message = StreamMessage::Analyse(Box::new(input), outputs);
         self.stream.sender.send(message);
         let result = result.await.map_err(|_| worker_stopped())??;

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::device::Hardware;
 use super::fair_queue::{FairQueue, StreamId};
 use super::inference_worker::InferenceJob;
+use super::snapshot_worker::{FrameSnapshots, SnapshotJob, SnapshotSender};
 use super::watchdog::BatchTimer;
 use crate::analysis::settings::MotionSettings;
 use crate::analysis::{BatchItem, FrameInput, FrameResult, StreamState, queue_batch};
@@ -48,6 +49,7 @@ pub(super) enum StreamMessage {
 /// Where one frame and its results go once it is analysed.
 pub(super) struct FrameOutputs {
     pub inferences: Vec<InferenceRequest>,
+    pub snapshots: Option<FrameSnapshots>,
     pub reply: oneshot::Sender<Result<FrameResult>>,
 }
 
@@ -66,13 +68,20 @@ struct Stream<B: Backend> {
     state: StreamState<B>,
 }
 
+struct InFlightFrame<B: Backend> {
+    stream: StreamId,
+    outputs: FrameOutputs,
+    /// Replaces `outputs.snapshots` once the copies are queued.
+    snapshot_job: Option<SnapshotJob<B>>,
+}
+
 /// A queue, and the batch that is in flight on it.
 struct BatchSlot<B: Backend> {
     queue: B,
     timer: BatchTimer,
     items: Vec<BatchItem<B>>,
     /// One for each item.
-    outputs: Vec<(StreamId, FrameOutputs)>,
+    frames: Vec<InFlightFrame<B>>,
     /// Whether all the batch's work could be queued.
     queued: Result<()>,
 }
@@ -82,6 +91,7 @@ pub(super) struct FrameWorker<H: Hardware> {
     metrics: DeviceMetrics,
     streams: HashMap<StreamId, Stream<H::CommandQueue>>,
     models: HashMap<ModelId, Sender<InferenceJob<H::CommandQueue>>>,
+    snapshots: SnapshotSender<H::CommandQueue>,
     waiting: FairQueue<(StreamId, Box<FrameInput>, FrameOutputs)>,
     idle: Vec<BatchSlot<H::CommandQueue>>,
     in_flight: VecDeque<BatchSlot<H::CommandQueue>>,
@@ -93,13 +103,14 @@ impl<H: Hardware> FrameWorker<H> {
     pub fn new(
         messages: Receiver<Message<H::CommandQueue>>,
         queues: Vec<(H::CommandQueue, BatchTimer)>,
+        snapshots: SnapshotSender<H::CommandQueue>,
         metrics: DeviceMetrics,
     ) -> Self {
         let slot = |(queue, timer)| BatchSlot {
             queue,
             timer,
             items: Vec::new(),
-            outputs: Vec::new(),
+            frames: Vec::new(),
             queued: Ok(()),
         };
         Self {
@@ -107,6 +118,7 @@ impl<H: Hardware> FrameWorker<H> {
             metrics,
             streams: HashMap::new(),
             models: HashMap::new(),
+            snapshots,
             waiting: FairQueue::default(),
             idle: queues.into_iter().map(slot).collect(),
             in_flight: VecDeque::new(),
@@ -213,7 +225,11 @@ impl<H: Hardware> FrameWorker<H> {
             match slot.timer.report_if_fatal(item) {
                 Ok(item) => {
                     slot.items.push(item);
-                    slot.outputs.push((id, outputs));
+                    slot.frames.push(InFlightFrame {
+                        stream: id,
+                        outputs,
+                        snapshot_job: None,
+                    });
                 }
                 Err(error) => {
                     let _ = outputs.reply.send(Err(error));
@@ -221,6 +237,12 @@ impl<H: Hardware> FrameWorker<H> {
             }
         }
         slot.queued = began.and_then(|()| queue_batch(&mut slot.queue, &mut slot.items));
+        // Snapshots come last, so that they cannot take the memory that any stream's results need.
+        for (item, frame) in slot.items.iter().zip(&mut slot.frames) {
+            if let Some(wanted) = frame.outputs.snapshots.take() {
+                frame.snapshot_job = Some(self.snapshots.copy(&mut slot.queue, item, wanted));
+            }
+        }
         self.in_flight.push_back(slot);
     }
 
@@ -228,7 +250,12 @@ impl<H: Hardware> FrameWorker<H> {
         let outcome = slot.timer.end(slot.queue.wait().and(slot.queued.clone()));
         self.metrics
             .batch(WorkerKind::Frame, slot.items.len(), slot.queue.timings());
-        for (mut item, (id, outputs)) in slot.items.drain(..).zip(slot.outputs.drain(..)) {
+        for (mut item, frame) in slot.items.drain(..).zip(slot.frames.drain(..)) {
+            let InFlightFrame {
+                stream: id,
+                outputs,
+                snapshot_job,
+            } = frame;
             let Some(stream) = self.streams.get_mut(&id) else {
                 continue;
             };
@@ -236,11 +263,14 @@ impl<H: Hardware> FrameWorker<H> {
                 let _ = outputs.reply.send(Err(error.clone()));
                 continue;
             }
-            if let Some(frame) = item.take_copy() {
+            if let Some(job) = snapshot_job {
+                self.snapshots.send(job);
+            }
+            if let Some(copy) = item.take_copy() {
                 for inference in outputs.inferences {
                     // If the model's worker has stopped, the closed reply channel tells the stream.
                     if let Some(worker) = self.models.get(&inference.model) {
-                        let _ = worker.send(inference.into_job(id, stream.priority, &frame));
+                        let _ = worker.send(inference.into_job(id, stream.priority, &copy));
                     }
                 }
             }

@@ -1,6 +1,7 @@
-//! Runs the analysis of many streams: two lanes on each device, and a supervisor that times them.
+//! Runs the analysis of many streams. Each device has a frame worker, a snapshot worker, and an
+//! inference worker for each model: each a thread with its own CUDA streams. A watchdog times them.
 //!
-//! All that is generic over the back end lives on the lanes' threads. The handles in front of them
+//! All that is generic over the back end lives on the workers' threads. The handles in front of them
 //! hold only channels, so dropping one never blocks.
 
 mod analyser;
@@ -16,6 +17,7 @@ mod kernel_cache;
 mod load_balancer;
 mod model;
 mod schedule;
+mod snapshot_worker;
 mod threads;
 mod watchdog;
 mod workers;
@@ -37,6 +39,7 @@ use self::graph_capture::CaptureWindow;
 pub use self::load_balancer::GpuAssignment;
 use self::load_balancer::LoadBalancer;
 pub use self::model::Model;
+pub use self::snapshot_worker::PendingSnapshots;
 use self::threads::run_on_thread;
 pub use self::threads::wait_for_workers;
 pub use self::watchdog::DeviceFault;
@@ -68,7 +71,7 @@ impl Default for EngineSettings {
     }
 }
 
-/// Cheap to clone. The lanes end when it and all that it has opened are gone.
+/// Cheap to clone. The workers stop when it and all that it has opened are dropped.
 #[derive(Clone)]
 pub struct Engine {
     gpus: Arc<[Gpu]>,
@@ -82,19 +85,17 @@ impl Engine {
     pub fn start(settings: &EngineSettings, registry: &Registry) -> Result<Self> {
         let cache = &settings.cache_dir;
         let devices = Device::choose_among(settings.backend, &settings.gpus, cache.as_deref())?;
-        let (balancer, watchdog) = (
-            LoadBalancer::new(devices.len()),
-            Watchdog::start(settings.deadline)?,
-        );
+        let balancer = LoadBalancer::new(devices.len());
+        let watchdog = Watchdog::start(settings.deadline)?;
         let graph_capture = CaptureWindow::default();
-        let common = GpuServices {
+        let services = GpuServices {
             graph_capture: &graph_capture,
             cache,
             watchdog: &watchdog,
             balancer: &balancer,
             registry,
         };
-        let start = |(index, device)| Gpu::start(device, index, &common);
+        let start = |(index, device)| Gpu::start(device, index, &services);
         Ok(Self {
             gpus: devices
                 .into_iter()
@@ -152,7 +153,7 @@ impl Engine {
         self.detector(name, settings, model)
     }
 
-    /// Chooses a stream's card. The CPU back end has one, whichever the stream names.
+    /// Chooses a stream's GPU. The CPU back end has one, whichever the stream names.
     pub fn assign_gpu(
         &self,
         settings: &StreamSettings,
@@ -180,12 +181,12 @@ impl Engine {
         self.graph_capture.prevent_capture().await
     }
 
-    /// From now on, no stream that has a place leaves it while its frames arrive.
+    /// From now on, no stream that has a GPU moves to another while its frames arrive.
     pub fn pin_assignments(&self) {
         self.balancer.pin_all();
     }
 
-    /// Compiles what the stream needs. Its memory is taken at its first frame.
+    /// Compiles what the stream needs. Its memory is allocated at its first frame.
     pub async fn open(
         &self,
         assignment: &GpuAssignment,
@@ -196,7 +197,8 @@ impl Engine {
         let _no_capture = self.block_graph_capture().await;
         self.graph_capture.close();
         let Gpu { device, workers } = &self.gpus[assignment.gpu_index()];
-        let (workers, settings) = (workers.clone(), settings.clone());
+        let workers = workers.clone();
+        let settings = settings.clone();
         let motions = detectors.iter().filter_map(Detector::motion).collect();
         let stream = StreamHandle {
             gpu_index: assignment.gpu_index(),
@@ -206,7 +208,7 @@ impl Engine {
         Ok(Analyser::new(stream, detectors, pacing))
     }
 
-    /// Resolves once a device has failed for good. Only a new process mends that.
+    /// Resolves once a device has failed for good. Only a new process recovers from that.
     pub async fn failed(&self) -> DeviceFault {
         self.watchdog.failed().await
     }

@@ -13,6 +13,7 @@ use super::frame_worker::{FrameWorker, Message, StreamMessage};
 use super::graph_capture::CaptureWindow;
 use super::inference_worker::InferenceWorker;
 use super::kernel_cache::KernelCache;
+use super::snapshot_worker::SnapshotWorker;
 use super::threads::spawn;
 use super::watchdog::{BatchTimer, Watchdog};
 use crate::analysis::settings::{MotionSettings, StreamSettings};
@@ -77,7 +78,15 @@ impl<H: Hardware> Workers<H> {
         let queues = (0..H::BATCHES_IN_FLIGHT)
             .map(|_| queue(Priority::High))
             .collect::<ops::Result<_>>()?;
-        let worker = FrameWorker::<H>::new(messages, queues, metrics.clone());
+        let (worker, snapshots) = SnapshotWorker::new(queue(Priority::Low)?);
+        spawn(
+            "snapshots",
+            H::THREADS,
+            H::NICENESS,
+            watchdog.clone(),
+            || worker.run(),
+        )?;
+        let worker = FrameWorker::<H>::new(messages, queues, snapshots, metrics.clone());
         spawn("frames", H::THREADS, 0, watchdog.clone(), || worker.run())?;
         Ok(Self {
             hardware,

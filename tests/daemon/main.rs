@@ -20,6 +20,7 @@ mod interruptions;
 mod limits;
 mod mistakes;
 mod mistyped;
+mod models;
 mod monitoring;
 mod overload;
 mod passwords;

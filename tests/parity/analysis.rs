@@ -49,7 +49,6 @@ impl Clip {
             appearance_count: queries.len(),
             queries,
             wants_copy: false,
-            snapshot_requests: Vec::new(),
         }
     }
 }

@@ -108,7 +108,6 @@ fn second_frames<B: Backend>(
             .collect(),
         appearance_count: TRACKS / 4,
         wants_copy: false,
-        snapshot_requests: Vec::new(),
     };
     Ok(timer.each(|queue| {
         let mut state = StreamState::new(settings.clone(), vec![MotionSettings::default()], None);
