@@ -1,23 +1,20 @@
 //! A detector: a loaded model, or motion, with the rate, threshold and labels that it is used at.
 
 use std::fmt::Display;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::model::Model;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
 use crate::infer::{Cost, Filter, ModelInfo};
+use crate::log_throttle::LogThrottle;
 use crate::metrics::detector::{DetectorFamilies, DetectorMetrics, SkipReason};
 use crate::object::{DetectorKind, Label};
-use crate::sync::lock;
 
 /// For a cascade or a network. Motion runs on every frame by default.
 const DEFAULT_RUNS_PER_SECOND: f32 = 5.0;
-
-/// The shortest time between two warnings about one detector, over all its streams.
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Cheap to make and to clone. Only clones are equal.
 #[derive(Clone)]
@@ -32,7 +29,8 @@ struct Shared {
     filter: Arc<Filter>,
     labels: Vec<Label>,
     metrics: DetectorMetrics,
-    last_warning: Mutex<Option<Instant>>,
+    /// Shared by all the streams that use the detector.
+    warnings: LogThrottle,
 }
 
 impl Detector {
@@ -62,7 +60,7 @@ impl Detector {
             info,
             labels: filter.labels().cloned().collect(),
             filter: Arc::new(filter),
-            last_warning: Mutex::default(),
+            warnings: LogThrottle::per_minute(),
         })))
     }
 
@@ -105,10 +103,7 @@ impl Detector {
     /// Counts a run that gave no usable result, and logs it unless another was logged lately.
     pub(super) fn report_unusable(&self, reason: SkipReason, cause: impl Display) {
         self.0.metrics.skipped(reason);
-        let mut last_warning = lock(&self.0.last_warning);
-        if last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-            *last_warning = Some(Instant::now());
-            drop(last_warning);
+        if self.0.warnings.allows() {
             tracing::warn!(
                 detector = self.name(),
                 "skipped a detector run: {cause}; this is logged at most once a minute"

@@ -1,4 +1,4 @@
-//! Choosing a back end and its devices, and how their lanes are best run.
+//! Chooses a back end and its devices, and holds each back end's batching parameters.
 
 use std::path::Path;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub enum Gpus {
 }
 
 impl Gpus {
-    /// For work that one GPU does.
+    /// For work that needs only one GPU.
     pub fn first_only(&self) -> Self {
         match self {
             Self::All | Self::Any => Self::Any,
@@ -44,7 +44,7 @@ impl Device {
         Ok(Self::choose_among(choice, &Gpus::Any, cache)?.swap_remove(0))
     }
 
-    /// Gives at least one. A driver that is there but broken is an error even for `Auto`: a service
+    /// Returns at least one. A driver that is there but broken is an error even for `Auto`: a service
     /// that quietly ran on the CPU would look healthy while it dropped most of its frames.
     pub(super) fn choose_among(
         choice: BackendChoice,
@@ -75,7 +75,7 @@ impl Device {
         }
     }
 
-    /// What a config calls the GPU.
+    /// The GPU's number in a config.
     pub fn number(&self) -> Option<u32> {
         match self {
             Self::Cpu => None,
@@ -104,7 +104,7 @@ fn open_gpus(count: u32, gpus: &Gpus, cache: Option<&Path>) -> Result<Vec<Device
     if let Gpus::Listed(numbers) = gpus {
         return numbers.iter().copied().map(open).collect();
     }
-    // An old card that drives a screen, or one that another program has filled, blinds no camera.
+    // An old GPU that drives a screen, or one that another program has filled, is no reason to stop.
     let (mut devices, mut errors) = (Vec::new(), Vec::new());
     for number in 0..count {
         match open(number) {
@@ -122,7 +122,7 @@ fn open_gpus(count: u32, gpus: &Gpus, cache: Option<&Path>) -> Result<Vec<Device
     Ok(devices)
 }
 
-/// What the lanes need of a device.
+/// What the workers need of a device.
 pub(super) trait Hardware: Send + Sync + 'static {
     type CommandQueue: Backend;
 
@@ -131,11 +131,11 @@ pub(super) trait Hardware: Send + Sync + 'static {
     const BATCHES_IN_FLIGHT: usize;
     /// How long after one batch of frames the next gathers, unless it is full sooner.
     const FRAME_GATHER_TIMEOUT: Duration;
-    /// The same for a detector's pictures.
+    /// How long after one batch of a model began the next gathers, unless it is full sooner.
     const DETECTOR_GATHER_TIMEOUT: Duration;
-    /// How many threads a lane's operators may use; 0 is one for each core.
+    /// How many threads a worker's operators may use; 0 is one for each core.
     const THREADS: usize;
-    /// Of the detector lane's threads.
+    /// The niceness of the inference and snapshot workers.
     const NICENESS: i32;
 
     fn queue(&self, priority: Priority) -> ops::Result<Self::CommandQueue>;

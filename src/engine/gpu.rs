@@ -1,4 +1,4 @@
-//! One device with its lanes and its metrics.
+//! One device with its workers and its metrics.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) struct Gpu {
     pub workers: Arc<dyn AnyWorkers>,
 }
 
-/// What an engine's cards share.
+/// What an engine's devices share.
 pub(super) struct GpuServices<'a> {
     pub cache: &'a Option<PathBuf>,
     pub graph_capture: &'a CaptureWindow,
@@ -31,24 +31,25 @@ pub(super) struct GpuServices<'a> {
 }
 
 impl Gpu {
-    /// `index` is its place in the ledger.
-    pub fn start(device: Device, index: usize, common: &GpuServices) -> Result<Self> {
+    /// `index` is the device's index in the load balancer.
+    pub fn start(device: Device, index: usize, services: &GpuServices) -> Result<Self> {
         let (backend, name, gpu) = (device.backend(), device.name(), device.number());
         tracing::info!(backend, device = name, gpu, "chose the back end");
         let memory_usage = match &device {
             Device::Cpu => Arc::default(),
             Device::Cuda { gpu, .. } => gpu.memory_usage(),
         };
-        let balancer = common.balancer.clone();
+        let balancer = services.balancer.clone();
         let usage = move || DeviceUsage {
             streams: balancer.streams(index) as usize,
             load: balancer.load(index) as usize,
             device_bytes: memory_usage.device.load(Ordering::Relaxed),
             pinned_bytes: memory_usage.pinned.load(Ordering::Relaxed),
         };
-        let metrics = DeviceMetrics::new(common.registry, backend, name, gpu, usage)?;
-        let (cache, watchdog) = (common.cache.clone(), common.watchdog.of_gpu(gpu));
-        let graph_capture = common.graph_capture.clone();
+        let metrics = DeviceMetrics::new(services.registry, backend, name, gpu, usage)?;
+        let cache = services.cache.clone();
+        let watchdog = services.watchdog.of_gpu(gpu);
+        let graph_capture = services.graph_capture.clone();
         let workers: Arc<dyn AnyWorkers> = match device.clone() {
             Device::Cpu => Arc::new(Workers::start(
                 Host,

@@ -1,4 +1,4 @@
-//! Gets a stream ready off the lanes, where compiling holds up no camera.
+//! Compiles a stream's kernels on a background thread, so that NVRTC never blocks the frame worker.
 
 use std::sync::{Arc, Weak};
 
@@ -23,7 +23,7 @@ impl<B: Backend> Default for KernelCache<B> {
 }
 
 impl<B: Backend> KernelCache<B> {
-    /// `new_queue` is only called if there is work for the device.
+    /// The state for a new stream, with its kernels loaded. `new_queue` is only called if there is work for the device.
     pub fn state(
         &mut self,
         settings: StreamSettings,

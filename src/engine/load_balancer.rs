@@ -1,6 +1,6 @@
-//! Which card a stream goes to: the one with the least load, unless it names one.
+//! Assigns each stream to the GPU with the least load, unless the stream names one.
 //!
-//! Load is in pixels a second. A detector's run counts as the pixels that would keep a card as busy.
+//! Load is in pixels per second. A detector's run counts as the pixels that would keep a GPU as busy.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::geometry::Size;
 use crate::infer::Cost;
 use crate::sync::lock;
 
-/// What a stream is weighed with until its frames show.
+/// The video that is assumed of a stream until it is measured.
 const DEFAULT_VIDEO: Video = Video {
     pixels: 1920.0 * 1080.0,
     fps: 25.0,
@@ -20,10 +20,10 @@ const DEFAULT_VIDEO: Video = Video {
 const MEASUREMENT_WINDOW: Duration = Duration::from_secs(2);
 
 /// A new stream may still move once, until this many measurements are in. By then, those that
-/// started with it have shown their size too.
+/// started with it have been measured too.
 const SETTLING_WINDOWS: u32 = 8;
 
-/// A move costs a reconnect, so it must gain this share of the card's load.
+/// A move costs a reconnect, so it must gain this share of the GPU's load.
 const MIN_GAIN_TO_MOVE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ struct Video {
     fps: f64,
 }
 
-/// What streams ask of a card. Whole numbers, so that taking one away leaves no remainder.
+/// The load that streams put on a GPU. In integers, so that removing a stream leaves no rounding error.
 #[derive(Clone, Copy, Default)]
 struct Demand {
     streams: i64,
@@ -53,7 +53,7 @@ impl Demand {
 }
 
 struct LoadTable {
-    /// By card.
+    /// By GPU.
     demands: Vec<Demand>,
     /// How often [`LoadBalancer::pin_all`] was called.
     pinnings: u64,
@@ -64,9 +64,9 @@ impl LoadTable {
     /// alike weigh the same, measured or not.
     fn load_estimator(&self) -> impl Fn(Demand) -> f64 + use<> {
         let mut all = Demand::default();
-        self.demands
-            .iter()
-            .for_each(|&gpu_index| all.add(gpu_index, 1));
+        for &demand in &self.demands {
+            all.add(demand, 1);
+        }
         let correction = match all.measured_guess {
             0 => 1.0,
             guessed => all.measured as f64 / guessed as f64,
@@ -83,7 +83,7 @@ impl LoadTable {
     }
 }
 
-/// The load of each of an engine's cards, which it knows by their index. Cheap to clone.
+/// The load of each of an engine's GPUs, which it knows by their index. Cheap to clone.
 #[derive(Clone)]
 pub(super) struct LoadBalancer(Arc<Mutex<LoadTable>>);
 
@@ -104,7 +104,7 @@ impl LoadBalancer {
         table.load_estimator()(table.demands[gpu_index])
     }
 
-    /// Chooses among `cards`, if there are any. Each of `detectors` comes with the time between its runs.
+    /// Chooses among `gpus`, if there are any. Each of `detectors` comes with the time between its runs.
     pub fn assign(
         &self,
         gpus: Vec<usize>,
@@ -127,7 +127,7 @@ impl LoadBalancer {
         })
     }
 
-    /// Ends the settling of every stream that has a place.
+    /// Ends the settling of every stream that has a GPU.
     pub fn pin_all(&self) {
         lock(&self.0).pinnings += 1;
     }
@@ -157,13 +157,13 @@ fn demand(detectors: &[(Cost, Duration)], video: Option<Video>) -> Demand {
     }
 }
 
-/// A stream's place on a card, whose load counts the stream until this is dropped.
+/// A stream's assignment to a GPU, whose load counts the stream until this is dropped.
 pub struct GpuAssignment {
     balancer: LoadBalancer,
     gpu_index: usize,
-    /// Those that it may be on.
+    /// The GPUs that the stream may use.
     gpus: Vec<usize>,
-    /// Once a card has had no memory for it, a light card may well be a full one.
+    /// After that, the stream is not rebalanced: a GPU with little load may have no free memory.
     moved_after_oom: bool,
     detectors: Vec<(Cost, Duration)>,
     demand: Demand,
@@ -186,10 +186,10 @@ impl GpuAssignment {
         self.detectors = detectors.iter().map(Detector::cost_and_period).collect();
     }
 
-    /// Takes note of a frame at video time `time`. `sent` counts it and all before it, the dropped
-    /// ones too, or a card that cannot keep up would seem to have room.
+    /// Records a frame at video time `time`. `sent` counts it and all before it, the dropped
+    /// ones too, or a GPU that cannot keep up would seem to have room.
     ///
-    /// It returns whether the place has moved to another card, which the stream must follow.
+    /// It returns whether the assignment has moved to another GPU, which the stream must follow.
     pub fn measure(&mut self, size: Size, time: Duration, sent: u64) -> bool {
         if let Some((then, before)) = self.latest.replace((time, sent))
             && time > then
@@ -216,7 +216,7 @@ impl GpuAssignment {
         has_moved
     }
 
-    /// Moves to the lightest card if that is clearly better, and says whether it did.
+    /// Moves to the least loaded GPU if that is clearly better, and returns whether it did.
     pub fn rebalance(&mut self) -> bool {
         let balancer = self.balancer.clone();
         let mut table = lock(&balancer.0);
@@ -234,7 +234,7 @@ impl GpuAssignment {
         is_better
     }
 
-    /// Moves to the next card, since this one is out of memory.
+    /// Moves to the next GPU, since this one is out of memory.
     pub fn move_after_oom(&mut self) {
         let mut around = self
             .gpus
@@ -313,7 +313,7 @@ mod tests {
     }
 
     #[test]
-    fn streams_that_are_alike_are_dealt_out_and_stay() {
+    fn streams_that_are_alike_are_spread_evenly_and_stay() {
         let balancer = LoadBalancer::new(3);
         let mut assignments = assign(&balancer, 7);
         assert_eq!(play(&mut assignments, &[SMALL]), 0);
@@ -324,7 +324,7 @@ mod tests {
     }
 
     #[test]
-    fn they_also_stay_if_one_card_is_measured_first() {
+    fn they_also_stay_if_one_gpu_is_measured_first() {
         let balancer = LoadBalancer::new(2);
         let cascade = (Cost::of_cascade(1.1), Duration::from_millis(200));
         let mut assignments = assign_with(&balancer, 4, &[cascade]);
@@ -333,7 +333,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_without_memory_tries_every_card_and_stays_where_it_found_some() {
+    fn a_stream_without_memory_tries_every_gpu_and_stays_where_it_found_some() {
         let balancer = LoadBalancer::new(3);
         let _busy = [2, 2].map(|gpu_index| balancer.assign(vec![gpu_index], Vec::new()));
         let mut assignments = assign(&balancer, 1);
@@ -345,7 +345,7 @@ mod tests {
     }
 
     #[test]
-    fn a_first_guess_that_proves_wrong_is_mended() {
+    fn a_first_guess_that_proves_wrong_is_corrected() {
         for videos in [[LARGE, SMALL], [LARGE, (LARGE.0, 3)]] {
             let balancer = LoadBalancer::new(2);
             let mut assignments = assign(&balancer, 40);
@@ -382,7 +382,7 @@ mod tests {
         let mut settled = assign(&balancer, 4);
         play(&mut settled, &[SMALL]);
         assert_eq!(play(&mut settled, &[LARGE, SMALL]), 0);
-        // Until it has to connect anew anyway.
+        // Until it has to reconnect anyway.
         assert!(settled[0].rebalance());
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::metrics::detector::SkipReason;
 
-/// A still scene is looked at this often all the same, for what came too slowly for flow to see.
+/// A detector runs this often even without motion, to find what moved too slowly for the flow.
 const MAX_SKIP_WITHOUT_MOTION: Duration = Duration::from_secs(10);
 
 /// While a stream's frames are late, it makes only one run in this many.
@@ -25,7 +25,7 @@ pub(super) struct Schedule {
     failures: Option<(Duration, Duration)>,
 }
 
-/// What a stream knows of itself when a run is due.
+/// The state of a stream when a run is due.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Conditions {
     /// The detector has not answered the stream's previous run.
@@ -83,7 +83,7 @@ impl Schedule {
         };
         let is_due = time + elapsed / 2 >= next;
         if is_due {
-            // Runs that a gap has swallowed are not made up for.
+            // Runs that fell in a gap are not made up for.
             self.next = Some((next + self.period).max(time + self.period / 2));
         }
         is_due
@@ -104,7 +104,8 @@ impl Schedule {
         {
             Err(SkipReason::NoMotion)
         } else {
-            (self.last_run, self.motion_since_last_run) = (Some(time), false);
+            self.last_run = Some(time);
+            self.motion_since_last_run = false;
             Ok(())
         }
     }
@@ -137,7 +138,7 @@ mod tests {
             .len();
             assert!(
                 count.abs_diff(500) <= 1,
-                "{count} runs at {fps} frames a second"
+                "{count} runs at {fps} frames per second"
             );
         }
     }
@@ -158,6 +159,16 @@ mod tests {
             runs(Schedule::new(FIFTH, 0.5), 20.0, 12, Conditions::default()),
             [0, 2, 6, 10]
         );
+    }
+
+    #[test]
+    fn a_new_period_applies_at_once_and_the_same_one_changes_nothing() {
+        let mut schedule = Schedule::new(Duration::from_secs(100), 0.0);
+        assert!(schedule.is_due(Duration::ZERO, Duration::ZERO));
+        schedule.set_period(Duration::from_secs(100));
+        assert!(!schedule.is_due(Duration::ZERO, Duration::ZERO));
+        schedule.set_period(FIFTH);
+        assert_eq!(runs(schedule, 10.0, 6, Conditions::default()), [0, 2, 4]);
     }
 
     #[test]

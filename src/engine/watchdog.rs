@@ -25,7 +25,7 @@ pub enum DeviceFault {
         stage: Stage,
         deadline: Duration,
     },
-    #[error("a lane stopped on a bug in sightd")]
+    #[error("a worker stopped on a bug in sightd")]
     Panicked,
 }
 
@@ -37,7 +37,7 @@ fn device(gpu: Option<u32>) -> String {
 #[derive(Clone)]
 pub(super) struct Watchdog {
     shared: Arc<Shared>,
-    /// Where the queues are that this clone is asked to watch.
+    /// The GPU of the queues that are registered through this clone.
     gpu: Option<u32>,
 }
 
@@ -62,13 +62,10 @@ impl Watchdog {
         });
         let weak = Arc::downgrade(&shared);
         std::thread::Builder::new()
-            .name("supervisor".into())
+            .name("watchdog".into())
             .spawn(move || {
-                while weak
-                    .upgrade()
-                    .map(|shared| Self { shared, gpu: None }.check_deadlines())
-                    .is_some()
-                {
+                while let Some(shared) = weak.upgrade() {
+                    Self { shared, gpu: None }.check_deadlines();
                     std::thread::sleep(POLL_INTERVAL);
                 }
             })?;
@@ -139,7 +136,7 @@ impl Watchdog {
     }
 }
 
-/// The supervisor's hold on one queue.
+/// Tells the watchdog when one queue's batch begins and ends.
 pub(super) struct BatchTimer {
     timer: Arc<TimerState>,
     watchdog: Watchdog,
@@ -150,7 +147,7 @@ impl BatchTimer {
         *lock(&self.timer.busy_since) = Some(Instant::now());
     }
 
-    /// Passes a result on, once the supervisor knows of it if it is fatal.
+    /// Returns `result`, after reporting it to the watchdog if it is fatal.
     pub fn report_if_fatal<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(Error::Fatal(cause)) = &result {
             self.watchdog.report(DeviceFault::Failed {

@@ -1,4 +1,4 @@
-//! What the detectors count, over all devices.
+//! The detectors' metrics, summed over all devices.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};

@@ -108,7 +108,7 @@ fn element(scalar: Scalar) -> TensorElementType {
 }
 
 /// A value that shares a tensor's memory. ort's own way to make one marks it as borrowed, and
-/// `bind_input` then binds a copy, which would never see another picture.
+/// `bind_input` then binds a copy, which would never see another image.
 ///
 /// # Safety
 /// The tensor must lie in `memory`, and outlive the value.

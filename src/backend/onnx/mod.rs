@@ -1,7 +1,7 @@
 //! Networks in ONNX Runtime, for both back ends.
 //!
-//! A session serves one batch size and one picture size. cuDNN plans its convolutions anew whenever
-//! a session's shapes change, and a recorded graph replays copies from memory that a run of another
+//! A session serves one batch size and one input size. cuDNN plans its convolutions anew whenever
+//! a session's shapes change, and a captured CUDA graph replays copies from memory that a run of another
 //! shape would reuse.
 #![allow(unsafe_code)]
 
@@ -29,7 +29,7 @@ use node_placement::NodePlacement;
 pub use provider::Provider;
 use tensorrt::EngineCache;
 
-/// The provider records a graph after two plain runs, and all the runs before that may allocate.
+/// The provider captures a CUDA graph after two plain runs, and all the runs before that may allocate.
 const WARM_UP_RUNS: usize = 3;
 
 /// A network, and where it is to run.
@@ -40,7 +40,7 @@ pub struct SessionFactory {
     pub cache: Option<PathBuf>,
 }
 
-/// What a trial run showed.
+/// What a trial run on a blank image showed about the network.
 pub struct TrialRun {
     input_size: Size,
     outputs: Vec<OutputSpec>,
@@ -50,7 +50,7 @@ pub struct TrialRun {
 }
 
 impl TrialRun {
-    /// The shape of one picture's part of each output.
+    /// The shape of one image's part of each output.
     pub fn shapes(&self) -> Vec<&[usize]> {
         self.outputs
             .iter()
@@ -59,7 +59,7 @@ impl TrialRun {
     }
 }
 
-/// A session with its tensors. It must only be given the queue that it was made with.
+/// A session with its tensors. It must only be run with the queue that it was made with.
 pub struct Runner<Q: TensorInterop> {
     // These two point into the tensors, so they are dropped first.
     binding: IoBinding,
@@ -72,7 +72,7 @@ pub struct Runner<Q: TensorInterop> {
 }
 
 impl SessionFactory {
-    /// Runs the network once on a blank picture, and refuses it if a GPU provider leaves real work
+    /// Runs the network once on a blank image, and refuses it if a GPU provider leaves real work
     /// to the CPU.
     pub fn trial<Q: TensorInterop>(&self, queue: &Q, input_size: Size) -> Result<TrialRun> {
         let batch = self.network.fixed_batch().unwrap_or(1);
@@ -121,7 +121,7 @@ impl SessionFactory {
 
     /// A runner for batches of `batch`, warmed up.
     ///
-    /// `may_record` allows a CUDA graph. ONNX Runtime records in CUDA's global mode, in which an
+    /// `may_capture_graph` allows a CUDA graph. ONNX Runtime captures in CUDA's global mode, in which an
     /// allocation or a wait by any other thread fails, so no other thread may be using CUDA.
     pub fn runner<Q: TensorInterop + StageTimer>(
         &self,
@@ -238,9 +238,9 @@ impl<Q: TensorInterop + StageTimer> Runner<Q> {
         self.tensors.inputs[0].batch()
     }
 
-    /// Lets `fill` write the pictures, queues the network, and returns the outputs that it will write.
+    /// Lets `fill` write the images, queues the network, and returns the outputs that it will write.
     ///
-    /// Only the CPU provider on the CUDA back end waits for the queue, to fetch the pictures.
+    /// Only the CPU provider on the CUDA back end waits for the queue, to fetch the images.
     pub fn run(
         &mut self,
         queue: &mut Q,
@@ -249,10 +249,10 @@ impl<Q: TensorInterop + StageTimer> Runner<Q> {
         ops::require(queue.cuda_stream()? == self.stream, || {
             "a network was given another's queue".into()
         })?;
-        let pictures = &mut self.tensors.inputs[0];
-        fill(queue, pictures)?;
+        let images = &mut self.tensors.inputs[0];
+        fill(queue, images)?;
         if let Some(host) = &mut self.on_host {
-            let readback = queue.read(&pictures.bytes, pictures.bytes.capacity())?;
+            let readback = queue.read(&images.bytes, images.bytes.capacity())?;
             queue.wait()?;
             host.inputs[0].bytes.copy_from_slice(queue.fetch(&readback));
             queue.begin_stage(Stage::Network)?;
@@ -261,7 +261,7 @@ impl<Q: TensorInterop + StageTimer> Runner<Q> {
             .session
             .run_binding_with_options(&self.binding, &self.options)
         {
-            // A fault of the device shows here, and is fatal. Anything else harms only this batch.
+            // A fault of the device shows here, and is fatal. Any other error affects only this batch.
             queue.wait()?;
             return Err(Error::Refused(format!("the network failed: {error}")));
         }

@@ -1,13 +1,13 @@
 //! Where each node of a network ran, from ONNX Runtime's profile of one run.
 //!
-//! A GPU provider leaves to the CPU, without a word, every node that it has no kernel for.
+//! A GPU provider silently leaves to the CPU every node that it has no kernel for.
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-/// Sums about shapes belong on the CPU, and take a few bytes. A node that touches more is real work.
+/// Shape computations belong on the CPU, and take a few bytes. A node that touches more is heavy.
 const HEAVY_BYTES: u64 = 64 * 1024;
-/// These need the host in mid-run, which a CUDA graph cannot record.
+/// These need the host in mid-run, which a CUDA graph cannot capture.
 const HOST_SYNC_OPERATORS: [&str; 7] = [
     "MemcpyFromHost",
     "MemcpyToHost",
@@ -113,13 +113,13 @@ mod tests {
     }
 
     #[test]
-    fn sums_about_shapes_may_stay_on_the_cpu() {
+    fn shape_computations_may_stay_on_the_cpu() {
         let placement = placement(&[("Conv", "CUDA", 1 << 20), ("Gather", "CPU", 8)]);
         assert!(placement.require_gpu().is_ok() && placement.can_capture_graph());
     }
 
     #[test]
-    fn a_heavy_node_on_the_cpu_is_named_with_its_mend() {
+    fn a_heavy_node_on_the_cpu_is_named_with_its_fix() {
         let nodes = [
             ("MemcpyToHost", "CUDA", 1 << 20),
             ("Cast", "CPU", 1 << 20),

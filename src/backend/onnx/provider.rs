@@ -1,4 +1,4 @@
-//! Where ONNX Runtime runs a network, and how a session is set up for that.
+//! Chooses an execution provider of ONNX Runtime, and sets a session up for it.
 
 use anyhow::{Context, Result, bail, ensure};
 use ort::ep::{self, ArenaExtendStrategy, ExecutionProvider};
@@ -52,7 +52,7 @@ impl Provider {
     }
 }
 
-/// A session for inputs of fixed shapes, which lets ONNX Runtime fold all that it computes from them.
+/// A session for inputs of fixed shapes, which lets ONNX Runtime constant-fold shape computations.
 pub fn builder(inputs: &[InputSpec]) -> Result<SessionBuilder> {
     let configure = |builder: SessionBuilder| -> ort::Result<SessionBuilder> {
         let mut builder = builder

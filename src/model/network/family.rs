@@ -1,4 +1,4 @@
-//! Tells the families of detectors apart, and knows what each takes and gives.
+//! Recognises a detector's model family, and gives its preprocessing and output layout.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::geometry::Size;
 use crate::ops::letterbox::{self, Fit};
 use crate::ops::nms::{BoxEncoding, OutputHead, Scoring, StridedView};
 
-/// The mean and the deviation of ImageNet's red, green and blue.
+/// The mean and the standard deviation of ImageNet's red, green and blue.
 pub const IMAGENET: ([f32; 3], [f32; 3]) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
 const SUPPORTED_FAMILIES: &str =
     "sightd knows YOLOX, YOLOv8 and v11, DETR, RT-DETR, D-FINE and RF-DETR";
@@ -38,14 +38,14 @@ pub struct Family {
     pub kind: FamilyKind,
     /// The outputs that are read, in the order that [`OutputHead`] numbers them.
     pub outputs: Vec<String>,
-    /// For a file that leaves the size of its input free.
+    /// For a file that has a dynamic input size.
     pub sizing: InputSizing,
     /// `None` where it follows from the shape of the output.
     pub preprocessing: Option<letterbox::Params>,
     pub labels: Option<Labels>,
 }
 
-/// The note that RF-DETR's exporter leaves in its files.
+/// The metadata that RF-DETR's exporter leaves in its files.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RfDetrNote {
@@ -55,7 +55,7 @@ struct RfDetrNote {
     class_id_to_name: BTreeMap<u32, String>,
 }
 
-/// Takes each colour times `scale`, less `mean`, over `deviation`.
+/// Maps each colour to `(colour * scale - mean) / deviation`.
 pub fn normalising(scale: f32, mean: [f32; 3], deviation: [f32; 3]) -> letterbox::Params {
     letterbox::Params {
         gain: deviation.map(|deviation| scale / deviation),
@@ -72,7 +72,8 @@ impl Family {
     pub fn recognise(file: &Path, graph_info: &GraphInfo) -> Result<Self> {
         let named = |names: &[&str]| {
             let has = |name: &&str| graph_info.outputs.iter().any(|output| output.name == *name);
-            (names.iter().all(has)).then(|| names.iter().map(|&name| name.into()).collect())
+            let has_all = names.iter().all(has);
+            has_all.then(|| names.iter().map(|&name| name.into()).collect())
         };
         if let Some(task) = graph_info
             .metadata
@@ -165,7 +166,7 @@ impl Family {
         })
     }
 
-    /// The layout of outputs that have these shapes, less the batch, for an input of `canvas`.
+    /// The layout of outputs that have these shapes, less the batch, for an input of `input_size`.
     /// `named` is how many classes have names, for the one kind whose outputs do not tell.
     pub fn head(
         &self,

@@ -26,7 +26,7 @@ struct Config {
 
 #[derive(Deserialize)]
 struct Preprocessor {
-    size: Option<Wanted>,
+    size: Option<SizeConfig>,
     /// Goes with a `size` that is one number.
     max_size: Option<u32>,
     do_rescale: Option<bool>,
@@ -45,7 +45,7 @@ struct Sides {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Wanted {
+enum SizeConfig {
     Exact(Sides),
     Within {
         max_width: u32,
@@ -82,12 +82,13 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
     };
     let (sizing, fit) = preprocessor.sizing();
     let normalises = !matches!(model_type, "rt_detr" | "rt_detr_v2" | "d_fine");
-    let (mean, deviation) = match preprocessor.do_normalize.unwrap_or(normalises) {
-        true => (
+    let (mean, deviation) = if preprocessor.do_normalize.unwrap_or(normalises) {
+        (
             preprocessor.image_mean.unwrap_or(IMAGENET.0),
             preprocessor.image_std.unwrap_or(IMAGENET.1),
-        ),
-        false => ([0.0; 3], [1.0; 3]),
+        )
+    } else {
+        ([0.0; 3], [1.0; 3])
     };
     let scale = match preprocessor.do_rescale {
         Some(false) => 1.0,
@@ -114,23 +115,23 @@ impl Preprocessor {
         };
         let fixed = |width, height, fit| (InputSizing::Fixed(Size::new(width, height)), fit);
         match (&self.size, &self.pad_size) {
-            (Some(Wanted::Exact(sides)), _) => fixed(sides.width, sides.height, Fit::Stretch),
+            (Some(SizeConfig::Exact(sides)), _) => fixed(sides.width, sides.height, Fit::Stretch),
             (_, Some(sides)) => fixed(sides.width, sides.height, Fit::TopLeft),
             (
-                &Some(Wanted::Within {
+                &Some(SizeConfig::Within {
                     max_width,
                     max_height,
                 }),
                 _,
             ) => fixed(max_width, max_height, Fit::TopLeft),
             (
-                &Some(Wanted::Edges {
+                &Some(SizeConfig::Edges {
                     shortest_edge,
                     longest_edge,
                 }),
                 _,
             ) => edges(shortest_edge, longest_edge),
-            (&Some(Wanted::Shortest(shortest)), _) => edges(shortest, self.max_size),
+            (&Some(SizeConfig::Shortest(shortest)), _) => edges(shortest, self.max_size),
             (None, _) => edges(800, None),
         }
     }

@@ -56,7 +56,7 @@ impl Labels {
         }))))
     }
 
-    /// From a Python dictionary such as `{0: 'cat', 1: "dog's bowl"}`, as Ultralytics notes them.
+    /// From a Python dictionary such as `{0: 'cat', 1: "dog's bowl"}`, as in Ultralytics' metadata.
     pub(super) fn from_python(text: &str) -> Result<Option<Self>> {
         fn entry(text: &str) -> Option<(u32, String, &str)> {
             let (class, rest) = text.split_once(':')?;
@@ -127,14 +127,14 @@ impl Labels {
             .iter()
             .find(|&name| self.names().all(|known| **known != **name))
         {
-            let likeness = |known: &&Label| {
+            let similarity = |known: &&Label| {
                 strsim::jaro_winkler(&known.to_lowercase(), &unknown.to_lowercase())
             };
             let nearest = self
                 .names()
-                .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+                .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
             let names: Vec<&str> = self.names().take(100).map(AsRef::as_ref).collect();
-            match nearest.filter(|nearest| likeness(nearest) > 0.85) {
+            match nearest.filter(|nearest| similarity(nearest) > 0.85) {
                 Some(nearest) => bail!("it has no label {unknown:?}; did you mean {nearest:?}?"),
                 None => bail!("it has no label {unknown:?}; it has {}", names.join(", ")),
             }

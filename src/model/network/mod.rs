@@ -27,11 +27,11 @@ const MAX_BATCH: usize = 256;
 const MASK_INPUT: &str = "pixel_mask";
 const SIZES_INPUT: &str = "orig_target_sizes";
 
-/// How large a network wants its pictures.
+/// How the size of a network's input is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum InputSizing {
     Fixed(Size),
-    /// In the picture's own proportions, as large as both limits allow.
+    /// In the image's own proportions, as large as both limits allow.
     Edges {
         shortest: u32,
         longest: u32,
@@ -44,9 +44,9 @@ pub struct InputSpec {
     pub name: String,
     pub scalar: Scalar,
     pub shape: Vec<usize>,
-    /// What it holds, over and over, until a picture is written to it.
+    /// The repeating values that it holds until an image is written to it.
     pub fill_pattern: Vec<f32>,
-    /// The names of its free dimensions, and the lengths chosen for them.
+    /// The names of its dynamic dimensions, and the lengths chosen for them.
     pub dimension_overrides: Vec<(String, usize)>,
 }
 
@@ -54,7 +54,7 @@ pub struct InputSpec {
 #[derive(Clone, Debug)]
 pub struct Network {
     file: PathBuf,
-    /// The picture comes first.
+    /// The image comes first.
     inputs: Vec<TensorInfo>,
     family: Family,
     /// From a label file, which goes before any names in the model.
@@ -88,15 +88,15 @@ impl Network {
         self.inputs[0].shape[0].fixed()
     }
 
-    /// The size of the input for a picture of this size.
-    pub fn input_size(&self, picture: Size) -> Size {
+    /// The size of the input for an image of this size.
+    pub fn input_size(&self, image: Size) -> Size {
         let wanted = match self.family.sizing {
             InputSizing::Fixed(size) => size,
             InputSizing::Edges { shortest, longest } => {
-                let (width, height) = (f64::from(picture.width), f64::from(picture.height));
+                let (width, height) = (f64::from(image.width), f64::from(image.height));
                 let (short, long) = (width.min(height), width.max(height));
                 let scale = (f64::from(shortest) / short).min(f64::from(longest) / long);
-                // As `transformers` does, the shorter side is rounded and the longer cut.
+                // As `transformers` does, the shorter side is rounded and the longer truncated.
                 let side = |len: f64| {
                     (len * scale + if len == short { 0.5 } else { 1e-6 }).max(32.0) as u32
                 };
@@ -111,7 +111,7 @@ impl Network {
         Size::new(side(3, wanted.width), side(2, wanted.height))
     }
 
-    /// The inputs for a batch, the picture first.
+    /// The inputs for a batch, the image first.
     pub fn inputs(&self, batch: usize, input_size: Size) -> Result<Vec<InputSpec>> {
         let (width, height) = (input_size.width as usize, input_size.height as usize);
         let input = |tensor: &TensorInfo| {
@@ -153,7 +153,7 @@ impl Network {
         &self.family.outputs
     }
 
-    /// The layout of those outputs, from the shapes that one picture's part of them had in a run.
+    /// The layout of those outputs, from the shapes that one image's part of them had in a run.
     pub fn head(&self, input_size: Size, shapes: &[&[usize]]) -> Result<OutputHead> {
         self.family.head(
             input_size,
@@ -194,7 +194,7 @@ impl Network {
         Ok(labels)
     }
 
-    /// The score from which a detection is usually right. Families differ in how boldly they score.
+    /// The score from which a detection is usually right. Families calibrate their scores differently.
     pub fn default_threshold(head: &OutputHead) -> f32 {
         match head.scoring {
             Scoring::Objectness | Scoring::Best => 0.4,
@@ -204,18 +204,18 @@ impl Network {
     }
 }
 
-/// Puts the picture first, and refuses inputs that sightd cannot fill.
+/// Puts the image first, and refuses inputs that sightd cannot fill.
 fn checked_inputs(mut inputs: Vec<TensorInfo>) -> Result<Vec<TensorInfo>> {
     let is_known = |tensor: &TensorInfo| [MASK_INPUT, SIZES_INPUT].contains(&tensor.name.as_str());
     inputs.sort_by_key(is_known);
-    let is_picture = |tensor: &TensorInfo| {
+    let is_image = |tensor: &TensorInfo| {
         matches!(
             tensor.shape[..],
             [_, Dimension::Fixed(3) | Dimension::Free(_), _, _]
         ) && matches!(tensor.scalar, Some(Scalar::F32 | Scalar::F16))
     };
     match &inputs[..] {
-        [picture, others @ ..] if is_picture(picture) && others.iter().all(is_known) => Ok(inputs),
+        [image, others @ ..] if is_image(image) && others.iter().all(is_known) => Ok(inputs),
         _ => {
             let inputs: Vec<_> = inputs.iter().map(ToString::to_string).collect();
             bail!(

@@ -1,4 +1,4 @@
-//! The outline of an ONNX file: its inputs, outputs, operators and notes, without the weights.
+//! The outline of an ONNX file: its inputs, outputs, operators and metadata, without the weights.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -9,13 +9,13 @@ use prost::Message;
 
 use crate::ops::tensor::Scalar;
 
-/// Protocol Buffers end here, so larger models keep their weights in another file.
+/// The limit of a Protocol Buffers message. Larger models keep their weights in another file.
 const MAX_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dimension {
     Fixed(usize),
-    /// Chosen by whoever runs the network. The name may be empty.
+    /// A dynamic dimension, chosen at run time. The name may be empty.
     Free(String),
 }
 

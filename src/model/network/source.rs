@@ -76,7 +76,7 @@ pub fn choose(names: &[String]) -> Result<&str> {
     models.retain(|name| name.ends_with(".onnx"));
     models.sort_unstable();
     match (
-        DEFAULT_FILES.iter().find(|usual| models.contains(usual)),
+        DEFAULT_FILES.iter().find(|file| models.contains(file)),
         &models[..],
     ) {
         (Some(model), _) | (None, [model]) => Ok(model),
@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_gives_its_usual_or_its_only_model() {
+    fn a_folder_gives_its_default_or_its_only_model() {
         let chosen = |names: &[&str]| {
             let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
             choose(&names).map_or_else(|error| error.to_string(), String::from)

@@ -48,7 +48,7 @@ impl<'a> ModelReference<'a> {
         }
         let names = file_names(snapshot.folder());
         let model = choose(&names).ok()?;
-        // The one file in the cache may be another precision of a usual file that is not cached.
+        // The one file in the cache may be another precision of a default file that is not cached.
         let is_default = DEFAULT_FILES.contains(&model)
             || DEFAULT_FILES.iter().all(|file| snapshot.is_absent(file));
         snapshot.get(model).filter(|_| is_default)
