@@ -11,7 +11,8 @@ use crate::backend::cuda::{self, Cuda, Priority};
 use crate::frame::GpuTarget;
 use crate::ops::{self, Backend};
 
-/// Which of a machine's GPUs to use. They are numbered in the order of the PCI bus, as by `nvidia-smi`.
+/// Which of a machine's GPUs to use. They are numbered in the order of the PCI bus, as by
+/// `nvidia-smi`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Gpus {
     /// Each that can be used.

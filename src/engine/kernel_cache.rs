@@ -23,7 +23,8 @@ impl<B: Backend> Default for KernelCache<B> {
 }
 
 impl<B: Backend> KernelCache<B> {
-    /// The state for a new stream, with its kernels loaded. `new_queue` is only called if there is work for the device.
+    /// The state for a new stream, with its kernels loaded. `new_queue` is only called if there is
+    /// work for the device.
     pub fn state(
         &mut self,
         settings: StreamSettings,

@@ -32,7 +32,8 @@ struct Video {
     fps: f64,
 }
 
-/// The load that streams put on a GPU. In integers, so that removing a stream leaves no rounding error.
+/// The load that streams put on a GPU. In integers, so that removing a stream leaves no rounding
+/// error.
 #[derive(Clone, Copy, Default)]
 struct Demand {
     streams: i64,
@@ -104,7 +105,8 @@ impl LoadBalancer {
         table.load_estimator()(table.demands[gpu_index])
     }
 
-    /// Chooses among `gpus`, if there are any. Each of `detectors` comes with the time between its runs.
+    /// Chooses among `gpus`, if there are any. Each of `detectors` comes with the time between its
+    /// runs.
     pub fn assign(
         &self,
         gpus: Vec<usize>,

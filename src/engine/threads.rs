@@ -50,7 +50,8 @@ pub(super) fn spawn(
     Ok(())
 }
 
-/// Runs blocking work on a new thread. Unlike `spawn_blocking`, it never delays the runtime's shutdown.
+/// Runs blocking work on a new thread. Unlike `spawn_blocking`, it never delays the runtime's
+/// shutdown.
 pub(super) async fn run_on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

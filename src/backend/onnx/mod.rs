@@ -1,8 +1,8 @@
 //! Networks in ONNX Runtime, for both back ends.
 //!
 //! A session serves one batch size and one input size. cuDNN plans its convolutions anew whenever
-//! a session's shapes change, and a captured CUDA graph replays copies from memory that a run of another
-//! shape would reuse.
+//! a session's shapes change, and a captured CUDA graph replays copies from memory that a run of
+//! another shape would reuse.
 #![allow(unsafe_code)]
 
 mod binding;
@@ -29,7 +29,8 @@ use node_placement::NodePlacement;
 pub use provider::Provider;
 use tensorrt::EngineCache;
 
-/// The provider captures a CUDA graph after two plain runs, and all the runs before that may allocate.
+/// The provider captures a CUDA graph after two plain runs, and all the runs before that may
+/// allocate.
 const WARM_UP_RUNS: usize = 3;
 
 /// A network, and where it is to run.
@@ -121,8 +122,9 @@ impl SessionFactory {
 
     /// A runner for batches of `batch`, warmed up.
     ///
-    /// `may_capture_graph` allows a CUDA graph. ONNX Runtime captures in CUDA's global mode, in which an
-    /// allocation or a wait by any other thread fails, so no other thread may be using CUDA.
+    /// `may_capture_graph` allows a CUDA graph. ONNX Runtime captures in CUDA's global mode, in
+    /// which an allocation or a wait by any other thread fails, so no other thread may be using
+    /// CUDA.
     pub fn runner<Q: TensorInterop + StageTimer>(
         &self,
         queue: &mut Q,
@@ -261,7 +263,8 @@ impl<Q: TensorInterop + StageTimer> Runner<Q> {
             .session
             .run_binding_with_options(&self.binding, &self.options)
         {
-            // A fault of the device shows here, and is fatal. Any other error affects only this batch.
+            // A fault of the device shows here, and is fatal. Any other error affects only this
+            // batch.
             queue.wait()?;
             return Err(Error::Refused(format!("the network failed: {error}")));
         }

@@ -57,7 +57,8 @@ impl<B: Backend> Session<B> {
         self.runner.batch()
     }
 
-    /// Queues a run on 1 to [`batch`](Self::batch) images, and returns the outputs that it will write.
+    /// Queues a run on 1 to [`batch`](Self::batch) images, and returns the outputs that it will
+    /// write.
     ///
     /// The network also runs on the unused slots, which hold images of earlier runs. After a
     /// failure they are overwritten, or the image that caused it would fail every later run.

@@ -194,7 +194,8 @@ impl Network {
         Ok(labels)
     }
 
-    /// The score from which a detection is usually right. Families calibrate their scores differently.
+    /// The score from which a detection is usually right. Families calibrate their scores
+    /// differently.
     pub fn default_threshold(head: &OutputHead) -> f32 {
         match head.scoring {
             Scoring::Objectness | Scoring::Best => 0.4,
