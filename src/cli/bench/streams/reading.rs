@@ -19,14 +19,14 @@ impl MetricsSample {
             .flat_map(MetricFamily::get_metric)
     }
 
-    /// Over all the series of a counter or a gauge.
+    /// The sum over all the series of a counter or a gauge.
     pub fn total(&self, name: &str) -> f64 {
         self.series(name)
             .map(|series| series.get_counter().get_value() + series.get_gauge().get_value())
             .sum()
     }
 
-    /// The least share, of any detector, of its due runs that were made since `earlier`.
+    /// The fraction of its due runs that a detector made since `earlier`, for the worst detector.
     pub fn runs_share_since(&self, earlier: &Self) -> f64 {
         let mut detectors = BTreeMap::<&str, [f64; 2]>::new();
         for (index, name) in [
@@ -41,7 +41,7 @@ impl MetricsSample {
                 let runs = detectors
                     .entry(labels.next().unwrap_or_default())
                     .or_default();
-                // Skipping a still scene is not falling behind.
+                // A run that is skipped because nothing moves is no sign of overload.
                 if labels.next() != Some("still") {
                     runs[index] += now.get_counter().get_value() - then.get_counter().get_value();
                 }
@@ -67,11 +67,11 @@ impl MetricsSample {
         sums
     }
 
-    /// The lowest bucket bound that `share` of what a histogram saw since `earlier` is within.
-    pub fn bound_since(&self, earlier: &Self, name: &str, share: f64) -> Option<f64> {
+    /// An upper bound on a quantile of a histogram's observations since `earlier`: that of its bucket.
+    pub fn bound_since(&self, earlier: &Self, name: &str, quantile: f64) -> Option<f64> {
         let now = self.series(name).next()?.get_histogram();
         let then = earlier.series(name).next()?.get_histogram();
-        let wanted = share * (now.get_sample_count() - then.get_sample_count()) as f64;
+        let wanted = quantile * (now.get_sample_count() - then.get_sample_count()) as f64;
         let mut buckets = now.get_bucket().iter().zip(then.get_bucket());
         let reached = buckets.find(|(now, then)| {
             (now.cumulative_count() - then.cumulative_count()) as f64 >= wanted

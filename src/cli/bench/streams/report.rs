@@ -1,8 +1,10 @@
+//! The result of `bench streams`, as a table or as JSON.
+
 use std::fmt;
 
 use serde::Serialize;
 
-use super::search::Verdict;
+use super::search::TrialResult;
 use super::trial::Outcome;
 
 #[derive(Serialize)]
@@ -16,7 +18,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// What limits the machine is only known if the two trials are the ends of a search.
+    /// The bottleneck is reported only if the trials are the results of a search, or did not keep up.
     pub fn new(
         frames_a_second: f64,
         decoding: Outcome,
@@ -24,7 +26,7 @@ impl Report {
         was_searched: bool,
     ) -> Self {
         let holds = analysing.holds();
-        let limit = (was_searched || !holds).then(|| limit(&decoding, &analysing));
+        let limit = (was_searched || !holds).then(|| bottleneck(&decoding, &analysing));
         Self {
             frames_a_second,
             holds,
@@ -42,15 +44,16 @@ impl Report {
     }
 }
 
-fn limit(decoding: &Outcome, analysing: &Outcome) -> String {
+/// Names what most likely keeps the machine from analysing more streams.
+fn bottleneck(decoding: &Outcome, analysing: &Outcome) -> String {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
     let stages = analysing
         .analysis
         .iter()
         .flat_map(|analysis| &analysis.stages);
-    let is_level = analysing.holds() && 20 * analysing.streams >= 19 * decoding.streams;
+    let matches_decoding = analysing.holds() && 20 * analysing.streams >= 19 * decoding.streams;
     match stages.max_by(|a, b| a.1.total_cmp(b.1)) {
-        _ if is_level || !decoding.holds() => "decoding".into(),
+        _ if matches_decoding || !decoding.holds() => "decoding".into(),
         _ if analysing.backend != "cpu" && analysing.cores_busy > 0.8 * cores => {
             "the host's cores".into()
         }

@@ -1,47 +1,54 @@
-//! Finds the largest number of streams that holds, in few trials.
+//! Finds the largest number of streams that keep up, in few trials.
 
 use anyhow::Result;
 
-/// The search ends when the answer is known to one part in this many.
+/// The search ends when the answer is known to within `1 / PRECISION`.
 const PRECISION: usize = 40;
 
-pub trait Verdict {
+pub trait TrialResult {
+    /// Whether the streams kept up.
     fn holds(&self) -> bool;
 
-    /// The share of the work that got done.
+    /// The fraction of the work that was done.
     fn share(&self) -> f64;
 }
 
-/// Where a search begins when nothing is known.
+/// The first trial of a search without a guess.
 const INITIAL_STREAMS: usize = 4;
 
-/// The trial of the most streams that held, or that of one stream if none did. A `guess` is taken to
-/// be close, and stepped away from; without one, the count triples until it fails.
-pub fn max_sustained<V: Verdict>(
+/// Returns the trial with the most streams that kept up, or the trial of one stream if none did.
+/// The search steps away from `guess` in growing strides. Without a guess, it triples the count
+/// until a trial fails.
+pub fn max_sustained<V: TrialResult>(
     guess: Option<usize>,
-    most: usize,
+    max: usize,
     mut trial: impl FnMut(usize) -> Result<V>,
 ) -> Result<V> {
-    let (mut held, mut best, mut failed) = (0, None, most + 1);
-    let (mut streams, mut stride) = (guess.unwrap_or(INITIAL_STREAMS), 1);
-    let is_blind = |failed| guess.is_none() && failed > most;
+    // The answer is at least `held`, and less than `failed`.
+    let mut held = 0;
+    let mut failed = max + 1;
+    let mut best = None;
+    let mut streams = guess.unwrap_or(INITIAL_STREAMS);
+    let mut stride = 1;
+    let is_tripling = |failed| guess.is_none() && failed > max;
     loop {
-        let verdict = trial(streams)?;
+        let result = trial(streams)?;
         let step = (streams / PRECISION).max(1);
-        let next = if verdict.holds() {
-            (held, best) = (streams, Some(verdict));
-            if is_blind(failed) {
+        let next = if result.holds() {
+            held = streams;
+            best = Some(result);
+            if is_tripling(failed) {
                 3 * held
             } else {
                 (held + stride * step).min(held.midpoint(failed))
             }
         } else if streams == 1 {
-            return Ok(verdict);
+            return Ok(result);
         } else {
             failed = streams;
-            // What an overloaded machine gets done is close to what it can hold. Where it is not,
-            // the strides grow, so that the search does not creep.
-            let estimate = (streams as f64 * verdict.share()) as usize;
+            // An overloaded machine's throughput is usually close to its capacity. In case it is
+            // not, the growing stride still bounds the number of trials.
+            let estimate = (streams as f64 * result.share()) as usize;
             let next = estimate.min(streams.saturating_sub(stride * step));
             if next > held {
                 next
@@ -54,7 +61,7 @@ pub fn max_sustained<V: Verdict>(
         {
             return Ok(best);
         }
-        stride *= if is_blind(failed) { 1 } else { 2 };
+        stride *= if is_tripling(failed) { 1 } else { 2 };
         streams = next.clamp(held + 1, failed - 1);
     }
 }
@@ -63,14 +70,14 @@ pub fn max_sustained<V: Verdict>(
 mod tests {
     use super::*;
 
-    struct Model {
+    struct SimulatedTrial {
         streams: usize,
         capacity: usize,
-        /// Overload wastes this much of the machine, or hides behind it.
+        /// The machine's throughput under overload, as a multiple of its capacity.
         bias: f64,
     }
 
-    impl Verdict for Model {
+    impl TrialResult for SimulatedTrial {
         fn holds(&self) -> bool {
             self.streams <= self.capacity
         }
@@ -85,7 +92,7 @@ mod tests {
         let mut tried = Vec::new();
         let found = max_sustained(Some(174), 1000, |streams| {
             tried.push(streams);
-            Ok(Model {
+            Ok(SimulatedTrial {
                 streams,
                 capacity: 180,
                 bias: 1.0,
@@ -104,7 +111,7 @@ mod tests {
                 let mut trials = 0;
                 let found = max_sustained(None, 1000, |streams| {
                     trials += 1;
-                    Ok(Model {
+                    Ok(SimulatedTrial {
                         streams,
                         capacity,
                         bias,

@@ -1,4 +1,4 @@
-//! One number of streams, decoded alone or through the whole daemon, for a while.
+//! One trial: a fixed number of streams, either only decoded or run through the whole daemon.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::reading::MetricsSample;
-use super::search::Verdict;
+use super::search::TrialResult;
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
 use crate::ingest::{Connection, Decoder, ReadMode};
@@ -22,13 +22,13 @@ use crate::publish::{Destination, Filter, SinkSettings};
 use crate::rtsp_server::ClipServer;
 use crate::spec::{Config, StreamConfig};
 
-/// For all streams to connect and meet a keyframe. An overloaded machine is measured as it then is.
+/// How long the streams get to connect and reach a keyframe. Measuring then starts regardless.
 const START_TIMEOUT: Duration = Duration::from_secs(40);
-/// For the backlog of starting up to drain.
+/// The wait before measuring, in which the backlog from starting up drains.
 const SETTLE_TIME: Duration = Duration::from_secs(4);
 
 const MIN_FRAME_RATIO: f64 = 0.99;
-/// Of the detector runs that were due, lest a machine pass by shedding them.
+/// The fraction of due detector runs that must be made, so that skipping runs is no way to pass.
 const MIN_RUN_RATIO: f64 = 0.95;
 
 const UP: &str = "sightd_stream_up";
@@ -48,13 +48,13 @@ pub struct Outcome {
     pub backend: String,
     pub device: String,
     pub streams: usize,
-    /// Of those that the cameras' clocks say were sent.
+    /// The frames that were processed, as a fraction of those that the clip's frame rate implies.
     pub frames_share: f64,
     pub cores_busy: f64,
     pub host_megabytes_a_stream: f64,
-    /// By the driver's count, which takes in other processes.
+    /// From the driver's count, which includes other processes.
     pub device_megabytes_a_stream: Option<f64>,
-    /// Of decoding alone.
+    /// Set only in a trial that decodes without analysing.
     pub decoder: Option<String>,
     pub analysis: Option<Analysis>,
 }
@@ -63,15 +63,16 @@ pub struct Outcome {
 pub struct Analysis {
     pub detector_runs_share: f64,
     pub mean_latency_ms: f64,
-    /// The bound of the histogram's bucket; `None` is past the last.
+    /// The upper bound of the histogram's bucket; `None` if it is past the last bucket.
     pub p99_latency_at_most_ms: Option<f64>,
-    /// By lane.
+    /// Frames per batch, by worker.
     pub mean_batch: BTreeMap<String, f64>,
-    /// The share of the time for which a batch was in each stage, on the mean device. Lanes overlap.
+    /// The fraction of the time spent in each stage, averaged over the devices. Workers run
+    /// concurrently, so the sum may exceed 1.
     pub stages: BTreeMap<String, f64>,
 }
 
-impl Verdict for Outcome {
+impl TrialResult for Outcome {
     fn holds(&self) -> bool {
         let runs_hold = |analysis: &Analysis| analysis.detector_runs_share >= MIN_RUN_RATIO;
         self.frames_share >= MIN_FRAME_RATIO && self.analysis.as_ref().is_none_or(runs_hold)
@@ -109,11 +110,11 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// What a process holds before its streams start.
+/// The memory in use before its streams start.
 struct Baseline {
     devices: Vec<Device>,
     device_bytes: Option<usize>,
-    reading: MetricsSample,
+    sample: MetricsSample,
 }
 
 impl Baseline {
@@ -122,7 +123,7 @@ impl Baseline {
         Ok(Self {
             device_bytes: memory_used(&devices)?,
             devices,
-            reading: MetricsSample::take(registry),
+            sample: MetricsSample::take(registry),
         })
     }
 }
@@ -136,7 +137,7 @@ fn memory_used(devices: &[Device]) -> Result<Option<usize>> {
 }
 
 /// The metrics at both ends of the measured time.
-struct Window {
+struct MeasuredPeriod {
     start: MetricsSample,
     end: MetricsSample,
     seconds: f64,
@@ -148,7 +149,7 @@ fn cpu_seconds() -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
-impl Window {
+impl MeasuredPeriod {
     async fn measure(registry: &Registry, streams: usize, length: Duration) -> Self {
         let began = Instant::now();
         while MetricsSample::take(registry).total(UP) < streams as f64
@@ -240,19 +241,19 @@ impl Trial {
         let (engine, metrics) = (daemon.engine().clone(), daemon.metrics().clone());
         let baseline = Baseline::take(&engine, metrics.registry())?;
         daemon.reload(config).await?;
-        let window = tokio::select! {
-            window = Window::measure(metrics.registry(), self.streams, length) => window,
+        let period = tokio::select! {
+            period = MeasuredPeriod::measure(metrics.registry(), self.streams, length) => period,
             fault = engine.failed() => bail!(fault),
         };
         let outcome = Outcome {
-            analysis: Some(window.analysis(baseline.devices.len())),
-            ..self.outcome(&baseline, &window)?
+            analysis: Some(period.analysis(baseline.devices.len())),
+            ..self.outcome(&baseline, &period)?
         };
         daemon.stop().await;
         Ok(outcome)
     }
 
-    /// The same connections, whose frames are counted and let go.
+    /// Opens the same connections as the daemon would, but only counts their frames.
     async fn decode(&self, config: Config, length: Duration) -> Result<Outcome> {
         let registry = &Registry::new();
         registry.register(Box::new(
@@ -273,8 +274,8 @@ impl Trial {
                 ReadMode::Live,
             ))
         };
-        let dealt = config.streams.values().zip(engine.devices().cycle());
-        let connections: Vec<_> = dealt.map(open).collect();
+        let round_robin = config.streams.values().zip(engine.devices().cycle());
+        let connections: Vec<_> = round_robin.map(open).collect();
         let mut readers = JoinSet::new();
         for connection in &connections {
             let (connection, up, decoded) = (connection.clone(), up.clone(), decoded.clone());
@@ -284,25 +285,28 @@ impl Trial {
                     if let Err(end) = connection.next().await {
                         break end;
                     }
-                    up.add(std::mem::take(&mut is_first).into());
+                    if is_first {
+                        up.inc();
+                        is_first = false;
+                    }
                     decoded.inc();
                 };
                 tracing::error!("a stream ended: {end}");
             });
         }
-        let window = Window::measure(registry, self.streams, length).await;
+        let period = MeasuredPeriod::measure(registry, self.streams, length).await;
         let decoder = connections
             .iter()
             .find_map(|connection| connection.decoder());
         let outcome = Outcome {
             decoder: decoder.map(|decoder| Decoder::name(decoder).into()),
-            ..self.outcome(&baseline, &window)?
+            ..self.outcome(&baseline, &period)?
         };
         readers.shutdown().await;
         Ok(outcome)
     }
 
-    fn outcome(&self, baseline: &Baseline, window: &Window) -> Result<Outcome> {
+    fn outcome(&self, baseline: &Baseline, period: &MeasuredPeriod) -> Result<Outcome> {
         const RESIDENT: &str = "process_resident_memory_bytes";
         let each = |bytes: f64| bytes / 1e6 / self.streams as f64;
         let device_bytes = memory_used(&baseline.devices)?.zip(baseline.device_bytes);
@@ -311,11 +315,11 @@ impl Trial {
             backend: baseline.devices[0].backend().into(),
             device: names.join(" + "),
             streams: self.streams,
-            frames_share: window.growth(PROCESSED)
-                / (window.seconds * self.frames_a_second * self.streams as f64),
-            cores_busy: window.cpu_seconds / window.seconds,
+            frames_share: period.growth(PROCESSED)
+                / (period.seconds * self.frames_a_second * self.streams as f64),
+            cores_busy: period.cpu_seconds / period.seconds,
             host_megabytes_a_stream: each(
-                window.end.total(RESIDENT) - baseline.reading.total(RESIDENT),
+                period.end.total(RESIDENT) - baseline.sample.total(RESIDENT),
             ),
             device_megabytes_a_stream: device_bytes
                 .map(|(now, then)| each(now as f64 - then as f64)),
