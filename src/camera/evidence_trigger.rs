@@ -1,4 +1,4 @@
-//! Gets the snapshots and clips that a stream's rules ask for.
+//! Starts the snapshots and clips that a camera's rules ask for when an event happens.
 
 use std::io::Write;
 use std::time::Instant;
@@ -7,8 +7,7 @@ use uuid::Uuid;
 
 use super::SnapshotService;
 use crate::evidence::{ClipRecorder, EvidenceStore, Medium};
-use crate::message::Body;
-use crate::message::Message;
+use crate::message::{Body, Message};
 use crate::rules::RuleSettings;
 use crate::spec::StreamConfig;
 
@@ -39,28 +38,27 @@ impl EvidenceTrigger {
         self.recorder.configure(is_wanted.then_some(config.clip));
     }
 
-    /// Looks through the messages of a frame that was received `at` that time.
+    /// Starts the evidence for the events among `messages`, whose frame was received `at` that time.
     pub fn observe(&self, messages: &[Message], rules: &RuleSettings, at: Instant) {
-        let mut pictured = Vec::new();
+        let mut snapshot_events = Vec::new();
         for (event, snapshot, clip) in messages.iter().filter_map(|m| evidence_wanted(m, rules)) {
             if snapshot {
-                pictured.push(event);
+                snapshot_events.push(event);
             }
             if clip {
                 self.recorder.add_event(event, at);
             }
         }
         self.recorder.poll();
-        if !pictured.is_empty() {
-            self.take_snapshot(pictured);
+        if !snapshot_events.is_empty() {
+            self.take_snapshot(snapshot_events);
         }
     }
 
+    /// Saves the next analysed frame as one snapshot for all of `events`.
     fn take_snapshot(&self, events: Vec<Uuid>) {
-        let (snapshot, evidence_store) = (
-            self.snapshots.next_as_evidence(),
-            self.evidence_store.clone(),
-        );
+        let snapshot = self.snapshots.next_as_evidence();
+        let evidence_store = self.evidence_store.clone();
         tokio::spawn(async move {
             match snapshot.await {
                 Some(snapshot) => {

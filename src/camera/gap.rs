@@ -1,16 +1,16 @@
-//! Finds gaps in video time, whatever made them: a stall, lost packets, or a cut in a file.
+//! Finds gaps in video time, whatever their cause: a stall, lost packets, or a cut in a file.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// Optical flow cannot follow an object over more than this.
-const SHORT_GAP: Duration = Duration::from_secs(1);
-/// After this, the picture may have changed in any way.
-const LONG_GAP: Duration = Duration::from_secs(3);
-/// A gap is also longer than this many usual frame intervals, so that slow video has none.
+/// A longer interval between frames is a gap: optical flow cannot follow an object across it.
+const MIN_GAP: Duration = Duration::from_secs(1);
+/// After this long, the image may have changed in any way.
+const MAX_FRAME_AGE: Duration = Duration::from_secs(3);
+/// Both limits are at least this many median frame intervals, so a low frame rate is no gap.
 const MIN_INTERVALS: u32 = 3;
-/// The usual interval is the median of this many of the latest.
-const WINDOW: usize = 5;
+/// How many of the latest intervals the median is taken over.
+const MEDIAN_WINDOW: usize = 5;
 
 #[derive(Default)]
 pub struct GapDetector {
@@ -23,12 +23,12 @@ impl GapDetector {
     /// The time since the previous frame, if there is a gap before the frame at `time`.
     pub fn gap_before(&self, time: Duration) -> Option<Duration> {
         let interval = time.saturating_sub(self.previous?);
-        (interval > self.scaled(SHORT_GAP)).then_some(interval)
+        (interval > self.scaled(MIN_GAP)).then_some(interval)
     }
 
     /// The age past which a frame says nothing about the present one.
     pub fn max_age(&self) -> Duration {
-        self.scaled(LONG_GAP)
+        self.scaled(MAX_FRAME_AGE)
     }
 
     /// Whether the next frame is the first, or the first since [`Self::restart`].
@@ -40,7 +40,7 @@ impl GapDetector {
         let Some(previous) = self.previous.replace(time) else {
             return;
         };
-        if self.intervals.len() == WINDOW {
+        if self.intervals.len() == MEDIAN_WINDOW {
             self.intervals.pop_front();
         }
         self.intervals.push_back(time.saturating_sub(previous));
@@ -49,12 +49,12 @@ impl GapDetector {
         self.median_interval = sorted[(sorted.len() - 1) / 2];
     }
 
-    /// The next frame's time is unrelated to the last one's. The usual interval is kept.
+    /// Makes the next frame's time unrelated to the latest one's. The median interval is kept.
     pub fn restart(&mut self) {
         self.previous = None;
     }
 
-    fn scaled(&self, least: Duration) -> Duration {
-        least.max(self.median_interval.saturating_mul(MIN_INTERVALS))
+    fn scaled(&self, limit: Duration) -> Duration {
+        limit.max(self.median_interval.saturating_mul(MIN_INTERVALS))
     }
 }

@@ -13,20 +13,20 @@ use crate::track::Track;
 pub struct IdGenerator {
     timing: Timing,
     events: u128,
-    /// Added to the tracker's ids.
-    earlier_tracks: u64,
+    /// Added to the tracker's ids, which start at 1 for every new processor.
+    track_offset: u64,
     last_track: u64,
-    /// Of the tracks that have not ended, by the tracker's id.
+    /// The UUID of each track that has not ended, by the tracker's id.
     uuids: HashMap<u64, Uuid>,
 }
 
 impl IdGenerator {
-    /// Tracks get numbers above `last_track`.
+    /// Tracks get ids above `last_track`.
     pub fn new(timing: Timing, last_track: u64) -> Self {
         Self {
             timing,
             events: 0,
-            earlier_tracks: last_track,
+            track_offset: last_track,
             last_track,
             uuids: HashMap::new(),
         }
@@ -48,17 +48,17 @@ impl IdGenerator {
             Timing::Recorded { seed } => recorded_uuid(seed, track),
         };
         self.uuids.insert(track.id, uuid);
-        self.last_track = self.last_track.max(self.earlier_tracks + track.id);
+        self.last_track = self.last_track.max(self.track_offset + track.id);
     }
 
     pub fn end_track(&mut self, id: u64) {
         self.uuids.remove(&id);
     }
 
-    /// `id` is the tracker's, of a track that has started and not ended.
+    /// `id` is the tracker's own id of a track that has started and not ended.
     pub fn subject(&self, id: u64, label: Label) -> Subject {
         Subject {
-            track: self.earlier_tracks + id,
+            track: self.track_offset + id,
             track_uuid: self.uuids[&id],
             label,
         }
@@ -70,7 +70,7 @@ impl IdGenerator {
 }
 
 /// Recordings of one name and size share a seed, and so do analyses with different detectors.
-/// Hashing how the track starts keeps their tracks apart.
+/// Hashing a track's first time, box and label gives their tracks different UUIDs.
 fn recorded_uuid(seed: u128, track: &Track) -> Uuid {
     let rect = track.rect;
     let corners = [rect.x, rect.y, rect.right(), rect.bottom()];

@@ -1,37 +1,57 @@
-//! A camera's task: connect, retry, analyse, track, apply the rules, publish.
+//! One tokio task for each camera: it connects, has frames analysed, tracks objects, applies the
+//! rules and publishes the messages.
+//!
+//! - `task` is the event loop. It owns the connection and the analyser.
+//! - `live` owns the camera's state, and has the one `reset`.
+//! - `processor` turns a frame into messages. `sightd analyze` uses it too.
+//! - `reconnect` decides when to try again after a failure.
 
+mod clock;
+mod down_reason;
 mod encoded_snapshot;
 mod evidence_trigger;
+mod frame_source;
 mod gap;
 mod ids;
-mod outage;
+mod live;
+mod placement;
 mod processor;
-mod report;
+mod reconnect;
 mod snapshots;
+mod stats;
 mod status;
 mod task;
+#[cfg(test)]
+mod tests;
 mod to_message;
+mod update;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::engine::{Detector, Engine};
 use crate::evidence::EvidenceStore;
+use crate::ingest::Connection;
 use crate::message::Owner;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
-use crate::spec::StreamConfig;
+use crate::spec::{StreamChange, StreamConfig};
+use clock::{SystemClock, TaskClock};
+pub use down_reason::StopReason;
 pub use encoded_snapshot::EncodedSnapshot;
+use frame_source::{Connect, FrameSource};
+use live::LiveCamera;
 pub use processor::{CameraProcessor, Timing};
 pub use snapshots::SnapshotService;
 pub use status::{SharedStatus, Status};
+use task::CameraTask;
+use update::UpdateSlot;
 
-/// What all the streams of a daemon share.
+/// What all the cameras of a daemon share.
 #[derive(Clone)]
 pub struct Services {
     pub engine: Engine,
@@ -40,28 +60,17 @@ pub struct Services {
     pub evidence_store: EvidenceStore,
 }
 
-/// What a stream is to do.
+/// The resolved settings of one camera.
 #[derive(Clone)]
 pub struct CameraSpec {
     pub config: StreamConfig,
     /// The same `Arc` for as long as a detector is unchanged.
     pub detectors: Vec<Arc<Detector>>,
-    /// In a fleet, what its messages are signed with.
+    /// In a fleet, the node and the lease that the camera's messages name.
     pub owner: Option<Owner>,
 }
 
-impl CameraSpec {
-    /// Whether going over to `other` needs neither a new connection nor new tracks.
-    fn differs_at_most_in_rules(&self, other: &Self) -> bool {
-        let detectors = [self, other].map(|spec| spec.detectors.iter().map(Arc::as_ptr));
-        let [mine, theirs] = detectors;
-        self.config.source == other.config.source
-            && self.config.analysis == other.config.analysis
-            && mine.eq(theirs)
-    }
-}
-
-/// What others can see of a running stream.
+/// What the HTTP API can read of a running camera.
 #[derive(Clone)]
 pub struct CameraView {
     pub name: String,
@@ -69,42 +78,49 @@ pub struct CameraView {
     pub snapshots: SnapshotService,
 }
 
-/// Why a stream is stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StopReason {
-    Stopped,
-    HandedOver,
-}
-
-#[derive(Clone, Default)]
-struct StopSignal {
-    token: CancellationToken,
-    stop_reason: Arc<OnceLock<StopReason>>,
-}
-
-/// A running stream. Dropping it stops the stream, without waiting.
+/// A running camera. Dropping the handle stops the camera, without waiting for it.
 pub struct CameraHandle {
-    spec: watch::Sender<CameraSpec>,
+    updates: Arc<UpdateSlot>,
     view: CameraView,
-    stop: StopSignal,
+    stop: oneshot::Sender<StopReason>,
     task: JoinHandle<u64>,
 }
 
 impl CameraHandle {
-    /// Its tracks get ids above `last_track`.
+    /// Starts a camera whose tracks get ids above `last_track`.
     pub fn spawn(name: &str, spec: CameraSpec, last_track: u64, services: &Services) -> Self {
-        let (spec, specs) = watch::channel(spec);
-        let stop = StopSignal::default();
-        let task = task::CameraTask::new(name, specs, stop.clone(), last_track, services);
-        let view = task.view();
-        // At the level of errors, so that no filter leaves a line without its stream's name.
+        let clock = Arc::new(SystemClock);
+        let connect: Connect<Connection> = Box::new(Connection::open_with_ring);
+        Self::spawn_with(name, spec, last_track, services, clock, connect)
+    }
+
+    fn spawn_with<S: FrameSource>(
+        name: &str,
+        spec: CameraSpec,
+        last_track: u64,
+        services: &Services,
+        clock: Arc<dyn TaskClock>,
+        connect: Connect<S>,
+    ) -> Self {
+        let camera = LiveCamera::new(name, spec, last_track, services, clock.clone());
+        let view = camera.view(name);
+        let updates = Arc::new(UpdateSlot::default());
+        let (stop, stopped) = oneshot::channel();
+        let task = CameraTask::new(
+            camera,
+            &services.engine,
+            clock,
+            connect,
+            updates.clone(),
+            stopped,
+        );
+        // The span has the error level, so that no log filter removes the stream's name.
         let span = tracing::error_span!("stream", stream = name);
-        let task = tokio::spawn(task.run().instrument(span));
         Self {
-            spec,
+            updates,
             view,
             stop,
-            task,
+            task: tokio::spawn(task.run().instrument(span)),
         }
     }
 
@@ -112,31 +128,20 @@ impl CameraHandle {
         self.view.clone()
     }
 
-    /// New rules apply between two frames. Any other change makes the stream connect anew.
-    pub fn update(&self, spec: CameraSpec) {
-        self.spec.send_if_modified(|old| {
-            let is_same = old.differs_at_most_in_rules(&spec)
-                && (&old.config, &old.owner) == (&spec.config, &spec.owner);
-            *old = spec;
-            !is_same
-        });
+    /// Applies `spec` between two frames. `change` says how it differs from the previous one.
+    pub fn update(&self, spec: CameraSpec, change: StreamChange) {
+        self.updates.send(spec, change);
     }
 
-    /// Ends the stream's tracks, publishes that, and returns the highest id that it gave to one.
-    pub async fn stop(mut self, stop_reason: StopReason) -> u64 {
-        self.stop.stop_reason.get_or_init(|| stop_reason);
-        self.stop.token.cancel();
-        (&mut self.task).await.unwrap_or_default()
+    /// Ends the camera's tracks, publishes that, and returns the highest track id that it used.
+    pub async fn stop(self, reason: StopReason) -> u64 {
+        // Sending fails only if the task has already ended.
+        let _ = self.stop.send(reason);
+        self.task.await.unwrap_or_default()
     }
 }
 
-impl Drop for CameraHandle {
-    fn drop(&mut self) {
-        self.stop.token.cancel();
-    }
-}
-
-/// Gives up on `work` once the engine has failed, since a lane that hangs never answers.
+/// Abandons `work` once the engine has failed, since a worker that hangs never replies.
 pub async fn unless_failed<T>(
     engine: &Engine,
     work: impl Future<Output = ops::Result<T>>,

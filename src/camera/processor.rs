@@ -1,4 +1,5 @@
-//! The step from one frame to its messages, which the daemon and `analyze` share.
+//! Turns a camera's frames into messages: analysis, tracking, rules and camera health. The daemon
+//! and `sightd analyze` share it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +14,7 @@ use crate::engine::Analyser;
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
 use crate::ingest::{self, DecodedFrame};
-use crate::message::Message;
-use crate::message::{self, Body, Clock, EndedStay, Event, Origin, Owner, Visit};
+use crate::message::{self, Body, Clock, EndedStay, Event, Message, Origin, Owner, Visit};
 use crate::object::{EndReason, MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
@@ -31,12 +31,12 @@ pub enum Timing {
     Recorded { seed: u128 },
 }
 
-/// What one stream knows of the objects in its view. It outlives connections, so that ids go on.
+/// The tracks, stays and health of one camera. It outlives connections, so no id is used twice.
 pub struct CameraProcessor {
     tracker: Tracker,
     rules: Rules,
     health: HealthMonitor,
-    watched: Vec<Condition>,
+    watched_conditions: Vec<Condition>,
     timing: Timing,
     ids: IdGenerator,
     gaps: GapDetector,
@@ -51,13 +51,13 @@ pub struct CameraProcessor {
 }
 
 impl CameraProcessor {
-    /// Its tracks get ids above `last_track`.
+    /// The camera's tracks get ids above `last_track`.
     pub fn new(stream: &str, config: &StreamConfig, timing: Timing, last_track: u64) -> Self {
         Self {
             tracker: Tracker::default(),
             rules: Rules::new(&config.rules),
             health: HealthMonitor::default(),
-            watched: config.health.clone(),
+            watched_conditions: config.health.clone(),
             timing,
             ids: IdGenerator::new(timing, last_track),
             gaps: GapDetector::default(),
@@ -77,7 +77,7 @@ impl CameraProcessor {
         }
     }
 
-    /// Analyses a frame. What there is to say about it then waits in [`Self::messages`].
+    /// Analyses a frame, and queues its messages for [`Self::take_messages`].
     pub async fn step(
         &mut self,
         analyser: &mut Analyser,
@@ -89,7 +89,8 @@ impl CameraProcessor {
         let observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
         self.time = decoded.time;
         self.origin.frame = self.frames;
-        (self.origin.time, self.origin.clock) = (time, clock);
+        self.origin.time = time;
+        self.origin.clock = clock;
         self.frames += 1;
         self.observe(observations);
         Ok(())
@@ -100,10 +101,10 @@ impl CameraProcessor {
         decoded.restarted || self.gaps.gap_before(decoded.time).is_some()
     }
 
-    /// Keeps what was measured before a gap or an interruption from being applied after it.
+    /// Prevents measurements from before a gap or a reset from being applied after it.
     fn drop_stale_state(&mut self, analyser: &mut Analyser, decoded: &DecodedFrame) {
         if decoded.restarted {
-            self.interrupt(EndReason::Outage);
+            self.reset(EndReason::Outage);
         }
         if self.gaps.is_at_start() {
             analyser.reset();
@@ -159,16 +160,17 @@ impl CameraProcessor {
         let events = self.rules.step(self.time, self.size, self.tracker.tracks());
         self.emit_rule_events(events);
         self.emit_track_ends(&changes.ended);
+        let statistics = &observations.statistics;
         for change in self
             .health
-            .step(self.time, &observations.statistics, &self.watched)
+            .step(self.time, statistics, &self.watched_conditions)
         {
             self.emit(Body::CameraHealth, change);
         }
     }
 
-    /// Gives the rules the positions of tracks from before they were confirmed. The events that
-    /// follow carry the times of those positions.
+    /// Gives the rules the positions that tracks had before they were confirmed. The resulting
+    /// events carry the times of those positions.
     fn replay(&mut self, history: Vec<(Duration, Track)>) {
         let now = self.origin.time;
         for (time, track) in history {
@@ -191,13 +193,9 @@ impl CameraProcessor {
         self.frames_at_object_limit += 1;
     }
 
-    /// Ends every track, stay and condition after the last frame of a recording.
-    pub fn end_tracks(&mut self) {
-        self.interrupt(EndReason::Stopped);
-    }
-
-    /// Ends every track, stay and condition, since the next frame will not follow on.
-    pub fn interrupt(&mut self, reason: EndReason) {
+    /// Ends every track, stay and health condition, because no frame will continue from the latest
+    /// one. The next [`Self::step`] also resets its analyser.
+    pub fn reset(&mut self, reason: EndReason) {
         self.gaps.restart();
         let ended = self.tracker.finish(reason);
         self.emit_track_ends(&ended);
@@ -210,9 +208,9 @@ impl CameraProcessor {
         self.origin.owner = owner;
     }
 
-    /// Tracks go on, and so does whatever the unchanged rules know of them.
-    pub fn set_rules(&mut self, config: &StreamConfig) {
-        self.watched.clone_from(&config.health);
+    /// Replaces the rules. Tracks continue, and so do the stays in unchanged zones.
+    pub(super) fn set_rules(&mut self, config: &StreamConfig) {
+        self.watched_conditions.clone_from(&config.health);
         let events = self.rules.update(&config.rules);
         self.emit_rule_events(events);
     }
@@ -223,16 +221,19 @@ impl CameraProcessor {
     }
 
     /// Takes the messages that have not been taken yet.
-    pub fn messages(&mut self) -> impl Iterator<Item = Message> {
+    pub fn take_messages(&mut self) -> impl Iterator<Item = Message> {
         self.messages.drain(..)
     }
 
     /// The latest frame's message, until it is taken.
     pub(super) fn pending_frame(&self) -> Option<&message::Frame> {
-        (self.messages.iter().rev()).find_map(|message| match &message.body {
-            Body::Frame(frame) => Some(frame),
-            _ => None,
-        })
+        self.messages
+            .iter()
+            .rev()
+            .find_map(|message| match &message.body {
+                Body::Frame(frame) => Some(frame),
+                _ => None,
+            })
     }
 
     /// The objects in view, under the tracker's own ids.
@@ -241,8 +242,8 @@ impl CameraProcessor {
     }
 
     /// Each zone's name and count of objects. The count is unknown before the first frame, after
-    /// an interruption, and while a detector keeps failing.
-    pub fn occupancy(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+    /// a reset, and while a detector keeps failing.
+    pub(super) fn occupancy(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
         let is_known = !self.gaps.is_at_start() && !self.has_failing_detector;
         let zones = self.rules.occupancy();
         zones.map(move |(zone, count)| (zone, is_known.then_some(count)))
@@ -253,16 +254,17 @@ impl CameraProcessor {
         self.frames
     }
 
-    /// How many of them were at the limit of objects.
-    pub fn frames_at_object_limit(&self) -> u64 {
+    /// How many analysed frames reached the limit of objects.
+    pub(super) fn frames_at_object_limit(&self) -> u64 {
         self.frames_at_object_limit
     }
 
+    /// The highest track id so far.
     pub fn last_track(&self) -> u64 {
         self.ids.last_track()
     }
 
-    /// An event that happens at the latest frame.
+    /// Builds an event with a new id, and the latest frame's number and time.
     pub(super) fn event<T>(&mut self, detail: T) -> Event<T> {
         let id = self.ids.next_event();
         let origin = self.origin.clone();

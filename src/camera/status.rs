@@ -1,4 +1,4 @@
-//! How a stream is doing, as `/api/v1/streams` tells it.
+//! A camera's entry in `/api/v1/streams`, and the shared record that it is built from.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -9,18 +9,20 @@ use serde::Serialize;
 use crate::geometry::Vec2;
 use crate::health::Condition;
 use crate::message::{Outage, Picture};
-use crate::metrics::StreamMetrics;
+use crate::metrics::{CameraState, CameraStats};
 use crate::rules::RuleSettings;
+use crate::spec::StreamConfig;
 use crate::sync::lock;
 
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
     pub name: String,
     /// A file's path, or a camera's host without the credentials and the path.
     pub source: String,
     pub priority: u32,
     /// `up`, `down`, or the phase that a connection has reached.
-    pub state: &'static str,
+    #[schemars(with = "String")]
+    pub state: CameraState,
     /// When it last came up or went down, or else when it was started.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
@@ -47,14 +49,14 @@ pub struct Status {
     pub ignore: Vec<Outline>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Outline {
     name: String,
     /// In fractions of the picture.
     points: Vec<[f32; 2]>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct LineStatus {
     #[serde(flatten)]
     outline: Outline,
@@ -65,7 +67,7 @@ pub struct LineStatus {
     outward: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ZoneStatus {
     #[serde(flatten)]
     outline: Outline,
@@ -75,53 +77,105 @@ pub struct ZoneStatus {
     entries: u64,
 }
 
-impl Status {
-    pub(super) fn set_rules(&mut self, rules: &RuleSettings) {
-        let outline = |name: &str, points: &[Vec2]| Outline {
+impl Outline {
+    fn new(name: &str, points: &[Vec2]) -> Self {
+        Self {
             name: name.to_owned(),
             points: points.iter().map(|point| [point.x, point.y]).collect(),
-        };
-        let lines = rules.lines.iter().map(|(name, line)| LineStatus {
-            outline: outline(name, line.points.points()),
-            ..Default::default()
-        });
-        let zones = rules.zones.iter().map(|(name, zone)| ZoneStatus {
-            outline: outline(name, zone.points.points()),
-            ..Default::default()
-        });
-        let ignore = (rules.ignore.iter()).map(|(name, area)| outline(name, area.points.points()));
-        (self.lines, self.zones, self.ignore) =
-            (lines.collect(), zones.collect(), ignore.collect());
-    }
-
-    /// `metrics` has the same rules, in the same order.
-    pub(super) fn copy_counts(&mut self, metrics: &StreamMetrics) {
-        self.dropped = metrics.dropped.total();
-        let is_active = |condition: &Condition| metrics.health[*condition as usize].get() != 0;
-        self.health = Condition::ALL.into_iter().filter(is_active).collect();
-        for (line, counted) in self.lines.iter_mut().zip(metrics.lines.values()) {
-            (line.inward, line.outward) = (counted.inward.get(), counted.outward.get());
-        }
-        for (zone, counted) in self.zones.iter_mut().zip(metrics.zones.values()) {
-            (zone.occupancy, zone.entries) = (counted.occupancy(), counted.entries.get());
         }
     }
 }
 
-/// Written by the stream's task alone.
-#[derive(Clone, Default)]
-pub struct SharedStatus(Arc<Mutex<Status>>);
+/// All that other threads can read of a camera. One lock guards it, so a reader never sees half
+/// of a change of state.
+#[derive(Default)]
+pub(super) struct StatusRecord {
+    name: String,
+    source: String,
+    priority: u32,
+    rules: RuleSettings,
+    pub since: Timestamp,
+    pub outage: Option<Outage>,
+    pub picture: Option<Picture>,
+    pub fps: f32,
+    pub stats: CameraStats,
+}
+
+impl StatusRecord {
+    pub fn configure(&mut self, config: &StreamConfig) {
+        self.source = config.source.source.to_string();
+        self.priority = config.analysis.priority;
+        self.rules.clone_from(&config.rules);
+        self.stats
+            .set_rules(&config.rules.lines, &config.rules.zones);
+    }
+
+    fn to_status(&self) -> Status {
+        let Self { rules, stats, .. } = self;
+        // `configure` gives the rules and their counts the same keys, and so the same order.
+        let lines = rules.lines.iter().zip(stats.lines.values());
+        let lines = lines.map(|((name, line), counts)| LineStatus {
+            outline: Outline::new(name, line.points.points()),
+            inward: counts.inward,
+            outward: counts.outward,
+        });
+        let zones = rules.zones.iter().zip(stats.zones.values());
+        let zones = zones.map(|((name, zone), counts)| ZoneStatus {
+            outline: Outline::new(name, zone.points.points()),
+            occupancy: counts.occupancy.map(|count| count as i64),
+            entries: counts.entries,
+        });
+        let ignore = rules
+            .ignore
+            .iter()
+            .map(|(name, area)| Outline::new(name, area.points.points()));
+        let is_active = |condition: &Condition| stats.health.get(condition.name()) == Some(&true);
+        Status {
+            name: self.name.clone(),
+            source: self.source.clone(),
+            priority: self.priority,
+            state: stats.state,
+            since: self.since,
+            outage: self.outage.clone(),
+            picture: self.picture,
+            decoder: stats.decoder,
+            gpu: stats.gpu,
+            fps: self.fps,
+            frames: stats.frames,
+            dropped: stats.dropped.total(),
+            objects: stats.objects,
+            health: Condition::ALL.into_iter().filter(is_active).collect(),
+            lines: lines.collect(),
+            zones: zones.collect(),
+            ignore: ignore.collect(),
+        }
+    }
+}
+
+/// A camera's status. Only the camera's task writes it.
+#[derive(Clone)]
+pub struct SharedStatus(Arc<Mutex<StatusRecord>>);
 
 impl SharedStatus {
+    pub(super) fn new(name: &str, config: &StreamConfig, started: Timestamp) -> Self {
+        let mut record = StatusRecord {
+            name: name.to_owned(),
+            since: started,
+            ..StatusRecord::default()
+        };
+        record.configure(config);
+        Self(Arc::new(Mutex::new(record)))
+    }
+
     pub fn get(&self) -> Status {
-        self.lock().clone()
+        self.lock().to_status()
     }
 
     pub fn is_up(&self) -> bool {
-        self.lock().state == "up"
+        self.lock().stats.is_up()
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Status> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, StatusRecord> {
         lock(&self.0)
     }
 }

@@ -1,4 +1,4 @@
-//! The tracker's and the rules' values as messages state them, with no more digits than mean anything.
+//! Converts the tracker's and the rules' values to message types, rounded to their useful digits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub fn picture(Size { width, height }: Size) -> Picture {
 }
 
 pub fn object(subject: Subject, track: &Track) -> Object {
-    // Rounding the edges, and not the size, keeps a box that ends at the picture's edge inside it.
+    // Rounding the edges, and not the size, keeps a box that ends at the image's edge inside it.
     let span = |start: f32, end: f32| {
         let (start, end) = (start.round() as i32, end.round() as i32);
         (start, end.saturating_sub(start).max(1))
@@ -45,11 +45,12 @@ pub fn stay(visit: Visit, length: Duration) -> Stay {
     Stay { visit, seconds }
 }
 
+/// Rounds to milliseconds.
 pub fn seconds(length: Duration) -> f64 {
     (length.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
-/// Adding zero turns -0.0 into 0.0.
+/// Rounds to a multiple of `1 / steps`. Adding zero turns -0.0 into 0.0.
 pub fn rounded(value: f32, steps: f32) -> f32 {
     (value * steps).round() / steps + 0.0
 }

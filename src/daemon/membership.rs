@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::streams::CameraSet;
 use crate::camera::Services;
 use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
-use crate::metrics::FleetStats;
+use crate::metrics::{CameraState, FleetStats};
 use crate::spec::Config;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ async fn report_load(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
         tokio::time::sleep(REPORT_INTERVAL).await;
         let (mut up, mut fps, mut dropped) = (0, 0.0, 0);
         for status in streams.lock().await.statuses() {
-            up += usize::from(status.state == "up");
+            up += usize::from(status.state == CameraState::Up);
             fps += status.fps;
             dropped += status.dropped;
         }

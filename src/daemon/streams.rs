@@ -11,6 +11,7 @@ use crate::fleet::HeldLeases;
 use crate::http::DaemonView;
 use crate::ingest::StreamId;
 use crate::message::Owner;
+use crate::spec::StreamChange;
 
 pub struct CameraSet {
     services: Services,
@@ -18,7 +19,7 @@ pub struct CameraSet {
     specs: BTreeMap<String, CameraSpec>,
     /// In a fleet, the node's name and its leases.
     leases: Option<(Arc<str>, HeldLeases)>,
-    running: BTreeMap<String, (StreamId, CameraHandle)>,
+    running: BTreeMap<String, (StreamId, CameraHandle, CameraSpec)>,
     /// The highest track id of any stream that has stopped. New streams start above it, so that one
     /// which goes and comes again repeats none.
     last_track: u64,
@@ -63,7 +64,7 @@ impl CameraSet {
     pub fn statuses(&self) -> impl Iterator<Item = Status> {
         self.running
             .values()
-            .map(|(_, stream)| stream.view().status.get())
+            .map(|(_, stream, _)| stream.view().status.get())
     }
 
     async fn stop(&mut self, stop_reason: StopReason, is_kept: impl Fn(&str) -> bool) {
@@ -71,7 +72,7 @@ impl CameraSet {
             .running
             .extract_if(.., |name, _| !is_kept(name))
             .collect();
-        let stops = gone.into_iter().map(|(_, (id, stream))| async move {
+        let stops = gone.into_iter().map(|(_, (id, stream, _))| async move {
             let last_track = stream.stop(stop_reason).await;
             id.release();
             last_track
@@ -97,21 +98,39 @@ impl CameraSet {
                 owner,
                 ..spec.clone()
             };
-            if let Some((id, running)) = self.running.get(name) {
+            if let Some((id, running, current)) = self.running.get_mut(name) {
                 spec.config.source.stream = Some(*id);
-                running.update(spec);
+                let change = change_between(current, &spec);
+                if change != StreamChange::None {
+                    running.update(spec.clone(), change);
+                    *current = spec;
+                }
             } else {
                 let id = StreamId::unique();
                 spec.config.source.stream = Some(id);
-                let stream = CameraHandle::spawn(name, spec, self.last_track, &self.services);
-                self.running.insert(name.clone(), (id, stream));
+                let stream =
+                    CameraHandle::spawn(name, spec.clone(), self.last_track, &self.services);
+                self.running.insert(name.clone(), (id, stream, spec));
             }
         }
         let windows = self
             .running
             .values()
-            .map(|(_, stream)| stream.view())
+            .map(|(_, stream, _)| stream.view())
             .collect();
         self.view.send_modify(|view| view.streams = windows);
+    }
+}
+
+fn change_between(old: &CameraSpec, new: &CameraSpec) -> StreamChange {
+    let [old_detectors, new_detectors] = [old, new].map(|s| s.detectors.iter().map(Arc::as_ptr));
+    if old.config.source != new.config.source {
+        StreamChange::Connection
+    } else if old.config.analysis != new.config.analysis || old_detectors.ne(new_detectors) {
+        StreamChange::Analyser
+    } else if old.config != new.config || old.owner != new.owner {
+        StreamChange::Rules
+    } else {
+        StreamChange::None
     }
 }

@@ -24,7 +24,7 @@ pub use log::DROPPED_LOG_LINES;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};
-pub use stream::StreamMetrics;
+pub use stream::{CameraState, CameraStats, DroppedFrames, StreamMetrics};
 
 /// The metrics of one daemon. The registry is not global, so a process may hold several.
 pub struct Metrics {

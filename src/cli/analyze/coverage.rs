@@ -1,10 +1,10 @@
-//! Says which parts of a damaged video gave no frames.
+//! Describes which parts of a damaged video gave no frames.
 
 use std::time::Duration;
 
 const MAX_LISTED: usize = 5;
 
-/// `times` are those of the analysed frames, and `length` is what the file states.
+/// `times` are those of the analysed frames, and `length` is the duration that the file declares.
 pub fn describe(times: &[Duration], length: Option<Duration>) -> String {
     let steps = || times.windows(2).map(|pair| (pair[0], pair[1]));
     let mut intervals: Vec<_> = steps().map(|(from, to)| to - from).collect();

@@ -1,4 +1,4 @@
-//! `sightd analyze`: a stream's pipeline over a file, with the same output on every run.
+//! `sightd analyze`: runs a camera's analysis over a video file, with the same output on every run.
 
 mod coverage;
 mod results;
@@ -15,6 +15,7 @@ use crate::camera::{CameraProcessor, Timing, unless_failed};
 use crate::daemon::DetectorSet;
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
 use crate::ingest::{self, Connection, Decode, DisconnectReason, ReadMode, Source};
+use crate::object::EndReason;
 use crate::spec::{Config, SecretFiles, StreamConfig};
 use results::Results;
 
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
     super::block_on(analyze(&args))
 }
 
-/// A slip of the finger must not cost a recording.
+/// Refuses an output that is also an input, so that a typing error cannot overwrite a recording.
 fn check_outputs(args: &Args) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     for output in args.out.iter().chain(&args.annotate) {
@@ -83,19 +84,20 @@ fn check_outputs(args: &Args) -> Result<()> {
 async fn analyze(args: &Args) -> Result<()> {
     let (config, name) = settings(args)?;
     let stream = &config.streams[&name];
-    // Before the models, which can take minutes to load.
+    // Checks the video before the models are loaded, which can take minutes.
     ingest::first_frame(&args.video)?;
     let engine = Engine::start(&config.compute, &prometheus::Registry::new())?;
     let pacing = Pacing::Lag(Duration::from_millis(args.lag));
     let mut analyser = open(&engine, &config, &name, pacing).await?;
     let connection = Connection::open(&stream.source, analyser.target(), ReadMode::Offline);
-    // The video's length is known from here on.
+    // The connection knows the video's length only after the first frame.
     let first = connection.next().await?;
 
     let seed = seed(&name, &args.video);
     let mut processor = CameraProcessor::new(&name, stream, Timing::Recorded { seed }, 0);
     let mut results = Results::open(args, connection.duration())?;
-    let (mut next, started) = (Ok(first), Instant::now());
+    let started = Instant::now();
+    let mut next = Ok(first);
     let mut times = Vec::new();
     let ended = loop {
         let decoded = match next {
@@ -115,8 +117,8 @@ async fn analyze(args: &Args) -> Result<()> {
         times.push(time);
         next = connection.next().await;
     };
-    // What came before a cut or a failure is kept, and is complete in itself.
-    processor.end_tracks();
+    // After damage or a failure, the results so far are still written, with every track ended.
+    processor.reset(EndReason::Stopped);
     results.finish(&mut processor)?;
     ended?;
     analyser.check_runs()?;
@@ -132,7 +134,7 @@ async fn analyze(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A config in which the returned stream reads the video.
+/// Returns a config with one stream, which reads the video, and the name of that stream.
 fn settings(args: &Args) -> Result<(Config, String)> {
     let text = args.video.to_string_lossy();
     let is_path = matches!(Source::parse(&text, Path::new("")), Ok(Source::File(_)));
@@ -185,7 +187,7 @@ async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> R
         .await
 }
 
-/// Where the ids of events start, so that those of two recordings can share a table.
+/// The seed of the event ids. It differs between recordings, so their events can share a table.
 fn seed(stream: &str, video: &Path) -> u128 {
     let length = video.metadata().map_or(0, |file| file.len());
     let hash = Sha256::digest(format!("{stream}/{length}"));

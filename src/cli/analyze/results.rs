@@ -1,4 +1,4 @@
-//! Where `analyze` writes: the results, the annotated video and the progress bar.
+//! The outputs of `analyze`: the results, the annotated video and the progress bar.
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
@@ -31,7 +31,7 @@ impl Results {
             .as_deref()
             .map(Annotator::create)
             .transpose()?;
-        // Results on the same terminal would tear the bar apart.
+        // Results written to the same terminal would garble the progress bar.
         let shares_terminal = args.out.is_none() && std::io::stdout().is_terminal();
         let progress = if shares_terminal {
             ProgressBar::hidden()
@@ -54,7 +54,7 @@ impl Results {
     ) -> Result<()> {
         self.write(processor).context(CANNOT_WRITE)?;
         if let Some((annotator, trails)) = &mut self.annotation {
-            annotator.write(frame, time, &trails.marks(time, processor.tracks()))?;
+            annotator.write(frame, time, &trails.annotations(time, processor.tracks()))?;
         }
         self.progress.set_position(time.as_millis() as u64);
         Ok(())
@@ -67,7 +67,7 @@ impl Results {
             }
         }
         let mut messages = processor
-            .messages()
+            .take_messages()
             .filter(|_| self.format == Format::Jsonl);
         messages.try_for_each(|message| writeln!(self.out, "{}", message.to_json()))
     }
@@ -83,7 +83,7 @@ impl Results {
     }
 }
 
-/// Its positions are milliseconds of video.
+/// The bar's positions are milliseconds of video.
 fn progress_bar(length: Option<Duration>) -> Result<ProgressBar> {
     let (bar, template) = match length {
         Some(length) => (
@@ -98,14 +98,14 @@ fn progress_bar(length: Option<Duration>) -> Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?))
 }
 
-/// When and where each track has lately been.
+/// Each track's recent times and positions, by track id.
 #[derive(Default)]
 struct Trails(BTreeMap<u64, (Vec<Duration>, Vec<Vec2>)>);
 
 impl Trails {
     const LENGTH: Duration = Duration::from_secs(3);
 
-    fn marks<'a>(&'a mut self, time: Duration, tracks: &'a [Track]) -> Vec<Annotation<'a>> {
+    fn annotations<'a>(&'a mut self, time: Duration, tracks: &'a [Track]) -> Vec<Annotation<'a>> {
         for track in tracks {
             let (times, points) = self.0.entry(track.id).or_default();
             times.push(time);
@@ -117,12 +117,12 @@ impl Trails {
             points.drain(..old);
             !times.is_empty()
         });
-        let mark = |track: &'a Track| Annotation {
+        let annotation = |track: &'a Track| Annotation {
             id: track.id,
             label: &track.label,
             rect: track.rect,
             trail: &self.0[&track.id].1,
         };
-        tracks.iter().map(mark).collect()
+        tracks.iter().map(annotation).collect()
     }
 }

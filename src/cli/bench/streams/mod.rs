@@ -1,4 +1,5 @@
-//! `sightd bench streams`: serves a clip as many cameras, and looks for the most that keep up.
+//! `sightd bench streams`: serves a clip as many cameras, and searches for the largest number that
+//! keeps up.
 
 mod reading;
 mod report;
@@ -80,7 +81,7 @@ impl Args {
 
     pub fn run(&self) -> Result<Report> {
         raise_descriptor_limit();
-        // A mistake in the config is better found before the first trial than after it.
+        // Reports an error in the config now, and not only after the first trial.
         self.config(&[])?;
         let server = ClipServer::start(&self.clip)?;
         let attempt = |streams, analyse| self.spawn_trial(&Trial::new(&server, streams, analyse));
@@ -129,16 +130,16 @@ impl Args {
         crate::cli::block_on(trial.run(config, Duration::from_secs(self.seconds)))
     }
 
-    /// The chosen stream's settings, once for each of `urls`, and nothing else of the config's.
+    /// A config with one copy of the chosen stream for each of `urls`, and no other streams or sinks.
     fn config(&self, urls: &[String]) -> Result<Config> {
         let mut config = Config::default();
-        let mut like = StreamConfig::new(Source::File(self.clip.clone()));
+        let mut template = StreamConfig::new(Source::File(self.clip.clone()));
         if let Some(path) = &self.config {
             let own = Config::load(path, SecretFiles::Skip)?;
-            like = own.stream(self.stream.as_deref())?.1.clone();
+            template = own.stream(self.stream.as_deref())?.1.clone();
             (config.compute, config.detectors) = (own.compute, own.detectors);
-            // Its copies are spread over the cards.
-            like.analysis.gpu = None;
+            // The copies are spread over the GPUs.
+            template.analysis.gpu = None;
         }
         if let Some(model) = &self.model {
             let model = ModelSource::parse(Path::new(model), Path::new(""));
@@ -154,18 +155,18 @@ impl Args {
                 method: DetectorMethod::Network(network),
             };
             config.detectors.insert(NETWORK.into(), settings);
-            like.detectors.push(NETWORK.into());
+            template.detectors.push(NETWORK.into());
         }
         config
             .detectors
-            .retain(|name, _| like.detectors.contains(name));
+            .retain(|name, _| template.detectors.contains(name));
         config.compute.backend = self.backend.unwrap_or(config.compute.backend);
         config.server.listen.set_port(0);
 
         let decode = if self.software_decode {
             Decode::Software
         } else {
-            like.source.decode
+            template.source.decode
         };
         for (index, url) in urls.iter().enumerate() {
             let source = SourceSettings {
@@ -176,7 +177,7 @@ impl Args {
                 format!("camera{index}"),
                 StreamConfig {
                     source,
-                    ..like.clone()
+                    ..template.clone()
                 },
             );
         }

@@ -1,0 +1,285 @@
+//! The one owner of a live camera's state: its settings, tracks, pending evidence and statistics.
+//!
+//! An analysed frame brings the camera up, and [`LiveCamera::reset`] alone takes it down.
+//! Statistics are updated before the messages that they count are published, so a client that has
+//! seen a message finds it counted.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::clock::TaskClock;
+use super::down_reason::DownReason;
+use super::evidence_trigger::EvidenceTrigger;
+use super::frame_source::FrameSource;
+use super::snapshots::RequestBatch;
+use super::stats::{self, DropLog, FrameRate};
+use super::{
+    CameraProcessor, CameraSpec, CameraView, Services, SharedStatus, SnapshotService, Timing,
+    to_message, unless_failed,
+};
+use crate::engine::{Analyser, Engine};
+use crate::geometry::Size;
+use crate::health::Condition;
+use crate::ingest::{ConnectionPhase, DecodedFrame, DisconnectReason, GopRing};
+use crate::message::{Body, Clock, Outage};
+use crate::metrics::{CameraState, StreamMetrics};
+use crate::ops;
+use crate::publish::Bus;
+
+/// How often the task checks for a stall and updates the statistics that change slowly.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct LiveCamera {
+    spec: CameraSpec,
+    processor: CameraProcessor,
+    snapshots: SnapshotService,
+    evidence_trigger: EvidenceTrigger,
+    status: SharedStatus,
+    /// Whether a `stream_up` or a `stream_down` has been published yet.
+    has_published_state: bool,
+    /// When the analysis of the latest frame ended.
+    last_frame: Instant,
+    frame_rate: FrameRate,
+    drop_log: DropLog,
+    clock: Arc<dyn TaskClock>,
+    bus: Bus,
+    metrics: StreamMetrics,
+}
+
+impl LiveCamera {
+    /// The camera's tracks get ids above `last_track`.
+    pub fn new(
+        name: &str,
+        spec: CameraSpec,
+        last_track: u64,
+        services: &Services,
+        clock: Arc<dyn TaskClock>,
+    ) -> Self {
+        let mut processor = CameraProcessor::new(name, &spec.config, Timing::Live, last_track);
+        processor.set_owner(spec.owner.clone());
+        let snapshots = SnapshotService::default();
+        let evidence_store = services.evidence_store.for_stream(name);
+        let status = SharedStatus::new(name, &spec.config, clock.wall_time());
+        let scraped = status.clone();
+        let read_stats = move || scraped.lock().stats.clone();
+        Self {
+            evidence_trigger: EvidenceTrigger::new(&spec.config, &evidence_store, &snapshots),
+            spec,
+            processor,
+            snapshots,
+            status,
+            has_published_state: false,
+            last_frame: clock.now(),
+            frame_rate: FrameRate::new(clock.now(), 0),
+            drop_log: DropLog::new(),
+            clock,
+            bus: services.bus.clone(),
+            metrics: services.metrics.export_stream(name, read_stats),
+        }
+    }
+
+    pub fn view(&self, name: &str) -> CameraView {
+        CameraView {
+            name: name.to_owned(),
+            status: self.status.clone(),
+            snapshots: self.snapshots.clone(),
+        }
+    }
+
+    pub fn spec(&self) -> &CameraSpec {
+        &self.spec
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.status.is_up()
+    }
+
+    pub fn last_track(&self) -> u64 {
+        self.processor.last_track()
+    }
+
+    /// The GOP ring for a new connection, from which clips are then cut.
+    pub fn new_ring(&self) -> GopRing {
+        self.evidence_trigger.recorder.new_ring()
+    }
+
+    pub fn set_gpu(&self, gpu: Option<u32>) {
+        self.status.lock().stats.gpu = gpu;
+    }
+
+    /// Applies new rules, evidence settings and ownership. Tracks continue.
+    pub fn set_spec(&mut self, spec: CameraSpec) {
+        self.processor.set_owner(spec.owner.clone());
+        self.processor.set_rules(&spec.config);
+        self.evidence_trigger.configure(&spec.config);
+        let mut record = self.status.lock();
+        record.configure(&spec.config);
+        stats::count_messages(&mut record.stats, &self.processor);
+        drop(record);
+        self.spec = spec;
+        self.publish_messages();
+    }
+
+    /// Analyses a frame and publishes its messages.
+    pub async fn analyse(
+        &mut self,
+        engine: &Engine,
+        analyser: &mut Analyser,
+        decoded: DecodedFrame,
+    ) -> ops::Result<()> {
+        let size = decoded.frame.size();
+        let (received_at, decoded_at) = (decoded.received_at, decoded.decoded_at);
+        if self.processor.is_discontinuous(&decoded) {
+            self.snapshots.cancel_evidence();
+        }
+        let requests = self.snapshots.take();
+        let wanted = requests.as_ref().map(RequestBatch::wishes);
+        analyser.request_snapshots(wanted.unwrap_or_default());
+        if let Err(error) = unless_failed(engine, self.processor.step(analyser, decoded)).await {
+            self.status.lock().stats.dropped.failed += 1;
+            return Err(error);
+        }
+        if let Some(requests) = requests
+            && let Some(frame) = self.processor.pending_frame()
+        {
+            requests.complete(analyser.take_snapshots(), frame.clone());
+        }
+        let messages = self.processor.pending_messages();
+        self.evidence_trigger
+            .observe(messages, &self.spec.config.rules, received_at);
+        self.publish_frame(size);
+        self.last_frame = self.clock.now();
+        self.metrics
+            .observe_latency(self.last_frame.saturating_duration_since(decoded_at));
+        Ok(())
+    }
+
+    fn publish_frame(&mut self, size: Size) {
+        let now = self.clock.wall_time();
+        let picture = to_message::picture(size);
+        let mut record = self.status.lock();
+        let comes_up = !record.stats.is_up();
+        if comes_up {
+            record.stats.state = CameraState::Up;
+            record.stats.last_up = Some(now);
+            record.stats.health = Condition::ALL.map(|c| (c.name(), false)).into();
+            record.since = now;
+            record.outage = None;
+        }
+        record.picture = Some(picture);
+        stats::count_frame(&mut record.stats, &self.processor, now);
+        drop(record);
+
+        if comes_up {
+            info!(%size, "up");
+            self.has_published_state = true;
+            self.frame_rate = FrameRate::new(self.clock.now(), self.processor.frames());
+            let event = self.processor.event(picture);
+            self.bus.publish(&Body::StreamUp(event).into());
+        }
+        self.publish_messages();
+    }
+
+    /// Takes the camera down: ends its tracks, stays, health conditions, snapshot requests and
+    /// clips, and marks its counts as unknown. Each outage gets one `stream_down`, however many
+    /// attempts fail during it.
+    pub fn reset(&mut self, reason: &DownReason) {
+        self.processor.reset(reason.end_reason());
+        let now = self.clock.wall_time();
+        let outage = Outage {
+            cause: reason.cause(),
+            detail: reason.to_string(),
+        };
+        let mut record = self.status.lock();
+        let goes_down = record.stats.is_up() || (!self.has_published_state && reason.is_failure());
+        if goes_down {
+            record.since = now;
+        }
+        if reason.is_failure() {
+            *record.stats.failures.entry(outage.cause).or_default() += 1;
+        }
+        if reason.is_restart() {
+            record.stats.state = CameraState::Connecting;
+            record.outage = None;
+        } else {
+            record.stats.state = CameraState::Down;
+            record.outage = Some(outage.clone());
+        }
+        stats::count_messages(&mut record.stats, &self.processor);
+        record.stats.objects = None;
+        record.stats.health.clear();
+        record.fps = 0.0;
+        drop(record);
+
+        self.publish_messages();
+        if goes_down {
+            self.has_published_state = true;
+            let mut event = self.processor.event(outage);
+            event.origin.time = now;
+            event.origin.clock = Clock::Arrival;
+            self.bus.publish(&Body::StreamDown(event).into());
+        }
+        self.snapshots.cancel_all();
+        self.evidence_trigger.recorder.finish_clips();
+    }
+
+    /// Takes the camera down if its packets have stopped yielding frames. It stays connected, since
+    /// the next keyframe may bring it back.
+    pub fn check_for_stall(&mut self, source: &impl FrameSource) {
+        // Longer than the packet timeout, so that a silent camera is reported as `silent` instead.
+        let waited = self.spec.config.source.timeouts.packets + POLL_INTERVAL;
+        if self.clock.now() - self.last_frame > waited && self.is_up() {
+            let phase = source.phase();
+            let reason = DownReason::Source(DisconnectReason::NoPicture { waited, phase });
+            warn!(cause = reason.cause(), "down: {reason}");
+            self.reset(&reason);
+        }
+    }
+
+    /// Records what `source` has lost, whenever it yields a frame or ends. Returns how many frames
+    /// the camera has sent before this one, analysed or dropped.
+    pub fn record_input(&self, source: &impl FrameSource) -> u64 {
+        let losses = source.take_losses();
+        let stats = &mut self.status.lock().stats;
+        stats::count_losses(stats, losses);
+        // The decoder cannot change while the camera is up.
+        if !stats.is_up() {
+            stats.decoder = source.decoder().map(|decoder| decoder.name());
+        }
+        stats.frames + stats.dropped.total()
+    }
+
+    /// Updates the losses, the frame rate and the connection's phase. The task calls this every
+    /// [`POLL_INTERVAL`], and when an attempt ends.
+    pub fn update_stats(&mut self, source: &impl FrameSource) {
+        let now = self.clock.now();
+        let (losses, phase) = (source.take_losses(), source.phase());
+        let mut record = self.status.lock();
+        stats::count_losses(&mut record.stats, losses);
+        if record.stats.is_up() {
+            record.fps = self.frame_rate.update(now, record.stats.frames);
+        } else if phase == ConnectionPhase::WaitingForParameterSets {
+            record.stats.state = CameraState::WaitingForParameterSets;
+        } else if phase == ConnectionPhase::WaitingForKeyframe {
+            record.stats.state = CameraState::WaitingForKeyframe;
+        }
+        let dropped = record.stats.dropped;
+        drop(record);
+        self.drop_log.log_if_due(now, dropped);
+    }
+
+    fn publish_messages(&mut self) {
+        for message in self.processor.take_messages() {
+            if let Body::CameraHealth(event) = &message.body {
+                warn!(
+                    condition = event.detail.condition.name(),
+                    active = event.detail.active,
+                    "camera health"
+                );
+            }
+            self.bus.publish(&message);
+        }
+    }
+}
