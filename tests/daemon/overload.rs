@@ -179,8 +179,10 @@ fn detector_runs_are_shed_and_then_frames_by_priority() {
     let mean = lows.iter().sum::<f64>() / 3.0;
     assert!(*high > 1.3 * mean, "{gained:?}");
     assert!(lows.iter().all(|&low| low > 0.6 * mean), "{gained:?}");
-    let skipped = daemon.metric("sightd_detector_runs_skipped_total", "overload");
-    assert!(skipped > 0.0);
+    // While the detector still has a stream's last run, a skip counts as `busy` instead.
+    wait_until("runs to be skipped for overload", || {
+        daemon.metric("sightd_detector_runs_skipped_total", "overload") > 0.0
+    });
     assert!(daemon.status("high")["dropped"].as_u64() > Some(0));
     daemon.stop();
 }
