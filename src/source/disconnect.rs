@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::settings::Fingerprint;
+use crate::backoff::ExponentialBackoff;
 use crate::frame::FrameError;
 use crate::media::MediaError;
 
@@ -103,8 +104,9 @@ impl DisconnectReason {
             | Self::BadFile { .. }
             | Self::Host(_) => (5.0, 30.0),
         };
-        let seconds = f64::min(first * f64::from(failures).exp2(), cap);
-        Duration::from_secs_f64(seconds * (1.0 + fastrand::f64() / 4.0))
+        ExponentialBackoff::new(Duration::from_secs_f64(first), Duration::from_secs_f64(cap))
+            .with_jitter(0.25)
+            .delay(failures)
     }
 }
 

@@ -104,6 +104,7 @@ pub struct EventStore {
 }
 
 struct Shared {
+    /// A random id, which a rebuild carries over to the new file.
     identity: String,
     readers: Readers,
     /// The number of the latest event that sinks may have.
@@ -200,11 +201,6 @@ impl EventStore {
             wake_writer,
             shared,
         })
-    }
-
-    /// A random id that stays the same for as long as the store exists.
-    pub fn identity(&self) -> &str {
-        &self.shared.identity
     }
 
     pub fn clock(&self) -> RetentionClock {

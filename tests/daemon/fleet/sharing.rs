@@ -136,6 +136,11 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
                 .contains(&format!("the camera list of node {other} differs"))
         });
         assert_eq!(node.metric("sightd_fleet_nodes_differing", ""), 1.0);
+        let warnings = json(node.get("/api/v1/fleet").as_bytes())["warnings"].to_string();
+        assert!(
+            warnings.contains(&format!("node {other} differs")),
+            "{warnings}"
+        );
     }
     let status = json(succeeds(&mut command(&a.workspace, "fleet status --json")).as_bytes());
     assert_eq!(status["nodes"][1]["differs"], true);
