@@ -72,12 +72,13 @@ impl SourceSettings {
 }
 
 impl PipelineCost {
-    /// The most that one connection takes, with four threads for decoding large frames.
+    /// The most that one connection takes, with four threads for decoding large frames, and two
+    /// descriptors that each pipeline holds for a moment as it is created.
     pub fn of(settings: &SourceSettings) -> Self {
         let (descriptors, threads) = match (&settings.source, settings.transport) {
-            (Source::File(_), _) => (12, 8),
-            (Source::Camera(_), Transport::Tcp) => (10, 10),
-            (Source::Camera(_), Transport::Udp) => (20, 14),
+            (Source::File(_), _) => (6, 8),
+            (Source::Camera(_), Transport::Tcp) => (8, 10),
+            (Source::Camera(_), Transport::Udp) => (18, 14),
         };
         Self {
             descriptors,

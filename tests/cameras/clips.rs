@@ -87,7 +87,7 @@ impl Clip {
         ClipServer::start(self).unwrap()
     }
 
-    /// Which frame of this clip each of `frames` is. Panics at one that is none of them, exactly.
+    /// The index in this clip of each of `frames`. Panics if one is not an exact match.
     pub fn positions(&self, frames: &[DecodedFrame]) -> Vec<usize> {
         let luma = |decoded: &DecodedFrame| plane(&decoded.frame, 0);
         let own: Vec<_> = read_file(self).0.iter().map(luma).collect();

@@ -1,4 +1,4 @@
-//! Files, whole and otherwise.
+//! Files that are whole, cut, rotated, edited or not video at all.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

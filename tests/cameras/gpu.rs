@@ -55,13 +55,13 @@ fn software_decoding_reuses_a_few_pinned_blocks() {
 
 #[test]
 fn h264_is_decoded_straight_into_pinned_memory() {
-    // Only then are the decoder's reference pictures among the blocks.
+    // Only then are the decoder's reference frames among the blocks.
     let blocks = pinned_blocks("libx264 -bf 0 -refs 12");
     assert!((12..60).contains(&blocks), "{blocks}");
 }
 
 #[test]
-fn a_looping_file_pins_no_more_on_later_laps() {
+fn a_looping_file_pins_no_more_on_later_passes() {
     let clip = Clip::encode(
         "a.mp4",
         "-f lavfi -i testsrc2=size=160x120:rate=50 -frames:v 2",
@@ -246,7 +246,7 @@ fn cuda_memory_is_in_sightds_context_and_holds_the_picture() {
 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
-fn simulated_each_card_gets_its_own_decoder_or_none() {
+fn simulated_each_gpu_gets_its_own_decoder_or_none() {
     // The driver counts its GPUs once, so this takes a process of its own.
     if in_own_process().is_none() {
         let mut again = rerun_in_own_process("");
@@ -348,6 +348,6 @@ fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
     let factory = gst::ElementFactory::find("nvh264dec").unwrap();
     assert_eq!(factory.plugin_name().as_deref(), Some("nvcodec"));
     assert_equal_to_software(&device, Size::new(1920, 1080));
-    // A decoder that is still stopping would crash in the exit.
+    // A decoder that is still stopping would crash the process as it exits.
     sightd::ingest::wait_for_teardowns();
 }

@@ -1,4 +1,4 @@
-//! Lost packets, late keyframes, missing headers, and pictures of every shape.
+//! Lost packets, late keyframes, missing parameter sets, and frames of every size and format.
 
 use sightd::frame::{Depth, Matrix, Range};
 use sightd::geometry::Size;
@@ -17,7 +17,7 @@ fn no_picture_that_depends_on_a_lost_packet_is_delivered() {
     for codec in [H264, H265] {
         let clip = Clip::pattern(codec);
         let server = clip.serve();
-        // The end of an ordinary picture, then the end of a keyframe.
+        // The end of an ordinary frame, then the end of a keyframe.
         let url = proxy(server.address().port(), "0", |message| match message {
             Message::Rtp {
                 picture: 5 | 25,

@@ -11,14 +11,14 @@ use sightd::ingest::{
 
 use crate::support::{TIMEOUT, isolated};
 
-/// Deadlines that a loaded machine does not miss.
+/// Settings with timeouts that a loaded machine does not reach.
 pub fn settings(url: &str) -> SourceSettings {
     let mut settings = SourceSettings::new(Source::parse(url, Path::new("")).unwrap());
     settings.timeouts.packets = TIMEOUT;
     settings
 }
 
-/// For tests that wait for a deadline, or that must outlast one.
+/// For tests that wait for a timeout, or that must outlast one.
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn with_short_timeouts(url: &str) -> SourceSettings {
@@ -87,7 +87,8 @@ pub fn plane_in(bytes: &[u8], format: &Format, component: usize) -> Vec<u8> {
 
 const ALONE: &str = "SIGHTD_TEST_ALONE";
 
-/// For a test that needs a process to itself. In that process this gives what `again_alone` passed.
+/// For a test that needs a process to itself. In that process this gives the argument of
+/// [`rerun_in_own_process`].
 pub fn in_own_process() -> Option<String> {
     std::env::var(ALONE).ok()
 }

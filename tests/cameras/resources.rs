@@ -2,12 +2,16 @@
 
 use std::net::TcpListener;
 
-use sightd::ingest::{Connection, ReadMode, stuck_teardowns, wait_for_teardowns};
+use sightd::ingest::{
+    Connection, PipelineCost, ReadMode, SourceSettings, Transport, stuck_teardowns,
+    wait_for_teardowns,
+};
 
-use crate::clips::Clip;
+use crate::clips::{Clip, H264};
 use crate::reading::{
     end_of, file_settings, first, in_own_process, open, rerun_in_own_process, settings,
 };
+use crate::support::camera::Camera;
 use crate::support::{succeeds, wait_until};
 
 fn descriptors() -> usize {
@@ -56,7 +60,7 @@ fn heap_bytes() -> usize {
     unsafe { libc::mallinfo2() }.uordblks
 }
 
-/// A few kilobytes for each would take the long soak to show in resident memory.
+/// Measures the heap, since a leak of a few kilobytes takes hours to show in resident memory.
 #[test]
 fn a_connection_gives_back_its_heap() {
     const CONNECTIONS: usize = 15;
@@ -81,26 +85,62 @@ fn a_connection_gives_back_its_heap() {
     assert!(each < 500);
 }
 
-#[test]
-fn a_camera_costs_few_descriptors_and_threads() {
-    const CAMERAS: usize = 10;
-    let Some(url) = in_own_process() else {
-        let server = Clip::plain().serve();
-        print!("{}", succeeds(&mut rerun_in_own_process(&server.url(0))));
-        return;
-    };
+/// The descriptors and threads that each of many connections holds. Checks that admission allows
+/// for them, and for the two descriptors that a new pipeline holds for a moment.
+fn measure_cost(settings: &SourceSettings) -> (usize, usize) {
+    const CONNECTIONS: usize = 10;
     let connect = || {
-        let connection = Connection::open(&settings(&url), None, ReadMode::Live);
+        let connection = Connection::open(settings, None, ReadMode::Live);
         connection.next_blocking().unwrap();
         connection
     };
     let _one = connect();
     let before = (descriptors(), threads());
-    let _more: [_; CAMERAS] = std::array::from_fn(|_| connect());
+    let _more: [_; CONNECTIONS] = std::array::from_fn(|_| connect());
     let each = (
-        (descriptors() - before.0) / CAMERAS,
-        (threads() - before.1) / CAMERAS,
+        (descriptors() - before.0) / CONNECTIONS,
+        (threads() - before.1) / CONNECTIONS,
     );
-    println!("descriptors and threads a camera: {each:?}");
+    println!("descriptors and threads for each connection: {each:?}");
+    let allowed = PipelineCost::of(settings);
+    assert!(each.0 as u64 + 2 <= allowed.descriptors && each.1 as u64 <= allowed.threads);
+    each
+}
+
+#[test]
+fn a_camera_costs_few_descriptors_and_threads() {
+    let Some(url) = in_own_process() else {
+        let server = Clip::plain().serve();
+        print!("{}", succeeds(&mut rerun_in_own_process(&server.url(0))));
+        return;
+    };
+    let each = measure_cost(&settings(&url));
     assert!(each.0 <= 10 && each.1 <= 6);
+}
+
+#[test]
+fn admission_allows_for_what_a_udp_camera_costs() {
+    let Some(url) = in_own_process() else {
+        let camera = Camera::start(64, 48);
+        print!("{}", succeeds(&mut rerun_in_own_process(&camera.url())));
+        return;
+    };
+    let transport = Transport::Udp;
+    measure_cost(&SourceSettings {
+        transport,
+        ..settings(&url)
+    });
+}
+
+#[test]
+fn admission_allows_for_what_a_file_costs() {
+    if in_own_process().is_none() {
+        print!("{}", succeeds(&mut rerun_in_own_process("")));
+        return;
+    }
+    let video = "-f lavfi -i testsrc2=size=64x48:rate=1:duration=60";
+    measure_cost(&file_settings(&Clip::encode(
+        "a.mp4",
+        &format!("{video} {H264}"),
+    )));
 }

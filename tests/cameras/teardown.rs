@@ -22,9 +22,9 @@ const SETUP: &str = "Transport:";
 /// OPTIONS, DESCRIBE, SETUP and PLAY come before it, and [`ClipServer`] offers no PAUSE.
 const TEARDOWN: &str = "CSeq: 5\r";
 
-/// A camera that calls `answer` before it answers `request`. The channel tells of that
+/// A camera that calls `answer` before it answers `request`. The channel reports that
 /// request, and closes with the connection.
-fn hesitating(
+fn slow_camera(
     port: u16,
     request: &'static str,
     answer: impl Fn() -> Action + Send + 'static,
@@ -45,8 +45,8 @@ fn port(server: &ClipServer) -> u16 {
 }
 
 /// Whether this is the process to test in. Otherwise it runs that process, in which the race is
-/// drawn out, and freed memory is spoilt at once so that using it crashes.
-fn is_alone() -> bool {
+/// made longer, and freed memory is overwritten at once so that using it crashes.
+fn is_in_race_process() -> bool {
     if in_own_process().is_some() {
         return true;
     }
@@ -66,7 +66,7 @@ fn is_alone() -> bool {
 }
 
 /// Runs `cycle` over and over on many threads, and waits for every pipeline to stop.
-fn side_by_side(cycle: impl Fn() + Sync) {
+fn repeat_in_parallel(cycle: impl Fn() + Sync) {
     let (threads, rounds) = short_or_long((8, 3), (16, 250));
     sightd::daemon::raise_descriptor_limit();
     thread::scope(|scope| {
@@ -80,12 +80,12 @@ fn side_by_side(cycle: impl Fn() + Sync) {
 
 #[test]
 fn answers_to_teardown_that_take_about_100_ms_crash_nothing() {
-    if !is_alone() {
+    if !is_in_race_process() {
         return;
     }
     let server = Clip::plain().serve();
-    side_by_side(|| {
-        let (url, requests) = hesitating(port(&server), TEARDOWN, || {
+    repeat_in_parallel(|| {
+        let (url, requests) = slow_camera(port(&server), TEARDOWN, || {
             thread::sleep(Duration::from_micros(fastrand::u64(85_000..105_000)));
             Action::Pass
         });
@@ -96,11 +96,11 @@ fn answers_to_teardown_that_take_about_100_ms_crash_nothing() {
 
 #[test]
 fn a_refused_setup_crashes_nothing() {
-    if !is_alone() {
+    if !is_in_race_process() {
         return;
     }
     let server = Clip::plain().serve();
-    side_by_side(|| {
+    repeat_in_parallel(|| {
         let url = proxy(port(&server), "0", |message| {
             if let Message::Response(text) = message
                 && text.contains(SETUP)
@@ -116,18 +116,18 @@ fn a_refused_setup_crashes_nothing() {
 
 #[test]
 fn leaving_in_the_middle_of_a_setup_crashes_nothing() {
-    if !is_alone() {
+    if !is_in_race_process() {
         return;
     }
     let server = Clip::plain().serve();
     for answer in [|| Action::Pass, || Action::Drop] {
-        side_by_side(|| {
-            let (url, requests) = hesitating(port(&server), SETUP, move || {
+        repeat_in_parallel(|| {
+            let (url, requests) = slow_camera(port(&server), SETUP, move || {
                 thread::sleep(Duration::from_millis(fastrand::u64(..50)));
                 answer()
             });
             let connection = open(&with_short_timeouts(&url));
-            // On a very busy machine, the deadline may come first.
+            // On a very busy machine, the timeout may come first.
             let _ = requests.recv();
             drop(connection);
         });
@@ -137,7 +137,7 @@ fn leaving_in_the_middle_of_a_setup_crashes_nothing() {
 #[test]
 fn a_setup_that_is_never_answered_is_given_up_and_closed() {
     let server = Clip::plain().serve();
-    let (url, requests) = hesitating(port(&server), SETUP, || Action::Drop);
+    let (url, requests) = slow_camera(port(&server), SETUP, || Action::Drop);
     assert_eq!(end_of(&with_short_timeouts(&url)).reason(), "silent");
     assert_eq!(requests.iter().count(), 1);
 }
@@ -145,7 +145,7 @@ fn a_setup_that_is_never_answered_is_given_up_and_closed() {
 #[test]
 fn the_answer_to_teardown_is_awaited_for_long_but_not_for_ever() {
     let server = Clip::plain().serve();
-    let (url, requests) = hesitating(port(&server), TEARDOWN, || Action::Drop);
+    let (url, requests) = slow_camera(port(&server), TEARDOWN, || Action::Drop);
     first(&settings(&url));
     requests.recv_timeout(TIMEOUT).unwrap();
     let wait = |time| requests.recv_timeout(time).unwrap_err();
@@ -158,7 +158,7 @@ fn the_answer_to_teardown_is_awaited_for_long_but_not_for_ever() {
 
 #[test]
 fn a_pipeline_that_cannot_stop_is_counted_and_holds_up_no_other() {
-    if !is_alone() {
+    if !is_in_race_process() {
         return;
     }
     let server = Clip::plain().serve();

@@ -40,7 +40,7 @@ fn b_frames_come_out_in_order_and_evenly_spaced() {
 }
 
 #[test]
-fn no_frame_is_lost_to_timestamps_that_leap_repeat_or_wrap() {
+fn no_frame_is_lost_to_timestamps_that_jump_repeat_or_wrap() {
     let clip = Clip::plain();
     let server = clip.serve();
     let faults: [fn(usize, u32) -> u32; 5] = [

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::Input;
+use super::input::Input;
 
 /// Enough for the first three packets of a transport stream.
 pub const SIGNATURE_BYTES: usize = 512;

@@ -4,13 +4,14 @@
 //! whole file may have a variable frame rate, an edit list, or audio that outlasts its video.
 
 mod formats;
+mod input;
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io;
 use std::path::Path;
 
 use super::damage::ZeroRuns;
 use formats::{Chunk, Format};
+use input::Input;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Defect {
@@ -30,34 +31,6 @@ pub(super) fn find_defect(path: &Path) -> Option<Defect> {
         scan_annex_b(&mut input).ok()?
     } else {
         None
-    }
-}
-
-struct Input {
-    reader: BufReader<File>,
-    position: u64,
-    len: u64,
-}
-
-impl Input {
-    fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        Ok(Self {
-            len: file.metadata()?.len(),
-            reader: BufReader::new(file),
-            position: 0,
-        })
-    }
-
-    /// Returns `count` bytes, with zeros for those past the end of the file.
-    fn read_at(&mut self, offset: u64, count: usize) -> io::Result<Vec<u8>> {
-        let distance = offset.wrapping_sub(self.position).cast_signed();
-        self.reader.seek_relative(distance)?;
-        let mut bytes = vec![0; count];
-        let available = self.len.saturating_sub(offset).min(count as u64);
-        self.reader.read_exact(&mut bytes[..available as usize])?;
-        self.position = offset + available;
-        Ok(bytes)
     }
 }
 
