@@ -55,10 +55,14 @@ impl Scope {
             let mut parts: Vec<_> = parts.collect();
             if line.starts_with('[') && parts[0].starts_with(char::is_alphabetic) {
                 heading.clone_from(&parts);
-            } else if line.contains('=')
+            } else if let Some((_, value)) = line.split_once('=')
                 && parts.iter().all(|part| !part.is_empty() && is_plain(part))
             {
                 parts = [&heading[..], &parts].concat();
+                // A section is a table, so `detectors = []` is a key of a stream without a heading.
+                if parts.len() == 1 && !value.trim_start().starts_with('{') {
+                    continue;
+                }
             } else {
                 continue;
             }
@@ -117,4 +121,21 @@ pub fn reported_name(name: &str) -> String {
     }
     let plain = name.replace(|c| !is_plain_char(c), "_");
     plain.chars().take(limits::NAME).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_whose_heading_is_broken_or_missing_takes_down_only_its_file() {
+        let scope = |text: &str| Scope::of_file(Path::new("conf.d/gate.toml"), text);
+        for heading in ["", "# [streams.gate]", "streams.gate]", "(streams.gate)"] {
+            let text = format!("{heading}\nurl = 'rtsp://gate.example'\ndetectors = ['people']\n");
+            assert_eq!(scope(&text), Scope::File(vec!["gate".into()]), "{heading}");
+        }
+        for text in ["[detector.a]", "detectors.a.kind =", "server = { listen"] {
+            assert_eq!(scope(text), Scope::Config, "{text}");
+        }
+    }
 }
