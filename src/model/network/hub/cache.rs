@@ -4,13 +4,16 @@
 //! - `refs/BRANCH` holds a commit;
 //! - `.no_exist/COMMIT/FILE` records that a commit has no such file.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::is_hex;
+
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct RepoCache {
     folder: PathBuf,
@@ -40,17 +43,45 @@ impl RepoCache {
         is_hex(commit.trim()).then(|| self.snapshot(commit.trim()))
     }
 
-    /// Waits for any other process that is downloading the same blob.
-    pub fn lock_blob(&self, name: &str) -> Result<Blob> {
-        let lock = create(&self.locks.join(format!("{name}.lock")))?;
-        if lock.try_lock().is_err() {
-            tracing::info!("waiting for another process that downloads the same file");
-            lock.lock()?;
+    /// Waits for any other process that is downloading the same blob, unless that writes nothing
+    /// for `timeout`.
+    pub fn lock_blob(&self, name: &str, timeout: Duration) -> Result<Blob> {
+        let path = self.locks.join(format!("{name}.lock"));
+        let lock = create(&path)?;
+        let mut written = None;
+        let mut progressed_at = Instant::now();
+        while let Err(error) = lock.try_lock() {
+            if let TryLockError::Error(error) = error {
+                return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+            }
+            if written.is_none() {
+                tracing::info!("waiting for another process that downloads the same file");
+            }
+            let bytes = self.blob_bytes();
+            if written.replace(bytes) != Some(bytes) {
+                progressed_at = Instant::now();
+            }
+            ensure!(
+                progressed_at.elapsed() <= timeout,
+                "another process holds {}, and has downloaded nothing for {timeout:?}",
+                path.display()
+            );
+            std::thread::sleep(LOCK_POLL_INTERVAL);
         }
         Ok(Blob {
             path: self.folder.join("blobs").join(name),
             _lock: lock,
         })
+    }
+
+    /// The size of all blobs, partial ones included, whatever name another program gives those.
+    fn blob_bytes(&self) -> u64 {
+        let Ok(entries) = self.folder.join("blobs").read_dir() else {
+            return 0;
+        };
+        entries
+            .filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()))
+            .sum()
     }
 }
 
@@ -138,4 +169,23 @@ fn create(path: &Path) -> Result<File> {
 fn create_parent(path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_for_another_download_ends_if_that_one_stalls() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = RepoCache::new(folder.path(), "owner/name");
+        let stalled = cache.lock_blob("ab", Duration::ZERO).unwrap();
+        let error = cache.lock_blob("ab", LOCK_POLL_INTERVAL).err().unwrap();
+        assert!(
+            error.to_string().contains("another process holds"),
+            "{error}"
+        );
+        drop(stalled);
+        cache.lock_blob("ab", Duration::from_secs(60)).unwrap();
+    }
 }

@@ -58,6 +58,10 @@ impl Client {
         })
     }
 
+    pub fn download_timeout(&self) -> Timeout {
+        self.settings.download_timeout
+    }
+
     pub async fn list(&self, revision: &str) -> Result<Listing> {
         #[derive(Deserialize)]
         struct ModelInfo {

@@ -138,7 +138,7 @@ async fn download(
 
 async fn download_file(client: &Client, cache: &RepoCache, commit: &str, file: &str) -> Result<()> {
     let remote = client.describe(commit, file).await?;
-    let blob = cache.lock_blob(&remote.blob_name)?;
+    let blob = cache.lock_blob(&remote.blob_name, client.download_timeout().duration())?;
     if !blob.exists() {
         let mut partial = blob.create()?;
         client.download(&remote, &mut partial).await?;

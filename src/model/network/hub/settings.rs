@@ -58,9 +58,13 @@ impl Timeout {
         Ok(Self { variable, seconds })
     }
 
+    pub fn duration(self) -> Duration {
+        Duration::from_secs(self.seconds.into())
+    }
+
     pub async fn limit<T>(self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
         let Self { variable, seconds } = self;
-        let result = tokio::time::timeout(Duration::from_secs(seconds.into()), step)
+        let result = tokio::time::timeout(self.duration(), step)
             .await
             .ok()
             .with_context(|| {
