@@ -7,15 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::{MessageReceiver, rotation};
 use crate::files;
 use crate::metrics::SinkCounters;
+use crate::store::DiskWatchdog;
 
 /// The pause between writes, which turns thousands of messages per second into a few large writes.
 const WRITE_INTERVAL: Duration = Duration::from_millis(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A write that blocks for this long marks the sink as down.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_BYTES: u64 = 4_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,20 +79,24 @@ impl JsonLines {
         max_bytes: &watch::Receiver<u64>,
         counters: &SinkCounters,
     ) {
+        let watchdog = DiskWatchdog::new("the sink's file", STALL_TIMEOUT, counters.up.clone());
+        if let Err(error) = watchdog.spawn(|_| {}) {
+            warn!("cannot watch the file, so `sightd_sink_up` stays 1: {error}");
+        }
         loop {
-            let batch = receiver.blocking_next_batch();
+            let batch = watchdog.long_task(|| receiver.blocking_next_batch());
             if batch.is_empty() {
                 return;
             }
             for message in &batch {
                 if let Some(receipt) = &message.receipt {
-                    receipt.wait();
+                    watchdog.long_task(|| receipt.wait());
                 }
                 self.pending.extend(message.json.as_bytes());
                 self.pending.push(b'\n');
             }
             let max_bytes = *max_bytes.borrow();
-            if !self.write_with_retries(&receiver, max_bytes, counters) {
+            if !self.write_with_retries(&receiver, max_bytes, counters, &watchdog) {
                 error!("gave up: the messages that were waiting are lost");
                 return;
             }
@@ -106,11 +113,13 @@ impl JsonLines {
         receiver: &MessageReceiver,
         max_bytes: u64,
         counters: &SinkCounters,
+        watchdog: &DiskWatchdog,
     ) -> bool {
         let mut failing = false;
         while let Err(error) = self.rotate(max_bytes).and_then(|()| self.write()) {
             counters.errors.inc();
-            counters.up.set(0);
+            watchdog.heartbeat();
+            watchdog.set_failed(true);
             if !failing {
                 error!("cannot write: {error}; messages wait until the queue is full");
             }
@@ -120,7 +129,7 @@ impl JsonLines {
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
-        counters.up.set(1);
+        watchdog.set_failed(false);
         if failing {
             info!("writing again");
         }
@@ -226,6 +235,33 @@ mod tests {
             let line = write(writer, &["a"], u64::MAX);
             assert_eq!(read_to_string(path).unwrap(), line);
         }
+    }
+
+    #[test]
+    fn is_down_while_a_write_blocks() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        let mut writer = JsonLines::open(&path).unwrap();
+        // More than a pipe holds.
+        writer.pending = vec![b'\n'; 2 << 20];
+        let counters = Metrics::new().unwrap().sink("log").counters();
+        let up = counters.up.clone();
+        let bus = Bus::default();
+        let (_subscription, receiver) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
+        bus.publish(&frame("a"));
+        std::thread::spawn(move || writer.run(receiver, &watch::channel(u64::MAX).1, &counters));
+        let wait_for = |value| {
+            let start = std::time::Instant::now();
+            while up.get() != value {
+                assert!(start.elapsed() < Duration::from_secs(120));
+                std::thread::sleep(WRITE_INTERVAL);
+            }
+        };
+        wait_for(0);
+        let mut pipe = File::open(&path).unwrap();
+        std::thread::spawn(move || io::copy(&mut pipe, &mut io::sink()));
+        wait_for(1);
     }
 
     #[test]

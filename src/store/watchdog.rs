@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus::IntGauge;
-use tracing::{error, info};
+use tracing::{Span, error, info};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -37,7 +37,9 @@ impl DiskWatchdog {
     /// whether the heartbeat is overdue.
     pub fn spawn(self: &Arc<Self>, on_tick: impl Fn(bool) + Send + 'static) -> io::Result<()> {
         let watched = Arc::downgrade(self);
+        let span = Span::current();
         let watch = move || {
+            let _entered = span.enter();
             let mut was_stalled = false;
             while let Some(watchdog) = watched.upgrade() {
                 let ticks = watchdog.ticks_since_heartbeat.fetch_add(1, Relaxed);
@@ -67,7 +69,7 @@ impl DiskWatchdog {
         self.ticks_since_heartbeat.store(0, Relaxed);
     }
 
-    /// Runs work whose time grows with the stored data, which is then not taken for a stall.
+    /// Runs work that may take long on a healthy disk, which is then not taken for a stall.
     pub fn long_task<T>(&self, work: impl FnOnce() -> T) -> T {
         self.is_in_long_task.store(true, Relaxed);
         let result = work();
