@@ -1,11 +1,12 @@
 //! The sinks' cursors: how far each has delivered, and which sink of the config owns it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use prometheus::{IntGauge, IntGaugeVec};
 use tracing::{info, warn};
 
+use super::EventRecord;
 use crate::metrics::SinkCounters;
 use crate::metrics::series::Series;
 
@@ -35,6 +36,8 @@ struct SinkCursor {
 pub(super) struct Reader {
     pub types: BTreeSet<&'static str>,
     pub counters: SinkCounters,
+    /// The streams that are ahead of the cursor, each with the number up to which it is delivered.
+    pub done_by_stream: HashMap<Arc<str>, i64>,
 }
 
 pub(super) struct Cursors {
@@ -184,6 +187,16 @@ impl Cursors {
         if let Some(cursor) = self.by_sink.values_mut().find(|cursor| cursor.has(handle)) {
             cursor.saved.number = cursor.saved.number.max(number);
             cursor.update_backlog_gauge(self.latest);
+            if let Some(reader) = &mut cursor.reader {
+                reader.done_by_stream.retain(|_, done| *done > number);
+            }
+        }
+    }
+
+    pub fn advance_stream(&mut self, handle: &CursorHandle, stream: &Arc<str>, number: i64) {
+        let cursor = self.by_sink.values_mut().find(|cursor| cursor.has(handle));
+        if let Some(reader) = cursor.and_then(|cursor| cursor.reader.as_mut()) {
+            reader.done_by_stream.insert(stream.clone(), number);
         }
     }
 
@@ -241,24 +254,35 @@ impl Cursors {
         numbers.min().unwrap_or(i64::MAX)
     }
 
-    pub fn count_expired(&self, number: i64, kind: &str) {
-        for counters in self.waiting_for(number, kind) {
+    pub fn count_expired(&self, number: i64, stream: &str, kind: &str) {
+        for counters in self.waiting_for(number, stream, kind) {
             counters.expired.inc();
         }
     }
 
-    pub fn count_dropped(&self, number: i64, kind: &str) {
-        for counters in self.waiting_for(number, kind) {
+    pub fn count_dropped(&self, number: i64, record: &EventRecord) {
+        for counters in self.waiting_for(number, &record.stream, &record.kind) {
             counters.events_dropped.inc();
         }
     }
 
-    fn waiting_for(&self, number: i64, kind: &str) -> impl Iterator<Item = &SinkCounters> {
+    fn waiting_for(
+        &self,
+        number: i64,
+        stream: &str,
+        kind: &str,
+    ) -> impl Iterator<Item = &SinkCounters> {
         self.by_sink
             .values()
             .filter(move |cursor| cursor.saved.number < number)
             .filter_map(|cursor| cursor.reader.as_ref())
             .filter(move |reader| reader.types.contains(kind))
+            .filter(move |reader| {
+                reader
+                    .done_by_stream
+                    .get(stream)
+                    .is_none_or(|&done| done < number)
+            })
             .map(|reader| &reader.counters)
     }
 }

@@ -126,7 +126,7 @@ impl Shared {
         let mut cursors = lock(&self.cursors);
         cursors.set_latest(buffer.latest());
         if let Some(dropped) = buffer.drop_overflow() {
-            cursors.count_dropped(dropped.number, &dropped.record.kind);
+            cursors.count_dropped(dropped.number, &dropped.record);
             if !dropped.is_being_written {
                 self.metrics.unstored.inc();
             }

@@ -1,6 +1,6 @@
 //! The outbox of a sink: the stored events after its cursor.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -54,6 +54,7 @@ impl EventStore {
         let reader = Reader {
             types: types.clone(),
             counters,
+            done_by_stream: HashMap::new(),
         };
         Outbox {
             shared: self.shared.clone(),
@@ -106,6 +107,12 @@ impl Outbox {
     /// Records that the sink is done with every event up to `number`.
     pub fn advance(&self, number: i64) {
         lock(&self.shared.cursors).advance(&self.cursor, number);
+    }
+
+    /// Records that the sink is done with one stream's events up to `number`, so that they do not
+    /// count as lost if they are removed while another stream holds the cursor back.
+    pub fn advance_stream(&self, stream: &Arc<str>, number: i64) {
+        lock(&self.shared.cursors).advance_stream(&self.cursor, stream, number);
     }
 
     /// For a sink that stops without a backlog: removes its cursor if it has left the config.

@@ -157,6 +157,31 @@ async fn retention_bounds_the_size_and_counts_undelivered_events() {
 }
 
 #[tokio::test]
+async fn the_delivered_events_of_a_stream_that_is_ahead_of_the_cursor_do_not_count_as_expired() {
+    let folder = TempDir::new().unwrap();
+    let age = Duration::ZERO;
+    let (store, metrics) = open(
+        &folder,
+        Retention {
+            age,
+            ..LARGE_LIMITS
+        },
+    );
+    let [ahead, behind] = ["ahead", "behind"].map(|sink| metrics.sink(sink).counters());
+    let outbox = store.outbox("ahead", TYPES.into(), ahead.clone());
+    let _behind = store.outbox("behind", TYPES.into(), behind.clone());
+    outbox.advance_stream(&"gate".into(), 20);
+    fill(&store, 0..40).await;
+    // The sinks are counted in the order of their names.
+    wait_until(|| behind.expired.get() == 40);
+    let delivered = (0..20)
+        .filter(|&index| &*record(index).stream == "gate")
+        .count() as u64;
+    assert!(delivered > 0);
+    assert_eq!(ahead.expired.get(), 40 - delivered);
+}
+
+#[tokio::test]
 async fn numbers_go_on_after_every_event_has_expired() {
     let folder = TempDir::new().unwrap();
     let age = Duration::ZERO;

@@ -214,7 +214,7 @@ impl Writer {
         let displaced = lock(&self.shared.buffer).keep_unstored(batch);
         let cursors = lock(&self.shared.cursors);
         for entry in displaced {
-            cursors.count_dropped(entry.number, &entry.record.kind);
+            cursors.count_dropped(entry.number, &entry.record);
         }
     }
 
@@ -353,7 +353,7 @@ impl Writer {
         lock(&self.shared.buffer).remove(&numbers);
         let cursors = lock(&self.shared.cursors);
         for event in removed {
-            cursors.count_expired(event.number, &event.kind);
+            cursors.count_expired(event.number, &event.stream, &event.kind);
         }
         drop(cursors);
         let oldest = retention::oldest_number(&self.database.connection)?;

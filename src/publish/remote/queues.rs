@@ -33,6 +33,13 @@ impl StreamQueue {
             || (len < MAX_EVENTS / divisor && total_bytes < MAX_BYTES / divisor)
     }
 
+    fn done_through(&self) -> i64 {
+        match self.events.front() {
+            Some((number, _)) => number - 1,
+            None => self.read_through,
+        }
+    }
+
     pub fn first_after(&self, number: i64) -> Option<&(i64, Arc<EventRecord>)> {
         let index = self.events.partition_point(|event| event.0 <= number);
         self.events.get(index)
@@ -72,12 +79,14 @@ impl StreamQueues {
 
     /// The highest number up to which every event is delivered or skipped.
     pub fn low_water_mark(&self) -> i64 {
-        let done_through = |queue: &StreamQueue| match queue.events.front() {
-            Some((number, _)) => number - 1,
-            None => queue.read_through,
-        };
-        let marks = self.by_key.values().map(done_through);
+        let marks = self.by_key.values().map(StreamQueue::done_through);
         marks.fold(self.read_through, i64::min)
+    }
+
+    /// Like [`Self::low_water_mark`], for the events of one queue.
+    pub fn done_through(&self, key: &Key) -> i64 {
+        let queue = self.by_key.get(key);
+        queue.map_or(self.read_through, StreamQueue::done_through)
     }
 
     /// The number after which the store should be read next, if a read is needed.

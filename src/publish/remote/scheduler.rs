@@ -52,7 +52,7 @@ impl RetryTimer {
 
 pub struct Request {
     pub record: Arc<EventRecord>,
-    key: Key,
+    pub key: Key,
     number: i64,
     /// Requests are numbered in the order of sending.
     sequence: u64,

@@ -206,6 +206,8 @@ impl SinkWorker {
                 self.failed(&cause, retry_after);
             }
         }
+        let done = self.scheduler.queues.done_through(&request.key);
+        self.outbox.advance_stream(&request.record.stream, done);
     }
 
     async fn deliver_frame<T: Transport>(
