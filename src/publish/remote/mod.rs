@@ -8,6 +8,8 @@ mod nats;
 mod queues;
 mod scheduler;
 mod status;
+#[cfg(test)]
+mod tests;
 mod webhook;
 mod worker;
 
