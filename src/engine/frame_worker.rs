@@ -304,3 +304,84 @@ impl InferenceRequest {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::analysis::settings::{Pacing, StreamSettings};
+    use crate::backend::cpu::Cpu;
+    use crate::engine::analyser::{Analyser, StreamHandle};
+    use crate::engine::device::Host;
+    use crate::engine::snapshot_worker::SnapshotWorker;
+    use crate::engine::watchdog::Watchdog;
+    use crate::engine::workers::FrameSender;
+    use crate::frame::Frame;
+    use crate::geometry::Size;
+    use crate::metrics::device::DeviceUsage;
+
+    struct TestSender(StreamId, Sender<Message<Cpu>>);
+
+    impl FrameSender for TestSender {
+        fn id(&self) -> StreamId {
+            self.0
+        }
+
+        fn send(&self, message: StreamMessage) {
+            assert!(self.1.send(Message::Stream(self.0, message)).is_ok());
+        }
+    }
+
+    /// A worker with no thread and no queues, so its frames stay waiting.
+    fn idle_worker(messages: Receiver<Message<Cpu>>) -> FrameWorker<Host> {
+        let queue = Cpu::default();
+        let timer = Watchdog::start(Duration::MAX)
+            .unwrap()
+            .register(queue.probe());
+        let (_, snapshots) = SnapshotWorker::new((queue, timer));
+        let usage = || DeviceUsage {
+            streams: 0,
+            load: 0,
+            device_bytes: 0,
+            pinned_bytes: 0,
+        };
+        let registry = prometheus::Registry::new();
+        let metrics = DeviceMetrics::new(&registry, "cpu", "cpu", None, usage).unwrap();
+        FrameWorker::new(messages, Vec::new(), snapshots, metrics)
+    }
+
+    #[test]
+    fn a_new_priority_changes_a_streams_share_of_the_batches() {
+        let (sender, messages) = crossbeam_channel::unbounded();
+        let mut worker = idle_worker(messages);
+        let mut analysers = [0, 1].map(|stream| {
+            worker.accept(Message::Open {
+                stream,
+                priority: 1,
+                state: StreamState::new(StreamSettings::default(), Vec::new(), None),
+            });
+            let handle = StreamHandle {
+                gpu_index: 0,
+                sender: Box::new(TestSender(stream, sender.clone())),
+                target: None,
+            };
+            Analyser::new(handle, Vec::new(), Pacing::Live)
+        });
+        analysers[1].set_priority(4);
+
+        let frame = Frame::from_grey(Size::new(16, 16), vec![0; 256]).unwrap();
+        for _ in 0..10 {
+            for analyser in &mut analysers {
+                let analysed = analyser.analyse(frame.clone(), Duration::ZERO, &[]);
+                assert!(analysed.now_or_never().is_none());
+            }
+        }
+        assert!(worker.gather());
+        let mut served = [0, 0];
+        for _ in 0..10 {
+            served[worker.waiting.take(1)[0].0 as usize] += 1;
+        }
+        assert_eq!(served, [2, 8]);
+    }
+}
