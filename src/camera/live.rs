@@ -241,13 +241,11 @@ impl LiveCamera {
     /// Records what `source` has lost, whenever it yields a frame or ends. Returns how many frames
     /// the camera has sent before this one, analysed or dropped.
     pub fn record_input(&self, source: &impl FrameSource) -> u64 {
-        let losses = source.take_losses();
+        // A decoder that fails can be replaced by one of another kind while the camera is up.
+        let (losses, decoder) = (source.take_losses(), source.decoder());
         let stats = &mut self.status.lock().stats;
         stats::count_losses(stats, losses);
-        // The decoder cannot change while the camera is up.
-        if !stats.is_up() {
-            stats.decoder = source.decoder().map(|decoder| decoder.name());
-        }
+        stats.decoder = decoder.map(|decoder| decoder.name());
         stats.frames + stats.dropped.total()
     }
 
