@@ -223,6 +223,10 @@ impl LiveCamera {
         }
         self.snapshots.cancel_all();
         self.evidence_trigger.recorder.finish_clips();
+        // When only sightd's side restarts, the new decoder needs the ring's current GOP.
+        if !reason.keeps_connection() {
+            self.evidence_trigger.recorder.clear_history();
+        }
     }
 
     /// Takes the camera down if its packets have stopped yielding frames. It stays connected, since

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::catch_up::CatchUp;
 use super::channel::{DecodedFrame, DecoderChannel};
 use super::decoder::DecoderPipeline;
 use super::settings::{DecodeSettings, ReadMode};
@@ -24,6 +25,7 @@ pub(super) struct Delivery {
     pts_epoch: Option<SystemTime>,
     /// The next frame is the first since a file looped.
     has_looped: bool,
+    pub catch_up: CatchUp,
 }
 
 impl Delivery {
@@ -36,6 +38,7 @@ impl Delivery {
             received_at: Instant::now(),
             pts_epoch: None,
             has_looped: false,
+            catch_up: CatchUp::default(),
         }
     }
 
@@ -54,6 +57,9 @@ impl Delivery {
             mode, is_camera, ..
         } = self.settings;
         while let Some((frame, pts)) = decoder.pull()? {
+            if !self.catch_up.admits(pts) {
+                continue;
+            }
             let time = self.clock.advance(pts, is_camera.then(Instant::now));
             if mode == ReadMode::Live && !is_camera {
                 self.wait_until_due(time);

@@ -4,6 +4,7 @@
 //! the decoded frames to a [`DecoderChannel`]. It can replace its decoder at any time, and the
 //! source never notices.
 
+mod catch_up;
 mod channel;
 mod cuda_memory;
 mod decoder;

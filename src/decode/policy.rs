@@ -9,7 +9,7 @@ use crate::source::{FrameInfo, Loss};
 
 /// A decoder that is further behind than this skips to a keyframe that has just arrived.
 const MAX_LAG: Duration = Duration::from_secs(2);
-const MAX_KEYFRAME_LAG: Duration = Duration::from_millis(500);
+pub(super) const MAX_KEYFRAME_LAG: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {

@@ -1,8 +1,9 @@
 //! Feeds a decoder from the GOP ring, and replaces the decoder when it fails or must move.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::catch_up::CatchUp;
 use super::channel::{Command, DecoderChannel};
 use super::decoder::{DecoderPipeline, Destination};
 use super::delivery::Delivery;
@@ -101,6 +102,10 @@ impl DecodeStage {
             self.channel.sleep(timeout);
             return Ok(true);
         }
+        // A slow decoder must not resume later than if it had waited for the next keyframe.
+        if self.delivery.catch_up.is_replaying() && self.reader.skip_to_newest_keyframe() {
+            self.policy = Policy::from_next_keyframe();
+        }
         match self.reader.read(timeout) {
             Read::Ended => return Ok(false),
             Read::TimedOut => {}
@@ -159,12 +164,18 @@ impl DecodeStage {
     }
 
     fn apply(&mut self, command: Command) {
-        // Otherwise a short file could end before its next keyframe, and seem to have no video.
-        if self
+        let catches_up = matches!(command, Command::Start(_)) && self.settings.can_fall_behind();
+        self.delivery.catch_up = if catches_up {
+            CatchUp::Replaying(Instant::now())
+        } else {
+            CatchUp::Done
+        };
+        // A short file could otherwise end before its next keyframe, and seem to have no video.
+        let was_starting = self
             .decoder
             .as_ref()
-            .is_some_and(|decoder| !decoder.has_output_frames())
-        {
+            .is_some_and(|decoder| !decoder.has_output_frames());
+        if catches_up || was_starting {
             self.reader.rewind_to_keyframe();
         }
         self.drop_decoder();
@@ -181,11 +192,11 @@ impl DecodeStage {
     }
 
     fn handle(&mut self, frame: &EncodedFrame) -> Result<(), DisconnectReason> {
-        let lag = if self.settings.can_fall_behind() {
-            frame.info.arrived.elapsed()
-        } else {
-            Duration::ZERO
-        };
+        let mut lag = frame.info.arrived.elapsed();
+        self.delivery.catch_up.note_input(&frame.info, lag);
+        if !self.settings.can_fall_behind() || self.delivery.catch_up.is_replaying() {
+            lag = Duration::ZERO;
+        }
         if let Decision::Skip(reason) = self.policy.decide(&frame.info, lag) {
             self.skip(reason, 1);
             return Ok(());
@@ -199,7 +210,7 @@ impl DecodeStage {
     fn skip(&self, reason: SkipReason, count: u64) {
         self.channel
             .update_status(|status| status.phase = Some(ConnectionPhase::WaitingForKeyframe));
-        if self.progress == Progress::Running {
+        if self.progress == Progress::Running && !self.delivery.catch_up.is_replaying() {
             self.channel.count_skipped(reason, count);
         }
     }

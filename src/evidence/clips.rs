@@ -120,12 +120,15 @@ impl ClipCutter {
         complete.map(|open| open.clip).collect()
     }
 
-    /// Ends every clip, and drops the ring's history, since the next frame will not continue it.
+    /// Ends every clip.
     pub fn finish_clips(&mut self) -> Vec<Clip> {
         let mut clips = self.poll();
         clips.extend(self.open.drain(..).map(|open| open.clip));
-        self.ring.clear_history();
         clips
+    }
+
+    pub fn clear_history(&self) {
+        self.ring.clear_history();
     }
 }
 

@@ -54,6 +54,11 @@ impl ClipRecorder {
         self.save(ended);
     }
 
+    /// Keeps the video so far out of later clips, since the next frame will not continue it.
+    pub fn clear_history(&self) {
+        self.cutter().clear_history();
+    }
+
     fn save(&self, clips: Vec<Clip>) {
         for Clip {
             events,

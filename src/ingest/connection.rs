@@ -119,8 +119,9 @@ impl Connection {
     }
 
     /// Replaces the decoder, stopped or not, with one for `target`, and keeps the RTSP session. No
-    /// frame of the old decoder is returned afterwards. Frames resume at the next keyframe, and
-    /// their video time runs on. Returns at once.
+    /// frame of the old decoder is returned afterwards. A live camera's frames resume once the new
+    /// decoder has caught up from the latest keyframe, and any other source's at the next keyframe.
+    /// Their video time runs on. Returns at once.
     pub fn start_decoder(&self, target: Option<GpuTarget>) {
         self.state.decoder.start_decoder(target);
     }
@@ -152,6 +153,8 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.state.close(DisconnectReason::Closed);
+        // The queued frames would otherwise hold their memory until the teardown ends.
+        self.stop_decoder();
     }
 }
 

@@ -78,8 +78,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn read_camera(&mut self, url: &CameraUrl, settings: &SourceSettings) -> DisconnectReason {
-        let _session = match RtspSession::start(&settings.rtsp(url), self.state.source.clone()) {
+    fn read_camera(mut self, url: &CameraUrl, settings: &SourceSettings) -> DisconnectReason {
+        let session = match RtspSession::start(&settings.rtsp(url), self.state.source.clone()) {
             Ok(session) => session,
             Err(reason) => return reason,
         };
@@ -94,7 +94,12 @@ impl<'a> Supervisor<'a> {
             }
             Err(reason) => reason,
         };
-        self.close(reason)
+        let reason = self.close(reason);
+        // A teardown can take seconds, and the next connection may need this decoder's share of
+        // the GPU: its memory, and one of a limited number of NVDEC sessions.
+        drop(self.stage);
+        drop(session);
+        reason
     }
 
     /// Returns `Ok` when the source has ended.

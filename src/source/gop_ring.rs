@@ -265,6 +265,16 @@ impl RingReader {
         }
     }
 
+    /// Goes forward to the start of the newest GOP, and returns whether that skipped any frames.
+    pub fn skip_to_newest_keyframe(&mut self) -> bool {
+        let mut state = self.ring.state();
+        let newest = state.gop_starts.back().copied().unwrap_or_default();
+        let cursor = state.cursor(self.id);
+        let is_ahead = newest > cursor.next;
+        cursor.next = cursor.next.max(newest);
+        is_ahead
+    }
+
     pub fn skip_to_end(&mut self) {
         let mut state = self.ring.state();
         let end = state.end();
@@ -379,6 +389,17 @@ mod tests {
         camera.send(8..10);
         reader.rewind_to_keyframe();
         assert_eq!(camera.read(&mut reader), 4);
+    }
+
+    #[test]
+    fn a_reader_skips_only_forward_to_the_newest_gop() {
+        let camera = Camera::new(4, 10);
+        let mut reader = camera.ring.reader(Overrun::Skip);
+        camera.send(0..10);
+        assert!(reader.skip_to_newest_keyframe());
+        assert_eq!(camera.read(&mut reader), 8);
+        assert!(!reader.skip_to_newest_keyframe());
+        assert_eq!(camera.read(&mut reader), 9);
     }
 
     #[test]

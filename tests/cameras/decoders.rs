@@ -1,6 +1,6 @@
 //! A decoder that fails, hangs, stops or moves, while the RTSP session stays.
 
-use std::sync::{LazyLock, Mutex, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::Duration;
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
@@ -13,8 +13,8 @@ use crate::pinned::{self, open_pinned};
 use crate::reading::{
     SHORT_TIMEOUT, file_settings, frames, in_own_process, open, rerun_in_own_process, settings,
 };
-use crate::support::proxy::{Action, proxy};
-use crate::support::{succeeds, wait_until};
+use crate::support::proxy::{Action, Message, proxy};
+use crate::support::{TIMEOUT, succeeds, wait_until};
 
 /// A camera behind a proxy that relays one connection only, so a second session would get no video.
 pub fn single_session(server: &ClipServer) -> SourceSettings {
@@ -131,6 +131,46 @@ fn a_decoder_moves_to_another_target_at_a_keyframe() {
     assert_eq!(clip.positions(&after), [0, 1, 2]);
     assert!(after[0].time > before[1].time);
     assert_eq!(connection.take_losses().damaged, 0);
+}
+
+#[test]
+fn a_live_cameras_new_decoder_waits_for_no_keyframe_and_repeats_no_frame() {
+    let pattern = "-f lavfi -i testsrc2=size=96x64:rate=5:duration=120";
+    let clip = Clip::encode("a.mp4", &format!("{pattern} {H264} -g 1000"));
+    let server = clip.serve();
+    let connection = Connection::open(&single_session(&server), None, ReadMode::Live);
+    let mut received = frames(&connection, 2);
+    connection.stop_decoder();
+    // The keyframe becomes older than a backlog may be.
+    let until = server.frames_sent() + 12;
+    wait_until("frames to pass", || server.frames_sent() >= until);
+    for _ in 0..2 {
+        connection.start_decoder(None);
+        received.extend(frames(&connection, 2));
+    }
+    let positions = clip.positions(&received);
+    assert!(positions.is_sorted_by(|a, b| a < b), "{positions:?}");
+    assert_eq!(connection.take_losses().damaged, 0);
+}
+
+#[test]
+fn a_closed_connection_frees_its_decoder_before_it_waits_for_the_camera() {
+    let server = Clip::plain().serve();
+    let target = pinned::target(|| Ok(()));
+    let allocator = Arc::downgrade(&target.pinned);
+    let (sender, responses) = mpsc::channel();
+    let url = proxy(server.address().port(), "0", move |message| {
+        if matches!(message, Message::Response(_)) {
+            let _ = sender.send(allocator.strong_count() == 0);
+        }
+        Action::Pass
+    });
+    let connection = open_pinned(settings(&url), target, ReadMode::Live);
+    frames(&connection, 1);
+    drop(connection);
+    // The last response is to TEARDOWN.
+    let is_freed = std::iter::from_fn(|| responses.recv_timeout(TIMEOUT).ok());
+    assert_eq!(is_freed.last(), Some(true));
 }
 
 #[test]

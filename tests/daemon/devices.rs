@@ -1,7 +1,10 @@
 //! Two GPUs. The simulated driver also fails any kernel that touches the other card's memory.
 
+use sightd::rtsp_server::ClipServer;
+
 use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::messages::{assert_consistent, select};
+use crate::support::proxy::{Action, proxy};
 use crate::support::{cascade, clip, fails, sightd, succeeds, wait_until};
 
 fn two_gpus() -> std::process::Command {
@@ -67,7 +70,14 @@ fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
 #[ignore = "needs a simulated CUDA device"]
 fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() {
     let workspace = Workspace::new("cuda");
-    clip::write_ball(&workspace.path("large.mkv"), (160, 120), 2, 240);
+    // The camera has one keyframe in ten minutes, and accepts only one RTSP session.
+    let encode = "-nostdin -f lavfi -i testsrc2=size=160x120:rate=2:duration=600 \
+                  -c:v libx264 -threads 1 -preset ultrafast -g 2000";
+    let large = workspace.path("large.mp4");
+    let mut ffmpeg = std::process::Command::new("ffmpeg");
+    succeeds(ffmpeg.args(encode.split_whitespace()).arg(&large));
+    let server = ClipServer::start(&large).unwrap();
+    let url = proxy(server.address().port(), "0", |_| Action::Pass);
     clip::write_ball(&workspace.path("small.mkv"), (64, 48), 1, 120);
     let fixed = [
         stream("missing", "missing.mkv") + "device = 0\n",
@@ -80,7 +90,8 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
         daemon.series("sightd_device_streams", "") == [1.0, 2.0]
     });
     // The missing one counts as the mean, so the first card is the lighter until a large one shows.
-    assert!(daemon.reload(&format!("{config}{}", stream("free", "large.mkv"))));
+    let free = stream("free", &url) + "decode = 'software'\n";
+    assert!(daemon.reload(&format!("{config}{free}")));
     wait_until("the move", || gpu_of(&daemon, "free") == Some(1));
     daemon.wait_for_frames("free", 3);
     assert_eq!(daemon.metric("sightd_stream_failures_total", "free"), 0.0);
@@ -92,6 +103,7 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
         .map(|m| &m["cause"])
         .collect();
     assert_eq!(causes, ["rebalanced", "stopped"]);
+    assert_eq!(select(&messages, "free", "stream_up").len(), 2);
 }
 
 #[test]
