@@ -11,8 +11,7 @@ const MASK: &str = "***";
 static SECRETS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
 
 /// A password. It has no `Display` and no `Serialize`, and its `Debug` shows a mask.
-#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
-#[serde(from = "String")]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(Arc<str>);
 
 impl Secret {
@@ -42,12 +41,6 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self::new(text)
     }
 }
 

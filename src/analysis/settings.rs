@@ -43,8 +43,7 @@ pub struct KernelSource {
 }
 
 /// A stream's `flow` table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FlowSettings {
     pub engine: FlowEngine,
     /// For the hardware engine, as is `preset`.

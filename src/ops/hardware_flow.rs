@@ -8,8 +8,7 @@ use super::{CommandQueue, Image, Result};
 use crate::geometry::Size;
 
 /// The side of the square of pixels that one vector stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(try_from = "u32")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grid {
     #[value(name = "1")]
     One = 1,

@@ -1,9 +1,9 @@
-//! The settings of lines, zones and ignored regions. Deserialisation validates them.
+//! The settings of lines, zones and ignored regions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 use super::shape::{Polygon, Polyline};
 use crate::geometry::{Rect, Vec2};
@@ -30,58 +30,43 @@ impl RuleSettings {
 }
 
 /// A line that counts crossings. Drawn from top to bottom, "in" is from left to right.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LineSettings {
     pub points: Polyline,
-    #[serde(default)]
     pub labels: Labels,
-    #[serde(default)]
     pub anchor: Anchor,
     /// Whether to save a snapshot of each crossing. `clip` does the same for video.
-    #[serde(default)]
     pub snapshot: bool,
-    #[serde(default)]
     pub clip: bool,
 }
 
 /// A polygon that reports entries, stays and exits.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
     pub points: Polygon,
-    #[serde(default)]
     pub labels: Labels,
-    #[serde(default)]
     pub anchor: Anchor,
     /// Whether to save a snapshot of each entry and dwell. `clip` does the same for video.
-    #[serde(default)]
     pub snapshot: bool,
-    #[serde(default)]
     pub clip: bool,
     /// How long a stay must last to raise a dwell event.
-    #[serde(
-        rename = "dwell_seconds",
-        default = "default_dwell",
-        deserialize_with = "seconds"
-    )]
     pub dwell: Duration,
 }
 
+impl ZoneSettings {
+    pub const DEFAULT_DWELL: Duration = Duration::from_secs(10);
+}
+
 /// An area whose detections never reach the tracker.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct IgnoreSettings {
     pub points: Polygon,
-    #[serde(default)]
     pub labels: Labels,
-    #[serde(default)]
     pub anchor: Anchor,
 }
 
 /// The labels that a rule applies to. An empty list means all.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labels(pub Vec<String>);
 
 impl Labels {
@@ -113,14 +98,4 @@ impl Anchor {
         };
         Vec2::new(rect.centre().x, y)
     }
-}
-
-fn default_dwell() -> Duration {
-    Duration::from_secs(10)
-}
-
-fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let seconds = f64::deserialize(deserializer)?;
-    Duration::try_from_secs_f64(seconds)
-        .map_err(|_| de::Error::custom(format!("expected 0 seconds or more, found {seconds}")))
 }

@@ -1,7 +1,5 @@
 //! Polylines and polygons. They are stored in fractions of the frame, and tested in its pixels.
 
-use serde::Deserialize;
-
 use crate::geometry::{Size, Vec2};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -22,13 +20,11 @@ pub enum ShapeError {
 }
 
 /// Two or more points, joined in order.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Vec<Vec<f32>>")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Polyline(Vec<Vec2>);
 
 /// Three or more points, joined in order and back to the first.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Vec<Vec<f32>>")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Polygon(Vec<Vec2>);
 
 impl TryFrom<Vec<Vec<f32>>> for Polyline {

@@ -5,23 +5,42 @@ use Direction::{In, Out};
 use EventKind::{LineCrossed, ZoneDwell, ZoneEntered, ZoneLeft};
 
 const SIZE: Size = Size::new(1000, 500);
-const DOWN_THE_MIDDLE: &str = "points = [[0.5, 0.2], [0.5, 0.8]]";
-const RIGHT_HALF: &str = "points = [[0.5, 0], [1, 0], [1, 1], [0.5, 1]]";
+const DOWN_THE_MIDDLE: &[[f32; 2]] = &[[0.5, 0.2], [0.5, 0.8]];
+const RIGHT_HALF: &[[f32; 2]] = &[[0.5, 0.0], [1.0, 0.0], [1.0, 1.0], [0.5, 1.0]];
 
-fn one<T: serde::de::DeserializeOwned>(text: &str) -> BTreeMap<String, T> {
-    BTreeMap::from([("rule".into(), toml::from_str(text).unwrap())])
+fn one<T>(rule: T) -> BTreeMap<String, T> {
+    BTreeMap::from([("rule".into(), rule)])
 }
 
-fn line(text: &str) -> RuleSettings {
+fn shape<S: TryFrom<Vec<Vec<f32>>, Error = ShapeError>>(points: &[[f32; 2]]) -> S {
+    S::try_from(points.iter().map(|point| point.to_vec()).collect()).unwrap()
+}
+
+fn line(points: &[[f32; 2]]) -> RuleSettings {
+    let line = LineSettings {
+        points: shape(points),
+        labels: Labels::default(),
+        anchor: Anchor::default(),
+        snapshot: false,
+        clip: false,
+    };
     RuleSettings {
-        lines: one(text),
+        lines: one(line),
         ..RuleSettings::default()
     }
 }
 
-fn zone(text: &str) -> RuleSettings {
+fn zone(points: &[[f32; 2]]) -> RuleSettings {
+    let zone = ZoneSettings {
+        points: shape(points),
+        labels: Labels::default(),
+        anchor: Anchor::default(),
+        snapshot: false,
+        clip: false,
+        dwell: ZoneSettings::DEFAULT_DWELL,
+    };
     RuleSettings {
-        zones: one(text),
+        zones: one(zone),
         ..RuleSettings::default()
     }
 }
@@ -67,7 +86,7 @@ fn left_to_right_is_in_for_a_line_drawn_downward() {
         across(&line(DOWN_THE_MIDDLE), 250, &path),
         [LineCrossed(In), LineCrossed(Out)]
     );
-    let upward = line("points = [[0.5, 0.8], [0.5, 0.2]]");
+    let upward = line(&[[0.5, 0.8], [0.5, 0.2]]);
     assert_eq!(
         across(&upward, 250, &path),
         [LineCrossed(Out), LineCrossed(In)]
@@ -91,23 +110,22 @@ fn lingering_on_a_line_counts_once_and_turning_back_not_at_all() {
 #[test]
 fn a_line_ends_at_its_points_and_may_bend() {
     assert_eq!(across(&line(DOWN_THE_MIDDLE), 450, &[400, 600]), []);
-    let bent = line("points = [[0.4, 0], [0.5, 0.5], [0.4, 1]]");
+    let bent = line(&[[0.4, 0.0], [0.5, 0.5], [0.4, 1.0]]);
     assert_eq!(across(&bent, 250, &[300, 600]), [LineCrossed(In)]);
 }
 
 #[test]
 fn a_rule_has_its_own_anchor_and_labels() {
-    let with = |more: &str| {
-        across(
-            &line(&format!("{DOWN_THE_MIDDLE}\n{more}")),
-            80,
-            &[400, 600],
-        )
-        .len()
+    let with = |anchor, labels: &[&str]| {
+        let mut settings = line(DOWN_THE_MIDDLE);
+        let rule = settings.lines.get_mut("rule").unwrap();
+        rule.anchor = anchor;
+        rule.labels = Labels(labels.iter().map(|&label| label.to_owned()).collect());
+        across(&settings, 80, &[400, 600]).len()
     };
-    assert_eq!(with(""), 0);
-    assert_eq!(with("anchor = 'bottom'\nlabels = ['car', 'person']"), 1);
-    assert_eq!(with("anchor = 'bottom'\nlabels = ['car']"), 0);
+    assert_eq!(with(Anchor::default(), &[]), 0);
+    assert_eq!(with(Anchor::Bottom, &["car", "person"]), 1);
+    assert_eq!(with(Anchor::Bottom, &["car"]), 0);
 }
 
 #[test]
@@ -126,7 +144,7 @@ fn a_stay_on_a_zones_edge_is_entered_dwelt_and_left_once() {
 
 #[test]
 fn the_notch_of_a_concave_zone_is_outside_it() {
-    let notched = zone("points = [[0, 0], [0.5, 0.8], [1, 0], [1, 1], [0, 1]]");
+    let notched = zone(&[[0.0, 0.0], [0.5, 0.8], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]]);
     assert_eq!(across(&notched, 200, &[500, 900]), [ZoneEntered]);
 }
 
@@ -154,13 +172,14 @@ fn an_update_empties_only_the_zones_that_changed() {
     walk(&mut rules, [(700, 250)]);
     assert_eq!(
         rules.update(&RuleSettings {
-            lines: one(DOWN_THE_MIDDLE),
+            lines: line(DOWN_THE_MIDDLE).lines,
             ..zone(RIGHT_HALF)
         }),
         []
     );
     assert!(rules.occupancy().eq([("rule", 1)]));
-    let changed = zone(&format!("{RIGHT_HALF}\ndwell_seconds = 1"));
+    let mut changed = zone(RIGHT_HALF);
+    changed.zones.get_mut("rule").unwrap().dwell = Duration::from_secs(1);
     assert_eq!(
         kinds(rules.update(&changed)),
         [ZoneLeft(Duration::ZERO, EndReason::Reconfigured)]
@@ -194,32 +213,13 @@ fn detections_in_an_ignored_region_are_dropped() {
         ..Observations::default()
     };
     Rules::new(&RuleSettings {
-        ignore: one(RIGHT_HALF),
+        ignore: one(IgnoreSettings {
+            points: shape(RIGHT_HALF),
+            labels: Labels::default(),
+            anchor: Anchor::default(),
+        }),
         ..RuleSettings::default()
     })
     .drop_ignored(&mut observations);
     assert_eq!(observations.runs[0].measurements, [measurement(490)]);
-}
-
-#[test]
-fn bad_settings_are_refused_with_their_cause() {
-    let error = toml::from_str::<LineSettings>("points = [[0.5, 0], [0.5, 0]]").unwrap_err();
-    assert!(error.message().contains("at least 2"), "{error}");
-    for (text, cause) in [
-        ("points = [[0, 0], [1, 1]]", "at least 3"),
-        ("points = [[0, 0], [0.5, 0.5], [1, 1]]", "one straight line"),
-        (
-            "points = [[0, 0], [640, 0], [0, 1]]",
-            "[640, 0] is outside 0..1",
-        ),
-        ("points = [[0, 0], [nan, 0], [0, 1]]", "outside 0..1"),
-        ("points = [[0, 0, 1], [1, 0], [0, 1]]", "two numbers"),
-        (
-            "points = [[0, 0], [1, 0], [0, 1]]\ndwell_seconds = -1",
-            "0 seconds or more",
-        ),
-    ] {
-        let error = toml::from_str::<ZoneSettings>(text).unwrap_err();
-        assert!(error.message().contains(cause), "{error}");
-    }
 }

@@ -43,8 +43,7 @@ pub enum Transport {
 }
 
 /// The SHA-256 of a certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
@@ -68,14 +67,6 @@ impl FromStr for Fingerprint {
         Ok(Self(std::array::from_fn(|at| {
             (digits[2 * at] * 16 + digits[2 * at + 1]) as u8
         })))
-    }
-}
-
-impl TryFrom<String> for Fingerprint {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
     }
 }
 

@@ -231,6 +231,29 @@ fn a_mistake_that_needs_more_words_names_its_cause() {
 }
 
 #[test]
+fn a_bad_rule_is_refused_with_its_cause() {
+    let error = error_of("[defaults.lines.a]\npoints = [[0.5, 0], [0.5, 0]]");
+    assert!(error.contains("at least 2"), "{error}");
+    for (text, cause) in [
+        ("points = [[0, 0], [1, 1]]", "at least 3"),
+        ("points = [[0, 0], [0.5, 0.5], [1, 1]]", "one straight line"),
+        (
+            "points = [[0, 0], [640, 0], [0, 1]]",
+            "[640, 0] is outside 0..1",
+        ),
+        ("points = [[0, 0], [nan, 0], [0, 1]]", "outside 0..1"),
+        ("points = [[0, 0, 1], [1, 0], [0, 1]]", "two numbers"),
+        (
+            "points = [[0, 0], [1, 0], [0, 1]]\ndwell_seconds = -1",
+            "0 seconds or more",
+        ),
+    ] {
+        let error = error_of(&format!("[defaults.zones.a]\n{text}"));
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn no_error_repeats_a_password() {
     for line in [
         "password = 7355608",

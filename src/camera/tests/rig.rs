@@ -27,7 +27,7 @@ use crate::ingest::{
 };
 use crate::metrics::Metrics;
 use crate::publish::{Bus, Filter, MessageReceiver, Subscription};
-use crate::rules::ZoneSettings;
+use crate::rules::{Anchor, Labels, ZoneSettings};
 use crate::spec::{StreamChange, StreamConfig};
 use crate::store::{EventStore, Retention};
 use crate::sync::lock;
@@ -348,7 +348,15 @@ pub fn motion(settings: MotionSettings, fps: Option<f32>) -> DetectorSettings {
 }
 
 pub fn whole_image() -> ZoneSettings {
-    toml::from_str("points = [[0, 0], [1, 0], [1, 1], [0, 1]]").unwrap()
+    let corners = [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]].map(Vec::from);
+    ZoneSettings {
+        points: Vec::from(corners).try_into().unwrap(),
+        labels: Labels::default(),
+        anchor: Anchor::default(),
+        snapshot: false,
+        clip: false,
+        dwell: ZoneSettings::DEFAULT_DWELL,
+    }
 }
 
 fn services(state_folder: &TempDir) -> Services {

@@ -13,8 +13,6 @@ use crate::rules::{
 use crate::spec::types::{IgnoreSpec, LineSpec, Points, StreamSpec, ZoneSpec};
 use crate::spec::{explain, limits};
 
-const DEFAULT_DWELL: Duration = Duration::from_secs(10);
-
 /// `rules` holds the default rules.
 pub fn set<'a>(resolver: &mut Resolver<'a>, rules: &mut RuleSettings, spec: &'a StreamSpec) {
     merge(resolver, "lines", &mut rules.lines, &spec.lines, line);
@@ -67,7 +65,7 @@ fn zone(
     spec: &ZoneSpec,
     default: Option<&ZoneSettings>,
 ) -> Option<ZoneSettings> {
-    let mut dwell = default.map_or(DEFAULT_DWELL, |zone| zone.dwell);
+    let mut dwell = default.map_or(ZoneSettings::DEFAULT_DWELL, |zone| zone.dwell);
     resolver.set("dwell_seconds", &mut dwell, spec.dwell_seconds, |seconds| {
         Duration::try_from_secs_f64(seconds)
             .map_err(|_| format!("expected 0 seconds or more, found {seconds}"))
