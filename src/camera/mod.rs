@@ -64,8 +64,7 @@ pub struct Services {
 #[derive(Clone)]
 pub struct CameraSpec {
     pub config: StreamConfig,
-    /// The same `Arc` for as long as a detector is unchanged.
-    pub detectors: Vec<Arc<Detector>>,
+    pub detectors: Vec<Detector>,
     /// In a fleet, the node and the lease that the camera's messages name.
     pub owner: Option<Owner>,
 }

@@ -3,7 +3,7 @@
 use super::CameraSpec;
 use super::down_reason::DownReason;
 use crate::analysis::settings::Pacing;
-use crate::engine::{Analyser, Detector, Engine, GpuAssignment};
+use crate::engine::{Analyser, Engine, GpuAssignment};
 use crate::ingest::DecodedFrame;
 use crate::ops;
 
@@ -40,7 +40,7 @@ impl Placement {
             return Ok(analyser);
         }
         let settings = &spec.config.analysis;
-        let detectors = detectors_of(spec);
+        let detectors = spec.detectors.clone();
         let assignment = match &mut self.assignment {
             Some(assignment) => assignment,
             unassigned => {
@@ -62,7 +62,7 @@ impl Placement {
     /// Gives the priority and the detectors of `spec` to the analyser, which is `in_use` during an
     /// attempt. Returns `false` if that cannot be done, because the detectors have other models.
     pub fn tune(&mut self, spec: &CameraSpec, in_use: Option<&mut Analyser>) -> bool {
-        let detectors = detectors_of(spec);
+        let detectors = spec.detectors.clone();
         if let Some(assignment) = &mut self.assignment {
             assignment.set_detectors(&detectors);
         }
@@ -108,10 +108,6 @@ impl Placement {
             _ => {}
         }
     }
-}
-
-fn detectors_of(spec: &CameraSpec) -> Vec<Detector> {
-    spec.detectors.iter().map(|d| (**d).clone()).collect()
 }
 
 /// An error that the back end has not classified counts as a refusal of the camera's settings.

@@ -1,6 +1,6 @@
-//! `sightd check`: whether `sightd run` would work here, and how to mend what would not.
+//! `sightd check`: whether `sightd run` would work here, and how to fix what would not.
 //!
-//! It calls no camera, opens no port or sink and joins no fleet, so it is safe beside a running daemon.
+//! It connects to no camera, opens no port or sink and joins no fleet, so it is safe beside a running daemon.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -28,24 +28,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut report = Report::default();
-    let mut config = Config::default();
-    if let Some(path) = &args.config {
-        let mistakes;
-        (config, mistakes) = Config::load_leniently(path, SecretFiles::Read);
-        config
-            .streams
-            .retain(|_, stream| stream.source.config_error.is_none());
-        for mistake in mistakes.iter() {
-            report.failed(mistake);
-        }
-        if report.failures == 0 {
-            let (streams, sinks) = (config.streams.len(), config.sinks.len());
-            let path = path.display();
-            report.ok(format_args!(
-                "config: {path}; streams: {streams}, sinks: {sinks}"
-            ));
-        }
-    }
+    let config = match &args.config {
+        Some(path) => check_config(path, &mut report),
+        None => Config::default(),
+    };
     check_gstreamer(&config, &mut report);
     check_onnx_runtime(&config, &mut report);
     check_files(&config, &mut report);
@@ -72,7 +58,7 @@ impl Report {
     }
 
     /// Something is missing, which is a failure only if the config needs it.
-    fn lacks(&mut self, is_needed: bool, finding: impl Display) {
+    fn missing(&mut self, is_needed: bool, finding: impl Display) {
         if is_needed {
             self.failed(finding);
         } else {
@@ -86,6 +72,25 @@ impl Report {
     }
 }
 
+/// Returns the parts of the config that have no error.
+fn check_config(path: &Path, report: &mut Report) -> Config {
+    let (mut config, errors) = Config::load_leniently(path, SecretFiles::Read);
+    config
+        .streams
+        .retain(|_, stream| stream.source.config_error.is_none());
+    for error in errors.iter() {
+        report.failed(error);
+    }
+    if report.failures == 0 {
+        let (streams, sinks) = (config.streams.len(), config.sinks.len());
+        let path = path.display();
+        report.ok(format_args!(
+            "config: {path}; streams: {streams}, sinks: {sinks}"
+        ));
+    }
+    config
+}
+
 fn check_gstreamer(config: &Config, report: &mut Report) {
     let found = match ingest::check_plugins() {
         Ok(found) => found,
@@ -93,31 +98,36 @@ fn check_gstreamer(config: &Config, report: &mut Report) {
     };
     report.ok(format_args!("GStreamer: {}", found.version));
     if let Some(warning) = found.warning {
-        report.lacks(false, format_args!("GStreamer: {warning}"));
+        report.missing(false, format_args!("GStreamer: {warning}"));
     }
     for plugin in found.missing {
         let finding = format!(
             "GStreamer: `{}`, for {}, is missing; install {}",
             plugin.element, plugin.needed_for, plugin.package
         );
-        report.lacks(plugin.required, finding);
+        report.missing(plugin.required, finding);
     }
     if found.nvdec {
         report.ok("NVDEC: found");
     } else {
-        let is_needed = (config.streams.values()).any(|s| s.source.decode == Decode::Nvdec);
+        let is_needed = config
+            .streams
+            .values()
+            .any(|s| s.source.decode == Decode::Nvdec);
         let finding = "NVDEC: not found, so only the CPU can decode; \
                        it takes an NVIDIA driver with libnvcuvid, and gstreamer1.0-plugins-bad";
-        report.lacks(is_needed, finding);
+        report.missing(is_needed, finding);
     }
 }
 
 fn check_onnx_runtime(config: &Config, report: &mut Report) {
-    let is_needed =
-        (config.detectors.values()).any(|d| matches!(d.method, DetectorMethod::Network(_)));
+    let is_needed = config
+        .detectors
+        .values()
+        .any(|d| matches!(d.method, DetectorMethod::Network(_)));
     match onnx::check() {
         Ok(path) => report.ok(format_args!("ONNX Runtime: {}", path.display())),
-        Err(error) => report.lacks(is_needed, error),
+        Err(error) => report.missing(is_needed, error),
     }
 }
 
@@ -151,7 +161,7 @@ fn check_files(config: &Config, report: &mut Report) {
     }
 }
 
-/// Whether `path` could be written, or else made, without doing either.
+/// Whether `path` could be written, or else created, without doing either.
 fn writable(path: &Path) -> Result<(), String> {
     let nearest = path.ancestors().find(|path| path.exists());
     let nearest = nearest.unwrap_or(Path::new("."));
@@ -165,7 +175,7 @@ fn writable(path: &Path) -> Result<(), String> {
 }
 
 fn check_limits(config: &Config, report: &mut Report) {
-    // What the daemon takes with no stream, which this command has not taken.
+    // What a daemon with no streams needs beyond what this command already uses.
     const DAEMON: PipelineCost = PipelineCost {
         descriptors: 32,
         threads: 16,
@@ -208,10 +218,10 @@ async fn check_engine(config: &Config, report: &mut Report) {
         }
     }
     for name in config.unused_detectors() {
-        report.lacks(false, format_args!("detector: no stream lists {name}"));
+        report.missing(false, format_args!("detector: no stream lists {name}"));
     }
     for (_, error) in detectors
-        .refusals(&engine, config, &Config::default())
+        .stream_errors(&engine, config, &Config::default())
         .await
     {
         report.failed(error);

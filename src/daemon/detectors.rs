@@ -1,11 +1,13 @@
-//! The detectors of a config, loaded, and the checks that need a running engine.
+//! The detectors of a config with their loaded models, and the checks that need a running engine.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::SystemTime;
 
+use anyhow::Result;
+
+use super::diff::ModelVersion;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
-use crate::engine::{Detector, Engine};
+use crate::engine::{Detector, Engine, Model};
+use crate::infer::ModelSettings;
 use crate::ops;
 use crate::spec::{self, Config, StreamConfig};
 
@@ -15,13 +17,14 @@ pub struct DetectorSet(BTreeMap<String, LoadedDetector>);
 #[derive(Clone)]
 struct LoadedDetector {
     settings: DetectorSettings,
-    /// So that a reload sees a model that was replaced under its old name.
-    modified: Vec<Option<SystemTime>>,
-    detector: Arc<Detector>,
+    /// `None` for motion.
+    version: Option<ModelVersion>,
+    detector: Detector,
 }
 
 impl DetectorSet {
-    /// Loads the config's detector `name`, or shares it with `earlier` if it is unchanged.
+    /// Adds the config's detector `name`. Its model is loaded only if no detector of this set or of
+    /// `earlier` has it.
     pub async fn load(
         &mut self,
         engine: &Engine,
@@ -29,57 +32,91 @@ impl DetectorSet {
         name: &str,
         earlier: &Self,
     ) -> Result<(), spec::Error> {
-        let settings = &config.detectors[name];
-        let modified: Vec<_> = (spec::model_files(settings).iter())
-            .map(|file| file.metadata().ok()?.modified().ok())
-            .collect();
-        let loaded = match earlier.0.get(name) {
-            Some(same) if same.settings == *settings && same.modified == modified => same.clone(),
-            _ => {
-                let detector = engine.load_detector(name, settings).await;
-                let detector =
-                    detector.map_err(|e| config.locations.error("detectors", name, e))?;
-                LoadedDetector {
-                    settings: settings.clone(),
-                    modified,
-                    detector: Arc::new(detector),
-                }
-            }
-        };
+        let loaded = self.make(engine, name, &config.detectors[name], earlier);
+        let loaded = loaded
+            .await
+            .map_err(|error| config.locations.error("detectors", name, error))?;
         self.0.insert(name.to_owned(), loaded);
         Ok(())
     }
 
-    /// Those of the stream's detectors that are loaded, in its order.
-    pub fn of(&self, stream: &StreamConfig) -> impl Iterator<Item = &Arc<Detector>> {
-        (stream.detectors.iter()).filter_map(|name| Some(&self.0.get(name)?.detector))
+    async fn make(
+        &self,
+        engine: &Engine,
+        name: &str,
+        settings: &DetectorSettings,
+        earlier: &Self,
+    ) -> Result<LoadedDetector> {
+        let version = settings.model().map(version_of);
+        if let Some(unchanged) = earlier.0.get(name)
+            && unchanged.settings == *settings
+            && unchanged.version == version
+        {
+            return Ok(unchanged.clone());
+        }
+        let model = match &version {
+            None => None,
+            Some(version) => match self.model(version).or_else(|| earlier.model(version)) {
+                Some(model) => Some(model.clone()),
+                None => Some(engine.load_model(&version.settings).await?),
+            },
+        };
+        Ok(LoadedDetector {
+            settings: settings.clone(),
+            version,
+            detector: engine.detector(name, settings, model)?,
+        })
     }
 
-    /// Refuses a rule of the config's stream `name` that waits for a label that never comes.
+    fn model(&self, version: &ModelVersion) -> Option<&Model> {
+        let mut detectors = self.0.values();
+        let user = detectors.find(|loaded| loaded.version.as_ref() == Some(version))?;
+        user.detector.model()
+    }
+
+    /// The model of each detector that has one.
+    pub(super) fn model_versions(&self) -> BTreeMap<String, ModelVersion> {
+        let detectors = self.0.iter();
+        detectors
+            .filter_map(|(name, loaded)| Some((name.clone(), loaded.version.clone()?)))
+            .collect()
+    }
+
+    /// Those of the stream's detectors that are loaded, in its order.
+    pub fn of(&self, stream: &StreamConfig) -> impl Iterator<Item = &Detector> {
+        let names = stream.detectors.iter();
+        names.filter_map(|name| Some(&self.0.get(name)?.detector))
+    }
+
+    /// Fails if a rule of the config's stream `name` names a label that its detectors never report.
     pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), spec::Error> {
         let detectors = self.of(&config.streams[name]);
         let labels: Vec<_> = detectors.flat_map(|detector| detector.labels()).collect();
         config.check_labels(name, &labels)
     }
 
-    /// What can never work in the streams of `config`, each with its stream's name: a label that never
-    /// comes, a kernel that does not compile, a GPU that is not there. Settings that `running` already
+    /// The streams of `config` that can never work, each with its error: an unknown label, a kernel
+    /// that does not compile, or a GPU that does not exist. Analysis settings that `running` already
     /// uses are not tried again.
-    pub async fn refusals(
+    pub async fn stream_errors(
         &self,
         engine: &Engine,
         config: &Config,
         running: &Config,
     ) -> Vec<(String, spec::Error)> {
-        let mut refusals = Vec::new();
-        let in_use = running.streams.values().map(|s| (&s.analysis, None));
-        let mut tried: Vec<(&StreamSettings, Option<String>)> = in_use.collect();
+        let mut errors = Vec::new();
+        let mut tried: Vec<(&StreamSettings, Option<String>)> = Vec::new();
+        for stream in running.streams.values() {
+            if !tried.iter().any(|(tried, _)| **tried == stream.analysis) {
+                tried.push((&stream.analysis, None));
+            }
+        }
         for (name, stream) in &config.streams {
-            // A detector that did not load has had its own refusal, and its labels are unknown.
+            // A detector that did not load has had its own error, and its labels are unknown.
             if self.of(stream).count() == stream.detectors.len()
                 && let Err(error) = self.check_labels(config, name)
             {
-                refusals.push((name.clone(), error));
+                errors.push((name.clone(), error));
             }
             let problem = match tried.iter().find(|(tried, _)| **tried == stream.analysis) {
                 Some((_, problem)) => problem.clone(),
@@ -90,26 +127,33 @@ impl DetectorSet {
                 }
             };
             if let Some(problem) = problem {
-                refusals.push((
-                    name.clone(),
-                    config.locations.error("streams", name, problem),
-                ));
+                let error = config.locations.error("streams", name, problem);
+                errors.push((name.clone(), error));
             }
         }
-        refusals
+        errors
     }
 }
 
-/// Why the engine refuses `settings`, if it does.
+fn version_of(settings: ModelSettings) -> ModelVersion {
+    let files = settings.local_files().into_iter();
+    let modified = files.map(|file| file.metadata().ok()?.modified().ok());
+    ModelVersion {
+        modified: modified.collect(),
+        settings,
+    }
+}
+
+/// Opens an analyser with `settings`, and returns why the engine refuses them, if it does.
 async fn try_settings(engine: &Engine, settings: &StreamSettings) -> Option<String> {
     let opened = async {
-        let place = engine.assign_gpu(settings, &[])?;
+        let assignment = engine.assign_gpu(settings, &[])?;
         engine
-            .open(&place, settings, Vec::new(), Pacing::Live)
+            .open(&assignment, settings, Vec::new(), Pacing::Live)
             .await
     };
     let error = opened.await.err()?;
-    // A lack of memory may pass, so that is left for the stream itself to meet.
-    let may_pass = matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }));
-    (!may_pass).then(|| format!("{error:#}"))
+    // A lack of memory may be temporary, so the stream is left to retry.
+    let is_temporary = matches!(error.downcast_ref(), Some(ops::Error::OutOfMemory { .. }));
+    (!is_temporary).then(|| format!("{error:#}"))
 }

@@ -1,7 +1,7 @@
 //! Gives freed memory back to the system.
 //!
-//! Each connection brings threads of its own, and glibc keeps what they free, scattered over its
-//! arenas. Left alone, a daemon stays as large as its worst storm of reconnects made it.
+//! Each connection has threads of its own, and glibc keeps what they free, spread over its arenas.
+//! Without `malloc_trim`, the daemon stays at the peak size that a burst of reconnects gave it.
 
 #![allow(unsafe_code)]
 
@@ -20,8 +20,8 @@ const THRESHOLDS: [(i32, i32); 2] = [
 ];
 
 /// Before 2.76, GLib has an allocator of its own, which keeps what it is given back. It can only be
-/// switched off from the environment, which GLib has read before `main`. So this starts the program
-/// anew in the same process, and returns only if that is not needed or cannot be done.
+/// switched off from the environment, which GLib has read before `main`. So this executes the program
+/// again in the same process, and returns only if that is not needed or cannot be done.
 pub fn reexec_without_gslice() {
     const SWITCH: &str = "G_SLICE";
     if std::env::var_os(SWITCH).is_none()
@@ -36,11 +36,11 @@ pub fn reexec_without_gslice() {
     }
 }
 
-/// For as long as the process lives.
+/// Starts a thread that trims the heap for as long as the process lives.
 pub fn spawn_trim_thread() -> std::io::Result<()> {
     #[cfg(target_env = "gnu")]
     for (setting, bytes) in THRESHOLDS {
-        // SAFETY: it takes no pointer, and these two settings only steer later calls.
+        // SAFETY: it takes no pointer, and these two settings only affect later calls.
         unsafe { libc::mallopt(setting, bytes) };
     }
     let trim = || {
@@ -54,5 +54,6 @@ pub fn spawn_trim_thread() -> std::io::Result<()> {
         }
     };
     let thread = std::thread::Builder::new().name("heap".into());
-    thread.spawn(trim).map(drop)
+    thread.spawn(trim)?;
+    Ok(())
 }

@@ -1,4 +1,6 @@
-//! Ties the streams to the fleet. It has a task of its own, so that no reload holds up a failover.
+//! Gives the fleet's leases to the reconciler, and this node's load to the fleet.
+//!
+//! Both are tasks of their own, so that a reload that loads a model does not delay a failover.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use anyhow::{Context, Result};
 use tokio::sync::{Mutex, OwnedRwLockReadGuard};
 use tokio::task::JoinSet;
 
-use super::streams::CameraSet;
+use super::reconciler::Reconciler;
 use crate::camera::Services;
 use crate::fleet::{Fleet, FleetSettings, Load, NodeState};
 use crate::metrics::{CameraState, FleetStats};
@@ -19,7 +21,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Membership {
     pub fleet: Fleet,
     _tasks: JoinSet<()>,
-    _expecting: OwnedRwLockReadGuard<()>,
+    /// A failover can start a stream at any time, and CUDA graph capture would make it wait.
+    _no_graph_capture: OwnedRwLockReadGuard<()>,
 }
 
 impl Membership {
@@ -27,7 +30,7 @@ impl Membership {
         settings: &FleetSettings,
         config: &Config,
         state_folder: PathBuf,
-        streams: &Arc<Mutex<CameraSet>>,
+        reconciler: &Arc<Mutex<Reconciler>>,
         Services {
             engine, metrics, ..
         }: &Services,
@@ -35,34 +38,34 @@ impl Membership {
         let joined = Fleet::join(settings, config.cameras(), Some(state_folder)).await;
         let fleet = joined.context("cannot join the fleet")?;
         let scraped = fleet.clone();
-        metrics.export_fleet(move || reading(&scraped))?;
+        metrics.export_fleet(move || fleet_stats(&scraped))?;
         let mut tasks = JoinSet::new();
-        tasks.spawn(follow_leases(fleet.clone(), streams.clone()));
-        tasks.spawn(report_load(fleet.clone(), streams.clone()));
+        tasks.spawn(follow_leases(fleet.clone(), reconciler.clone()));
+        tasks.spawn(report_load(fleet.clone(), reconciler.clone()));
         Ok(Self {
             fleet,
             _tasks: tasks,
-            _expecting: engine.block_graph_capture().await,
+            _no_graph_capture: engine.block_graph_capture().await,
         })
     }
 }
 
-async fn follow_leases(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
+async fn follow_leases(fleet: Fleet, reconciler: Arc<Mutex<Reconciler>>) {
     let mut held_leases = fleet.held_leases();
     held_leases.mark_changed();
     while held_leases.changed().await.is_ok() {
-        let mut streams = streams.lock().await;
+        let mut reconciler = reconciler.lock().await;
         let held = held_leases.borrow_and_update().clone();
-        streams.set_leases(held).await;
+        reconciler.set_leases(held).await;
     }
 }
 
-async fn report_load(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
+async fn report_load(fleet: Fleet, reconciler: Arc<Mutex<Reconciler>>) {
     let mut last = (Instant::now(), 0);
     loop {
         tokio::time::sleep(REPORT_INTERVAL).await;
         let (mut up, mut fps, mut dropped) = (0, 0.0, 0);
-        for status in streams.lock().await.statuses() {
+        for status in reconciler.lock().await.statuses() {
             up += usize::from(status.state == CameraState::Up);
             fps += status.fps;
             dropped += status.dropped;
@@ -77,7 +80,7 @@ async fn report_load(fleet: Fleet, streams: Arc<Mutex<CameraSet>>) {
     }
 }
 
-fn reading(fleet: &Fleet) -> FleetStats {
+fn fleet_stats(fleet: &Fleet) -> FleetStats {
     let overview = fleet.overview();
     let lost = overview.names(|node| node.state == NodeState::Lost).len();
     FleetStats {

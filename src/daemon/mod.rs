@@ -1,27 +1,30 @@
-//! Wires the engine, the streams, the sinks and the API together, and rewires them by difference.
+//! Connects the engine, the streams, the sinks and the HTTP API, and applies a new config to them.
+//!
+//! A reload has two steps. [`Daemon::prepare`] does all that can fail and changes nothing.
+//! [`Daemon::apply`] cannot fail: `diff` says what each stream needs, and `reconciler` does it.
 
 mod detectors;
+mod diff;
 mod heap;
 mod membership;
 mod process;
-mod streams;
+mod reconciler;
 mod systemd;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::camera::{CameraSpec, Services};
+use crate::camera::Services;
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
-use crate::fleet::{Fleet, FleetSettings};
+use crate::fleet::Fleet;
 use crate::http::{DaemonView, Dependencies, Server};
 use crate::ingest;
 use crate::metrics::Metrics;
@@ -32,7 +35,7 @@ pub use detectors::DetectorSet;
 pub use heap::reexec_without_gslice;
 use membership::Membership;
 pub use process::{raise_descriptor_limit, serve};
-use streams::CameraSet;
+use reconciler::Reconciler;
 
 /// How long, at shutdown, a sink may take to write what it holds.
 const SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,25 +44,26 @@ const SERVER_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All of `sightd run` but signals and systemd, so that it can also run inside another command.
 pub struct Daemon {
-    config: Config,
+    config: Arc<Config>,
     services: Services,
     server: Server,
     store: EventStore,
     sinks: Sinks,
-    detectors: DetectorSet,
-    streams: Arc<Mutex<CameraSet>>,
+    detectors: Arc<DetectorSet>,
+    /// Shared with the task that follows the fleet's leases.
+    reconciler: Arc<Mutex<Reconciler>>,
     membership: Option<Membership>,
 }
 
-/// A config of which everything that can fail has been done.
+/// A config whose models are loaded and whose sinks are open, so that applying it cannot fail.
 pub struct PreparedConfig {
     config: Config,
     detectors: DetectorSet,
     sinks: PreparedSinks,
 }
 
-/// What to do about a stream that the engine refuses.
-enum OnRefusal {
+/// What to do about a stream that can never work.
+enum OnStreamError {
     Fail,
     StreamDown,
 }
@@ -73,13 +77,13 @@ impl Daemon {
             open_state(state.clone(), config.storage, metrics.clone()).await?;
         let bus = Bus::new(store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
-        let sources = Dependencies {
+        let dependencies = Dependencies {
             metrics: metrics.clone(),
             bus: bus.clone(),
             store: store.clone(),
             evidence_store: evidence_store.clone(),
         };
-        let server = Server::start(&config, sources).await?;
+        let server = Server::start(&config, dependencies).await?;
 
         info!("keeping events and evidence in {}", state.display());
 
@@ -92,28 +96,27 @@ impl Daemon {
             evidence_store,
         };
         let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
-        let streams = CameraSet::new(services.clone(), server.view().clone(), node);
+        let reconciler = Reconciler::new(services.clone(), server.view().clone(), node);
         let mut daemon = Self {
-            config: Config {
-                streams: BTreeMap::new(),
-                ..config.clone()
-            },
+            config: Arc::default(),
             sinks: Sinks::new(bus, store.clone(), metrics),
             services,
             server,
             store,
-            detectors: DetectorSet::default(),
-            streams: Arc::new(Mutex::new(streams)),
+            detectors: Arc::default(),
+            reconciler: Arc::new(Mutex::new(reconciler)),
             membership: None,
         };
-        let prepared = daemon.prepare_with(config, OnRefusal::StreamDown).await?;
-        // Only now, so that the node holds no lease while its models load.
+        let prepared = daemon
+            .prepare_with(config, OnStreamError::StreamDown)
+            .await?;
+        // The node joins only now, so that it holds no lease while its models load.
         if let Some(settings) = &prepared.config.fleet {
             let join = Membership::join(
                 settings,
                 &prepared.config,
                 state,
-                &daemon.streams,
+                &daemon.reconciler,
                 &daemon.services,
             );
             daemon.membership = Some(join.await?);
@@ -138,7 +141,7 @@ impl Daemon {
         self.membership.as_ref().map(|membership| &membership.fleet)
     }
 
-    /// Goes over to `config` whole, or not at all.
+    /// Applies all of `config`, or none of it.
     pub async fn reload(&mut self, config: Config) -> Result<()> {
         let prepared = self.prepare(config).await?;
         self.apply(prepared).await;
@@ -147,42 +150,29 @@ impl Daemon {
 
     /// Loads and tries what is new in `config`, which may take minutes. It changes nothing.
     pub async fn prepare(&self, config: Config) -> Result<PreparedConfig> {
-        self.prepare_with(config, OnRefusal::Fail).await
+        diff::check_reloadable(&self.config, &config)?;
+        self.prepare_with(config, OnStreamError::Fail).await
     }
 
     async fn prepare_with(
         &self,
         mut config: Config,
-        on_refusal: OnRefusal,
+        on_error: OnStreamError,
     ) -> Result<PreparedConfig> {
-        ensure!(
-            (&config.server, &config.compute) == (&self.config.server, &self.config.compute),
-            "[server] and [compute] change only with a restart"
-        );
-        ensure!(
-            config.storage == self.config.storage,
-            "[storage] changes only with a restart"
-        );
-        let fixed = |fleet| FleetSettings {
-            capacity: None,
-            ..fleet
-        };
-        ensure!(
-            config.fleet.clone().map(fixed) == self.config.fleet.clone().map(fixed),
-            "[fleet], with its password and certificates, changes only with a restart, but for its `capacity`"
-        );
         let mut detectors = DetectorSet::default();
         for name in config.detectors.keys() {
-            (detectors.load(self.engine(), &config, name, &self.detectors)).await?;
+            detectors
+                .load(self.engine(), &config, name, &self.detectors)
+                .await?;
         }
-        let refusals = detectors.refusals(self.engine(), &config, &self.config);
-        for (name, refusal) in refusals.await {
-            match on_refusal {
-                OnRefusal::Fail => return Err(refusal.into()),
-                OnRefusal::StreamDown => {
+        let errors = detectors.stream_errors(self.engine(), &config, &self.config);
+        for (name, error) in errors.await {
+            match on_error {
+                OnStreamError::Fail => return Err(error.into()),
+                OnStreamError::StreamDown => {
                     config
                         .streams
-                        .insert(name, StreamConfig::misconfigured(&refusal));
+                        .insert(name, StreamConfig::misconfigured(&error));
                 }
             }
         }
@@ -194,46 +184,39 @@ impl Daemon {
     }
 
     pub async fn apply(&mut self, prepared: PreparedConfig) {
-        let config = prepared.config;
-        // What a reload adds or removes must not move the streams that it leaves alone.
+        self.config = Arc::new(prepared.config);
+        self.detectors = Arc::new(prepared.detectors);
+        // The streams that a reload adds or removes must not move the others to another GPU.
         self.engine().pin_assignments();
-        let mut streams = self.streams.lock().await;
-        // First, so that their last events reach the sinks that saw their first.
-        streams
-            .retain(|name| config.streams.contains_key(name))
+        // A removed stream's last events must reach the sinks that had its first.
+        let replace_sinks = async {
+            let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
+            self.sinks.apply(prepared.sinks);
+        };
+        let mut reconciler = self.reconciler.lock().await;
+        reconciler
+            .set_config(self.config.clone(), self.detectors.clone(), replace_sinks)
             .await;
-
-        let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
-        self.sinks.apply(prepared.sinks);
-        self.detectors = prepared.detectors;
-        let specs = config.streams.iter().map(|(name, stream)| {
-            let spec = CameraSpec {
-                detectors: self.detectors.of(stream).cloned().collect(),
-                config: stream.clone(),
-                owner: None,
-            };
-            (name.clone(), spec)
-        });
-        streams.spec(specs.collect());
+        let config = &self.config;
         if let Some((fleet, settings)) = self.fleet().zip(config.fleet.as_ref()) {
             fleet.configure(config.cameras(), settings.capacity);
         }
         self.server.set_access(config.access.clone());
         self.server.view().send_modify(|view| {
-            (view.engine, view.fleet) = (Some(self.engine().clone()), self.fleet().cloned());
+            view.engine = Some(self.engine().clone());
+            view.fleet = self.fleet().cloned();
         });
         self.metrics().config_loaded();
         for name in config.unused_detectors() {
             warn!("no stream lists the detector `{name}` in its `detectors`");
         }
-        self.config = config;
     }
 
-    /// Ends every track, and lets the sinks and the subscribers have the last messages.
+    /// Ends every track, and delivers the last messages to the sinks and the subscribers.
     pub async fn stop(self) {
-        let mut streams = self.streams.lock().await;
+        let mut reconciler = self.reconciler.lock().await;
         self.server.view().send_replace(DaemonView::default());
-        streams.retain(|_| false).await;
+        reconciler.stop_all().await;
         if let Some(membership) = self.membership {
             membership.fleet.leave().await;
         }
@@ -243,7 +226,7 @@ impl Daemon {
             self.sinks.close(SINK_CLOSE_TIMEOUT),
             self.server.close(SERVER_CLOSE_TIMEOUT),
         );
-        // Once more, for the places that the sinks have reached.
+        // A second flush saves the cursors that the sinks have reached.
         let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
     }
 }

@@ -20,7 +20,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 pub async fn serve(path: &Path) -> Result<()> {
     let mut stop = StopSignals::new()?;
     let mut hangup = signal(SignalKind::hangup())?;
-    // Left alone, a file that reaches `ulimit -f` would kill the process and not just fail a write.
+    // Without a handler for SIGXFSZ, a write past `ulimit -f` kills the process instead of failing.
     let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
     raise_descriptor_limit();
     heap::spawn_trim_thread()?;
@@ -36,7 +36,7 @@ pub async fn serve(path: &Path) -> Result<()> {
     let ended = loop {
         let prepared = tokio::select! {
             biased;
-            ended = end(&mut stop, &daemon) => break ended,
+            ended = wait_for_stop(&mut stop, &daemon) => break ended,
             prepared = next_config(&mut hangup, path, &daemon) => prepared,
         };
         let succeeded = finish_reload(&mut daemon, prepared).await;
@@ -47,16 +47,16 @@ pub async fn serve(path: &Path) -> Result<()> {
     ended
 }
 
-/// There is no earlier config to fall back on, so a stream's mistake takes down that stream alone.
+/// There is no earlier config to fall back on, so an error in a stream takes down that stream alone.
 async fn load_at_start(path: &Path) -> Result<Config> {
     let path = path.to_owned();
     let load = move || Config::load_leniently(&path, SecretFiles::Read);
-    let (config, mistakes) = tokio::task::spawn_blocking(load).await?;
-    if let Some(fatal) = mistakes.fatal() {
+    let (config, errors) = tokio::task::spawn_blocking(load).await?;
+    if let Some(fatal) = errors.fatal() {
         return Err(fatal.clone().into());
     }
-    for mistake in mistakes.iter() {
-        error!("{mistake}");
+    for error in errors.iter() {
+        error!("{error}");
     }
     Ok(config)
 }
@@ -94,10 +94,9 @@ fn announce(daemon: &Daemon, what: &str) {
     systemd::ready(&format!("{what}; streams: {streams}"));
 }
 
-/// Waits for the reason to stop.
-async fn end(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
-    let wait_for_name_conflict =
-        OptionFuture::from(daemon.fleet().map(Fleet::wait_for_name_conflict));
+/// Returns when the daemon must stop: `Ok` for a signal, and an error for a fault.
+async fn wait_for_stop(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
+    let name_conflict = OptionFuture::from(daemon.fleet().map(Fleet::wait_for_name_conflict));
     tokio::select! {
         biased;
         fault = daemon.engine().failed() => {
@@ -105,7 +104,7 @@ async fn end(stop: &mut StopSignals, daemon: &Daemon) -> Result<()> {
             error!("{fault}; flushing events and exiting, since only a new process can recover");
             Err(anyhow!("{fault}"))
         }
-        Some(error) = wait_for_name_conflict => Err(error.into()),
+        Some(error) = name_conflict => Err(error.into()),
         () = stop.received() => {
             info!("stopping");
             Ok(())

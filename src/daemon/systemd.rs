@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::engine::Engine;
 
-/// How often a start that takes long says that it is still going on.
+/// How often a slow start or reload extends systemd's timeout.
 const EXTEND_INTERVAL: Duration = Duration::from_secs(10);
 
 fn notify(states: &[NotifyState]) {
@@ -48,7 +48,7 @@ pub async fn extending_timeout<T>(work: impl Future<Output = T>) -> T {
     }
 }
 
-/// Feeds the watchdog while the engine's lanes make progress, whatever the cameras do.
+/// Feeds the watchdog while the engine's workers make progress, whatever the cameras do.
 pub async fn feed_watchdog(engine: Engine) {
     let Some(timeout) = sd_notify::watchdog_enabled() else {
         return;

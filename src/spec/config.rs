@@ -186,12 +186,3 @@ impl StreamConfig {
         stream
     }
 }
-
-/// The local files that a detector is loaded from.
-pub fn model_files(settings: &DetectorSettings) -> Vec<PathBuf> {
-    match &settings.method {
-        DetectorMethod::Motion(_) => Vec::new(),
-        DetectorMethod::Cascade(cascade) => vec![cascade.model.clone()],
-        DetectorMethod::Network(network) => network.model.local_files(),
-    }
-}

@@ -79,7 +79,7 @@ fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
     let config = format!("{config}zones.all.dwell_seconds = 500\n{gate}");
     assert!(daemon.reload(&config));
     daemon.wait_for_messages("gate", "zone_entered", 3);
-    let config = format!("{config}priority = 2");
+    let config = format!("{config}packet_timeout_seconds = 20");
     assert!(daemon.reload(&config));
     daemon.wait_for_messages("gate", "zone_entered", 4);
     daemon.stop();

@@ -35,3 +35,4 @@ mod stalled_log;
 mod steady;
 mod storage;
 mod systemd;
+mod tuning;

@@ -1,4 +1,4 @@
-//! SIGHUP.
+//! A reload by SIGHUP.
 
 use serde_json::Value;
 
@@ -19,10 +19,10 @@ fn is_scraped(daemon: &Daemon, label: &str) -> bool {
 #[test]
 fn streams_come_change_and_go_beside_one_that_is_untouched() {
     let kept = format!("{SINK}{}", stream("kept", "ball.mkv"));
-    let changed = |threshold| {
+    let changed = |timeout| {
         let stream = stream("changed", "ball.mkv");
-        let detector = format!("[detectors.own]\nkind = 'motion'\nthreshold = {threshold}\n");
-        format!("{kept}{detector}{stream}detectors = ['own']\n")
+        let detector = "[detectors.own]\nkind = 'motion'\n";
+        format!("{kept}{detector}{stream}detectors = ['own']\npacket_timeout_seconds = {timeout}\n")
     };
     let mut daemon = Workspace::new("cpu").with_ball().start(&changed(20));
     let guest = daemon.workspace.path("conf.d/guest.toml");

@@ -162,7 +162,7 @@ impl Rig {
         let detector = services.engine.load_detector("own", detector).await;
         let spec = CameraSpec {
             config,
-            detectors: vec![Arc::new(detector.unwrap())],
+            detectors: vec![detector.unwrap()],
             owner: None,
         };
 
@@ -212,7 +212,7 @@ impl Rig {
     pub fn set_detector(&mut self, settings: &DetectorSettings) {
         let model = self.spec.detectors[0].model().cloned();
         let detector = self.services.engine.detector("own", settings, model);
-        self.spec.detectors = vec![Arc::new(detector.unwrap())];
+        self.spec.detectors = vec![detector.unwrap()];
     }
 
     /// How many frames the detector has been given.

@@ -180,7 +180,7 @@ async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> R
         detectors.load(engine, config, detector, &none).await?;
     }
     detectors.check_labels(config, name)?;
-    let detectors: Vec<_> = detectors.of(stream).map(|d| (**d).clone()).collect();
+    let detectors: Vec<_> = detectors.of(stream).cloned().collect();
     let place = engine.assign_gpu(&stream.analysis, &detectors)?;
     engine
         .open(&place, &stream.analysis, detectors, pacing)
