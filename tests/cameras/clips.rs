@@ -2,14 +2,13 @@
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use sightd::ingest::DecodedFrame;
 use sightd::rtsp_server::ClipServer;
 use tempfile::TempDir;
 
 use crate::reading::{plane, read_file};
-use crate::support::succeeds;
+use crate::support::tools::ffmpeg;
 
 /// One second in which no two frames are alike.
 pub const PATTERN: &str = "-f lavfi -i testsrc2=size=160x120:rate=25:duration=1";
@@ -43,13 +42,7 @@ impl Clip {
 
     pub fn encode(name: &str, arguments: &str) -> Self {
         let clip = Self::with_bytes(name, b"");
-        let mut ffmpeg = Command::new("ffmpeg");
-        succeeds(
-            ffmpeg
-                .args(["-nostdin", "-y"])
-                .args(arguments.split_whitespace())
-                .arg(&*clip),
-        );
+        ffmpeg(&clip, arguments.split_whitespace());
         clip
     }
 

@@ -1,6 +1,5 @@
 //! Passwords and certificates.
 
-use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use sightd::secret::Secret;
 use crate::reading::{end_of, first, in_own_process, rerun_in_own_process, settings};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::proxy::{Action, Message, proxy};
-use crate::support::succeeds;
+use crate::support::tools::{NEW_KEY, openssl};
 
 const PASSWORD: &str = "canary @/?%#:\"\\'ü";
 const ESCAPED: &str = "canary%20%40%2F%3F%25%23%3A%22%5C%27%C3%BC";
@@ -115,17 +114,9 @@ fn gstreamers_log_shows_no_password_at_any_level() {
 #[test]
 fn rtsps_refuses_an_unknown_certificate_until_its_fingerprint_is_given() {
     let folder = tempfile::tempdir().unwrap();
-    let openssl = |arguments: &str| {
-        succeeds(
-            Command::new("openssl")
-                .current_dir(&folder)
-                .args(arguments.split(' ')),
-        )
-    };
-    openssl(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera -keyout key -out cert",
-    );
-    let printed = openssl("x509 -in cert -noout -fingerprint -sha256");
+    let create = format!("{NEW_KEY} -x509 -subj /CN=camera -keyout key -out cert");
+    openssl(folder.path(), &create);
+    let printed = openssl(folder.path(), "x509 -in cert -noout -fingerprint -sha256");
     let fingerprint = printed.trim().split_once('=').unwrap().1.parse().unwrap();
 
     let auth = asking_for(RTSPAuthMethod::Digest);

@@ -1,7 +1,6 @@
 //! Closing a camera. rtspsrc frees its streams on a thread of its own and without a lock, and
 //! crashes if it is stopped meanwhile.
 
-use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -16,6 +15,7 @@ use crate::reading::{
     end_of, first, in_own_process, open, rerun_in_own_process, settings, with_short_timeouts,
 };
 use crate::support::proxy::{Action, Message, proxy};
+use crate::support::tools::compile_library;
 use crate::support::{TIMEOUT, short_or_long, succeeds, wait_until};
 
 const SETUP: &str = "Transport:";
@@ -51,11 +51,10 @@ fn is_in_race_process() -> bool {
         return true;
     }
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("preempt.c"), include_str!("preempt.c")).unwrap();
-    let options = ["-shared", "-fPIC", "-o", "preempt.so", "preempt.c"];
-    succeeds(Command::new("cc").args(options).current_dir(&folder));
+    let library = folder.path().join("preempt.so");
+    compile_library(&library, include_str!("preempt.c"), &[]);
     let mut command = rerun_in_own_process("");
-    command.env("LD_PRELOAD", folder.path().join("preempt.so"));
+    command.env("LD_PRELOAD", library);
     command.env("G_SLICE", "always-malloc");
     command.env(
         "GLIBC_TUNABLES",

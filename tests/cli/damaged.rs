@@ -1,12 +1,12 @@
 //! `analyze` says what a damaged file has lost, and calls no whole file damaged.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use tempfile::TempDir;
 
 use crate::support::messages::{assert_consistent, count_frames, parse};
-use crate::support::{sightd, succeeds, test_data};
+use crate::support::tools::{ffmpeg, ffprobe};
+use crate::support::{sightd, test_data};
 
 const FRAMES: usize = 50;
 const VIDEO: &str = "-f lavfi -i testsrc2=size=96x64:rate=25:duration=2,noise=alls=30:allf=t";
@@ -14,15 +14,10 @@ const H264: &str = "-c:v libx264 -preset veryfast -qp 20 -g 10";
 const MPEG2: &str = "-c:v mpeg2video -q:v 3";
 const VP8: &str = "-c:v libvpx -deadline realtime -g 10 -b:v 600k";
 
-fn ffmpeg(folder: &TempDir, name: &str, arguments: &str) -> PathBuf {
-    let mut command = Command::new("ffmpeg");
-    command.current_dir(folder).args(["-nostdin", "-y"]);
-    succeeds(
-        command
-            .args(arguments.split_whitespace())
-            .args(["-threads", "1", name]),
-    );
-    folder.path().join(name)
+fn encode(folder: &TempDir, name: &str, arguments: &str) -> PathBuf {
+    let path = folder.path().join(name);
+    ffmpeg(&path, arguments.split_whitespace().chain(["-threads", "1"]));
+    path
 }
 
 /// Its exit status, its results and its log.
@@ -60,7 +55,7 @@ fn a_zeroed_half_a_hole_and_a_cut_are_reported_in_each_container() {
         ("wmv", "-c:v wmv2 -q:v 3".into()),
         ("h264", H264.into()),
     ] {
-        let path = ffmpeg(
+        let path = encode(
             &folder,
             &format!("a.{extension}"),
             &format!("{VIDEO} {options}"),
@@ -107,16 +102,12 @@ fn a_zeroed_half_a_hole_and_a_cut_are_reported_in_each_container() {
 #[test]
 fn the_error_says_which_seconds_are_missing() {
     let folder = TempDir::new().unwrap();
-    let path = ffmpeg(
+    let path = encode(
         &folder,
         "a.mp4",
         &format!("{VIDEO} {H264} -bf 0 -sc_threshold 0 -movflags faststart"),
     );
-    let mut probe = Command::new("ffprobe");
-    probe
-        .args(["-show_entries", "packet=pos", "-of", "csv=p=0"])
-        .arg(&path);
-    let offsets: Vec<usize> = succeeds(&mut probe)
+    let offsets: Vec<usize> = ffprobe(&path, "packet=pos")
         .lines()
         .map(|line| line.parse().unwrap())
         .collect();
@@ -133,7 +124,7 @@ fn the_error_says_which_seconds_are_missing() {
 #[test]
 fn unusual_files_that_are_whole_are_not_called_damaged() {
     let folder = TempDir::new().unwrap();
-    ffmpeg(&folder, "source.mp4", &format!("{VIDEO} {H264} -bf 3"));
+    encode(&folder, "source.mp4", &format!("{VIDEO} {H264} -bf 3"));
     let silence = "-f lavfi -i anullsrc=r=8000:d=4";
     let black = "-f lavfi -i color=black:size=320x240:duration=0.4";
     let gaps = format!("{VIDEO} -vf select=lt(n\\,9)+gt(n\\,40) -vsync vfr {H264}");
@@ -166,13 +157,13 @@ fn unusual_files_that_are_whole_are_not_called_damaged() {
         ),
     ] {
         for extension in extensions.split(' ') {
-            let path = ffmpeg(&folder, &format!("a.{extension}"), arguments);
+            let path = encode(&folder, &format!("a.{extension}"), arguments);
             let (status, _, log) = analyze(&path, &[]);
             assert_eq!(status, Some(0), "{extension} {arguments}: {log}");
         }
     }
     for extension in ["mp4", "mkv", "avi"] {
-        let path = ffmpeg(&folder, &format!("a.{extension}"), "-i source.mp4 -c copy");
+        let path = encode(&folder, &format!("a.{extension}"), "-i source.mp4 -c copy");
         let whole = std::fs::read(&path).unwrap();
         for trailer in [&[0; 4096][..], b"a recorder's own data, after the video"] {
             std::fs::write(&path, [&whole, trailer].concat()).unwrap();

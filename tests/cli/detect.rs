@@ -1,6 +1,6 @@
 //! `op detect`: finding a model, and refusing one.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::onnx::{Family, Model};
-use crate::support::{fails, sightd, succeeds, test_data};
+use crate::support::{fails, read_head, sightd, succeeds, test_data};
 
 /// A folder with a picture of one red and one blue cell.
 struct Fixture(TempDir);
@@ -154,8 +154,7 @@ fn hub(folder: PathBuf) -> String {
         json!({"sha": "c0ffee", "siblings": files.map(|file| json!({"rfilename": file}))});
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+            let request = read_head(BufReader::new(&client));
             let path = request[0].split(' ').nth(1).unwrap();
             let name = path.rsplit('/').next().unwrap();
             let body = match path {

@@ -1,6 +1,6 @@
 //! Downloads from a stand-in for the Hugging Face Hub.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -10,7 +10,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::support::{fails, sightd, wait_until};
+use crate::support::{fails, read_head, sightd, wait_until};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 /// Every file holds this. A command that gets as far as [`DOWNLOADED`] has read the model.
@@ -36,9 +36,7 @@ impl Server {
         std::thread::spawn(move || {
             let mut clients = Vec::new();
             for mut client in listener.incoming().flatten() {
-                let lines = BufReader::new(&client).lines().map_while(Result::ok);
-                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                let request = head.join("\n");
+                let request = read_head(BufReader::new(&client)).join("\n");
                 requests.lock().unwrap().push(request.clone());
                 let _ = client.write_all(respond(&request).as_bytes());
                 clients.push(client);

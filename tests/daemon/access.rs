@@ -8,21 +8,17 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use crate::rig::{Workspace, port_after};
-use crate::support::{TIMEOUT, fails, sightd, succeeds, wait_until};
+use crate::support::tools::{NEW_KEY, openssl};
+use crate::support::{TIMEOUT, fails, wait_until};
 
 const TLS: &str = "tls_certificate = 'site.crt'\ntls_key = 'site.key'";
 
 fn write_certificate(workspace: &Workspace, name: &str) {
     let options = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={name} \
+        "{NEW_KEY} -x509 -days 1 -subj /CN={name} \
          -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
     );
-    let mut openssl = Command::new("openssl");
-    succeeds(
-        openssl
-            .args(options.split(' '))
-            .current_dir(workspace.path("")),
-    );
+    openssl(&workspace.path(""), &options);
 }
 
 fn bearer(token: &str) -> String {
@@ -155,8 +151,7 @@ fn unsafe_or_broken_settings_are_refused() {
     ] {
         workspace.write("sightd.toml", &format!("[server]\n{keys}"));
         for command in ["check", "run"] {
-            let config = workspace.path("sightd.toml");
-            let error = fails(sightd().args([command, "--config"]).arg(config));
+            let error = fails(&mut workspace.command(command));
             assert!(error.contains(expected), "{keys}: {error}");
         }
     }

@@ -1,12 +1,12 @@
 //! Basic authentication is the password in clear, and only a camera that knows no better gets it.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::rig::{Daemon, Workspace, stream};
-use crate::support::wait_until;
+use crate::support::{read_head, wait_until};
 
 const DEFAULTS: &str = "[defaults]\nusername = 'viewer'\npassword = 'tulip'\n";
 const BASIC: &str = "WWW-Authenticate: Basic realm=\"camera\"\r\n";
@@ -70,8 +70,7 @@ impl Scripted {
 }
 
 fn read(input: &mut BufReader<&TcpStream>) -> Option<(String, Request)> {
-    let lines = input.lines().map_while(Result::ok);
-    let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let lines = read_head(input);
     let word_after = |start: &str| {
         let rest = lines.iter().find_map(|line| line.strip_prefix(start));
         rest.unwrap_or_default()

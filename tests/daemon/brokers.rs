@@ -1,7 +1,7 @@
 //! Real brokers and a webhook's receiver, on loopback, which a test can stop and start.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -14,7 +14,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{TIMEOUT, succeeds, wait_for, wait_until};
+use crate::support::tools::{NEW_KEY, openssl};
+use crate::support::{TIMEOUT, read_head, succeeds, wait_for, wait_until};
 
 pub const USER: &str = "sightd";
 pub const PASSWORD: &str = "Zq7canary";
@@ -145,17 +146,14 @@ impl Broker {
 
     /// Creates a certificate authority, and a certificate for the broker's address.
     fn certify(&self) {
-        let new = "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
         let names = format!("-addext subjectAltName=IP:{}", self.address.ip());
-        self.tool(&format!(
-            "{new} -x509 -subj /CN=ca -keyout ca.key -out ca.pem"
-        ));
-        self.tool(&format!(
-            "{new} {names} -subj /CN=b -keyout key.pem -out csr"
-        ));
-        self.tool(
-            "openssl x509 -req -in csr -copy_extensions copy -CA ca.pem -CAkey ca.key -out cert.pem",
-        );
+        for arguments in [
+            &format!("{NEW_KEY} -x509 -subj /CN=ca -keyout ca.key -out ca.pem"),
+            &format!("{NEW_KEY} {names} -subj /CN=b -keyout key.pem -out csr"),
+            "x509 -req -in csr -copy_extensions copy -CA ca.pem -CAkey ca.key -out cert.pem",
+        ] {
+            openssl(self.folder.path(), arguments);
+        }
     }
 
     fn tool(&self, line: &str) {
@@ -373,32 +371,35 @@ impl WebhookServer {
     }
 }
 
-fn answer(
-    mut socket: &TcpStream,
-    reply: &impl Fn(&Post) -> Reply,
-    posts: &Mutex<Vec<Post>>,
-) -> Option<()> {
+/// Answers the requests of one connection, until the client closes it.
+fn answer(mut socket: &TcpStream, reply: &impl Fn(&Post) -> Reply, posts: &Mutex<Vec<Post>>) {
     let mut reader = BufReader::new(socket);
-    loop {
-        let mut lines = reader.by_ref().lines().map_while(Result::ok);
-        let target = lines.next()?.split(' ').nth(1)?.to_owned();
-        let header = |line: String| {
-            line.split_once(": ")
-                .map(|(k, v)| (k.to_lowercase(), v.into()))
-        };
-        let headers: HashMap<_, String> = lines.map_while(header).collect();
-        let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
-        reader.read_exact(&mut body).ok()?;
-        let mut post = Post {
-            target,
-            headers,
-            body,
-            status: 0,
-        };
+    while let Some(mut post) = read_post(&mut reader) {
         let Reply { status, headers } = reply(&post);
         post.status = status;
         posts.lock().unwrap().push(post);
         let head = format!("HTTP/1.1 {status} \r\n{headers}Content-Length: 0\r\n\r\n");
-        socket.write_all(head.as_bytes()).ok()?;
+        if socket.write_all(head.as_bytes()).is_err() {
+            break;
+        }
     }
+}
+
+fn read_post(reader: &mut impl BufRead) -> Option<Post> {
+    let head = read_head(&mut *reader);
+    let (request_line, header_lines) = head.split_first()?;
+    let target = request_line.split(' ').nth(1)?.to_owned();
+    let headers: HashMap<_, String> = header_lines
+        .iter()
+        .filter_map(|line| line.split_once(": "))
+        .map(|(name, value)| (name.to_lowercase(), value.into()))
+        .collect();
+    let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
+    reader.read_exact(&mut body).ok()?;
+    Some(Post {
+        target,
+        headers,
+        body,
+        status: 0,
+    })
 }

@@ -6,7 +6,6 @@ mod file_modes;
 mod refusals;
 
 use std::collections::HashSet;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -17,7 +16,7 @@ use serde_json::Value;
 use crate::brokers::{Broker, PASSWORD, USER, WebhookServer, json};
 use crate::overload::limit_files;
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
-use crate::support::{clip, fails, isolated, sightd, sightd_path, wait_until};
+use crate::support::{clip, fails, sightd, sightd_after, wait_until};
 
 fn sink(name: &str, kind: &str, url: &str) -> String {
     format!("[sinks.{name}]\nkind = '{kind}'\nurl = '{url}'\n")
@@ -90,20 +89,6 @@ fn assert_same_order_per_camera(
     }
 }
 
-/// Waits for a line of the log that has all the `parts`.
-#[track_caller]
-fn wait_for_log(daemon: &Daemon, parts: &[&str]) {
-    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
-    wait_until(&parts.join(", "), || daemon.log().lines().any(has_all));
-}
-
-#[track_caller]
-fn wait_for_more(daemon: &Daemon, metric: &str, labels: &str, more: u32) -> usize {
-    let wanted = daemon.metric(metric, labels) + f64::from(more);
-    wait_until(metric, || daemon.metric(metric, labels) >= wanted);
-    wanted as usize
-}
-
 #[track_caller]
 fn wait_for_up(daemon: &Daemon, up: &[f64], labels: &str) {
     wait_until("sinks to be up or down", || {
@@ -144,10 +129,10 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
     let mut daemon = workspace.start(&config);
     let mut counted = 0;
     for round in 0..3 {
-        wait_for_more(&daemon, "sightd_events_stored_total", "", 1100);
+        daemon.wait_for_more("sightd_events_stored_total", "", 1100);
         is_away.store(true, Relaxed);
         brokers.iter_mut().for_each(Broker::stop);
-        let mut count = wait_for_more(&daemon, "sightd_events_stored_total", "", 1100);
+        let mut count = daemon.wait_for_more("sightd_events_stored_total", "", 1100);
         wait_for_up(&daemon, &[0.0; 3], "");
         // The second kill comes during an outage, and the others while the sinks catch up.
         if round == 1 {
@@ -156,7 +141,7 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
         }
         is_away.store(false, Relaxed);
         brokers.iter_mut().for_each(Broker::start);
-        count = wait_for_more(&daemon, "sightd_events_stored_total", "", 1150);
+        count = daemon.wait_for_more("sightd_events_stored_total", "", 1150);
         wait_for_up(&daemon, &[1.0; 3], "");
         if round != 1 {
             counted += count;
@@ -252,19 +237,14 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
     workspace.write("password", &format!("{PASSWORD}\r\n"));
     let mut daemon = workspace.start_with(&config, sightd().env("SIGHTD_LOG", "trace"));
     for kind in ["mqtt", "nats"] {
-        wait_for_more(
-            &daemon,
-            "sightd_sink_messages_total",
-            &format!("good-{kind}"),
-            1,
-        );
+        daemon.wait_for_more("sightd_sink_messages_total", &format!("good-{kind}"), 1);
         for (name, cause) in [("untrusted", "certificate"), ("wrong", "uthoriz")] {
             let name = format!("{name}-{kind}");
-            wait_for_log(&daemon, &[&name, cause, "cannot deliver"]);
+            daemon.wait_for_log(&[&name, cause, "cannot deliver"]);
             assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
         }
     }
-    wait_for_more(&daemon, "sightd_sink_errors_total", "hook", 1);
+    daemon.wait_for_more("sightd_sink_errors_total", "hook", 1);
     daemon.stop();
     assert!(!daemon.log().contains(PASSWORD));
 }
@@ -312,7 +292,7 @@ fn a_reload_that_mends_a_url_delivers_what_has_waited() {
     let (workspace, gate) = busy_site(0);
     let types = "types = ['stream_up', 'stream_down']\n";
     let mut daemon = workspace.start(&format!("{gate}{}{types}", hook_sink(&wrong)));
-    wait_for_more(&daemon, "sightd_sink_errors_total", "hook", 1);
+    daemon.wait_for_more("sightd_sink_errors_total", "hook", 1);
     assert!(daemon.metric("sightd_sink_backlog_events", "hook") > 0.0);
     finish(&mut daemon, &(hook_sink(&right) + types));
     let types: Vec<_> = (right.accepted().iter())
@@ -327,26 +307,24 @@ fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
     let (workspace, gate) = busy_site(2);
     let config = format!("{gate}{}", hook_sink(&hook));
     let mut daemon = workspace.start(&format!("{config}{SINK}"));
-    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+    daemon.wait_for_more("sightd_events_stored_total", "", 1);
     limit_files(&daemon, Some(0));
-    let unstored = wait_for_more(&daemon, "sightd_events_unstored_total", "", 5);
-    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 1);
+    let unstored = daemon.wait_for_more("sightd_events_unstored_total", "", 5);
+    daemon.wait_for_more("sightd_sink_messages_total", "hook", 1);
     limit_files(&daemon, None);
-    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+    daemon.wait_for_more("sightd_events_stored_total", "", 1);
     daemon.stop();
     let mut all = daemon.messages();
     all.retain(|message| message["type"] != "frame");
     assert_eq!(hook.accepted(), all);
     assert!(stored(&daemon.workspace).len() + unstored <= all.len());
 
-    let mut full = isolated(Command::new("sh"));
-    full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""])
-        .arg(sightd_path());
+    let mut full = sightd_after("ulimit -S -f 0");
     let daemon = daemon.take_workspace().start_with(&config, &mut full);
-    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 3);
+    daemon.wait_for_more("sightd_sink_messages_total", "hook", 3);
     assert_eq!(daemon.metric("sightd_events_stored_total", ""), 0.0);
     limit_files(&daemon, None);
-    wait_for_more(&daemon, "sightd_events_stored_total", "", 1);
+    daemon.wait_for_more("sightd_events_stored_total", "", 1);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use crate::delivery::crash;
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::camera::{Camera, ball};
 use crate::support::messages::select;
+use crate::support::tools::{ffmpeg, ffprobe};
 use crate::support::{succeeds, wait_until};
 
 const BRIEF: &str = "[defaults]\nclip_before_seconds = 1\nclip_after_seconds = 1\n";
@@ -32,29 +33,20 @@ fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathB
 
 /// The checksum of each picture, in the order of showing. Any damage fails the test.
 fn pictures(path: &Path) -> Vec<String> {
-    let mut ffmpeg = Command::new("ffmpeg");
-    ffmpeg.args(["-v", "error", "-xerror", "-i"]).arg(path);
-    let sums = succeeds(ffmpeg.args(["-fps_mode", "passthrough", "-f", "framemd5", "-"]));
+    let mut command = Command::new("ffmpeg");
+    command.args(["-v", "error", "-xerror", "-i"]).arg(path);
+    let sums = succeeds(command.args(["-fps_mode", "passthrough", "-f", "framemd5", "-"]));
     let lines = sums.lines().filter(|line| !line.starts_with('#'));
     lines
         .map(|line| line.rsplit(' ').next().unwrap().into())
         .collect()
 }
 
-fn probe(path: &Path, entries: &str) -> String {
-    let mut ffprobe = Command::new("ffprobe");
-    ffprobe.args(["-v", "error", "-of", "csv=p=0", "-show_entries", entries]);
-    succeeds(ffprobe.arg(path))
-}
-
 /// A site with the first minute of its ball in another format.
 fn site_with(name: &str, options: &str) -> Workspace {
     let workspace = Workspace::new("cpu").with_ball();
-    let mut ffmpeg = Command::new("ffmpeg");
-    ffmpeg
-        .args(["-v", "error", "-t", "60", "-i"])
-        .arg(workspace.path("ball.mkv"));
-    succeeds(ffmpeg.args(options.split(' ')).arg(workspace.path(name)));
+    let arguments = format!("-t 60 -i ball.mkv {options}");
+    ffmpeg(&workspace.path(name), arguments.split(' '));
     workspace
 }
 
@@ -86,7 +78,7 @@ fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
     assert!(daemon.reload(&format!("{gate}{}", zone("clip = true\nsnapshot = true"))));
     let snapshot = evidence(&daemon, "gate", "zone_entered", "jpg");
     assert_eq!(
-        probe(&snapshot, "stream=codec_name,width,height"),
+        ffprobe(&snapshot, "stream=codec_name,width,height"),
         "mjpeg,128,96\n"
     );
     let clip = pictures(&evidence(&daemon, "gate", "zone_entered", "mp4"));
@@ -137,9 +129,9 @@ fn clips_play_from_every_kind_of_camera() {
     let daemon = Workspace::new("cpu").start(&config);
     for (codec, _) in &cameras {
         let clip = evidence(&daemon, codec, "zone_entered", "mp4");
-        assert_eq!(probe(&clip, "stream=codec_name"), format!("{codec}\n"));
+        assert_eq!(ffprobe(&clip, "stream=codec_name"), format!("{codec}\n"));
         let count = pictures(&clip).len();
-        let times = probe(&clip, "frame=pts_time");
+        let times = ffprobe(&clip, "frame=pts_time");
         let times: Vec<f64> = times
             .lines()
             .filter_map(|l| l.split(',').next()?.parse().ok())

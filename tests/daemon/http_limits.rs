@@ -1,12 +1,12 @@
 //! Clients that read slowly or not at all, hold connections, or send wrong tokens.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use crate::rig::{Daemon, Workspace, stream};
+use crate::rig::{Daemon, Workspace, request, stream};
 use crate::support::{TIMEOUT, wait_until};
 
 const TOKEN: &str = "Authorization: Bearer crocus\r\n";
@@ -35,16 +35,6 @@ fn connect(daemon: &Daemon, host: u8) -> TcpStream {
     socket.bind(&address(host, 0)).unwrap();
     socket.connect(&address(1, daemon.port)).unwrap();
     socket.into()
-}
-
-/// Returns the head of the response, and the unread body.
-fn request(mut socket: TcpStream, path: &str, headers: &str) -> (String, BufReader<TcpStream>) {
-    let request = format!("GET {path} HTTP/1.0\r\n{headers}\r\n");
-    socket.write_all(request.as_bytes()).unwrap();
-    let mut response = BufReader::new(socket);
-    let lines = response.by_ref().lines().map(Result::unwrap);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    (head.join("\n"), response)
 }
 
 fn content_length(head: &str) -> usize {

@@ -9,7 +9,10 @@ use crate::relay::ClosedPort;
 use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::messages::select;
-use crate::support::{fails, isolated, sightd, sightd_path, succeeds, wait_for, wait_until};
+use crate::support::tools::compile_library;
+use crate::support::{
+    fails, isolated, sightd, sightd_path, sightd_under, succeeds, wait_for, wait_until,
+};
 use gstreamer_rtsp_server::prelude::*;
 
 fn shared_camera() -> Camera {
@@ -24,12 +27,6 @@ fn cameras(camera: &Camera, numbers: Range<usize>) -> String {
         "{SINK}[defaults]\npacket_timeout_seconds = 60\n{}",
         streams.collect::<String>()
     )
-}
-
-fn wrapped(program: &str, arguments: &[&str]) -> Command {
-    let mut command = isolated(Command::new(program));
-    command.args(arguments).arg(sightd_path());
-    command
 }
 
 /// Waits until every stream is up or has no room, and returns the names of the latter.
@@ -53,7 +50,7 @@ fn without_room(daemon: &Daemon, words: [&str; 2]) -> Vec<String> {
 #[test]
 fn a_reload_past_the_limit_on_open_files_spares_the_running_cameras() {
     let camera = shared_camera();
-    let limited = || wrapped("prlimit", &["--nofile=112"]);
+    let limited = || sightd_under("prlimit", &["--nofile=112"]);
     let daemon = Workspace::new("cpu").start_with(&cameras(&camera, 0..3), &mut limited());
     let first = ["c0", "c1", "c2"];
     for name in first {
@@ -110,7 +107,7 @@ fn cameras_wait_for_room_under_the_cgroups_limit_on_threads() {
     set(&workspace, "pids.max", "1000\n");
     set(&workspace, "pids.current", "1000\n");
     let script = "mount --bind \"$CGROUP\" /sys/fs/cgroup && exec \"$0\" \"$@\"";
-    let mut command = wrapped(
+    let mut command = sightd_under(
         "unshare",
         &["--map-root-user", "--mount", "sh", "-c", script],
     );
@@ -132,13 +129,8 @@ fn cameras_wait_for_room_under_the_cgroups_limit_on_threads() {
 #[test]
 fn a_camera_cannot_pile_up_pipelines_that_are_stuck_in_teardown() {
     let (closed, workspace) = (ClosedPort::new(), Workspace::new("cpu"));
-    workspace.write("stuck.c", include_str!("stuck_teardown.c"));
-    let options = ["-shared", "-fPIC", "-o", "stuck.so", "stuck.c"];
-    succeeds(
-        Command::new("cc")
-            .args(options)
-            .current_dir(workspace.path("")),
-    );
+    let source = include_str!("stuck_teardown.c");
+    compile_library(&workspace.path("stuck.so"), source, &[]);
     let mut command = sightd();
     command.env("LD_PRELOAD", workspace.path("stuck.so"));
     command.env("STUCK_WHILE", workspace.path("stuck"));

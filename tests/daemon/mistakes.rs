@@ -1,19 +1,8 @@
 //! At start, a mistake in one stream's config takes down that stream alone.
 
-use std::process::Command;
-
 use crate::rig::{Daemon, SINK, Workspace, stream};
-use crate::support::{fails, isolated, sightd_path, succeeds, wait_until};
-
-/// A command that is killed if it hangs.
-fn with_config(workspace: &Workspace, name: &str) -> Command {
-    let mut command = isolated(Command::new("timeout"));
-    command.args(["--signal=KILL", "60"]).arg(sightd_path());
-    command
-        .args([name, "--config"])
-        .arg(workspace.path("sightd.toml"));
-    command
-}
+use crate::support::tools::mkfifo;
+use crate::support::{fails, wait_until};
 
 #[track_caller]
 fn assert_down(daemon: &Daemon, name: &str, cause: &str) {
@@ -36,7 +25,7 @@ fn assert_down(daemon: &Daemon, name: &str, cause: &str) {
 #[test]
 fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
     let workspace = Workspace::new("cpu").with_ball();
-    succeeds(Command::new("mkfifo").arg(workspace.path("pipe")));
+    mkfifo(&workspace.path("pipe"));
     workspace.write("broken.cu", "this is no kernel");
     let in_tables = [
         ("key", "pasword = 'x'", "unknown key `pasword`"),
@@ -81,7 +70,7 @@ fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
         b"# T\xfcr\n[streams.door]\nurl = 'x'",
     )
     .unwrap();
-    succeeds(Command::new("mkfifo").arg(workspace.path("conf.d/fifo.toml")));
+    mkfifo(&workspace.path("conf.d/fifo.toml"));
     let in_files = [
         ("first", "heading.toml:1: "),
         ("second", "heading.toml:1: "),
@@ -100,7 +89,7 @@ fn each_kind_of_mistake_takes_down_its_own_stream_until_a_reload_fixes_it() {
     ]
     .concat();
     workspace.configure(&config);
-    let report = fails(&mut with_config(&workspace, "check"));
+    let report = fails(&mut workspace.command("check"));
     for (_, cause) in &causes {
         assert!(report.contains(cause), "{cause} in {report}");
     }
@@ -154,7 +143,7 @@ fn a_mistake_that_reaches_beyond_streams_stops_the_start() {
         let workspace = Workspace::new("cpu");
         workspace.configure("");
         workspace.write(&format!("conf.d/{file}"), text);
-        let error = fails(&mut with_config(&workspace, "run"));
+        let error = fails(&mut workspace.command("run"));
         assert!(error.contains(&format!("{file}:")), "{error}");
     }
 }
@@ -191,7 +180,11 @@ fn check_lists_every_mistake_once() {
         ("types = []", true),
     ];
     workspace.write("sightd.toml", &lines.map(|(line, _)| line).join("\n"));
-    let report = fails(with_config(&workspace, "check").env("STATE_DIRECTORY", workspace.path("")));
+    let report = fails(
+        workspace
+            .command("check")
+            .env("STATE_DIRECTORY", workspace.path("")),
+    );
     for (index, (line, is_mistake)) in lines.into_iter().enumerate() {
         let count = report
             .matches(&format!("sightd.toml:{}: ", index + 1))
@@ -205,7 +198,7 @@ fn a_named_pipe_in_place_of_any_file_is_refused_at_once() {
     let mut workspace = Workspace::new("cpu");
     workspace.write("folder/other", "");
     for pipe in ["pipe", "folder/model.onnx"] {
-        succeeds(Command::new("mkfifo").arg(workspace.path(pipe)));
+        mkfifo(&workspace.path(pipe));
     }
     let hook = "[sinks.a]\nkind = 'webhook'\nurl = 'https://hooks.example'";
     for (server_keys, config) in [
@@ -221,7 +214,7 @@ fn a_named_pipe_in_place_of_any_file_is_refused_at_once() {
     ] {
         workspace.server_keys = server_keys;
         workspace.configure(config);
-        let error = fails(&mut with_config(&workspace, "run"));
+        let error = fails(&mut workspace.command("run"));
         assert!(error.contains("not a regular file"), "{error}");
     }
 }

@@ -52,11 +52,7 @@ fn assert_hidden(text: &str) {
 }
 
 fn check(workspace: &Workspace) -> String {
-    let mut command = sightd();
-    command
-        .args(["check", "--config"])
-        .arg(workspace.path("sightd.toml"));
-    let output = command.output().unwrap();
+    let output = workspace.command("check").output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::brokers::{Broker, PASSWORD, USER};
 use crate::end_to_end::{assert_documented, assert_prometheus_accepts};
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, port_after, stream};
+use crate::support::tools::compile_library;
 use crate::support::{sightd, succeeds, wait_for, wait_until};
 
 const SCRAPE: &str = include_str!("../../deploy/monitoring/prometheus.yml");
@@ -96,13 +97,8 @@ fn grafana_queries() -> Vec<String> {
 
 fn start_with_nvml(nats: &Broker) -> Daemon {
     let workspace = Workspace::new("cpu").with_ball();
-    workspace.write("nvml.c", include_str!("../support/nvml.c"));
-    let options = ["-shared", "-fPIC", "-o", "libnvidia-ml.so.1", "nvml.c"];
-    succeeds(
-        Command::new("cc")
-            .args(options)
-            .current_dir(workspace.path("")),
-    );
+    let source = include_str!("../support/nvml.c");
+    compile_library(&workspace.path("libnvidia-ml.so.1"), source, &[]);
     let mut command = sightd();
     command.env("LD_LIBRARY_PATH", workspace.path(""));
     let rules = format!("lines.door.points = [[0.5, 0], [0.5, 1]]\nzones.all.{WHOLE_FRAME}\n");

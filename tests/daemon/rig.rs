@@ -11,7 +11,9 @@ use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{TIMEOUT, clip, messages, sightd, wait_for, wait_until};
+use crate::support::{
+    TIMEOUT, clip, messages, read_head, sightd, sightd_under, wait_for, wait_until,
+};
 
 pub const SINK: &str = "[sinks.log]\nkind = 'jsonl'\npath = 'log.jsonl'\n";
 /// The keys of a zone that covers the picture.
@@ -74,15 +76,26 @@ impl Workspace {
         );
     }
 
+    /// Appends a subcommand's `words`, and this workspace's config, to `command`.
+    pub fn add_arguments(&self, command: &mut Command, words: &str) {
+        command.args(words.split(' '));
+        command.arg("--config").arg(self.path("sightd.toml"));
+    }
+
+    /// A subcommand on this workspace's config, which is killed if it does not end by itself.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = sightd_under("timeout", &["--signal=KILL", "60"]);
+        self.add_arguments(&mut command, words);
+        command
+    }
+
     pub fn start(self, config: &str) -> Daemon {
         self.start_with(config, &mut sightd())
     }
 
     pub fn start_with(self, config: &str, command: &mut Command) -> Daemon {
         self.configure(config);
-        command
-            .args(["run", "--config"])
-            .arg(self.path("sightd.toml"));
+        self.add_arguments(command, "run");
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let log = Arc::<Mutex<String>>::default();
         let (stderr, written) = (child.stderr.take().unwrap(), log.clone());
@@ -126,6 +139,13 @@ impl Daemon {
         self.log.lock().unwrap().clone()
     }
 
+    /// Waits for a line of the log that has all the `parts`.
+    #[track_caller]
+    pub fn wait_for_log(&self, parts: &[&str]) {
+        let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+        wait_until(&parts.join(", "), || self.log().lines().any(has_all));
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
@@ -134,15 +154,12 @@ impl Daemon {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Sends a request, and reads as far as the body. Over HTTP/1.0, the body is not chunked.
+    /// Sends a request, and returns the status and the unread body.
     pub fn open(&self, path: &str, headers: &str) -> (u16, BufReader<TcpStream>) {
-        let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        let socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-        write!(socket, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
-        let mut answer = BufReader::new(socket);
-        let lines = answer.by_ref().lines().map(Result::unwrap);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        (head[0].split(' ').nth(1).unwrap().parse().unwrap(), answer)
+        let (head, body) = request(socket, path, headers);
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body)
     }
 
     #[track_caller]
@@ -175,6 +192,14 @@ impl Daemon {
         self.series(name, labels).iter().sum()
     }
 
+    /// Waits until a counter has grown by `more`, and returns the value that it had to reach.
+    #[track_caller]
+    pub fn wait_for_more(&self, name: &str, labels: &str, more: u32) -> usize {
+        let wanted = self.metric(name, labels) + f64::from(more);
+        wait_until(name, || self.metric(name, labels) >= wanted);
+        wanted as usize
+    }
+
     pub fn frames(&self, stream: &str) -> f64 {
         self.metric("sightd_frames_processed_total", &format!("\"{stream}\""))
     }
@@ -182,8 +207,11 @@ impl Daemon {
     /// Waits until `stream` has analysed `more` frames from now.
     #[track_caller]
     pub fn wait_for_frames(&self, stream: &str, more: u32) {
-        let wanted = self.frames(stream) + f64::from(more);
-        wait_until("frames", || self.frames(stream) >= wanted);
+        self.wait_for_more(
+            "sightd_frames_processed_total",
+            &format!("\"{stream}\""),
+            more,
+        );
     }
 
     /// The stream's entry in the API.
@@ -259,6 +287,17 @@ impl Drop for Daemon {
             );
         }
     }
+}
+
+/// Sends a GET, and returns the head of the response and the unread body, which HTTP/1.0 does not
+/// chunk.
+pub fn request(mut socket: TcpStream, path: &str, headers: &str) -> (String, BufReader<TcpStream>) {
+    let request = format!("GET {path} HTTP/1.0\r\n{headers}\r\n");
+    socket.write_all(request.as_bytes()).unwrap();
+    let mut response = BufReader::new(socket);
+    let head = read_head(&mut response);
+    assert!(!head.is_empty(), "no response to {path}");
+    (head.join("\n"), response)
 }
 
 /// Reads server-sent events.

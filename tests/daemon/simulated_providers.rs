@@ -10,6 +10,7 @@ use ort::sys::OrtApi;
 
 use crate::rig::{Workspace, stream};
 use crate::support::onnx::{Family, Model};
+use crate::support::tools::compile_library;
 use crate::support::{fails, sightd, succeeds};
 
 /// 10.14.1, as `getInferLibVersion` gives it.
@@ -20,13 +21,6 @@ macro_rules! slots {
     ($($name:ident)*) => {
         [$(format!("-DSLOT_{}={}", stringify!($name), offset_of!(OrtApi, $name) / size_of::<usize>())),*]
     };
-}
-
-fn compile(workspace: &Workspace, source: &str, library: &str, options: &[String]) {
-    workspace.write("source.c", source);
-    let mut cc = Command::new("cc");
-    cc.args(["-std=gnu11", "-shared", "-fPIC", "-o", library, "source.c"]);
-    succeeds(cc.args(options).current_dir(workspace.path("")));
 }
 
 fn site_with_tensorrt(version: u32) -> Workspace {
@@ -49,18 +43,13 @@ fn site_with_tensorrt(version: u32) -> Workspace {
         format!("-DRECORD={:?}", workspace.path("record")),
     ]);
     let providers = include_str!("../support/gpu_providers.c");
-    compile(&workspace, providers, "providers.so", &options);
+    compile_library(&workspace.path("providers.so"), providers, &options);
 
     fs::create_dir_all(workspace.path("sightd/lib")).unwrap();
     let nvinfer = include_str!("../support/nvinfer.c");
     for name in ["libnvinfer.so.10", "libnvonnxparser.so.10"] {
-        let library = format!("sightd/lib/{name}");
-        compile(
-            &workspace,
-            nvinfer,
-            &library,
-            &[format!("-DVERSION={version}")],
-        );
+        let library = workspace.path(&format!("sightd/lib/{name}"));
+        compile_library(&library, nvinfer, &[format!("-DVERSION={version}")]);
     }
     Model::detector(Family::Yolox, Some(1), false).save(Family::Yolox, &workspace.path(""));
     let picture = image::RgbImage::new(32, 32);

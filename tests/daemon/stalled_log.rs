@@ -1,12 +1,10 @@
 //! The daemon's standard error, when its reader stops.
 
-use std::process::Command;
-
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::rig::{Daemon, Workspace, stream};
-use crate::support::{isolated, sightd, sightd_path, wait_until};
+use crate::support::{sightd, sightd_under, wait_until};
 
 /// A `cat` between the daemon and the test, which the test can stop.
 struct Reader(Pid);
@@ -37,8 +35,7 @@ fn noisy_config() -> String {
 fn start() -> (Daemon, Reader) {
     let workspace = Workspace::new("cpu").with_ball();
     let script = r#"exec "$0" "$@" 2> >(echo $BASHPID >reader.pid; exec cat >&2)"#;
-    let mut command = isolated(Command::new("bash"));
-    command.args(["-c", script]).arg(sightd_path());
+    let mut command = sightd_under("bash", &["-c", script]);
     command.current_dir(workspace.path(""));
     let daemon = workspace.start_with(&noisy_config(), &mut command);
     let pid = std::fs::read_to_string(daemon.workspace.path("reader.pid")).unwrap();

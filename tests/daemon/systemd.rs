@@ -6,9 +6,8 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::rig::{Workspace, stream};
-use crate::support::{
-    TIMEOUT, fails, isolated, messages, sightd, sightd_path, succeeds, wait_until,
-};
+use crate::support::tools::mkfifo;
+use crate::support::{TIMEOUT, fails, messages, sightd, sightd_after};
 
 struct Manager(UnixDatagram);
 
@@ -18,7 +17,7 @@ impl Manager {
         let socket = UnixDatagram::bind(workspace.path("notify")).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         // systemd names the process that it watches, which a shell knows before it becomes it.
-        let mut command = after("export WATCHDOG_PID=$$");
+        let mut command = sightd_after("export WATCHDOG_PID=$$");
         command.env("NOTIFY_SOCKET", workspace.path("notify"));
         command.env("WATCHDOG_USEC", "400000");
         (Self(socket), command)
@@ -37,14 +36,6 @@ impl Manager {
             .find(is_state)
             .unwrap()
     }
-}
-
-/// Runs the binary under test from a shell, after `preparation`.
-fn after(preparation: &str) -> Command {
-    let mut shell = isolated(Command::new("sh"));
-    shell.args(["-c", &format!("{preparation}; exec \"$0\" \"$@\"")]);
-    shell.arg(sightd_path());
-    shell
 }
 
 #[test]
@@ -80,7 +71,7 @@ fn a_slow_start_asks_for_more_time() {
     let (manager, mut command) = Manager::new(&workspace);
     // A config that takes as long to read as the test likes.
     let config = workspace.path("pipe.toml");
-    succeeds(Command::new("mkfifo").arg(&config));
+    mkfifo(&config);
     command.args(["run", "--config"]).arg(&config);
     let mut daemon = command.stderr(Stdio::null()).spawn().unwrap();
     let first = manager.next();
@@ -102,9 +93,7 @@ fn a_gpu_that_is_asked_for_and_missing_fails_the_start() {
     let workspace = Workspace::new("cuda");
     workspace.configure("");
     let (manager, mut command) = Manager::new(&workspace);
-    command
-        .args(["run", "--config"])
-        .arg(workspace.path("sightd.toml"));
+    workspace.add_arguments(&mut command, "run");
     let error = fails(command.env("CUDA_VISIBLE_DEVICES", ""));
     assert!(error.contains("cannot use CUDA"), "{error}");
     manager.0.set_nonblocking(true).unwrap();
@@ -113,8 +102,8 @@ fn a_gpu_that_is_asked_for_and_missing_fails_the_start() {
 
 #[test]
 fn it_raises_its_descriptor_limit() {
-    let daemon =
-        Workspace::new("cpu").start_with("", &mut after("ulimit -S -n 64; ulimit -H -n 999"));
+    let daemon = Workspace::new("cpu")
+        .start_with("", &mut sightd_after("ulimit -S -n 64; ulimit -H -n 999"));
     assert_eq!(daemon.metric("process_max_fds", ""), 999.0);
 }
 
@@ -123,7 +112,7 @@ fn its_log_can_be_json() {
     let config = stream("gone", "missing.mp4");
     let mut daemon =
         Workspace::new("cpu").start_with(&config, sightd().args(["--log-format", "json"]));
-    wait_until("the warning", || daemon.log().contains("missing.mp4"));
+    daemon.wait_for_log(&["missing.mp4"]);
     daemon.stop();
     let lines = messages::parse(&daemon.log());
     let is_down = |line: &&Value| line["cause"] == "bad_file";

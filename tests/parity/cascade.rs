@@ -12,7 +12,9 @@ use sightd::model::cascade::Cascade;
 use sightd::ops::cascade::{CascadeObject, Job, MAX_HITS, Params};
 use sightd::ops::{Backend, DeviceFrame, List};
 
-use crate::harness::{ODD_SIZES, assert_same, cuda, draw, guarded, noise, on_both, texture};
+use crate::harness::{
+    ODD_SIZES, assert_same, cuda, download_lists, draw, guarded, noise, on_both, texture,
+};
 use crate::properties::seeded;
 
 const HITS: Params = Params {
@@ -142,15 +144,7 @@ fn run_cascade<B: Backend>(
         });
         queue.cascade(&classifier, &params, jobs).unwrap();
     }
-    let readbacks: Vec<_> = slots
-        .iter()
-        .map(|(_, objects)| objects.read(queue).unwrap())
-        .collect();
-    queue.wait().unwrap();
-    readbacks
-        .iter()
-        .map(|readback| (readback.items(queue).to_vec(), readback.overflow(queue)))
-        .collect()
+    download_lists(queue, slots.iter().map(|(_, objects)| objects))
 }
 
 proptest! {

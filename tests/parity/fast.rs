@@ -9,7 +9,9 @@ use sightd::geometry::Size;
 use sightd::ops::fast::{CELL, Corner, Job, Params, Scratch};
 use sightd::ops::{Backend, List};
 
-use crate::harness::{ODD_SIZES, assert_same, draw, guarded, noise, on_both, texture};
+use crate::harness::{
+    ODD_SIZES, assert_same, download_lists, draw, guarded, noise, on_both, texture,
+};
 use crate::properties::{nearest, seeded};
 
 #[derive(Clone)]
@@ -44,15 +46,7 @@ fn run_fast<B: Backend>(queue: &mut B, cases: &[Case]) -> Vec<(Vec<Corner>, u32)
             corners,
         });
     queue.fast(jobs).unwrap();
-    let readbacks: Vec<_> = buffers
-        .iter()
-        .map(|(.., corners)| corners.read(queue).unwrap())
-        .collect();
-    queue.wait().unwrap();
-    readbacks
-        .iter()
-        .map(|readback| (readback.items(queue).to_vec(), readback.overflow(queue)))
-        .collect()
+    download_lists(queue, buffers.iter().map(|(.., corners)| corners))
 }
 
 fn score(case: &Case, index: usize) -> Option<u32> {

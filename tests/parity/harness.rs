@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use fastrand::Rng;
 use sightd::backend::cuda::{Cuda, Device, Priority};
 use sightd::geometry::Size;
-use sightd::ops::{CommandQueue, Element, Image};
+use sightd::ops::{CommandQueue, Element, Image, List};
 
 /// A queue on the first GPU. It panics if there is none, because the CUDA tests run only when asked
 /// for.
@@ -116,4 +116,17 @@ pub fn assert_same<T: PartialEq + std::fmt::Debug>(expected: &[T], found: &[T], 
             found[index], expected[index]
         );
     }
+}
+
+/// The items of each list, and how many more did not fit.
+pub fn download_lists<'a, Q: CommandQueue, T: Element>(
+    queue: &mut Q,
+    lists: impl Iterator<Item = &'a List<Q, T>>,
+) -> Vec<(Vec<T>, u32)> {
+    let readbacks: Vec<_> = lists.map(|list| list.read(queue).unwrap()).collect();
+    queue.wait().unwrap();
+    readbacks
+        .iter()
+        .map(|readback| (readback.items(queue).to_vec(), readback.overflow(queue)))
+        .collect()
 }

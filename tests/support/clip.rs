@@ -1,12 +1,11 @@
 //! Small video files, generated when a test needs them.
 
 use std::path::Path;
-use std::process::Command;
 
 use gstreamer as gst;
 use gstreamer::prelude::*;
 
-use super::succeeds;
+use super::tools::ffmpeg;
 
 /// Writes a white ball that moves over a grey background, as H.264 in Matroska, which still plays
 /// when it is truncated.
@@ -26,10 +25,9 @@ pub fn write_ball(path: &Path, (width, height): (u32, u32), fps: u32, frames: u3
 
 /// Writes the output of an FFmpeg filter graph, as H.264.
 pub fn write_drawn(path: &Path, graph: &str) {
-    let mut ffmpeg = Command::new("ffmpeg");
-    ffmpeg.args(["-nostdin", "-f", "lavfi", "-i", graph]);
-    ffmpeg.args("-c:v libx264 -preset ultrafast -threads 1 -g 15 -pix_fmt yuv420p".split(' '));
-    succeeds(ffmpeg.arg(path));
+    let input = ["-f", "lavfi", "-i", graph];
+    let encoder = "-c:v libx264 -preset ultrafast -threads 1 -g 15 -pix_fmt yuv420p";
+    ffmpeg(path, input.into_iter().chain(encoder.split(' ')));
 }
 
 pub fn run_to_end(pipeline: &gst::Pipeline) {

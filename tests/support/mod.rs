@@ -9,7 +9,9 @@ pub mod clip;
 pub mod messages;
 pub mod onnx;
 pub mod proxy;
+pub mod tools;
 
+use std::io::BufRead;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
@@ -30,6 +32,18 @@ pub fn sightd_path() -> PathBuf {
 /// A command that runs the binary under test.
 pub fn sightd() -> Command {
     isolated(Command::new(sightd_path()))
+}
+
+/// A command that runs the binary under test through another program, such as `timeout`.
+pub fn sightd_under(program: &str, arguments: &[&str]) -> Command {
+    let mut command = isolated(Command::new(program));
+    command.args(arguments).arg(sightd_path());
+    command
+}
+
+/// A command that runs the binary under test from a shell, after the shell has run `script`.
+pub fn sightd_after(script: &str) -> Command {
+    sightd_under("sh", &["-c", &format!("{script}; exec \"$0\" \"$@\"")])
 }
 
 /// Removes the caller's log settings and systemd variables from the environment of `command`.
@@ -71,6 +85,12 @@ fn run(command: &mut Command) -> (Output, String) {
     let output = command.output().expect("the command starts");
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     (output, log)
+}
+
+/// Reads the lines of an HTTP or RTSP message as far as its body. Empty if the peer has closed.
+pub fn read_head(input: impl BufRead) -> Vec<String> {
+    let lines = input.lines().map_while(Result::ok);
+    lines.take_while(|line| !line.is_empty()).collect()
 }
 
 /// A file of the data set, for tests marked `#[ignore = "needs SIGHTD_TEST_DATA"]`.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{
     assert_same_order_per_camera, broker_sink, busy_cameras, busy_site, finish, sink, stored,
-    wait_for_log, wait_for_more, wait_for_up, without_repeats,
+    wait_for_up, without_repeats,
 };
 use crate::brokers::{Broker, PASSWORD, USER, json};
 use crate::support::{succeeds, wait_until};
@@ -70,7 +70,7 @@ fn a_broker_without_mqtt_5_gets_every_event() {
     let sink = sink("old", "mqtt", &url);
     let (workspace, streams) = busy_cameras(3, 8);
     let mut daemon = workspace.start(&format!("{streams}{sink}"));
-    wait_for_more(&daemon, "sightd_sink_messages_total", "old", 50);
+    daemon.wait_for_more("sightd_sink_messages_total", "old", 50);
     assert_eq!(daemon.metric("sightd_sink_errors_total", "old"), 0.0);
     finish(&mut daemon, &sink);
     let stored = stored(&daemon.workspace);
@@ -93,7 +93,7 @@ fn two_copies_of_a_state_folder_stay_connected_to_one_mqtt_broker() {
     );
     let daemons = [workspace.start(&config), copy.start(&config)];
     for daemon in &daemons {
-        wait_for_more(daemon, "sightd_sink_messages_total", "mqtt", 12);
+        daemon.wait_for_more("sightd_sink_messages_total", "mqtt", 12);
     }
     for daemon in &daemons {
         assert_eq!(daemon.metric("sightd_sink_errors_total", "mqtt"), 0.0);
@@ -122,8 +122,8 @@ fn a_nats_permissions_violation_is_logged_as_one() {
     let daemon = workspace.start(&config);
     for (index, (_, cause)) in cases.into_iter().enumerate() {
         let name = format!("denied-{index}");
-        wait_for_log(&daemon, &[&name, "cannot deliver"]);
-        wait_for_log(&daemon, &[&name, "permissions violation", cause]);
+        daemon.wait_for_log(&[&name, "cannot deliver"]);
+        daemon.wait_for_log(&[&name, "permissions violation", cause]);
         assert_eq!(daemon.series("sightd_sink_up", &name), [0.0]);
     }
     assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);

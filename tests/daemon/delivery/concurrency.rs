@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    assert_same_order_per_camera, busy_cameras, crash, finish, hook_sink, stored, wait_for_log,
-    wait_for_more, without_repeats,
+    assert_same_order_per_camera, busy_cameras, crash, finish, hook_sink, stored, without_repeats,
 };
 use crate::brokers::{Broker, PASSWORD, Reply, USER, WebhookServer, json};
 use crate::support::{sightd, wait_until};
@@ -61,7 +60,7 @@ fn cameras_deliver_at_once_and_each_in_order_through_failures_and_a_kill() {
         in_flight.keys.lock().unwrap().is_empty()
     });
     let mut daemon = workspace.start(&config);
-    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 150);
+    daemon.wait_for_more("sightd_sink_messages_total", "hook", 150);
     finish(&mut daemon, &hook_sink(&hook));
 
     assert_eq!(in_flight.most.load(SeqCst), CAMERAS);
@@ -85,13 +84,13 @@ fn a_camera_that_is_stuck_with_a_long_backlog_delays_no_other_and_loses_nothing(
     );
     let daemon = workspace.start(&config);
     // More than a sink reads ahead for one camera.
-    wait_for_more(&daemon, "sightd_events_stored_total", "", 1600);
+    daemon.wait_for_more("sightd_events_stored_total", "", 1600);
     let latest = stored(&daemon.workspace)
         .into_iter()
         .rfind(|event| event["stream"] == "yard");
     let latest = latest.unwrap();
     wait_until("the other camera", || hook.accepted().contains(&latest));
-    wait_for_log(&daemon, &["the backlog is growing"]);
+    daemon.wait_for_log(&["the backlog is growing"]);
 
     let workspace = crash(daemon);
     is_stuck.store(false, SeqCst);
@@ -111,7 +110,7 @@ fn total_order_sends_one_event_at_a_time_in_the_order_of_the_store() {
     let (workspace, streams) = busy_cameras(4, 4);
     let sink = hook_sink(&hook) + "order = 'total'\n";
     let mut daemon = workspace.start(&format!("{streams}{sink}"));
-    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 60);
+    daemon.wait_for_more("sightd_sink_messages_total", "hook", 60);
     finish(&mut daemon, &sink);
     assert_eq!(in_flight.overlaps.load(SeqCst), 0);
     assert_eq!(hook.accepted(), stored(&daemon.workspace));

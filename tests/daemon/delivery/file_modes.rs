@@ -6,14 +6,10 @@ use std::process::Command;
 
 use super::busy_site;
 use crate::rig::Workspace;
-use crate::support::{isolated, sightd_path, succeeds, wait_until};
+use crate::support::{sightd_after, succeeds, wait_until};
 
 fn sightd_without_umask() -> Command {
-    let mut command = isolated(Command::new("sh"));
-    command
-        .args(["-c", "umask 0; exec \"$0\" \"$@\""])
-        .arg(sightd_path());
-    command
+    sightd_after("umask 0")
 }
 
 fn write_world_readable(workspace: &Workspace, name: &str, text: &str) {

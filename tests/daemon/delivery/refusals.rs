@@ -7,10 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
 
-use super::{
-    assert_same_order_per_camera, busy_cameras, finish, hook_sink, stored, wait_for_log,
-    wait_for_more,
-};
+use super::{assert_same_order_per_camera, busy_cameras, finish, hook_sink, stored};
 use crate::brokers::{Reply, WebhookServer, json};
 use crate::support::wait_until;
 
@@ -27,11 +24,11 @@ fn refusing_everything_loses_nothing(cameras: usize) {
     let (workspace, streams) = busy_cameras(cameras, 120 / cameras);
     let started = Instant::now();
     let mut daemon = workspace.start(&format!("{streams}{}", hook_sink(&hook)));
-    wait_for_more(&daemon, "sightd_events_stored_total", "", 400);
+    daemon.wait_for_more("sightd_events_stored_total", "", 400);
     wait_until("retries", || hook.posts().len() >= 20);
     assert_eq!(daemon.metric("sightd_sink_events_refused_total", ""), 0.0);
     assert_eq!(daemon.series("sightd_sink_up", "hook"), [0.0]);
-    wait_for_log(&daemon, &["cannot deliver", "400 Bad Request"]);
+    daemon.wait_for_log(&["cannot deliver", "400 Bad Request"]);
     let requests = hook.posts().len() as u64;
     assert!(
         requests < 100 + 2 * started.elapsed().as_secs(),
@@ -64,7 +61,7 @@ fn bad_events_in_a_row_are_skipped_once_a_later_event_is_accepted() {
         let (workspace, streams) = busy_cameras(cameras, 4);
         let mut daemon = workspace.start(&format!("{streams}{}", hook_sink(&hook)));
         let skipped = 12 * cameras as u32;
-        wait_for_more(&daemon, "sightd_sink_events_refused_total", "", skipped);
+        daemon.wait_for_more("sightd_sink_events_refused_total", "", skipped);
         finish(&mut daemon, &hook_sink(&hook));
 
         let (bad, good): (Vec<_>, Vec<_>) = stored(&daemon.workspace)
@@ -105,7 +102,7 @@ fn retry_after_is_honoured_in_seconds_and_as_a_date() {
     });
     let (workspace, streams) = busy_cameras(1, 0);
     let mut daemon = workspace.start(&format!("{streams}{}", hook_sink(&hook)));
-    wait_for_more(&daemon, "sightd_sink_messages_total", "hook", 1);
+    daemon.wait_for_more("sightd_sink_messages_total", "hook", 1);
     finish(&mut daemon, &hook_sink(&hook));
     assert_eq!(too_early.load(SeqCst), 0);
     assert_eq!(hook.accepted(), stored(&daemon.workspace));

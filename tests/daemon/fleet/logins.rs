@@ -5,8 +5,8 @@ use super::*;
 fn assert_shares_and_hands_over(plan: &FleetConfig) {
     let [a, mut b] = plan.start_all(["a", "b"]);
     wait_for_split([&a, &b], [1; 2]);
-    succeeds(&mut command(&a.workspace, "check"));
-    let table = succeeds(&mut command(&a.workspace, "fleet status"));
+    succeeds(&mut a.workspace.command("check"));
+    let table = succeeds(&mut a.workspace.command("fleet status"));
     assert!(table.contains("nodes up: 2 of 2"), "{table}");
     b.stop();
     assert!(b.log().contains("left the fleet"));
@@ -33,7 +33,7 @@ fn the_documented_permissions_are_enough() {
 
     let workspace = Workspace::new("cpu");
     workspace.configure(&plan.config("a", "bucket = 'other'"));
-    let refusal = fails(&mut command(&workspace, "check"));
+    let refusal = fails(&mut workspace.command("check"));
     assert!(refusal.contains("restricts this user"), "{refusal}");
 }
 
@@ -44,7 +44,7 @@ fn a_password_that_nats_no_longer_takes_is_named_and_costs_no_camera() {
     let a = plan.start("a");
     wait_for_split([&a], [2]);
     nats.change_password();
-    wait_until("the cause", || a.log().contains("refused the login"));
+    a.wait_for_log(&["refused the login"]);
     a.wait_for_frames("c0", 4);
     assert_eq!(a.log().matches("refused the login").count(), 1);
 }

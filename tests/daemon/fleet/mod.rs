@@ -140,12 +140,3 @@ fn leases(node: &Daemon, camera: &str) -> Vec<u64> {
         .map(|one| one["lease"].as_u64().unwrap())
         .collect()
 }
-
-fn command(workspace: &Workspace, words: &str) -> std::process::Command {
-    let mut command = sightd();
-    command
-        .args(words.split(' '))
-        .arg("--config")
-        .arg(workspace.path("sightd.toml"));
-    command
-}

@@ -124,7 +124,7 @@ fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     wait_for_link(&[&a], 1.0);
     assert_eq!(api(&a, "fleet/cameras"), leases);
     assert_eq!([&a, &b, &c].map(watched), before);
-    succeeds(&mut command(&a.workspace, "fleet status"));
+    succeeds(&mut a.workspace.command("fleet status"));
 
     c.stop();
     wait_for_split([&a, &b], [3; 2]);
@@ -196,7 +196,7 @@ fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     made(Duration::from_secs(600));
     let workspace = Workspace::new("cpu");
     workspace.configure(&plan.config("a", ""));
-    assert!(fails(&mut command(&workspace, "check")).contains("has a time limit"));
+    assert!(fails(&mut workspace.command("check")).contains("has a time limit"));
 
     made(Duration::ZERO);
     let [a, mut b] = plan.start_all(["a", "b"]);

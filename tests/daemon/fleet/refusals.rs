@@ -10,7 +10,7 @@ fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
     wait_for_split([&first], [2]);
     let twin = Workspace::new("cpu");
     twin.configure(&plan.config("a", ""));
-    let refusal = fails(&mut command(&twin, "run"));
+    let refusal = fails(&mut twin.command("run"));
     assert!(
         refusal.contains("another sightd is running as the node `a`"),
         "{refusal}"
@@ -50,7 +50,7 @@ fn a_server_without_jetstream_and_a_wrong_password_are_named() {
     ] {
         workspace.configure(&config);
         for words in ["run", "check", "fleet status"] {
-            let refusal = fails(&mut command(&workspace, words));
+            let refusal = fails(&mut workspace.command(words));
             assert!(refusal.contains(cause), "{words}: {refusal}");
         }
     }

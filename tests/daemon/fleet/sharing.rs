@@ -33,7 +33,7 @@ fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
         wait_for_split([&a, &c], [15; 2])
     });
     assert_eq!(a.metric("sightd_fleet_nodes_lost", ""), 1.0);
-    let table = succeeds(&mut command(&a.workspace, "fleet status"));
+    let table = succeeds(&mut a.workspace.command("fleet status"));
     let rows: Vec<Vec<_>> = table
         .lines()
         .map(|row| row.split_whitespace().collect())
@@ -109,7 +109,7 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
     for half in &halves {
         let workspace = Workspace::new("cpu");
         workspace.configure(&plan.config("a", half));
-        let refusal = fails(&mut command(&workspace, "check"));
+        let refusal = fails(&mut workspace.command("check"));
         assert!(refusal.contains("no secure connection"), "{refusal}");
     }
     let trust = halves.concat();
@@ -142,7 +142,7 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
             "{warnings}"
         );
     }
-    let status = json(succeeds(&mut command(&a.workspace, "fleet status --json")).as_bytes());
+    let status = json(succeeds(&mut a.workspace.command("fleet status --json")).as_bytes());
     assert_eq!(status["nodes"][1]["differs"], true);
 
     let stored = nats.stored();
@@ -162,10 +162,9 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
 fn the_benchmark_moves_one_share_at_each_step() {
     let (nats, workspace) = (Broker::nats(false), Workspace::new("cpu"));
     workspace.configure(&FleetConfig::new(&[&nats], 0).config("a", ""));
-    let report = succeeds(&mut command(
-        &workspace,
-        "bench fleet --json --nodes 5 --cameras 400",
-    ));
+    let mut bench = sightd();
+    workspace.add_arguments(&mut bench, "bench fleet --json --nodes 5 --cameras 400");
+    let report = succeeds(&mut bench);
     let steps = json(report.as_bytes())["steps"].clone();
     let moved: Vec<_> = steps
         .as_array()

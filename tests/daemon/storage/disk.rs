@@ -12,7 +12,7 @@ use super::{
 };
 use crate::delivery::crash;
 use crate::rig::{SINK, Workspace, stream};
-use crate::support::{fails, sightd, wait_until};
+use crate::support::{fails, wait_until};
 
 fn mode(workspace: &Workspace, folder: &str) -> u32 {
     workspace
@@ -53,8 +53,7 @@ fn a_deleted_state_folder_comes_back_private_locked_and_with_its_events() {
     wait_until("a new snapshot", || !snapshots(&daemon, "").is_empty());
     assert_eq!(mode(&daemon.workspace, "state"), 0o700);
     assert_eq!(mode(&daemon.workspace, "state/evidence"), 0o700);
-    let config_file = daemon.workspace.path("sightd.toml");
-    let refusal = fails(sightd().args(["run", "--config"]).arg(config_file));
+    let refusal = fails(&mut daemon.workspace.command("run"));
     assert!(refusal.contains("another sightd is using"), "{refusal}");
     assert_eq!(search(&daemon, "types=stream_up").len(), 2);
     let stored = ids(&search(&daemon, ""));

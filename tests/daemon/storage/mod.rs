@@ -10,7 +10,6 @@ mod upgrade;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -21,7 +20,8 @@ use uuid::Uuid;
 
 use crate::brokers::WebhookServer;
 use crate::rig::{Daemon, WHOLE_FRAME, Workspace, stream};
-use crate::support::{clip, sightd, succeeds, wait_until};
+use crate::support::tools::compile_library;
+use crate::support::{clip, sightd, wait_until};
 
 const DAY: i64 = 24 * 3600;
 
@@ -105,21 +105,14 @@ fn camera(name: &str) -> String {
 
 #[track_caller]
 fn wait_for_events(daemon: &Daemon, more: u32) {
-    let stored = || daemon.metric("sightd_events_stored_total", "");
-    let wanted = stored() + f64::from(more);
-    wait_until("more events", || stored() >= wanted);
+    daemon.wait_for_more("sightd_events_stored_total", "", more);
 }
 
 /// Starts the daemon with faults.c preloaded.
 fn start_with_faults(workspace: Workspace, config: &str) -> Daemon {
     if !workspace.path("faults.so").exists() {
-        workspace.write("faults.c", include_str!("faults.c"));
-        let options = ["-shared", "-fPIC", "-o", "faults.so", "faults.c"];
-        succeeds(
-            Command::new("cc")
-                .args(options)
-                .current_dir(workspace.path("")),
-        );
+        let source = include_str!("faults.c");
+        compile_library(&workspace.path("faults.so"), source, &[]);
     }
     let mut command = sightd();
     command.env("LD_PRELOAD", workspace.path("faults.so"));

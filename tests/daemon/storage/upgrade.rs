@@ -1,13 +1,11 @@
 //! A state folder of format 1, as an earlier sightd wrote it from a generated video.
 
-use std::process::Command;
-
 use serde_json::Value;
 
 use super::{Receiver, format_1_store, ids, search};
 use crate::overload::limit_files;
 use crate::rig::Workspace;
-use crate::support::{isolated, sightd_path, wait_until};
+use crate::support::sightd_after;
 
 const KEEP_FOR_A_CENTURY: &str = "[storage]\nevents_days = 36500\nevidence_days = 36500\n";
 const EVENT_WITH_EVIDENCE: &str = "01a2cff0-f787-71b7-b45e-71ab6eb04cc3";
@@ -57,14 +55,12 @@ fn a_store_of_format_1_delivers_on_a_full_disk_and_is_migrated_later() {
     let (workspace, events) = workspace();
     let receiver = Receiver::up();
     let config = format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook"));
-    let mut full = isolated(Command::new("sh"));
-    full.args(["-c", "ulimit -S -f 0; exec \"$0\" \"$@\""]);
-    let mut daemon = workspace.start_with(&config, full.arg(sightd_path()));
+    let mut daemon = workspace.start_with(&config, &mut sightd_after("ulimit -S -f 0"));
     receiver.wait_for(&ids(&events));
     assert!(!daemon.log().contains("migrated"));
 
     limit_files(&daemon, None);
-    wait_until("the migration", || daemon.log().contains("migrated"));
+    daemon.wait_for_log(&["migrated"]);
     daemon.stop();
     let mut daemon = daemon.take_workspace().start(&config);
     assert_eq!(ids(&search(&daemon, "")), ids(&events));
