@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_urls_are_refused() {
+    fn ambiguous_urls_are_refused() {
         let form = EndpointError::Form("mqtt", "mqtts");
         for (protocol, typed, error) in [
             (Protocol::Mqtt, "broker.example:1883", form),

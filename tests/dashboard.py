@@ -22,7 +22,7 @@ SIGHTD = os.environ.get("SIGHTD_BIN", "sightd")
 FILES = Path(__file__).parent.parent / "src/http/dashboard"
 TOKEN = "crocus"
 MARKUP = '<img src=x onerror=alert(1)><b>"a.b"</b>'
-PATIENCE_MS = 90_000
+TIMEOUT_MS = 90_000
 CONFIG = f"""
 [server]
 listen = "127.0.0.1:0"
@@ -53,7 +53,7 @@ COLOURED = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width,
 
 
 def wait_for(what, probe, pause=time.sleep):
-    deadline = time.monotonic() + PATIENCE_MS / 1000
+    deadline = time.monotonic() + TIMEOUT_MS / 1000
     while not (answer := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         pause(0.2)
@@ -75,12 +75,12 @@ class Dashboard(unittest.TestCase):
         cls.address = wait_for("the port", lambda: re.search(r"http://\S+", (folder / "log").read_text()))[0]
         chromium = cls.enterClassContext(sync_playwright()).chromium
         cls.browser = cls.enterClassContext(chromium.launch(executable_path=shutil.which("chromium"), args=QUIET))
-        expect.set_options(timeout=PATIENCE_MS)
+        expect.set_options(timeout=TIMEOUT_MS)
 
     def setUp(self):
         permissions = ["clipboard-read", "clipboard-write"]
         self.page = self.browser.new_page(viewport={"width": 1100, "height": 700}, permissions=permissions)
-        self.page.set_default_timeout(PATIENCE_MS)
+        self.page.set_default_timeout(TIMEOUT_MS)
         self.faults, self.views = [], []
         self.page.on("pageerror", lambda error: self.faults.append(error.message))
         self.page.on("console", lambda line: "Security Policy" in line.text and self.faults.append(line.text))
@@ -109,8 +109,8 @@ class Dashboard(unittest.TestCase):
         self.page.get_by_label("Token").fill(token)
         self.press("Sign in")
 
-    def open(self, place=""):
-        self.page.goto(f"{self.address}/#/{place}")
+    def open(self, route=""):
+        self.page.goto(f"{self.address}/#/{route}")
         self.sign_in(TOKEN)
 
     def pretend(self, change):

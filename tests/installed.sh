@@ -36,7 +36,7 @@ check_deb() {
   [[ $(stat -c %a:%G /etc/sightd) == 2750:sightd ]] || fail "/etc/sightd is not private to the service"
 
   local as_service=(setpriv --reuid sightd --regid sightd --init-groups --reset-env /usr/bin/sightd) report
-  # The packaged config asks for CUDA, so on a machine without it that must be the one complaint.
+  # The packaged config asks for CUDA, so on a machine without it that must be the only error.
   report=$(as_root "${as_service[@]}" check --config /etc/sightd/sightd.toml 2>&1) ||
     [[ $report == *config:*NVIDIA* ]] || fail "$report"
   ((EUID == 0)) || as_service=(sudo "${as_service[@]}")

@@ -4,7 +4,7 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a daemon that is away, and not one that restarts once
+  - name: a daemon that is down, and not one that restarts once
     interval: 1m
     input_series:
       - {series: 'up{instance="bad",job="sightd"}', values: 1x9 0x20}
@@ -18,7 +18,7 @@ tests:
           - {labels: '{alertname="SightdDown",severity="critical",instance="bad",job="sightd"}', value: 1}
           - {labels: '{alertname="SightdRestarting",severity="critical",instance="looping",job="sightd"}', value: 1}
 
-  - name: a refused config, unless it is soon mended
+  - name: a refused config, unless it is soon fixed
     interval: 1m
     input_series:
       - {series: 'sightd_config_last_reload_successful{instance="bad"}', values: 1x9 0x20}
@@ -29,7 +29,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="SightdReloadRefused",severity="warning",instance="bad"}', value: 1}
 
-  - name: a camera that stays away, and not a short outage
+  - name: a camera that stays down, and not a short outage
     interval: 1m
     input_series:
       - {series: 'sightd_stream_up{stream="bad"}', values: 1x9 0x20}
@@ -139,7 +139,7 @@ tests:
           - {labels: '{alertname="SightdEventsUnstored",severity="critical",instance="bad"}', value: 1}
           - {labels: '{alertname="SightdEvidenceMissing",severity="warning",instance="bad",medium="clip"}', value: 1}
 
-  - name: storage in trouble, also right at the start, and not trouble of long ago
+  - name: storage errors, also right at the start, and not errors of long ago
     interval: 1m
     input_series:
       - {series: 'sightd_store_up{instance="bad"}', values: 1x9 0x20}
@@ -183,7 +183,7 @@ tests:
           - {labels: '{alertname="SightdGpuMemoryFull",severity="warning",gpu="bad"}', value: 1}
           - {labels: '{alertname="SightdDecoderSaturated",severity="warning",gpu="bad"}', value: 1}
 
-  - name: a fleet in trouble, but not on the word of a node that is cut off
+  - name: fleet faults, but not those reported by a node that is cut off
     interval: 1m
     input_series:
       - {series: 'sightd_fleet_up{instance="a",job="bad"}', values: 1x30}

@@ -69,7 +69,7 @@ impl<B: Backend> MotionDetector<B> {
     }
 
     /// Compares a frame with the background, which learns from it. The two background models swap
-    /// roles at each call. With no `elapsed`, the background starts anew.
+    /// roles at each call. With no `elapsed`, the background is reset.
     pub fn background_job<'a>(
         &'a mut self,
         frame: CoarseFrame<'a, B>,

@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn flow_is_black_at_rest_and_coloured_by_direction() {
+    fn flow_is_black_without_motion_and_coloured_by_direction() {
         assert_eq!(colour(Vec2::ZERO), [0, 0, 0]);
         assert_eq!(colour(Vec2::new(1.0, 0.0)), [255, 0, 0]);
         assert_eq!(colour(Vec2::new(FULL_COLOUR_SPEED / 2.0, 0.0)), [127, 0, 0]);

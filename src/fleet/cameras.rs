@@ -51,7 +51,7 @@ impl CameraList {
     }
 
     /// The names in a pseudo-random order that is the same on every node. Cameras with similar
-    /// names often have the same size or watch one site, and should not all land on one node.
+    /// names often have the same size or watch one site, and should not all go to one node.
     pub(super) fn shuffled(&self) -> impl Iterator<Item = &str> {
         self.shuffled.iter().map(String::as_str)
     }

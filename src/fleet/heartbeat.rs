@@ -51,7 +51,7 @@ impl<'a> HeartbeatWriter<'a> {
 
     /// Deletes the heartbeat, if it is that of `session`.
     pub async fn stop(&self, session: Uuid) -> Result<(), Error> {
-        // A heartbeat in flight may land between the read and the write.
+        // A heartbeat in flight may arrive between the read and the write.
         while let (revision, Some(holder)) = self.holder().await?
             && holder == session
             && self.write(None, revision).await?.is_none()

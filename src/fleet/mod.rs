@@ -1,5 +1,5 @@
-//! Shares cameras between servers, through leases in a NATS key-value bucket. docs/fleet.md has the
-//! rules.
+//! Shares cameras between servers, through leases in a NATS key-value bucket.
+//! docs/internals/fleet-protocol.md has the rules.
 //!
 //! There is no leader. Every node follows the same ordered log of changes, computes the same plan
 //! from it, and carries out its own part by compare-and-set. [`member`] is that logic, with no I/O.

@@ -307,7 +307,7 @@ fn capacity_bounds_a_node_and_priority_says_who_is_left_out() {
 }
 
 #[test]
-fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_comes_to_rest() {
+fn a_fleet_that_becomes_too_small_watches_the_highest_priorities_and_settles() {
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
         let named = |number| (format!("c{number}"), random.u32(1..5));

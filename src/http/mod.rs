@@ -1,5 +1,5 @@
-//! The HTTP server: metrics, health probes, the API and the dashboard. docs/http.md describes each
-//! route.
+//! The HTTP server: metrics, health probes, the API and the dashboard. docs/reference/api.md
+//! describes each route.
 
 mod auth;
 mod clients;

@@ -1,5 +1,5 @@
 //! Background subtraction: a running-average model of the empty scene, and the foreground mask of
-//! what differs from it. docs/operators/motion.md describes the method.
+//! what differs from it. docs/internals/operators/motion.md describes the method.
 //!
 //! The model has one cell for each pixel of the pyramid's second level.
 

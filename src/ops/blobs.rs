@@ -1,5 +1,5 @@
 //! Turns the connected components of the foreground mask into object boxes.
-//! docs/operators/motion.md describes the method.
+//! docs/internals/operators/motion.md describes the method.
 //!
 //! A component whose outline is sharper in the model than in the frame is a ghost, left where an
 //! object used to stand, and is absorbed into the model. A component with too few moving cells is

@@ -1,5 +1,5 @@
 //! Dense optical flow by Dense Inverse Search (DIS; Kroeger et al., 2016), with a median filter in
-//! place of its variational refinement. docs/operators/flow.md describes the method.
+//! place of its variational refinement. docs/internals/operators/flow.md describes the method.
 //!
 //! Pixels are compared in integers, and the few floats are computed in a fixed order, so both back
 //! ends give the same vectors.

@@ -218,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_urls_are_refused() {
+    fn ambiguous_urls_are_refused() {
         for (typed, error) in [
             ("rtsp://u:123/ss@cam.example/x", SourceError::Ambiguous),
             ("rtsp://u:p@ss/w@cam.example/x", SourceError::Ambiguous),

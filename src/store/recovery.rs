@@ -167,7 +167,7 @@ fn copy(source: &DatabaseFiles, target: &Path, identity: Option<&str>) -> Result
 }
 
 /// A page does not say which table it belongs to, so the types of a record's values decide.
-/// Topics, indexes and usage are made anew from the events.
+/// Topics, indexes and usage are rebuilt from the events.
 fn copy_record(
     target: &Connection,
     rowid: Option<i64>,

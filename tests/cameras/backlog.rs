@@ -26,7 +26,9 @@ fn a_decoder_that_is_too_slow_skips_to_the_present_again_and_again() {
         let losses = connection.take_losses();
         assert_eq!((losses.damaged, losses.packets), (0, 0));
         skipped += losses.overflowed;
-        let backlog = (server.frames_sent()).saturating_sub(frames.len() as u64 + skipped);
+        let backlog = server
+            .frames_sent()
+            .saturating_sub(frames.len() as u64 + skipped);
         if is_reached(backlog) {
             return println!("{backlog} frames behind, {skipped} skipped");
         }

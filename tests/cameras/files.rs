@@ -144,14 +144,14 @@ fn played_live_a_file_keeps_its_rate_and_loops() {
         12,
     );
     assert!(start.elapsed() >= frames[11].time);
-    // Frames may have been dropped, so each one's place is told by its time.
-    let places: Vec<usize> = frames
+    // Frames may have been dropped, so each one's index is computed from its time.
+    let indices: Vec<usize> = frames
         .iter()
         .map(|frame| frame.time.as_millis() as usize / 40)
         .collect();
-    let positions: Vec<usize> = places.iter().map(|place| place % 5).collect();
+    let positions: Vec<usize> = indices.iter().map(|index| index % 5).collect();
     assert_eq!(clip.positions(&frames), positions);
-    for (pair, frame) in places.windows(2).zip(&frames[1..]) {
+    for (pair, frame) in indices.windows(2).zip(&frames[1..]) {
         assert_eq!(frame.restarted, pair[0] / 5 != pair[1] / 5);
     }
 }

@@ -68,7 +68,9 @@ fn a_looping_file_pins_no_more_on_later_passes() {
     );
     let (target, blocks) = counting_target();
     let connection = open_pinned(file_settings(&clip), target, ReadMode::Live);
-    (0..40).for_each(|_| drop(connection.next_blocking().unwrap()));
+    for _ in 0..40 {
+        connection.next_blocking().unwrap();
+    }
     assert!(blocks.load(Ordering::Relaxed) <= 10);
 }
 

@@ -73,7 +73,9 @@ fn a_connection_gives_back_its_heap() {
         return;
     };
     let held_after_more = |_| {
-        (0..CONNECTIONS).for_each(|_| drop(first(&settings(&url))));
+        for _ in 0..CONNECTIONS {
+            first(&settings(&url));
+        }
         wait_until("the pipelines to stop", wait_for_teardowns);
         heap_bytes()
     };

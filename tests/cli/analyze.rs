@@ -94,7 +94,7 @@ fn annotates_a_video_of_as_many_frames() {
 }
 
 #[test]
-fn a_bad_file_gets_one_line_and_spoils_no_output() {
+fn a_bad_file_gets_one_line_and_damages_no_output() {
     let folder = TempDir::new().unwrap();
     for (name, text) in [
         ("empty.mp4", ""),

@@ -1,4 +1,4 @@
-//! The verdict of `sightd bench streams`.
+//! The result and exit status of `sightd bench streams`.
 
 use crate::support::{clip, sightd};
 

@@ -16,14 +16,14 @@ struct Fixture(TempDir);
 
 impl Fixture {
     fn new() -> Self {
-        let desk = Self(tempfile::tempdir().unwrap());
+        let fixture = Self(tempfile::tempdir().unwrap());
         let picture = image::RgbImage::from_fn(128, 128, |x, y| match (x / 8, y / 8) {
             (1, 2) => [255, 0, 0].into(),
             (5, 3) => [0, 0, 200].into(),
             _ => [0; 3].into(),
         });
-        picture.save(desk.path("picture.png")).unwrap();
-        desk
+        picture.save(fixture.path("picture.png")).unwrap();
+        fixture
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -71,9 +71,9 @@ fn assert_refused(command: &mut Command, cause: &str) {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_folder_is_a_model_and_labels_and_threshold_filter_it() {
-    let desk = Fixture::new();
-    desk.save(Family::Yolox);
-    let detect = || desk.detect(desk.0.path());
+    let fixture = Fixture::new();
+    fixture.save(Family::Yolox);
+    let detect = || fixture.detect(fixture.0.path());
     assert_eq!(
         found(&mut detect(), "box"),
         json!([[8.0, 16.0, 8.0, 8.0], [40.0, 24.0, 8.0, 8.0]])
@@ -90,7 +90,7 @@ fn a_folder_is_a_model_and_labels_and_threshold_filter_it() {
 
 #[test]
 fn a_file_that_is_no_detector_is_refused_without_onnx_runtime() {
-    let desk = Fixture::new();
+    let fixture = Fixture::new();
     let model = |family| Model::detector(family, None, false);
     let whole = model(Family::Yolox).bytes();
     for (bytes, cause) in [
@@ -109,35 +109,38 @@ fn a_file_that_is_no_detector_is_refused_without_onnx_runtime() {
         (model(Family::Detr).bytes(), "config.json"),
         (whole, "run sightd-install-libraries"),
     ] {
-        let mut command = desk.detect(desk.write("file.onnx", bytes));
+        let mut command = fixture.detect(fixture.write("file.onnx", bytes));
         assert_refused(
-            command.env("ORT_DYLIB_PATH", desk.path("missing.so")),
+            command.env("ORT_DYLIB_PATH", fixture.path("missing.so")),
             cause,
         );
     }
-    assert_refused(&mut desk.detect(desk.path("missing.onnx")), "missing.onnx");
+    assert_refused(
+        &mut fixture.detect(fixture.path("missing.onnx")),
+        "missing.onnx",
+    );
 }
 
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn wrong_labels_and_providers_are_refused() {
-    let desk = Fixture::new();
-    let model = desk.save(Family::Yolox);
+    let fixture = Fixture::new();
+    let model = fixture.save(Family::Yolox);
     assert_refused(
-        desk.detect(&model).args(["--label", "Bleu"]),
+        fixture.detect(&model).args(["--label", "Bleu"]),
         "did you mean \"blue\"",
     );
     assert_refused(
-        desk.detect(&model).args(["--provider", "cuda"]),
+        fixture.detect(&model).args(["--provider", "cuda"]),
         "needs the CUDA back end",
     );
-    let labels = desk.write("labels.txt", "red\ngreen\nblue");
+    let labels = fixture.write("labels.txt", "red\ngreen\nblue");
     assert_refused(
-        &mut desk.detect(&model),
+        &mut fixture.detect(&model),
         "has 2 classes, but the label file beside it names 3",
     );
     std::fs::remove_file(labels).unwrap();
-    assert_refused(&mut desk.detect(&model), "have no names");
+    assert_refused(&mut fixture.detect(&model), "have no names");
 }
 
 /// Serves the files in `folder` as the Hub serves the model `owner/name`, and returns its address.
@@ -178,31 +181,36 @@ fn hub(folder: PathBuf) -> String {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_model_from_the_hub_is_downloaded_once() {
-    let desk = Fixture::new();
-    desk.save(Family::RtDetr);
-    let address = hub(desk.0.path().into());
+    let fixture = Fixture::new();
+    fixture.save(Family::RtDetr);
+    let address = hub(fixture.0.path().into());
     assert_refused(
-        &mut desk.detect_from_hub("owner/other", &address),
+        &mut fixture.detect_from_hub("owner/other", &address),
         "download failed",
     );
-    let labels = || found(&mut desk.detect_from_hub("owner/name", &address), "label");
+    let labels = || {
+        found(
+            &mut fixture.detect_from_hub("owner/name", &address),
+            "label",
+        )
+    };
     assert_eq!(labels()[0], "red");
-    std::fs::remove_file(desk.path("model.onnx")).unwrap();
+    std::fs::remove_file(fixture.path("model.onnx")).unwrap();
     assert_eq!(labels()[0], "red");
 }
 
 #[test]
 #[ignore = "needs SIGHTD_TEST_DATA and ONNX Runtime"]
 fn yolox_nano_finds_the_people_in_the_first_frame_of_pets() {
-    let desk = Fixture::new();
+    let fixture = Fixture::new();
     let video = test_data("pets/vtest.avi");
     succeeds(
         sightd()
             .args(["op", "frame", "--backend", "cpu", "--out"])
-            .arg(desk.path("picture.png"))
+            .arg(fixture.path("picture.png"))
             .arg(video),
     );
-    let mut detect = desk.detect(test_data("models/yolox_nano.onnx"));
+    let mut detect = fixture.detect(test_data("models/yolox_nano.onnx"));
     let boxes: Vec<[f32; 4]> =
         serde_json::from_value(found(detect.args(["--label", "person"]), "box")).unwrap();
     let truth = std::fs::read_to_string(test_data("pets/gt.txt")).unwrap();

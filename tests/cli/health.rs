@@ -142,7 +142,7 @@ fn each_fault_is_found_within_ten_seconds_and_ends() {
 
 #[test]
 #[ignore = "needs SIGHTD_TEST_DATA"]
-fn sound_footage_noise_and_dusk_raise_nothing() {
+fn healthy_footage_noise_and_dusk_raise_nothing() {
     for name in [
         "pets/vtest.avi",
         "clips/car-detection.mp4",

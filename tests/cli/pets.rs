@@ -87,7 +87,7 @@ fn write_shaken(path: &Path, shake: f32) {
             .set_property("location", path.to_str().unwrap());
     }
     let crop = pipeline.by_name("crop").unwrap();
-    let place = move |crop: &gst::Element, frame| {
+    let move_window = move |crop: &gst::Element, frame| {
         let [left, top] = window(frame, shake);
         for (side, pixels) in [
             ("left", left),
@@ -98,12 +98,12 @@ fn write_shaken(path: &Path, shake: f32) {
             crop.set_property(side, pixels);
         }
     };
-    place(&crop, 1);
+    move_window(&crop, 1);
     crop.static_pad("sink")
         .unwrap()
         .add_probe(gst::PadProbeType::BUFFER, move |pad, probe| {
             let time = probe.buffer().and_then(|buffer| buffer.pts()).unwrap();
-            place(
+            move_window(
                 &pad.parent_element().unwrap(),
                 (time.mseconds() + 50) as u32 / 100 + 1,
             );

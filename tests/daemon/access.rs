@@ -113,7 +113,10 @@ fn idle_connections_are_bounded_in_number_and_in_time() {
         socket.write_all(beginning.as_bytes()).unwrap();
         socket
     };
-    let idle: Vec<_> = (beginnings.into_iter().cycle().take(LIMIT + 100))
+    let idle: Vec<_> = beginnings
+        .into_iter()
+        .cycle()
+        .take(LIMIT + 100)
         .map(connect)
         .collect();
     let mut most = 0;

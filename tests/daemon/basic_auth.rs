@@ -1,4 +1,4 @@
-//! Basic authentication is the password in clear, and only a camera that knows no better gets it.
+//! Basic authentication sends the password in clear, so only a camera without Digest gets it.
 
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};

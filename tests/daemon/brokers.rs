@@ -341,7 +341,7 @@ pub struct WebhookServer {
 }
 
 impl WebhookServer {
-    /// `status` is told how many requests came before.
+    /// `status` is called with the number of earlier requests.
     pub fn start(status: impl Fn(usize) -> u16 + Send + Sync + 'static) -> Self {
         let count = AtomicUsize::new(0);
         Self::replying(move |_| status(count.fetch_add(1, Relaxed)).into())

@@ -27,7 +27,7 @@ fn lossy(server: &ClipServer, is_lost: fn(usize) -> bool) -> (String, Arc<Atomic
     (url, switch)
 }
 
-fn site_with_camera() -> (Workspace, ClipServer) {
+fn workspace_with_camera() -> (Workspace, ClipServer) {
     let workspace = Workspace::new("cpu").with_ball();
     let server = ClipServer::start(&workspace.path("ball.mkv")).unwrap();
     (workspace, server)
@@ -43,7 +43,7 @@ fn assert_soon(daemon: &Daemon, stream: &str, state: &str, since: Instant) {
 
 #[test]
 fn by_default_a_camera_that_sends_nothing_is_down_within_ten_seconds() {
-    let ((workspace, server), mute) = (site_with_camera(), MutePort::new());
+    let ((workspace, server), mute) = (workspace_with_camera(), MutePort::new());
     let (url, silence) = lossy(&server, |_| true);
     let connected = format!("{SINK}{}", stream("connected", &url));
     let daemon = workspace.start(&connected);
@@ -80,7 +80,7 @@ fn by_default_a_rebooted_camera_is_up_within_ten_seconds_of_its_return() {
 
 #[test]
 fn a_camera_whose_packets_give_no_picture_is_down_until_they_do() {
-    let (workspace, server) = site_with_camera();
+    let (workspace, server) = workspace_with_camera();
     // The proxy takes one connection, so the stream can come back only by having kept it.
     let (url, losing) = lossy(&server, |picture| picture % 2 == 0);
     let config = format!("{SINK}{}packet_timeout_seconds = 3", stream("gate", &url));
@@ -105,7 +105,7 @@ fn a_camera_whose_packets_give_no_picture_is_down_until_they_do() {
 
 #[test]
 fn messages_say_whose_clock_their_time_is_from() {
-    let (workspace, server) = site_with_camera();
+    let (workspace, server) = workspace_with_camera();
     let without_reports = proxy(server.address().port(), "0", |message| match message {
         Message::Rtcp(_) => Action::Drop,
         _ => Action::Pass,

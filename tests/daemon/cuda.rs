@@ -13,7 +13,8 @@ fn end_to_end() {
     }
 }
 
-/// Faults that no real GPU makes to order. The simulated driver takes them from the environment.
+/// Faults that a real GPU cannot produce on demand. The simulated driver takes them from the
+/// environment.
 mod simulated {
     use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
     use crate::support::messages::{assert_consistent, select};

@@ -40,16 +40,16 @@ fn hook_sink(hook: &WebhookServer) -> String {
 }
 
 /// A stream whose track enters and leaves each of `zones` in every lap of a short clip.
-fn busy_site(zones: usize) -> (Workspace, String) {
+fn busy_workspace(zones: usize) -> (Workspace, String) {
     let workspace = Workspace::new("cpu");
     clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 10);
     (workspace, busy_stream("gate", zones))
 }
 
-/// Like [`busy_site`], with several streams.
+/// Like [`busy_workspace`], with several streams.
 fn busy_cameras(cameras: usize, zones: usize) -> (Workspace, String) {
     let streams = (0..cameras).map(|index| busy_stream(&format!("camera-{index}"), zones));
-    (busy_site(0).0, streams.collect())
+    (busy_workspace(0).0, streams.collect())
 }
 
 fn busy_stream(name: &str, zones: usize) -> String {
@@ -69,7 +69,9 @@ fn stored(workspace: &Workspace) -> Vec<Value> {
 
 fn without_repeats(events: impl IntoIterator<Item = Value>) -> impl Iterator<Item = Value> {
     let mut seen = HashSet::new();
-    (events.into_iter()).filter(move |event| seen.insert(event["id"].to_string()))
+    events
+        .into_iter()
+        .filter(move |event| seen.insert(event["id"].to_string()))
 }
 
 #[track_caller]
@@ -124,7 +126,7 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
     let hook = WebhookServer::start(move |_| if seen_away.load(Relaxed) { 503 } else { 200 });
     let sinks =
         broker_sink("mqtt", &brokers[0]) + &broker_sink("nats", &brokers[1]) + &hook_sink(&hook);
-    let (workspace, gate) = busy_site(256);
+    let (workspace, gate) = busy_workspace(256);
     let config = format!("{sinks}{gate}");
     let mut daemon = workspace.start(&config);
     let mut counted = 0;
@@ -172,10 +174,10 @@ fn none_of_ten_thousand_events_is_lost_to_three_outages_and_three_kills() {
 }
 
 #[test]
-fn mqtt_says_whether_sightd_is_there_and_carries_frames_only_when_asked() {
+fn mqtt_reports_whether_sightd_is_online_and_carries_frames_only_when_asked() {
     let broker = Broker::mosquitto(false);
     let mut all = broker.subscribe("all", "home/cams/#").confirmed();
-    let (workspace, gate) = busy_site(0);
+    let (workspace, gate) = busy_workspace(0);
     let config = format!(
         "{gate}{}prefix = 'home/cams'\n",
         broker_sink("mqtt", &broker)
@@ -218,7 +220,7 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
         mosquitto.address.ip(),
         mosquitto.address.port() + 1
     );
-    let (workspace, mut config) = busy_site(0);
+    let (workspace, mut config) = busy_workspace(0);
     for (kind, url, broker) in [
         ("mqtt", mqtts, &mosquitto),
         ("nats", format!("tls://{}", nats.address), &nats),
@@ -252,7 +254,7 @@ fn brokers_are_reached_over_tls_but_not_with_an_unknown_authority_or_a_wrong_pas
 #[test]
 fn a_webhook_is_signed_and_retried_after_an_error_or_a_single_refusal() {
     let hook = WebhookServer::start(|count| *[200, 500, 401, 200, 422].get(count).unwrap_or(&200));
-    let (workspace, gate) = busy_site(2);
+    let (workspace, gate) = busy_workspace(2);
     let sinks = hook_sink(&hook) + "secret = 'iris'\npassword = 'token'\n";
     let mut daemon = workspace.start(&format!("{gate}{sinks}"));
     wait_until("posts", || hook.posts().len() > 6);
@@ -287,24 +289,22 @@ fn a_webhook_is_signed_and_retried_after_an_error_or_a_single_refusal() {
 }
 
 #[test]
-fn a_reload_that_mends_a_url_delivers_what_has_waited() {
+fn a_reload_that_fixes_a_url_delivers_what_has_waited() {
     let (wrong, right) = (WebhookServer::start(|_| 404), WebhookServer::start(|_| 200));
-    let (workspace, gate) = busy_site(0);
+    let (workspace, gate) = busy_workspace(0);
     let types = "types = ['stream_up', 'stream_down']\n";
     let mut daemon = workspace.start(&format!("{gate}{}{types}", hook_sink(&wrong)));
     daemon.wait_for_more("sightd_sink_errors_total", "hook", 1);
     assert!(daemon.metric("sightd_sink_backlog_events", "hook") > 0.0);
     finish(&mut daemon, &(hook_sink(&right) + types));
-    let types: Vec<_> = (right.accepted().iter())
-        .map(|e| e["type"].clone())
-        .collect();
+    let types: Vec<_> = right.accepted().iter().map(|e| e["type"].clone()).collect();
     assert_eq!(types, ["stream_up", "stream_down"]);
 }
 
 #[test]
 fn on_a_full_disk_events_are_delivered_unstored_even_after_a_restart() {
     let hook = WebhookServer::start(|_| 200);
-    let (workspace, gate) = busy_site(2);
+    let (workspace, gate) = busy_workspace(2);
     let config = format!("{gate}{}", hook_sink(&hook));
     let mut daemon = workspace.start(&format!("{config}{SINK}"));
     daemon.wait_for_more("sightd_events_stored_total", "", 1);

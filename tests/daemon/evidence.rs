@@ -20,7 +20,7 @@ fn zone(keys: &str) -> String {
 fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathBuf {
     daemon.wait_for_messages(stream, kind, 1);
     let id = select(&daemon.messages(), stream, kind)[0]["id"].clone();
-    let path = (daemon.workspace).path(&format!(
+    let path = daemon.workspace.path(&format!(
         "state/evidence/{}.{extension}",
         id.as_str().unwrap()
     ));
@@ -31,7 +31,7 @@ fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathB
     path
 }
 
-/// The checksum of each picture, in the order of showing. Any damage fails the test.
+/// The checksum of each picture, in presentation order. Any damage fails the test.
 fn pictures(path: &Path) -> Vec<String> {
     let mut command = Command::new("ffmpeg");
     command.args(["-v", "error", "-xerror", "-i"]).arg(path);
@@ -42,8 +42,8 @@ fn pictures(path: &Path) -> Vec<String> {
         .collect()
 }
 
-/// A site with the first minute of its ball in another format.
-fn site_with(name: &str, options: &str) -> Workspace {
+/// A workspace with the first minute of its ball in another format.
+fn workspace_with(name: &str, options: &str) -> Workspace {
     let workspace = Workspace::new("cpu").with_ball();
     let arguments = format!("-t 60 -i ball.mkv {options}");
     ffmpeg(&workspace.path(name), arguments.split(' '));
@@ -52,7 +52,7 @@ fn site_with(name: &str, options: &str) -> Workspace {
 
 #[test]
 fn a_format_that_gives_no_clips_is_counted_and_harms_nothing() {
-    let workspace = site_with("ball.webm", "-t 5 -c:v libvpx-vp9 -deadline realtime");
+    let workspace = workspace_with("ball.webm", "-t 5 -c:v libvpx-vp9 -deadline realtime");
     let mut daemon = workspace.start(&format!(
         "{}{BRIEF}{}",
         stream("gate", "ball.webm"),
@@ -69,9 +69,9 @@ fn a_format_that_gives_no_clips_is_counted_and_harms_nothing() {
 fn a_clip_holds_the_files_own_pictures_from_before_to_after_its_event() {
     // In an open GOP, only the first keyframe has parameter sets.
     let open_gop = "-c:v libx264 -preset veryfast -x264-params open-gop=1:keyint=15:scenecut=0";
-    let workspace = site_with("open.mp4", open_gop);
+    let workspace = workspace_with("open.mp4", open_gop);
     let gate = format!("{SINK}{}{BRIEF}", stream("gate", "open.mp4"));
-    // At first the rule is for nobody, so that there is a past when it comes to apply.
+    // At first the only zone is too small to enter, so that video builds up before any event.
     let corner = "[defaults.zones.corner]\npoints = [[0, 0], [0.001, 0], [0, 0.001]]\nclip = true";
     let mut daemon = workspace.start(&format!("{gate}{corner}"));
     daemon.wait_for_frames("gate", 35);

@@ -7,7 +7,7 @@ use crate::support::{fails, sightd, wait_until};
 /// In lower case, as a host name would be printed.
 const CANARY: &str = "zq7canary";
 
-/// Addresses of `closed`, with `scheme` as it is spelt rightly.
+/// Addresses of `closed`, where `scheme` is the correct spelling.
 fn addresses(scheme: &str, closed: &ClosedPort) -> Vec<String> {
     let url = closed.url();
     let host = url.split('/').nth(2).unwrap();
@@ -15,7 +15,7 @@ fn addresses(scheme: &str, closed: &ClosedPort) -> Vec<String> {
         "", "//", "://", "S://", "S//", "S:/", "S:", "S:///", "S;//", "S ://", "S: //", "S:\\\\",
         "Sx://", "S://S://",
     ];
-    let rests = [
+    let endings = [
         "admin:PASS@HOST/x",
         "admin: PASS @HOST/x",
         "HOST/user=admin&password=PASS",
@@ -27,7 +27,7 @@ fn addresses(scheme: &str, closed: &ClosedPort) -> Vec<String> {
     ];
     let mut all: Vec<_> = starts
         .iter()
-        .flat_map(|start| rests.map(|rest| format!("{start}{rest}")))
+        .flat_map(|start| endings.map(|ending| format!("{start}{ending}")))
         .collect();
     all.extend(
         [

@@ -75,7 +75,7 @@ impl Drop for Prometheus {
     }
 }
 
-/// Those of the panels, and the series that the variables take their values from.
+/// The queries of the panels, and the series that the variables take their values from.
 fn grafana_queries() -> Vec<String> {
     let dashboard: Value = serde_json::from_str(GRAFANA).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();
@@ -89,7 +89,9 @@ fn grafana_queries() -> Vec<String> {
     });
     let filled_in = |query: &str| {
         let query = query.replace("$instance", ".+").replace("$stream", ".+");
-        (query.replace("$__rate_interval", "1m")).replace("$__range", "1h")
+        query
+            .replace("$__rate_interval", "1m")
+            .replace("$__range", "1h")
     };
     let of_panels = targets.map(|target| target["expr"].as_str().unwrap());
     of_panels.chain(sources).map(filled_in).collect()
@@ -155,9 +157,16 @@ fn every_alert_passes_its_cases() {
     let workspace = Workspace::new("cpu");
     workspace.write("alerts.yml", ALERTS);
     workspace.write("cases.yml", CASES);
-    succeeds((Command::new("promtool").args(["test", "rules"])).arg(workspace.path("cases.yml")));
+    succeeds(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(workspace.path("cases.yml")),
+    );
     let manual = include_str!("../../docs/guide/monitoring.md");
-    for name in (ALERTS.lines()).filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+    for name in ALERTS
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("- alert: "))
+    {
         assert!(CASES.contains(&format!("\"{name}\"")), "{name} has no case");
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }

@@ -40,7 +40,7 @@ pub fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
     prlimit(Some(daemon.pid()), Resource::Fsize, limit).unwrap();
 }
 
-/// Leaves room for a part of one more line, and waits until the sink has met the end of it.
+/// Leaves room for a part of one more line, and waits until the sink has used it up.
 fn fill_the_disk(daemon: &Daemon) {
     let errors = || daemon.metric("sightd_sink_errors_total", "log");
     let (before, file) = (

@@ -12,13 +12,15 @@ fn grey(file: &[u8]) -> GrayImage {
     image::load_from_memory(file).unwrap().into_luma8()
 }
 
-/// The middle of what is bright, in the pixels of a camera that is 128 wide.
-fn middle(picture: &GrayImage, brighter_than: u8) -> Option<[f64; 2]> {
-    let bright = (picture.enumerate_pixels()).filter(|(_, _, pixel)| pixel.0[0] > brighter_than);
-    let places: Vec<_> = bright.map(|(x, y, _)| [x, y].map(f64::from)).collect();
+/// The centroid of the bright pixels, in the pixels of a camera that is 128 wide.
+fn centroid(picture: &GrayImage, brighter_than: u8) -> Option<[f64; 2]> {
+    let bright = picture
+        .enumerate_pixels()
+        .filter(|(_, _, pixel)| pixel.0[0] > brighter_than);
+    let points: Vec<_> = bright.map(|(x, y, _)| [x, y].map(f64::from)).collect();
     let mean =
-        |axis: usize| places.iter().map(|at| at[axis] + 0.5).sum::<f64>() / places.len() as f64;
-    (!places.is_empty()).then(|| [0, 1].map(|axis| mean(axis) * 128.0 / f64::from(picture.width())))
+        |axis: usize| points.iter().map(|at| at[axis] + 0.5).sum::<f64>() / points.len() as f64;
+    (!points.is_empty()).then(|| [0, 1].map(|axis| mean(axis) * 128.0 / f64::from(picture.width())))
 }
 
 fn view(daemon: &Daemon, query: &str) -> HashMap<String, Vec<u8>> {
@@ -63,11 +65,11 @@ fn assert_pictures_show_the_ball(daemon: &Daemon) {
         assert!(corners.iter().all(|&[x, y]| x < 128 && y < 96));
         let [x, y, width, height]: [f64; 4] =
             serde_json::from_value(frame["objects"][0]["box"].clone()).ok()?;
-        let [ball_x, ball_y] = middle(&grey(&parts["picture"]), 200).unwrap();
+        let [ball_x, ball_y] = centroid(&grey(&parts["picture"]), 200).unwrap();
         let is_near = |[x, y]: [f64; 2]| (x - ball_x).hypot(y - ball_y) < 10.0;
         let is_found = is_near([x + width / 2.0, y + height / 2.0])
-            && is_near(middle(&grey(&parts["mask"]), 128)?)
-            && is_near(middle(&grey(&parts["flow"]), 40)?);
+            && is_near(centroid(&grey(&parts["mask"]), 128)?)
+            && is_near(centroid(&grey(&parts["flow"]), 40)?);
         is_found.then_some(())
     });
 

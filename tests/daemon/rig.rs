@@ -65,7 +65,7 @@ impl Workspace {
         std::fs::write(self.path(name), text).unwrap();
     }
 
-    /// `config` goes on from the keys of `[compute]`.
+    /// Writes sightd.toml, with `config` appended to the keys of `[compute]`.
     pub fn configure(&self, config: &str) {
         let more = self.server_keys;
         let server = format!("[server]\nlisten = '127.0.0.1:0'\nstate_dir = 'state'\n{more}");
@@ -262,7 +262,7 @@ impl Daemon {
         assert_eq!(self.wait_for_exit().code(), Some(0));
     }
 
-    /// Its files, for another process to start on.
+    /// Takes the workspace, for another process to start on.
     pub fn take_workspace(&mut self) -> Workspace {
         std::mem::replace(&mut self.workspace, Workspace::new("cpu"))
     }

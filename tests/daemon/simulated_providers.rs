@@ -16,14 +16,14 @@ use crate::support::{fails, sightd, succeeds};
 /// 10.14.1, as `getInferLibVersion` gives it.
 const NEW_ENOUGH: u32 = 101_401;
 
-/// Compiler options that give the place of each function in ONNX Runtime's table.
+/// Compiler options that give the index of each function in ONNX Runtime's table.
 macro_rules! slots {
     ($($name:ident)*) => {
         [$(format!("-DSLOT_{}={}", stringify!($name), offset_of!(OrtApi, $name) / size_of::<usize>())),*]
     };
 }
 
-fn site_with_tensorrt(version: u32) -> Workspace {
+fn workspace_with_tensorrt(version: u32) -> Workspace {
     let workspace = Workspace::new("cuda");
     let runtime = std::env::var_os("ORT_DYLIB_PATH")
         .map(PathBuf::from)
@@ -85,7 +85,7 @@ fn take_record(workspace: &Workspace) -> String {
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn tensorrt_runs_only_when_asked_and_in_the_precision_of_the_file() {
-    let workspace = site_with_tensorrt(NEW_ENOUGH);
+    let workspace = workspace_with_tensorrt(NEW_ENOUGH);
     succeeds(&mut detect(&workspace, &[]));
     let record = take_record(&workspace);
     assert!(record.starts_with("cuda"), "{record}");
@@ -99,7 +99,7 @@ fn tensorrt_runs_only_when_asked_and_in_the_precision_of_the_file() {
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn an_old_or_broken_tensorrt_is_refused_with_the_cause() {
-    let workspace = site_with_tensorrt(100_900);
+    let workspace = workspace_with_tensorrt(100_900);
     let refusal = || fails(&mut detect(&workspace, &["--provider", "tensorrt"]));
     let error = refusal();
     assert!(
@@ -114,7 +114,7 @@ fn an_old_or_broken_tensorrt_is_refused_with_the_cause() {
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
 fn a_bad_cached_engine_is_rebuilt_once() {
-    let workspace = site_with_tensorrt(NEW_ENOUGH);
+    let workspace = workspace_with_tensorrt(NEW_ENOUGH);
     let command = || detect(&workspace, &["--provider", "tensorrt"]);
     let builds = || take_record(&workspace).matches("built\n").count();
     succeeds(&mut command());
@@ -143,7 +143,7 @@ fn no_graph_is_captured_after_a_stream_has_closed() {
     let detector = |name: &str| {
         format!("[detectors.{name}]\nkind = 'onnx'\nmodel = 'model.onnx'\nprovider = 'cuda'\n")
     };
-    let workspace = site_with_tensorrt(NEW_ENOUGH).with_ball();
+    let workspace = workspace_with_tensorrt(NEW_ENOUGH).with_ball();
     let mut command = with_stand_ins(&workspace);
     let config = detector("first") + &stream("gate", "ball.mkv");
     let mut daemon = workspace.start_with(&config, &mut command);

@@ -1,4 +1,5 @@
-//! What only time and numbers show. These are the short forms; tests/soak.sh runs the long ones.
+//! Soak tests, for leaks and for the cost of many streams. These are the short forms;
+//! tests/soak.sh runs the long ones.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -76,14 +77,14 @@ fn wait_until_up(daemon: &Daemon, prefix: &str, count: usize) {
 
 /// Resident memory, in MiB.
 #[derive(Clone, Copy)]
-struct Resident {
+struct ResidentMemory {
     all: f64,
     /// Without the pages of programs and libraries, which the system drops as it likes. That could
     /// hide growth.
     own: f64,
 }
 
-impl Resident {
+impl ResidentMemory {
     fn of(daemon: &Daemon) -> Self {
         let path = format!("/proc/{}/status", daemon.pid().as_raw_nonzero());
         let status = std::fs::read_to_string(path).unwrap();
@@ -95,9 +96,9 @@ impl Resident {
     }
 }
 
-/// What must come back to where it was.
+/// The resources that must return to their earlier level.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Held {
+struct Resources {
     descriptors: usize,
     threads: usize,
     series: usize,
@@ -105,9 +106,9 @@ struct Held {
     device_bytes: u64,
 }
 
-impl Held {
+impl Resources {
     /// Once the pipelines have stopped and, in the long form, the pools of threads have emptied.
-    fn at_rest(daemon: &Daemon) -> Self {
+    fn when_idle(daemon: &Daemon) -> Self {
         let pid = daemon.pid().as_raw_nonzero();
         let count = |folder| {
             std::fs::read_dir(format!("/proc/{pid}/{folder}"))
@@ -115,17 +116,17 @@ impl Held {
                 .count()
         };
         let counts = || (count("fd"), count("task"));
-        let (mut held, mut since) = (counts(), Instant::now());
-        wait_until("the daemon to come to rest", || {
-            if counts() != held {
-                (held, since) = (counts(), Instant::now());
+        let (mut resources, mut since) = (counts(), Instant::now());
+        wait_until("the daemon to be idle", || {
+            if counts() != resources {
+                (resources, since) = (counts(), Instant::now());
             }
             since.elapsed().as_secs() >= short_or_long(3, 20)
         });
         let scrape = daemon.get("/metrics");
         Self {
-            descriptors: held.0,
-            threads: held.1,
+            descriptors: resources.0,
+            threads: resources.1,
             series: scrape.lines().filter(|line| !line.starts_with('#')).count(),
             pinned_bytes: daemon.metric("sightd_pinned_memory_bytes", "") as u64,
             device_bytes: daemon.metric("sightd_device_memory_bytes", "") as u64,
@@ -142,22 +143,22 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     let mut daemon = Workspace::new(backend).start(&idle);
     let began = Instant::now();
     let round = |round: usize| {
-        let sound = streams(&format!("sound{round}-"), cycles, &relay.url());
-        let away = streams(&format!("away{round}-"), cycles, &closed.url());
-        assert!(daemon.reload(&format!("{idle}{sound}{away}")));
-        wait_until_up(&daemon, "sound", cycles);
+        let healthy = streams(&format!("healthy{round}-"), cycles, &relay.url());
+        let unreachable = streams(&format!("unreachable{round}-"), cycles, &closed.url());
+        assert!(daemon.reload(&format!("{idle}{healthy}{unreachable}")));
+        wait_until_up(&daemon, "healthy", cycles);
         if round == 0 {
-            println!("decoded by {}", daemon.status("sound0-0")["decoder"]);
+            println!("decoded by {}", daemon.status("healthy0-0")["decoder"]);
         }
         relay.cut();
         wait_until("each stream to have failed", || {
             daemon.series("sightd_stream_failures_total", "").len() >= 2 * cycles
         });
-        wait_until_up(&daemon, "sound", cycles);
+        wait_until_up(&daemon, "healthy", cycles);
         assert!(daemon.reload(&idle));
         relay.cut();
         if round % 10 == 9 {
-            let (seconds, own) = (began.elapsed().as_secs(), Resident::of(&daemon).own);
+            let (seconds, own) = (began.elapsed().as_secs(), ResidentMemory::of(&daemon).own);
             println!("round {} at {seconds} s: {own:.1} MiB anonymous", round + 1);
         }
     };
@@ -165,24 +166,24 @@ fn churn(backend: &'static str, rounds: usize, cycles: usize) {
     // Plugins, pools and the allocator's arenas grow to their working size first.
     let warm_up = short_or_long(1, 10);
     (0..warm_up).for_each(round);
-    let before = (Held::at_rest(&daemon), Resident::of(&daemon));
+    let before = (Resources::when_idle(&daemon), ResidentMemory::of(&daemon));
     (warm_up..warm_up + rounds).for_each(round);
-    let held = Held::at_rest(&daemon);
+    let resources = Resources::when_idle(&daemon);
     // Freed memory goes back to the system at the heap's next trim. Leaked memory never does.
     wait_until("resident memory to be within 5% of what it was", || {
-        Resident::of(&daemon).own - before.1.own <= 0.05 * before.1.all
+        ResidentMemory::of(&daemon).own - before.1.own <= 0.05 * before.1.all
     });
-    let after = (held, Resident::of(&daemon));
+    let after = (resources, ResidentMemory::of(&daemon));
     println!("{backend}, {} cycles", rounds * cycles);
-    for (when, (held, Resident { all, own })) in [("before", before), ("after", after)] {
-        println!("  {when}: {held:?}, {all:.1} MiB resident, {own:.1} of it anonymous");
+    for (when, (resources, ResidentMemory { all, own })) in [("before", before), ("after", after)] {
+        println!("  {when}: {resources:?}, {all:.1} MiB resident, {own:.1} of it anonymous");
     }
     // The short form does not wait for idle threads to leave their pools.
     let threads = after.0.threads;
     assert!(threads <= before.0.threads + short_or_long(3, 0));
     assert_eq!(
         after.0,
-        Held {
+        Resources {
             threads,
             ..before.0
         }
@@ -202,13 +203,13 @@ fn churn_leaves_nothing_behind_on_cuda() {
 }
 
 #[test]
-fn faulty_cameras_cost_sound_ones_nothing() {
+fn faulty_cameras_cost_healthy_ones_nothing() {
     let clock = Arc::<FrameClock>::default();
     let (camera, free_running) = (clock.camera(), small_camera());
     let (closed, mute) = (ClosedPort::new(), MutePort::new());
     let flapping = Relay::to(free_running.port());
     let config = [
-        format!("{COMMON}{}", streams("sound", 4, &camera.url())),
+        format!("{COMMON}{}", streams("healthy", 4, &camera.url())),
         stream("faulty-closed", &closed.url()),
         stream("faulty-mute", &mute.url()) + "packet_timeout_seconds = 2\n",
         // It waits throughout, so whatever waited for it would never get a frame.
@@ -217,13 +218,13 @@ fn faulty_cameras_cost_sound_ones_nothing() {
         stream("faulty-flapping", &flapping.url()),
     ];
     let mut daemon = Workspace::new("cpu").start(&config.concat());
-    wait_until_up(&daemon, "sound", 4);
+    wait_until_up(&daemon, "healthy", 4);
     let counts = || {
         [
             "sightd_frames_processed_total",
             "sightd_frames_dropped_total",
         ]
-        .map(|name| daemon.metric(name, "sound"))
+        .map(|name| daemon.metric(name, "healthy"))
     };
     let total = || counts().iter().sum::<f64>();
     // The long form runs on an idle machine, where the clock can follow real time.
@@ -249,10 +250,13 @@ fn faulty_cameras_cost_sound_ones_nothing() {
     let after = counts();
     let (kept, dropped) = (after[0] - before[0], after[1] - before[1]);
     println!(
-        "beside five faulty cameras, four sound ones kept {kept} frames and dropped {dropped}"
+        "beside five faulty cameras, four healthy ones kept {kept} frames and dropped {dropped}"
     );
     assert!(kept >= 0.99 * (kept + dropped));
-    assert_eq!(daemon.metric("sightd_stream_failures_total", "sound"), 0.0);
+    assert_eq!(
+        daemon.metric("sightd_stream_failures_total", "healthy"),
+        0.0
+    );
     for name in ["closed", "mute", "path", "flapping"] {
         wait_until(name, || {
             daemon.metric("sightd_stream_failures_total", name) > 0.0
@@ -295,7 +299,7 @@ fn the_cost_of_a_stream_stays_flat() {
         // Other programs can only add to the CPU time of a frame, through the caches that they
         // share, so the least of several readings is the daemon's own.
         let time = (0..4).map(seconds_per_frame).fold(f64::INFINITY, f64::min);
-        (time * 1000.0, Resident::of(&daemon).own)
+        (time * 1000.0, ResidentMemory::of(&daemon).own)
     };
     // The first stream also pays for loading the plugins.
     let (_, shared) = measure(1);

@@ -1,4 +1,4 @@
-//! What the daemon does for a service manager, with a socket of the test's in its place.
+//! The systemd notification protocol, with the test as the service manager.
 
 use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};

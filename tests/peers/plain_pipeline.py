@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 SECONDS = 6
-RUNS_A_SECOND = 5
+RUNS_PER_SECOND = 5
 CANVAS = 416
 
 
@@ -65,7 +65,7 @@ def work(clip, model, with_motion, ready, rates):
         if not video.grab():
             video.set(cv2.CAP_PROP_POS_FRAMES, 0)
             continue
-        is_due = frames % round(fps / RUNS_A_SECOND) == 0
+        is_due = frames % round(fps / RUNS_PER_SECOND) == 0
         frames += 1
         if is_due or with_motion:
             frame = video.retrieve()[1]
@@ -83,7 +83,7 @@ def work(clip, model, with_motion, ready, rates):
     rates.put(frames / (time.perf_counter() - began) / fps)
 
 
-def motion_frames_a_second(clip):
+def motion_fps(clip):
     """DIS fast, MOG2, morphology and components over a whole clip, on all cores and with no GPU."""
     flow, background = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST), cv2.createBackgroundSubtractorMOG2()
     began, video, previous, frames = time.perf_counter(), cv2.VideoCapture(clip), None, 0

@@ -177,7 +177,7 @@ def main():
         began = time.perf_counter()
         messages = subprocess.check_output([given.sightd, "analyze", given.video, "--backend", "cpu"])
         rate = messages.count(b'"type":"frame"') / (time.perf_counter() - began)
-        print(f"end to end: {rate:.0f} frames a second; OpenCV {plain_pipeline.motion_frames_a_second(given.video):.0f}")
+        print(f"end to end: {rate:.0f} frames a second; OpenCV {plain_pipeline.motion_fps(given.video):.0f}")
     if given.model:
         for work, with_motion in (("flow, motion and the network", True), ("the network alone", False)):
             streams = plain_pipeline.streams(given.video, given.model, with_motion)

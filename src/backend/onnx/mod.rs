@@ -1,6 +1,6 @@
 //! Networks in ONNX Runtime, for both back ends.
 //!
-//! A session serves one batch size and one input size. cuDNN plans its convolutions anew whenever
+//! A session serves one batch size and one input size. cuDNN plans its convolutions again whenever
 //! a session's shapes change, and a captured CUDA graph replays copies from memory that a run of
 //! another shape would reuse.
 #![allow(unsafe_code)]

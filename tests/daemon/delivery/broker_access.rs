@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
 use super::{
-    assert_same_order_per_camera, broker_sink, busy_cameras, busy_site, finish, sink, stored,
+    assert_same_order_per_camera, broker_sink, busy_cameras, busy_workspace, finish, sink, stored,
     wait_for_up, without_repeats,
 };
 use crate::brokers::{Broker, PASSWORD, USER, json};
@@ -16,7 +16,7 @@ fn events_that_an_mqtt_acl_denies_wait_until_it_allows_them() {
     let rules = |events| format!("user {USER}\ntopic read #\ntopic write sightd/status\n{events}");
     let mut broker = Broker::mosquitto_with_acl(&rules(""));
     let _ = broker.subscribe("reader", "sightd/gate/#").confirmed();
-    let (workspace, gate) = busy_site(1);
+    let (workspace, gate) = busy_workspace(1);
     let sink = broker_sink("mqtt", &broker);
     let mut daemon = workspace.start(&format!("{gate}{sink}"));
     wait_until("an answer to some events", || {
@@ -81,7 +81,7 @@ fn a_broker_without_mqtt_5_gets_every_event() {
 #[test]
 fn two_copies_of_a_state_folder_stay_connected_to_one_mqtt_broker() {
     let broker = Broker::mosquitto(false);
-    let ((workspace, gate), (copy, _)) = (busy_site(4), busy_site(4));
+    let ((workspace, gate), (copy, _)) = (busy_workspace(4), busy_workspace(4));
     let config = format!("{gate}{}", broker_sink("mqtt", &broker));
     let mut first = workspace.start(&config);
     first.stop();
@@ -114,7 +114,7 @@ fn a_nats_permissions_violation_is_logged_as_one() {
         let user = format!("{{user: {USER}, password: {PASSWORD}, permissions: {{{rule}}}}}");
         Broker::nats_authorizing(&format!("users: [{user}]"))
     });
-    let (workspace, mut config) = busy_site(0);
+    let (workspace, mut config) = busy_workspace(0);
     for (index, broker) in brokers.iter().enumerate() {
         let url = format!("nats://{USER}:{PASSWORD}@{}", broker.address);
         config += &sink(&format!("denied-{index}"), "nats", &url);

@@ -76,7 +76,7 @@ fn a_camera_that_is_stuck_with_a_long_backlog_delays_no_other_and_loses_nothing(
         let fails = seen_stuck.load(SeqCst) && json(&post.body)["stream"] == "gate";
         Reply::from(if fails { 500 } else { 200 })
     });
-    let (workspace, gate) = super::busy_site(256);
+    let (workspace, gate) = super::busy_workspace(256);
     let config = format!(
         "{gate}{}{}",
         crate::rig::stream("yard", "short.mkv"),

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use super::busy_site;
+use super::busy_workspace;
 use crate::rig::Workspace;
 use crate::support::{sightd_after, succeeds, wait_until};
 
@@ -33,7 +33,7 @@ fn assert_modes(workspace: &Workspace, expected: &[(&str, u32)]) {
 
 #[test]
 fn json_lines_files_are_closed_to_other_users_when_new_old_or_rotated() {
-    let (workspace, gate) = busy_site(0);
+    let (workspace, gate) = busy_workspace(0);
     // Over a quarter of `max_megabytes`, so the first line rotates it.
     write_world_readable(&workspace, "old.jsonl", &"{}\n".repeat(100_000));
     write_world_readable(&workspace, "old.jsonl.1", "{}\n");
@@ -56,7 +56,7 @@ fn json_lines_files_are_closed_to_other_users_when_new_old_or_rotated() {
 
 #[test]
 fn the_files_that_analyze_writes_are_closed_to_other_users() {
-    let (workspace, _) = busy_site(0);
+    let (workspace, _) = busy_workspace(0);
     write_world_readable(&workspace, "old.jsonl", "");
     for outputs in ["--out new.jsonl --annotate marked.mp4", "--out old.jsonl"] {
         let mut command = sightd_without_umask();

@@ -1,9 +1,9 @@
-//! NATS servers that let in only some clients, or for only some things.
+//! NATS servers that require a login, or restrict what a client may do.
 
 use super::*;
 
-fn assert_shares_and_hands_over(plan: &FleetConfig) {
-    let [a, mut b] = plan.start_all(["a", "b"]);
+fn assert_shares_and_hands_over(fleet: &FleetConfig) {
+    let [a, mut b] = fleet.start_all(["a", "b"]);
     wait_for_split([&a, &b], [1; 2]);
     succeeds(&mut a.workspace.command("check"));
     let table = succeeds(&mut a.workspace.command("fleet status"));
@@ -17,9 +17,9 @@ fn assert_shares_and_hands_over(plan: &FleetConfig) {
 #[test]
 fn a_token_logs_in() {
     let nats = Broker::nats_authorizing(&format!("token: {PASSWORD}"));
-    let mut plan = FleetConfig::new(&[&nats], 2);
-    plan.nats = plan.nats.replace(&format!("username = '{USER}'"), "");
-    assert_shares_and_hands_over(&plan);
+    let mut fleet = FleetConfig::new(&[&nats], 2);
+    fleet.nats = fleet.nats.replace(&format!("username = '{USER}'"), "");
+    assert_shares_and_hands_over(&fleet);
 }
 
 #[test]
@@ -28,11 +28,11 @@ fn the_documented_permissions_are_enough() {
     let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
     let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
     let nats = Broker::nats_authorizing(&user);
-    let plan = FleetConfig::new(&[&nats], 2);
-    assert_shares_and_hands_over(&plan);
+    let fleet = FleetConfig::new(&[&nats], 2);
+    assert_shares_and_hands_over(&fleet);
 
     let workspace = Workspace::new("cpu");
-    workspace.configure(&plan.config("a", "bucket = 'other'"));
+    workspace.configure(&fleet.config("a", "bucket = 'other'"));
     let refusal = fails(&mut workspace.command("check"));
     assert!(refusal.contains("restricts this user"), "{refusal}");
 }
@@ -40,8 +40,8 @@ fn the_documented_permissions_are_enough() {
 #[test]
 fn a_password_that_nats_no_longer_takes_is_named_and_costs_no_camera() {
     let nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 2);
-    let a = plan.start("a");
+    let fleet = FleetConfig::new(&[&nats], 2);
+    let a = fleet.start("a");
     wait_for_split([&a], [2]);
     nats.change_password();
     a.wait_for_log(&["refused the login"]);

@@ -7,8 +7,8 @@ use crate::support::camera::Camera;
 #[test]
 fn without_nats_nodes_keep_their_cameras_and_their_events() {
     let mut nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 6);
-    let [a, mut b, c] = plan.start_all(["a", "b", "c"]);
+    let fleet = FleetConfig::new(&[&nats], 6);
+    let [a, mut b, c] = fleet.start_all(["a", "b", "c"]);
     let [of_a, of_b, _] = wait_for_split([&a, &b, &c], [2; 3]);
     let noted = |workspace: &Workspace| std::fs::read(workspace.path("state/leases.json")).ok();
     wait_until("b to note its cameras", || {
@@ -20,7 +20,7 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
     wait_for_link(&[&a, &b], 0.0);
     let outage = Instant::now();
     b.stop();
-    let b = b.take_workspace().start(&plan.config("b", ""));
+    let b = b.take_workspace().start(&fleet.config("b", ""));
     drop(c);
     std::thread::sleep(PAST_EXPIRY.saturating_sub(outage.elapsed()));
     assert_eq!(
@@ -70,11 +70,13 @@ fn without_nats_nodes_keep_their_cameras_and_their_events() {
 fn a_node_that_is_cut_off_alone_watches_on_under_leases_that_show_it_stale() {
     let (nats, camera) = (Broker::nats(false), Camera::start(64, 48));
     let relay = Relay::to_address(nats.address);
-    let mut plan = FleetConfig::new(&[&nats], 4);
-    plan.url = camera.url();
-    let a = plan.start("a");
-    plan.nats = (plan.nats).replace(&nats.address.to_string(), &relay.address.to_string());
-    let b = plan.start("b");
+    let mut fleet = FleetConfig::new(&[&nats], 4);
+    fleet.url = camera.url();
+    let a = fleet.start("a");
+    fleet.nats = fleet
+        .nats
+        .replace(&nats.address.to_string(), &relay.address.to_string());
+    let b = fleet.start("b");
     let before = wait_for_split([&a, &b], [2; 2]);
 
     relay.close();
@@ -96,8 +98,8 @@ fn a_node_that_is_cut_off_alone_watches_on_under_leases_that_show_it_stale() {
 /// The node `b` knows only the address of the server that is lost, and has to learn of the others.
 fn assert_outlives_a_server(is_leader: bool, loss: Signal) {
     let servers = Broker::nats_cluster();
-    let plan = FleetConfig::new(&servers.each_ref(), 6);
-    let [a, mut c] = plan.start_all(["a", "c"]);
+    let fleet = FleetConfig::new(&servers.each_ref(), 6);
+    let [a, mut c] = fleet.start_all(["a", "c"]);
     wait_for_link(&[&a, &c], 1.0);
     let (replicas, leader) = servers[0].replicas(BUCKET);
     assert_eq!(replicas, 3);
@@ -145,8 +147,8 @@ fn a_following_nats_server_that_hangs_moves_no_camera() {
 #[test]
 fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others() {
     let servers = Broker::nats_cluster();
-    let plan = FleetConfig::new(&servers.each_ref(), 6);
-    let [a, b, c] = plan.start_all(["a", "b", "c"]);
+    let fleet = FleetConfig::new(&servers.each_ref(), 6);
+    let [a, b, c] = fleet.start_all(["a", "b", "c"]);
     wait_for_split([&a, &b, &c], [2; 3]);
     let leader = servers[0].replicas(BUCKET).1;
     let is_leader = |one: &&Broker| Some(one.address.to_string()) == leader;
@@ -161,8 +163,8 @@ fn a_host_that_dies_with_the_leading_nats_server_loses_its_cameras_to_the_others
 #[test]
 fn a_bucket_that_is_deleted_is_made_again_and_no_camera_moves() {
     let servers = Broker::nats_cluster();
-    let plan = FleetConfig::new(&servers.each_ref(), 4);
-    let [a, b] = plan.start_all(["a", "b"]);
+    let fleet = FleetConfig::new(&servers.each_ref(), 4);
+    let [a, b] = fleet.start_all(["a", "b"]);
     let before = wait_for_split([&a, &b], [2; 2]);
     let made = || (a.log() + &b.log()).matches("made the fleet's").count();
     let (times, ended) = (made(), causes(&a).len());
@@ -178,9 +180,9 @@ fn a_bucket_that_is_deleted_is_made_again_and_no_camera_moves() {
 }
 
 #[test]
-fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
+fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_again() {
     let nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 4);
+    let fleet = FleetConfig::new(&[&nats], 4);
     let made = |max_age| {
         nats.with_jetstream(async |jetstream| {
             let config = jetstream::stream::Config {
@@ -195,11 +197,11 @@ fn a_bucket_that_is_purged_behind_the_nodes_back_is_read_anew() {
     };
     made(Duration::from_secs(600));
     let workspace = Workspace::new("cpu");
-    workspace.configure(&plan.config("a", ""));
+    workspace.configure(&fleet.config("a", ""));
     assert!(fails(&mut workspace.command("check")).contains("has a time limit"));
 
     made(Duration::ZERO);
-    let [a, mut b] = plan.start_all(["a", "b"]);
+    let [a, mut b] = fleet.start_all(["a", "b"]);
     wait_for_split([&a, &b], [2; 2]);
     nats.with_jetstream(async |jetstream| {
         let bucket = jetstream.get_stream(BUCKET).await.unwrap();

@@ -5,11 +5,11 @@ use super::*;
 #[test]
 fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
     let nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 2);
-    let mut first = plan.start("a");
+    let fleet = FleetConfig::new(&[&nats], 2);
+    let mut first = fleet.start("a");
     wait_for_split([&first], [2]);
     let twin = Workspace::new("cpu");
-    twin.configure(&plan.config("a", ""));
+    twin.configure(&fleet.config("a", ""));
     let refusal = fails(&mut twin.command("run"));
     assert!(
         refusal.contains("another sightd is running as the node `a`"),
@@ -18,7 +18,7 @@ fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
     assert!(causes(&first).is_empty());
 
     signal(&first, Signal::STOP);
-    let successor = plan.start("a");
+    let successor = fleet.start("a");
     wait_for_split([&successor], [2]);
     signal(&first, Signal::CONT);
     assert_eq!(first.wait_for_exit().code(), Some(1));
@@ -34,7 +34,7 @@ fn a_second_node_of_one_name_is_refused_but_a_successor_is_not() {
 
 #[test]
 fn a_server_without_jetstream_and_a_wrong_password_are_named() {
-    let (plain, sound) = (Broker::nats_without_jetstream(), Broker::nats(false));
+    let (plain, healthy) = (Broker::nats_without_jetstream(), Broker::nats(false));
     let workspace = Workspace::new("cpu");
     for (config, cause) in [
         (
@@ -42,7 +42,7 @@ fn a_server_without_jetstream_and_a_wrong_password_are_named() {
             "the NATS server has no JetStream",
         ),
         (
-            FleetConfig::new(&[&sound], 0)
+            FleetConfig::new(&[&healthy], 0)
                 .config("a", "")
                 .replace(PASSWORD, "wrong"),
             "refused the login",

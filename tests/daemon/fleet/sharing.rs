@@ -5,8 +5,8 @@ use super::*;
 #[test]
 fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
     let nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 30);
-    let [mut a, b, c] = plan.start_all(["a", "b", "c"]);
+    let fleet = FleetConfig::new(&[&nats], 30);
+    let [mut a, b, c] = fleet.start_all(["a", "b", "c"]);
     let first = wait_for_split([&a, &b, &c], [10; 3]);
     assert_eq!(nats.replicas(BUCKET).0, 1);
 
@@ -61,10 +61,10 @@ fn the_cameras_of_a_node_that_hangs_or_dies_go_to_the_others() {
 #[test]
 fn a_node_takes_only_its_share_and_hands_it_back_when_it_stops() {
     let nats = Broker::nats(false);
-    let plan = FleetConfig::new(&[&nats], 12);
-    let [a, b] = plan.start_all(["a", "b"]);
+    let fleet = FleetConfig::new(&[&nats], 12);
+    let [a, b] = fleet.start_all(["a", "b"]);
     let before = wait_for_split([&a, &b], [6; 2]);
-    let mut c = plan.start("c");
+    let mut c = fleet.start("c");
     let with_c = wait_for_split([&a, &b, &c], [4; 3]);
     assert!(with_c[0].is_subset(&before[0]) && with_c[1].is_subset(&before[1]));
     for camera in &with_c[0] {
@@ -85,11 +85,11 @@ fn a_node_takes_only_its_share_and_hands_it_back_when_it_stops() {
     assert!(!a.log().contains("is lost"));
 
     assert!(
-        a.reload(&plan.config("a", "capacity = 30"))
-            && b.reload(&plan.config("b", "capacity = 10"))
+        a.reload(&fleet.config("a", "capacity = 30"))
+            && b.reload(&fleet.config("b", "capacity = 10"))
     );
     wait_for_split([&a, &b], [9, 3]);
-    assert!(a.reload(&plan.config("a", "capacity = 1")));
+    assert!(a.reload(&fleet.config("a", "capacity = 1")));
     wait_for_split([&a, &b], [1, 10]);
     for name in [
         "sightd_fleet_cameras_beyond_capacity",
@@ -97,18 +97,18 @@ fn a_node_takes_only_its_share_and_hands_it_back_when_it_stops() {
     ] {
         assert_eq!(b.metric(name, ""), 1.0);
     }
-    assert!(!a.reload(&plan.config("renamed", "")));
+    assert!(!a.reload(&fleet.config("renamed", "")));
 }
 
 #[test]
 fn lists_that_differ_are_reported_and_no_password_enters_nats() {
     let nats = Broker::nats_with_mutual_tls();
-    let mut plan = FleetConfig::new(&[&nats], 2);
-    plan.nats = plan.nats.replace("nats://", "tls://");
+    let mut fleet = FleetConfig::new(&[&nats], 2);
+    fleet.nats = fleet.nats.replace("nats://", "tls://");
     let halves = [format!("ca_file = '{}'\n", nats.ca_file()), nats.identity()];
     for half in &halves {
         let workspace = Workspace::new("cpu");
-        workspace.configure(&plan.config("a", half));
+        workspace.configure(&fleet.config("a", half));
         let refusal = fails(&mut workspace.command("check"));
         assert!(refusal.contains("no secure connection"), "{refusal}");
     }
@@ -117,8 +117,8 @@ fn lists_that_differ_are_reported_and_no_password_enters_nats() {
     let closed = crate::relay::ClosedPort::new();
     let extra = stream("\"門\"", &format!("{}?key=Xq3canary", closed.url()));
     let extra = format!("{trust}{extra}username = 'viewer'\npassword = 'Xq3canary'");
-    let a = Workspace::new("cpu").start(&plan.config("a", &trust));
-    let b = Workspace::new("cpu").start(&plan.config("b.example", &extra));
+    let a = Workspace::new("cpu").start(&fleet.config("a", &trust));
+    let b = Workspace::new("cpu").start(&fleet.config("b.example", &extra));
     let owners = wait_for("every camera to have an owner", || {
         let owner =
             |one: &Value| Some((one["camera"].to_string(), one["node"].as_str()?.to_owned()));

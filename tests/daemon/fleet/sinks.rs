@@ -3,17 +3,17 @@
 use super::*;
 
 fn delivering_to(cluster: &[&Broker]) -> FleetConfig {
-    let mut plan = FleetConfig::new(cluster, 3);
-    plan.sinks += &format!("[sinks.all]\nkind = 'nats'\n{}\n", plan.nats);
-    plan
+    let mut fleet = FleetConfig::new(cluster, 3);
+    fleet.sinks += &format!("[sinks.all]\nkind = 'nats'\n{}\n", fleet.nats);
+    fleet
 }
 
 #[test]
 fn the_events_of_all_nodes_outlast_the_nats_server_that_led_their_stream() {
     let servers = Broker::nats_cluster();
-    let plan = delivering_to(&servers.each_ref());
+    let fleet = delivering_to(&servers.each_ref());
 
-    let [a, b, mut c] = plan.start_all(["a", "b", "c"]);
+    let [a, b, mut c] = fleet.start_all(["a", "b", "c"]);
     wait_for_split([&a, &b, &c], [1; 3]);
     for node in [&a, &b, &c] {
         wait_until("the delivery", || {
@@ -50,12 +50,12 @@ fn over_mqtt_each_node_has_a_status_of_its_own() {
         let state = String::from_utf8_lossy(&message.payload);
         format!("{} {state}", message.topic)
     };
-    let mut plan = FleetConfig::new(&[&nats], 0);
+    let mut fleet = FleetConfig::new(&[&nats], 0);
     let url = format!("mqtt://{USER}:{PASSWORD}@{}", mosquitto.address);
-    plan.sinks += &format!("[sinks.all]\nkind = 'mqtt'\nurl = '{url}'\n");
-    let a = plan.start("a");
+    fleet.sinks += &format!("[sinks.all]\nkind = 'mqtt'\nurl = '{url}'\n");
+    let a = fleet.start("a");
     assert_eq!(next(), "sightd/status/a online");
-    let _b = plan.start("b");
+    let _b = fleet.start("b");
     assert_eq!(next(), "sightd/status/b online");
     signal(&a, Signal::KILL);
     assert_eq!(next(), "sightd/status/a offline");

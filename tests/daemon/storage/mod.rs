@@ -90,7 +90,7 @@ fn files_in(workspace: &Workspace, folder: &str) -> Vec<PathBuf> {
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
-/// A site with the video of [`camera`].
+/// A workspace with the video of [`camera`].
 fn workspace() -> Workspace {
     let workspace = Workspace::new("cpu");
     clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 15);
@@ -121,7 +121,7 @@ fn start_with_faults(workspace: Workspace, config: &str) -> Daemon {
     workspace.start_with(config, &mut command)
 }
 
-/// Gives the site the store of format 1 in format-1/events.sql, whose sink `hook` has had no event.
+/// Creates the store of format 1 from format-1/events.sql. Its sink `hook` has had no event.
 fn format_1_store(workspace: &Workspace) -> Connection {
     std::fs::create_dir_all(workspace.path("state")).unwrap();
     let store = Connection::open(workspace.path("state/events.db")).unwrap();

@@ -113,11 +113,11 @@ impl fmt::Display for Report {
                     100.0 * share
                 )?;
             }
-            for (lane, frames) in &analysis.mean_batch {
+            for (worker, frames) in &analysis.mean_batch {
                 writeln!(
                     f,
                     "{:<41}{frames:>10.1}",
-                    format!("frames a batch, {lane} lane")
+                    format!("frames a batch, {worker} lane")
                 )?;
             }
         }

@@ -38,7 +38,7 @@ const LATENCY: &str = "sightd_frame_latency_seconds";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
     server: SocketAddr,
-    frames_a_second: f64,
+    frames_per_second: f64,
     pub streams: usize,
     analyse: bool,
 }
@@ -189,7 +189,7 @@ impl MeasuredPeriod {
                 .bound_since(&self.start, LATENCY, 0.99)
                 .map(|bound| 1e3 * bound),
             mean_batch: sums("sightd_batch_frames")
-                .map(|(lane, (sum, count))| (lane, sum / count))
+                .map(|(worker, (sum, count))| (worker, sum / count))
                 .collect(),
             stages: sums("sightd_stage_duration_seconds")
                 .map(|(stage, (sum, _))| (stage, sum / self.seconds / devices as f64))
@@ -202,7 +202,7 @@ impl Trial {
     pub fn new(server: &ClipServer, streams: usize, analyse: bool) -> Self {
         Self {
             server: server.address(),
-            frames_a_second: server.frames_per_second(),
+            frames_per_second: server.frames_per_second(),
             streams,
             analyse,
         }
@@ -316,7 +316,7 @@ impl Trial {
             device: names.join(" + "),
             streams: self.streams,
             frames_share: period.growth(PROCESSED)
-                / (period.seconds * self.frames_a_second * self.streams as f64),
+                / (period.seconds * self.frames_per_second * self.streams as f64),
             cores_busy: period.cpu_seconds / period.seconds,
             host_megabytes_a_stream: each(
                 period.end.total(RESIDENT) - baseline.sample.total(RESIDENT),
