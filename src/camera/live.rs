@@ -135,7 +135,7 @@ impl LiveCamera {
             self.snapshots.cancel_evidence();
         }
         let requests = self.snapshots.take();
-        let wanted = requests.as_ref().map(RequestBatch::wishes);
+        let wanted = requests.as_ref().map(RequestBatch::requests);
         analyser.request_snapshots(wanted.unwrap_or_default());
         if let Err(error) = unless_failed(engine, self.processor.step(analyser, decoded)).await {
             self.status.lock().stats.dropped.failed += 1;

@@ -114,7 +114,7 @@ pub(super) struct RequestBatch {
 }
 
 impl RequestBatch {
-    pub fn wishes(&self) -> Vec<SnapshotRequest> {
+    pub fn requests(&self) -> Vec<SnapshotRequest> {
         self.pending.iter().map(|pending| pending.request).collect()
     }
 
@@ -156,7 +156,7 @@ mod tests {
         let _waiting = [small, SnapshotRequest::FULL, small].map(|request| snapshots.next(request));
         drop(snapshots.next(SnapshotRequest::of_width(640)));
         assert_eq!(
-            snapshots.take().unwrap().wishes(),
+            snapshots.take().unwrap().requests(),
             [small, SnapshotRequest::FULL]
         );
         assert!(snapshots.take().is_none());
@@ -171,7 +171,7 @@ mod tests {
         let busy = [(); MAX_FRAMES_IN_PROGRESS].map(|()| snapshots.take().unwrap());
         assert!(snapshots.take().is_none());
         drop(busy);
-        assert_eq!(snapshots.take().unwrap().wishes().len(), 1);
+        assert_eq!(snapshots.take().unwrap().requests().len(), 1);
     }
 
     #[test]

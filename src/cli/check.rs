@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The exit status is the verdict, so a line that cannot be printed does not stop the checks.
+/// The exit status is the result, so a line that cannot be printed does not stop the checks.
 #[derive(Default)]
 struct Report {
     failures: usize,

@@ -85,7 +85,7 @@ impl<'a> Supervisor<'a> {
         };
         let reason = match self.decode_camera(settings.timeouts) {
             Ok(()) => {
-                // The source's reason matters, and a decoder's complaint about the cut does not.
+                // The source's reason matters, and a decoder's error about the truncation does not.
                 let _ = self.stage.drain();
                 self.state
                     .source

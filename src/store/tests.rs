@@ -10,6 +10,10 @@ const LARGE_LIMITS: Retention = Retention {
     age: Duration::from_secs(3600),
     bytes: 1 << 40,
 };
+const EXPIRE_AT_ONCE: Retention = Retention {
+    age: Duration::ZERO,
+    ..LARGE_LIMITS
+};
 const TYPES: [&str; 2] = ["line_crossed", "zone_left"];
 
 fn open(folder: &TempDir, retention: Retention) -> (EventStore, Metrics) {
@@ -159,14 +163,7 @@ async fn retention_bounds_the_size_and_counts_undelivered_events() {
 #[tokio::test]
 async fn the_delivered_events_of_a_stream_that_is_ahead_of_the_cursor_do_not_count_as_expired() {
     let folder = TempDir::new().unwrap();
-    let age = Duration::ZERO;
-    let (store, metrics) = open(
-        &folder,
-        Retention {
-            age,
-            ..LARGE_LIMITS
-        },
-    );
+    let (store, metrics) = open(&folder, EXPIRE_AT_ONCE);
     let [ahead, behind] = ["ahead", "behind"].map(|sink| metrics.sink(sink).counters());
     let outbox = store.outbox("ahead", TYPES.into(), ahead.clone());
     let _behind = store.outbox("behind", TYPES.into(), behind.clone());
@@ -184,14 +181,7 @@ async fn the_delivered_events_of_a_stream_that_is_ahead_of_the_cursor_do_not_cou
 #[tokio::test]
 async fn numbers_go_on_after_every_event_has_expired() {
     let folder = TempDir::new().unwrap();
-    let age = Duration::ZERO;
-    let (store, metrics) = open(
-        &folder,
-        Retention {
-            age,
-            ..LARGE_LIMITS
-        },
-    );
+    let (store, metrics) = open(&folder, EXPIRE_AT_ONCE);
     let counters = metrics.sink("a").counters();
     let outbox = store.outbox("a", TYPES.into(), counters.clone());
     fill(&store, 0..10).await;

@@ -1,4 +1,4 @@
-//! Two GPUs. The simulated driver also fails any kernel that touches the other card's memory.
+//! Two GPUs. The simulated driver also fails any kernel that touches the other GPU's memory.
 
 use sightd::rtsp_server::ClipServer;
 
@@ -19,7 +19,7 @@ fn gpu_of(daemon: &Daemon, stream: &str) -> Option<u64> {
 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
-fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
+fn simulated_streams_are_spread_by_cost_and_each_gpu_runs_their_detectors() {
     let workspace = Workspace::new("cuda");
     clip::write_ball(&workspace.path("ball.mkv"), (64, 48), 2, 240);
     workspace.write("cascade.xml", &cascade::finding_nothing(1));
@@ -56,7 +56,7 @@ fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
             .contains("it names GPU 2, and those in use are [0, 1]")
     );
     assert!(daemon.reload(&format!("{config}{named}1")));
-    wait_until("each card to have run the cascade", || {
+    wait_until("each GPU to have run the cascade", || {
         let runs = daemon.series("sightd_batch_frames_count", "lane=\"detector\"");
         matches!(runs[..], [first, second] if first > 0.0 && second > 0.0)
     });
@@ -68,7 +68,7 @@ fn simulated_streams_are_spread_by_cost_and_each_card_runs_their_detectors() {
 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
-fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() {
+fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_gpu() {
     let workspace = Workspace::new("cuda");
     // The camera has one keyframe in ten minutes, and accepts only one RTSP session.
     let encode = "-nostdin -f lavfi -i testsrc2=size=160x120:rate=2:duration=600 \
@@ -86,10 +86,10 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
     ];
     let config = format!("{SINK}{}", fixed.concat());
     let mut daemon = workspace.start_with(&config, &mut two_gpus());
-    wait_until("their places", || {
+    wait_until("their GPUs", || {
         daemon.series("sightd_device_streams", "") == [1.0, 2.0]
     });
-    // The missing one counts as the mean, so the first card is the lighter until a large one shows.
+    // The missing one counts as the mean, so the first GPU is the lighter until a large one shows.
     let free = stream("free", &url) + "decode = 'software'\n";
     assert!(daemon.reload(&format!("{config}{free}")));
     wait_until("the move", || gpu_of(&daemon, "free") == Some(1));
@@ -108,14 +108,12 @@ fn simulated_a_stream_moves_once_its_video_shows_that_it_is_on_the_wrong_card() 
 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
-fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
+fn simulated_devices_keeps_sightd_to_the_gpus_that_it_lists() {
     let workspace = Workspace::new("cuda");
     let check = |devices: &str| {
         workspace.configure(devices);
         let mut command = two_gpus();
-        command
-            .args(["check", "--config"])
-            .arg(workspace.path("sightd.toml"));
+        workspace.add_arguments(&mut command, "check");
         command
     };
     let found = succeeds(&mut check("devices = [1]"));
@@ -132,16 +130,14 @@ fn simulated_devices_keeps_sightd_to_the_cards_that_it_lists() {
 
 #[test]
 #[ignore = "needs a simulated CUDA device"]
-fn simulated_a_card_without_room_for_a_detector_does_not_stop_the_start() {
+fn simulated_a_gpu_without_room_for_a_detector_does_not_stop_the_start() {
     let workspace = Workspace::new("cuda");
     workspace.write("cascade.xml", &cascade::finding_nothing(1));
     workspace.configure("[detectors.faces]\nkind = 'cascade'\nmodel = 'cascade.xml'");
-    // The simulated cards share their memory, so the least that works leaves none for the second.
+    // The simulated GPUs share their memory, so the least that works leaves none for the second.
     let log = (1..32).find_map(|megabytes| {
         let mut check = two_gpus();
-        check
-            .args(["check", "--config"])
-            .arg(workspace.path("sightd.toml"));
+        workspace.add_arguments(&mut check, "check");
         let output = check
             .env("CUDASIM_MEMORY_MB", megabytes.to_string())
             .output()

@@ -19,8 +19,8 @@ const BLACK: &str = "color=size=128x128:rate=10:duration=120";
 const RED_CELL: &str = "drawbox=64:64:8:8:red:fill";
 const SKIPPED: &str = "sightd_detector_runs_skipped_total";
 
-/// A site whose network finds red cells and fails on green ones, and the start of its config.
-fn site_with_network() -> (Workspace, String) {
+/// A workspace whose network finds red cells and fails on green ones, and the start of its config.
+fn workspace_with_network() -> (Workspace, String) {
     let workspace = Workspace::new("cpu");
     Model::failing_on_green().save(Family::Yolo8, &workspace.path(""));
     let config = format!(
@@ -65,7 +65,7 @@ fn counts_are_unknown_before_the_first_frame_and_while_a_camera_is_down() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
-    let (workspace, config) = site_with_network();
+    let (workspace, config) = workspace_with_network();
     clip::write_drawn(&workspace.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
     let server = ClipServer::start(&workspace.path("red.mkv")).unwrap();
     let relay = Relay::to(server.address().port());
@@ -114,7 +114,7 @@ fn a_stay_that_is_cut_short_says_why_and_no_track_uuid_comes_twice() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
-    let (workspace, config) = site_with_network();
+    let (workspace, config) = workspace_with_network();
     let graph = format!("{BLACK},{RED_CELL}:enable='lt(n,45)'");
     clip::write_drawn(&workspace.path("red.mkv"), &graph);
     let server = ClipServer::start(&workspace.path("red.mkv")).unwrap();
@@ -144,7 +144,7 @@ fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_result_that_waited_too_long_is_discarded_and_counted() {
-    let (workspace, config) = site_with_network();
+    let (workspace, config) = workspace_with_network();
     // A result is collected at the next frame, so at this rate one is nearly always pending.
     clip::write_drawn(
         &workspace.path("slow.mkv"),
@@ -189,7 +189,7 @@ fn an_event_gets_no_snapshot_from_after_a_gap() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_failed_inference_is_a_skipped_run_and_disconnects_no_camera() {
-    let (workspace, config) = site_with_network();
+    let (workspace, config) = workspace_with_network();
     clip::write_drawn(&workspace.path("red.mkv"), &format!("{BLACK},{RED_CELL}"));
     let green = format!("{BLACK},drawbox=16:16:16:16:lime:fill");
     clip::write_drawn(&workspace.path("green.mkv"), &green);

@@ -27,7 +27,9 @@ fn streams_come_change_and_go_beside_one_that_is_untouched() {
     let mut daemon = Workspace::new("cpu").with_ball().start(&changed(20));
     let guest = daemon.workspace.path("conf.d/guest.toml");
     for visit in 1..=2 {
-        (daemon.workspace).write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
+        daemon
+            .workspace
+            .write("conf.d/guest.toml", &stream("guest", "../ball.mkv"));
         assert!(daemon.reload(&changed(20)));
         daemon.wait_for_messages("guest", "stream_up", visit);
         daemon.wait_for_an_object("guest");
@@ -71,7 +73,9 @@ fn a_change_of_rules_keeps_the_connection_the_tracks_and_the_other_rules() {
     assert_eq!(causes(&messages, "gate"), ["stopped"]);
     let entries = select(&messages, "gate", "zone_entered");
     let track = &entries.iter().find(|entry| entry["zone"] == "new").unwrap()["track"];
-    let mut zones: Vec<_> = (entries.iter().filter(|entry| entry["track"] == *track))
+    let mut zones: Vec<_> = entries
+        .iter()
+        .filter(|entry| entry["track"] == *track)
         .map(|entry| entry["zone"].as_str().unwrap())
         .collect();
     zones.sort_unstable();
@@ -94,7 +98,9 @@ fn a_cascade_replaced_under_its_name_is_loaded_and_costs_other_streams_nothing()
     daemon.wait_for_frames("gate", 2);
     assert_eq!(daemon.metric("sightd_tracks_started_total", "gate"), 0.0);
 
-    (daemon.workspace).write("model.xml", &cascade::finding_everything());
+    daemon
+        .workspace
+        .write("model.xml", &cascade::finding_everything());
     assert!(daemon.reload(&config));
     daemon.wait_for_an_object("gate");
     assert_eq!(daemon.metric("sightd_frames_dropped_total", "kept"), 0.0);

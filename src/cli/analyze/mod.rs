@@ -181,9 +181,9 @@ async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> R
     }
     detectors.check_labels(config, name)?;
     let detectors: Vec<_> = detectors.of(stream).cloned().collect();
-    let place = engine.assign_gpu(&stream.analysis, &detectors)?;
+    let assignment = engine.assign_gpu(&stream.analysis, &detectors)?;
     engine
-        .open(&place, &stream.analysis, detectors, pacing)
+        .open(&assignment, &stream.analysis, detectors, pacing)
         .await
 }
 
