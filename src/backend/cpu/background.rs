@@ -74,7 +74,7 @@ impl Background for Cpu {
             let gains = job.after.gains.view();
             rows.for_each(|(y, (cells, mask))| {
                 dispatch!(Level::new(), _ => {
-                    update_row(&frame, &previous, &gains, job.params, y, cells, mask);
+                    update_row(frame, previous, gains, job.params, y, cells, mask);
                 });
             });
         }
@@ -82,6 +82,7 @@ impl Background for Cpu {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct FrameView<'a> {
     luma: View<'a, u8>,
     chroma: View<'a, [u8; 2]>,
@@ -112,6 +113,7 @@ impl<'a> FrameView<'a> {
 }
 
 /// The model after the previous frame, with the motion since then.
+#[derive(Clone, Copy)]
 struct PreviousModel<'a> {
     cells: View<'a, Cell>,
     subcell_offset: Vec2,
@@ -210,11 +212,13 @@ fn measure_gain(frame: &FrameView, previous: &PreviousModel, node_x: i32, node_y
         .unwrap_or(UNIT_GAIN)
 }
 
+/// The views are passed by value. Behind a reference that the dispatched closure captures, their
+/// fields would be loaded again after each store to `cells`.
 #[inline(always)]
 fn update_row(
-    frame: &FrameView,
-    previous: &PreviousModel,
-    gains: &View<i32>,
+    frame: FrameView,
+    previous: PreviousModel,
+    gains: View<i32>,
     params: UpdateParams,
     y: usize,
     cells: &mut [Cell],
