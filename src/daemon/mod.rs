@@ -11,7 +11,6 @@ mod process;
 mod reconciler;
 mod systemd;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -123,10 +122,6 @@ impl Daemon {
         }
         daemon.apply(prepared).await;
         Ok(daemon)
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.server.address()
     }
 
     pub fn metrics(&self) -> &Arc<Metrics> {

@@ -268,9 +268,10 @@ impl<H: Hardware> FrameWorker<H> {
             }
             if let Some(copy) = item.take_copy() {
                 for inference in outputs.inferences {
+                    let job = inference.into_job(id, stream.priority, &copy);
                     // If the model's worker has stopped, the closed reply channel tells the stream.
-                    if let Some(worker) = self.models.get(&inference.model) {
-                        let _ = worker.send(inference.into_job(id, stream.priority, &copy));
+                    if let Some(worker) = self.models.get(&job.request.model) {
+                        let _ = worker.send(job);
                     }
                 }
             }

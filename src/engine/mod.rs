@@ -145,6 +145,7 @@ impl Engine {
     }
 
     /// Makes a detector that has a model of its own.
+    #[cfg(feature = "internals")]
     pub async fn load_detector(&self, name: &str, settings: &DetectorSettings) -> Result<Detector> {
         let model = match settings.model() {
             Some(model) => Some(self.load_model(&model).await?),

@@ -37,7 +37,7 @@ pub use self::cameras::CameraList;
 use self::member::Member;
 use self::mirror::KvMirror;
 use self::node::{ConnectionState, Node};
-pub use self::overview::{Assignment, NodeState, NodeStatus, Overview};
+pub use self::overview::{Assignment, NodeState, Overview};
 pub use self::records::Load;
 use crate::endpoint::Endpoint;
 use crate::message::LeaseEpoch;
@@ -133,10 +133,6 @@ impl Fleet {
             leaving,
             _tasks: Arc::new(tasks),
         })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.node.settings.node
     }
 
     pub fn held_leases(&self) -> watch::Receiver<HeldLeases> {

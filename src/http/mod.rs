@@ -86,7 +86,6 @@ impl ApiError {
 
 /// Dropping it closes the ports, without waiting.
 pub struct Server {
-    address: SocketAddr,
     view: watch::Sender<DaemonView>,
     access: watch::Sender<Access>,
     closing: DropGuard,
@@ -142,16 +141,11 @@ impl Server {
             info!("metrics are also on http://{address}");
         }
         Ok(Self {
-            address,
             view,
             access,
             closing: closing.drop_guard(),
             ports,
         })
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
     }
 
     pub fn view(&self) -> &watch::Sender<DaemonView> {

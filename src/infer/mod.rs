@@ -15,11 +15,12 @@ mod request;
 mod settings;
 
 pub use batch::run_requests;
+#[cfg(feature = "internals")]
 pub use cascade::CascadeModel;
 pub use cost::Cost;
 pub use detect::{Detect, Input, ModelInfo};
 pub use filter::Filter;
 pub use model::ModelFiles;
 pub use network::Purpose;
-pub use request::{ModelId, RegionResult, Request, Response};
+pub use request::{ModelId, Request, Response};
 pub use settings::{CascadeSettings, ModelSettings, NetworkSettings};

@@ -14,7 +14,9 @@ mod teardown;
 pub use admission::StreamId;
 pub use connection::{Connection, Losses, first_frame};
 pub use limits::{Headroom, PipelineCost};
-pub use settings::{SourceSettings, Timeouts};
+pub use settings::SourceSettings;
+#[cfg(feature = "internals")]
+pub use settings::Timeouts;
 pub use teardown::{stuck_teardowns, wait_for_teardowns};
 
 // The types in a connection's settings and results.

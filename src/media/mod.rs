@@ -13,5 +13,5 @@ pub use error::MediaError;
 pub(crate) use error::describe;
 pub(crate) use input::InputPad;
 pub(crate) use pipeline::{PipelineGuard, app_sink, element, extend, location_of, pad, sync_bus};
-pub use plugins::{Installation, MissingPlugin, check_plugins};
+pub use plugins::check_plugins;
 pub(crate) use runtime::{LOG_TARGET, init, load_nvdec};

@@ -66,6 +66,7 @@ impl<Q: CommandQueue> LabelImage<Q> {
         })
     }
 
+    #[cfg(feature = "internals")]
     pub fn image(&self) -> &Image<Q, u32> {
         &self.image
     }

@@ -48,6 +48,7 @@ impl ClipServer {
 
     /// The URL of a simulated camera. Camera `n` starts at the clip's frame `n`, so, as with real
     /// cameras, keyframes do not coincide, and a client has to wait for its first one.
+    #[cfg(feature = "internals")]
     pub fn url(&self, camera: usize) -> String {
         format!("rtsp://{}/{camera}", self.address)
     }
@@ -57,6 +58,7 @@ impl ClipServer {
     }
 
     /// The number of frames sent to all clients since the start.
+    #[cfg(feature = "internals")]
     pub fn frames_sent(&self) -> u64 {
         self.shared.frames_sent.load(Ordering::Relaxed)
     }

@@ -16,7 +16,7 @@ use crate::object::{Detection, EndReason, Label, Observations};
 use crate::track::{EndedTrack, Track};
 use line::Line;
 pub use settings::{Anchor, IgnoreSettings, Labels, LineSettings, RuleSettings, ZoneSettings};
-pub use shape::{Polygon, Polyline, ShapeError};
+pub use shape::{Polygon, Polyline};
 use zone::Zone;
 
 #[derive(Clone, Debug, PartialEq)]

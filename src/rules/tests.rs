@@ -1,3 +1,4 @@
+use super::shape::ShapeError;
 use super::*;
 use crate::geometry::Vec2;
 use crate::object::{DetectorKind, DetectorRun, Measurement};

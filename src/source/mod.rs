@@ -13,8 +13,8 @@ mod parser;
 mod rtsp;
 mod settings;
 
-pub use address::{CameraUrl, Source, SourceError};
-pub use disconnect::{BasicRefusal, ConnectionPhase, DisconnectReason, Limit};
+pub use address::{CameraUrl, Source};
+pub use disconnect::{ConnectionPhase, DisconnectReason, Limit};
 pub(crate) use encoded::{EncodedFrame, FrameInfo, Loss, StreamFormat};
 pub(crate) use file::FileSource;
 pub use gop_ring::GopRing;

@@ -54,6 +54,10 @@ impl Spec {
 
     /// TOML that deserialises to this spec. Every other way to serialise it redacts the passwords
     /// and the URLs.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "no command writes a config yet")
+    )]
     pub fn to_toml_with_secrets(&self) -> Result<Sensitive, toml::ser::Error> {
         let mut revealed = self.clone();
         for value in revealed.sensitive_values() {

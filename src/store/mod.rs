@@ -42,7 +42,7 @@ pub use folder::{FileId, create_private_folder, state_folder};
 
 use open_tracks::OpenTracks;
 pub use outbox::{EventBatch, Outbox};
-pub use query::{EventPage, EventQuery, EventRow, PageCursor};
+pub use query::{EventPage, EventQuery, EventRow};
 use readers::Readers;
 pub use watchdog::DiskWatchdog;
 use writer::Writer;

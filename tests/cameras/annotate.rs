@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sightd::annotate::{Annotation, Annotator};
-use sightd::frame::Frame;
-use sightd::geometry::{Rect, Size, Vec2};
-use sightd::ingest::DisconnectReason;
+use sightd::internals::annotate::{Annotation, Annotator};
+use sightd::internals::frame::Frame;
+use sightd::internals::geometry::{Rect, Size, Vec2};
+use sightd::internals::ingest::DisconnectReason;
 
 use crate::clips::Clip;
 use crate::reading::{plane, read_file};

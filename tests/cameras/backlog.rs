@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sightd::ingest::ReadMode;
+use sightd::internals::ingest::ReadMode;
 
 use crate::clips::Clip;
 use crate::pinned::{self, open_pinned};

@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use sightd::ingest::DecodedFrame;
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::ingest::DecodedFrame;
+use sightd::internals::rtsp_server::ClipServer;
 use tempfile::TempDir;
 
 use crate::reading::{plane, read_file};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use gstreamer as gst;
 use gstreamer_rtsp_server::prelude::*;
-use sightd::geometry::Size;
-use sightd::ingest::{Connection, DisconnectReason, ReadMode, Transport};
+use sightd::internals::geometry::Size;
+use sightd::internals::ingest::{Connection, DisconnectReason, ReadMode, Transport};
 
 use crate::clips::Clip;
 use crate::reading::{

@@ -6,8 +6,8 @@ use std::time::Duration;
 use gstreamer as gst;
 use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::{RTSPAuth, RTSPToken, gio, prelude::*};
-use sightd::ingest::{DisconnectReason, SourceSettings, Transport};
-use sightd::secret::Secret;
+use sightd::internals::ingest::{DisconnectReason, SourceSettings, Transport};
+use sightd::internals::secret::Secret;
 
 use crate::reading::{end_of, first, in_own_process, rerun_in_own_process, settings};
 use crate::support::camera::{Camera, H264, ball};

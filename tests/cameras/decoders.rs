@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::Duration;
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
-use sightd::frame::Location;
-use sightd::ingest::{Connection, DisconnectReason, ReadMode, SourceSettings};
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::frame::Location;
+use sightd::internals::ingest::{Connection, DisconnectReason, ReadMode, SourceSettings};
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::clips::{Clip, H264, PATTERN};
 use crate::pinned::{self, open_pinned};

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use sightd::geometry::Size;
-use sightd::ingest::{Connection, DisconnectReason, ReadMode, first_frame};
+use sightd::internals::geometry::Size;
+use sightd::internals::ingest::{Connection, DisconnectReason, ReadMode, first_frame};
 
 use crate::clips::{Clip, H264, PATTERN};
 use crate::reading::{file_settings, frames, open, plane, read_file, until_end};

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
-use sightd::backend::cuda::Device;
-use sightd::frame::{Frame, GpuTarget, Location};
-use sightd::geometry::Size;
-use sightd::ingest::{Connection, Decode, Decoder, DisconnectReason, ReadMode, SourceSettings};
+use sightd::internals::backend::cuda::Device;
+use sightd::internals::frame::{Frame, GpuTarget, Location};
+use sightd::internals::geometry::Size;
+use sightd::internals::ingest::{
+    Connection, Decode, Decoder, DisconnectReason, ReadMode, SourceSettings,
+};
 
 use crate::clips::Clip;
 use crate::decoders::{single_session, wrap};
@@ -165,7 +167,7 @@ fn device() -> Device {
 fn device_with_decoder(ordinal: u32) -> Device {
     let device = Device::open(ordinal, None).unwrap();
     DECODING_GPU.get_or_init(|| {
-        if !sightd::ingest::check_plugins().unwrap().nvdec {
+        if !sightd::internals::ingest::check_plugins().unwrap().nvdec {
             gst::Element::register(
                 None,
                 "nvh264dec",
@@ -265,7 +267,7 @@ fn simulated_each_gpu_gets_its_own_decoder_or_none() {
     assert_eq!(frames(&connection, 1).len(), 1);
     assert_eq!(connection.decoder(), Some(Decoder::Software));
     drop(connection);
-    sightd::ingest::wait_for_teardowns();
+    sightd::internals::ingest::wait_for_teardowns();
 }
 
 #[test]
@@ -323,7 +325,7 @@ fn cuda_decoding_moves_on_and_off_the_gpu_within_one_session() {
         );
     }
     drop(connection);
-    sightd::ingest::wait_for_teardowns();
+    sightd::internals::ingest::wait_for_teardowns();
 }
 
 #[test]
@@ -351,5 +353,5 @@ fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
     assert_eq!(factory.plugin_name().as_deref(), Some("nvcodec"));
     assert_equal_to_software(&device, Size::new(1920, 1080));
     // A decoder that is still stopping would crash the process as it exits.
-    sightd::ingest::wait_for_teardowns();
+    sightd::internals::ingest::wait_for_teardowns();
 }

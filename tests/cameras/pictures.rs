@@ -1,8 +1,8 @@
 //! Lost packets, late keyframes, missing parameter sets, and frames of every size and format.
 
-use sightd::frame::{Depth, Matrix, Range};
-use sightd::geometry::Size;
-use sightd::ingest::{ConnectionPhase, DisconnectReason, SourceSettings, Timeouts};
+use sightd::internals::frame::{Depth, Matrix, Range};
+use sightd::internals::geometry::Size;
+use sightd::internals::ingest::{ConnectionPhase, DisconnectReason, SourceSettings, Timeouts};
 
 use crate::clips::{Clip, H264, H265};
 use crate::reading::{

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use sightd::frame::{GpuTarget, HostAllocator, HostBlock};
-use sightd::ingest::{Connection, Decode, ReadMode, SourceSettings};
+use sightd::internals::frame::{GpuTarget, HostAllocator, HostBlock};
+use sightd::internals::ingest::{Connection, Decode, ReadMode, SourceSettings};
 
 /// Its bytes start on a page.
 struct Block(Vec<u8>, usize);

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use sightd::frame::{Format, Frame, Location};
-use sightd::ingest::{
+use sightd::internals::frame::{Format, Frame, Location};
+use sightd::internals::ingest::{
     Connection, DecodedFrame, DisconnectReason, ReadMode, Source, SourceSettings,
 };
 

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use sightd::ingest::{
+use sightd::internals::ingest::{
     Connection, PipelineCost, ReadMode, SourceSettings, Transport, stuck_teardowns,
     wait_for_teardowns,
 };

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use sightd::ingest::{DisconnectReason, ReadMode, stuck_teardowns, wait_for_teardowns};
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::ingest::{DisconnectReason, ReadMode, stuck_teardowns, wait_for_teardowns};
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::clips::Clip;
 use crate::pinned::{self, open_pinned};
@@ -67,7 +67,7 @@ fn is_in_race_process() -> bool {
 /// Runs `cycle` over and over on many threads, and waits for every pipeline to stop.
 fn repeat_in_parallel(cycle: impl Fn() + Sync) {
     let (threads, rounds) = short_or_long((8, 3), (16, 250));
-    sightd::daemon::raise_descriptor_limit();
+    sightd::internals::daemon::raise_descriptor_limit();
     thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| (0..rounds).for_each(|_| cycle()));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use sightd::ingest::{Clock, DecodedFrame};
+use sightd::internals::ingest::{Clock, DecodedFrame};
 
 use crate::clips::Clip;
 use crate::reading::{frames, open, settings};

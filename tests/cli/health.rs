@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use image::GrayImage;
 use image::imageops::{crop_imm, fast_blur, replace};
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::Size;
-use sightd::health::{Condition, HealthMonitor};
-use sightd::ingest::{Connection, ReadMode, Source, SourceSettings};
-use sightd::ops::luma_pyramid::{self, LumaPyramid, Pyramid};
-use sightd::ops::statistics::{Job, StatisticsReadback, TileStatistics};
-use sightd::ops::{CommandQueue, DeviceFrame};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::Size;
+use sightd::internals::health::{Condition, HealthMonitor};
+use sightd::internals::ingest::{Connection, ReadMode, Source, SourceSettings};
+use sightd::internals::ops::luma_pyramid::{self, LumaPyramid, Pyramid};
+use sightd::internals::ops::statistics::{Job, StatisticsReadback, TileStatistics};
+use sightd::internals::ops::{CommandQueue, DeviceFrame};
 
 use crate::support::test_data;
 

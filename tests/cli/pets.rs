@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gstreamer::{self as gst, prelude::*};
-use sightd::geometry::{Rect, Vec2};
+use sightd::internals::geometry::{Rect, Vec2};
 
 use crate::support::{sightd, succeeds, test_data};
 

@@ -95,7 +95,7 @@ fn tls_serves_past_a_silent_client_and_takes_a_renewed_certificate() {
 #[test]
 fn idle_connections_are_bounded_in_number_and_in_time() {
     const LIMIT: usize = 512;
-    sightd::daemon::raise_descriptor_limit();
+    sightd::internals::daemon::raise_descriptor_limit();
     let mut daemon = Workspace::new("cpu").start("");
     let folder = format!("/proc/{}/fd", daemon.pid().as_raw_nonzero());
     let descriptors = || std::fs::read_dir(&folder).unwrap().count();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use gstreamer_rtsp_server::prelude::*;
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::relay::MutePort;
 use crate::rig::{Daemon, SINK, Workspace, stream};

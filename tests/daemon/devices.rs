@@ -1,6 +1,6 @@
 //! Two GPUs. The simulated driver also fails any kernel that touches the other GPU's memory.
 
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::messages::{assert_consistent, select};

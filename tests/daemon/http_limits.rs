@@ -45,7 +45,7 @@ fn content_length(head: &str) -> usize {
 
 #[test]
 fn clients_without_the_token_cannot_hold_the_port() {
-    sightd::daemon::raise_descriptor_limit();
+    sightd::internals::daemon::raise_descriptor_limit();
     let daemon = start_with_token();
     let (_, _subscriber) = daemon.open("/api/v1/messages", TOKEN);
     let mut holders: Vec<_> = (0..520).map(|_| connect(&daemon, 1)).collect();

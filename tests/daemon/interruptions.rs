@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::relay::{MutePort, Relay};
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use sightd::analysis::settings::{
+use sightd::internals::analysis::settings::{
     DetectorMethod, DetectorSettings, MotionSettings, Pacing, StreamSettings,
 };
-use sightd::engine::{Analyser, BackendChoice, Engine, EngineSettings};
-use sightd::frame::Frame;
-use sightd::geometry::{Rect, Size};
-use sightd::infer::CascadeSettings;
-use sightd::object::DetectorRun;
-use sightd::ops::cascade::Params;
+use sightd::internals::engine::{Analyser, BackendChoice, Engine, EngineSettings};
+use sightd::internals::frame::Frame;
+use sightd::internals::geometry::{Rect, Size};
+use sightd::internals::infer::CascadeSettings;
+use sightd::internals::object::DetectorRun;
+use sightd::internals::ops::cascade::Params;
 
 use crate::rig::{Workspace, stream};
 use crate::support::{cascade, clip, wait_until};

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rustix::process::{Resource, Rlimit, prlimit};
-use sightd::rtsp_server::ClipServer;
+use sightd::internals::rtsp_server::ClipServer;
 
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::messages::{assert_consistent, count_frames};

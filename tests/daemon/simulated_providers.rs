@@ -27,7 +27,7 @@ fn workspace_with_tensorrt(version: u32) -> Workspace {
     let workspace = Workspace::new("cuda");
     let runtime = std::env::var_os("ORT_DYLIB_PATH")
         .map(PathBuf::from)
-        .or_else(|| sightd::libraries::find("libonnxruntime.so"))
+        .or_else(|| sightd::internals::libraries::find("libonnxruntime.so"))
         .expect("ONNX Runtime is installed");
     let mut options = Vec::from(slots!(
         CreateStatus CreateEnvWithCustomLogger GetAvailableProviders ReleaseAvailableProviders

@@ -240,8 +240,14 @@ fn faulty_cameras_cost_healthy_ones_nothing() {
             }
         }
     };
-    // What the cameras sent while they ran freely arrives first.
-    send_frames(2 * FPS);
+    // The frames from before the first tick drain, and then a keyframe ends any skipping they caused.
+    clock.tick();
+    wait_until("the earlier frames to drain", || {
+        let earlier = total();
+        std::thread::sleep(Duration::from_secs(1));
+        total() == earlier
+    });
+    send_frames(4 * FPS);
     let before = counts();
     for _ in 0..short_or_long(4, 60) {
         send_frames(2 * FPS);

@@ -1,14 +1,14 @@
 //! The frame stages run together over synthetic clips. This covers `background`, `blobs` and
 //! `box_flow`.
 
-use sightd::analysis::settings::{FlowEngine, MotionSettings, StreamSettings};
-use sightd::analysis::{
+use sightd::internals::analysis::settings::{FlowEngine, MotionSettings, StreamSettings};
+use sightd::internals::analysis::{
     BatchItem, BoxMeasurement, FrameInput, FrameResult, StreamState, queue_batch,
 };
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::{Rect, Size, Vec2};
-use sightd::ops::Backend;
-use sightd::ops::box_flow::BoxQuery;
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::{Rect, Size, Vec2};
+use sightd::internals::ops::Backend;
+use sightd::internals::ops::box_flow::BoxQuery;
 
 use crate::harness::{cuda, on_both};
 use crate::scene::{INTERVAL, SceneState, walker};

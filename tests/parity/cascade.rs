@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use sightd::backend::cpu::Cpu;
-use sightd::frame::Frame;
-use sightd::geometry::{Rect, Size};
-use sightd::infer::{CascadeModel, Detect, Filter, Input};
-use sightd::model::cascade::Cascade;
-use sightd::ops::cascade::{CascadeObject, Job, MAX_HITS, Params};
-use sightd::ops::{Backend, DeviceFrame, List};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::frame::Frame;
+use sightd::internals::geometry::{Rect, Size};
+use sightd::internals::infer::{CascadeModel, Detect, Filter, Input};
+use sightd::internals::model::cascade::Cascade;
+use sightd::internals::ops::cascade::{CascadeObject, Job, MAX_HITS, Params};
+use sightd::internals::ops::{Backend, DeviceFrame, List};
 
 use crate::harness::{
     ODD_SIZES, assert_same, cuda, download_lists, draw, guarded, noise, on_both, texture,

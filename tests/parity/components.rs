@@ -1,10 +1,10 @@
 //! Connected components, checked against a flood fill.
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::Size;
-use sightd::ops::components::{Bounds, Component, Job, LabelImage, UNSET};
-use sightd::ops::{Backend, List};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::components::{Bounds, Component, Job, LabelImage, UNSET};
+use sightd::internals::ops::{Backend, List};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, guarded, on_both};
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::frame::{Depth, Format, Frame};
-use sightd::geometry::{Rect, Size};
-use sightd::ops::letterbox::{Fit, Params};
-use sightd::ops::luma_pyramid::{Job, Pyramid};
-use sightd::ops::tensor::{Scalar, Tensor};
-use sightd::ops::{Backend, DeviceFrame};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::frame::{Depth, Format, Frame};
+use sightd::internals::geometry::{Rect, Size};
+use sightd::internals::ops::letterbox::{Fit, Params};
+use sightd::internals::ops::luma_pyramid::{Job, Pyramid};
+use sightd::internals::ops::tensor::{Scalar, Tensor};
+use sightd::internals::ops::{Backend, DeviceFrame};
 
 use crate::harness::{assert_same, cuda, noise};
 use crate::luma_pyramid::yuv;

@@ -1,8 +1,8 @@
 //! Custom CUDA stages: their inputs, their values and their compile errors.
 
-use sightd::analysis::settings::KernelSource;
-use sightd::backend::cpu::Cpu;
-use sightd::ops::custom::CustomStage;
+use sightd::internals::analysis::settings::KernelSource;
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::ops::custom::CustomStage;
 
 use crate::analysis::{Clip, run_analysis};
 use crate::harness::cuda;

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::Size;
-use sightd::ops::fast::{CELL, Corner, Job, Params, Scratch};
-use sightd::ops::{Backend, List};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::fast::{CELL, Corner, Job, Params, Scratch};
+use sightd::internals::ops::{Backend, List};
 
 use crate::harness::{
     ODD_SIZES, assert_same, download_lists, draw, guarded, noise, on_both, texture,

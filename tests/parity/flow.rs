@@ -1,11 +1,11 @@
 //! Dense flow, checked against known motion.
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::{Size, Vec2};
-use sightd::ops::Backend;
-use sightd::ops::flow::{Job, Quality, Scratch};
-use sightd::ops::flow_field::{FlowField, FlowVector, to_pixels};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::{Size, Vec2};
+use sightd::internals::ops::Backend;
+use sightd::internals::ops::flow::{Job, Quality, Scratch};
+use sightd::internals::ops::flow_field::{FlowField, FlowVector, to_pixels};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, noise, on_both, texture};
 

@@ -1,9 +1,9 @@
 //! The flow engine has no CPU reference, so it is checked against known motion.
 
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::{Size, Vec2};
-use sightd::ops::flow_field::{FlowField, to_pixels};
-use sightd::ops::hardware_flow::{Grid, HardwareFlow, Job, Preset};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::{Size, Vec2};
+use sightd::internals::ops::flow_field::{FlowField, to_pixels};
+use sightd::internals::ops::hardware_flow::{Grid, HardwareFlow, Job, Preset};
 
 use crate::harness::{cuda, draw, guarded, texture};
 

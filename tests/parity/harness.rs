@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 
 use fastrand::Rng;
-use sightd::backend::cuda::{Cuda, Device, Priority};
-use sightd::geometry::Size;
-use sightd::ops::{CommandQueue, Element, Image, List};
+use sightd::internals::backend::cuda::{Cuda, Device, Priority};
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::{CommandQueue, Element, Image, List};
 
 /// A queue on the first GPU. It panics if there is none, because the CUDA tests run only when asked
 /// for.
@@ -19,7 +19,7 @@ pub fn cuda() -> Cuda {
 /// Calls a generic function with a queue of each back end, and the arguments: `(cpu, cuda)`.
 macro_rules! on_both {
     ($body:ident $(, $argument:expr)* $(,)?) => {(
-        $body(&mut sightd::backend::cpu::Cpu::default() $(, $argument)*),
+        $body(&mut sightd::internals::backend::cpu::Cpu::default() $(, $argument)*),
         $body(&mut $crate::harness::cuda() $(, $argument)*),
     )};
 }

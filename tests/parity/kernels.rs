@@ -2,7 +2,7 @@
 //! that it compiles alone.
 
 use rayon::prelude::*;
-use sightd::backend::cuda::Compiler;
+use sightd::internals::backend::cuda::Compiler;
 
 #[test]
 #[ignore = "needs NVRTC"]

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::frame::{Depth, Format, Frame, Matrix, Range};
-use sightd::geometry::Size;
-use sightd::ops::letterbox::{Fit, Params};
-use sightd::ops::tensor::{Scalar, Tensor};
-use sightd::ops::{Backend, DeviceFrame};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::frame::{Depth, Format, Frame, Matrix, Range};
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::letterbox::{Fit, Params};
+use sightd::internals::ops::tensor::{Scalar, Tensor};
+use sightd::internals::ops::{Backend, DeviceFrame};
 
 use crate::harness::{ODD_SIZES, noise, on_both};
 use crate::luma_pyramid::yuv;

@@ -1,11 +1,11 @@
 //! FAST, Lucas-Kanade, camera motion and sparse flow, queued one after another.
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::{Rect, Similarity, Size, Vec2};
-use sightd::ops::flow_field::{self, FlowField, FlowVector};
-use sightd::ops::lucas_kanade::{self, PointPair, to_pixels};
-use sightd::ops::{Backend, List, camera_motion, fast, sparse_flow};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::{Rect, Similarity, Size, Vec2};
+use sightd::internals::ops::flow_field::{self, FlowField, FlowVector};
+use sightd::internals::ops::lucas_kanade::{self, PointPair, to_pixels};
+use sightd::internals::ops::{Backend, List, camera_motion, fast, sparse_flow};
 
 use crate::harness::{ODD_SIZES, assert_same, draw, on_both, texture};
 

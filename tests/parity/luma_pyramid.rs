@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::frame::{Component, Depth, Format, Frame, Matrix, Range};
-use sightd::geometry::Size;
-use sightd::ops::luma_pyramid::{Job, Pyramid};
-use sightd::ops::{Backend, DeviceFrame, Image};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::frame::{Component, Depth, Format, Frame, Matrix, Range};
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::luma_pyramid::{Job, Pyramid};
+use sightd::internals::ops::{Backend, DeviceFrame, Image};
 
 use crate::harness::{ODD_SIZES, assert_same, noise, on_both};
 

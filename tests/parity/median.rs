@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::Size;
-use sightd::ops::Backend;
-use sightd::ops::median::{Job, Replace, Sample, Window};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::Backend;
+use sightd::internals::ops::median::{Job, Replace, Sample, Window};
 
 use crate::harness::{ODD_SIZES, assert_same, download_guarded, guarded, noise, on_both};
 use crate::properties::{nearest, seeded};

@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use proptest::prelude::*;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::Size;
-use sightd::ops::Backend;
-use sightd::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::Size;
+use sightd::internals::ops::Backend;
+use sightd::internals::ops::morphology::{IntegerPixel, Job, Operation, StructuringElement};
 
 use crate::harness::{
     ODD_SIZES, assert_same, cuda, download_guarded, draw, guarded, noise, on_both,

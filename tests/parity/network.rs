@@ -7,17 +7,17 @@ mod onnx;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sightd::backend::cpu::Cpu;
-use sightd::backend::onnx::Provider;
-use sightd::frame::Frame;
-use sightd::geometry::{Rect, Size, Vec2};
-use sightd::infer::{
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::backend::onnx::Provider;
+use sightd::internals::frame::Frame;
+use sightd::internals::geometry::{Rect, Size, Vec2};
+use sightd::internals::infer::{
     Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Request, Response,
     run_requests,
 };
-use sightd::model::network::ModelSource;
-use sightd::object::Detection;
-use sightd::ops::{self, Backend, DeviceFrame};
+use sightd::internals::model::network::ModelSource;
+use sightd::internals::object::Detection;
+use sightd::internals::ops::{self, Backend, DeviceFrame};
 
 use crate::harness::{cuda, draw};
 use onnx::{Family, Model, SIDE};

@@ -1,13 +1,13 @@
 //! Scoring and non-maximum suppression, for every kind of output head.
 
 use fastrand::Rng;
-use sightd::backend::cpu::Cpu;
-use sightd::geometry::{Rect, Size};
-use sightd::ops::nms::{
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::geometry::{Rect, Size};
+use sightd::internals::ops::nms::{
     BoxEncoding, Job, OutputHead, Params, ScoredBox, Scoring, Scratch, StridedView,
 };
-use sightd::ops::tensor::{Scalar, Tensor};
-use sightd::ops::{Backend, List, Result};
+use sightd::internals::ops::tensor::{Scalar, Tensor};
+use sightd::internals::ops::{Backend, List, Result};
 
 use crate::harness::on_both;
 

@@ -1,7 +1,7 @@
 //! What the property tests share.
 
 use proptest::test_runner::{Config, RngSeed};
-use sightd::geometry::Size;
+use sightd::internals::geometry::Size;
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {

@@ -1,7 +1,7 @@
 //! The command queue's contract, which no CLI command exercises.
 
 use fastrand::Rng;
-use sightd::ops::CommandQueue;
+use sightd::internals::ops::CommandQueue;
 
 use crate::harness::{assert_same, noise, on_both};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sightd::frame::{Depth, Frame, Range};
-use sightd::geometry::{Rect, Size, Vec2};
+use sightd::internals::frame::{Depth, Frame, Range};
+use sightd::internals::geometry::{Rect, Size, Vec2};
 
 use crate::harness::{draw, texture};
 use crate::luma_pyramid::yuv;

@@ -1,12 +1,12 @@
 //! A snapshot that is rendered late, on another queue, still shows its own frame and layers.
 
-use sightd::analysis::settings::{MotionSettings, StreamSettings};
-use sightd::analysis::{
+use sightd::internals::analysis::settings::{MotionSettings, StreamSettings};
+use sightd::internals::analysis::{
     BatchItem, FrameInput, RawSnapshot, SnapshotRenderer, SnapshotRequest, SnapshotSource,
     StreamState, queue_batch,
 };
-use sightd::backend::cpu::Cpu;
-use sightd::ops::Backend;
+use sightd::internals::backend::cpu::Cpu;
+use sightd::internals::ops::Backend;
 
 use crate::harness::cuda;
 use crate::scene::{INTERVAL, SceneState, walker};

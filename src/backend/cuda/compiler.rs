@@ -63,10 +63,6 @@ impl Compiler {
         })
     }
 
-    pub fn version(&self) -> String {
-        format!("{}.{}", self.version.0, self.version.1)
-    }
-
     /// A compile error is refused with NVRTC's own messages, which carry `name` and the line.
     pub fn compile(&self, name: &str, source: &str, defines: Defines) -> Result<Vec<u8>> {
         // Without fused multiply-add, floating-point results match the CPU back end's.

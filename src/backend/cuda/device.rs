@@ -31,7 +31,6 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     context: Context,
     name: String,
-    architecture: u32,
     compiler: Compiler,
     modules: Mutex<Vec<BuiltIn>>,
 }
@@ -66,7 +65,6 @@ impl Device {
                 memory_usage: Arc::default(),
             },
             name,
-            architecture,
             compiler: Compiler::new(architecture, cache)?,
             modules: Mutex::default(),
         })))
@@ -78,15 +76,6 @@ impl Device {
 
     pub fn name(&self) -> &str {
         &self.0.name
-    }
-
-    /// The compute capability without its dot.
-    pub fn architecture(&self) -> u32 {
-        self.0.architecture
-    }
-
-    pub fn compiler(&self) -> &Compiler {
-        &self.0.compiler
     }
 
     /// The bytes of GPU memory in use by all processes.

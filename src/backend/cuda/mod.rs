@@ -33,7 +33,8 @@ mod sparse_flow;
 mod statistics;
 mod tensor;
 
+#[cfg(feature = "internals")]
 pub use compiler::Compiler;
-pub use context::{MemoryUsage, Unavailable, device_count, ordinals_by_bus};
+pub use context::{Unavailable, device_count, ordinals_by_bus};
 pub use device::{Device, Priority};
 pub use queue::Cuda;
