@@ -14,7 +14,7 @@ use super::log_queue;
 #[command(next_help_heading = "Logs")]
 pub struct Args {
     /// What to log: a level (error, warn, info, debug, trace), or a filter such as
-    /// "info,sightd::decode=debug"
+    /// "info,sightd::ingest=debug"
     #[arg(long, global = true, env = "SIGHTD_LOG", value_name = "FILTER")]
     #[arg(value_parser = checked_filter)]
     log: Option<String>,

@@ -151,7 +151,11 @@ fn no_graph_is_captured_after_a_stream_has_closed() {
     daemon.wait_for_frames("gate", 1);
 
     assert!(daemon.reload(&detector("first")));
-    assert!(daemon.reload(&(detector("first") + &detector("second"))));
+    // Detectors that name one file share its loaded model, so the second has a file of its own.
+    let [model, copy] = ["model.onnx", "copy.onnx"].map(|name| daemon.workspace.path(name));
+    std::fs::copy(model, copy).unwrap();
+    let second = detector("second").replace("model.onnx", "copy.onnx");
+    assert!(daemon.reload(&(detector("first") + &second)));
     let record = take_record(&daemon.workspace);
     assert!(
         record.starts_with("cuda") && !record.contains(CAPTURE),
