@@ -63,6 +63,7 @@ mod tests {
                 pts: Some(seconds(second)),
                 arrived: start + seconds(second),
                 is_keyframe: second == 0,
+                recovery_frames: 0,
                 loss: Loss::None,
                 is_discontinuity: false,
             };

@@ -99,6 +99,7 @@ mod tests {
             pts: None,
             arrived: Instant::now(),
             is_keyframe,
+            recovery_frames: 0,
             loss: Loss::None,
             is_discontinuity: false,
         }

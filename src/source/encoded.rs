@@ -22,6 +22,9 @@ pub struct FrameInfo {
     pub pts: Option<Duration>,
     pub arrived: Instant,
     pub is_keyframe: bool,
+    /// Above zero for the recovery point of a stream with intra refresh, which counts as a keyframe.
+    /// A decoder that starts there gives this many incomplete frames first.
+    pub recovery_frames: u32,
     pub loss: Loss,
     /// The frame does not continue the previous one: the source has restarted, or its caps changed.
     pub is_discontinuity: bool,
@@ -85,6 +88,7 @@ impl EncodedFrame {
                 pts: None,
                 arrived,
                 is_keyframe,
+                recovery_frames: 0,
                 loss: Loss::None,
                 is_discontinuity: false,
             },

@@ -101,6 +101,7 @@ impl FrameBuilder {
                 pts: buffer.pts().map(Duration::from),
                 arrived: Instant::now(),
                 is_keyframe,
+                recovery_frames: 0,
                 loss: Loss::None,
                 is_discontinuity,
             },
