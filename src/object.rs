@@ -69,6 +69,9 @@ pub struct BoxMotion {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Measurement {
     pub detection: Detection,
+    /// The largest of the run's regions in which the object reached the threshold, or else the one
+    /// in which it scored highest. A much larger region is too coarse to show the object.
+    pub region: Rect,
     /// How far the box was propagated.
     pub carried: Vec2,
     pub motion: Option<BoxMotion>,

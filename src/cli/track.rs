@@ -100,8 +100,11 @@ pub(super) fn write_mot(out: &mut impl Write, frame: u64, track: &Track) -> std:
 
 fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
     detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+    // The file does not give the size of its frames.
+    let region = Rect::covering(Size::new(MAX_SIDE, MAX_SIDE));
     let measurement = |detection| Measurement {
         detection,
+        region,
         carried: Vec2::ZERO,
         motion: None,
         appearance: None,
@@ -111,8 +114,7 @@ fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
         kind: DetectorKind::Network,
         threshold,
         age: Duration::ZERO,
-        // The file does not give the size of its frames.
-        regions: vec![Rect::covering(Size::new(MAX_SIDE, MAX_SIDE))],
+        regions: vec![region],
         measurements: detections.into_iter().map(measurement).collect(),
     };
     Observations {

@@ -245,7 +245,8 @@ impl Analyser {
         let mut boxes = boxes.iter();
         let propagate_run = |run: CompletedRun| {
             let pairs = run.detections.into_iter().zip(&mut boxes);
-            let measurements = pairs.map(|(detection, flow)| measurement(detection, flow));
+            let measurements = pairs
+                .map(|(detection, flow)| measurement(detection, Rect::covering(now.size), flow));
             let age = now.time - run.frame.time;
             self.detector_run(run.detector, age, run.regions, measurements.collect())
         };
@@ -272,7 +273,7 @@ impl Analyser {
                     score: MOTION_SCORE,
                     rect: *rect,
                 };
-                measurement(detection, flow)
+                measurement(detection, Rect::covering(now.size), flow)
             });
             let regions = vec![Rect::covering(now.size)];
             runs.push(self.detector_run(index, Duration::ZERO, regions, measurements.collect()));
@@ -299,13 +300,14 @@ impl Analyser {
     }
 }
 
-fn measurement(detection: Detection, flow: &BoxMeasurement) -> Measurement {
+fn measurement(detection: Detection, region: Rect, flow: &BoxMeasurement) -> Measurement {
     let carried = flow.displacement.total;
     Measurement {
         detection: Detection {
             rect: detection.rect.shifted(carried),
             ..detection
         },
+        region,
         carried,
         motion: box_motion(flow),
         appearance: flow.appearance,

@@ -2,6 +2,7 @@
 
 use super::cost::Cost;
 use super::filter::Filter;
+use crate::geometry::Size;
 use crate::model::network::Labels;
 use crate::object::{Detection, DetectorKind};
 use crate::ops::{CommandQueue, DeviceFrame, Result};
@@ -16,6 +17,16 @@ pub struct ModelInfo {
     /// What runs it: one of ONNX Runtime's execution providers, or sightd itself.
     pub provider: &'static str,
     pub cost: Cost,
+    /// `None` for a detector that does not resize the frame.
+    pub input: Option<InputShape>,
+}
+
+/// The size to which a network's images are resized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputShape {
+    Fixed(Size),
+    /// About this many pixels, with the image's own aspect ratio.
+    Area(usize),
 }
 
 impl ModelInfo {
@@ -27,6 +38,7 @@ impl ModelInfo {
             default_threshold: 0.0,
             provider: "sightd",
             cost,
+            input: None,
         }
     }
 }

@@ -18,9 +18,9 @@ pub use batch::run_requests;
 #[cfg(feature = "internals")]
 pub use cascade::CascadeModel;
 pub use cost::Cost;
-pub use detect::{Detect, Input, ModelInfo};
+pub use detect::{Detect, Input, InputShape, ModelInfo};
 pub use filter::Filter;
 pub use model::ModelFiles;
 pub use network::Purpose;
 pub use request::{ModelId, Request, Response};
-pub use settings::{CascadeSettings, ModelSettings, NetworkSettings};
+pub use settings::{CascadeSettings, ModelSettings, NetworkSettings, Regions};

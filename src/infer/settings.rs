@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::detect::ModelInfo;
 use super::filter::Filter;
@@ -56,6 +57,18 @@ pub struct NetworkSettings {
     pub threshold: Option<f32>,
     /// The default is the back end's own: CUDA or the CPU.
     pub provider: Option<Provider>,
+    pub regions: Regions,
+}
+
+/// Which parts of a frame a network runs on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Regions {
+    /// The whole frame, and crops of it if it is much larger than the network's input.
+    #[default]
+    Auto,
+    /// The whole frame alone.
+    Off,
 }
 
 impl NetworkSettings {

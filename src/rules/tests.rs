@@ -190,6 +190,7 @@ fn an_update_empties_only_the_zones_that_changed() {
 #[test]
 fn detections_in_an_ignored_region_are_dropped() {
     let measurement = |x| Measurement {
+        region: Rect::covering(SIZE),
         detection: Detection {
             label: "person".into(),
             score: 0.9,

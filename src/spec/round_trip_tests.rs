@@ -98,6 +98,7 @@ const TABLES: &[(&str, Groups, Groups)] = &[
             &["labels = ['car']"],
             &["threshold = 0.35"],
             &["provider = 'tensorrt'"],
+            &["regions = 'auto'", "regions = 'off'"],
             &["fps = 0.1"],
         ],
     ),

@@ -14,6 +14,7 @@ use crate::backend::BackendChoice;
 use crate::backend::onnx::Provider;
 use crate::frame::{Matrix, Range};
 use crate::health::Condition;
+use crate::infer::Regions;
 use crate::ingest::{Auth, Decode, Transport};
 use crate::message::Kind;
 use crate::ops::flow::Quality;
@@ -226,6 +227,7 @@ pub struct OnnxSpec {
     pub labels: Option<Vec<String>>,
     pub threshold: Option<f32>,
     pub provider: Option<Provider>,
+    pub regions: Option<Regions>,
     pub fps: Option<f32>,
     pub skip_still: Option<bool>,
 }

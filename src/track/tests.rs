@@ -27,6 +27,7 @@ fn run(detector: usize, kind: DetectorKind, objects: &[Object]) -> DetectorRun {
         let mut half = [0; Appearance::BINS];
         half[object.colour] = Appearance::SAMPLES as u8;
         Measurement {
+            region: Rect::covering(SIZE),
             detection: Detection {
                 label: object.label.into(),
                 score: object.score,

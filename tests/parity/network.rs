@@ -12,8 +12,8 @@ use sightd::internals::backend::onnx::Provider;
 use sightd::internals::frame::Frame;
 use sightd::internals::geometry::{Rect, Size, Vec2};
 use sightd::internals::infer::{
-    Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Request, Response,
-    run_requests,
+    Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Regions, Request,
+    Response, run_requests,
 };
 use sightd::internals::model::network::ModelSource;
 use sightd::internals::object::Detection;
@@ -28,6 +28,7 @@ fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
         labels: Vec::new(),
         threshold: None,
         provider,
+        regions: Regions::Auto,
     }
 }
 

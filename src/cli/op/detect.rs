@@ -8,7 +8,7 @@ use super::image_file::ImageFile;
 use super::{JsonOutput, cache_dir};
 use crate::backend::onnx::Provider;
 use crate::frame::Frame;
-use crate::infer::{Input, ModelFiles, NetworkSettings, Purpose};
+use crate::infer::{Input, ModelFiles, NetworkSettings, Purpose, Regions};
 use crate::model::network::ModelSource;
 use crate::ops::{Backend, DeviceFrame};
 
@@ -45,6 +45,7 @@ impl Args {
             labels: self.labels,
             threshold: self.threshold,
             provider: self.provider,
+            regions: Regions::Off,
         };
         let files = ModelFiles::open(&settings.model_settings())?;
         let purpose = Purpose::SingleImage(input.size());

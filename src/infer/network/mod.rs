@@ -12,7 +12,7 @@ use self::head::{BoxList, DetectionHead, HeadJob};
 use self::preprocess::Preprocessor;
 use self::sessions::Sessions;
 use super::cost::Cost;
-use super::detect::{Detect, Input, ModelInfo};
+use super::detect::{Detect, Input, InputShape, ModelInfo};
 use crate::backend::onnx::{Provider, SessionFactory};
 use crate::geometry::Size;
 use crate::model::network::Network;
@@ -26,6 +26,9 @@ const BATCH_SIZES: [usize; 3] = [1, 4, 16];
 const DEFAULT_FRAME_SIZE: Size = Size::new(1920, 1080);
 /// How many input sizes get sessions. Images that want another size take the nearest of these.
 const MAX_INPUT_SIZES: usize = 4;
+/// An input size this close to an existing one shares its sessions. A crop has its frame's aspect
+/// ratio only to within a pixel.
+const MAX_DISTORTION: f32 = 0.02;
 
 /// What a network is loaded for.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +91,14 @@ impl<B: Backend> NetworkModel<B> {
         let input_size = network.input_size(image_size);
         let pipeline = Pipeline::new(queue, &factory, input_size, &batch_sizes, may_capture_graph)?;
         let layout = pipeline.head.layout();
+        let transposed = Size::new(image_size.height, image_size.width);
+        let input = if network.input_size(transposed) == input_size {
+            InputShape::Fixed(input_size)
+        } else {
+            InputShape::Area(input_size.area())
+        };
         let info = ModelInfo {
+            input: Some(input),
             kind: DetectorKind::Network,
             labels: network.labels(layout)?,
             default_threshold: Network::default_threshold(layout),
@@ -115,7 +125,12 @@ impl<B: Backend> NetworkModel<B> {
     /// The index of the pipeline for an image. A pipeline is made for the first image that needs it.
     fn pipeline_for(&mut self, queue: &mut B, image_size: Size) -> Result<usize> {
         let wanted = self.factory.network.input_size(image_size);
-        let is_new = self.pipelines.iter().all(|one| one.input_size() != wanted);
+        let distortion = |pipeline: &Pipeline<B>| {
+            let scale = wanted.scale_to(pipeline.input_size());
+            scale.x.ln().abs() + scale.y.ln().abs()
+        };
+        let mut distortions = self.pipelines.iter().map(distortion);
+        let is_new = distortions.all(|distortion| distortion > MAX_DISTORTION);
         if is_new && self.pipelines.len() < self.max_pipelines {
             match Pipeline::new(queue, &self.factory, wanted, &self.batch_sizes, false) {
                 Ok(pipeline) => self.pipelines.push(pipeline),
@@ -129,13 +144,9 @@ impl<B: Backend> NetworkModel<B> {
                 }
             }
         }
-        let distortion = |index: &usize| {
-            let scale = wanted.scale_to(self.pipelines[*index].input_size());
-            scale.x.ln().abs() + scale.y.ln().abs()
-        };
-        let indices = 0..self.pipelines.len();
-        let nearest = indices.min_by(|a, b| distortion(a).total_cmp(&distortion(b)));
-        Ok(nearest.unwrap_or_default())
+        let distortions = self.pipelines.iter().map(distortion).enumerate();
+        let nearest = distortions.min_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(nearest.map_or(0, |(index, _)| index))
     }
 }
 

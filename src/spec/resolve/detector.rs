@@ -67,6 +67,7 @@ fn network(resolver: &mut Resolver, spec: &OnnxSpec) -> Option<DetectorMethod> {
         labels: spec.labels.clone().unwrap_or_default(),
         threshold,
         provider: spec.provider,
+        regions: spec.regions.unwrap_or_default(),
     }))
 }
 

@@ -18,7 +18,7 @@ use self::trial::{Outcome, Trial};
 use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
 use crate::daemon::raise_descriptor_limit;
-use crate::infer::NetworkSettings;
+use crate::infer::{NetworkSettings, Regions};
 use crate::ingest::{Decode, Source, SourceSettings};
 use crate::model::network::ModelSource;
 use crate::rtsp_server::ClipServer;
@@ -148,6 +148,7 @@ impl Args {
                 labels: Vec::new(),
                 threshold: None,
                 provider: None,
+                regions: Regions::Auto,
             };
             let settings = DetectorSettings {
                 fps: Some(self.fps.into()),
