@@ -60,21 +60,19 @@ pub struct BatchItem<B: Backend> {
     pub(super) buffers: Box<StreamBuffers<B>>,
     pub(super) input: FrameInput,
     pub(super) program: Option<Arc<B::Program>>,
-    copy: Option<Arc<DeviceFrame<B>>>,
+    copy: Result<Option<Arc<DeviceFrame<B>>>>,
     readbacks: Option<Readbacks>,
 }
 
 impl<B: Backend> BatchItem<B> {
-    /// Queues the frame's uploads. Everything that can fail for one stream alone fails here.
+    /// Queues the frame's uploads. What can fail for one stream alone fails here, or in
+    /// [`finish`](Self::finish).
     pub fn begin(queue: &mut B, state: &mut StreamState<B>, mut input: FrameInput) -> Result<Self> {
-        let (mut buffers, is_new) = state.take_buffers(queue, input.frame.size())?;
+        let (mut buffers, is_new) = state.take_buffers(queue, &input.frame)?;
         input.elapsed = input.elapsed.filter(|_| !is_new);
         std::mem::swap(&mut buffers.luma, &mut buffers.previous);
-        queue.load(&input.frame, &mut buffers.frame)?;
-        let copy = input
-            .wants_copy
-            .then(|| buffers.copy_frame(queue))
-            .transpose()?;
+        let plan = state.warper.plan(queue, &input.frame)?;
+        buffers.load(queue, &input.frame, plan)?;
 
         let scale = 1.0 / buffers.factor as f32;
         for query in &mut input.queries {
@@ -87,9 +85,16 @@ impl<B: Backend> BatchItem<B> {
             buffers,
             input,
             program: state.program.clone(),
-            copy,
+            copy: Ok(None),
             readbacks: None,
         })
+    }
+
+    /// Queues the copy of the picture for inference, if one is wanted.
+    pub(super) fn copy_picture(&mut self, queue: &mut B) {
+        if self.input.wants_copy {
+            self.copy = self.buffers.copy_frame(queue).map(Some);
+        }
     }
 
     pub(super) fn read_results(&mut self, queue: &mut B) -> Result<()> {
@@ -112,11 +117,12 @@ impl<B: Backend> BatchItem<B> {
     /// The copy of the frame for inference, if one was wanted. It is complete once the queue has
     /// been waited for.
     pub fn take_copy(&mut self) -> Option<Arc<DeviceFrame<B>>> {
-        self.copy.take()
+        self.copy.as_mut().ok()?.take()
     }
 
     /// Returns the buffers to `state`. The queue must have been waited for.
     pub fn finish(mut self, queue: &B, state: &mut StreamState<B>) -> Result<FrameResult> {
+        self.copy?;
         let readbacks = self
             .readbacks
             .ok_or_else(|| Error::Refused("the frame was not analysed".into()))?;
@@ -144,7 +150,7 @@ impl<B: Backend> BatchItem<B> {
                 .copied()
                 .collect(),
         };
-        B::unload(&mut self.buffers.frame);
+        self.buffers.unload();
         state.buffers = Some(self.buffers);
         Ok(result)
     }

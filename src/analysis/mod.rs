@@ -9,6 +9,7 @@ mod boxes;
 mod camera_motion;
 mod flow;
 mod motion;
+mod picture;
 pub mod settings;
 mod snapshot;
 mod state;

@@ -29,7 +29,7 @@ pub(super) struct MotionDetector<B: Backend> {
     model: BackgroundModel<B>,
     previous_model: BackgroundModel<B>,
     /// The foreground mask before morphology.
-    raw: Image<B, u8>,
+    pub raw: Image<B, u8>,
     eroded: Image<B, u8>,
     pub mask: Image<B, u8>,
     labels: LabelImage<B>,

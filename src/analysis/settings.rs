@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::PictureSettings;
 use crate::geometry::Size;
 use crate::infer::{CascadeSettings, ModelSettings, NetworkSettings};
 use crate::ops::flow::Quality;
@@ -20,6 +21,7 @@ pub struct StreamSettings {
     /// The default is the GPU with the least load.
     pub gpu: Option<u32>,
     pub kernel: Option<KernelSource>,
+    pub picture: PictureSettings,
 }
 
 impl Default for StreamSettings {
@@ -30,6 +32,7 @@ impl Default for StreamSettings {
             priority: 1,
             gpu: None,
             kernel: None,
+            picture: PictureSettings::default(),
         }
     }
 }

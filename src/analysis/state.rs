@@ -6,19 +6,23 @@ use super::boxes::BoxBuffers;
 use super::camera_motion::CameraMotionState;
 use super::flow::FlowState;
 use super::motion::MotionDetector;
+use super::picture::PictureBuffers;
 use super::settings::{FlowEngine, MotionSettings, StreamSettings};
+use crate::frame::Frame;
 use crate::geometry::Size;
 use crate::object::MAX_OBJECTS;
 use crate::ops::box_flow::FlowHistory;
 use crate::ops::custom::StageValues;
 use crate::ops::luma_pyramid::{Pyramid, downscale_factor};
 use crate::ops::statistics::Tiles;
+use crate::ops::warp::{Plan, Warper};
 use crate::ops::{Backend, Buffer, DeviceFrame, Image, Result};
 
 pub struct StreamState<B: Backend> {
     settings: StreamSettings,
     motions: Vec<MotionSettings>,
     pub(super) program: Option<Arc<B::Program>>,
+    pub(super) warper: Warper<B>,
     /// Allocated at the first frame, when the size is known.
     pub(super) buffers: Option<Box<StreamBuffers<B>>>,
 }
@@ -31,6 +35,7 @@ impl<B: Backend> StreamState<B> {
         program: Option<Arc<B::Program>>,
     ) -> Self {
         Self {
+            warper: Warper::new(settings.picture.clone()),
             settings,
             motions,
             program,
@@ -44,12 +49,13 @@ impl<B: Backend> StreamState<B> {
         self.motions = motions;
     }
 
-    /// The buffers for frames of `size`, and whether they are new.
+    /// The buffers for the picture of `frame`, and whether they are new.
     pub(super) fn take_buffers(
         &mut self,
         queue: &mut B,
-        size: Size,
+        frame: &Frame,
     ) -> Result<(Box<StreamBuffers<B>>, bool)> {
+        let size = self.settings.picture.size_of(frame);
         let kept = self.buffers.take();
         let Some(mut buffers) = kept.filter(|buffers| buffers.frame_size == size) else {
             let buffers = StreamBuffers::new(queue, size, &self.settings, &self.motions)?;
@@ -66,7 +72,9 @@ pub(super) struct StreamBuffers<B: Backend> {
     pub frame_size: Size,
     /// The frame's pixels for each pixel of the luma, along each axis.
     pub factor: u32,
+    /// The picture: upright, with square pixels, and masked.
     pub frame: DeviceFrame<B>,
+    pub picture: PictureBuffers<B>,
     /// Copies of `frame` for inference. One that no request holds any more is reused.
     copies: Vec<Arc<DeviceFrame<B>>>,
     pub luma: Pyramid<B>,
@@ -96,6 +104,7 @@ impl<B: Backend> StreamBuffers<B> {
             frame_size,
             factor,
             frame: DeviceFrame::default(),
+            picture: PictureBuffers::new(queue, &settings.picture, cells)?,
             copies: Vec::new(),
             luma: Pyramid::zeroed(queue, size)?,
             previous: Pyramid::zeroed(queue, size)?,
@@ -115,6 +124,22 @@ impl<B: Backend> StreamBuffers<B> {
             tiles: queue.zeroed(1)?,
             values: queue.zeroed(1)?,
         })
+    }
+
+    /// Queues the upload of `frame`. With a `plan`, the picture is empty until the `warp` step.
+    pub fn load(&mut self, queue: &mut B, frame: &Frame, plan: Option<Arc<Plan<B>>>) -> Result<()> {
+        self.picture.plan = plan;
+        let Some(plan) = &self.picture.plan else {
+            return queue.load(frame, &mut self.frame);
+        };
+        queue.reserve_picture(&plan.format(frame.format()), &mut self.frame)?;
+        queue.load(frame, &mut self.picture.unmasked)
+    }
+
+    /// Returns the frame to its decoder.
+    pub fn unload(&mut self) {
+        B::unload(&mut self.frame);
+        B::unload(&mut self.picture.unmasked);
     }
 
     /// Queues a copy of the frame, so that the decoder gets its buffer back before inference ends.

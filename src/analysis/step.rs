@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::batch::BatchItem;
 use super::flow::{FlowJob, queue_flow};
 use super::motion::{MotionDetector, queue_morphology};
+use super::picture::{queue_clear_masked, queue_warp};
 use super::state::StreamBuffers;
 use crate::ops::background::CoarseFrame;
 use crate::ops::box_flow::RecordFlowJob;
@@ -101,7 +102,10 @@ impl Step {
                 });
                 queue_flow(queue, jobs)
             }
-            Self::Background => queue_backgrounds(queue, batch),
+            Self::Background => {
+                queue_backgrounds(queue, batch)?;
+                queue_clear_masked(queue, batch)
+            }
             Self::CleanMask => queue_morphology(queue, &mut motions(batch).collect::<Vec<_>>()),
             Self::Components => {
                 queue.components(motions(batch).map(MotionDetector::components_job))
@@ -117,8 +121,13 @@ impl Step {
     }
 }
 
-/// Queues every step, then the streams' custom kernels, then the download of the results.
+/// Queues the warp that makes the pictures, then every step, then the streams' custom kernels, then
+/// the download of the results.
 pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
+    queue_warp(queue, batch)?;
+    for item in batch.iter_mut() {
+        item.copy_picture(queue);
+    }
     for steps in Step::ALL.chunk_by(|a, b| a.stage() == b.stage()) {
         queue.begin_stage(steps[0].stage())?;
         for step in steps {

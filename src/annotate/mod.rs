@@ -1,71 +1,35 @@
-//! Writes a video with boxes, labels and trails drawn on it, for `sightd analyze --annotate`.
+//! Writes a stream's pictures as an H.264 video: with boxes, labels and trails drawn on them for
+//! `sightd analyze --annotate`, and with none for a clip that has privacy masks.
 
 mod canvas;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use gstreamer::{self as gst, prelude::*};
+use anyhow::{Context, Result};
 
 pub use self::canvas::Annotation;
 use self::canvas::Canvas;
+use crate::backend::cpu::HostWarper;
 use crate::files;
-use crate::frame::Frame;
-use crate::media::{
-    self, DEFAULT_FRAME_INTERVAL, InputPad, PipelineGuard, describe, element, location_of,
-};
+use crate::frame::{Frame, PictureSettings};
+use crate::media::{self, Mp4Encoder, element};
 
-/// An H.264 MP4 file that is being written. It is playable only after [`Self::finish`].
-pub struct Annotator {
-    path: PathBuf,
-    pipeline: PipelineGuard,
-    _file: File,
-    /// Pushing through a pad encodes on the caller's thread, so nothing queues up.
-    input: InputPad,
-    outcome: mpsc::Receiver<Result<(), String>>,
-    /// The first frame sets the size. A later frame of another size is scaled to it.
+/// Turns and masks frames, draws on them, and encodes them.
+pub(crate) struct PictureWriter {
+    warper: HostWarper,
+    /// The first picture sets the size. A later one of another size is scaled to it.
     canvas: Option<Canvas>,
-    previous_time: Option<Duration>,
+    encoder: Mp4Encoder,
 }
 
-impl Annotator {
-    pub fn create(path: &Path) -> Result<Self> {
-        media::init()?;
-        let chain = [
-            element("x264enc")?,
-            element("mp4mux")?,
-            element("filesink")?,
-        ];
-        let [encoder, _, sink] = &chain;
-        let file = files::create_restricted(path)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        sink.set_property("location", location_of(&file));
-        encoder.set_property_from_str("speed-preset", "veryfast");
-        encoder.set_property_from_str("pass", "qual");
-        // In constant-quality mode the bit rate, in kbit/s, is only an upper limit.
-        encoder.set_property("bitrate", 50_000_u32);
-
-        let (sender, outcome) = mpsc::channel();
-        let pipeline = PipelineGuard::until_end(move |error| {
-            let _ = sender.send(error.map(describe).map_or(Ok(()), Err));
-        });
-        pipeline.add_many(&chain)?;
-        gst::Element::link_many(&chain)?;
-        let input = InputPad::new(encoder, false)?;
-        let this = Self {
-            path: path.to_owned(),
-            pipeline,
-            _file: file,
-            input,
-            outcome,
+impl PictureWriter {
+    pub fn new(encoder: Mp4Encoder, settings: PictureSettings) -> Self {
+        Self {
+            warper: HostWarper::new(settings),
             canvas: None,
-            previous_time: None,
-        };
-        this.pipeline.play().map_err(|_| this.failure())?;
-        Ok(this)
+            encoder,
+        }
     }
 
     /// Adds a frame, which must be in host memory, at video time `time`. Blocks while it encodes.
@@ -75,50 +39,60 @@ impl Annotator {
         time: Duration,
         annotations: &[Annotation],
     ) -> Result<()> {
+        let picture = self.warper.picture_of(frame)?;
         let canvas = match &mut self.canvas {
             Some(canvas) => canvas,
             None => {
-                let canvas = Canvas::new(frame.format())?;
-                self.input.start(&canvas.caps()?);
+                let canvas = Canvas::new(picture.format())?;
+                self.encoder.start(&canvas.caps()?);
                 self.canvas.insert(canvas)
             }
         };
-        let mut buffer = gst::Buffer::from_mut_slice(canvas.paint(frame, annotations)?);
-        let previous_time = self.previous_time.replace(time);
-        let interval = previous_time.map_or(DEFAULT_FRAME_INTERVAL, |previous| {
-            time.saturating_sub(previous)
-        });
-        buffer.make_mut().set_pts(gst::ClockTime::try_from(time)?);
-        buffer
-            .make_mut()
-            .set_duration(gst::ClockTime::try_from(interval)?);
-        self.input.push(buffer).map_err(|_| self.failure())?;
-        Ok(())
+        self.encoder
+            .push(canvas.paint(&picture, annotations)?, time)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.encoder.finish()
+    }
+}
+
+/// An annotated MP4 file that is being written. It is playable only after [`Self::finish`].
+pub struct Annotator {
+    path: PathBuf,
+    writer: PictureWriter,
+}
+
+impl Annotator {
+    pub fn create(path: &Path, settings: PictureSettings) -> Result<Self> {
+        media::init()?;
+        let file = files::create_restricted(path).with_context(|| cannot_write(path))?;
+        let encoder = Mp4Encoder::new(file, element("mp4mux")?, 0);
+        let encoder = encoder.with_context(|| cannot_write(path))?;
+        Ok(Self {
+            path: path.to_owned(),
+            writer: PictureWriter::new(encoder, settings),
+        })
+    }
+
+    /// Adds a frame, which must be in host memory, at video time `time`. Blocks while it encodes.
+    pub fn write(
+        &mut self,
+        frame: &Frame,
+        time: Duration,
+        annotations: &[Annotation],
+    ) -> Result<()> {
+        let written = self.writer.write(frame, time, annotations);
+        written.with_context(|| cannot_write(&self.path))
     }
 
     /// Finishes the file by writing its index. If no frame was written, the file stays empty.
     pub fn finish(self) -> Result<()> {
-        if self.canvas.is_none() {
-            return Ok(());
-        }
-        if !self.input.finish() {
-            return Err(self.failure());
-        }
-        self.outcome
-            .recv()?
-            .map_err(|cause| self.cannot_write(&cause))
+        let finished = self.writer.finish();
+        finished.with_context(|| cannot_write(&self.path))
     }
+}
 
-    fn failure(&self) -> anyhow::Error {
-        let cause = self.outcome.try_iter().find_map(Result::err);
-        self.cannot_write(
-            cause
-                .as_deref()
-                .unwrap_or("the encoder refused the picture"),
-        )
-    }
-
-    fn cannot_write(&self, cause: &str) -> anyhow::Error {
-        anyhow!("cannot write {}: {cause}", self.path.display())
-    }
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

@@ -35,6 +35,8 @@ impl EvidenceTrigger {
     pub fn configure(&self, config: &StreamConfig) {
         let RuleSettings { lines, zones, .. } = &config.rules;
         let is_wanted = lines.values().any(|l| l.clip) || zones.values().any(|z| z.clip);
+        self.recorder
+            .set_picture(&config.analysis.picture, &config.source);
         self.recorder.configure(is_wanted.then_some(config.clip));
     }
 

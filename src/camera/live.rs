@@ -129,7 +129,7 @@ impl LiveCamera {
         analyser: &mut Analyser,
         decoded: DecodedFrame,
     ) -> ops::Result<()> {
-        let size = decoded.frame.size();
+        let size = self.spec.config.analysis.picture.size_of(&decoded.frame);
         let (received_at, decoded_at) = (decoded.received_at, decoded.decoded_at);
         if self.processor.is_discontinuous(&decoded) {
             self.snapshots.cancel_evidence();

@@ -134,7 +134,8 @@ fn check_onnx_runtime(config: &Config, report: &mut Report) {
 fn check_files(config: &Config, report: &mut Report) {
     let mut tried = HashSet::new();
     for (name, stream) in &config.streams {
-        if let Source::File(path) = &stream.source.source
+        if stream.enabled
+            && let Source::File(path) = &stream.source.source
             && tried.insert(path)
             && let Err(error) = ingest::first_frame(path)
         {
@@ -184,6 +185,7 @@ fn check_limits(config: &Config, report: &mut Report) {
     let streams = config
         .streams
         .values()
+        .filter(|stream| stream.enabled)
         .map(|stream| PipelineCost::of(&stream.source));
     let streams = streams.take(capacity.map_or(usize::MAX, |most| most as usize));
     let needed: PipelineCost = streams.chain([DAEMON]).sum();

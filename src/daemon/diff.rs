@@ -39,16 +39,24 @@ impl Workload {
     /// The stream `name`, if it runs on this node.
     fn stream(&self, name: &str) -> Option<&StreamConfig> {
         let may_run = self.leases.is_none() || self.lease(name).is_some();
-        self.config.streams.get(name).filter(|_| may_run)
+        self.enabled_stream(name).filter(|_| may_run)
+    }
+
+    fn enabled_stream(&self, name: &str) -> Option<&StreamConfig> {
+        self.config
+            .streams
+            .get(name)
+            .filter(|stream| stream.enabled)
     }
 
     /// The streams that run on this node.
     fn streams(&self) -> Vec<(&String, &StreamConfig)> {
-        let listed = &self.config.streams;
         let Some(leases) = &self.leases else {
-            return listed.iter().collect();
+            return self.config.enabled_streams().collect();
         };
-        let held = leases.keys().filter_map(|name| listed.get_key_value(name));
+        let held = leases
+            .keys()
+            .filter_map(|name| Some((name, self.enabled_stream(name)?)));
         held.collect()
     }
 }
@@ -64,7 +72,7 @@ pub struct Difference {
 pub fn diff(running: &Workload, wanted: &Workload) -> Difference {
     let mut difference = Difference::default();
     for (name, _) in running.streams() {
-        if !wanted.config.streams.contains_key(name) {
+        if wanted.enabled_stream(name).is_none() {
             difference.stop.push((name.clone(), StopReason::Stopped));
         } else if wanted.stream(name).is_none() {
             difference.stop.push((name.clone(), StopReason::HandedOver));
@@ -90,6 +98,7 @@ pub fn diff(running: &Workload, wanted: &Workload) -> Difference {
 fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
     // No `..`, so that a new setting does not compile until it is classified here.
     let StreamConfig {
+        enabled: _,
         source,
         analysis,
         detectors: _,
@@ -103,6 +112,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         priority,
         gpu,
         kernel,
+        picture,
     } = analysis;
     let before = &old.analysis;
     if *source != old.source {
@@ -111,6 +121,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         || *max_size != before.max_size
         || *gpu != before.gpu
         || *kernel != before.kernel
+        || *picture != before.picture
     {
         StreamChange::Analyser
     } else if *priority != before.priority {

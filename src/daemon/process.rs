@@ -89,7 +89,10 @@ async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) ->
 }
 
 fn announce(daemon: &Daemon, what: &str) {
-    let (streams, sinks) = (daemon.config.streams.len(), daemon.config.sinks.len());
+    let (streams, sinks) = (
+        daemon.config.enabled_streams().count(),
+        daemon.config.sinks.len(),
+    );
     info!(streams, sinks, "{what}");
     systemd::ready(&format!("{what}; streams: {streams}"));
 }

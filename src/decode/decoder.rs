@@ -10,11 +10,11 @@ use gstreamer::{self as gst, prelude::*};
 use gstreamer_app::AppSink;
 use gstreamer_video::{VideoCapsBuilder, VideoMeta};
 
-use super::cuda_memory;
 use super::layout::{self, FORMATS, Layout};
 use super::pinned::{self, PinnedPool};
 use super::select::Selection;
 use super::settings::{DecodeSettings, Decoder, ReadMode};
+use super::{cuda_memory, display};
 use crate::frame::{Frame, FrameError, FrameMemory, GpuTarget, MAX_SIDE};
 use crate::geometry::Size;
 use crate::media::{self, InputPad, PipelineGuard, element};
@@ -58,7 +58,6 @@ pub(super) struct DecoderPipeline {
 impl DecoderPipeline {
     pub fn start(
         selection: Selection,
-        format: &StreamFormat,
         settings: DecodeSettings,
         destination: Option<Destination>,
     ) -> Result<Self, DisconnectReason> {
@@ -78,11 +77,6 @@ impl DecoderPipeline {
         if selection.kind == Decoder::Software {
             // A frame in one of `FORMATS` passes through the converter untouched.
             chain.push(element("videoconvert")?);
-        }
-        if let Some(rotation) = format.rotation {
-            let flip = element("videoflip")?;
-            flip.set_property("video-direction", rotation);
-            chain.push(flip);
         }
         chain.push(sink.clone().upcast());
         pipeline.add_many(&chain)?;
@@ -156,8 +150,11 @@ impl DecoderPipeline {
             return Ok(None);
         };
         let pts = buffer.pts().map(Duration::from);
+        let stream = self.format.as_ref();
+        let display = stream.map(|stream| display::of(stream, &caps));
         let format = layout_of(&mut self.layout, caps, &self.settings)?.format(&buffer)?;
-        Ok(Some((Frame::new(format, self.memory(buffer)?)?, pts)))
+        let frame = Frame::new(format, self.memory(buffer)?)?;
+        Ok(Some((frame.with_display(display.unwrap_or_default()), pts)))
     }
 
     fn memory(&self, buffer: gst::Buffer) -> Result<Arc<dyn FrameMemory>, DisconnectReason> {

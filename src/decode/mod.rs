@@ -9,7 +9,9 @@ mod channel;
 mod cuda_memory;
 mod decoder;
 mod delivery;
+mod display;
 mod layout;
+mod once;
 mod pinned;
 mod policy;
 mod select;
@@ -19,6 +21,8 @@ mod time;
 
 pub use channel::DecodedFrame;
 pub(crate) use channel::DecoderChannel;
+pub(crate) use display::orientation_of;
+pub(crate) use once::{ColourOverrides, decode_once};
 pub(crate) use policy::{Decision, Policy};
 pub(crate) use settings::DecodeSettings;
 pub use settings::{Decode, Decoder, ReadMode};

@@ -45,9 +45,6 @@ fn nvdec(
     if decode == Decode::Software {
         return Err("the settings ask for it".into());
     }
-    if format.rotation.is_some() {
-        return Err("the picture has to be turned upright".into());
-    }
     let target = target.ok_or("the back end is not CUDA")?;
     let codec = nal_codec(media::media_type(&format.caps))
         .ok_or("NVDEC is used only for H.264 and H.265")?;

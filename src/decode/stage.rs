@@ -243,7 +243,7 @@ impl DecodeStage {
         if selection.kind == Decoder::Nvdec && settings.decode == Decode::Auto {
             self.fallback = Fallback::Possible;
         }
-        DecoderPipeline::start(selection, &frame.format, settings, self.destination.clone())
+        DecoderPipeline::start(selection, settings, self.destination.clone())
     }
 
     fn deliver(&mut self, decoder: &mut DecoderPipeline) -> Result<(), DisconnectReason> {

@@ -1,10 +1,14 @@
 //! Snapshots and clips of events.
 
+mod background;
 mod clips;
 mod files;
 mod mp4;
+mod privacy;
 mod recorder;
+mod reencode;
 mod store;
+mod track_header;
 
 use std::path::{Path, PathBuf};
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use gstreamer::{self as gst, prelude::*};
 
+use super::track_header;
+use crate::frame::Orientation;
 use crate::media::{
     self, DEFAULT_FRAME_INTERVAL, InputPad, PipelineGuard, describe, element, location_of,
 };
@@ -14,16 +16,14 @@ use crate::source::EncodedFrame;
 
 const MUX_TIMEOUT: Duration = Duration::from_secs(120);
 /// Times that are closer than this may become equal in the file.
-const MIN_INTERVAL: Duration = Duration::from_millis(1);
+pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(1);
+pub(super) const NO_KEYFRAME: &str = "no keyframe came in time";
 
-/// `frames` are in decoding order, have one format, and start with a keyframe. Blocks.
-pub(super) fn write(frames: &[EncodedFrame], file: &File) -> Result<()> {
-    let keyframe = frames.first().context("no keyframe came in time")?;
-    // The muxer keeps the frames here, so that the index can come first and a browser can start at once.
-    let spool = File::from(rustix::fs::memfd_create(
-        "clip",
-        rustix::fs::MemfdFlags::CLOEXEC,
-    )?);
+/// `frames` are in decoding order, have one format, and start with a keyframe. The file
+/// tells players to turn them by `orientation`. Blocks.
+pub(super) fn write(frames: &[EncodedFrame], orientation: Orientation, file: &File) -> Result<()> {
+    let keyframe = frames.first().context(NO_KEYFRAME)?;
+    let spool = memory_file()?;
     let (sender, outcome) = mpsc::channel();
     let pipeline = PipelineGuard::until_end(move |error| {
         let _ = sender.send(error.map(describe));
@@ -52,8 +52,24 @@ pub(super) fn write(frames: &[EncodedFrame], file: &File) -> Result<()> {
     input.finish();
     match outcome.recv_timeout(MUX_TIMEOUT)? {
         Some(why) => Err(anyhow!(why)),
-        None => Ok(()),
+        None if orientation == Orientation::UPRIGHT => Ok(()),
+        None => track_header::set_orientation(file, orientation),
     }
+}
+
+pub(super) fn memory_file() -> Result<File> {
+    let flags = rustix::fs::MemfdFlags::CLOEXEC;
+    Ok(rustix::fs::memfd_create("clip", flags)?.into())
+}
+
+/// The muxer keeps the frames in `spool`, so that the index can come first and a browser can start
+/// at once.
+pub(super) fn muxer(factory: &str, spool: &File) -> Result<gst::Element> {
+    let muxer = element(factory)?;
+    muxer.set_property("faststart", true);
+    muxer.set_property("faststart-file", location_of(spool));
+    muxer.set_property("trak-timescale", 90_000_u32);
+    Ok(muxer)
 }
 
 fn assemble(
@@ -63,15 +79,12 @@ fn assemble(
     file: &File,
 ) -> Result<InputPad> {
     let (parser, muxer) = match (media::nal_codec(media_type), media_type) {
-        (Some(codec), _) => (element(&format!("{codec}parse"))?, element("mp4mux")?),
+        (Some(codec), _) => (element(&format!("{codec}parse"))?, muxer("mp4mux", spool)?),
         // GStreamer puts MJPEG only into MP4's QuickTime flavour.
-        (None, "image/jpeg") => (element("identity")?, element("qtmux")?),
+        (None, "image/jpeg") => (element("identity")?, muxer("qtmux", spool)?),
         // No other is tried, since the muxer of GStreamer 1.22 can crash on VP9.
         _ => bail!("clips are made of H.264, H.265 and MJPEG, and not of {media_type}"),
     };
-    muxer.set_property("faststart", true);
-    muxer.set_property("faststart-file", location_of(spool));
-    muxer.set_property("trak-timescale", 90_000_u32);
     let sink = element("filesink")?;
     sink.set_property("location", location_of(file));
 

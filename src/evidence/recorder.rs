@@ -1,13 +1,18 @@
 //! Records one stream's clips.
 
+use std::io::{self, Seek};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use uuid::Uuid;
 
 use super::clips::{Clip, ClipCutter, ClipSettings};
+use super::privacy::{PictureHistory, Rendering};
 use super::store::EvidenceStore;
-use super::{Medium, mp4};
+use super::{Medium, mp4, reencode};
+use crate::decode::{ColourOverrides, orientation_of};
+use crate::frame::{Orientation, PictureSettings};
+use crate::ingest::SourceSettings;
 use crate::source::GopRing;
 use crate::sync::lock;
 
@@ -15,6 +20,7 @@ use crate::sync::lock;
 #[derive(Clone)]
 pub struct ClipRecorder {
     cutter: Arc<Mutex<ClipCutter>>,
+    pictures: PictureHistory,
     store: EvidenceStore,
 }
 
@@ -22,6 +28,7 @@ impl ClipRecorder {
     pub fn new(store: EvidenceStore) -> Self {
         Self {
             cutter: Arc::default(),
+            pictures: PictureHistory::default(),
             store,
         }
     }
@@ -29,6 +36,16 @@ impl ClipRecorder {
     /// With no settings, no video is kept for later events. Open clips are still completed.
     pub fn configure(&self, settings: Option<ClipSettings>) {
         self.cutter().configure(settings);
+    }
+
+    /// Sets how clips are turned and masked. New masks also apply to the video that is recorded
+    /// already, and not yet saved.
+    pub fn set_picture(&self, picture: &PictureSettings, source: &SourceSettings) {
+        let colours = ColourOverrides {
+            range: source.range,
+            matrix: source.matrix,
+        };
+        self.pictures.set(picture, colours, Instant::now());
     }
 
     /// The GOP ring for the stream's next connection. The clips of the previous one end.
@@ -60,16 +77,68 @@ impl ClipRecorder {
     }
 
     fn save(&self, clips: Vec<Clip>) {
-        for Clip {
+        for clip in clips {
+            let recorded = clip.frames.first().map(|frame| frame.info.arrived);
+            let rendering = self
+                .pictures
+                .rendering(recorded.unwrap_or_else(Instant::now));
+            if rendering.has_masks() {
+                self.reencode(clip, rendering);
+            } else {
+                self.remux(clip, rendering);
+            }
+        }
+    }
+
+    fn remux(
+        &self,
+        Clip {
             events,
             frames,
             bytes,
-        } in clips
-        {
-            self.store.save(Medium::Clip, events, bytes, move |file| {
-                mp4::write(&frames, file)
+        }: Clip,
+        rendering: Rendering,
+    ) {
+        let stated = frames
+            .first()
+            .map_or(Orientation::UPRIGHT, |frame| orientation_of(&frame.format));
+        let orientation = stated.then(rendering.picture.rotation);
+        self.store.save(Medium::Clip, events, bytes, move |file| {
+            rendering.check_masks()?;
+            mp4::write(&frames, orientation, file)
+        });
+    }
+
+    /// The unmasked frames never reach the disk: if this fails, there is no clip.
+    fn reencode(
+        &self,
+        Clip {
+            events,
+            frames,
+            bytes,
+        }: Clip,
+        rendering: Rendering,
+    ) {
+        let (store, saved_events) = (self.store.clone(), events.clone());
+        let reencoded = self.store.encoding.run(bytes, move || {
+            let rendering = rendering.refreshed();
+            let mut encoded = reencode::masked_clip(&frames, &rendering)?;
+            let bytes = encoded.metadata()?.len() as usize;
+            store.save(Medium::Clip, saved_events, bytes, move |mut file| {
+                rendering.check_masks()?;
+                encoded.rewind()?;
+                io::copy(&mut encoded, &mut file)?;
+                Ok(())
             });
-        }
+            Ok(())
+        });
+        let store = self.store.clone();
+        tokio::spawn(async move {
+            if let Err(error) = reencoded.await {
+                let error = error.context("it cannot be re-encoded with its privacy masks");
+                store.save(Medium::Clip, events, 0, move |_| Err(error));
+            }
+        });
     }
 
     fn cutter(&self) -> MutexGuard<'_, ClipCutter> {

@@ -12,6 +12,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::Medium;
+use super::background::BackgroundQueue;
 use super::files::EvidenceFiles;
 use crate::log_throttle::LogThrottle;
 use crate::metrics::EvidenceMetrics;
@@ -45,6 +46,8 @@ pub struct EvidenceStore {
     watchdog: Arc<DiskWatchdog>,
     jobs: Sender<WriteJob>,
     queue_space: Arc<Semaphore>,
+    /// Re-encodes the clips of streams that have privacy masks.
+    pub(super) encoding: BackgroundQueue,
     metrics: EvidenceMetrics,
 }
 
@@ -76,6 +79,7 @@ impl EvidenceStore {
             watchdog,
             jobs,
             queue_space: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
+            encoding: BackgroundQueue::new("clips"),
             metrics,
         })
     }
@@ -133,6 +137,7 @@ impl EvidenceStore {
 
     /// Waits until every queued file has been written.
     pub async fn flush(&self) {
+        self.encoding.flush().await;
         let _ = self.queue_space.acquire_many(QUEUE_BYTES).await;
     }
 }

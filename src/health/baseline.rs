@@ -91,7 +91,8 @@ impl Baseline {
         }
     }
 
-    pub fn fault(&self, current: &Statistics) -> Option<Condition> {
+    /// `masked` is not zero for each pixel of the thumbnail that is to be left out.
+    pub fn fault(&self, current: &Statistics, masked: &[u8]) -> Option<Condition> {
         if current
             .tiles
             .iter()
@@ -107,7 +108,7 @@ impl Baseline {
             }))
         };
         if has_majority(
-            self.block_correlations(current)
+            self.block_correlations(current, masked)
                 .map(|correlation| Some(correlation? < MIN_CORRELATION)),
         ) {
             let is_covered = most_tiles(&|_, coarse| coarse < MAX_COVERED_RATIO);
@@ -140,16 +141,24 @@ impl Baseline {
 
     /// For each block with enough detail, the normalised correlation of its gradients with the
     /// baseline's. The lower of the two axes counts, since a pan leaves horizontal edges in place.
-    fn block_correlations(&self, current: &Statistics) -> impl Iterator<Item = Option<f32>> {
+    /// Blocks with a `masked` pixel are left out.
+    fn block_correlations(
+        &self,
+        current: &Statistics,
+        masked: &[u8],
+    ) -> impl Iterator<Item = Option<f32>> {
         let (width, height) = (self.size.width as usize, self.size.height as usize);
         let (columns, rows) = ((width - 1) / BLOCK, (height - 1) / BLOCK);
-        (0..columns * rows).map(move |block| {
-            let corner = (block / columns * width + block % columns) * BLOCK;
+        let corners = (0..columns * rows)
+            .map(move |block| (block / columns * width + block % columns) * BLOCK);
+        let pixels = move |corner: usize| {
+            (0..BLOCK * BLOCK).map(move |index| corner + index / BLOCK * width + index % BLOCK)
+        };
+        let is_visible = move |&corner: &usize| pixels(corner).all(|at| masked[at] == 0);
+        corners.filter(is_visible).map(move |corner| {
             let along = |step: usize| {
                 let (mut product, mut baseline_energy, mut energy) = (0.0, 0.0, 0.0);
-                for at in
-                    (0..BLOCK * BLOCK).map(|index| corner + index / BLOCK * width + index % BLOCK)
-                {
+                for at in pixels(corner) {
                     let baseline = self.thumbnail[at + step] - self.thumbnail[at];
                     let gradient =
                         f32::from(current.thumbnail[at + step]) - f32::from(current.thumbnail[at]);

@@ -3,11 +3,14 @@
 
 mod baseline;
 mod freeze;
+mod visible;
 
 use std::time::Duration;
 
 use self::baseline::Baseline;
 use self::freeze::FreezeDetector;
+use self::visible::VisibleArea;
+use crate::frame::PictureSettings;
 pub use crate::message::{Change, Condition};
 use crate::object::Statistics;
 
@@ -60,6 +63,7 @@ impl Debouncer {
 /// while it was offline is detected.
 #[derive(Default)]
 pub struct HealthMonitor {
+    visible: VisibleArea,
     baseline: Option<Baseline>,
     freeze: FreezeDetector,
     /// In the order of [`Condition::ALL`].
@@ -69,6 +73,14 @@ pub struct HealthMonitor {
 }
 
 impl HealthMonitor {
+    /// A new rotation or new masks change the view, so the baseline starts again.
+    pub fn set_picture(&mut self, settings: &PictureSettings) {
+        if self.visible.settings != *settings {
+            self.visible = VisibleArea::new(settings);
+            self.baseline = None;
+        }
+    }
+
     /// Processes a frame's statistics at its video time. Only the `watched` conditions can become
     /// active.
     pub fn step(
@@ -77,6 +89,10 @@ impl HealthMonitor {
         current: &Statistics,
         watched: &[Condition],
     ) -> Vec<Change> {
+        let current = &*self.visible.statistics(current);
+        if current.tiles.is_empty() {
+            return Vec::new();
+        }
         self.freeze.record(current);
         let elapsed = time.saturating_sub(*self.last_check.get_or_insert(time));
         if elapsed < CHECK_INTERVAL {
@@ -120,7 +136,7 @@ impl HealthMonitor {
         let baseline = self
             .baseline
             .insert(known.unwrap_or_else(|| Baseline::new(current)));
-        let fault = baseline.fault(current);
+        let fault = baseline.fault(current, &self.visible.masked_pixels(current.thumbnail_size));
         let has_moved = fault == Some(Condition::Moved);
         self.moved_for = if has_moved {
             self.moved_for + elapsed

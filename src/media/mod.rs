@@ -1,6 +1,7 @@
 //! GStreamer plumbing that sources, decoders, clips, the annotator and the RTSP server share.
 
 mod codec;
+mod encoder;
 mod error;
 mod input;
 mod pipeline;
@@ -9,6 +10,7 @@ pub(crate) mod rtp;
 mod runtime;
 
 pub(crate) use codec::{DEFAULT_FRAME_INTERVAL, media_type, nal_codec};
+pub(crate) use encoder::Mp4Encoder;
 pub use error::MediaError;
 pub(crate) use error::describe;
 pub(crate) use input::InputPad;

@@ -22,11 +22,10 @@ pub struct MissingPlugin {
     pub required: bool,
 }
 
-const ELEMENTS: [(&str, &str, &str, bool); 15] = [
+const ELEMENTS: [(&str, &str, &str, bool); 14] = [
     ("appsink", BASE, "all video", true),
     ("videoconvert", BASE, "all video", true),
     ("parsebin", BASE, "files", true),
-    ("videoflip", GOOD, "videos from phones", false),
     ("qtdemux", GOOD, "MP4 files", true),
     ("rtspsrc", GOOD, "cameras", true),
     ("rtpbin", GOOD, "cameras", true),
@@ -36,7 +35,12 @@ const ELEMENTS: [(&str, &str, &str, bool); 15] = [
     ("h265parse", BAD, "H.265", true),
     ("avdec_h264", LIBAV, "H.264", true),
     ("avdec_h265", LIBAV, "H.265", true),
-    ("x264enc", UGLY, "analyze --annotate", false),
+    (
+        "x264enc",
+        UGLY,
+        "masked clips, and analyze --annotate",
+        false,
+    ),
     ("mp4mux", GOOD, "clips, and analyze --annotate", false),
 ];
 

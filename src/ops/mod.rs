@@ -28,6 +28,7 @@ pub mod sparse_flow;
 pub mod stage;
 pub mod statistics;
 pub mod tensor;
+pub mod warp;
 
 pub use crop::Crop;
 pub use memory::{Buffer, DeviceFrame, Image, List, ListReadback, require_same_size};
@@ -46,6 +47,7 @@ macro_rules! backend {
 
 backend! {
     stage::StageTimer,
+    warp::Warp,
     luma_pyramid::LumaPyramid,
     hardware_flow::HardwareFlow,
     cascade::HaarCascade,

@@ -77,11 +77,15 @@ impl Config {
         }
     }
 
+    pub fn enabled_streams(&self) -> impl Iterator<Item = (&String, &StreamConfig)> {
+        self.streams.iter().filter(|(_, stream)| stream.enabled)
+    }
+
     /// The names and priorities of the streams, by which a fleet shares them.
     pub fn cameras(&self) -> Arc<CameraList> {
         let camera =
             |(name, stream): (&String, &StreamConfig)| (name.clone(), stream.analysis.priority);
-        Arc::new(CameraList::new(self.streams.iter().map(camera)))
+        Arc::new(CameraList::new(self.enabled_streams().map(camera)))
     }
 
     /// The detectors that the config defines, but that no stream lists.
@@ -155,6 +159,8 @@ impl Default for StorageSettings {
 /// A stream's settings, grouped by what has to restart when they change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamConfig {
+    /// A stream that is not enabled is checked, and does not run.
+    pub enabled: bool,
     pub source: SourceSettings,
     pub analysis: StreamSettings,
     /// Keys of [`Config::detectors`].
@@ -169,6 +175,7 @@ impl StreamConfig {
     /// A stream with the default for every key but its URL.
     pub fn new(source: Source) -> Self {
         Self {
+            enabled: true,
             source: SourceSettings::new(source),
             analysis: StreamSettings::default(),
             detectors: vec![MOTION.to_owned()],

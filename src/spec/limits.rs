@@ -8,7 +8,9 @@ pub const DETECTORS: usize = 64;
 pub const SINKS: usize = 64;
 /// One stream may have this many lines, this many zones and this many ignored regions.
 pub const RULES: usize = 256;
-/// The points of one line, zone or ignored region.
+/// The privacy masks of one stream.
+pub const MASKS: usize = 32;
+/// The points of one line, zone, ignored region or mask.
 pub const POINTS: usize = 1024;
 /// The length of a name, in characters.
 pub const NAME: usize = 128;

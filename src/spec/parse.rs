@@ -340,10 +340,10 @@ impl Parser<'_> {
         }
         // Serde tries a list as the fields of a struct, so its own message would mislead.
         match inner_key[..] {
-            ["lines" | "zones" | "ignore" | "flow"] => {
+            ["lines" | "zones" | "ignore" | "masks" | "flow"] => {
                 problem = explain::not_a_table(&whole_key, &value);
             }
-            ["lines" | "zones" | "ignore", _] => problem = explain::needs_heading(parent),
+            ["lines" | "zones" | "ignore" | "masks", _] => problem = explain::needs_heading(parent),
             _ => {}
         }
         self.report_at(span.start, &whole_key, problem);

@@ -443,6 +443,7 @@ fn the_manual_has_every_key() {
         "[defaults.lines.a]",
         "[defaults.zones.a]",
         "[defaults.ignore.a]",
+        "[defaults.masks.a]",
         "[sinks.a]\nkind = 'jsonl'\npath = 'x'",
         "[sinks.a]\nkind = 'mqtt'\nurl = 'mqtt://broker.example'",
         "[sinks.a]\nkind = 'nats'\nurl = 'nats://broker.example'",

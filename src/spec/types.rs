@@ -143,6 +143,7 @@ pub enum Devices {
 #[serde(default, deny_unknown_fields)]
 pub struct StreamSpec {
     pub url: Option<Sensitive>,
+    pub enabled: Option<bool>,
     pub detectors: Option<Vec<String>>,
     pub username: Option<String>,
     pub password: Option<Sensitive>,
@@ -153,6 +154,7 @@ pub struct StreamSpec {
     pub decode: Option<Decode>,
     pub range: Option<Range>,
     pub matrix: Option<Matrix>,
+    pub rotate: Option<i64>,
     pub packet_timeout_seconds: Option<f64>,
     pub picture_timeout_seconds: Option<f64>,
     pub priority: Option<u32>,
@@ -169,6 +171,8 @@ pub struct StreamSpec {
     pub zones: BTreeMap<String, ZoneSpec>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub ignore: BTreeMap<String, IgnoreSpec>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub masks: BTreeMap<String, MaskSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -210,6 +214,12 @@ pub struct IgnoreSpec {
     pub points: Option<Points>,
     pub labels: Option<Vec<String>>,
     pub anchor: Option<Anchor>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MaskSpec {
+    pub points: Option<Points>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sightd::internals::annotate::{Annotation, Annotator};
-use sightd::internals::frame::Frame;
+use sightd::internals::frame::{Frame, PictureSettings};
 use sightd::internals::geometry::{Rect, Size, Vec2};
 use sightd::internals::ingest::DisconnectReason;
 
@@ -26,7 +26,7 @@ fn write(path: &Path, sizes: &[Size]) -> anyhow::Result<()> {
             trail: &[],
         },
     ];
-    let mut annotator = Annotator::create(path)?;
+    let mut annotator = Annotator::create(path, PictureSettings::default())?;
     for (at, &size) in (0..).zip(sizes) {
         let frame = Frame::from_grey(size, vec![40; size.area()])?;
         annotator.write(&frame, Duration::from_millis(100) * at, &marks)?;

@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use sightd::internals::backend::cpu::HostWarper;
+use sightd::internals::frame::PictureSettings;
 use sightd::internals::geometry::Size;
 use sightd::internals::ingest::{Connection, DisconnectReason, ReadMode, first_frame};
 
@@ -124,7 +126,8 @@ fn what_is_no_video_gets_one_line() {
 #[test]
 fn a_phones_video_is_turned_upright() {
     let clip = Clip::plain().turned();
-    let luma = plane(&first_frame(&clip).unwrap(), 0);
+    let mut warper = HostWarper::new(PictureSettings::default());
+    let luma = plane(&warper.picture_of(&first_frame(&clip).unwrap()).unwrap(), 0);
     assert!(luma == clip.first_frame_by_ffmpeg("yuv420p")[..120 * 160]);
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
 use sightd::internals::backend::cuda::Device;
+use sightd::internals::frame::PictureSettings;
 use sightd::internals::frame::{Frame, GpuTarget, Location};
 use sightd::internals::geometry::Size;
 use sightd::internals::ingest::{
@@ -330,7 +331,7 @@ fn cuda_decoding_moves_on_and_off_the_gpu_within_one_session() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn cuda_leaves_a_turned_video_to_software() {
+fn cuda_gives_a_turned_video_with_its_orientation() {
     let device = device();
     let clip = encoded(Size::new(160, 120)).turned();
     let connection = Connection::open(
@@ -341,7 +342,7 @@ fn cuda_leaves_a_turned_video_to_software() {
     assert!(
         frames(&connection, 6)
             .iter()
-            .all(|each| each.frame.size() == Size::new(120, 160))
+            .all(|each| PictureSettings::default().size_of(&each.frame) == Size::new(120, 160))
     );
 }
 

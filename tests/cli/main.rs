@@ -13,5 +13,6 @@ mod health;
 mod hub;
 mod op;
 mod pets;
+mod picture;
 mod track;
 mod usage;

@@ -10,14 +10,14 @@ use crate::support::messages::select;
 use crate::support::tools::{ffmpeg, ffprobe};
 use crate::support::{succeeds, wait_until};
 
-const BRIEF: &str = "[defaults]\nclip_before_seconds = 1\nclip_after_seconds = 1\n";
+pub const BRIEF: &str = "[defaults]\nclip_before_seconds = 1\nclip_after_seconds = 1\n";
 
-fn zone(keys: &str) -> String {
+pub fn zone(keys: &str) -> String {
     format!("[defaults.zones.all]\n{WHOLE_FRAME}\ndwell_seconds = 1000\n{keys}\n")
 }
 
 /// Waits for the file of the stream's first event of that kind.
-fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathBuf {
+pub fn evidence(daemon: &Daemon, stream: &str, kind: &str, extension: &str) -> PathBuf {
     daemon.wait_for_messages(stream, kind, 1);
     let id = select(&daemon.messages(), stream, kind)[0]["id"].clone();
     let path = daemon.workspace.path(&format!(

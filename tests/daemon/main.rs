@@ -18,6 +18,7 @@ mod fleet;
 mod http_limits;
 mod interruptions;
 mod limits;
+mod masks;
 mod mistakes;
 mod mistyped;
 mod models;

@@ -22,3 +22,4 @@ mod nms;
 mod queue;
 mod scene;
 mod snapshot;
+mod warp;

@@ -30,5 +30,7 @@ mod nms;
 mod sparse_flow;
 mod statistics;
 mod tensor;
+mod warp;
 
 pub use queue::Cpu;
+pub use warp::HostWarper;

@@ -1,6 +1,7 @@
 //! The CPU back end's command queue and memory.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -16,6 +17,14 @@ const TRIMMED_CAPACITY_BYTES: usize = 1 << 20;
 #[repr(C, align(32))]
 pub struct Chunk([u8; 32]);
 
+/// A frame's bytes on the host.
+#[derive(Default)]
+pub struct Pixels {
+    pub(super) frame: Option<Frame>,
+    /// What `warp` has written into, kept for reuse.
+    pub(super) buffers: Vec<Arc<Vec<u8>>>,
+}
+
 #[derive(Default)]
 pub struct Cpu {
     downloads: Vec<Chunk>,
@@ -26,7 +35,7 @@ pub struct Cpu {
 
 impl CommandQueue for Cpu {
     type Memory = Vec<Chunk>;
-    type Pixels = Option<Frame>;
+    type Pixels = Pixels;
 
     fn zeroed<T: Element>(&mut self, len: usize) -> Result<Buffer<Self, T>> {
         let bytes = len.saturating_mul(size_of::<T>());
@@ -53,10 +62,8 @@ impl CommandQueue for Cpu {
     }
 
     fn load(&mut self, frame: &Frame, device_frame: &mut DeviceFrame<Self>) -> Result<()> {
-        *device_frame = DeviceFrame {
-            format: Some(*frame.format()),
-            pixels: Some(frame.clone()),
-        };
+        device_frame.format = Some(*frame.format());
+        device_frame.pixels.frame = Some(frame.clone());
         // Refuses a frame that is not in host memory.
         device_frame.bytes()?;
         Ok(())
@@ -64,10 +71,8 @@ impl CommandQueue for Cpu {
 
     fn copy(&mut self, source: &DeviceFrame<Self>, target: &mut DeviceFrame<Self>) -> Result<()> {
         // Frames are immutable, so sharing one is equivalent to copying it.
-        *target = DeviceFrame {
-            format: source.format,
-            pixels: source.pixels.clone(),
-        };
+        target.format = source.format;
+        target.pixels.frame.clone_from(&source.pixels.frame);
         Ok(())
     }
 
@@ -79,12 +84,16 @@ impl CommandQueue for Cpu {
         self.write(target, source)
     }
 
-    fn alias(pixels: &Option<Frame>) -> Option<Frame> {
-        pixels.clone()
+    fn alias(pixels: &Pixels) -> Pixels {
+        Pixels {
+            frame: pixels.frame.clone(),
+            buffers: Vec::new(),
+        }
     }
 
     fn unload(device_frame: &mut DeviceFrame<Self>) {
-        *device_frame = DeviceFrame::default();
+        device_frame.format = None;
+        device_frame.pixels.frame = None;
     }
 
     fn submit(&mut self) -> Result<()> {
@@ -132,7 +141,7 @@ impl<T: Element> DerefMut for Buffer<Cpu, T> {
 impl DeviceFrame<Cpu> {
     /// The memory that the format's offsets refer to.
     pub(super) fn bytes(&self) -> Result<&[u8]> {
-        match self.pixels.as_ref().map(Frame::location) {
+        match self.pixels.frame.as_ref().map(Frame::location) {
             Some(Location::Pageable(bytes) | Location::Pinned(bytes)) => Ok(bytes),
             _ => Err(Error::Refused(
                 "the CPU back end needs a frame in host memory".into(),

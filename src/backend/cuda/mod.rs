@@ -32,6 +32,7 @@ mod nms;
 mod sparse_flow;
 mod statistics;
 mod tensor;
+mod warp;
 
 #[cfg(feature = "internals")]
 pub use compiler::Compiler;

@@ -34,8 +34,8 @@ impl GatherJob {
 #[derive(Default)]
 pub struct Pixels {
     pub(super) address: u64,
-    /// What `address` points into, if the frame was uploaded or copied.
-    own: Option<DeviceBlock>,
+    /// What `address` points into, if the frame was uploaded, copied or warped.
+    pub(super) own: Option<DeviceBlock>,
     /// What `address` points into, if the frame was decoded on the device.
     surface: Option<Frame>,
 }

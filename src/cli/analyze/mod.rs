@@ -95,7 +95,7 @@ async fn analyze(args: &Args) -> Result<()> {
 
     let seed = seed(&name, &args.video);
     let mut processor = CameraProcessor::new(&name, stream, Timing::Recorded { seed }, 0);
-    let mut results = Results::open(args, connection.duration())?;
+    let mut results = Results::open(args, &stream.analysis.picture, connection.duration())?;
     let started = Instant::now();
     let mut next = Ok(first);
     let mut times = Vec::new();

@@ -11,7 +11,7 @@ use super::{Args, Format};
 use crate::annotate::{Annotation, Annotator};
 use crate::camera::CameraProcessor;
 use crate::cli::{output, track};
-use crate::frame::Frame;
+use crate::frame::{Frame, PictureSettings};
 use crate::geometry::Vec2;
 use crate::track::Track;
 
@@ -25,11 +25,11 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn open(args: &Args, length: Option<Duration>) -> Result<Self> {
+    pub fn open(args: &Args, picture: &PictureSettings, length: Option<Duration>) -> Result<Self> {
         let annotator = args
             .annotate
             .as_deref()
-            .map(Annotator::create)
+            .map(|path| Annotator::create(path, picture.clone()))
             .transpose()?;
         // Results written to the same terminal would garble the progress bar.
         let shares_terminal = args.out.is_none() && std::io::stdout().is_terminal();

@@ -6,8 +6,10 @@ use anyhow::Result;
 use image::ExtendedColorType;
 
 use super::image_file::write_png;
+use crate::frame::PictureSettings;
 use crate::ops::letterbox::Params;
 use crate::ops::tensor::{Scalar, Tensor};
+use crate::ops::warp::Warper;
 use crate::ops::{Backend, DeviceFrame};
 
 #[derive(clap::Args)]
@@ -21,8 +23,9 @@ pub struct Args {
 impl Args {
     pub fn run<B: Backend>(self, queue: &mut B) -> Result<()> {
         let frame = crate::ingest::first_frame(&self.video)?;
-        let (size, mut picture) = (frame.size(), DeviceFrame::default());
-        queue.load(&frame, &mut picture)?;
+        let (mut scratch, mut picture) = (DeviceFrame::default(), DeviceFrame::default());
+        Warper::new(PictureSettings::default()).load(queue, &frame, &mut scratch, &mut picture)?;
+        let size = picture.format()?.size;
         let mut planes = Tensor::zeroed(
             queue,
             Scalar::F32,

@@ -4,6 +4,7 @@
 mod detector;
 mod endpoint;
 mod fleet;
+mod picture;
 mod resolver;
 mod rules;
 mod secrets;

@@ -20,7 +20,7 @@ pub fn set<'a>(resolver: &mut Resolver<'a>, rules: &mut RuleSettings, spec: &'a 
     merge(resolver, "ignore", &mut rules.ignore, &spec.ignore, ignore);
 }
 
-fn merge<'a, S, R>(
+pub(super) fn merge<'a, S, R>(
     resolver: &mut Resolver<'a>,
     key: &'static str,
     rules: &mut BTreeMap<String, R>,
@@ -103,7 +103,7 @@ fn labels(written: Option<&[String]>, inherited: Option<&Labels>) -> Labels {
     inherit(written, inherited.cloned())
 }
 
-fn shape<S: Clone + TryFrom<Points, Error: Display>>(
+pub(super) fn shape<S: Clone + TryFrom<Points, Error: Display>>(
     resolver: &mut Resolver,
     written: Option<&Points>,
     inherited: Option<&S>,

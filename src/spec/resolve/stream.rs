@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::values::{self, seconds, within};
-use super::{Resolver, rules, secrets};
+use super::{Resolver, picture, rules, secrets};
 use crate::analysis::settings::{KernelSource, StreamSettings};
 use crate::evidence::ClipSettings;
 use crate::frame::MAX_SIDE;
@@ -76,6 +76,8 @@ impl<'a> Defaults<'a> {
         });
         set_connection(resolver, &mut stream.source, spec);
         set_analysis(resolver, &mut stream.analysis, spec);
+        picture::set(resolver, &mut stream.analysis.picture, spec);
+        stream.enabled = spec.enabled.unwrap_or(stream.enabled);
         set_clip(resolver, &mut stream.clip, spec);
         rules::set(resolver, &mut stream.rules, spec);
         if let Some(health) = &spec.health {
@@ -152,6 +154,7 @@ fn set_analysis(resolver: &mut Resolver, settings: &mut StreamSettings, spec: &S
         priority,
         gpu,
         kernel,
+        picture: _,
     } = settings;
     resolver.set("priority", priority, spec.priority, within(1..=100));
     *gpu = spec.device.or(*gpu);

@@ -1,9 +1,14 @@
 //! A decoded video frame, in the decoder's own layout and memory.
 
+mod display;
+mod picture;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::display::{Display, Orientation};
+pub use self::picture::{PictureSettings, PrivacyMask};
 use crate::geometry::Size;
 
 /// The largest width or height of a frame that sightd accepts.
@@ -186,9 +191,12 @@ pub enum FrameError {
 }
 
 /// A frame whose layout has been checked against the size of its memory. Clones share that memory.
+///
+/// It is as decoded, with no privacy mask. The `warp` operator makes the picture that may be shown.
 #[derive(Clone)]
 pub struct Frame {
     format: Format,
+    display: Display,
     memory: Arc<dyn FrameMemory>,
 }
 
@@ -205,7 +213,15 @@ impl Frame {
         if format.span() > len || !format.is_aligned() {
             return Err(FrameError::Layout(size));
         }
-        Ok(Self { format, memory })
+        Ok(Self {
+            format,
+            display: Display::default(),
+            memory,
+        })
+    }
+
+    pub fn with_display(self, display: Display) -> Self {
+        Self { display, ..self }
     }
 
     pub fn from_grey(size: Size, pixels: Vec<u8>) -> Result<Self, FrameError> {
@@ -220,6 +236,11 @@ impl Frame {
         &self.format
     }
 
+    pub fn display(&self) -> Display {
+        self.display
+    }
+
+    /// As decoded. [`PictureSettings::size_of`] gives the size that boxes refer to.
     pub fn size(&self) -> Size {
         self.format.size
     }
