@@ -161,6 +161,42 @@ impl Rect {
         )
     }
 
+    /// The side of a square of the same area.
+    pub fn side(self) -> f32 {
+        self.area().sqrt()
+    }
+
+    /// Moves every edge outward by `margin`.
+    pub fn grown(self, margin: f32) -> Self {
+        let (width, height) = (self.width + 2.0 * margin, self.height + 2.0 * margin);
+        Self::new(self.x - margin, self.y - margin, width, height)
+    }
+
+    /// Whether all of `other` is inside, to within the rounding of its edges.
+    pub fn contains(self, other: Self) -> bool {
+        const TOLERANCE: f32 = 0.01;
+        other.x >= self.x - TOLERANCE
+            && other.y >= self.y - TOLERANCE
+            && other.right() <= self.right() + TOLERANCE
+            && other.bottom() <= self.bottom() + TOLERANCE
+    }
+
+    /// Whether the boxes have a point in common. Either may have no area.
+    pub fn touches(self, other: Self) -> bool {
+        self.x <= other.right()
+            && other.x <= self.right()
+            && self.y <= other.bottom()
+            && other.y <= self.bottom()
+    }
+
+    /// The smallest box that contains both.
+    pub fn union(self, other: Self) -> Self {
+        let (x, y) = (self.x.min(other.x), self.y.min(other.y));
+        let width = self.right().max(other.right()) - x;
+        let height = self.bottom().max(other.bottom()) - y;
+        Self::new(x, y, width, height)
+    }
+
     /// The region that both boxes cover. Its area is zero if they do not overlap.
     pub fn intersection(self, other: Self) -> Self {
         let (x, y) = (self.x.max(other.x), self.y.max(other.y));

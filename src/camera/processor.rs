@@ -85,6 +85,7 @@ impl CameraProcessor {
     ) -> ops::Result<()> {
         self.drop_stale_state(analyser, &decoded);
         let (time, clock) = self.time_of(&decoded);
+        analyser.set_rule_bounds(self.rules.bounds());
         let boxes = self.tracker.boxes();
         let observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
         self.time = decoded.time;

@@ -108,6 +108,13 @@ impl Analyser {
         self.runs.max_age = max_age;
     }
 
+    /// The bounding boxes of the stream's lines and zones, in fractions of the frame. Crops visit
+    /// them more often than the rest of it.
+    pub fn set_rule_bounds(&mut self, bounds: impl Iterator<Item = Rect>) {
+        self.runs.rule_bounds.clear();
+        self.runs.rule_bounds.extend(bounds);
+    }
+
     /// Fails if any detector run has failed since the analyser was opened.
     pub fn check_runs(&self) -> Result<(), FailedRuns> {
         self.runs.failed().cloned().map_or(Ok(()), Err)
@@ -160,16 +167,19 @@ impl Analyser {
 
         let mut completed = self.runs.collect(time).await?;
         let truncated = self.runs.cap_detections(&mut completed);
-        let due = self
-            .runs
-            .start_due(now, elapsed.unwrap_or_default(), self.load > MAX_LOAD);
+        let due = self.runs.start_due(
+            now,
+            elapsed.unwrap_or_default(),
+            self.load > MAX_LOAD,
+            boxes,
+        );
 
         // The detections are queried first, and only they get an appearance. The tracks follow.
         let mut queries = Vec::new();
         for run in &completed {
             let frames = (now.number - run.frame.number) as u32;
-            queries.extend(run.detections.iter().map(|detection| BoxQuery {
-                rect: detection.rect,
+            queries.extend(run.detections.iter().map(|found| BoxQuery {
+                rect: found.detection.rect,
                 frames,
             }));
         }
@@ -229,6 +239,7 @@ impl Analyser {
         if let Some(interval) = interval {
             self.load += (started.elapsed().div_duration_f32(interval).min(2.0) - self.load) / 16.0;
         }
+        self.runs.record_thumbnail(&result.statistics);
         if result.moving_fraction > MIN_MOVING_FRACTION {
             self.runs.record_motion();
         }
@@ -245,8 +256,8 @@ impl Analyser {
         let mut boxes = boxes.iter();
         let propagate_run = |run: CompletedRun| {
             let pairs = run.detections.into_iter().zip(&mut boxes);
-            let measurements = pairs
-                .map(|(detection, flow)| measurement(detection, Rect::covering(now.size), flow));
+            let measurements =
+                pairs.map(|(found, flow)| measurement(found.detection, found.region, flow));
             let age = now.time - run.frame.time;
             self.detector_run(run.detector, age, run.regions, measurements.collect())
         };

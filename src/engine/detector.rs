@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::model::Model;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
-use crate::infer::{Cost, Filter, ModelInfo};
+use crate::infer::{Cost, Filter, InputShape, ModelInfo, Regions};
 use crate::log_throttle::LogThrottle;
 use crate::metrics::detector::{DetectorFamilies, DetectorMetrics, SkipReason};
 use crate::object::{DetectorKind, Label};
@@ -124,6 +124,16 @@ impl Detector {
     pub(super) fn motion(&self) -> Option<MotionSettings> {
         match self.0.settings.method {
             DetectorMethod::Motion(settings) => Some(settings),
+            _ => None,
+        }
+    }
+
+    /// The input of its network, if it may run on crops.
+    pub(super) fn crop_input(&self) -> Option<InputShape> {
+        match &self.0.settings.method {
+            DetectorMethod::Network(network) if network.regions == Regions::Auto => {
+                self.0.info.input
+            }
             _ => None,
         }
     }

@@ -4,18 +4,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
+use super::crop_queue::OptionalCrops;
 use super::detector::Detector;
 use super::frame_worker::InferenceRequest;
 use super::schedule::{Conditions, Schedule};
 use crate::analysis::settings::Pacing;
 use crate::geometry::{Rect, Size};
-use crate::infer::Response;
+use crate::infer::{CropPlan, CropPlanner, RegionDetection, Response};
 use crate::metrics::detector::SkipReason;
-use crate::object::{Detection, MAX_OBJECTS};
+use crate::object::{MAX_OBJECTS, Statistics};
 use crate::ops::{Error, Result};
 
 /// Containers round timestamps, so a frame this close to the lag has reached it.
 const LAG_TOLERANCE: Duration = Duration::from_millis(1);
+
+/// Live, crops may delay a run's result by this much, and by half the detector's period at most.
+const MAX_CROP_DELAY: Duration = Duration::from_millis(250);
 
 /// Identifies a frame of a stream.
 #[derive(Clone, Copy)]
@@ -41,6 +45,7 @@ pub(super) struct DueRuns {
 struct PendingRun {
     detector: usize,
     frame: FrameStamp,
+    crops: Option<CropPlan>,
     response: oneshot::Receiver<Result<Response>>,
 }
 
@@ -49,7 +54,7 @@ pub(super) struct CompletedRun {
     pub detector: usize,
     pub frame: FrameStamp,
     pub regions: Vec<Rect>,
-    pub detections: Vec<Detection>,
+    pub detections: Vec<RegionDetection>,
 }
 
 /// The detector runs of one stream that failed.
@@ -69,6 +74,12 @@ pub(super) struct DetectorRuns {
     detectors: Vec<Detector>,
     /// One for each detector.
     schedules: Vec<Schedule>,
+    /// One for each detector, made at its first run that needs crops.
+    planners: Vec<Option<CropPlanner>>,
+    /// The latest frame's, with its size.
+    thumbnail: (Vec<u8>, Size),
+    /// The bounding boxes of the stream's lines and zones, in fractions of the frame.
+    pub rule_bounds: Vec<Rect>,
     gpu_index: usize,
     pacing: Pacing,
     /// Oldest first.
@@ -88,6 +99,9 @@ impl DetectorRuns {
         let schedule = |detector: &Detector| Schedule::new(detector.period(), phase);
         Self {
             schedules: detectors.iter().map(schedule).collect(),
+            planners: detectors.iter().map(|_| None).collect(),
+            thumbnail: (Vec::new(), Size::default()),
+            rule_bounds: Vec::new(),
             detectors,
             gpu_index,
             pacing,
@@ -124,6 +138,14 @@ impl DetectorRuns {
         for schedule in &mut self.schedules {
             schedule.reset();
         }
+        self.planners.fill_with(|| None);
+        self.thumbnail.0.clear();
+    }
+
+    /// Keeps the latest frame's thumbnail, in which the next run looks for motion.
+    pub fn record_thumbnail(&mut self, statistics: &Statistics) {
+        self.thumbnail.0.clone_from(&statistics.thumbnail);
+        self.thumbnail.1 = statistics.thumbnail_size;
     }
 
     /// Notes that something moved in the latest frame.
@@ -145,8 +167,14 @@ impl DetectorRuns {
     }
 
     /// Starts the runs that are due on `frame`, which came `elapsed` after the previous one.
-    /// `is_behind` says that the stream's frames are taking too long.
-    pub fn start_due(&mut self, frame: FrameStamp, elapsed: Duration, is_behind: bool) -> DueRuns {
+    /// `is_behind` says that the stream's frames are taking too long. `tracks` has their boxes.
+    pub fn start_due(
+        &mut self,
+        frame: FrameStamp,
+        elapsed: Duration,
+        is_behind: bool,
+        tracks: &[Rect],
+    ) -> DueRuns {
         let is_live = self.pacing == Pacing::Live;
         let mut due = DueRuns::default();
         let detectors = self.detectors.iter().zip(&mut self.schedules);
@@ -160,6 +188,17 @@ impl DetectorRuns {
                 due.motion.push(index);
                 continue;
             };
+            let mut planner = detector.crop_input().and_then(|input| {
+                let planner = &mut self.planners[index];
+                if planner.is_none() {
+                    *planner = CropPlanner::new(frame.size, input);
+                }
+                planner.as_mut()
+            });
+            if let Some(planner) = &mut planner {
+                planner.observe(&self.thumbnail.0, self.thumbnail.1);
+                schedule.motion_since_last_run |= planner.has_motion_to_search();
+            }
             let conditions = Conditions {
                 is_busy: is_live && self.pending.iter().any(|run| run.detector == index),
                 is_behind: is_live && is_behind,
@@ -173,10 +212,23 @@ impl DetectorRuns {
                 continue;
             }
             detector.metrics().ran();
+            let plan = planner.map(|planner| planner.plan(frame.time, tracks, &self.rule_bounds));
+            let rects: Vec<_> = plan.iter().flat_map(CropPlan::rects).collect();
+            let mut regions = vec![Rect::covering(frame.size)];
+            let mut crops = None;
+            if !is_live {
+                regions.extend(rects);
+            } else if !rects.is_empty() && !is_behind {
+                crops = Some(OptionalCrops {
+                    rects,
+                    deadline: frame.began + MAX_CROP_DELAY.min(detector.period() / 2),
+                });
+            }
             let (reply, response) = oneshot::channel();
             due.inferences.push(InferenceRequest {
                 model,
-                regions: vec![Rect::covering(frame.size)],
+                regions,
+                crops,
                 filter: detector.filter().clone(),
                 is_awaited: !is_live,
                 reply,
@@ -184,6 +236,7 @@ impl DetectorRuns {
             self.pending.push(PendingRun {
                 detector: index,
                 frame,
+                crops: plan,
                 response,
             });
         }
@@ -231,14 +284,28 @@ impl DetectorRuns {
             return None;
         }
         schedule.record_result();
+        let regions: Vec<_> = response.iter().map(|result| result.region).collect();
+        let detections = match (&run.crops, &mut self.planners[run.detector]) {
+            (Some(plan), Some(planner)) => {
+                let detector = &self.detectors[run.detector];
+                detector
+                    .metrics()
+                    .cropped(regions.len() - 1, plan.rects().len());
+                planner.complete(plan, response, detector.filter())
+            }
+            _ => {
+                let region = Rect::covering(run.frame.size);
+                let detections = response.into_iter().flat_map(|result| result.detections);
+                detections
+                    .map(|detection| RegionDetection { detection, region })
+                    .collect()
+            }
+        };
         Some(CompletedRun {
             detector: run.detector,
             frame: run.frame,
-            regions: response.iter().map(|result| result.region).collect(),
-            detections: response
-                .into_iter()
-                .flat_map(|result| result.detections)
-                .collect(),
+            regions,
+            detections,
         })
     }
 
@@ -263,12 +330,16 @@ impl DetectorRuns {
         let mut truncated = false;
         for run in runs {
             if total > MAX_OBJECTS {
-                run.detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+                run.detections
+                    .sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
                 run.detections.truncate(limit);
             }
             let threshold = self.detectors[run.detector].filter().threshold();
             truncated |= run.detections.len() == limit
-                && run.detections.iter().all(|one| one.score >= threshold);
+                && run
+                    .detections
+                    .iter()
+                    .all(|one| one.detection.score >= threshold);
         }
         truncated
     }

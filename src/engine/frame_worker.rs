@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
+use super::crop_queue::OptionalCrops;
 use super::device::Hardware;
 use super::fair_queue::{FairQueue, StreamId};
 use super::inference_worker::InferenceJob;
 use super::snapshot_worker::{FrameSnapshots, SnapshotJob, SnapshotSender};
+use super::spare_time::SpareTime;
 use super::watchdog::BatchTimer;
 use crate::analysis::settings::MotionSettings;
 use crate::analysis::{BatchItem, FrameInput, FrameResult, StreamState, queue_batch};
@@ -57,6 +59,7 @@ pub(super) struct FrameOutputs {
 pub(super) struct InferenceRequest {
     pub model: ModelId,
     pub regions: Vec<Rect>,
+    pub crops: Option<OptionalCrops>,
     pub filter: Arc<Filter>,
     /// See [`InferenceJob::is_awaited`].
     pub is_awaited: bool,
@@ -89,6 +92,7 @@ struct BatchSlot<B: Backend> {
 pub(super) struct FrameWorker<H: Hardware> {
     messages: Receiver<Message<H::CommandQueue>>,
     metrics: DeviceMetrics,
+    spare_time: SpareTime,
     streams: HashMap<StreamId, Stream<H::CommandQueue>>,
     models: HashMap<ModelId, Sender<InferenceJob<H::CommandQueue>>>,
     snapshots: SnapshotSender<H::CommandQueue>,
@@ -105,6 +109,7 @@ impl<H: Hardware> FrameWorker<H> {
         queues: Vec<(H::CommandQueue, BatchTimer)>,
         snapshots: SnapshotSender<H::CommandQueue>,
         metrics: DeviceMetrics,
+        spare_time: SpareTime,
     ) -> Self {
         let slot = |(queue, timer)| BatchSlot {
             queue,
@@ -116,6 +121,7 @@ impl<H: Hardware> FrameWorker<H> {
         Self {
             messages,
             metrics,
+            spare_time,
             streams: HashMap::new(),
             models: HashMap::new(),
             snapshots,
@@ -250,6 +256,7 @@ impl<H: Hardware> FrameWorker<H> {
         let outcome = slot.timer.end(slot.queue.wait().and(slot.queued.clone()));
         self.metrics
             .batch(WorkerKind::Frame, slot.items.len(), slot.queue.timings());
+        self.spare_time.spend(slot.queue.timings());
         for (mut item, frame) in slot.items.drain(..).zip(slot.frames.drain(..)) {
             let InFlightFrame {
                 stream: id,
@@ -300,6 +307,7 @@ impl InferenceRequest {
                 regions: self.regions,
                 filter: self.filter,
             },
+            crops: self.crops,
             is_awaited: self.is_awaited,
             reply: self.reply,
         }
@@ -349,7 +357,7 @@ mod tests {
         };
         let registry = prometheus::Registry::new();
         let metrics = DeviceMetrics::new(&registry, "cpu", "cpu", None, usage).unwrap();
-        FrameWorker::new(messages, Vec::new(), snapshots, metrics)
+        FrameWorker::new(messages, Vec::new(), snapshots, metrics, SpareTime::new())
     }
 
     #[test]

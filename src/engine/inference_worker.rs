@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 use tokio::sync::oneshot;
 
+use super::crop_queue::{CropJob, CropQueue, OptionalCrops};
 use super::fair_queue::{FairQueue, StreamId};
+use super::spare_time::SpareTime;
 use super::watchdog::BatchTimer;
 use crate::infer::{
     Detect, Input, ModelFiles, ModelInfo, Purpose, Request, Response, run_requests,
@@ -21,6 +23,8 @@ pub(super) struct InferenceJob<B: Backend> {
     pub stream: StreamId,
     pub priority: u32,
     pub request: Request<B>,
+    /// The results of those that are run follow the request's own in the response.
+    pub crops: Option<OptionalCrops>,
     /// The stream is blocked until it has the response, so gathering a batch would only delay it.
     pub is_awaited: bool,
     pub reply: oneshot::Sender<Result<Response>>,
@@ -32,6 +36,8 @@ pub(super) struct InferenceWorker<B: Backend> {
     queue: B,
     timer: BatchTimer,
     metrics: DeviceMetrics,
+    spare_time: SpareTime,
+    crops: CropQueue<B>,
 }
 
 impl<B: Backend> InferenceWorker<B> {
@@ -42,12 +48,15 @@ impl<B: Backend> InferenceWorker<B> {
         cache: Option<&Path>,
         may_capture_graph: bool,
         metrics: DeviceMetrics,
+        spare_time: SpareTime,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             model: files.load(&mut queue, cache, Purpose::Streams { may_capture_graph })?,
             queue,
             timer,
             metrics,
+            spare_time,
+            crops: CropQueue::new(),
         })
     }
 
@@ -56,21 +65,23 @@ impl<B: Backend> InferenceWorker<B> {
     }
 
     /// Runs until the last sender is dropped. A batch that is not full gathers until
-    /// `gather_timeout` after the previous one began.
+    /// `gather_timeout` after the previous one began, and optional crops run in the meantime.
     pub fn run(&mut self, jobs: &Receiver<InferenceJob<B>>, gather_timeout: Duration) {
         let max_batch = self.model.max_batch();
         let mut waiting = FairQueue::default();
         let mut gather_until = Instant::now();
+        let is_ready = |waiting: &FairQueue<InferenceJob<B>>| {
+            waiting.first().is_some_and(|job| job.is_awaited) || waiting.slots() >= max_batch
+        };
         loop {
-            if waiting.is_empty() {
+            if waiting.is_empty() && self.crops.is_empty() {
                 let Ok(job) = jobs.recv() else {
                     return;
                 };
                 enqueue(&mut waiting, job);
             }
             loop {
-                let is_awaited = waiting.first().is_some_and(|job| job.is_awaited);
-                let next = if is_awaited || waiting.slots() >= max_batch {
+                let next = if is_ready(&waiting) || !self.crops.is_empty() {
                     jobs.try_recv().ok()
                 } else {
                     jobs.recv_deadline(gather_until).ok()
@@ -80,23 +91,53 @@ impl<B: Backend> InferenceWorker<B> {
                 };
                 enqueue(&mut waiting, job);
             }
-            gather_until = Instant::now() + gather_timeout;
-            self.serve(waiting.take(max_batch));
+            let is_due = !waiting.is_empty() && Instant::now() >= gather_until;
+            if is_due || is_ready(&waiting) || self.crops.is_empty() {
+                gather_until = Instant::now() + gather_timeout;
+                self.serve(waiting.take(max_batch));
+            } else {
+                self.serve_crops();
+            }
+            if !self.crops.is_empty() {
+                self.crops.shed(Instant::now(), self.spare_time.level());
+            }
         }
     }
 
     fn serve(&mut self, jobs: Vec<InferenceJob<B>>) {
-        let (requests, replies): (Vec<_>, Vec<_>) = jobs
+        let (requests, rest): (Vec<_>, Vec<_>) = jobs
             .into_iter()
             .filter(|job| !job.reply.is_closed())
-            .map(|job| (job.request, job.reply))
+            .map(|job| (job.request, (job.crops, job.priority, job.reply)))
             .unzip();
         let responses = self.respond(&requests);
-        // A stream that has its response must find its copy of the frame free for reuse.
-        drop(requests);
-        for (reply, response) in replies.into_iter().zip(responses) {
-            let _ = reply.send(response);
+        let answers = requests.into_iter().zip(responses).zip(rest);
+        for ((mut request, response), (crops, priority, reply)) in answers {
+            match (response, crops) {
+                (Ok(response), Some(OptionalCrops { rects, deadline })) => {
+                    request.regions = rects;
+                    let job = CropJob {
+                        request,
+                        deadline,
+                        response,
+                        reply,
+                    };
+                    self.crops.push(job, self.spare_time.level(), priority);
+                }
+                (response, _) => {
+                    // A stream that has its response must find its copy of the frame free for reuse.
+                    drop(request);
+                    let _ = reply.send(response);
+                }
+            }
         }
+    }
+
+    fn serve_crops(&mut self) {
+        let requests = self.crops.take(self.model.max_batch());
+        let responses = self.respond(&requests);
+        drop(requests);
+        self.crops.complete(responses);
     }
 
     fn respond(&mut self, requests: &[Request<B>]) -> Vec<Result<Response>> {
@@ -119,6 +160,8 @@ impl<B: Backend> InferenceWorker<B> {
         let detections = self.timer.end(detections);
         self.metrics
             .batch(WorkerKind::Detector, inputs.len(), self.queue.timings());
+        let time = self.spare_time.spend(self.queue.timings());
+        self.crops.record_batch(inputs.len(), time);
         detections
     }
 }
@@ -194,6 +237,8 @@ mod tests {
                 timer: watchdog.register(queue.probe()),
                 queue,
                 metrics: metrics.unwrap(),
+                spare_time: SpareTime::new(),
+                crops: CropQueue::new(),
             };
             let results = worker.respond(&[GOOD, BAD, GOOD].map(request));
             assert!(results.iter().map(Result::is_ok).eq(succeeded));

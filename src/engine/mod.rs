@@ -5,6 +5,7 @@
 //! hold only channels, so dropping one never blocks.
 
 mod analyser;
+mod crop_queue;
 mod detector;
 mod detector_runs;
 mod device;
@@ -18,6 +19,7 @@ mod load_balancer;
 mod model;
 mod schedule;
 mod snapshot_worker;
+mod spare_time;
 mod threads;
 mod watchdog;
 mod workers;

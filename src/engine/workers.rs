@@ -14,6 +14,7 @@ use super::graph_capture::CaptureWindow;
 use super::inference_worker::InferenceWorker;
 use super::kernel_cache::KernelCache;
 use super::snapshot_worker::SnapshotWorker;
+use super::spare_time::SpareTime;
 use super::threads::spawn;
 use super::watchdog::{BatchTimer, Watchdog};
 use crate::analysis::settings::{MotionSettings, StreamSettings};
@@ -60,6 +61,7 @@ pub(super) struct Workers<H: Hardware> {
     watchdog: Watchdog,
     graph_capture: CaptureWindow,
     metrics: DeviceMetrics,
+    spare_time: SpareTime,
     frame_worker: Sender<Message<H::CommandQueue>>,
     kernel_cache: Mutex<KernelCache<H::CommandQueue>>,
     next_id: AtomicU64,
@@ -86,7 +88,14 @@ impl<H: Hardware> Workers<H> {
             watchdog.clone(),
             || worker.run(),
         )?;
-        let worker = FrameWorker::<H>::new(messages, queues, snapshots, metrics.clone());
+        let spare_time = SpareTime::new();
+        let worker = FrameWorker::<H>::new(
+            messages,
+            queues,
+            snapshots,
+            metrics.clone(),
+            spare_time.clone(),
+        );
         spawn("frames", H::THREADS, 0, watchdog.clone(), || worker.run())?;
         Ok(Self {
             hardware,
@@ -94,6 +103,7 @@ impl<H: Hardware> Workers<H> {
             watchdog,
             graph_capture,
             metrics,
+            spare_time,
             frame_worker,
             kernel_cache: Mutex::default(),
             next_id: AtomicU64::new(0),
@@ -150,11 +160,13 @@ impl<H: Hardware> AnyWorkers for Workers<H> {
         let queue = self.low_priority_queue()?;
         let cache = self.cache.clone();
         let metrics = self.metrics.clone();
+        let spare_time = self.spare_time.clone();
         let graph_capture = self.graph_capture.clone();
         // The worker loads its own model: a CUDA graph belongs to the thread that captured it.
         let work = move || {
             let cache = cache.as_deref();
-            match InferenceWorker::load(files, queue, cache, may_capture_graph, metrics) {
+            match InferenceWorker::load(files, queue, cache, may_capture_graph, metrics, spare_time)
+            {
                 Ok(mut worker) => {
                     let _ = report.send(Ok(worker.info().clone()));
                     worker.run(&jobs, H::DETECTOR_GATHER_TIMEOUT);

@@ -7,6 +7,7 @@
 mod batch;
 mod cascade;
 mod cost;
+mod crops;
 mod detect;
 mod filter;
 mod model;
@@ -18,9 +19,12 @@ pub use batch::run_requests;
 #[cfg(feature = "internals")]
 pub use cascade::CascadeModel;
 pub use cost::Cost;
+pub use crops::{CropPlan, CropPlanner, MAX_CROPS, RegionDetection};
 pub use detect::{Detect, Input, InputShape, ModelInfo};
 pub use filter::Filter;
 pub use model::ModelFiles;
 pub use network::Purpose;
+#[cfg(test)]
+pub use request::RegionResult;
 pub use request::{ModelId, Request, Response};
 pub use settings::{CascadeSettings, ModelSettings, NetworkSettings, Regions};

@@ -38,6 +38,8 @@ pub struct DetectorFamilies {
     detector_info: IntGaugeVec,
     runs: IntCounterVec,
     skipped: IntCounterVec,
+    crops: IntCounterVec,
+    crops_shed: IntCounterVec,
     infos: Pool<(String, &'static str), Series<IntGauge>>,
     counters: Pool<String, Counters>,
 }
@@ -66,6 +68,16 @@ impl DetectorFamilies {
                 "Runs that were due but gave no result.",
                 &["detector", "reason"],
             )?,
+            crops: counters(
+                "sightd_detector_crops_total",
+                "Crops that a network ran on, besides whole frames.",
+                &["detector"],
+            )?,
+            crops_shed: counters(
+                "sightd_detector_crops_shed_total",
+                "Crops that were planned but not run, for lack of spare capacity.",
+                &["detector"],
+            )?,
             infos: Pool(Mutex::default()),
             counters: Pool(Mutex::default()),
         })
@@ -78,6 +90,8 @@ impl DetectorFamilies {
         info.set(1);
         let counters = self.counters.get(name.to_owned(), || Counters {
             runs: Series::new(&self.runs, &[name]),
+            crops: Series::new(&self.crops, &[name]),
+            crops_shed: Series::new(&self.crops_shed, &[name]),
             skipped: ["busy", "overload", "still", "failed", "stale"]
                 .map(|reason| Series::new(&self.skipped, &[name, reason])),
         });
@@ -90,6 +104,8 @@ impl DetectorFamilies {
 
 struct Counters {
     runs: Series<IntCounter>,
+    crops: Series<IntCounter>,
+    crops_shed: Series<IntCounter>,
     /// By [`SkipReason`].
     skipped: [Series<IntCounter>; 5],
 }
@@ -102,6 +118,11 @@ pub struct DetectorMetrics {
 impl DetectorMetrics {
     pub fn ran(&self) {
         self.counters.runs.inc();
+    }
+
+    pub fn cropped(&self, run: usize, planned: usize) {
+        self.counters.crops.inc_by(run as u64);
+        self.counters.crops_shed.inc_by((planned - run) as u64);
     }
 
     pub fn skipped(&self, reason: SkipReason) {

@@ -132,6 +132,22 @@ impl Rules {
         events
     }
 
+    /// The bounding box of each line and zone, in fractions of the frame.
+    pub fn bounds(&self) -> impl Iterator<Item = Rect> {
+        let lines = self
+            .lines
+            .values()
+            .map(|line| line.settings.points.points());
+        let zones = self
+            .zones
+            .values()
+            .map(|zone| zone.settings.points.points());
+        lines.chain(zones).filter_map(|points| {
+            let corners = points.iter().map(|&point| Rect::around(point, 0.0, 0.0));
+            corners.reduce(Rect::union)
+        })
+    }
+
     /// Each zone's name, and how many tracks are in it.
     pub fn occupancy(&self) -> impl Iterator<Item = (&str, usize)> {
         self.zones

@@ -1,6 +1,7 @@
 //! `sightd bench ops`: the time of each operator, on a video's first two frames scaled to common
 //! sizes.
 
+mod crops;
 mod filters;
 mod frames;
 mod pipeline;
@@ -87,6 +88,7 @@ impl Args {
     ) -> Result<Vec<Row>> {
         let mut timer = Timer::new(queue, batch, &self.only);
         pipeline::time(&mut timer, samples)?;
+        crops::time(&mut timer, samples)?;
         filters::time(&mut timer, samples, cascade)?;
         Ok(timer.rows)
     }
