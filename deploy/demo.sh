@@ -8,9 +8,9 @@ usage() {
   cat <<END
 Usage: deploy/demo.sh [--model MODEL] [--seconds N] [--port N]
 
-Tracks people on a campus and faces in a film, and shows them on a dashboard.
+Tracks people and cars on a campus and faces in a film, and shows them on a dashboard.
 
-  --model MODEL  find objects with an ONNX network (a file, a folder or hf://owner/name), not by motion
+  --model MODEL  instead of the default: a name from \`sightd models\`, a file, a folder or hf://owner/name
   --seconds N    stop after this long, and not at Ctrl-C
   --port N       for the HTTP server; the default is 9750, and 0 picks a free one
 
@@ -30,17 +30,36 @@ while (($#)); do
   shift 2
 done
 [[ $seconds =~ ^([0-9]+|infinity)$ && $port =~ ^[0-9]+$ ]] || fail "--seconds and --port take whole numbers"
-if [[ -n $model && $model != hf://* ]]; then
-  [[ -e $model ]] || fail "the model $model does not exist"
-  model=$(realpath "$model")
-fi
+[[ ! -e $model ]] || model=$(realpath "$model")
 
 # A JSON string is also a TOML string.
 quoted() { jq --null-input --arg text "$1" '$text'; }
 
+# Prints the keys of the campus's detector: the first of these models that can be had, or else motion.
+choose_detector() {
+  if [[ -n $model ]]; then
+    [[ -e $model ]] || "$sightd" models fetch "$model" >/dev/null || exit
+    printf 'kind = "onnx"\nmodel = %s\nfps = 2\n' "$(quoted "$model")"
+    return
+  fi
+  local name
+  for name in rf-detr-nano detr; do
+    if "$sightd" models fetch "$name" >/dev/null; then
+      echo "Finding people and cars with the model $name." >&2
+      printf 'kind = "onnx"\nmodel = "%s"\nlabels = ["person", "car"]\nfps = 2\n' "$name"
+      # At its own size, a CPU takes over a second for each image.
+      [[ $name != detr ]] || echo 'input_size = [640, 480]'
+      return
+    fi
+    echo "The model $name cannot be downloaded." >&2
+  done
+  echo "Tracking motion instead, so objects have no labels." >&2
+  echo 'kind = "motion"'
+}
+
 config() {
-  local detector='kind = "motion"' backend=cpu
-  [[ -z $model ]] || detector=$'kind = "onnx"\nfps = 2\nmodel = '$(quoted "$model")
+  local detector backend=cpu
+  detector=$(choose_detector) || exit
   # The GPU needs NVRTC, which is a download of gigabytes that the demo does not make by itself.
   ! compgen -G '/opt/sightd/lib/libnvrtc.so.*' >/dev/null || backend=auto
   cat <<END
@@ -116,7 +135,17 @@ sightd=${SIGHTD_BIN:-$(built --release)}
 
 folder=$CACHE/demo
 mkdir -p "$folder"
-config >"$folder/sightd.toml"
+# A copy of what the demo last wrote shows whether the config has been edited since.
+written=$folder/.written.toml
+if [[ -e $folder/sightd.toml && -e $written ]] && ! cmp --silent "$folder/sightd.toml" "$written"; then
+  echo "Keeping your edits to $folder/sightd.toml, with its model and its port. Delete it to start afresh."
+  port=$(sed -n 's/^ *listen *= *.*:\([0-9]\+\)["'\''].*/\1/p' "$folder/sightd.toml")
+  port=${port:-9750}
+else
+  text=$(config)
+  [[ -e $written || ! -e $folder/sightd.toml ]] || mv --verbose --backup=numbered "$folder"/sightd.toml{,.old}
+  tee "$written" <<<"$text" >"$folder/sightd.toml"
+fi
 : >"$folder/detections.jsonl"
 cat <<END
 
@@ -127,7 +156,7 @@ cat <<END
   Metrics   curl http://127.0.0.1:$port/metrics
   Config    $folder/sightd.toml
   Log       $folder/detections.jsonl
-  A video   $sightd analyze $CACHE/footage/vtest.avi --annotate tracks.mp4 --out tracks.jsonl
+  A video   $sightd analyze $CACHE/footage/vtest.avi --config $folder/sightd.toml --stream campus --annotate tracks.mp4 --out tracks.jsonl
   On a GPU  sudo $PROJECT/deploy/sightd-install-libraries, then this demo again
 
 Ctrl-C stops it.

@@ -121,6 +121,11 @@ KERNEL(score_candidates, NmsJob, THREADS) {
     if (score > job.threshold && job.class_mask[label]) append(job, row, label, score);
 }
 
+INLINE bool is_output_nan(const NmsJob& job) {
+    const auto is_nan = [&](u32 row) { return isnan(job.scores.load(job.head.scores.index(row, 0))); };
+    return is_nan(0) && is_nan(job.head.rows / 2) && is_nan(job.head.rows - 1);
+}
+
 // One block per frame. Each iteration selects the best remaining candidate, so nothing is sorted
 // and the time is proportional to the number of boxes kept. Each candidate belongs to one thread.
 KERNEL(suppress, NmsJob, THREADS) {
@@ -163,5 +168,10 @@ KERNEL(suppress, NmsJob, THREADS) {
     }
     // After this barrier every thread has read the count, so it can be cleared for the next batch.
     __syncthreads();
-    if (threadIdx.x == 0) job.detections.set_found(kept), job.candidates.set_found(0);
+    if (threadIdx.x != 0) return;
+    if (is_output_nan(job)) {
+        if (job.detections.capacity > 0) job.detections.items[0] = {{0.0f, 0.0f, 0.0f, 0.0f}, 0.0f, ~0u};
+        kept = 1;
+    }
+    job.detections.set_found(kept), job.candidates.set_found(0);
 }

@@ -1,6 +1,7 @@
 //! The results of analysing a frame, which are the tracker's input. Coordinates are in the camera's
 //! pixels.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::geometry::{Rect, Similarity, Size, Vec2};
 pub const MAX_OBJECTS: usize = 512;
 
 pub type Label = Arc<str>;
+/// The labels that have a threshold of their own.
+pub type LabelThresholds = Arc<BTreeMap<Label, f32>>;
 
 /// Why a track or a stay in a zone ended. With any reason but `left` and `lost`, the object may
 /// still be there.
@@ -93,11 +96,20 @@ pub struct DetectorRun {
     pub kind: DetectorKind,
     /// The lowest score that starts a track. A lower-scoring detection can only continue one.
     pub threshold: f32,
+    pub label_thresholds: LabelThresholds,
     /// The detector's latency: the video time from its frame to the current one.
     pub age: Duration,
     /// The parts of that frame which the detector looked at. It says nothing of the rest.
     pub regions: Vec<Rect>,
     pub measurements: Vec<Measurement>,
+}
+
+impl DetectorRun {
+    /// The threshold for the label of `detection`.
+    pub fn threshold_of(&self, detection: &Detection) -> f32 {
+        let own = self.label_thresholds.get(&detection.label);
+        own.copied().unwrap_or(self.threshold)
+    }
 }
 
 /// The statistics of one tile of a frame.

@@ -22,8 +22,17 @@ const LAYERS: [&str; 14] = [
     "backoff files geometry libraries nats stage sync text tls url_text",
 ];
 
-const FOLDERS_WITHOUT_CYCLES: [&str; 6] =
-    ["analysis", "decode", "engine", "infer", "ingest", "source"];
+const FOLDERS_WITHOUT_CYCLES: [&str; 9] = [
+    "analysis",
+    "decode",
+    "engine",
+    "infer",
+    "ingest",
+    "model/network",
+    "model/network/hub",
+    "model/network/onnx",
+    "source",
+];
 
 fn source_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(name)

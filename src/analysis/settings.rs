@@ -87,6 +87,13 @@ pub struct DetectorSettings {
 }
 
 impl DetectorSettings {
+    pub fn network(&self) -> Option<&NetworkSettings> {
+        match &self.method {
+            DetectorMethod::Network(network) => Some(network),
+            _ => None,
+        }
+    }
+
     /// The settings that identify its model; `None` for motion. A change to the rest needs no load.
     pub fn model(&self) -> Option<ModelSettings> {
         match &self.method {

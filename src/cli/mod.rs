@@ -8,6 +8,7 @@ mod exit;
 mod fleet;
 mod log_queue;
 mod logging;
+mod models;
 mod op;
 mod output;
 mod run;
@@ -36,6 +37,8 @@ enum Command {
     Fleet(fleet::Args),
     /// Run a stream's pipeline over a video file
     Analyze(analyze::Args),
+    /// List the built-in models, or download one
+    Models(models::Args),
     /// Run the tracker alone, with MOTChallenge text in and out
     Track(track::Args),
     /// Run one operator on image files
@@ -53,6 +56,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Fleet(args) => fleet::run(args),
             Self::Analyze(args) => analyze::run(args),
+            Self::Models(args) => models::run(args),
             Self::Track(args) => track::run(args),
             Self::Op(args) => op::run(args),
             Self::Bench(args) => bench::run(args),

@@ -113,6 +113,7 @@ fn observe(mut detections: Vec<Detection>, threshold: f32) -> Observations {
         detector: 0,
         kind: DetectorKind::Network,
         threshold,
+        label_thresholds: Default::default(),
         age: Duration::ZERO,
         regions: vec![region],
         measurements: detections.into_iter().map(measurement).collect(),

@@ -8,6 +8,7 @@ use super::diff::ModelVersion;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 use crate::engine::{Detector, Engine, Model};
 use crate::infer::ModelSettings;
+use crate::model::network::require_label;
 use crate::ops;
 use crate::spec::{self, Config, StreamConfig};
 
@@ -35,7 +36,7 @@ impl DetectorSet {
         let loaded = self.make(engine, name, &config.detectors[name], earlier);
         let loaded = loaded
             .await
-            .map_err(|error| config.locations.error("detectors", name, error))?;
+            .map_err(|error| config.detector_error(name, error))?;
         self.0.insert(name.to_owned(), loaded);
         Ok(())
     }
@@ -64,7 +65,7 @@ impl DetectorSet {
         Ok(LoadedDetector {
             settings: settings.clone(),
             version,
-            detector: engine.detector(name, settings, model)?,
+            detector: engine.detector(spec::detector_name(name), settings, model)?,
         })
     }
 
@@ -88,11 +89,32 @@ impl DetectorSet {
         names.filter_map(|name| Some(&self.0.get(name)?.detector))
     }
 
-    /// Fails if a rule of the config's stream `name` names a label that its detectors never report.
+    /// Fails if a rule of the config's stream `name` names a label that its detectors never report,
+    /// or if a threshold names one that their models lack.
     pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), spec::Error> {
         let detectors = self.of(&config.streams[name]);
         let labels: Vec<_> = detectors.flat_map(|detector| detector.labels()).collect();
-        config.check_labels(name, &labels)
+        config.check_labels(name, &labels)?;
+        self.check_thresholds(&config.streams[name])
+            .map_err(|error| {
+                config
+                    .locations
+                    .error("streams", name, format!("`thresholds`: {error}"))
+            })
+    }
+
+    fn check_thresholds(&self, stream: &StreamConfig) -> Result<()> {
+        let (mut known, mut named) = (Vec::new(), Vec::new());
+        for loaded in stream.detectors.iter().filter_map(|key| self.0.get(key)) {
+            if let Some((network, model)) = loaded.settings.network().zip(loaded.detector.model()) {
+                let renamed = |label| network.rename.get(label).map_or(label, String::as_str);
+                known.extend(model.labels().map(renamed));
+                named.extend(network.thresholds.keys());
+            }
+        }
+        named
+            .into_iter()
+            .try_for_each(|label| require_label(label, known.iter().copied()))
     }
 
     /// The streams of `config` that can never work, each with its error: an unknown label, a kernel

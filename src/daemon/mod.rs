@@ -5,6 +5,7 @@
 
 mod detectors;
 mod diff;
+mod downloads;
 mod heap;
 mod membership;
 mod process;
@@ -62,9 +63,13 @@ pub struct PreparedConfig {
 }
 
 /// What to do about a stream that can never work.
+#[derive(Clone, Copy)]
 enum OnStreamError {
     Fail,
+    /// At the start, where an error in the table of a detector is still fatal.
     StreamDown,
+    /// After a download, when other streams are running already.
+    KeepRunning,
 }
 
 impl Daemon {
@@ -155,16 +160,26 @@ impl Daemon {
         on_error: OnStreamError,
     ) -> Result<PreparedConfig> {
         let mut detectors = DetectorSet::default();
-        for name in config.detectors.keys() {
-            detectors
-                .load(self.engine(), &config, name, &self.detectors)
-                .await?;
+        for key in Vec::from_iter(config.detectors.keys().cloned()) {
+            let loaded = detectors.load(self.engine(), &config, &key, &self.detectors);
+            let Err(error) = loaded.await else {
+                continue;
+            };
+            let is_fatal = match on_error {
+                OnStreamError::Fail => true,
+                OnStreamError::StreamDown => Config::stream_of_detector(&key).is_none(),
+                OnStreamError::KeepRunning => false,
+            };
+            if is_fatal {
+                return Err(error.into());
+            }
+            config.withdraw_detector(&key, &error);
         }
         let errors = detectors.stream_errors(self.engine(), &config, &self.config);
         for (name, error) in errors.await {
             match on_error {
                 OnStreamError::Fail => return Err(error.into()),
-                OnStreamError::StreamDown => {
+                OnStreamError::StreamDown | OnStreamError::KeepRunning => {
                     config
                         .streams
                         .insert(name, StreamConfig::misconfigured(&error));

@@ -9,7 +9,8 @@ use rustix::process::{self, Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
-use super::{Daemon, PreparedConfig, heap, systemd};
+use super::downloads::Downloads;
+use super::{Daemon, OnStreamError, PreparedConfig, heap, systemd};
 use crate::fleet::Fleet;
 use crate::spec::{Config, SecretFiles};
 
@@ -25,22 +26,34 @@ pub async fn serve(path: &Path) -> Result<()> {
     raise_descriptor_limit();
     heap::spawn_trim_thread()?;
 
-    let start = async { Daemon::start(load_at_start(path).await?).await };
-    let mut daemon = tokio::select! {
-        daemon = systemd::extending_timeout(start) => daemon?,
+    let start = async {
+        let config = load_at_start(path).await?;
+        let downloads = Downloads::start(&config).await?;
+        anyhow::Ok((Daemon::start(downloads.hold_back(config)).await?, downloads))
+    };
+    let (mut daemon, mut downloads) = tokio::select! {
+        started = systemd::extending_timeout(start) => started?,
         () = stop.received() => return Ok(()),
     };
     tokio::spawn(systemd::feed_watchdog(daemon.engine().clone()));
     announce(&daemon, "ready");
 
     let ended = loop {
-        let prepared = tokio::select! {
+        let change = tokio::select! {
             biased;
             ended = wait_for_stop(&mut stop, &daemon) => break ended,
-            prepared = next_config(&mut hangup, path, &daemon) => prepared,
+            change = next_change(&mut hangup, path, &daemon, &mut downloads) => change,
         };
-        let succeeded = finish_reload(&mut daemon, prepared).await;
-        daemon.metrics().reloaded(succeeded);
+        match change {
+            Change::Reload(prepared) => {
+                let succeeded = finish_reload(&mut daemon, prepared).await;
+                daemon.metrics().reloaded(succeeded);
+            }
+            Change::Download(Ok(prepared)) => daemon.apply(prepared).await,
+            Change::Download(Err(error)) => {
+                error!("the streams that waited for a model stay down: {error:#}")
+            }
+        }
     };
     systemd::stopping();
     daemon.stop().await;
@@ -66,10 +79,37 @@ async fn load(path: &Path) -> Result<Config> {
     Ok(tokio::task::spawn_blocking(move || Config::load(&path, SecretFiles::Read)).await??)
 }
 
-async fn next_config(hangup: &mut Signal, path: &Path, daemon: &Daemon) -> Result<PreparedConfig> {
-    hangup.recv().await;
-    systemd::reloading();
-    systemd::extending_timeout(async { daemon.prepare(load(path).await?).await }).await
+enum Change {
+    Reload(Result<PreparedConfig>),
+    Download(Result<PreparedConfig>),
+}
+
+async fn next_change(
+    hangup: &mut Signal,
+    path: &Path,
+    daemon: &Daemon,
+    downloads: &mut Downloads,
+) -> Change {
+    tokio::select! {
+        _ = hangup.recv() => {
+            systemd::reloading();
+            Change::Reload(systemd::extending_timeout(prepare_reload(path, daemon, downloads)).await)
+        }
+        config = downloads.next_config() => {
+            Change::Download(daemon.prepare_with(config, OnStreamError::KeepRunning).await)
+        }
+    }
+}
+
+async fn prepare_reload(
+    path: &Path,
+    daemon: &Daemon,
+    downloads: &mut Downloads,
+) -> Result<PreparedConfig> {
+    let config = load(path).await?;
+    let prepared = daemon.prepare(downloads.hold_back(config.clone())).await?;
+    downloads.set_config(config);
+    Ok(prepared)
 }
 
 async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) -> bool {

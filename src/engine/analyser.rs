@@ -304,6 +304,7 @@ impl Analyser {
             detector: index,
             kind: detector.kind(),
             threshold: detector.filter().threshold(),
+            label_thresholds: detector.filter().label_thresholds().clone(),
             age,
             regions,
             measurements,

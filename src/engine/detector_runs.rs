@@ -334,12 +334,12 @@ impl DetectorRuns {
                     .sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
                 run.detections.truncate(limit);
             }
-            let threshold = self.detectors[run.detector].filter().threshold();
+            let filter = self.detectors[run.detector].filter();
             truncated |= run.detections.len() == limit
                 && run
                     .detections
                     .iter()
-                    .all(|one| one.detection.score >= threshold);
+                    .all(|one| one.detection.score >= filter.threshold_of(&one.detection.label));
         }
         truncated
     }

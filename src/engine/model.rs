@@ -33,6 +33,11 @@ impl Model {
         &self.0.settings
     }
 
+    /// The names of its classes, before any detector renames or leaves out some.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.0.info.labels.names().map(AsRef::as_ref)
+    }
+
     pub(super) fn info(&self) -> &ModelInfo {
         &self.0.info
     }

@@ -33,8 +33,14 @@ impl ModelFiles {
                 params.check()?;
                 Ok(Self::Cascade(Cascade::open(file)?, *params))
             }
-            ModelSettings::Network { source, provider } => Ok(Self::Network {
-                network: Box::new(Network::open(source).with_context(|| cannot_use(source))?),
+            ModelSettings::Network {
+                source,
+                options,
+                provider,
+            } => Ok(Self::Network {
+                network: Box::new(
+                    Network::open(source, *options).with_context(|| cannot_use(source))?,
+                ),
                 source: source.clone(),
                 provider: *provider,
             }),

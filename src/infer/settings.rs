@@ -1,5 +1,6 @@
 //! A detector's settings, divided into those that identify its model and those of its filter.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -10,8 +11,8 @@ use super::detect::ModelInfo;
 use super::filter::Filter;
 use crate::backend::onnx::Provider;
 use crate::model::cascade::Cascade;
-use crate::model::network::ModelSource;
-use crate::object::{Detection, Label};
+use crate::model::network::{Labels, ModelOptions, ModelSource};
+use crate::object::{Detection, Label, LabelThresholds};
 use crate::ops::cascade::{CascadeObject, Params};
 
 /// What identifies a model. Detectors with equal values can share one loaded model.
@@ -24,6 +25,7 @@ pub enum ModelSettings {
     },
     Network {
         source: ModelSource,
+        options: ModelOptions,
         provider: Option<Provider>,
     },
 }
@@ -51,10 +53,15 @@ impl fmt::Display for ModelSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkSettings {
     pub model: ModelSource,
+    pub options: ModelOptions,
     /// The labels to report. An empty list reports all.
     pub labels: Vec<String>,
+    /// New names for some of the model's labels.
+    pub rename: BTreeMap<String, String>,
     /// The lowest score that starts a track. The default depends on the model's family.
     pub threshold: Option<f32>,
+    /// Thresholds for single labels, by their new names.
+    pub thresholds: BTreeMap<String, f32>,
     /// The default is the back end's own: CUDA or the CPU.
     pub provider: Option<Provider>,
     pub regions: Regions,
@@ -72,20 +79,50 @@ pub enum Regions {
 }
 
 impl NetworkSettings {
+    /// With the default for every key but the model.
+    pub fn new(model: ModelSource) -> Self {
+        Self {
+            model,
+            options: ModelOptions::default(),
+            labels: Vec::new(),
+            rename: BTreeMap::new(),
+            threshold: None,
+            thresholds: BTreeMap::new(),
+            provider: None,
+            regions: Regions::default(),
+        }
+    }
+
     pub fn model_settings(&self) -> ModelSettings {
         ModelSettings::Network {
             source: self.model.clone(),
+            options: self.options,
             provider: self.provider,
         }
     }
 
     /// Fails if a wanted label is not one of the model's.
     pub fn filter(&self, model: &ModelInfo) -> Result<Filter> {
-        let labels = model.labels.clone().only(&self.labels);
+        let thresholds = self.thresholds.iter();
+        let thresholds = thresholds.map(|(label, &threshold)| (label.as_str().into(), threshold));
         Ok(Filter::new(
             self.threshold.unwrap_or(model.default_threshold),
-            labels.with_context(|| cannot_use(&self.model))?,
+            LabelThresholds::new(thresholds.collect()),
+            self.select(&model.labels)?,
         ))
+    }
+
+    /// The labels of a built-in model are known, so a mistake in them need not wait for a download.
+    pub fn check_built_in_labels(&self) -> Result<()> {
+        if let Some(model) = self.model.built_in() {
+            self.select(&model.labels())?;
+        }
+        Ok(())
+    }
+
+    fn select(&self, labels: &Labels) -> Result<Labels> {
+        let selected = labels.select(&self.labels, &self.rename);
+        selected.with_context(|| cannot_use(&self.model))
     }
 }
 

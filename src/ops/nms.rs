@@ -3,7 +3,7 @@
 //!
 //! Boxes are listed by descending score, with ties in row order, and are clipped to the frame.
 //! Every candidate takes part in suppression, however many there are. The back ends differ only in
-//! the last bits of `exp`.
+//! the last bits of `exp`. An output that is NaN gives [`ScoredBox::NAN_OUTPUT`] alone.
 
 use bytemuck::{NoUninit, Pod, Zeroable};
 
@@ -57,6 +57,16 @@ pub struct StridedView {
 }
 
 impl StridedView {
+    /// The whole of an output that has `columns` values in each row.
+    pub fn by_rows(output: u32, columns: u32) -> Self {
+        Self {
+            output,
+            first: 0,
+            row_step: columns,
+            column_step: 1,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn index(&self, row: u32, column: u32) -> usize {
         let step = |count: u32, step: u32| count as usize * step as usize;
@@ -136,6 +146,20 @@ pub struct ScoredBox {
     pub rect: Rect,
     pub score: f32,
     pub class: u32,
+}
+
+impl ScoredBox {
+    /// Says that the first, the middle and the last row all have a score that is NaN.
+    pub const NAN_OUTPUT: Self = Self {
+        rect: Rect {
+            x: 0.0,
+            y: 0.0,
+            width: 0.0,
+            height: 0.0,
+        },
+        score: 0.0,
+        class: u32::MAX,
+    };
 }
 
 pub struct Params<'a, Q: CommandQueue> {

@@ -205,6 +205,7 @@ fn detections_in_an_ignored_region_are_dropped() {
         detector: 0,
         kind: DetectorKind::Network,
         threshold: 0.4,
+        label_thresholds: Default::default(),
         age: Duration::ZERO,
         regions: vec![Rect::covering(SIZE)],
         measurements,

@@ -1,6 +1,6 @@
 //! The resolved config: the settings that the other modules run with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio_rustls::rustls::ServerConfig;
 
 use super::locations::KeyLocations;
-use super::{Error, MOTION, explain};
+use super::{Error, MOTION, detector_name, explain};
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings, StreamSettings};
 use crate::engine::EngineSettings;
 use crate::evidence::ClipSettings;
@@ -90,9 +90,10 @@ impl Config {
 
     /// The detectors that the config defines, but that no stream lists.
     pub fn unused_detectors(&self) -> impl Iterator<Item = &String> {
-        let is_used = |name: &String| self.streams.values().any(|s| s.detectors.contains(name));
+        let keys = self.streams.values().flat_map(|stream| &stream.detectors);
+        let used: BTreeSet<_> = keys.map(|key| detector_name(key)).collect();
         let names = self.detectors.keys();
-        names.filter(move |name| *name != MOTION && !is_used(name))
+        names.filter(move |name| *name != MOTION && !used.contains(detector_name(name)))
     }
 
     /// Fails if a rule of the stream `name` names a label that is not among those `given`.

@@ -18,6 +18,7 @@ mod resolve;
 #[cfg(test)]
 mod round_trip_tests;
 mod sensitive;
+mod stream_detectors;
 #[cfg(test)]
 mod tests;
 pub mod types;
@@ -29,6 +30,7 @@ pub use config::{Access, Config, ServerSettings, StorageSettings, StreamConfig};
 use errors::Scope;
 pub use errors::{ConfigErrors, Error};
 pub use sensitive::Sensitive;
+pub use stream_detectors::detector_name;
 pub use types::Spec;
 
 /// The detector that exists without being defined, for streams that name none.

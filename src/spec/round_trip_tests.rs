@@ -22,6 +22,10 @@ const NATS_URLS: &[&str] = &[
 ];
 const STREAM: Groups = &[
     &["detectors = []", "detectors = ['net', 'motion']"],
+    &[
+        "detect = ['car']",
+        "detect = ['car']\nmodel = 'detr'\nthreshold = 0.5\nthresholds.car = 0.25",
+    ],
     &["username = 'viewer'"],
     PASSWORDS,
     &["auth = 'digest'", "auth = 'auto'"],
@@ -100,6 +104,17 @@ const TABLES: &[(&str, Groups, Groups)] = &[
         &[
             &["labels = ['car']"],
             &["threshold = 0.35"],
+            &["thresholds = { lorry = 0.25 }"],
+            &["rename = { truck = 'lorry' }"],
+            &["layout = 'end-to-end'"],
+            &["colour_order = 'bgr'"],
+            &[
+                "normalization = '0-1'",
+                "normalization = { mean = [1.0, 2.0, 3.0], std = [4.0, 5.0, 6.0] }",
+            ],
+            &["resize = 'pad-end'"],
+            &["input_size = [640, 384]"],
+            &["precision = 'fp16'"],
             &["provider = 'tensorrt'"],
             &["regions = 'auto'", "regions = 'off'"],
             &["fps = 0.1"],

@@ -17,6 +17,7 @@ use crate::health::Condition;
 use crate::infer::Regions;
 use crate::ingest::{Auth, Decode, Transport};
 use crate::message::Kind;
+use crate::model::network::{ColourOrder, Layout, Normalization, Precision, Resize};
 use crate::ops::flow::Quality;
 use crate::ops::hardware_flow::Preset;
 use crate::publish::DeliveryOrder;
@@ -145,6 +146,11 @@ pub struct StreamSpec {
     pub url: Option<Sensitive>,
     pub enabled: Option<bool>,
     pub detectors: Option<Vec<String>>,
+    pub detect: Option<Vec<String>>,
+    pub model: Option<PathBuf>,
+    pub threshold: Option<f32>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub thresholds: BTreeMap<String, f32>,
     pub username: Option<String>,
     pub password: Option<Sensitive>,
     pub password_file: Option<PathBuf>,
@@ -236,6 +242,16 @@ pub struct OnnxSpec {
     pub model: PathBuf,
     pub labels: Option<Vec<String>>,
     pub threshold: Option<f32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub thresholds: BTreeMap<String, f32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rename: BTreeMap<String, String>,
+    pub layout: Option<Layout>,
+    pub colour_order: Option<ColourOrder>,
+    pub normalization: Option<Normalization>,
+    pub resize: Option<Resize>,
+    pub input_size: Option<Vec<u32>>,
+    pub precision: Option<Precision>,
     pub provider: Option<Provider>,
     pub regions: Option<Regions>,
     pub fps: Option<f32>,

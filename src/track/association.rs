@@ -39,7 +39,8 @@ pub fn associate(targets: &[Target], run: &DetectorRun) -> Vec<Option<usize>> {
     for (is_high_score, prior) in [(true, HIGH_SCORE_PRIOR), (false, LOW_SCORE_PRIOR)] {
         let measurements: Vec<usize> = (0..matches.len())
             .filter(|&index| {
-                (run.measurements[index].detection.score >= run.threshold) == is_high_score
+                let detection = &run.measurements[index].detection;
+                (detection.score >= run.threshold_of(detection)) == is_high_score
             })
             .collect();
         let candidates: Vec<(usize, Rect)> = (0..targets.len())

@@ -237,7 +237,9 @@ impl Tracker {
                         measurement.appearance.is_some() && overlaps_another(measurement, run);
                     self.targets[index].update(self.time, run, measurement, is_overlapped);
                 }
-                None if measurement.detection.score >= run.threshold => unmatched.push(measurement),
+                None if measurement.detection.score >= run.threshold_of(&measurement.detection) => {
+                    unmatched.push(measurement)
+                }
                 None => {}
             }
         }
@@ -324,7 +326,7 @@ impl Tracker {
 fn overlaps_another(measurement: &Measurement, run: &DetectorRun) -> bool {
     run.measurements.iter().any(|other| {
         !std::ptr::eq(other, measurement)
-            && other.detection.score >= run.threshold
+            && other.detection.score >= run.threshold_of(&other.detection)
             && other.detection.rect.iou(measurement.detection.rect) > MAX_APPEARANCE_IOU
     })
 }

@@ -11,7 +11,7 @@ use super::kalman::{FlowMeasurement, KalmanFilter};
 use super::path::Path;
 use super::{EndedTrack, Track};
 use crate::geometry::{Rect, Similarity, Vec2};
-use crate::object::{DetectorKind, DetectorRun, EndReason, Label, Measurement};
+use crate::object::{Detection, DetectorKind, DetectorRun, EndReason, Label, Measurement};
 
 /// Most of a network's false positives are stationary, so a stationary target needs higher scores.
 /// On a scale from 0 at the detector's threshold to 1, each score adds its excess over this value.
@@ -103,7 +103,7 @@ impl Target {
             parked: None,
             spot: (detection.rect.centre(), time),
             score: detection.score,
-            score_excess: score_excess(detection.score, run).max(0.0),
+            score_excess: score_excess(detection, run).max(0.0),
             label_lead: detection.score,
             first_seen: time,
             last_seen: time,
@@ -200,7 +200,7 @@ impl Target {
             (None, appearance) => self.appearance = appearance.as_ref().map(AppearanceModel::new),
             _ => {}
         }
-        self.score_excess = (self.score_excess + score_excess(detection.score, run)).max(0.0);
+        self.score_excess = (self.score_excess + score_excess(detection, run)).max(0.0);
         self.detector = run.detector;
         self.kind = run.kind;
         self.score = detection.score;
@@ -364,7 +364,8 @@ fn clipped(rect: Rect, bounds: Option<Rect>) -> Rect {
     bounds.map_or(rect, |bounds| rect.intersection(bounds))
 }
 
-/// How far `score` is above [`STATIONARY_SCORE`], on a scale from 0 at the run's threshold to 1.
-fn score_excess(score: f32, run: &DetectorRun) -> f32 {
-    (score - run.threshold) / (1.0 - run.threshold).max(f32::EPSILON) - STATIONARY_SCORE
+/// How far the score is above [`STATIONARY_SCORE`], on a scale from 0 at the run's threshold to 1.
+fn score_excess(detection: &Detection, run: &DetectorRun) -> f32 {
+    let threshold = run.threshold_of(detection);
+    (detection.score - threshold) / (1.0 - threshold).max(f32::EPSILON) - STATIONARY_SCORE
 }

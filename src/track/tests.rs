@@ -42,6 +42,7 @@ fn run(detector: usize, kind: DetectorKind, objects: &[Object]) -> DetectorRun {
         detector,
         kind,
         threshold: 0.4,
+        label_thresholds: Default::default(),
         age: Duration::ZERO,
         regions: vec![Rect::covering(SIZE)],
         measurements: objects.iter().map(measurement).collect(),

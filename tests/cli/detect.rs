@@ -1,5 +1,8 @@
 //! `op detect`: finding a model, and refusing one.
 
+mod built_in;
+mod layouts;
+
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -203,6 +206,12 @@ fn a_model_from_the_hub_is_downloaded_once() {
 #[ignore = "needs SIGHTD_TEST_DATA and ONNX Runtime"]
 fn yolox_nano_finds_the_people_in_the_first_frame_of_pets() {
     let fixture = Fixture::new();
+    let mut detect = fixture.detect(test_data("models/yolox_nano.onnx"));
+    assert_finds_the_people_of_pets(&fixture, &mut detect);
+}
+
+/// Makes the first frame of PETS the fixture's picture, and runs `detect` on it.
+fn assert_finds_the_people_of_pets(fixture: &Fixture, detect: &mut Command) {
     let video = test_data("pets/vtest.avi");
     succeeds(
         sightd()
@@ -210,7 +219,6 @@ fn yolox_nano_finds_the_people_in_the_first_frame_of_pets() {
             .arg(fixture.path("picture.png"))
             .arg(video),
     );
-    let mut detect = fixture.detect(test_data("models/yolox_nano.onnx"));
     let boxes: Vec<[f32; 4]> =
         serde_json::from_value(found(detect.args(["--label", "person"]), "box")).unwrap();
     let truth = std::fs::read_to_string(test_data("pets/gt.txt")).unwrap();

@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::support::{fails, read_head, sightd, wait_until};
+use crate::support::{fails, read_head, sightd, sightd_under, succeeds, wait_until};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 /// Every file holds this. A command that gets as far as [`DOWNLOADED`] has read the model.
@@ -103,15 +104,20 @@ impl Home {
     }
 
     fn detect(&self, hub: &Server, name: &str) -> Command {
-        let mut command = sightd();
+        let mut command = self.with_hub(sightd(), hub);
+        command
+            .args("op detect picture.png --backend cpu --model".split(' '))
+            .arg(format!("hf://owner/{name}"));
+        command
+    }
+
+    fn with_hub(&self, mut command: Command, hub: &Server) -> Command {
         for (variable, _) in std::env::vars_os() {
             if variable.as_encoded_bytes().starts_with(b"HF_") {
                 command.env_remove(variable);
             }
         }
         command
-            .args("op detect picture.png --backend cpu --model".split(' '))
-            .arg(format!("hf://owner/{name}"))
             .env("HF_HOME", self.0.path())
             .env("HF_ENDPOINT", &hub.url)
             .env("NO_PROXY", "127.0.0.1")
@@ -220,4 +226,81 @@ fn a_cached_model_needs_no_hub() {
     let mut uncached = home.detect(&hub, "other");
     assert_ends_with(uncached.env("HF_HUB_OFFLINE", "1"), "HF_HUB_OFFLINE");
     assert_eq!(hub.take_requests(), [""; 0]);
+}
+
+#[test]
+fn a_failed_download_names_its_cause_and_the_other_built_in_models() {
+    let home = Home::new();
+    let refusing = Server::start(|_| response("403 Forbidden", "", ""));
+    let tampering = Server::start(|_| file());
+    for (hub, cause) in [(&refusing, "403 Forbidden"), (&tampering, "SHA-256")] {
+        let log = fails(
+            home.with_hub(sightd(), hub)
+                .args(["op", "detect", "picture.png"]),
+        );
+        let error = log.lines().last().unwrap();
+        for part in ["rf-detr-nano", cause, "rf-detr-small and detr"] {
+            assert!(error.contains(part), "{error}");
+        }
+    }
+    let listed = succeeds(home.with_hub(sightd(), &refusing).arg("models"));
+    let row = listed
+        .lines()
+        .find(|row| row.starts_with("rf-detr-nano"))
+        .unwrap();
+    let cells: Vec<_> = row.split_whitespace().collect();
+    assert_eq!(cells[1..5], ["Apache-2.0", "108", "MB", "no"]);
+}
+
+#[test]
+fn a_misspelt_label_or_name_of_a_built_in_model_is_found_without_the_hub() {
+    let (home, hub) = (Home::new(), Server::start(|_| file()));
+    for (words, fix) in [
+        (
+            "analyze picture.png --detect car,persn",
+            "did you mean \"person\"?",
+        ),
+        ("op detect picture.png --model dert", "rf-detr-small, detr"),
+        ("models fetch dert", "rf-detr-small, detr"),
+    ] {
+        assert_ends_with(home.with_hub(sightd(), &hub).args(words.split(' ')), fix);
+    }
+    assert_eq!(hub.take_requests(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root, for a mount namespace"]
+fn root_downloads_into_the_cache_of_the_service_as_its_user() {
+    const SERVICE_USER: u32 = 4321;
+    let (home, hub) = (Home::new(), Server::hub(|_| file()));
+    let cache = home.0.path().join("cache/sightd");
+    std::fs::create_dir_all(&cache).unwrap();
+    std::os::unix::fs::chown(&cache, Some(SERVICE_USER), Some(SERVICE_USER)).unwrap();
+    let script = "mount --bind cache /var/cache && exec \"$0\" \"$@\"";
+    let mut command = home.with_hub(
+        sightd_under("unshare", &["--mount", "sh", "-c", script]),
+        &hub,
+    );
+    let path = succeeds(
+        command
+            .env_remove("HF_HOME")
+            .args(["models", "fetch", "hf://owner/name"]),
+    );
+
+    let unit = include_str!("../../deploy/sightd.service");
+    let service_home = unit
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix("HF_HOME="));
+    assert!(
+        path.starts_with(&format!("{}/hub/models--", service_home.unwrap())),
+        "{path}"
+    );
+    let model = cache.join(path.trim().strip_prefix("/var/cache/sightd/").unwrap());
+    for written in model.ancestors().take_while(|path| *path != cache) {
+        assert_eq!(
+            written.metadata().unwrap().uid(),
+            SERVICE_USER,
+            "{written:?}"
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! Models run side by side, and a running stream can change how it uses them.
 
+mod detect;
+
 use std::time::Duration;
 
 use sightd::internals::analysis::settings::{

@@ -12,8 +12,8 @@ use sightd::internals::backend::onnx::Provider;
 use sightd::internals::frame::Frame;
 use sightd::internals::geometry::{Rect, Size, Vec2};
 use sightd::internals::infer::{
-    Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Regions, Request,
-    Response, run_requests,
+    Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Request, Response,
+    run_requests,
 };
 use sightd::internals::model::network::ModelSource;
 use sightd::internals::object::Detection;
@@ -24,11 +24,8 @@ use onnx::{Family, Model, SIDE};
 
 fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
     NetworkSettings {
-        model: ModelSource::Path(file),
-        labels: Vec::new(),
-        threshold: None,
         provider,
-        regions: Regions::Auto,
+        ..NetworkSettings::new(ModelSource::Path(file))
     }
 }
 

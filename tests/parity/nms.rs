@@ -185,3 +185,16 @@ fn a_layout_that_leaves_its_output_is_refused() {
     let head = head(Scoring::Best, BoxEncoding::Centre, 3, 0.5);
     assert!(run_nms(&mut Cpu::default(), head, Scalar::F32, &[[0.0; COLUMNS]; 4]).is_err());
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn an_output_that_is_nan_is_reported_on_both_back_ends() {
+    let head = head(Scoring::Best, BoxEncoding::Centre, 4, 0.5);
+    let mut rows = [[f32::NAN; COLUMNS]; 8];
+    rows[7] = [50.0, 50.0, 20.0, 20.0, 0.0, 0.9, 0.0, 0.0, 0.0];
+    let (cpu, cuda) = on_both!(run_nms, head, Scalar::F16, &rows);
+    for found in [cpu.unwrap(), cuda.unwrap()] {
+        assert_eq!(found[0], [ScoredBox::NAN_OUTPUT]);
+        assert_eq!(Vec::from_iter(found[1].iter().map(|one| one.class)), [0]);
+    }
+}

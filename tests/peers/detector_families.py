@@ -48,6 +48,10 @@ def enliven(model, pictures):
 
 def hugging_face(name, folder, *options):
     subprocess.run([sys.executable, EXPORT, name, folder / "export", *options], check=True)
+    return folder / "export", reference(name)
+
+
+def reference(name):
     model = transformers.AutoModelForObjectDetection.from_pretrained(name).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(name)
 
@@ -57,7 +61,7 @@ def hugging_face(name, folder, *options):
         found = processor.post_process_object_detection(outputs, threshold=0, target_sizes=[picture.size[::-1]])[0]
         return found["boxes"], found["scores"], [model.config.id2label[int(label)] for label in found["labels"]]
 
-    return folder / "export", detect
+    return detect
 
 
 def random_hugging_face(model_type, **changes):
@@ -73,21 +77,22 @@ def random_hugging_face(model_type, **changes):
     return make
 
 
-def ultralytics(config, **options):
+def ultralytics(config, side=SIDE, **options):
     def make(folder, pictures):
         os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
-        from ultralytics import YOLO
+        from ultralytics import RTDETR, YOLO
 
-        yolo = YOLO(config)
-        for branch in yolo.model.model[-1].cv3:
+        yolo = (RTDETR if config.startswith("rtdetr") else YOLO)(config)
+        head = yolo.model.model[-1]
+        for branch in [*getattr(head, "cv3", []), *getattr(head, "one2one_cv3", [])]:
             torch.nn.init.constant_(branch[-1].bias, -4.0)
             torch.nn.init.normal_(branch[-1].weight, std=0.3)
         enliven(yolo.model, pictures)
         yolo.model.pt_path = str(folder / "yolo.pt")
-        exported = yolo.export(format="onnx", imgsz=SIDE, simplify=False, **options)
+        exported = yolo.export(format="onnx", imgsz=side, simplify=False, **options)
 
         def detect(picture):
-            found = yolo.predict(picture, imgsz=SIDE, conf=0.01, rect=False)[0]
+            found = yolo.predict(picture, imgsz=side, conf=0.002, rect=False)[0]
             return found.boxes.xyxy, found.boxes.conf, [found.names[int(label)] for label in found.boxes.cls]
 
         return exported, detect
@@ -95,30 +100,53 @@ def ultralytics(config, **options):
     return make
 
 
-def rf_detr(folder, _):
-    from rfdetr import RFDETRNano
+def rf_detr(as_on_the_hub):
+    def make(folder, _):
+        import onnx
+        from rfdetr import RFDETRNano
 
-    model = RFDETRNano(pretrain_weights=None, resolution=SIDE, num_classes=4, num_queries=40, device="cpu")
-    model.export(output_dir=str(folder), verbose=False)
-    (folder / "labels.txt").write_text("0\n1\n2\n3\n4\n")
+        model = RFDETRNano(pretrain_weights=None, resolution=SIDE, num_classes=4, num_queries=40, device="cpu")
+        model.export(output_dir=str(folder), verbose=False)
+        if as_on_the_hub:
+            # The names and the config of the built-in models' repositories, which wrongly turns normalisation off.
+            path = next(folder.glob("*.onnx"))
+            graph = onnx.load(path)
+            for output, name in zip(graph.graph.output, ["pred_boxes", "logits"], strict=True):
+                graph.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+                output.name = name
+            onnx.save(graph, path)
+            config = {"model_type": "rf_detr", "id2label": {label: str(label) for label in range(5)}}
+            (folder / "config.json").write_text(json.dumps(config))
+            (folder / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
+        else:
+            (folder / "labels.txt").write_text("0\n1\n2\n3\n4\n")
 
-    def detect(picture):
-        found = model.predict(picture, threshold=0)
-        return torch.tensor(found.xyxy), torch.tensor(found.confidence), [str(label) for label in found.class_id]
+        def detect(picture):
+            found = model.predict(picture, threshold=0)
+            return torch.tensor(found.xyxy), torch.tensor(found.confidence), [str(label) for label in found.class_id]
 
-    return folder, detect
+        return folder, detect
+
+    return make
 
 
 FAMILIES = {
+    "detr": lambda *_: ("detr", reference("facebook/detr-resnet-50")),
     "detr-resnet-50": lambda folder, _: hugging_face("facebook/detr-resnet-50", folder),
     "detr-resnet-50-fp16": lambda folder, _: hugging_face("facebook/detr-resnet-50", folder, "--fp16"),
     "yolov8": ultralytics("yolov8n.yaml"),
     "yolo11": ultralytics("yolo11n.yaml", dynamic=True),
+    "yolo11-nms": ultralytics("yolo11n.yaml", nms=True, conf=0.002),
+    "yolov10": ultralytics("yolov10n.yaml"),
+    "yolo26": ultralytics("yolo26n.yaml"),
+    "yolo26-96": ultralytics("yolo26n.yaml", side=96),
+    "ultralytics-rt-detr": ultralytics("rtdetr-l.yaml"),
     "rt-detr": random_hugging_face(
         "rt_detr", backbone_config=transformers.RTDetrResNetConfig(depths=[1, 1, 1, 1], out_indices=[2, 3, 4])
     ),
     "d-fine": random_hugging_face("d_fine"),
-    "rf-detr": rf_detr,
+    "rf-detr": rf_detr(as_on_the_hub=False),
+    "rf-detr-hub": rf_detr(as_on_the_hub=True),
 }
 
 
@@ -130,6 +158,7 @@ def agreements(args, model, picture, expected, least_score, folder):
     best = [int(index) for index in scores.argsort(descending=True) if is_seen[index]][:BEST]
     picture.save(folder / "picture.png")
     command = [args.sightd, "op", "detect", folder / "picture.png", "--model", model, "--threshold", "0.001"]
+    command += ["--precision", args.precision] if args.precision else []
     found = json.loads(subprocess.check_output([*command, "--backend", args.backend, "--log", "warn"]))
     corners = torch.tensor([[x, y, x + w, y + h] for x, y, w, h in (each["box"] for each in found)])
     for index in best:
@@ -142,6 +171,7 @@ def main():
     parser.add_argument("pictures", type=Path, nargs="+")
     parser.add_argument("--sightd", default="target/release/sightd")
     parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--precision", choices=["original", "fp16"])
     parser.add_argument("--family", action="append", choices=FAMILIES)
     args = parser.parse_args()
     pictures = [Image.open(path).convert("RGB") for path in args.pictures]

@@ -11,6 +11,8 @@ const HALF: i64 = 10;
 
 /// The side of the input.
 pub const SIDE: usize = 128;
+/// The score of the one object of [`Model::fixed`].
+pub const PROBE: f32 = 0.625;
 const STRIDES: [usize; 3] = [8, 16, 32];
 
 /// A Protocol Buffers message. The numbers are those of the fields in onnx.proto.
@@ -230,6 +232,13 @@ impl Model {
         Self::with_head(model, family, colours)
     }
 
+    /// A detector that has the outputs of `family`, and takes the pixels of `pixels`.
+    pub fn hybrid(family: Family, pixels: Family) -> Self {
+        let mut model = Self::new(None, false);
+        let colours = model.cell_colours();
+        Self::with_pixels(model, family, pixels, colours)
+    }
+
     /// A detector of [`Family::Yolo8`] whose run fails, in a Gather node, if a cell is pure green.
     pub fn failing_on_green() -> Self {
         Self::failing_on_green_with_batch(None)
@@ -247,7 +256,58 @@ impl Model {
         Self::with_head(model, Family::Yolo8, colours)
     }
 
-    fn with_head(mut model: Self, family: Family, colours: String) -> Self {
+    /// A detector of [`Family::Yolo8`] whose output is NaN if a cell is pure green.
+    pub fn nan_on_green() -> Self {
+        let mut model = Self::new(None, false);
+        let colours = model.cell_colours();
+        let not_green = model.table(&colours, &[[1.5, -1.5, 1.5]], |_, _, _| vec![1.0]);
+        let least = model.node("ReduceMin", &[&not_green], &[]);
+        let root = model.node("Sqrt", &[&least], &[]);
+        let zero = model.node("Sub", &[&root, &root], &[]);
+        let colours = model.node("Add", &[&colours, &zero], &[]);
+        Self::with_head(model, Family::Yolo8, colours)
+    }
+
+    /// A network whose outputs are these tables, whatever the image. To show which pixels it got, each
+    /// [`PROBE`] in them grows by a thousandth of the mean of the input's first plane.
+    pub fn fixed(tables: &[Vec<Vec<f32>>]) -> Self {
+        let mut model = Self::new(Some(1), false);
+        let first = model.constant(INT64, &[], &[0; 8]);
+        let plane = model.node("Gather", &["images", &first], &[int("axis", 1)]);
+        let mean = model.node("ReduceMean", &[&plane], &[int("keepdims", 0)]);
+        for (index, rows) in tables.iter().enumerate() {
+            let shape = [1, rows.len() as i64, rows[0].len() as i64];
+            let values = rows.concat();
+            let gain = |&value: &f32| if value == PROBE { 0.001 } else { 0.0 };
+            let gains: Vec<f32> = values.iter().map(gain).collect();
+            let gains = model.constant(FLOAT, &shape, bytemuck::cast_slice(&gains));
+            let values = model.constant(FLOAT, &shape, bytemuck::cast_slice(&values));
+            let growth = model.node("Mul", &[&gains, &mean], &[]);
+            let table = model.node("Add", &[&values, &growth], &[]);
+            model.output(&format!("output{index}"), &table, FLOAT, &shape[1..]);
+        }
+        model
+    }
+
+    /// Adds a node with one input, whose result is not used.
+    pub fn with_operator(mut self, operator: &str) -> Self {
+        self.node(operator, &["images"], &[]);
+        self
+    }
+
+    /// Adds a weight that is not used.
+    pub fn with_weight(mut self, name: &str, shape: &[i64]) -> Self {
+        let zeros = vec![0; 4 * shape.iter().product::<i64>() as usize];
+        let weight = message().ints(1, shape).int(2, FLOAT);
+        self.add(5, weight.bytes(8, name).bytes(9, zeros));
+        self
+    }
+
+    fn with_head(model: Self, family: Family, colours: String) -> Self {
+        Self::with_pixels(model, family, family, colours)
+    }
+
+    fn with_pixels(mut model: Self, family: Family, pixels: Family, colours: String) -> Self {
         let (float, rows) = (model.float, cells().count() as i64);
         // A class scores its plane less green: 0.9 for its pure colour, and 0 for greys.
         let is_logit = matches!(family, Family::Detr | Family::RtDetr | Family::RfDetr);
@@ -256,7 +316,7 @@ impl Model {
         } else {
             (0.9, 0.0)
         };
-        let (black, white, red) = family.pixels();
+        let (black, white, red) = pixels.pixels();
         let [(red, red_bias), (blue, blue_bias)] = [red, 2 - red].map(|plane| {
             let mut weights = [0.0; 3];
             weights[plane] = gain / (white[plane] - black[plane]);

@@ -11,12 +11,16 @@ impl Nms for Cpu {
     fn nms(&mut self, params: &Params<Self>, jobs: &mut [Job<Self>]) -> Result<()> {
         for (slot, job) in jobs.iter_mut().enumerate() {
             let to_frame = job.checked_transform(params, slot)?;
-            let mut candidates = OutputRows {
+            let rows = OutputRows {
                 params,
                 slot,
                 to_frame,
+            };
+            if rows.is_nan() {
+                job.detections.assign([ScoredBox::NAN_OUTPUT]);
+                continue;
             }
-            .candidates(job.threshold, job.class_mask);
+            let mut candidates = rows.candidates(job.threshold, job.class_mask);
             candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
             let kept = suppress(
                 candidates,
@@ -64,6 +68,13 @@ impl OutputRows<'_> {
         let scalar = output.scalar();
         let bytes = &output.bytes[self.slot * output.slot_bytes()..];
         move |column| scalar.load(bytes, view.index(row, column))
+    }
+
+    fn is_nan(&self) -> bool {
+        let head = self.params.head;
+        let rows = [0, head.rows / 2, head.rows - 1];
+        rows.into_iter()
+            .all(|row| self.row(head.scores, row)(0).is_nan())
     }
 
     fn candidates(&self, threshold: f32, class_mask: &[u8]) -> Vec<ScoredBox> {

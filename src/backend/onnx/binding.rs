@@ -2,13 +2,13 @@
 
 use std::ptr::NonNull;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ort::AsPointer;
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{IoBinding, Session};
-use ort::value::{DynValue, TensorElementType};
+use ort::value::{DynTensorValueType, DynValue, TensorElementType};
 
-use crate::model::network::InputSpec;
+use crate::model::network::{InputSpec, TrialOutput};
 use crate::ops::tensor::{Scalar, Tensor, TensorInterop};
 
 /// The type and shape of an output, which only a run tells for certain.
@@ -37,6 +37,31 @@ impl OutputSpec {
             name: name.into(),
             scalar,
             shape: shape.iter().map(|&len| len as usize).collect(),
+        })
+    }
+
+    /// The first image's part of `value`, which this spec was made from.
+    pub fn first_item(&self, value: &DynValue) -> Result<TrialOutput> {
+        let tensor = value.view().downcast::<DynTensorValueType>()?;
+        let len = self.shape.iter().product();
+        ensure!(
+            len > 0,
+            "its output {:?} is empty; export it without NMS",
+            self.name
+        );
+        ensure!(
+            tensor.memory_info().is_cpu_accessible(),
+            "its output is not in host memory"
+        );
+        // SAFETY: the tensor is in host memory, and holds at least one item of this shape and type.
+        let bytes = unsafe {
+            std::slice::from_raw_parts(tensor.data_ptr().cast(), len * self.scalar.bytes())
+        };
+        Ok(TrialOutput {
+            shape: self.shape.clone(),
+            values: (0..len)
+                .map(|index| self.scalar.load(bytes, index))
+                .collect(),
         })
     }
 }

@@ -19,7 +19,7 @@ use ort::session::{IoBinding, RunOptions, Session};
 
 use super::cpu::Cpu;
 use crate::geometry::Size;
-use crate::model::network::{InputSpec, Network};
+use crate::model::network::{InputSpec, Network, SessionSource, TrialOutput};
 use crate::ops::stage::{Stage, StageTimer};
 use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 use crate::ops::{self, Error};
@@ -41,23 +41,15 @@ pub struct SessionFactory {
     pub cache: Option<PathBuf>,
 }
 
-/// What a trial run on a blank image showed about the network.
+/// What a trial run on a test pattern showed about the network.
 pub struct TrialRun {
     input_size: Size,
     outputs: Vec<OutputSpec>,
+    /// The first image's part of each output.
+    pub values: Vec<TrialOutput>,
     can_capture_graph: bool,
     /// The trial's own session and its batch size, until a runner takes it over.
     session: Option<(usize, Session)>,
-}
-
-impl TrialRun {
-    /// The shape of one image's part of each output.
-    pub fn shapes(&self) -> Vec<&[usize]> {
-        self.outputs
-            .iter()
-            .map(|output| &output.shape[..])
-            .collect()
-    }
 }
 
 /// A session with its tensors. It must only be run with the queue that it was made with.
@@ -73,7 +65,7 @@ pub struct Runner<Q: TensorInterop> {
 }
 
 impl SessionFactory {
-    /// Runs the network once on a blank image, and refuses it if a GPU provider leaves real work
+    /// Runs the network once on a test pattern, and refuses it if a GPU provider leaves real work
     /// to the CPU.
     pub fn trial<Q: TensorInterop>(&self, queue: &Q, input_size: Size) -> Result<TrialRun> {
         let batch = self.network.fixed_batch().unwrap_or(1);
@@ -89,7 +81,7 @@ impl SessionFactory {
                     .map_err(ort::Error::<()>::from)?;
             }
             let mut session = self.commit(builder)?;
-            let outputs = self.run_blank(&mut session, &inputs)?;
+            let (outputs, values) = self.run_test_pattern(&mut session, &inputs)?;
             let mut can_capture_graph = false;
             if folder.is_some() {
                 let placement = NodePlacement::parse(&std::fs::read(session.end_profiling()?)?)?;
@@ -100,13 +92,21 @@ impl SessionFactory {
             Ok(TrialRun {
                 input_size,
                 outputs,
+                values,
                 can_capture_graph,
                 session: Some((batch, session)),
             })
         })
     }
 
-    fn run_blank(&self, session: &mut Session, inputs: &[InputSpec]) -> Result<Vec<OutputSpec>> {
+    fn run_test_pattern(
+        &self,
+        session: &mut Session,
+        inputs: &[InputSpec],
+    ) -> Result<(Vec<OutputSpec>, Vec<TrialOutput>)> {
+        // A network that divides by the image's own deviation would give NaN for a blank one.
+        let inputs = &mut inputs.to_vec();
+        inputs[0].fill_pattern = vec![0.25, 0.5, 0.75, 0.5, 0.375];
         let mut host = Cpu::default();
         let mut tensors = Tensors::new(&mut host, inputs, &[])?;
         // SAFETY: the binding is dropped first, and the tensors are not touched meanwhile.
@@ -115,9 +115,14 @@ impl SessionFactory {
             binding.bind_output_to_device(name, &Default::default())?;
         }
         let values = session.run_binding(&binding).context("it fails to run")?;
-        let output =
-            |name: &String| OutputSpec::of(name, &values[name.as_str()], inputs[0].shape[0]);
-        self.network.outputs().iter().map(output).collect()
+        let (mut specs, mut outputs) = (Vec::new(), Vec::new());
+        for name in self.network.outputs() {
+            let value = &values[name.as_str()];
+            let spec = OutputSpec::of(name, value, inputs[0].shape[0])?;
+            outputs.push(spec.first_item(value)?);
+            specs.push(spec);
+        }
+        Ok((specs, outputs))
     }
 
     /// A runner for batches of `batch`, warmed up.
@@ -229,9 +234,15 @@ impl SessionFactory {
     }
 
     fn commit(&self, mut builder: SessionBuilder) -> Result<Session> {
-        builder
-            .commit_from_file(self.network.file())
-            .context("ONNX Runtime refuses it")
+        const EXTERNAL_DATA_FOLDER: &str = "session.model_external_initializers_file_folder_path";
+        let session = match self.network.session_source()? {
+            SessionSource::File(path) => builder.commit_from_file(path),
+            SessionSource::Memory { model, folder } => builder
+                .with_config_entry(EXTERNAL_DATA_FOLDER, folder.to_string_lossy())
+                .map_err(ort::Error::<()>::from)?
+                .commit_from_memory(&model),
+        };
+        session.context("ONNX Runtime refuses it")
     }
 }
 

@@ -10,7 +10,7 @@ use super::rig::{Rig, Session, motion, whole_image};
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
 use crate::frame::{Format, Frame, Matrix};
 use crate::geometry::Size;
-use crate::infer::{NetworkSettings, Regions};
+use crate::infer::NetworkSettings;
 use crate::ingest::{DisconnectReason, Source};
 use crate::model::network::ModelSource;
 use crate::spec::StreamChange;
@@ -123,11 +123,8 @@ async fn a_new_label_list_applies_and_keeps_the_connection_and_the_tracks() {
         fps: None,
         skip_still: false,
         method: DetectorMethod::Network(NetworkSettings {
-            model: ModelSource::Path(file.clone()),
             labels: labels.iter().map(|&label| label.to_owned()).collect(),
-            threshold: None,
-            provider: None,
-            regions: Regions::Auto,
+            ..NetworkSettings::new(ModelSource::Path(file.clone()))
         }),
     };
     let mut rig = Rig::start_with(&network(&["red"]), red_and_blue_cells).await;

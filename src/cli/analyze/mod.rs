@@ -15,6 +15,7 @@ use crate::camera::{CameraProcessor, Timing, unless_failed};
 use crate::daemon::DetectorSet;
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
 use crate::ingest::{self, Connection, Decode, DisconnectReason, ReadMode, Source};
+use crate::model::network::ModelSource;
 use crate::object::EndReason;
 use crate::spec::{Config, SecretFiles, StreamConfig};
 use results::Results;
@@ -24,12 +25,19 @@ pub struct Args {
     /// The video file
     video: PathBuf,
     /// Take the detectors, the rules and all else but the URL from a stream of this config.
-    /// Without one, the motion detector runs
+    /// Without one, or --detect, the motion detector runs
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Which stream of the config, if it has more than one
     #[arg(long, value_name = "NAME", requires = "config")]
     stream: Option<String>,
+    /// Find these labels with a network, instead of motion: person,car
+    #[arg(long, value_name = "LABELS", value_delimiter = ',')]
+    detect: Vec<String>,
+    /// The network for --detect: a name from `sightd models`, an ONNX file, a folder, or
+    /// hf://owner/name [default: rf-detr-nano]
+    #[arg(long)]
+    model: Option<PathBuf>,
     /// Where to compute [default: the config's choice, or auto]
     #[arg(long)]
     backend: Option<BackendChoice>,
@@ -169,6 +177,18 @@ fn settings(args: &Args) -> Result<(Config, String)> {
         None => config.compute.gpus.first_only(),
     };
     config.streams = [(name.clone(), stream)].into();
+    if !args.detect.is_empty() || args.model.is_some() {
+        let labels: Vec<_> = args
+            .detect
+            .iter()
+            .map(|label| label.trim().to_owned())
+            .collect();
+        let model = args
+            .model
+            .as_ref()
+            .map(|model| ModelSource::parse(model, Path::new("")));
+        config.override_detect(&name, &labels, model)?;
+    }
     config.compute.backend = args.backend.unwrap_or(config.compute.backend);
     Ok((config, name))
 }

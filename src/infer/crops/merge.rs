@@ -127,7 +127,7 @@ fn views(pyramid: &Pyramid, response: Response, filter: &Filter) -> Vec<View> {
                 views.push(View {
                     region: result.region,
                     scale,
-                    is_confident: detection.score >= filter.threshold(),
+                    is_confident: detection.score >= filter.threshold_of(&detection.label),
                     cuts: [0, 1].map(|axis| [0, 1].map(|end| is_cut(axis, end))),
                     detection,
                 });

@@ -17,7 +17,7 @@ const THUMBNAIL: Size = Size::new(60, 34);
 const PERIOD: Duration = Duration::from_millis(200);
 
 fn filter() -> Filter {
-    Filter::new(0.4, Labels::single("person".into()))
+    Filter::new(0.4, Default::default(), Labels::single("person".into()))
 }
 
 fn person(x: f32, y: f32, height: f32) -> Rect {

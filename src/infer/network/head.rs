@@ -6,7 +6,7 @@ use crate::infer::filter::Filter;
 use crate::object::{Detection, MAX_OBJECTS};
 use crate::ops::nms::{self, OutputHead, ScoredBox, Scratch};
 use crate::ops::tensor::Tensor;
-use crate::ops::{Backend, Buffer, List, ListReadback, Result};
+use crate::ops::{Backend, Buffer, List, ListReadback, Result, require};
 
 pub(super) struct DetectionHead<B: Backend> {
     layout: OutputHead,
@@ -98,10 +98,11 @@ pub(super) struct BoxReadback(ListReadback<ScoredBox>);
 
 impl BoxReadback {
     /// `queue` must have been waited for.
-    pub fn detections(&self, queue: &impl Backend, filter: &Filter) -> Vec<Detection> {
-        let boxes = self.0.items(queue).iter();
-        boxes
-            .filter_map(|found| filter.detection(found.class, found.score, found.rect))
-            .collect()
+    pub fn detections(&self, queue: &impl Backend, filter: &Filter) -> Result<Vec<Detection>> {
+        let boxes = self.0.items(queue);
+        require(boxes != [ScoredBox::NAN_OUTPUT], || {
+            "the network's output is NaN, as when it overflows in FP16".into()
+        })?;
+        Ok(filter.detections(boxes))
     }
 }

@@ -55,6 +55,7 @@ struct Pipeline<B: Backend> {
     preprocessor: Preprocessor,
     sessions: Sessions<B>,
     head: DetectionHead<B>,
+    default_threshold: f32,
 }
 
 impl<B: Backend> NetworkModel<B> {
@@ -71,7 +72,11 @@ impl<B: Backend> NetworkModel<B> {
         let _loading = lock(&LOADING);
         let provider = Provider::choose(provider, queue.cuda_stream()?.is_some())?;
         let factory = SessionFactory {
-            network,
+            network: if provider == Provider::Cpu {
+                network
+            } else {
+                network.for_gpu()
+            },
             provider,
             cache: cache.map(Path::to_owned),
         };
@@ -101,7 +106,7 @@ impl<B: Backend> NetworkModel<B> {
             input: Some(input),
             kind: DetectorKind::Network,
             labels: network.labels(layout)?,
-            default_threshold: Network::default_threshold(layout),
+            default_threshold: pipeline.default_threshold,
             provider: provider.name(),
             cost: Cost::of_network(network.file().metadata()?.len()),
         };
@@ -181,9 +186,9 @@ impl<B: Backend> Detect<B> for NetworkModel<B> {
             .collect::<Result<Vec<_>>>()?;
         queue.wait()?;
         let results = readbacks.iter().zip(inputs);
-        Ok(results
+        results
             .map(|(readback, input)| readback.detections(queue, input.filter))
-            .collect())
+            .collect()
     }
 }
 
@@ -196,14 +201,16 @@ impl<B: Backend> Pipeline<B> {
         may_capture_graph: bool,
     ) -> anyhow::Result<Self> {
         let trial = factory.trial(queue, input_size)?;
-        let layout = factory.network.head(input_size, &trial.shapes())?;
+        let interface = factory.network.interface(input_size, &trial.values)?;
+        let may_capture_graph = may_capture_graph && factory.network.has_static_shapes();
         let sessions = Sessions::new(queue, factory, trial, batch_sizes, may_capture_graph)?;
         Ok(Self {
             preprocessor: Preprocessor {
-                params: factory.network.preprocessing(&layout),
+                params: interface.preprocessing,
                 input_size,
             },
-            head: DetectionHead::new(queue, layout, sessions.max_batch())?,
+            head: DetectionHead::new(queue, interface.head, sessions.max_batch())?,
+            default_threshold: interface.default_threshold,
             sessions,
         })
     }

@@ -1,35 +1,26 @@
-//! Recognises a detector's model family, and gives its preprocessing and output layout.
+//! A detector's model family, which gives its preprocessing and the layout of its outputs.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use anyhow::{Result, bail, ensure};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-
+use super::inputs::InputSizing;
 use super::labels::Labels;
-use super::onnx::GraphInfo;
-use super::{InputSizing, hugging_face};
+use super::table::TrialOutput;
+use super::yolo::{self, COCO_CLASSES, Clues};
 use crate::geometry::Size;
-use crate::ops::letterbox::{self, Fit};
+use crate::ops::letterbox;
 use crate::ops::nms::{BoxEncoding, OutputHead, Scoring, StridedView};
 
-/// The mean and the standard deviation of ImageNet's red, green and blue.
-pub const IMAGENET: ([f32; 3], [f32; 3]) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
-const SUPPORTED_FAMILIES: &str =
-    "sightd knows YOLOX, YOLOv8 and v11, DETR, RT-DETR, D-FINE and RF-DETR";
-const DEFAULT_SIZE: InputSizing = InputSizing::Fixed(Size::new(640, 640));
-/// The grey that both kinds of YOLO are padded with.
-const YOLO_PADDING: f32 = 114.0;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum FamilyKind {
-    /// One table, whose shape tells YOLOX from Ultralytics' YOLO. Only a YOLOX that decodes its
-    /// own boxes has an exponential in it.
-    Yolo { has_exp: bool },
+    /// Outputs whose layout only a trial run shows.
+    Yolo(Clues),
     /// Logits and a box for each query.
-    Queries(Scoring),
-    /// The exports of RT-DETR's and D-FINE's makers, which list scores, boxes and classes.
-    Listed { classes: Option<usize> },
+    Queries(Scoring, letterbox::Params),
+    /// The exports of RT-DETR's, D-FINE's and DEIM's makers, which list scores, boxes and classes.
+    Listed {
+        classes: Option<usize>,
+        preprocessing: letterbox::Params,
+    },
 }
 
 /// What the file and its companions say, before the network has run.
@@ -40,252 +31,92 @@ pub struct Family {
     pub outputs: Vec<String>,
     /// For a file that has a dynamic input size.
     pub sizing: InputSizing,
-    /// `None` where it follows from the shape of the output.
-    pub preprocessing: Option<letterbox::Params>,
     pub labels: Option<Labels>,
 }
 
-/// The metadata that RF-DETR's exporter leaves in its files.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RfDetrNote {
-    means: Option<[f32; 3]>,
-    stds: Option<[f32; 3]>,
-    resize_antialias: bool,
-    class_id_to_name: BTreeMap<u32, String>,
-}
-
-/// Maps each colour to `(colour * scale - mean) / deviation`.
-pub fn normalising(scale: f32, mean: [f32; 3], deviation: [f32; 3]) -> letterbox::Params {
-    letterbox::Params {
-        gain: deviation.map(|deviation| scale / deviation),
-        bias: std::array::from_fn(|plane| -mean[plane] / deviation[plane]),
-        ..letterbox::Params::RGB
-    }
-}
-
-fn zero_to_one() -> letterbox::Params {
-    normalising(1.0 / 255.0, [0.0; 3], [1.0; 3])
+/// How to feed a network at one input size, and how to read its outputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Interface {
+    pub head: OutputHead,
+    pub preprocessing: letterbox::Params,
+    /// The score from which a detection is usually right. Families calibrate their scores
+    /// differently.
+    pub default_threshold: f32,
 }
 
 impl Family {
-    pub fn recognise(file: &Path, graph_info: &GraphInfo) -> Result<Self> {
-        let named = |names: &[&str]| {
-            let has = |name: &&str| graph_info.outputs.iter().any(|output| output.name == *name);
-            let has_all = names.iter().all(has);
-            has_all.then(|| names.iter().map(|&name| name.into()).collect())
-        };
-        if let Some(task) = graph_info
-            .metadata
-            .get("task")
-            .filter(|&task| task != "detect")
-        {
-            bail!("it is not a detector, as its task is {task:?}");
-        }
-        if let Some(outputs) = named(&["logits", "pred_boxes"]) {
-            hugging_face::describe(file, outputs)
-        } else if let Some(outputs) = named(&["scores", "boxes", "labels"]) {
-            Self::listed(graph_info, outputs)
-        } else if let Some(outputs) = named(&["labels", "dets"]) {
-            Self::rf_detr(graph_info, outputs)
-        } else if let [output] = &graph_info.outputs[..]
-            && matches!(output.shape.len(), 0 | 3)
-        {
-            Self::yolo(graph_info, vec![output.name.clone()])
-        } else {
-            let outputs: Vec<_> = graph_info.outputs.iter().map(ToString::to_string).collect();
-            bail!(
-                "it is not a detector of a known family, as it gives {}; {SUPPORTED_FAMILIES}",
-                outputs.join(" and ")
-            )
-        }
-    }
-
-    fn yolo(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
-        let note = |key: &str| graph_info.metadata.get(key).map_or("", String::as_str);
-        Ok(Self {
-            kind: FamilyKind::Yolo {
-                has_exp: graph_info.operators.contains("Exp"),
-            },
-            outputs,
-            sizing: serde_json::from_str(note("imgsz"))
-                .map_or(DEFAULT_SIZE, |[height, width]: [u32; 2]| {
-                    InputSizing::Fixed(Size::new(width, height))
-                }),
-            preprocessing: None,
-            labels: Labels::from_python(note("names"))?,
-        })
-    }
-
-    fn listed(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
-        // Other families list their boxes under these names too, and want other pixels.
-        let takes_sizes = graph_info
-            .inputs
-            .iter()
-            .any(|input| input.name == super::SIZES_INPUT);
-        ensure!(
-            takes_sizes,
-            "it is not a detector of a known family, or suppression was exported with it; {SUPPORTED_FAMILIES}"
-        );
-        let mut weights = graph_info.weights.iter();
-        let bias = weights.find(|(name, _)| name.contains("score_head") && name.ends_with("bias"));
-        Ok(Self {
-            kind: FamilyKind::Listed {
-                classes: bias.and_then(|(_, shape)| (*shape.first()?).try_into().ok()),
-            },
-            outputs,
-            sizing: DEFAULT_SIZE,
-            preprocessing: Some(letterbox::Params {
-                antialias: true,
-                ..zero_to_one()
-            }),
-            labels: None,
-        })
-    }
-
-    fn rf_detr(graph_info: &GraphInfo, outputs: Vec<String>) -> Result<Self> {
-        let note = graph_info
-            .metadata
-            .get("rfdetr_inference")
-            .map_or("{}", String::as_str);
-        let note: RfDetrNote =
-            serde_json::from_str(note).context("its notes cannot be understood")?;
-        let (mean, deviation) = (
-            note.means.unwrap_or(IMAGENET.0),
-            note.stds.unwrap_or(IMAGENET.1),
-        );
-        Ok(Self {
-            kind: FamilyKind::Queries(Scoring::Sigmoid),
-            outputs,
-            sizing: DEFAULT_SIZE,
-            preprocessing: Some(letterbox::Params {
-                antialias: note.resize_antialias,
-                ..normalising(1.0 / 255.0, mean, deviation)
-            }),
-            labels: Labels::numbered(note.class_id_to_name)?,
-        })
-    }
-
-    /// The layout of outputs that have these shapes, less the batch, for an input of `input_size`.
-    /// `named` is how many classes have names, for the one kind whose outputs do not tell.
-    pub fn head(
+    /// `named` is how many classes have names.
+    pub fn interface(
         &self,
         input_size: Size,
-        shapes: &[&[usize]],
+        outputs: &[TrialOutput],
         named: Option<usize>,
-    ) -> Result<OutputHead> {
-        let by_rows = |output, first, row_step: usize| StridedView {
-            output,
-            first,
-            row_step: row_step as u32,
-            column_step: 1,
+    ) -> Result<Interface> {
+        let is_all_nan = |output: &TrialOutput| {
+            !output.values.is_empty() && output.values.iter().all(|value| value.is_nan())
         };
-        let head = |scoring,
-                    boxes,
-                    rows: usize,
-                    classes: usize,
-                    [scores, coordinates, extra]: [StridedView; 3]| OutputHead {
+        ensure!(
+            !outputs.iter().any(is_all_nan),
+            "its output is NaN: its weights are damaged, or it overflows in FP16"
+        );
+        let shapes: Vec<&[usize]> = outputs.iter().map(|output| &output.shape[..]).collect();
+        let head = |scoring, boxes, rows: usize, classes: usize| OutputHead {
             scoring,
             boxes,
             rows: rows as u32,
             classes: classes as u32,
             input_size,
-            coordinates,
-            scores,
-            extra,
-            iou_threshold: match scoring {
-                Scoring::Objectness => 0.65,
-                Scoring::Best => 0.7,
-                _ => 1.0,
-            },
+            coordinates: StridedView::by_rows(1, 4),
+            scores: StridedView::by_rows(0, 1),
+            extra: StridedView::default(),
+            iou_threshold: 1.0,
         };
-        let is_grid = |rows| {
-            [3, 4]
-                .map(|levels| OutputHead::grid_rows(input_size, levels))
-                .contains(&rows)
-        };
-        // Ultralytics has variants with a grid of 4 pixels as well.
-        let has_anchors = |rows: usize| {
-            is_grid(rows) || is_grid(rows.saturating_sub(input_size.div_ceil(4).area()))
-        };
-        Ok(match (self.kind, shapes) {
-            (FamilyKind::Yolo { has_exp }, &[&[rows, columns @ (6..)]]) if is_grid(rows) => {
-                let boxes = if has_exp {
-                    BoxEncoding::Centre
-                } else {
-                    BoxEncoding::Grid
+        let (head, preprocessing) = match (self.kind, &shapes[..]) {
+            (FamilyKind::Yolo(clues), _) => {
+                let trial = yolo::Trial {
+                    clues,
+                    input_size,
+                    outputs,
+                    named,
                 };
-                head(
-                    Scoring::Objectness,
-                    boxes,
-                    rows,
-                    columns - 5,
-                    [5, 0, 4].map(|first| by_rows(0, first, columns)),
-                )
+                trial.recognise()?
             }
-            (FamilyKind::Yolo { .. }, &[&[columns @ (5..), rows]]) if has_anchors(rows) => {
-                let column_step = rows as u32;
-                let from = |column| StridedView {
-                    output: 0,
-                    first: column * column_step,
-                    row_step: 1,
-                    column_step,
+            (
+                FamilyKind::Queries(scoring, preprocessing),
+                &[&[rows, logits @ (1..)], &[boxes, 4]],
+            ) if rows == boxes => {
+                let classes = logits - usize::from(scoring == Scoring::Softmax);
+                let head = OutputHead {
+                    scores: StridedView::by_rows(0, logits as u32),
+                    ..head(scoring, BoxEncoding::Fractions, rows, classes)
                 };
-                head(
-                    Scoring::Best,
-                    BoxEncoding::Centre,
-                    rows,
-                    columns - 4,
-                    [4, 0, 0].map(from),
-                )
+                (head, preprocessing)
             }
-            (FamilyKind::Queries(scoring), &[&[rows, logits @ (1..)], &[boxes, 4]])
-                if rows == boxes =>
-            {
-                let tables = [
-                    by_rows(0, 0, logits),
-                    by_rows(1, 0, 4),
-                    StridedView::default(),
-                ];
-                head(
-                    scoring,
-                    BoxEncoding::Fractions,
-                    rows,
-                    logits - usize::from(scoring == Scoring::Softmax),
-                    tables,
-                )
+            (
+                FamilyKind::Listed {
+                    classes,
+                    preprocessing,
+                },
+                &[&[rows], &[boxes, 4], &[labels]],
+            ) if rows == boxes && rows == labels => {
+                let classes = classes.or(named).unwrap_or(COCO_CLASSES);
+                let head = OutputHead {
+                    extra: StridedView::by_rows(2, 1),
+                    ..head(Scoring::Listed, BoxEncoding::Corners, rows, classes)
+                };
+                (head, preprocessing)
             }
-            (FamilyKind::Listed { classes }, &[&[rows], &[boxes, 4], &[labels]])
-                if rows == boxes && rows == labels =>
-            {
-                let tables = [by_rows(0, 0, 1), by_rows(1, 0, 4), by_rows(2, 0, 1)];
-                head(
-                    Scoring::Listed,
-                    BoxEncoding::Corners,
-                    rows,
-                    classes.or(named).unwrap_or(80),
-                    tables,
-                )
-            }
-            _ => bail!(
-                "it is not a detector of a known family, as it gives {shapes:?} for a picture of {input_size}; {SUPPORTED_FAMILIES}"
-            ),
-        })
-    }
-
-    pub fn preprocessing(&self, head: &OutputHead) -> letterbox::Params {
-        self.preprocessing.unwrap_or(match head.scoring {
-            Scoring::Objectness => letterbox::Params {
-                fit: Fit::TopLeft,
-                bgr: true,
-                padding: YOLO_PADDING,
-                ..letterbox::Params::RGB
-            },
-            _ => letterbox::Params {
-                fit: Fit::Centre,
-                padding: YOLO_PADDING / 255.0,
-                ..zero_to_one()
-            },
+            _ => bail!(yolo::unknown_shapes(outputs, input_size)),
+        };
+        let default_threshold = match self.kind {
+            FamilyKind::Yolo(_) => 0.4,
+            FamilyKind::Queries(Scoring::Softmax, _) => 0.8,
+            FamilyKind::Queries(..) | FamilyKind::Listed { .. } => 0.5,
+        };
+        Ok(Interface {
+            head,
+            preprocessing,
+            default_threshold,
         })
     }
 }

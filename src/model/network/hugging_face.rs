@@ -7,14 +7,15 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::InputSizing;
-use super::family::{Family, FamilyKind, IMAGENET, normalising};
+use super::family::{Family, FamilyKind};
+use super::folder::{CONFIG_FILES, config_folder};
+use super::inputs::InputSizing;
 use super::labels::Labels;
+use super::pixels::{IMAGENET, normalising};
 use crate::geometry::Size;
 use crate::ops::letterbox::{self, Fit};
 use crate::ops::nms::Scoring;
 
-pub const CONFIG_FILES: [&str; 2] = ["config.json", "preprocessor_config.json"];
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Deserialize)]
@@ -58,12 +59,6 @@ enum SizeConfig {
     Shortest(u32),
 }
 
-/// A model's config files are beside it or one folder up.
-pub fn config_folder(model: &Path) -> Option<&Path> {
-    let mut folders = model.ancestors().skip(1).take(2);
-    folders.find(|folder| folder.join(CONFIG_FILES[0]).exists())
-}
-
 /// The family of the model at `file`.
 pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
     let folder = config_folder(file).context(
@@ -81,8 +76,14 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
         other => bail!("its model_type is {other:?}, which is no detector that sightd knows"),
     };
     let (sizing, fit) = preprocessor.sizing();
-    let normalises = !matches!(model_type, "rt_detr" | "rt_detr_v2" | "d_fine");
-    let (mean, deviation) = if preprocessor.do_normalize.unwrap_or(normalises) {
+    let normalises = match model_type {
+        // RF-DETR is always trained on normalised pixels. The repositories of onnx-community say
+        // otherwise, since they took RT-DETR's preprocessor config.
+        "rf_detr" => true,
+        "rt_detr" | "rt_detr_v2" | "d_fine" => preprocessor.do_normalize.unwrap_or(false),
+        _ => preprocessor.do_normalize.unwrap_or(true),
+    };
+    let (mean, deviation) = if normalises {
         (
             preprocessor.image_mean.unwrap_or(IMAGENET.0),
             preprocessor.image_std.unwrap_or(IMAGENET.1),
@@ -94,16 +95,16 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
         Some(false) => 1.0,
         _ => preprocessor.rescale_factor.unwrap_or(1.0 / 255.0),
     };
+    let preprocessing = letterbox::Params {
+        fit,
+        antialias: model_type != "rf_detr",
+        ..normalising(scale, mean, deviation)
+    };
     Ok(Family {
         labels: Labels::numbered(config.id2label)?,
-        kind: FamilyKind::Queries(scoring),
+        kind: FamilyKind::Queries(scoring, preprocessing),
         outputs,
         sizing,
-        preprocessing: Some(letterbox::Params {
-            fit,
-            antialias: model_type != "rf_detr",
-            ..normalising(scale, mean, deviation)
-        }),
     })
 }
 

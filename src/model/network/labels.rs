@@ -33,11 +33,14 @@ impl Labels {
         Self(vec![Some(label)])
     }
 
+    pub(super) fn coco_by_id() -> Self {
+        Self::new(COCO.split(','))
+    }
+
     /// COCO's names, if there are as many classes as one of its two numberings has.
     pub(super) fn coco(classes: usize) -> Option<Self> {
-        let by_id = Self::new(COCO.split(','));
         let in_order = Self::new(COCO.split(',').filter(|name| !name.is_empty()));
-        [by_id, in_order]
+        [Self::coco_by_id(), in_order]
             .into_iter()
             .find(|labels| labels.classes() == classes)
     }
@@ -56,28 +59,33 @@ impl Labels {
         }))))
     }
 
-    /// From a Python dictionary such as `{0: 'cat', 1: "dog's bowl"}`, as in Ultralytics' metadata.
+    /// From a Python dictionary such as `{0: 'cat', 1: "dog's bowl"}`, as in Ultralytics' metadata,
+    /// or from a list, as in that of YOLOv5 before version 7.
     pub(super) fn from_python(text: &str) -> Result<Option<Self>> {
-        fn entry(text: &str) -> Option<(u32, String, &str)> {
-            let (class, rest) = text.split_once(':')?;
-            let class = class
-                .trim_matches(|c: char| !c.is_ascii_digit())
-                .parse()
-                .ok()?;
-            let mut rest = rest.trim_start().chars();
+        const QUOTES: [char; 2] = ['\'', '"'];
+        /// The text in the quotes that `text` starts with, and what follows them.
+        fn quoted(text: &str) -> Option<(String, &str)> {
+            let mut rest = text.chars();
             let (quote, mut name) = (rest.next()?, String::new());
             loop {
                 match rest.next()? {
                     '\\' => name.push(rest.next()?),
-                    end if end == quote => return Some((class, name, rest.as_str())),
+                    end if end == quote => return Some((name, rest.as_str())),
                     other => name.push(other),
                 }
             }
         }
+        const UNCLEAR: &str = "its class names cannot be understood";
+        let is_list = text.trim_start().starts_with('[');
         let (mut names, mut rest) = (BTreeMap::new(), text);
-        while rest.contains(':') {
-            let (class, name, after) =
-                entry(rest).context("its class names cannot be understood")?;
+        while let Some(start) = rest.find(QUOTES) {
+            let class = if is_list {
+                names.len() as u32
+            } else {
+                let key = rest[..start].trim_matches(|c: char| !c.is_ascii_digit());
+                key.parse().context(UNCLEAR)?
+            };
+            let (name, after) = quoted(&rest[start..]).context(UNCLEAR)?;
             names.insert(class, name);
             rest = after;
         }
@@ -121,30 +129,51 @@ impl Labels {
         self.0.iter().flatten()
     }
 
-    /// Keeps only the names in `wanted`, or all if that is empty.
-    pub fn only(mut self, wanted: &[String]) -> Result<Self> {
-        if let Some(unknown) = wanted
-            .iter()
-            .find(|&name| self.names().all(|known| **known != **name))
-        {
-            let similarity = |known: &&Label| {
-                strsim::jaro_winkler(&known.to_lowercase(), &unknown.to_lowercase())
-            };
-            let nearest = self
-                .names()
-                .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
-            let names: Vec<&str> = self.names().take(100).map(AsRef::as_ref).collect();
-            match nearest.filter(|nearest| similarity(nearest) > 0.85) {
-                Some(nearest) => bail!("it has no label {unknown:?}; did you mean {nearest:?}?"),
-                None => bail!("it has no label {unknown:?}; it has {}", names.join(", ")),
-            }
+    /// Renames the classes, and keeps those that `wanted` lists by their old or their new name. An
+    /// empty list keeps all.
+    pub fn select(&self, wanted: &[String], rename: &BTreeMap<String, String>) -> Result<Self> {
+        let old_names = || self.names().map(AsRef::as_ref);
+        for name in rename.keys() {
+            require_label(name, old_names())?;
         }
-        for label in &mut self.0 {
-            label
-                .take_if(|label| !wanted.is_empty() && wanted.iter().all(|name| **name != **label));
+        for name in wanted {
+            require_label(name, old_names().chain(rename.values().map(String::as_str)))?;
         }
-        Ok(self)
+        let select = |old: &Label| {
+            let new = rename
+                .get(&**old)
+                .map_or_else(|| old.clone(), |new| new.as_str().into());
+            let is_listed = |name: &String| **name == **old || **name == *new;
+            (wanted.is_empty() || wanted.iter().any(is_listed)).then_some(new)
+        };
+        Ok(Self(
+            self.0
+                .iter()
+                .map(|label| label.as_ref().and_then(select))
+                .collect(),
+        ))
     }
+}
+
+/// Fails, with a suggestion, if `name` is not among the `known` labels.
+pub fn require_label<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Result<()> {
+    const MAX_LISTED: usize = 100;
+    let mut known: Vec<_> = known.collect();
+    if known.contains(&name) {
+        return Ok(());
+    }
+    let typed = name.trim().to_lowercase();
+    // The one common label whose plural is not like it.
+    let typed = if typed == "people" { "person" } else { &typed };
+    let similarity = |known: &str| strsim::jaro_winkler(&known.to_lowercase(), typed);
+    let nearest = known
+        .iter()
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    if let Some(nearest) = nearest.filter(|nearest| similarity(nearest) > 0.85) {
+        bail!("it has no label {name:?}; did you mean {nearest:?}?");
+    }
+    known.truncate(MAX_LISTED);
+    bail!("it has no label {name:?}; it has {}", known.join(", "))
 }
 
 #[cfg(test)]
@@ -168,5 +197,28 @@ mod tests {
             Some(Labels::new(["a, 1: b", "dog's", "it's \"é\""]))
         );
         assert!(Labels::from_python("{0: 'cut").is_err());
+        let listed = Labels::from_python("['a: b', 'c']").unwrap();
+        assert_eq!(listed, Some(Labels::new(["a: b", "c"])));
+    }
+
+    #[test]
+    fn a_renamed_class_is_selected_by_either_name() {
+        let labels = Labels::new(["person", "bus", "truck"]);
+        let rename = ["bus", "truck"]
+            .map(|old| (old.into(), "lorry".into()))
+            .into();
+        let select = |wanted: &str| labels.select(&[wanted.into()], &rename);
+        assert_eq!(
+            select("lorry").unwrap(),
+            Labels::new(["", "lorry", "lorry"])
+        );
+        assert_eq!(select("bus").unwrap(), Labels::new(["", "lorry", ""]));
+        for (typed, meant) in [("lory", "lorry"), ("People", "person"), ("trucks", "truck")] {
+            let error = select(typed).unwrap_err().to_string();
+            assert!(
+                error.contains(&format!("did you mean {meant:?}")),
+                "{error}"
+            );
+        }
     }
 }

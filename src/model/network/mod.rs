@@ -1,151 +1,128 @@
 //! An ONNX detector's files: which family it is of, what it takes, and what its outputs mean.
 
+mod built_in;
 mod family;
+mod folder;
 mod hub;
 mod hugging_face;
+mod inputs;
 mod labels;
 mod onnx;
+mod options;
+mod pixels;
+mod recognise;
 mod source;
+mod table;
+mod yolo;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+pub use self::built_in::{BUILT_INS, BuiltIn};
+pub use self::family::Interface;
+use self::family::{Family, FamilyKind};
+pub use self::hub::{cache_folder, show_download_progress};
+pub use self::inputs::InputSpec;
+use self::inputs::{InputSizing, Inputs};
+pub use self::labels::{Labels, require_label};
+use self::onnx::Graph;
+pub use self::onnx::SessionSource;
+pub use self::options::{
+    ColourOrder, Layout, ModelOptions, NamedNormalization, Normalization, Precision, Resize,
+};
+pub use self::source::ModelSource;
+pub use self::table::TrialOutput;
 use crate::geometry::Size;
-use crate::ops::letterbox;
 use crate::ops::nms::{OutputHead, Scoring};
-use crate::ops::tensor::Scalar;
-use family::Family;
-pub use hub::show_download_progress;
-pub use labels::Labels;
-use onnx::{Dimension, GraphInfo, TensorInfo};
-pub use source::ModelSource;
-
-/// The longest side of a network's input.
-const MAX_SIDE: usize = 4096;
-const MAX_BATCH: usize = 256;
-const MASK_INPUT: &str = "pixel_mask";
-const SIZES_INPUT: &str = "orig_target_sizes";
-
-/// How the size of a network's input is chosen.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum InputSizing {
-    Fixed(Size),
-    /// In the image's own proportions, as large as both limits allow.
-    Edges {
-        shortest: u32,
-        longest: u32,
-    },
-}
-
-/// One input of a network, with every size decided.
-#[derive(Clone, Debug, PartialEq)]
-pub struct InputSpec {
-    pub name: String,
-    pub scalar: Scalar,
-    pub shape: Vec<usize>,
-    /// The repeating values that it holds until an image is written to it.
-    pub fill_pattern: Vec<f32>,
-    /// The names of its dynamic dimensions, and the lengths chosen for them.
-    pub dimension_overrides: Vec<(String, usize)>,
-}
 
 /// A detector whose files have been found and recognised. Nothing has been run.
 #[derive(Clone, Debug)]
 pub struct Network {
-    file: PathBuf,
-    /// The image comes first.
-    inputs: Vec<TensorInfo>,
+    graph: Graph,
+    inputs: Inputs,
     family: Family,
+    options: ModelOptions,
     /// From a label file, which goes before any names in the model.
     file_labels: Option<Labels>,
+    is_built_in: bool,
+    has_own_nms: bool,
 }
 
 impl Network {
     /// Blocks while it downloads a model from the Hub.
-    pub fn open(source: &ModelSource) -> Result<Self> {
-        let file = source.locate()?;
-        let graph_info = GraphInfo::read(&file)?;
-        let family = Family::recognise(&file, &graph_info)?;
-        let network = Self {
-            inputs: checked_inputs(graph_info.inputs)?,
-            file_labels: Labels::beside(&file)?,
-            family,
-            file,
+    pub fn open(source: &ModelSource, options: ModelOptions) -> Result<Self> {
+        let built_in = source.built_in();
+        let graph = Graph {
+            file: source.locate()?,
+            embedded: built_in.and_then(|model| model.graph),
+            converts_to_fp16: options.precision == Some(Precision::Fp16),
         };
-        network.inputs(
-            network.fixed_batch().unwrap_or(1),
-            network.input_size(Size::new(1, 1)),
-        )?;
+        let info = graph.info()?;
+        let (mut family, file_labels) = match built_in {
+            Some(model) => (model.family(), None),
+            None => (
+                recognise::family(&graph.file, &info, options.layout)?,
+                Labels::beside(&graph.file)?,
+            ),
+        };
+        ensure!(
+            options.layout.is_none() || matches!(family.kind, FamilyKind::Yolo(_)),
+            "the names of its outputs give its layout, so remove `layout`"
+        );
+        family.sizing = options.input_size.map_or(family.sizing, InputSizing::Fixed);
+        let network = Self {
+            has_own_nms: info.operators.contains("NonMaxSuppression"),
+            is_built_in: built_in.is_some(),
+            inputs: Inputs::new(info.inputs)?,
+            graph,
+            family,
+            options,
+            file_labels,
+        };
+        let input_size = network.input_size(Size::new(1, 1));
+        ensure!(
+            options.input_size.is_none_or(|stated| stated == input_size),
+            "its input is fixed at {input_size}, so remove `input_size`"
+        );
+        network.inputs(network.fixed_batch().unwrap_or(1), input_size)?;
         Ok(network)
     }
 
-    pub fn file(&self) -> &Path {
-        &self.file
+    /// On a GPU, a built-in model runs in FP16 unless a precision is stated.
+    pub fn for_gpu(mut self) -> Self {
+        self.graph.converts_to_fp16 |= self.is_built_in && self.options.precision.is_none();
+        self
     }
 
+    /// The file that holds its weights.
+    pub fn file(&self) -> &Path {
+        &self.graph.file
+    }
+
+    pub fn session_source(&self) -> Result<SessionSource<'_>> {
+        self.graph.session_source()
+    }
+
+    /// An exported NMS is unrolled for the batch size that it was traced with, and silently gives
+    /// nothing for any further images.
     pub fn fixed_batch(&self) -> Option<usize> {
-        self.inputs[0].shape[0].fixed()
+        self.inputs.fixed_batch().or(self.has_own_nms.then_some(1))
+    }
+
+    /// Whether every run does the same work, as a CUDA graph requires.
+    pub fn has_static_shapes(&self) -> bool {
+        !self.has_own_nms
     }
 
     /// The size of the input for an image of this size.
     pub fn input_size(&self, image: Size) -> Size {
-        let wanted = match self.family.sizing {
-            InputSizing::Fixed(size) => size,
-            InputSizing::Edges { shortest, longest } => {
-                let (width, height) = (f64::from(image.width), f64::from(image.height));
-                let (short, long) = (width.min(height), width.max(height));
-                let scale = (f64::from(shortest) / short).min(f64::from(longest) / long);
-                // As `transformers` does, the shorter side is rounded and the longer truncated.
-                let side = |len: f64| {
-                    (len * scale + if len == short { 0.5 } else { 1e-6 }).max(32.0) as u32
-                };
-                Size::new(side(width), side(height))
-            }
-        };
-        let side = |axis: usize, wanted| {
-            self.inputs[0].shape[axis]
-                .fixed()
-                .map_or(wanted, |len| len as u32)
-        };
-        Size::new(side(3, wanted.width), side(2, wanted.height))
+        self.inputs.size(self.family.sizing, image)
     }
 
     /// The inputs for a batch, the image first.
     pub fn inputs(&self, batch: usize, input_size: Size) -> Result<Vec<InputSpec>> {
-        let (width, height) = (input_size.width as usize, input_size.height as usize);
-        let input = |tensor: &TensorInfo| {
-            let (wanted, fill_pattern) = match tensor.name.as_str() {
-                MASK_INPUT => (vec![batch, height, width], vec![1.0]),
-                // With these sizes the boxes come in the input's pixels, as other families' do.
-                SIZES_INPUT => (vec![batch, 2], vec![width as f32, height as f32]),
-                _ => (vec![batch, 3, height, width], vec![0.0]),
-            };
-            let axes = || tensor.shape.iter().zip(wanted.iter().copied());
-            let shape: Vec<usize> = axes()
-                .map(|(axis, len)| axis.fixed().unwrap_or(len))
-                .collect();
-            ensure!(
-                tensor.shape.len() == wanted.len()
-                    && batch <= MAX_BATCH
-                    && shape.iter().all(|len| (1..=MAX_SIDE).contains(len)),
-                "its input {tensor} would be {shape:?}; the limits are {MAX_BATCH} pictures and {MAX_SIDE} pixels a side"
-            );
-            let dimension_overrides = axes().filter_map(|(axis, len)| match axis {
-                Dimension::Free(name) if !name.is_empty() => Some((name.clone(), len)),
-                _ => None,
-            });
-            Ok(InputSpec {
-                name: tensor.name.clone(),
-                scalar: tensor.scalar.with_context(|| {
-                    format!("its input {tensor} holds neither floats nor 64-bit integers")
-                })?,
-                dimension_overrides: dimension_overrides.collect(),
-                shape,
-                fill_pattern,
-            })
-        };
-        self.inputs.iter().map(input).collect()
+        self.inputs.specs(batch, input_size)
     }
 
     /// The outputs that are read.
@@ -153,22 +130,18 @@ impl Network {
         &self.family.outputs
     }
 
-    /// The layout of those outputs, from the shapes that one image's part of them had in a run.
-    pub fn head(&self, input_size: Size, shapes: &[&[usize]]) -> Result<OutputHead> {
-        self.family.head(
-            input_size,
-            shapes,
-            self.file_labels.as_ref().map(Labels::classes),
-        )
-    }
-
-    pub fn preprocessing(&self, head: &OutputHead) -> letterbox::Params {
-        self.family.preprocessing(head)
+    /// Completes the recognition, from what those outputs were in a trial run.
+    pub fn interface(&self, input_size: Size, outputs: &[TrialOutput]) -> Result<Interface> {
+        let labels = self.file_labels.as_ref().or(self.family.labels.as_ref());
+        let named = labels.map(Labels::classes);
+        let mut interface = self.family.interface(input_size, outputs, named)?;
+        interface.preprocessing = self.options.preprocessing(interface.preprocessing);
+        Ok(interface)
     }
 
     pub fn labels(&self, head: &OutputHead) -> Result<Labels> {
         let classes = head.classes as usize;
-        let file = self.file.with_extension("labels.txt");
+        let file = self.file().with_extension("labels.txt");
         let (labels, origin) = match (&self.file_labels, &self.family.labels) {
             (Some(listed), _) => (listed.clone(), "the label file beside it"),
             // A fine-tuned RF-DETR has a spare class at the end.
@@ -192,37 +165,5 @@ impl Network {
             file.display()
         );
         Ok(labels)
-    }
-
-    /// The score from which a detection is usually right. Families calibrate their scores
-    /// differently.
-    pub fn default_threshold(head: &OutputHead) -> f32 {
-        match head.scoring {
-            Scoring::Objectness | Scoring::Best => 0.4,
-            Scoring::Sigmoid | Scoring::Listed => 0.5,
-            Scoring::Softmax => 0.8,
-        }
-    }
-}
-
-/// Puts the image first, and refuses inputs that sightd cannot fill.
-fn checked_inputs(mut inputs: Vec<TensorInfo>) -> Result<Vec<TensorInfo>> {
-    let is_known = |tensor: &TensorInfo| [MASK_INPUT, SIZES_INPUT].contains(&tensor.name.as_str());
-    inputs.sort_by_key(is_known);
-    let is_image = |tensor: &TensorInfo| {
-        matches!(
-            tensor.shape[..],
-            [_, Dimension::Fixed(3) | Dimension::Free(_), _, _]
-        ) && matches!(tensor.scalar, Some(Scalar::F32 | Scalar::F16))
-    };
-    match &inputs[..] {
-        [image, others @ ..] if is_image(image) && others.iter().all(is_known) => Ok(inputs),
-        _ => {
-            let inputs: Vec<_> = inputs.iter().map(ToString::to_string).collect();
-            bail!(
-                "it is not a detector that takes floats of [batch, 3, height, width], as it takes {}",
-                inputs.join(" and ")
-            )
-        }
     }
 }

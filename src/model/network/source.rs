@@ -1,30 +1,46 @@
-//! Finds a model's ONNX file: at a path, in a folder, or on the Hugging Face Hub.
+//! Finds a model's file: at a path, in a folder, or on the Hugging Face Hub.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::Labels;
-use super::hugging_face::{CONFIG_FILES, config_folder};
+use super::built_in::BuiltIn;
+use super::folder::{CONFIG_FILES, choose, config_folder, file_names};
+use super::hub::{self, SCHEME};
+use super::labels::Labels;
 
-pub const SCHEME: &str = "hf://";
-/// Where exporters put the model in a folder that may hold other precisions too.
-pub const DEFAULT_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ModelSource {
     Path(PathBuf),
     /// What follows `hf://`: `owner/name[@revision][/file.onnx]`.
     Hub(String),
+    BuiltIn(&'static BuiltIn),
+}
+
+impl Default for ModelSource {
+    fn default() -> Self {
+        Self::BuiltIn(BuiltIn::default_detector())
+    }
 }
 
 impl ModelSource {
-    /// A relative path starts at `base`.
+    /// A relative path starts at `base`. A path that exists goes before a built-in model's name.
     pub fn parse(text: &Path, base: &Path) -> Self {
-        match text.to_str().and_then(|text| text.strip_prefix(SCHEME)) {
-            Some(name) => Self::Hub(name.trim_end_matches('/').to_owned()),
-            None => Self::Path(base.join(text)),
+        let (name, path) = (text.to_str().unwrap_or_default(), base.join(text));
+        if let Some(name) = name.strip_prefix(SCHEME) {
+            return Self::Hub(name.trim_end_matches('/').to_owned());
+        }
+        match BuiltIn::named(name) {
+            Some(model) if !path.exists() => Self::BuiltIn(model),
+            _ => Self::Path(path),
+        }
+    }
+
+    pub fn built_in(&self) -> Option<&'static BuiltIn> {
+        match self {
+            Self::BuiltIn(model) => Some(model),
+            Self::Path(_) | Self::Hub(_) => None,
         }
     }
 
@@ -42,12 +58,29 @@ impl ModelSource {
         files
     }
 
-    /// The ONNX file, downloaded first if it is on the Hub and not in the cache.
-    pub(super) fn locate(&self) -> Result<PathBuf> {
+    /// Whether it is on the Hub and not in the cache.
+    pub fn needs_download(&self) -> Result<bool> {
+        Ok(match self {
+            Self::Path(_) => false,
+            Self::Hub(name) => !hub::is_cached(name)?,
+            Self::BuiltIn(model) => model.file.cached()?.is_none(),
+        })
+    }
+
+    /// The model's file. It blocks while it downloads one that is not in the cache.
+    pub fn locate(&self) -> Result<PathBuf> {
         match self {
             Self::Path(folder) if folder.is_dir() => Ok(folder.join(choose(&file_names(folder))?)),
+            Self::Path(file) if !file.try_exists()? => {
+                let names: Vec<_> = BuiltIn::names().collect();
+                bail!(
+                    "there is no such file or folder, and the built-in models are {}",
+                    names.join(", ")
+                )
+            }
             Self::Path(file) => Ok(file.clone()),
-            Self::Hub(name) => super::hub::fetch(name),
+            Self::Hub(name) => hub::fetch(name),
+            Self::BuiltIn(model) => model.fetch(),
         }
     }
 }
@@ -57,36 +90,8 @@ impl fmt::Display for ModelSource {
         match self {
             Self::Path(path) => path.display().fmt(f),
             Self::Hub(name) => write!(f, "{SCHEME}{name}"),
+            Self::BuiltIn(model) => f.write_str(model.name),
         }
-    }
-}
-
-/// The names in a folder and in its `onnx` subfolder.
-pub fn file_names(folder: &Path) -> Vec<String> {
-    let names = ["", "onnx/"].into_iter().flat_map(|part| {
-        let entries = folder.join(part).read_dir().into_iter().flatten().flatten();
-        entries.map(move |entry| format!("{part}{}", entry.file_name().display()))
-    });
-    names.collect()
-}
-
-/// The model among the files of a folder.
-pub fn choose(names: &[String]) -> Result<&str> {
-    let mut models: Vec<&str> = names.iter().map(String::as_str).collect();
-    models.retain(|name| name.ends_with(".onnx"));
-    models.sort_unstable();
-    match (
-        DEFAULT_FILES.iter().find(|file| models.contains(file)),
-        &models[..],
-    ) {
-        (Some(model), _) | (None, [model]) => Ok(model),
-        (None, []) => bail!(
-            "it holds no ONNX file; deploy/export-detector.py makes one from a Hugging Face model"
-        ),
-        (None, _) => bail!(
-            "it holds several ONNX files, so name one: {}",
-            models.join(", ")
-        ),
     }
 }
 
@@ -95,16 +100,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_gives_its_default_or_its_only_model() {
-        let chosen = |names: &[&str]| {
-            let names: Vec<String> = names.iter().map(|&name| name.into()).collect();
-            choose(&names).map_or_else(|error| error.to_string(), String::from)
-        };
-        assert_eq!(
-            chosen(&["onnx/model_q4.onnx", "onnx/model.onnx"]),
-            "onnx/model.onnx"
-        );
-        assert_eq!(chosen(&["README.md", "best.onnx"]), "best.onnx");
-        assert!(chosen(&["b.onnx", "a.onnx"]).ends_with("name one: a.onnx, b.onnx"));
+    fn an_existing_path_goes_before_a_built_in_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let parse = || ModelSource::parse(Path::new("detr"), folder.path());
+        assert_eq!(parse().built_in().unwrap().name, "detr");
+        std::fs::create_dir(folder.path().join("detr")).unwrap();
+        assert_eq!(parse(), ModelSource::Path(folder.path().join("detr")));
     }
 }

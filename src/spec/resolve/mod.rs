@@ -1,9 +1,12 @@
 //! Turns what the user wrote into settings: it applies the defaults, checks the values, makes the
 //! paths whole, and reads the passwords, certificates and kernels that they name.
 
+mod detect;
 mod detector;
 mod endpoint;
 mod fleet;
+mod model_file;
+mod network;
 mod picture;
 mod resolver;
 mod rules;
@@ -51,19 +54,30 @@ pub fn resolve(
     config.detectors.extend(detectors);
 
     let mut defaults = stream::Defaults::new(detector_names);
+    let mut detect = detect::DetectKeys::default();
     tables.section(
         "defaults",
         |s| &s.defaults,
         |resolver, spec| {
             defaults.set(resolver, spec);
+            detect = detect.overwritten(resolver, spec);
             Some(())
         },
     );
-    config.streams = tables.named(
+    let streams = tables.named(
         "streams",
         |s| &s.streams,
-        |resolver, spec| defaults.resolve(resolver, spec),
+        |resolver, spec| {
+            let detect = detect.overwritten(resolver, spec);
+            let stream = defaults.resolve(resolver, spec)?;
+            detect.check_used(resolver, spec, &stream, &config);
+            Some((stream, detect))
+        },
     );
+    for (name, (mut stream, detect)) in streams {
+        detect.apply(&name, &mut stream, &mut config);
+        config.streams.insert(name, stream);
+    }
 
     let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
     config.sinks = tables.named(

@@ -18,7 +18,7 @@ use self::trial::{Outcome, Trial};
 use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
 use crate::daemon::raise_descriptor_limit;
-use crate::infer::{NetworkSettings, Regions};
+use crate::infer::NetworkSettings;
 use crate::ingest::{Decode, Source, SourceSettings};
 use crate::model::network::ModelSource;
 use crate::rtsp_server::ClipServer;
@@ -143,13 +143,7 @@ impl Args {
         }
         if let Some(model) = &self.model {
             let model = ModelSource::parse(Path::new(model), Path::new(""));
-            let network = NetworkSettings {
-                model,
-                labels: Vec::new(),
-                threshold: None,
-                provider: None,
-                regions: Regions::Auto,
-            };
+            let network = NetworkSettings::new(model);
             let settings = DetectorSettings {
                 fps: Some(self.fps.into()),
                 skip_still: false,

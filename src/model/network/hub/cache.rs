@@ -11,8 +11,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::is_hex;
-
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct RepoCache {
@@ -159,6 +157,11 @@ impl CommitFiles {
     fn absence_marker(&self, file: &str) -> PathBuf {
         self.repo.join(".no_exist").join(&self.commit).join(file)
     }
+}
+
+/// Commits and blobs are named in hexadecimal.
+pub fn is_hex(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn create(path: &Path) -> Result<File> {

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::is_hex;
+use super::cache::is_hex;
+use super::service::ServiceCache;
 use super::settings::{HubSettings, Timeout};
 
 const MAX_REDIRECTS: usize = 10;
@@ -32,7 +33,7 @@ pub struct Listing {
 }
 
 pub struct RemoteFile {
-    name: String,
+    pub name: String,
     url: Url,
     /// Known for a file in large-file storage.
     sha256: Option<String>,
@@ -60,6 +61,10 @@ impl Client {
 
     pub fn download_timeout(&self) -> Timeout {
         self.settings.download_timeout
+    }
+
+    pub fn service(&self) -> Option<&ServiceCache> {
+        self.settings.service.as_ref()
     }
 
     pub async fn list(&self, revision: &str) -> Result<Listing> {
@@ -96,7 +101,7 @@ impl Client {
 
     /// Asks with HEAD, as `huggingface_hub` does: some mirrors send no `ETag` with a GET.
     pub async fn describe(&self, commit: &str, file: &str) -> Result<RemoteFile> {
-        let url = self.url(&format!("{}/resolve/{commit}/{file}", self.repo))?;
+        let url = self.file_url(commit, file)?;
         let timeout = self.settings.metadata_timeout;
         let response = self.send(Method::HEAD, url.clone(), timeout).await?;
         let hash = |header| {
@@ -111,6 +116,16 @@ impl Client {
             url,
             sha256: linked.filter(|hash| hash.len() == SHA256_DIGITS),
             blob_name: blob_name.unwrap_or_else(|| hex(&Sha256::digest([commit, file].join("/")))),
+        })
+    }
+
+    /// A file in large-file storage whose hash is known, which takes no request.
+    pub fn pinned(&self, commit: &str, file: &str, sha256: &str) -> Result<RemoteFile> {
+        Ok(RemoteFile {
+            name: file.to_owned(),
+            url: self.file_url(commit, file)?,
+            sha256: Some(sha256.to_owned()),
+            blob_name: sha256.to_owned(),
         })
     }
 
@@ -129,10 +144,14 @@ impl Client {
         if let Some(expected) = &file.sha256 {
             ensure!(
                 hex(&digest.finalize()) == *expected,
-                "its SHA-256 is not the one that the Hub gives"
+                "its SHA-256 is not the expected one"
             );
         }
         Ok(())
+    }
+
+    fn file_url(&self, commit: &str, file: &str) -> Result<Url> {
+        self.url(&format!("{}/resolve/{commit}/{file}", self.repo))
     }
 
     fn url(&self, path: &str) -> Result<Url> {
@@ -162,7 +181,7 @@ impl Client {
             // The Hub answers 401 for a model that does not exist.
             if is_hub && matches!(status.as_u16(), 401 | 403 | 404) {
                 bail!(
-                    "the Hub answers {status}; check the name, and set HF_TOKEN for a private model"
+                    "{host} answers {status}: it does not have the model, or it needs an HF_TOKEN"
                 );
             }
             let location = response.headers().get(LOCATION);

@@ -2,18 +2,71 @@
 
 mod cache;
 mod client;
+mod service;
 mod settings;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use self::cache::{CommitFiles, RepoCache};
+use self::cache::{CommitFiles, RepoCache, is_hex};
 pub use self::client::show_download_progress;
-use self::client::{Client, Listing};
+use self::client::{Client, Listing, RemoteFile};
 use self::settings::HubSettings;
-use super::hugging_face::CONFIG_FILES;
-use super::source::{DEFAULT_FILES, SCHEME, choose, file_names};
+use super::folder::{CONFIG_FILES, DEFAULT_FILES, choose, file_names};
+
+pub const SCHEME: &str = "hf://";
+const OFFLINE: &str = "it is not in the cache, and HF_HUB_OFFLINE is set";
+
+/// A file whose content is known in advance.
+pub struct PinnedFile {
+    pub repo: &'static str,
+    pub commit: &'static str,
+    pub name: &'static str,
+    pub bytes: u64,
+    pub sha256: &'static str,
+}
+
+impl PinnedFile {
+    pub fn cached(&self) -> Result<Option<PathBuf>> {
+        let cache = RepoCache::new(&cache_folder()?, self.repo);
+        Ok(cache.snapshot(self.commit).get(self.name))
+    }
+
+    /// The file, downloaded first if it is not in the cache. It blocks, so no async task may call it.
+    pub fn fetch(&self) -> Result<PathBuf> {
+        if let Some(path) = self.cached()? {
+            ensure!(
+                path.metadata()?.len() == self.bytes,
+                "the cached file {} is damaged; delete it",
+                path.canonicalize()?.display()
+            );
+            return Ok(path);
+        }
+        let settings = HubSettings::from_env()?;
+        ensure!(!settings.is_offline, OFFLINE);
+        let cache = RepoCache::new(&settings.cache, self.repo);
+        let client = Client::new(settings, self.repo)?;
+        let remote = client.pinned(self.commit, self.name, self.sha256)?;
+        let megabytes = self.bytes / 1_000_000;
+        tracing::info!(
+            model = self.repo,
+            file = self.name,
+            megabytes,
+            "downloading"
+        );
+        run(
+            &client,
+            download_file(&client, &cache, self.commit, &remote),
+        )
+        .with_context(|| format!("the download from {SCHEME}{} failed", self.repo))?;
+        Ok(cache.snapshot(self.commit).folder().join(self.name))
+    }
+}
+
+pub fn cache_folder() -> Result<PathBuf> {
+    Ok(HubSettings::from_env()?.cache)
+}
 
 /// `owner/name[@revision][/file]`, taken apart.
 #[derive(Debug, PartialEq)]
@@ -42,6 +95,14 @@ impl<'a> ModelReference<'a> {
         self.revision.len() == 40 && is_hex(self.revision)
     }
 
+    fn snapshot(&self, cache: &RepoCache) -> Option<CommitFiles> {
+        if self.is_at_commit() {
+            Some(cache.snapshot(self.revision))
+        } else {
+            cache.snapshot_of_ref(self.revision)
+        }
+    }
+
     fn cached_model(&self, snapshot: &CommitFiles) -> Option<PathBuf> {
         if let Some(file) = self.file {
             return snapshot.get(file);
@@ -60,13 +121,8 @@ pub fn fetch(name: &str) -> Result<PathBuf> {
     let reference = ModelReference::parse(name)?;
     let settings = HubSettings::from_env()?;
     let cache = RepoCache::new(&settings.cache, &reference.repo);
-    let snapshot = if reference.is_at_commit() {
-        Some(cache.snapshot(reference.revision))
-    } else {
-        cache.snapshot_of_ref(reference.revision)
-    };
     let mut cached = None;
-    if let Some(snapshot) = snapshot
+    if let Some(snapshot) = reference.snapshot(&cache)
         && let Some(model) = reference.cached_model(&snapshot)
     {
         // Another program may have fetched the model without its config files.
@@ -77,22 +133,35 @@ pub fn fetch(name: &str) -> Result<PathBuf> {
         cached = Some(model);
     }
     if settings.is_offline {
-        return cached.context("it is not in the cache, and HF_HUB_OFFLINE is set");
+        return cached.context(OFFLINE);
     }
 
     let client = Client::new(settings, &reference.repo)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let model = runtime.block_on(async {
+    run(&client, async {
         match client.list(reference.revision).await {
             Ok(listing) => download(&client, &cache, &reference, &listing).await,
             Err(error) => cached.ok_or_else(|| error.context("the download failed")),
         }
-    });
+    })
+}
+
+/// Whether the ONNX file of `owner/name[@revision][/file.onnx]` is in the cache.
+pub fn is_cached(name: &str) -> Result<bool> {
+    let reference = ModelReference::parse(name)?;
+    let snapshot = reference.snapshot(&RepoCache::new(&cache_folder()?, &reference.repo));
+    Ok(snapshot.is_some_and(|snapshot| reference.cached_model(&snapshot).is_some()))
+}
+
+/// Runs a download on this thread, as the user who owns the cache.
+fn run<T>(client: &Client, download: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let _identity = client.service().map(service::ServiceCache::act_as_owner);
+    let result = runtime.block_on(download);
     // Dropping the runtime would wait for a name lookup that has timed out.
     runtime.shutdown_background();
-    model
+    result
 }
 
 async fn download(
@@ -117,7 +186,11 @@ async fn download(
         );
         if snapshot.get(file).is_none() {
             tracing::info!(model = reference.repo, file, "downloading");
-            download_file(client, cache, commit, file)
+            let transfer = async {
+                let remote = client.describe(commit, file).await?;
+                download_file(client, cache, commit, &remote).await
+            };
+            transfer
                 .await
                 .with_context(|| format!("the download of {file} failed"))?;
         }
@@ -136,15 +209,19 @@ async fn download(
     Ok(snapshot.folder().join(model))
 }
 
-async fn download_file(client: &Client, cache: &RepoCache, commit: &str, file: &str) -> Result<()> {
-    let remote = client.describe(commit, file).await?;
+async fn download_file(
+    client: &Client,
+    cache: &RepoCache,
+    commit: &str,
+    remote: &RemoteFile,
+) -> Result<()> {
     let blob = cache.lock_blob(&remote.blob_name, client.download_timeout().duration())?;
     if !blob.exists() {
         let mut partial = blob.create()?;
-        client.download(&remote, &mut partial).await?;
+        client.download(remote, &mut partial).await?;
         blob.finish(partial)?;
     }
-    cache.snapshot(commit).link(file, &remote.blob_name)
+    cache.snapshot(commit).link(&remote.name, &remote.blob_name)
 }
 
 /// Whether a name is safe as a part of an address and of a path.
@@ -154,10 +231,6 @@ fn is_safe_name(name: &str) -> bool {
         && !name
             .split(['/', '@'])
             .any(|word| matches!(word, "" | "." | ".."))
-}
-
-fn is_hex(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[cfg(test)]

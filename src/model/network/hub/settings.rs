@@ -6,12 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use url::Url;
 
+use super::service::ServiceCache;
+
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
 
 pub struct HubSettings {
     pub endpoint: Url,
     pub cache: PathBuf,
+    /// Set if `cache` is that of the installed service.
+    pub service: Option<ServiceCache>,
     pub token: Option<String>,
     pub is_offline: bool,
     /// For a model's list of files, and for a file's headers.
@@ -30,11 +34,15 @@ impl HubSettings {
         };
         let endpoint = text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         let offline = text("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        let named_cache = path("HF_HUB_CACHE").or_else(|| Some(path("HF_HOME")?.join("hub")));
+        let service = ServiceCache::find().filter(|_| named_cache.is_none());
         Ok(Self {
             endpoint: Url::parse(&endpoint).context("HF_ENDPOINT is not a URL")?,
-            cache: path("HF_HUB_CACHE")
+            cache: named_cache
+                .or_else(|| service.as_ref().map(ServiceCache::folder))
                 .or_else(|| in_home("hub"))
                 .context("there is no home folder for the Hub's cache; set HF_HOME")?,
+            service,
             token: text("HF_TOKEN").or_else(stored_token),
             is_offline: ["1", "on", "yes", "true"].contains(&offline.as_str()),
             metadata_timeout: Timeout::from_env("HF_HUB_ETAG_TIMEOUT")?,
