@@ -135,6 +135,7 @@ def convert_to_fp16(path: Path) -> None:
 
 
 def export(args: argparse.Namespace) -> None:
+    import cuda_rewrites
     import torch
 
     model, processor = load(args.model, args.random_weights)
@@ -143,6 +144,9 @@ def export(args: argparse.Namespace) -> None:
         processor.pad_size = None
     example = processor(images=torch.zeros(3, 720, 1280, dtype=torch.uint8), return_tensors="pt")["pixel_values"]
     any_size = model.config.model_type in ANY_SIZE and not args.size
+
+    if args.fp16 and not any_size and all(side % 32 == 0 for side in example.shape[2:]):
+        cuda_rewrites.rewrite(model.eval())
 
     args.out.mkdir(parents=True, exist_ok=True)
     # Export to a temporary folder, so that a failure leaves an earlier export intact.
