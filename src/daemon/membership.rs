@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::{Mutex, OwnedRwLockReadGuard};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::reconciler::Reconciler;
@@ -21,8 +21,6 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Membership {
     pub fleet: Fleet,
     _tasks: JoinSet<()>,
-    /// A failover can start a stream at any time, and CUDA graph capture would make it wait.
-    _no_graph_capture: OwnedRwLockReadGuard<()>,
 }
 
 impl Membership {
@@ -31,9 +29,7 @@ impl Membership {
         config: &Config,
         state_folder: PathBuf,
         reconciler: &Arc<Mutex<Reconciler>>,
-        Services {
-            engine, metrics, ..
-        }: &Services,
+        Services { metrics, .. }: &Services,
     ) -> Result<Self> {
         let joined = Fleet::join(settings, config.cameras(), Some(state_folder)).await;
         let fleet = joined.context("cannot join the fleet")?;
@@ -45,7 +41,6 @@ impl Membership {
         Ok(Self {
             fleet,
             _tasks: tasks,
-            _no_graph_capture: engine.block_graph_capture().await,
         })
     }
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use prometheus::Registry;
 
 use super::device::{Device, Host};
-use super::graph_capture::CaptureWindow;
 use super::load_balancer::LoadBalancer;
 use super::model::Model;
 use super::watchdog::Watchdog;
@@ -24,7 +23,6 @@ pub(super) struct Gpu {
 /// What an engine's devices share.
 pub(super) struct GpuServices<'a> {
     pub cache: &'a Option<PathBuf>,
-    pub graph_capture: &'a CaptureWindow,
     pub watchdog: &'a Watchdog,
     pub balancer: &'a LoadBalancer,
     pub registry: &'a Registry,
@@ -49,40 +47,18 @@ impl Gpu {
         let metrics = DeviceMetrics::new(services.registry, backend, name, gpu, usage)?;
         let cache = services.cache.clone();
         let watchdog = services.watchdog.of_gpu(gpu);
-        let graph_capture = services.graph_capture.clone();
         let workers: Arc<dyn AnyWorkers> = match device.clone() {
-            Device::Cpu => Arc::new(Workers::start(
-                Host,
-                cache,
-                watchdog,
-                graph_capture,
-                metrics,
-            )?),
-            Device::Cuda { gpu, .. } => Arc::new(Workers::start(
-                gpu,
-                cache,
-                watchdog,
-                graph_capture,
-                metrics,
-            )?),
+            Device::Cpu => Arc::new(Workers::start(Host, cache, watchdog, metrics)?),
+            Device::Cuda { gpu, .. } => Arc::new(Workers::start(gpu, cache, watchdog, metrics)?),
         };
         Ok(Self { device, workers })
     }
 }
 
 /// Fails only if no GPU takes the model, since another program may have filled just one of them.
-pub(super) fn load_on_each(
-    gpus: &[Gpu],
-    settings: ModelSettings,
-    graph_capture: &CaptureWindow,
-) -> Result<Model> {
+pub(super) fn load_on_each(gpus: &[Gpu], settings: ModelSettings) -> Result<Model> {
     let files = ModelFiles::open(&settings)?;
-    let capture = graph_capture.try_begin_capture();
-    // A load that does not capture must not break the capture of another.
-    let _no_capture = capture
-        .is_none()
-        .then(|| graph_capture.prevent_capture_blocking());
-    let load = |gpu: &Gpu| gpu.workers.clone().load(files.clone(), capture.is_some());
+    let load = |gpu: &Gpu| gpu.workers.clone().load(files.clone());
     let mut results: Vec<_> = gpus.iter().map(load).collect();
     if results.iter().all(Result::is_err) {
         results.swap_remove(0)?;

@@ -46,12 +46,11 @@ impl<B: Backend> InferenceWorker<B> {
         files: ModelFiles,
         (mut queue, timer): (B, BatchTimer),
         cache: Option<&Path>,
-        may_capture_graph: bool,
         metrics: DeviceMetrics,
         spare_time: SpareTime,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            model: files.load(&mut queue, cache, Purpose::Streams { may_capture_graph })?,
+            model: files.load(&mut queue, cache, Purpose::Streams)?,
             queue,
             timer,
             metrics,

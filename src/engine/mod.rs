@@ -12,7 +12,6 @@ mod device;
 mod fair_queue;
 mod frame_worker;
 mod gpu;
-mod graph_capture;
 mod inference_worker;
 mod kernel_cache;
 mod load_balancer;
@@ -30,14 +29,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus::Registry;
-use tokio::sync::OwnedRwLockReadGuard;
 
 pub use self::analyser::Analyser;
 use self::analyser::StreamHandle;
 pub use self::detector::Detector;
 pub use self::device::{Device, Gpus};
 use self::gpu::{Gpu, GpuServices};
-use self::graph_capture::CaptureWindow;
 pub use self::load_balancer::GpuAssignment;
 use self::load_balancer::LoadBalancer;
 pub use self::model::Model;
@@ -78,7 +75,6 @@ impl Default for EngineSettings {
 pub struct Engine {
     gpus: Arc<[Gpu]>,
     balancer: LoadBalancer,
-    graph_capture: CaptureWindow,
     watchdog: Watchdog,
     metrics: Arc<DetectorFamilies>,
 }
@@ -89,9 +85,7 @@ impl Engine {
         let devices = Device::choose_among(settings.backend, &settings.gpus, cache.as_deref())?;
         let balancer = LoadBalancer::new(devices.len());
         let watchdog = Watchdog::start(settings.deadline)?;
-        let graph_capture = CaptureWindow::default();
         let services = GpuServices {
-            graph_capture: &graph_capture,
             cache,
             watchdog: &watchdog,
             balancer: &balancer,
@@ -105,7 +99,6 @@ impl Engine {
                 .map(start)
                 .collect::<Result<_>>()?,
             balancer,
-            graph_capture,
             watchdog,
             metrics: Arc::new(DetectorFamilies::new(registry)?),
         })
@@ -124,9 +117,8 @@ impl Engine {
     /// TensorRT engine, while the streams keep running.
     pub async fn load_model(&self, settings: &ModelSettings) -> Result<Model> {
         let gpus = self.gpus.clone();
-        let graph_capture = self.graph_capture.clone();
         let settings = settings.clone();
-        let model = run_on_thread(move || gpu::load_on_each(&gpus, settings, &graph_capture));
+        let model = run_on_thread(move || gpu::load_on_each(&gpus, settings));
         let model = model.await?;
         tracing::info!(model = %model.settings(), "loaded a model");
         Ok(model)
@@ -178,12 +170,6 @@ impl Engine {
             .context("no GPU that it may use has all its detectors")
     }
 
-    /// Turns CUDA graph capture off while the guard lives, since a new stream would have to wait for
-    /// a capture to end.
-    pub async fn block_graph_capture(&self) -> OwnedRwLockReadGuard<()> {
-        self.graph_capture.prevent_capture().await
-    }
-
     /// From now on, no stream that has a GPU moves to another while its frames arrive.
     pub fn pin_assignments(&self) {
         self.balancer.pin_all();
@@ -197,8 +183,6 @@ impl Engine {
         detectors: Vec<Detector>,
         pacing: Pacing,
     ) -> Result<Analyser> {
-        let _no_capture = self.block_graph_capture().await;
-        self.graph_capture.close();
         let Gpu { device, workers } = &self.gpus[assignment.gpu_index()];
         let workers = workers.clone();
         let settings = settings.clone();

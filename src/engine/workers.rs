@@ -10,7 +10,6 @@ use crossbeam_channel::Sender;
 use super::device::Hardware;
 use super::fair_queue::StreamId;
 use super::frame_worker::{FrameWorker, Message, StreamMessage};
-use super::graph_capture::CaptureWindow;
 use super::inference_worker::InferenceWorker;
 use super::kernel_cache::KernelCache;
 use super::snapshot_worker::SnapshotWorker;
@@ -33,13 +32,8 @@ pub(super) trait AnyWorkers: Send + Sync {
         motions: Vec<MotionSettings>,
     ) -> Result<Box<dyn FrameSender>>;
 
-    /// Starts a worker for the model. `may_capture_graph` promises that no other thread uses any
-    /// device until this returns.
-    fn load(
-        self: Arc<Self>,
-        files: ModelFiles,
-        may_capture_graph: bool,
-    ) -> Result<(Box<dyn ModelHandle>, ModelInfo)>;
+    /// Starts a worker for the model.
+    fn load(self: Arc<Self>, files: ModelFiles) -> Result<(Box<dyn ModelHandle>, ModelInfo)>;
 }
 
 /// A stream's channel to the frame worker. Dropping it frees the stream's device memory.
@@ -59,7 +53,6 @@ pub(super) struct Workers<H: Hardware> {
     hardware: H,
     cache: Option<PathBuf>,
     watchdog: Watchdog,
-    graph_capture: CaptureWindow,
     metrics: DeviceMetrics,
     spare_time: SpareTime,
     frame_worker: Sender<Message<H::CommandQueue>>,
@@ -72,7 +65,6 @@ impl<H: Hardware> Workers<H> {
         hardware: H,
         cache: Option<PathBuf>,
         watchdog: Watchdog,
-        graph_capture: CaptureWindow,
         metrics: DeviceMetrics,
     ) -> Result<Self> {
         let queue = |priority| timed_queue(&hardware, priority, &watchdog);
@@ -101,7 +93,6 @@ impl<H: Hardware> Workers<H> {
             hardware,
             cache,
             watchdog,
-            graph_capture,
             metrics,
             spare_time,
             frame_worker,
@@ -150,28 +141,20 @@ impl<H: Hardware> AnyWorkers for Workers<H> {
         }))
     }
 
-    fn load(
-        self: Arc<Self>,
-        files: ModelFiles,
-        may_capture_graph: bool,
-    ) -> Result<(Box<dyn ModelHandle>, ModelInfo)> {
+    fn load(self: Arc<Self>, files: ModelFiles) -> Result<(Box<dyn ModelHandle>, ModelInfo)> {
         let (job_sender, jobs) = crossbeam_channel::unbounded();
         let (report, outcome) = crossbeam_channel::bounded(1);
         let queue = self.low_priority_queue()?;
         let cache = self.cache.clone();
         let metrics = self.metrics.clone();
         let spare_time = self.spare_time.clone();
-        let graph_capture = self.graph_capture.clone();
-        // The worker loads its own model: a CUDA graph belongs to the thread that captured it.
+        // The worker loads its own model, since ONNX Runtime keeps its CUDA state for each thread.
         let work = move || {
             let cache = cache.as_deref();
-            match InferenceWorker::load(files, queue, cache, may_capture_graph, metrics, spare_time)
-            {
+            match InferenceWorker::load(files, queue, cache, metrics, spare_time) {
                 Ok(mut worker) => {
                     let _ = report.send(Ok(worker.info().clone()));
                     worker.run(&jobs, H::DETECTOR_GATHER_TIMEOUT);
-                    let _no_capture = graph_capture.prevent_capture_blocking();
-                    drop(worker);
                 }
                 Err(error) => {
                     let _ = report.send(Err(error));
@@ -221,7 +204,6 @@ impl<H: Hardware> ModelHandle for OpenModel<H> {
 
 impl<H: Hardware> Drop for OpenModel<H> {
     fn drop(&mut self) {
-        self.workers.graph_capture.close();
         self.workers.send(Message::RemoveModel(self.id));
     }
 }

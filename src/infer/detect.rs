@@ -53,7 +53,7 @@ pub struct Input<'a, Q: CommandQueue> {
 /// A cascade or a network, loaded on one device. Every call takes the queue that it was loaded with.
 ///
 /// The trait does not require `Send`, so that a `dyn Detect` stays on the thread that loaded it:
-/// ONNX Runtime keeps a CUDA graph for the thread that captured it.
+/// ONNX Runtime keeps its CUDA state for each thread.
 pub trait Detect<Q: CommandQueue> {
     fn info(&self) -> &ModelInfo;
 

@@ -356,3 +356,29 @@ fn cuda_nvdec_crops_1088_rows_to_1080_on_real_hardware() {
     // A decoder that is still stopping would crash the process as it exits.
     sightd::internals::ingest::wait_for_teardowns();
 }
+
+#[test]
+#[ignore = "needs a CUDA device with NVDEC"]
+fn cuda_decoders_come_and_go_during_a_graph_capture_on_real_hardware() {
+    use sightd::internals::backend::{cuda::Priority, onnx::Graph};
+    use sightd::internals::ops::tensor::TensorInterop;
+
+    let (device, clip) = (device(), encoded(Size::new(640, 360)));
+    let decode = || {
+        let target = Some(device.target());
+        let connection = Connection::open(&file_settings(&clip), target, ReadMode::Offline);
+        download(&device, &frames(&connection, 6)[5].frame);
+        assert_eq!(connection.decoder(), Some(Decoder::Nvdec));
+        drop(connection);
+        sightd::internals::ingest::wait_for_teardowns();
+    };
+    let queue = device.queue(Priority::Low).unwrap();
+    let stream = queue.cuda_stream().unwrap().unwrap();
+    let on_other_thread = || {
+        std::thread::scope(|scope| scope.spawn(decode).join().unwrap());
+        Ok(())
+    };
+    #[allow(unsafe_code)]
+    // SAFETY: the graph is empty, and the queue outlives it.
+    unsafe { Graph::capture(stream, on_other_thread) }.unwrap();
+}

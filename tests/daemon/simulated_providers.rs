@@ -135,30 +135,21 @@ fn a_bad_cached_engine_is_rebuilt_once() {
     assert!(log.contains("TensorRT: the plan is cut short"), "{log}");
 }
 
-/// A closed stream's memory is freed in the background, which would break a capture.
+/// ONNX Runtime's own capture would make the running stream's CUDA calls fail.
 #[test]
 #[ignore = "needs a simulated CUDA device and ONNX Runtime"]
-fn no_graph_is_captured_after_a_stream_has_closed() {
-    const CAPTURE: &str = "enable_cuda_graph=true";
-    let detector = |name: &str| {
-        format!("[detectors.{name}]\nkind = 'onnx'\nmodel = 'model.onnx'\nprovider = 'cuda'\n")
-    };
+fn a_reload_loads_a_network_beside_a_running_stream() {
     let workspace = workspace_with_tensorrt(NEW_ENOUGH).with_ball();
     let mut command = with_stand_ins(&workspace);
-    let config = detector("first") + &stream("gate", "ball.mkv");
-    let mut daemon = workspace.start_with(&config, &mut command);
-    assert!(take_record(&daemon.workspace).contains(CAPTURE));
+    let gate = stream("gate", "ball.mkv");
+    let mut daemon = workspace.start_with(&gate, &mut command);
     daemon.wait_for_frames("gate", 1);
 
-    assert!(daemon.reload(&detector("first")));
-    // Detectors that name one file share its loaded model, so the second has a file of its own.
-    let [model, copy] = ["model.onnx", "copy.onnx"].map(|name| daemon.workspace.path(name));
-    std::fs::copy(model, copy).unwrap();
-    let second = detector("second").replace("model.onnx", "copy.onnx");
-    assert!(daemon.reload(&(detector("first") + &second)));
+    let detector = "[detectors.first]\nkind = 'onnx'\nmodel = 'model.onnx'\nprovider = 'cuda'\n";
+    assert!(daemon.reload(&format!("{detector}{gate}")));
     let record = take_record(&daemon.workspace);
     assert!(
-        record.starts_with("cuda") && !record.contains(CAPTURE),
+        record.starts_with("cuda") && !record.contains("enable_cuda_graph"),
         "{record}"
     );
     daemon.stop();

@@ -32,10 +32,9 @@ fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
 fn load_with<B: Backend>(
     queue: &mut B,
     settings: &NetworkSettings,
-    may_capture_graph: bool,
 ) -> anyhow::Result<Box<dyn Detect<B>>> {
     let files = ModelFiles::open(&settings.model_settings())?;
-    files.load(queue, None, Purpose::Streams { may_capture_graph })
+    files.load(queue, None, Purpose::Streams)
 }
 
 fn load<B: Backend>(
@@ -43,11 +42,10 @@ fn load<B: Backend>(
     family: Family,
     model: Model,
     provider: Provider,
-    may_capture_graph: bool,
 ) -> anyhow::Result<Box<dyn Detect<B>>> {
     let folder = tempfile::tempdir()?;
     let settings = settings(model.save(family, folder.path()), Some(provider));
-    load_with(queue, &settings, may_capture_graph)
+    load_with(queue, &settings)
 }
 
 fn filter<B: Backend>(model: &dyn Detect<B>, labels: &[&str], threshold: Option<f32>) -> Filter {
@@ -131,7 +129,6 @@ fn finds_the_cells<B: Backend>(
 fn every_family<B: Backend>(
     queue: &mut B,
     provider: Provider,
-    may_capture_graph: bool,
     batches: &[usize],
 ) -> Vec<Detection> {
     let mut all = Vec::new();
@@ -142,7 +139,6 @@ fn every_family<B: Backend>(
                 family,
                 Model::detector(family, batch, half),
                 provider,
-                may_capture_graph,
             )
             .unwrap();
             all.extend(finds_the_cells(queue, &mut *detector, family, batches).concat());
@@ -154,14 +150,14 @@ fn every_family<B: Backend>(
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn every_family_is_recognised_and_decoded() {
-    every_family(&mut Cpu::default(), Provider::Cpu, false, &[2, 1, 1]);
+    every_family(&mut Cpu::default(), Provider::Cpu, &[2, 1, 1]);
 }
 
 #[test]
 #[ignore = "needs a CUDA device and ONNX Runtime"]
 fn the_cpu_provider_on_cuda_gives_the_boxes_of_the_cpu_back_end() {
-    let on_cpu = every_family(&mut Cpu::default(), Provider::Cpu, false, &[2, 1]);
-    let on_cuda = every_family(&mut cuda(), Provider::Cpu, false, &[2, 1]);
+    let on_cpu = every_family(&mut Cpu::default(), Provider::Cpu, &[2, 1]);
+    let on_cuda = every_family(&mut cuda(), Provider::Cpu, &[2, 1]);
     for (cpu, cuda) in on_cpu.iter().zip(&on_cuda) {
         assert!(
             (cpu.score - cuda.score).abs() < 2e-3 && cpu.rect == cuda.rect,
@@ -178,7 +174,7 @@ fn a_simulated_cuda_device_is_an_error_and_no_move_to_the_cpu() {
         Model::detector(Family::Yolox, None, false).save(Family::Yolox, folder.path()),
         None,
     );
-    let loaded = load_with(&mut cuda(), &settings, false);
+    let loaded = load_with(&mut cuda(), &settings);
     let error = format!("{:#}", loaded.err().unwrap());
     assert!(error.contains("provider = \"cpu\""), "{error}");
 }
@@ -237,7 +233,7 @@ fn check_regions<B: Backend>(queue: &mut B, provider: Provider) {
     ];
     for family in [Family::Yolox, Family::Yolo8, Family::RtDetr] {
         let model = Model::detector(family, Some(3), false);
-        let model = &mut *load(queue, family, model, provider, false).unwrap();
+        let model = &mut *load(queue, family, model, provider).unwrap();
         let filter = filter(model, &[], None);
         let requests = [&regions[..2], &regions[2..]]
             .map(|regions| request(queue, &squares(whole), regions, &filter));
@@ -261,7 +257,7 @@ fn check_regions<B: Backend>(queue: &mut B, provider: Provider) {
 fn check_filters<B: Backend>(queue: &mut B, provider: Provider) {
     let family = Family::Yolox;
     let model = Model::detector(family, Some(4), false);
-    let model = &mut *load(queue, family, model, provider, false).unwrap();
+    let model = &mut *load(queue, family, model, provider).unwrap();
     // A faint blue cell scores about 0.14, and weak detections are kept to a quarter of the threshold.
     let size = Size::new(SIDE as u32, SIDE as u32);
     let pixels = draw(size, |x, y| match [x, y].map(|at| at as u32 / 8) {
@@ -308,7 +304,7 @@ fn on_cuda_each_request_gets_its_own_regions_and_filter() {
 fn an_image_that_fails_a_fixed_batch_fails_no_other_run() {
     let queue = &mut Cpu::default();
     let model = Model::failing_on_green_with_batch(Some(2));
-    let model = &mut *load(queue, Family::Yolo8, model, Provider::Cpu, false).unwrap();
+    let model = &mut *load(queue, Family::Yolo8, model, Provider::Cpu).unwrap();
     let filter = filter(model, &[], None);
     let size = Size::new(SIDE as u32, SIDE as u32);
     let [grey, green] = [[90; 3], [0, 255, 0]].map(|colour| {
@@ -326,13 +322,7 @@ const CHANGING_BATCHES: [usize; 9] = [1, 16, 3, 2, 7, 1, 12, 4, 16];
 #[test]
 #[ignore = "needs the CUDA provider"]
 fn the_cuda_provider_finds_the_cells_on_real_hardware() {
-    every_family(&mut cuda(), Provider::Cuda, false, &CHANGING_BATCHES);
-}
-
-#[test]
-#[ignore = "needs the CUDA provider, and --test-threads 1"]
-fn recorded_cuda_graphs_see_each_new_image_on_real_hardware() {
-    every_family(&mut cuda(), Provider::Cuda, true, &CHANGING_BATCHES);
+    every_family(&mut cuda(), Provider::Cuda, &CHANGING_BATCHES);
 }
 
 #[test]
@@ -344,7 +334,6 @@ fn the_cuda_provider_takes_no_more_memory_once_loaded_on_real_hardware() {
         family,
         Model::detector(family, None, false),
         Provider::Cuda,
-        false,
     )
     .unwrap();
     assert_eq!(detector.max_batch(), 16);
@@ -363,7 +352,7 @@ fn the_cuda_provider_takes_no_more_memory_once_loaded_on_real_hardware() {
 #[ignore = "needs the CUDA provider"]
 fn a_heavy_node_off_the_cuda_provider_is_refused_on_real_hardware() {
     let model = Model::detector(Family::RtDetr, Some(1), true).with_grid_sample();
-    let error = load(&mut cuda(), Family::RtDetr, model, Provider::Cuda, false)
+    let error = load(&mut cuda(), Family::RtDetr, model, Provider::Cuda)
         .err()
         .unwrap();
     assert!(

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod binding;
+mod graph;
 mod library;
 mod node_placement;
 mod provider;
@@ -24,14 +25,17 @@ use crate::ops::stage::{Stage, StageTimer};
 use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 use crate::ops::{self, Error};
 use binding::{OutputSpec, Tensors};
+pub use graph::Graph;
 pub use library::check;
 use node_placement::NodePlacement;
+use provider::Layout;
 pub use provider::Provider;
 use tensorrt::EngineCache;
 
-/// The provider captures a CUDA graph after two plain runs, and all the runs before that may
-/// allocate.
+/// The first runs allocate, which a CUDA graph cannot capture.
 const WARM_UP_RUNS: usize = 3;
+/// Smaller batches run only while the GPU has time to spare, so compiling fused kernels is not worth it.
+const MIN_FUSED_BATCH: usize = 8;
 
 /// A network, and where it is to run.
 pub struct SessionFactory {
@@ -48,13 +52,16 @@ pub struct TrialRun {
     /// The first image's part of each output.
     pub values: Vec<TrialOutput>,
     can_capture_graph: bool,
+    /// For large batches.
+    fastest_layout: Layout,
     /// The trial's own session and its batch size, until a runner takes it over.
     session: Option<(usize, Session)>,
 }
 
 /// A session with its tensors. It must only be run with the queue that it was made with.
 pub struct Runner<Q: TensorInterop> {
-    // These two point into the tensors, so they are dropped first.
+    // These three point into the tensors, so they are dropped first.
+    graph: Option<Graph>,
     binding: IoBinding,
     session: Session,
     options: RunOptions,
@@ -71,7 +78,7 @@ impl SessionFactory {
         let batch = self.network.fixed_batch().unwrap_or(1);
         let inputs = self.network.inputs(batch, input_size)?;
         self.compile(queue, &inputs, |engines| {
-            let mut builder = self.builder(queue, &inputs, engines, false)?;
+            let mut builder = self.builder(queue, &inputs, engines, Layout::ChannelsFirst)?;
             let folder = (self.provider != Provider::Cpu)
                 .then(tempfile::tempdir)
                 .transpose()?;
@@ -82,18 +89,23 @@ impl SessionFactory {
             }
             let mut session = self.commit(builder)?;
             let (outputs, values) = self.run_test_pattern(&mut session, &inputs)?;
-            let mut can_capture_graph = false;
+            let (mut can_capture_graph, mut fastest_layout) = (false, Layout::ChannelsFirst);
             if folder.is_some() {
                 let placement = NodePlacement::parse(&std::fs::read(session.end_profiling()?)?)?;
                 placement.require_gpu()?;
-                can_capture_graph =
-                    self.provider == Provider::Cuda && placement.can_capture_graph();
+                can_capture_graph = self.provider == Provider::Cuda
+                    && placement.can_capture_graph()
+                    && self.network.has_static_shapes();
+                if self.provider == Provider::Cuda && placement.has_fp16_convolutions() {
+                    fastest_layout = Layout::ChannelsLast;
+                }
             }
             Ok(TrialRun {
                 input_size,
                 outputs,
                 values,
                 can_capture_graph,
+                fastest_layout,
                 session: Some((batch, session)),
             })
         })
@@ -126,26 +138,26 @@ impl SessionFactory {
     }
 
     /// A runner for batches of `batch`, warmed up.
-    ///
-    /// `may_capture_graph` allows a CUDA graph. ONNX Runtime captures in CUDA's global mode, in
-    /// which an allocation or a wait by any other thread fails, so no other thread may be using
-    /// CUDA.
     pub fn runner<Q: TensorInterop + StageTimer>(
         &self,
         queue: &mut Q,
         trial: &mut TrialRun,
         batch: usize,
-        may_capture_graph: bool,
     ) -> Result<Runner<Q>> {
-        if may_capture_graph && trial.can_capture_graph {
+        let layout = match batch {
+            MIN_FUSED_BATCH.. => trial.fastest_layout,
+            _ => Layout::ChannelsFirst,
+        };
+        if layout == Layout::ChannelsLast {
+            // The trial's session has the other layout.
             trial.session = None;
-            match self.new_runner(queue, trial, batch, true) {
+            match self.new_runner(queue, trial, batch, layout) {
                 Ok(runner) => return Ok(runner),
-                Err(error) => tracing::warn!("the network runs without a CUDA graph: {error:#}"),
+                Err(error) => tracing::warn!("the network runs without fused kernels: {error:#}"),
             }
-            trial.can_capture_graph = false;
+            trial.fastest_layout = Layout::ChannelsFirst;
         }
-        self.new_runner(queue, trial, batch, false)
+        self.new_runner(queue, trial, batch, Layout::ChannelsFirst)
     }
 
     fn new_runner<Q: TensorInterop + StageTimer>(
@@ -153,7 +165,7 @@ impl SessionFactory {
         queue: &mut Q,
         trial: &mut TrialRun,
         batch: usize,
-        graph: bool,
+        layout: Layout,
     ) -> Result<Runner<Q>> {
         let inputs = self.network.inputs(batch, trial.input_size)?;
         let mut tensors = Tensors::new(queue, &inputs, &trial.outputs)?;
@@ -164,10 +176,10 @@ impl SessionFactory {
             .then(|| Tensors::new(&mut host, &inputs, &trial.outputs))
             .transpose()?;
 
-        let (binding, session) = self.compile(queue, &inputs, |engines| {
+        let (binding, mut session) = self.compile(queue, &inputs, |engines| {
             let mut session = match trial.session.take_if(|(size, _)| *size == batch) {
                 Some((_, session)) => session,
-                None => self.commit(self.builder(queue, &inputs, engines, graph)?)?,
+                None => self.commit(self.builder(queue, &inputs, engines, layout)?)?,
             };
             // SAFETY: the runner owns the tensors, drops them last, and is borrowed whole by a run.
             let binding = unsafe {
@@ -186,8 +198,29 @@ impl SessionFactory {
         // The queue's one wait covers the network too.
         let mut options = RunOptions::new()?;
         options.disable_device_sync()?;
-        tracing::debug!(batch, canvas = %trial.input_size, graph, "a network's session is ready");
+        let mut graph = None;
+        if let Some(stream) = stream.filter(|_| trial.can_capture_graph) {
+            let enqueue = || {
+                Ok(session
+                    .run_binding_with_options(&binding, &options)
+                    .map(drop)?)
+            };
+            // SAFETY: the runner drops the graph before its session and tensors, and launches it only
+            // with this queue.
+            match unsafe { Graph::capture(stream, enqueue) } {
+                Ok(captured) => graph = Some(captured),
+                Err(error) => {
+                    tracing::warn!("the network runs without a CUDA graph: {error:#}");
+                    // A run that was cut short can leave its error in the session.
+                    trial.can_capture_graph = false;
+                    drop((binding, session));
+                    return self.new_runner(queue, trial, batch, layout);
+                }
+            }
+        }
+        tracing::debug!(batch, canvas = %trial.input_size, graph = graph.is_some(), ?layout, "a network's session is ready");
         Ok(Runner {
+            graph,
             binding,
             session,
             options,
@@ -218,7 +251,7 @@ impl SessionFactory {
         queue: &Q,
         inputs: &[InputSpec],
         engines: Option<&EngineCache>,
-        graph: bool,
+        layout: Layout,
     ) -> Result<SessionBuilder> {
         let builder = provider::builder(inputs)?;
         let Some(stream) = queue
@@ -230,7 +263,7 @@ impl SessionFactory {
         let tensorrt = (self.provider == Provider::Tensorrt).then(|| tensorrt::options(engines));
         // SAFETY: a session only runs while this queue is borrowed: here, or in `Runner::run`,
         // which checks that it is the same one.
-        unsafe { provider::on_gpu(builder, stream, tensorrt.transpose()?, graph) }
+        unsafe { provider::on_gpu(builder, stream, tensorrt.transpose()?, layout) }
     }
 
     fn commit(&self, mut builder: SessionBuilder) -> Result<Session> {
@@ -270,7 +303,9 @@ impl<Q: TensorInterop + StageTimer> Runner<Q> {
             host.inputs[0].bytes.copy_from_slice(queue.fetch(&readback));
             queue.begin_stage(Stage::Network)?;
         }
-        if let Err(error) = self
+        if let Some(graph) = &self.graph {
+            graph.launch()?;
+        } else if let Err(error) = self
             .session
             .run_binding_with_options(&self.binding, &self.options)
         {

@@ -2,8 +2,11 @@
 //!
 //! A GPU provider silently leaves to the CPU every node that it has no kernel for.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 /// Shape computations belong on the CPU, and take a few bytes. A node that touches more is heavy.
 const HEAVY_BYTES: u64 = 64 * 1024;
@@ -35,6 +38,8 @@ struct Node {
     /// Bytes, as text.
     activation_size: String,
     output_size: String,
+    /// For each output, its shape under the name of its type.
+    output_type_shape: Vec<BTreeMap<String, IgnoredAny>>,
 }
 
 impl Node {
@@ -84,6 +89,13 @@ impl NodePlacement {
         )
     }
 
+    pub fn has_fp16_convolutions(&self) -> bool {
+        let nodes = self.0.iter().map(|event| &event.args);
+        let convolutions = nodes.filter(|node| node.op_name == "Conv");
+        let mut outputs = convolutions.flat_map(|node| &node.output_type_shape);
+        outputs.any(|output| output.contains_key("float16"))
+    }
+
     pub fn can_capture_graph(&self) -> bool {
         !self
             .0
@@ -110,6 +122,16 @@ mod tests {
             .chain([json!({"name": "model_run"})])
             .collect();
         NodePlacement::parse(json!(events).to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn the_precision_of_convolutions_is_read() {
+        for (kind, is_fp16) in [("float16", true), ("float", false)] {
+            let args = json!({"op_name": "Conv", "output_type_shape": [{kind: [1, 8, 4, 4]}]});
+            let profile = json!([{"name": "conv", "args": args}]).to_string();
+            let placement = NodePlacement::parse(profile.as_bytes()).unwrap();
+            assert_eq!(placement.has_fp16_convolutions(), is_fp16);
+        }
     }
 
     #[test]

@@ -52,6 +52,15 @@ impl Provider {
     }
 }
 
+/// How the CUDA provider keeps the tensors between convolutions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    ChannelsFirst,
+    /// NHWC, with each bias fused into its convolution. That is much faster in FP16 and slower in FP32,
+    /// and cuDNN takes seconds to compile the fused kernels.
+    ChannelsLast,
+}
+
 /// A session for inputs of fixed shapes, which lets ONNX Runtime constant-fold shape computations.
 pub fn builder(inputs: &[InputSpec]) -> Result<SessionBuilder> {
     let configure = |builder: SessionBuilder| -> ort::Result<SessionBuilder> {
@@ -81,12 +90,13 @@ pub unsafe fn on_gpu(
     builder: SessionBuilder,
     stream: CudaStream,
     tensorrt: Option<ep::TensorRT>,
-    graph: bool,
+    layout: Layout,
 ) -> Result<SessionBuilder> {
     let (device, handle) = (stream.ordinal as i32, stream.handle as *mut ());
     let cuda = ep::CUDA::default()
         .with_device_id(device)
-        .with_cuda_graph(graph)
+        .with_prefer_nhwc(layout == Layout::ChannelsLast)
+        .with_fuse_conv_bias(layout == Layout::ChannelsLast)
         // The shapes never change, so the arena needs no room to grow.
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested);
     // SAFETY: the caller vouches for the CUDA stream.

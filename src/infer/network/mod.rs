@@ -33,8 +33,8 @@ const MAX_DISTORTION: f32 = 0.02;
 /// What a network is loaded for.
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
-    /// Cameras. CUDA graphs may be captured only while no other thread uses CUDA.
-    Streams { may_capture_graph: bool },
+    /// Cameras.
+    Streams,
     /// One image of this size.
     SingleImage(Size),
 }
@@ -67,9 +67,6 @@ impl<B: Backend> NetworkModel<B> {
         cache: Option<&Path>,
         purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        // While one network captures its graphs, another must not allocate.
-        static LOADING: Mutex<()> = Mutex::new(());
-        let _loading = lock(&LOADING);
         let provider = Provider::choose(provider, queue.cuda_stream()?.is_some())?;
         let factory = SessionFactory {
             network: if provider == Provider::Cpu {
@@ -81,12 +78,12 @@ impl<B: Backend> NetworkModel<B> {
             cache: cache.map(Path::to_owned),
         };
         let network = &factory.network;
-        let (image_size, may_capture_graph, is_batched) = match purpose {
-            Purpose::Streams { may_capture_graph } => {
+        let (image_size, is_batched) = match purpose {
+            Purpose::Streams => {
                 let is_on_gpu = provider != Provider::Cpu;
-                (DEFAULT_FRAME_SIZE, may_capture_graph, is_on_gpu)
+                (DEFAULT_FRAME_SIZE, is_on_gpu)
             }
-            Purpose::SingleImage(size) => (size, false, false),
+            Purpose::SingleImage(size) => (size, false),
         };
         let batch_sizes = match network.fixed_batch() {
             Some(batch) => vec![batch],
@@ -94,7 +91,7 @@ impl<B: Backend> NetworkModel<B> {
             None => vec![1],
         };
         let input_size = network.input_size(image_size);
-        let pipeline = Pipeline::new(queue, &factory, input_size, &batch_sizes, may_capture_graph)?;
+        let pipeline = Pipeline::new(queue, &factory, input_size, &batch_sizes)?;
         let layout = pipeline.head.layout();
         let transposed = Size::new(image_size.height, image_size.width);
         let input = if network.input_size(transposed) == input_size {
@@ -137,7 +134,7 @@ impl<B: Backend> NetworkModel<B> {
         let mut distortions = self.pipelines.iter().map(distortion);
         let is_new = distortions.all(|distortion| distortion > MAX_DISTORTION);
         if is_new && self.pipelines.len() < self.max_pipelines {
-            match Pipeline::new(queue, &self.factory, wanted, &self.batch_sizes, false) {
+            match Pipeline::new(queue, &self.factory, wanted, &self.batch_sizes) {
                 Ok(pipeline) => self.pipelines.push(pipeline),
                 // Trying again for each frame would delay every other stream's detections.
                 Err(error) => {
@@ -198,12 +195,13 @@ impl<B: Backend> Pipeline<B> {
         factory: &SessionFactory,
         input_size: Size,
         batch_sizes: &[usize],
-        may_capture_graph: bool,
     ) -> anyhow::Result<Self> {
+        // Making a session can wait for the whole device, which is an error during another's capture.
+        static LOADING: Mutex<()> = Mutex::new(());
+        let _loading = lock(&LOADING);
         let trial = factory.trial(queue, input_size)?;
         let interface = factory.network.interface(input_size, &trial.values)?;
-        let may_capture_graph = may_capture_graph && factory.network.has_static_shapes();
-        let sessions = Sessions::new(queue, factory, trial, batch_sizes, may_capture_graph)?;
+        let sessions = Sessions::new(queue, factory, trial, batch_sizes)?;
         Ok(Self {
             preprocessor: Preprocessor {
                 params: interface.preprocessing,

@@ -20,11 +20,10 @@ impl<B: Backend> Sessions<B> {
         factory: &SessionFactory,
         mut trial: TrialRun,
         batch_sizes: &[usize],
-        may_capture_graph: bool,
     ) -> anyhow::Result<Self> {
         let mut sessions = Vec::new();
         for &batch in batch_sizes {
-            match factory.runner(queue, &mut trial, batch, may_capture_graph) {
+            match factory.runner(queue, &mut trial, batch) {
                 Ok(runner) => sessions.push(Session {
                     runner,
                     last_run_failed: false,
