@@ -73,6 +73,8 @@ evidence_megabytes = 500
 
 [compute]
 backend = "$backend"
+# A busy CPU can take longer for one run of a network than the default allows.
+deadline_seconds = 60
 
 [detectors.objects]
 $detector
