@@ -6,6 +6,7 @@ mod support;
 mod analyze;
 mod bench;
 mod check;
+mod crops;
 mod damaged;
 mod detect;
 mod events;

@@ -8,6 +8,7 @@ mod api;
 mod basic_auth;
 mod brokers;
 mod cameras;
+mod crops;
 mod crowds;
 mod cuda;
 mod delivery;
