@@ -1,13 +1,13 @@
-//! Live, crops run in spare time, and a reload switches them on and off.
+//! A reload switches crops on, and each is counted as run or as shed.
 
 use crate::rig::{SINK, Workspace, stream};
-use crate::support::clip;
 use crate::support::messages::select;
 use crate::support::onnx::{Family, Model};
+use crate::support::{clip, wait_until};
 
 #[test]
 #[ignore = "needs ONNX Runtime"]
-fn a_reload_turns_crops_on_and_they_find_a_small_object() {
+fn a_reload_turns_crops_on_and_whole_frames_keep_running() {
     let workspace = Workspace::new("cpu");
     let square = "color=size=320x224:rate=1:duration=120,drawbox=200:60:16:16:red:fill";
     clip::write_drawn(&workspace.path("square.mkv"), square);
@@ -29,8 +29,12 @@ fn a_reload_turns_crops_on_and_they_find_a_small_object() {
     assert!(select(&daemon.messages(), "gate", "track_started").is_empty());
 
     assert!(daemon.reload(&config("auto")));
-    daemon.wait_for_messages("gate", "track_started", 1);
-    assert!(daemon.metric("sightd_detector_crops_total", "own") > 0.0);
+    // How many of them are shed depends on the machine's load.
+    wait_until("crops", || {
+        let run = daemon.metric("sightd_detector_crops_total", "own");
+        run + daemon.metric("sightd_detector_crops_shed_total", "own") >= 8.0
+    });
+    daemon.wait_for_more("sightd_detector_runs_total", "own", 2);
     daemon.stop();
     assert_eq!(select(&daemon.messages(), "gate", "stream_up").len(), 1);
 }

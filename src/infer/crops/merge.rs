@@ -2,7 +2,7 @@
 //!
 //! 1. Boxes that were cut by the edges of two crops are joined. One that stays cut is dropped.
 //! 2. Large objects are left to the whole frame, and what a crop saw of their parts is dropped.
-//! 3. Boxes of one object from different regions are averaged, as in weighted boxes fusion
+//! 3. The boxes and scores of one object from different regions are averaged, as in weighted boxes fusion
 //!    (Solovyev, Wang and Gabruseva, 2021).
 //! 4. A box from a region that is too coarse for it gives way to the boxes of a finer one.
 
@@ -20,6 +20,10 @@ const EDGE_DISTANCE: f32 = 4.0;
 const SAME_OBJECT_IOU: f32 = 0.5;
 /// A box is a part of another if at least this fraction of it lies inside.
 const PART_FRACTION: f32 = 0.7;
+/// Crops of one level differ in scale by less than this.
+const SCALE_ROUNDING: f32 = 0.1;
+/// A network finds almost nothing that is smaller than this in its input.
+const MIN_SIZE: f32 = 12.0;
 /// Merging takes quadratic time, so only this many of each crop's best boxes take part.
 const MAX_BOXES_PER_CROP: usize = 128;
 
@@ -78,21 +82,28 @@ fn is_part(part: Rect, whole: Rect) -> bool {
 
 /// The first result of `response` is the whole frame's.
 pub(super) fn merge(pyramid: &Pyramid, response: Response, filter: &Filter) -> Merged {
-    let frame = pyramid.bounds();
+    let regions: Vec<_> = response.iter().map(|result| result.region).collect();
     let (pieces, mut views): (Vec<_>, Vec<_>) = views(pyramid, response, filter)
         .into_iter()
         .partition(View::is_cut);
     let (pieces, joined): (Vec<_>, Vec<_>) = join(pieces).into_iter().partition(View::is_cut);
     views.extend(joined);
 
-    let max_size = LARGE_SIZE * pyramid.frame_scale();
-    views.retain(|view| view.region == frame || view.rect().side() < max_size);
-    let is_whole = |view: &&View| !views.iter().any(|other| is_fragment(view, other));
+    let is_whole = |view: &&View| !views.iter().any(|other| is_fragment(view, other, &pieces));
     let groups = group(views.iter().filter(is_whole).collect());
     let detections: Vec<_> = groups
         .iter()
         .filter(|group| !groups.iter().any(|other| gives_way(group, other)))
-        .map(|group| fuse(group))
+        .filter_map(|group| {
+            if group[0].rect().side() < LARGE_SIZE * pyramid.frame_scale() {
+                return Some(fuse(pyramid, group, &regions));
+            }
+            let view = group.iter().find(|view| view.region == pyramid.bounds())?;
+            Some(RegionDetection {
+                detection: view.detection.clone(),
+                region: view.region,
+            })
+        })
         .collect();
 
     let is_unexplained = |piece: &&View| {
@@ -198,13 +209,19 @@ fn union(a: View, b: View) -> View {
 }
 
 /// Whether `view` is a part of an object that did not fit in its crop. A network often takes a
-/// head or a torso for a whole person.
-fn is_fragment(view: &View, whole: &View) -> bool {
+/// head or a torso for a whole person. But if that crop has a cut box of the object as well, then
+/// `view` is another one, in front of it or behind it.
+fn is_fragment(view: &View, whole: &View, pieces: &[View]) -> bool {
+    let shows_whole = |piece: &View| {
+        let visible = whole.rect().intersection(view.region);
+        piece.region == view.region && piece.rect().iou(visible) >= SAME_OBJECT_IOU
+    };
     whole.is_confident
         && !view.region.contains(whole.rect())
         && is_part(view.rect(), whole.rect())
         && view.rect().iou(whole.rect()) < SAME_OBJECT_IOU
         && view.may_match(whole)
+        && !pieces.iter().any(shows_whole)
 }
 
 /// Groups the views of each object, best first. A group has one view of a region at most, because
@@ -232,7 +249,9 @@ fn gives_way(coarse: &[&View], fine: &[&View]) -> bool {
     let (rect, better) = (coarse[0].rect(), fine[0].rect());
     let replaces = |view: &&View| {
         let is_worse = |other: &&View| {
-            other.size() < RELIABLE_SIZE && other.scale > 1.2 * view.scale && other.may_match(view)
+            other.size() < RELIABLE_SIZE
+                && other.scale > view.scale + SCALE_ROUNDING
+                && other.may_match(view)
         };
         view.is_confident && view.region.contains(rect) && coarse.iter().all(is_worse)
     };
@@ -240,7 +259,7 @@ fn gives_way(coarse: &[&View], fine: &[&View]) -> bool {
 }
 
 /// The mean of the boxes, weighted by score and by how well each region resolves the object.
-fn fuse(group: &[&View]) -> RegionDetection {
+fn fuse(pyramid: &Pyramid, group: &[&View], regions: &[Rect]) -> RegionDetection {
     let best = group[0];
     let mut rect = best.rect();
     let mut total = 0.0;
@@ -261,8 +280,28 @@ fn fuse(group: &[&View]) -> RegionDetection {
     RegionDetection {
         detection: Detection {
             rect,
-            ..best.detection.clone()
+            score: mean_score(pyramid, group, regions, rect),
+            label: best.detection.label.clone(),
         },
         region: coarsest.unwrap_or(&best).region,
     }
+}
+
+/// The mean score of the object at `rect`, weighted by how well each region resolves it. A region
+/// that shows the place and found nothing gives 0. The highest score would not do: with every crop,
+/// a false positive would have one more chance to reach the threshold.
+fn mean_score(pyramid: &Pyramid, group: &[&View], regions: &[Rect], rect: Rect) -> f32 {
+    let (mut sum, mut total) = (0.0, 0.0);
+    for &region in regions {
+        let scale = pyramid.scale_of(region);
+        let view = group.iter().find(|view| view.region == region);
+        let place = rect.grown(EDGE_DISTANCE * scale);
+        if view.is_some() || region.contains(place.intersection(pyramid.bounds())) {
+            let resolution = (rect.side() / scale - MIN_SIZE) / (RELIABLE_SIZE - MIN_SIZE);
+            let weight = resolution.clamp(0.01, 1.0);
+            sum += weight * view.map_or(0.0, |view| view.detection.score);
+            total += weight;
+        }
+    }
+    sum / total
 }

@@ -3,8 +3,8 @@
 use crate::geometry::{Rect, Size, Vec2};
 use crate::infer::detect::InputShape;
 
-/// A frame gets crops if its own scale is at least this.
-const MIN_FRAME_SCALE: f32 = 2.0;
+/// A frame gets crops if it has at least this many times the pixels of the network's input.
+const MIN_AREA_RATIO: f32 = 4.0;
 /// The limit on the ratio between neighbouring scales. A network finds objects over a wider range
 /// of sizes than this, so every object suits one of them.
 const MAX_SCALE_STEP: f32 = 2.5;
@@ -35,9 +35,8 @@ impl Pyramid {
             input,
             levels: 0,
         };
-        let scale = pyramid.frame_scale();
-        pyramid.levels = scale.log(MAX_SCALE_STEP).ceil() as usize;
-        (scale >= MIN_FRAME_SCALE).then_some(pyramid)
+        pyramid.levels = pyramid.frame_scale().log(MAX_SCALE_STEP).ceil() as usize;
+        (frame.area() as f32 >= MIN_AREA_RATIO * input.x * input.y).then_some(pyramid)
     }
 
     pub fn bounds(&self) -> Rect {

@@ -98,9 +98,10 @@ impl Stream {
 fn only_a_frame_much_larger_than_the_input_gets_crops() {
     for (width, height, levels) in [
         (768, 576, None),
+        (1224, 370, None),
         (1280, 720, Some(2)),
         (3840, 2160, Some(3)),
-        (8192, 2, Some(4)),
+        (8192, 100, Some(4)),
     ] {
         let size = Size::new(width, height);
         assert_eq!(Pyramid::new(size, INPUT).map(|one| one.levels), levels);
@@ -271,6 +272,38 @@ fn a_detection_names_the_coarsest_region_that_was_confident_of_it() {
     for (score, region) in [(0.5, Rect::covering(UHD)), (0.2, LEFT)] {
         let (found, _) = merged(&[(object, score)], vec![result(LEFT, &[(object, 0.9)])]);
         assert_eq!(found.len(), 1);
-        assert_eq!((found[0].region, found[0].detection.score), (region, 0.9));
+        assert_eq!(found[0].region, region);
     }
+}
+
+#[test]
+fn a_small_person_beside_a_large_ones_cut_box_is_kept() {
+    let (large, small) = (person(1000.0, 1050.0, 1000.0), person(1020.0, 1070.0, 60.0));
+    let crop = result(LEFT, &[(large.intersection(LEFT), 0.8), (small, 0.7)]);
+    let (found, cut_boxes) = merged(&[(large, 0.9)], vec![crop]);
+    assert_eq!((rects(&found), cut_boxes), (vec![large, small], vec![]));
+}
+
+#[test]
+fn only_a_region_that_could_have_found_an_object_lowers_its_score() {
+    let score = |x| {
+        let seen = result(LEFT, &[(person(x, 1100.0, 80.0), 0.8)]);
+        merged(&[], vec![seen, result(RIGHT, &[])]).0[0]
+            .detection
+            .score
+    };
+    assert!(score(1100.0) > 0.78);
+    assert!((score(1350.0) - 0.4).abs() < 0.01);
+}
+
+#[test]
+fn a_large_object_keeps_the_whole_frames_box_and_score() {
+    let crop = Rect::new(0.0, 0.0, 1831.0, 1831.0);
+    let (large, other) = (person(100.0, 100.0, 1500.0), person(900.0, 100.0, 1500.0));
+    let seen = result(crop, &[(large.grown(20.0), 0.9), (other, 0.9)]);
+    let (found, _) = merged(&[(large, 0.6)], vec![seen]);
+    assert_eq!(
+        (rects(&found), found[0].detection.score),
+        (vec![large], 0.6)
+    );
 }
