@@ -3,6 +3,7 @@
 //!
 //! docs/internals/architecture.md follows a frame through the modules. Imports point downward only.
 
+mod alerts;
 mod analysis;
 mod annotate;
 mod backend;
@@ -30,6 +31,7 @@ mod media;
 mod message;
 mod metrics;
 mod model;
+mod multipart;
 mod nats;
 mod object;
 mod ops;

@@ -5,21 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// The top-level modules, from the top layer to the bottom one.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "internals",
     "cli",
     "daemon",
     "http",
     "camera",
     "spec",
-    "engine evidence fleet publish",
+    "publish",
+    "alerts engine evidence fleet",
     "analysis annotate ingest rtsp_server store",
     "decode infer rules",
     "backend health metrics source track",
     "media model",
     "endpoint message ops",
     "frame log_throttle object secret",
-    "backoff files geometry libraries nats stage sync text tls url_text",
+    "backoff files geometry libraries multipart nats stage sync text tls url_text",
 ];
 
 const FOLDERS_WITHOUT_CYCLES: [&str; 9] = [

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use half::slice::HalfFloatSliceExt;
 use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder, ImageResult};
+use image::{ExtendedColorType, ImageEncoder, ImageResult, Rgb, RgbImage};
 
 use crate::analysis::{RawSnapshot, SnapshotLayer};
 use crate::geometry::{Size, Vec2};
@@ -37,7 +37,7 @@ impl EncodedSnapshot {
         });
         Ok(Self {
             frame,
-            jpeg: jpeg(raw.size, interleaved(&raw).as_flattened())?,
+            jpeg: encode_jpeg(&to_image(&raw))?,
             flow: flow.transpose()?,
             mask: raw.mask.as_ref().map(png).transpose()?,
             corners: raw.corners,
@@ -45,10 +45,16 @@ impl EncodedSnapshot {
     }
 }
 
-fn interleaved(raw: &RawSnapshot) -> Vec<[u8; 3]> {
+pub(super) fn to_image(raw: &RawSnapshot) -> RgbImage {
     let (planes, area) = (raw.planes.to_f32_vec(), raw.size.area());
-    let pixel = |at: usize| [0, area, 2 * area].map(|plane| (planes[plane + at] + 0.5) as u8);
-    (0..area).map(pixel).collect()
+    RgbImage::from_fn(raw.size.width, raw.size.height, |x, y| {
+        let at = (y * raw.size.width + x) as usize;
+        Rgb([0, area, 2 * area].map(|plane| (planes[plane + at] + 0.5) as u8))
+    })
+}
+
+pub(super) fn encode_jpeg(image: &RgbImage) -> ImageResult<Vec<u8>> {
+    jpeg(Size::new(image.width(), image.height()), image)
 }
 
 /// Rightward is red, and the hue turns clockwise through green and blue.

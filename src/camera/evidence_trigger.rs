@@ -1,32 +1,47 @@
-//! Starts the snapshots and clips that a camera's rules ask for when an event happens.
+//! Starts the snapshots and clips that a camera's rules and alerts ask for when an event happens.
 
-use std::io::Write;
+use std::sync::Arc;
 use std::time::Instant;
 
-use uuid::Uuid;
+use tokio::sync::Semaphore;
 
-use super::SnapshotService;
+use super::encoded_snapshot::to_image;
+use super::event_pictures::EventPictures;
+use super::marks::Mark;
+use crate::engine::Analyser;
 use crate::evidence::{ClipRecorder, EvidenceStore, Medium};
-use crate::message::{Body, Message};
+use crate::frame::Frame;
+use crate::geometry::{Rect, Size};
+use crate::message::{Body, Message, Object};
 use crate::rules::RuleSettings;
 use crate::spec::StreamConfig;
+
+/// While this many of a stream's frames are being rendered or encoded, its events get no snapshot.
+const MAX_FRAMES_IN_PROGRESS: usize = 8;
+/// That many of them are kept for the frames of alerts.
+const RESERVED_FOR_ALERTS: usize = 2;
+
+/// The frame that has just been analysed.
+pub struct AnalysedFrame<'a> {
+    pub frame: Frame,
+    /// The size that its boxes refer to.
+    pub size: Size,
+    pub received_at: Instant,
+    pub analyser: &'a Analyser,
+}
 
 pub struct EvidenceTrigger {
     evidence_store: EvidenceStore,
     pub recorder: ClipRecorder,
-    snapshots: SnapshotService,
+    permits: Arc<Semaphore>,
 }
 
 impl EvidenceTrigger {
-    pub fn new(
-        config: &StreamConfig,
-        evidence_store: &EvidenceStore,
-        snapshots: &SnapshotService,
-    ) -> Self {
+    pub fn new(config: &StreamConfig, evidence_store: &EvidenceStore) -> Self {
         let evidence_trigger = Self {
             evidence_store: evidence_store.clone(),
             recorder: ClipRecorder::new(evidence_store.clone()),
-            snapshots: snapshots.clone(),
+            permits: Arc::new(Semaphore::new(MAX_FRAMES_IN_PROGRESS)),
         };
         evidence_trigger.configure(config);
         evidence_trigger
@@ -40,53 +55,105 @@ impl EvidenceTrigger {
         self.recorder.configure(is_wanted.then_some(config.clip));
     }
 
-    /// Starts the evidence for the events among `messages`, whose frame was received `at` that time.
-    pub fn observe(&self, messages: &[Message], rules: &RuleSettings, at: Instant) {
-        let mut snapshot_events = Vec::new();
-        for (event, snapshot, clip) in messages.iter().filter_map(|m| evidence_wanted(m, rules)) {
-            if snapshot {
-                snapshot_events.push(event);
+    /// Starts the evidence for the events among the `messages` of `frame`. Call it before they are
+    /// published, so that whoever asks for a snapshot waits for it.
+    pub fn observe(&self, messages: &[Message], rules: &RuleSettings, frame: AnalysedFrame) {
+        let mut pictures = EventPictures::default();
+        for message in messages {
+            let Some(event) = message.id() else {
+                continue;
+            };
+            let wanted = Wanted::of(message, rules);
+            if wanted.snapshot {
+                pictures.add(event, mark(message, rules, frame.size), wanted.crop);
             }
-            if clip {
-                self.recorder.add_event(event, at);
+            if wanted.clip {
+                self.recorder.add_event(event, frame.received_at);
             }
         }
         self.recorder.poll();
-        if !snapshot_events.is_empty() {
-            self.take_snapshot(snapshot_events);
+        if !pictures.is_empty() {
+            self.take_pictures(pictures, !rules.plain_snapshots, frame);
         }
     }
 
-    /// Saves the next analysed frame as one snapshot for all of `events`.
-    fn take_snapshot(&self, events: Vec<Uuid>) {
-        let snapshot = self.snapshots.next_as_evidence();
-        let evidence_store = self.evidence_store.clone();
+    fn take_pictures(&self, pictures: EventPictures, is_marked: bool, frame: AnalysedFrame) {
+        let may_start =
+            pictures.has_crops() || self.permits.available_permits() > RESERVED_FOR_ALERTS;
+        let permit = self.permits.clone().try_acquire_owned().ok();
+        let Some(permit) = permit.filter(|_| may_start) else {
+            let reason = "the stream's earlier snapshots are still being encoded";
+            self.evidence_store
+                .fail(Medium::Snapshot, pictures.events(), reason);
+            return;
+        };
+        let store = self.evidence_store.expecting(pictures.events());
+        let snapshot = frame.analyser.snapshot_of(frame.frame);
         tokio::spawn(async move {
-            match snapshot.await {
-                Some(snapshot) => {
-                    evidence_store.save(
-                        Medium::Snapshot,
-                        events,
-                        snapshot.jpeg.len(),
-                        move |mut file| Ok(file.write_all(&snapshot.jpeg)?),
-                    );
-                }
-                None => evidence_store.fail(Medium::Snapshot, events, "the stream gave no picture"),
-            }
+            let Some(Ok(raw)) = snapshot.wait().await.pop() else {
+                let reason = "the device gave no picture";
+                return store.fail(Medium::Snapshot, pictures.events(), reason);
+            };
+            tokio::task::spawn_blocking(move || {
+                pictures.save(&to_image(&raw), is_marked, &store);
+                drop(permit);
+            });
         });
     }
 }
 
-/// An event's id, and whether its rule asks for a snapshot and for a clip.
-fn evidence_wanted(message: &Message, rules: &RuleSettings) -> Option<(Uuid, bool, bool)> {
-    let of_zone = |id, name: &str| rules.zones.get(name).map(|z| (id, z.snapshot, z.clip));
-    match &message.body {
-        Body::LineCrossed(event) => {
-            let line = rules.lines.get(&*event.detail.line)?;
-            Some((event.id, line.snapshot, line.clip))
+/// The evidence that an event gets.
+#[derive(Default)]
+struct Wanted {
+    snapshot: bool,
+    crop: bool,
+    clip: bool,
+}
+
+impl Wanted {
+    fn of(message: &Message, rules: &RuleSettings) -> Self {
+        let line = message.line().and_then(|name| rules.lines.get(&**name));
+        let zone = message.zone().and_then(|name| rules.zones.get(&**name));
+        let of_line = line.map(|line| (line.snapshot, line.clip));
+        let of_rule = of_line.or(zone.map(|zone| (zone.snapshot, zone.clip)));
+        let (snapshot, clip) = of_rule.unwrap_or_default();
+        match message.body {
+            Body::ZoneLeft(_) => Self::default(),
+            Body::Alert(_) => Self {
+                snapshot: true,
+                crop: true,
+                clip,
+            },
+            _ => Self {
+                snapshot,
+                crop: false,
+                clip,
+            },
         }
-        Body::ZoneEntered(event) => of_zone(event.id, &event.detail.zone),
-        Body::ZoneDwell(event) => of_zone(event.id, &event.detail.visit.zone),
-        _ => None,
+    }
+}
+
+fn mark(message: &Message, rules: &RuleSettings, size: Size) -> Mark {
+    let mut rule = Vec::new();
+    if let Some(line) = message.line().and_then(|name| rules.lines.get(&**name)) {
+        rule.extend(line.points.points());
+    }
+    if let Some(zone) = message.zone().and_then(|name| rules.zones.get(&**name)) {
+        let corners = zone.points.points();
+        rule.extend(corners.iter().chain(corners.first()));
+    }
+    let object = message.object().map(|object| {
+        let [x, y, width, height] = object.rect.map(|pixels| pixels as f32);
+        let rect = Rect::new(x, y, width, height).scaled(size.scale_to(Size::new(1, 1)));
+        (rect, caption(object))
+    });
+    Mark { object, rule }
+}
+
+fn caption(object: &Object) -> String {
+    let (label, track) = (&object.subject.label, object.subject.track);
+    match object.speed_kmh {
+        Some(speed) => format!("{label} {track}, {speed:.0} km/h"),
+        None => format!("{label} {track}"),
     }
 }

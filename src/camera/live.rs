@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::clock::TaskClock;
 use super::down_reason::DownReason;
-use super::evidence_trigger::EvidenceTrigger;
+use super::evidence_trigger::{AnalysedFrame, EvidenceTrigger};
 use super::frame_source::FrameSource;
 use super::snapshots::RequestBatch;
 use super::stats::{self, DropLog, FrameRate};
@@ -19,11 +19,11 @@ use super::{
     CameraProcessor, CameraSpec, CameraView, Services, SharedStatus, SnapshotService, Timing,
     to_message, unless_failed,
 };
+use crate::alerts::AlertTrigger;
 use crate::engine::{Analyser, Engine};
-use crate::geometry::Size;
 use crate::health::Condition;
 use crate::ingest::{ConnectionPhase, DecodedFrame, DisconnectReason, GopRing};
-use crate::message::{Body, Clock, Outage};
+use crate::message::{Body, Clock, Message, Outage};
 use crate::metrics::{CameraState, StreamMetrics};
 use crate::ops;
 use crate::publish::Bus;
@@ -36,6 +36,7 @@ pub struct LiveCamera {
     processor: CameraProcessor,
     snapshots: SnapshotService,
     evidence_trigger: EvidenceTrigger,
+    alert_trigger: AlertTrigger,
     status: SharedStatus,
     /// Whether a `stream_up` or a `stream_down` has been published yet.
     has_published_state: bool,
@@ -65,7 +66,8 @@ impl LiveCamera {
         let scraped = status.clone();
         let read_stats = move || scraped.lock().stats.clone();
         Self {
-            evidence_trigger: EvidenceTrigger::new(&spec.config, &evidence_store, &snapshots),
+            evidence_trigger: EvidenceTrigger::new(&spec.config, &evidence_store),
+            alert_trigger: AlertTrigger::new(services.alerts.clone()),
             spec,
             processor,
             snapshots,
@@ -129,11 +131,9 @@ impl LiveCamera {
         analyser: &mut Analyser,
         decoded: DecodedFrame,
     ) -> ops::Result<()> {
-        let size = self.spec.config.analysis.picture.size_of(&decoded.frame);
         let (received_at, decoded_at) = (decoded.received_at, decoded.decoded_at);
-        if self.processor.is_discontinuous(&decoded) {
-            self.snapshots.cancel_evidence();
-        }
+        // Whether the frame has an event is known only after its analysis.
+        let frame = decoded.frame.clone();
         let requests = self.snapshots.take();
         let wanted = requests.as_ref().map(RequestBatch::requests);
         analyser.request_snapshots(wanted.unwrap_or_default());
@@ -146,17 +146,21 @@ impl LiveCamera {
         {
             requests.complete(analyser.take_snapshots(), frame.clone());
         }
-        let messages = self.processor.pending_messages();
-        self.evidence_trigger
-            .observe(messages, &self.spec.config.rules, received_at);
-        self.publish_frame(size);
+        let frame = AnalysedFrame {
+            frame,
+            size: self.processor.picture_size(),
+            received_at,
+            analyser,
+        };
+        self.publish_frame(frame);
         self.last_frame = self.clock.now();
         self.metrics
             .observe_latency(self.last_frame.saturating_duration_since(decoded_at));
         Ok(())
     }
 
-    fn publish_frame(&mut self, size: Size) {
+    fn publish_frame(&mut self, frame: AnalysedFrame) {
+        let size = frame.size;
         let now = self.clock.wall_time();
         let picture = to_message::picture(size);
         let mut record = self.status.lock();
@@ -172,14 +176,16 @@ impl LiveCamera {
         stats::count_frame(&mut record.stats, &self.processor, now);
         drop(record);
 
+        let mut messages = Vec::new();
         if comes_up {
             info!(%size, "up");
             self.has_published_state = true;
             self.frame_rate = FrameRate::new(self.clock.now(), self.processor.frames());
             let event = self.processor.event(picture);
-            self.bus.publish(&Body::StreamUp(event).into());
+            messages.push(Body::StreamUp(event).into());
         }
-        self.publish_messages();
+        messages.extend(self.processor.take_messages());
+        self.publish(messages, Some(frame));
     }
 
     /// Takes the camera down: ends its tracks, stays, health conditions, snapshot requests and
@@ -219,7 +225,7 @@ impl LiveCamera {
             let mut event = self.processor.event(outage);
             event.origin.time = now;
             event.origin.clock = Clock::Arrival;
-            self.bus.publish(&Body::StreamDown(event).into());
+            self.publish(vec![Body::StreamDown(event).into()], None);
         }
         self.snapshots.cancel_all();
         self.evidence_trigger.recorder.finish_clips();
@@ -273,7 +279,24 @@ impl LiveCamera {
     }
 
     fn publish_messages(&mut self) {
-        for message in self.processor.take_messages() {
+        let messages = self.processor.take_messages().collect();
+        self.publish(messages, None);
+    }
+
+    /// Raises the alerts of `messages`, starts their evidence if they have a `frame`, and publishes all.
+    fn publish(&mut self, messages: Vec<Message>, frame: Option<AnalysedFrame>) {
+        let now = self.clock.now();
+        let received_at = frame.as_ref().map_or(now, |frame| frame.received_at);
+        let wall_time = self.clock.wall_time();
+        let time = wall_time.checked_sub(now.saturating_duration_since(received_at));
+        let messages = self
+            .alert_trigger
+            .add_alerts(messages, time.unwrap_or(wall_time));
+        if let Some(frame) = frame {
+            let rules = &self.spec.config.rules;
+            self.evidence_trigger.observe(&messages, rules, frame);
+        }
+        for message in &messages {
             if let Body::CameraHealth(event) = &message.body {
                 warn!(
                     condition = event.detail.condition.name(),
@@ -281,7 +304,7 @@ impl LiveCamera {
                     "camera health"
                 );
             }
-            self.bus.publish(&message);
         }
+        self.bus.publish(&messages);
     }
 }

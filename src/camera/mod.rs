@@ -9,11 +9,13 @@
 mod clock;
 mod down_reason;
 mod encoded_snapshot;
+mod event_pictures;
 mod evidence_trigger;
 mod frame_source;
 mod gap;
 mod ids;
 mod live;
+mod marks;
 mod placement;
 mod processor;
 mod reconnect;
@@ -32,6 +34,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
+use crate::alerts::Alerts;
 use crate::engine::{Detector, Engine};
 use crate::evidence::EvidenceStore;
 use crate::ingest::Connection;
@@ -57,6 +60,7 @@ pub struct Services {
     pub engine: Engine,
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
+    pub alerts: Alerts,
     pub evidence_store: EvidenceStore,
 }
 

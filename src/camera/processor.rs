@@ -14,7 +14,9 @@ use crate::engine::Analyser;
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
 use crate::ingest::{self, DecodedFrame};
-use crate::message::{self, Body, Clock, EndedStay, Event, Message, Origin, Owner, Visit};
+use crate::message::{
+    self, Body, Clock, EndedStay, Event, Message, Origin, Owner, Speeding, Standstill, Visit,
+};
 use crate::object::{EndReason, MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
@@ -97,11 +99,6 @@ impl CameraProcessor {
         Ok(())
     }
 
-    /// Whether a gap or a restart of the video lies between the latest frame and this one.
-    pub(super) fn is_discontinuous(&self, decoded: &DecodedFrame) -> bool {
-        decoded.restarted || self.gaps.gap_before(decoded.time).is_some()
-    }
-
     /// Prevents measurements from before a gap or a reset from being applied after it.
     fn drop_stale_state(&mut self, analyser: &mut Analyser, decoded: &DecodedFrame) {
         if decoded.restarted {
@@ -144,6 +141,12 @@ impl CameraProcessor {
         if observations.truncated || self.tracker.is_full() {
             self.count_object_limit();
         }
+        for (time, track) in &changes.history {
+            self.rules.measure(*time, self.size, track);
+        }
+        for track in self.tracker.tracks() {
+            self.rules.measure(self.time, self.size, track);
+        }
         for track in &changes.started {
             self.ids.start_track(track);
             let object = self.object(track);
@@ -157,7 +160,7 @@ impl CameraProcessor {
             values: observations.values,
         };
         self.messages.push(Body::Frame(frame).into());
-        self.replay(changes.history);
+        self.replay(changes.history, &changes.started);
         let events = self.rules.step(self.time, self.size, self.tracker.tracks());
         self.emit_rule_events(events);
         self.emit_track_ends(&changes.ended);
@@ -171,11 +174,17 @@ impl CameraProcessor {
     }
 
     /// Gives the rules the positions that tracks had before they were confirmed. The resulting
-    /// events carry the times of those positions.
-    fn replay(&mut self, history: Vec<(Duration, Track)>) {
+    /// events carry the times of those positions, and the boxes that the `started` tracks have in
+    /// this frame.
+    fn replay(&mut self, history: Vec<(Duration, Track)>, started: &[Track]) {
         let now = self.origin.time;
         for (time, track) in history {
-            let events = self.rules.step(time, self.size, &[track]);
+            let mut events = self.rules.step(time, self.size, &[track]);
+            for event in &mut events {
+                if let Some(present) = started.iter().find(|track| track.id == event.track.id) {
+                    event.track.clone_from(present);
+                }
+            }
             let age = self.time.saturating_sub(time);
             self.origin.time = now.checked_sub(age).unwrap_or(now);
             self.emit_rule_events(events);
@@ -237,6 +246,11 @@ impl CameraProcessor {
             })
     }
 
+    /// The size that the latest frame's boxes refer to.
+    pub(super) fn picture_size(&self) -> Size {
+        self.size
+    }
+
     /// The objects in view, under the tracker's own ids.
     pub fn tracks(&self) -> &[Track] {
         self.tracker.tracks()
@@ -288,18 +302,20 @@ impl CameraProcessor {
             };
             self.emit(Body::TrackEnded, detail);
             self.ids.end_track(track.id);
+            self.rules.forget(track.id);
         }
     }
 
     fn emit_rule_events(&mut self, events: Vec<rules::Event>) {
         for event in events {
             let visit = Visit {
-                subject: self.ids.subject(event.track, event.label),
+                object: self.object(&event.track),
                 zone: event.rule,
+                occupancy: event.occupancy,
             };
             match event.kind {
                 EventKind::LineCrossed(direction) => {
-                    let crossing = to_message::crossing(visit.subject, visit.zone, direction);
+                    let crossing = to_message::crossing(visit.object, visit.zone, direction);
                     self.emit(Body::LineCrossed, crossing);
                 }
                 EventKind::ZoneEntered => self.emit(Body::ZoneEntered, visit),
@@ -308,11 +324,20 @@ impl CameraProcessor {
                     let stay = to_message::stay(visit, length);
                     self.emit(Body::ZoneLeft, EndedStay { stay, reason });
                 }
+                EventKind::ZoneSpeeding(limit_kmh) => {
+                    self.emit(Body::ZoneSpeeding, Speeding { visit, limit_kmh });
+                }
+                EventKind::ZoneWrongWay => self.emit(Body::ZoneWrongWay, visit),
+                EventKind::ZoneStopped(length) => {
+                    let seconds = to_message::seconds(length);
+                    self.emit(Body::ZoneStopped, Standstill { visit, seconds });
+                }
             }
         }
     }
 
     fn object(&self, track: &Track) -> message::Object {
-        to_message::object(self.ids.subject(track.id, track.label.clone()), track)
+        let subject = self.ids.subject(track.id, track.label.clone());
+        to_message::object(subject, track, self.rules.ground_motion(track.id))
     }
 }

@@ -17,8 +17,6 @@ const MAX_FRAMES_IN_PROGRESS: usize = 2;
 /// One request for the next frame, and everyone who made it.
 struct PendingRequest {
     request: SnapshotRequest,
-    /// The snapshot is to show an event, so one from after a gap in the video will not do.
-    is_evidence: bool,
     waiters: Vec<oneshot::Sender<Arc<EncodedSnapshot>>>,
 }
 
@@ -44,31 +42,12 @@ impl SnapshotService {
         &self,
         request: SnapshotRequest,
     ) -> impl Future<Output = Option<Arc<EncodedSnapshot>>> + Send + use<> {
-        self.request(request, false)
-    }
-
-    /// As [`Self::next`], at full size. There is also none if a gap in the video comes first.
-    pub(super) fn next_as_evidence(
-        &self,
-    ) -> impl Future<Output = Option<Arc<EncodedSnapshot>>> + Send + use<> {
-        self.request(SnapshotRequest::FULL, true)
-    }
-
-    fn request(
-        &self,
-        request: SnapshotRequest,
-        is_evidence: bool,
-    ) -> impl Future<Output = Option<Arc<EncodedSnapshot>>> + Send + use<> {
         let (waiter, snapshot) = oneshot::channel();
         let mut pending = self.lock_pending();
-        let is_same = |pending: &&mut PendingRequest| {
-            pending.request == request && pending.is_evidence == is_evidence
-        };
-        match pending.iter_mut().find(is_same) {
+        match pending.iter_mut().find(|other| other.request == request) {
             Some(same) => same.waiters.push(waiter),
             None => pending.push(PendingRequest {
                 request,
-                is_evidence,
                 waiters: vec![waiter],
             }),
         }
@@ -90,11 +69,6 @@ impl SnapshotService {
     /// Tells everyone who waits that no frame is coming.
     pub(super) fn cancel_all(&self) {
         self.lock_pending().clear();
-    }
-
-    /// Tells those who wait for a snapshot of an event that the next frame would not show it.
-    pub(super) fn cancel_evidence(&self) {
-        self.lock_pending().retain(|request| !request.is_evidence);
     }
 
     fn lock_pending(&self) -> MutexGuard<'_, Vec<PendingRequest>> {

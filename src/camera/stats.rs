@@ -71,7 +71,14 @@ fn count_message(stats: &mut CameraStats, body: &Body) {
         Body::CameraHealth(Event { detail, .. }) => {
             stats.health.insert(detail.condition.name(), detail.active);
         }
-        Body::Frame(_) | Body::TrackEnded(_) | Body::StreamUp(_) | Body::StreamDown(_) => {}
+        Body::Frame(_)
+        | Body::TrackEnded(_)
+        | Body::Alert(_)
+        | Body::ZoneSpeeding(_)
+        | Body::ZoneWrongWay(_)
+        | Body::ZoneStopped(_)
+        | Body::StreamUp(_)
+        | Body::StreamDown(_) => {}
     }
 }
 

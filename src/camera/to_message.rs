@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use crate::geometry::Size;
 use crate::message::{Crossing, Direction, Object, Picture, Stay, Subject, Visit};
-use crate::rules;
+use crate::rules::{self, GroundMotion};
 use crate::track::Track;
 
 pub fn picture(Size { width, height }: Size) -> Picture {
     Picture { width, height }
 }
 
-pub fn object(subject: Subject, track: &Track) -> Object {
+pub fn object(subject: Subject, track: &Track, ground: GroundMotion) -> Object {
     // Rounding the edges, and not the size, keeps a box that ends at the image's edge inside it.
     let span = |start: f32, end: f32| {
         let (start, end) = (start.round() as i32, end.round() as i32);
@@ -25,16 +25,22 @@ pub fn object(subject: Subject, track: &Track) -> Object {
         score: rounded(track.score, 1000.0),
         rect: [x, y, width, height],
         velocity: [track.velocity.x, track.velocity.y].map(|speed| rounded(speed, 10.0)),
+        position: ground.position.map(|place| place.map(to_centimetres)),
+        speed_kmh: ground.speed_kmh.map(|speed| rounded(speed, 10.0)),
     }
 }
 
-pub fn crossing(subject: Subject, line: Arc<str>, direction: rules::Direction) -> Crossing {
+fn to_centimetres(metres: f64) -> f64 {
+    (metres * 100.0).round() / 100.0 + 0.0
+}
+
+pub fn crossing(object: Object, line: Arc<str>, direction: rules::Direction) -> Crossing {
     let direction = match direction {
         rules::Direction::In => Direction::In,
         rules::Direction::Out => Direction::Out,
     };
     Crossing {
-        subject,
+        object,
         line,
         direction,
     }

@@ -219,6 +219,12 @@ async fn check_engine(config: &Config, report: &mut Report) {
             Err(error) => report.failed(error),
         }
     }
+    for error in detectors.alert_errors(config) {
+        report.failed(error);
+    }
+    for name in config.unused_alerts() {
+        report.missing(false, format_args!("alert: {name} matches no stream"));
+    }
     for name in config.unused_detectors() {
         report.missing(false, format_args!("detector: no stream lists {name}"));
     }

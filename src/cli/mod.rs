@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output and logs to standard error.
 
+mod alerts;
 mod analyze;
 mod bench;
 mod check;
@@ -33,6 +34,8 @@ enum Command {
     Run(run::Args),
     /// Check a config, its models, the GPU and the libraries, and say how to fix each problem
     Check(check::Args),
+    /// Try the alerts of a config
+    Alerts(alerts::Args),
     /// Inspect a fleet of servers that share their cameras
     Fleet(fleet::Args),
     /// Run a stream's pipeline over a video file
@@ -54,6 +57,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Check(args) => check::run(args),
+            Self::Alerts(args) => alerts::run(args),
             Self::Fleet(args) => fleet::run(args),
             Self::Analyze(args) => analyze::run(args),
             Self::Models(args) => models::run(args),

@@ -3,6 +3,7 @@
 //! A reload has two steps. [`Daemon::prepare`] does all that can fail and changes nothing.
 //! [`Daemon::apply`] cannot fail: `diff` says what each stream needs, and `reconciler` does it.
 
+mod alert_labels;
 mod detectors;
 mod diff;
 mod downloads;
@@ -21,6 +22,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use crate::alerts::Alerts;
 use crate::camera::Services;
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
@@ -79,7 +81,7 @@ impl Daemon {
         let state = store::state_folder(config.server.state_dir.as_deref())?;
         let (store, evidence_store) =
             open_state(state.clone(), config.storage, metrics.clone()).await?;
-        let bus = Bus::new(store.clone());
+        let bus = Bus::new(store.clone()).with_pictures(evidence_store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
         let dependencies = Dependencies {
             metrics: metrics.clone(),
@@ -97,6 +99,7 @@ impl Daemon {
             engine: start.await??,
             metrics: metrics.clone(),
             bus: bus.clone(),
+            alerts: Alerts::new(store.clone(), metrics.clone()),
             evidence_store,
         };
         let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
@@ -186,6 +189,9 @@ impl Daemon {
                 }
             }
         }
+        if let Some(error) = detectors.alert_errors(&config).next() {
+            return Err(error.into());
+        }
         Ok(PreparedConfig {
             sinks: self.sinks.prepare(&config.sinks)?,
             detectors,
@@ -202,6 +208,7 @@ impl Daemon {
         let replace_sinks = async {
             let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
             self.sinks.apply(prepared.sinks);
+            self.services.alerts.configure(&self.config.alerts);
         };
         let mut reconciler = self.reconciler.lock().await;
         reconciler
@@ -217,6 +224,9 @@ impl Daemon {
             view.fleet = self.fleet().cloned();
         });
         self.metrics().config_loaded();
+        for name in config.unused_alerts() {
+            warn!("the alert `{name}` matches no stream");
+        }
         for name in config.unused_detectors() {
             warn!("no stream lists the detector `{name}` in its `detectors`");
         }

@@ -130,6 +130,16 @@ impl Analyser {
         std::mem::take(&mut self.snapshots)
     }
 
+    /// Asks for a full-size snapshot of a frame that has been analysed already.
+    pub fn snapshot_of(&self, frame: Frame) -> PendingSnapshots {
+        let (pending, wanted) = PendingSnapshots::new(vec![SnapshotRequest::FULL]);
+        if let Some(wanted) = wanted {
+            let message = StreamMessage::Snapshot(frame, wanted);
+            self.stream.sender.send(message);
+        }
+        pending
+    }
+
     /// `time` is video time, and `boxes` are where the tracks were in the previous frame.
     pub async fn analyse(
         &mut self,

@@ -17,6 +17,7 @@ use super::spare_time::SpareTime;
 use super::watchdog::BatchTimer;
 use crate::analysis::settings::MotionSettings;
 use crate::analysis::{BatchItem, FrameInput, FrameResult, StreamState, queue_batch};
+use crate::frame::Frame;
 use crate::geometry::Rect;
 use crate::infer::{Filter, ModelId, Request, Response};
 use crate::metrics::device::{DeviceMetrics, WorkerKind};
@@ -43,6 +44,8 @@ pub(super) enum Message<B: Backend> {
 /// What an open stream can ask for.
 pub(super) enum StreamMessage {
     Analyse(Box<FrameInput>, FrameOutputs),
+    /// Snapshots of a frame, with no analysis.
+    Snapshot(Frame, FrameSnapshots),
     SetPriority(u32),
     /// As many as the stream was opened with.
     SetMotions(Vec<MotionSettings>),
@@ -97,6 +100,8 @@ pub(super) struct FrameWorker<H: Hardware> {
     models: HashMap<ModelId, Sender<InferenceJob<H::CommandQueue>>>,
     snapshots: SnapshotSender<H::CommandQueue>,
     waiting: FairQueue<(StreamId, Box<FrameInput>, FrameOutputs)>,
+    /// The frames of [`StreamMessage::Snapshot`] that wait for an idle queue.
+    snapshot_frames: Vec<(StreamId, Frame, FrameSnapshots)>,
     idle: Vec<BatchSlot<H::CommandQueue>>,
     in_flight: VecDeque<BatchSlot<H::CommandQueue>>,
     gather_until: Instant,
@@ -126,6 +131,7 @@ impl<H: Hardware> FrameWorker<H> {
             models: HashMap::new(),
             snapshots,
             waiting: FairQueue::default(),
+            snapshot_frames: Vec::new(),
             idle: queues.into_iter().map(slot).collect(),
             in_flight: VecDeque::new(),
             gather_until: Instant::now(),
@@ -215,8 +221,32 @@ impl<H: Hardware> FrameWorker<H> {
                 self.waiting
                     .push(id, stream.priority, 1, (id, input, outputs));
             }
+            StreamMessage::Snapshot(frame, wanted) => {
+                self.snapshot_frames.push((id, frame, wanted));
+                self.copy_snapshot_frames();
+            }
             StreamMessage::SetPriority(priority) => stream.priority = priority,
             StreamMessage::SetMotions(motions) => stream.state.set_motions(motions),
+        }
+    }
+
+    /// Copies the waiting frames for the snapshot worker, if a queue is idle.
+    fn copy_snapshot_frames(&mut self) {
+        let Some(slot) = self.idle.last_mut() else {
+            return;
+        };
+        for (id, frame, wanted) in self.snapshot_frames.drain(..) {
+            let Some(stream) = self.streams.get_mut(&id) else {
+                continue;
+            };
+            slot.timer.begin();
+            let began = slot.queue.begin_stage(Stage::Upload);
+            let job = self
+                .snapshots
+                .copy_frame(&mut slot.queue, &mut stream.state, &frame, wanted);
+            if slot.timer.end(slot.queue.wait().and(began)).is_ok() {
+                self.snapshots.send(job);
+            }
         }
     }
 
@@ -286,6 +316,7 @@ impl<H: Hardware> FrameWorker<H> {
             let _ = outputs.reply.send(result);
         }
         self.idle.push(slot);
+        self.copy_snapshot_frames();
         self.trim_if_due();
         self.gather_until = Instant::now() + H::FRAME_GATHER_TIMEOUT;
     }
@@ -326,7 +357,6 @@ mod tests {
     use crate::engine::snapshot_worker::SnapshotWorker;
     use crate::engine::watchdog::Watchdog;
     use crate::engine::workers::FrameSender;
-    use crate::frame::Frame;
     use crate::geometry::Size;
     use crate::metrics::device::DeviceUsage;
 

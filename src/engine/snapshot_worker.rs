@@ -8,7 +8,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
 use super::watchdog::BatchTimer;
-use crate::analysis::{BatchItem, RawSnapshot, SnapshotRenderer, SnapshotRequest, SnapshotSource};
+use crate::analysis::{
+    BatchItem, RawSnapshot, SnapshotRenderer, SnapshotRequest, SnapshotSource, StreamState,
+};
+use crate::frame::Frame;
 use crate::ops::stage::Stage;
 use crate::ops::{Backend, Result};
 use crate::sync::lock;
@@ -77,9 +80,32 @@ impl<B: Backend> SnapshotSender<B> {
         item: &BatchItem<B>,
         wanted: FrameSnapshots,
     ) -> SnapshotJob<B> {
+        self.job(wanted, |source, requests| {
+            source.copy_from(queue, item, requests)
+        })
+    }
+
+    /// Queues the copy of a frame that is in no batch.
+    pub fn copy_frame(
+        &self,
+        queue: &mut B,
+        stream: &mut StreamState<B>,
+        frame: &Frame,
+        wanted: FrameSnapshots,
+    ) -> SnapshotJob<B> {
+        self.job(wanted, |source, requests| {
+            source.copy_frame(queue, stream, frame, requests)
+        })
+    }
+
+    fn job(
+        &self,
+        wanted: FrameSnapshots,
+        fill: impl FnOnce(&mut SnapshotSource<B>, &[SnapshotRequest]),
+    ) -> SnapshotJob<B> {
         let reused = lock(&self.pool).pop();
         let mut source = reused.map(|(_, source)| source).unwrap_or_default();
-        source.copy_from(queue, item, &wanted.requests);
+        fill(&mut source, &wanted.requests);
         SnapshotJob {
             source,
             reply: wanted.reply,

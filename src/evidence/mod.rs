@@ -2,7 +2,9 @@
 
 mod background;
 mod clips;
+mod expected;
 mod files;
+mod links;
 mod mp4;
 mod privacy;
 mod recorder;
@@ -15,21 +17,40 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 pub use clips::ClipSettings;
+pub use links::{LinkSigner, TEST_PICTURE_PATH, test_picture};
 pub use recorder::ClipRecorder;
 pub use store::EvidenceStore;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
     Snapshot,
+    /// The part of the snapshot around an alert's object.
+    Crop,
     Clip,
 }
 
 impl Medium {
-    const ALL: [Self; 2] = [Self::Snapshot, Self::Clip];
+    const ALL: [Self; 3] = [Self::Snapshot, Self::Crop, Self::Clip];
+
+    pub const PICTURES: [Self; 2] = [Self::Snapshot, Self::Crop];
+
+    /// The last part of its path in the API.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Snapshot => "snapshot.jpg",
+            Self::Crop => "crop.jpg",
+            Self::Clip => "clip.mp4",
+        }
+    }
+
+    pub fn api_path(self, event: Uuid) -> String {
+        format!("/api/v1/events/{event}/{}", self.file_name())
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Snapshot => "snapshot",
+            Self::Crop => "crop",
             Self::Clip => "clip",
         }
     }
@@ -37,6 +58,7 @@ impl Medium {
     pub fn extension(self) -> &'static str {
         match self {
             Self::Snapshot => "jpg",
+            Self::Crop => "crop.jpg",
             Self::Clip => "mp4",
         }
     }
@@ -47,8 +69,8 @@ impl Medium {
 
     /// The reverse of [`Self::path`].
     fn of_path(path: &Path) -> Option<(Self, Uuid)> {
-        let is_it = |medium: &Self| path.extension() == Some(medium.extension().as_ref());
-        let event = path.file_stem()?.to_str()?.parse().ok()?;
-        Some((Self::ALL.into_iter().find(is_it)?, event))
+        let (event, extension) = path.file_name()?.to_str()?.split_once('.')?;
+        let is_it = |medium: &Self| medium.extension() == extension;
+        Some((Self::ALL.into_iter().find(is_it)?, event.parse().ok()?))
     }
 }

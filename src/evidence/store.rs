@@ -11,9 +11,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::Medium;
 use super::background::BackgroundQueue;
+use super::expected::{Expectation, ExpectedPictures};
 use super::files::EvidenceFiles;
+use super::{LinkSigner, Medium};
 use crate::log_throttle::LogThrottle;
 use crate::metrics::EvidenceMetrics;
 use crate::store::{DiskWatchdog, Retention, RetentionClock};
@@ -35,6 +36,7 @@ struct WriteJob {
     events: Vec<Uuid>,
     write: WriteFn,
     _permit: OwnedSemaphorePermit,
+    _expectation: Option<Arc<Expectation>>,
 }
 
 /// A handle to the evidence store. Its thread ends when the last clone is dropped.
@@ -46,6 +48,9 @@ pub struct EvidenceStore {
     watchdog: Arc<DiskWatchdog>,
     jobs: Sender<WriteJob>,
     queue_space: Arc<Semaphore>,
+    link_signer: LinkSigner,
+    expected: ExpectedPictures,
+    expectation: Option<Arc<Expectation>>,
     /// Re-encodes the clips of streams that have privacy masks.
     pub(super) encoding: BackgroundQueue,
     metrics: EvidenceMetrics,
@@ -79,6 +84,9 @@ impl EvidenceStore {
             watchdog,
             jobs,
             queue_space: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
+            link_signer: LinkSigner::new(state),
+            expected: ExpectedPictures::default(),
+            expectation: None,
             encoding: BackgroundQueue::new("clips"),
             metrics,
         })
@@ -90,6 +98,24 @@ impl EvidenceStore {
             stream: stream.into(),
             ..self.clone()
         }
+    }
+
+    /// A handle for saving the pictures of `events`. [`Self::wait_for_pictures`] waits until it is
+    /// dropped, and all that it has queued is written.
+    pub fn expecting(&self, events: Vec<Uuid>) -> Self {
+        Self {
+            expectation: Some(Arc::new(self.expected.add(events))),
+            ..self.clone()
+        }
+    }
+
+    /// Waits while an event's pictures are being made, but only until a few seconds after it.
+    pub async fn wait_for_pictures(&self, event: Uuid) {
+        self.expected.wait_for(event).await;
+    }
+
+    pub fn link_signer(&self) -> LinkSigner {
+        self.link_signer.clone()
     }
 
     /// False while the disk does not respond.
@@ -121,6 +147,7 @@ impl EvidenceStore {
                 events,
                 write: Box::new(write),
                 _permit: permit,
+                _expectation: self.expectation.clone(),
             };
             if self.jobs.send(job).is_ok() {
                 return;
@@ -137,6 +164,7 @@ impl EvidenceStore {
 
     /// Waits until every queued file has been written.
     pub async fn flush(&self) {
+        self.expected.wait_for_all().await;
         self.encoding.flush().await;
         let _ = self.queue_space.acquire_many(QUEUE_BYTES).await;
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::{Extension, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
@@ -24,7 +24,12 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 
 /// Whether a path needs no token. The dashboard needs its scripts to ask for one.
 pub fn is_public(path: &str) -> bool {
-    matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/")
+    matches!(path, "/healthz" | "/readyz") || path.starts_with("/assets/") || is_link(path)
+}
+
+/// A link's signature authorises it, whatever the Host that a reverse proxy passes on.
+pub fn is_link(path: &str) -> bool {
+    path.starts_with("/links/")
 }
 
 pub async fn authorize(
@@ -35,7 +40,7 @@ pub async fn authorize(
 ) -> Response {
     let token = api.access.borrow().token.clone();
     let (path, headers) = (request.uri().path(), request.headers());
-    if token.is_none() && !is_local(headers) {
+    if token.is_none() && !is_local(headers) && !is_link(path) {
         let reason = "the Host must be localhost or a loopback address, with no other Origin";
         return ApiError(StatusCode::FORBIDDEN, reason.into()).into_response();
     }
@@ -78,12 +83,17 @@ fn too_many_guesses(left: Duration) -> Response {
     (retry, ApiError(StatusCode::TOO_MANY_REQUESTS, reason)).into_response()
 }
 
-/// Keeps a response out of caches and of other sites' pages.
-pub async fn add_security_headers(response: Response) -> impl IntoResponse {
+/// Keeps a response out of caches and of other sites' pages. A chat's page may show a signed link.
+pub async fn add_security_headers(uri: Uri, response: Response) -> impl IntoResponse {
+    let embedders = if is_link(uri.path()) {
+        "cross-origin"
+    } else {
+        "same-origin"
+    };
     let headers = [
         ("cache-control", "no-store"),
         ("content-security-policy", CONTENT_SECURITY_POLICY),
-        ("cross-origin-resource-policy", "same-origin"),
+        ("cross-origin-resource-policy", embedders),
         ("x-content-type-options", "nosniff"),
     ];
     (headers, response)

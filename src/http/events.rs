@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Api, ApiError, ApiState, file, messages};
 use crate::evidence::{EvidenceStore, Medium};
-use crate::message::Message;
+use crate::message::{Direction, Message};
 use crate::store::{self, EventRow};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -27,6 +27,10 @@ pub struct Search {
     types: Option<String>,
     /// Only those about an object with this label.
     label: Option<String>,
+    /// Only those of the line or the zone with this name.
+    rule: Option<String>,
+    /// Only crossings in this direction.
+    direction: Option<Direction>,
     /// Only those from this time on.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     since: Option<Timestamp>,
@@ -64,6 +68,8 @@ impl Search {
             before: before.map_err(|_| bad_request("before: expected the `next` of a page"))?,
             stream: self.stream,
             label: self.label,
+            rule: self.rule,
+            direction: self.direction.map(|direction| direction.name().to_owned()),
             since: self.since,
             until: self.until,
             limit,
@@ -91,21 +97,40 @@ struct StoredEvent {
     /// The path of its clip, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     clip: Option<String>,
+    /// The path of the part of an alert's picture around its object, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    crop: Option<String>,
+    /// Of an alert that other events have followed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    incident: Option<Incident>,
+}
+
+/// An alert's own event, and those that followed during its cooldown.
+#[derive(Serialize, JsonSchema)]
+struct Incident {
+    /// How many there are.
+    events: i64,
+    /// When the latest was, by the server's clock.
+    #[schemars(extend("format" = "date-time"))]
+    latest: String,
 }
 
 impl StoredEvent {
-    fn new(
-        EventRow { id, json }: EventRow,
-        evidence_store: &EvidenceStore,
-    ) -> serde_json::Result<Self> {
-        let link = |medium, file| {
-            let exists = evidence_store.path(id, medium).is_file();
-            exists.then(|| format!("/api/v1/events/{id}/{file}"))
+    fn new(row: EventRow, evidence_store: &EvidenceStore) -> serde_json::Result<Self> {
+        let link = |medium: Medium| {
+            let exists = evidence_store.path(row.id, medium).is_file();
+            exists.then(|| medium.api_path(row.id))
         };
+        let snapshot = link(Medium::Snapshot);
         Ok(Self {
-            message: serde_json::from_str(&json)?,
-            snapshot: link(Medium::Snapshot, "snapshot.jpg"),
-            clip: link(Medium::Clip, "clip.mp4"),
+            message: serde_json::from_str(&row.json)?,
+            crop: snapshot.as_ref().and_then(|_| link(Medium::Crop)),
+            snapshot,
+            clip: link(Medium::Clip),
+            incident: row.follow_ups.map(|follow_ups| Incident {
+                events: follow_ups.events + 1,
+                latest: format!("{:.3}", follow_ups.latest),
+            }),
         })
     }
 }
@@ -136,6 +161,14 @@ pub async fn snapshot(
     evidence(&api, id, Medium::Snapshot, "image/jpeg", &headers).await
 }
 
+pub async fn crop(
+    State(api): ApiState,
+    Path(id): Path<Uuid>,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    evidence(&api, id, Medium::Crop, "image/jpeg", &headers).await
+}
+
 pub async fn clip(
     State(api): ApiState,
     Path(id): Path<Uuid>,
@@ -144,7 +177,7 @@ pub async fn clip(
     evidence(&api, id, Medium::Clip, "video/mp4", &headers).await
 }
 
-async fn evidence(
+pub(super) async fn evidence(
     api: &Api,
     id: Uuid,
     medium: Medium,
@@ -152,6 +185,7 @@ async fn evidence(
     headers: &HeaderMap,
 ) -> Result<Response, ApiError> {
     let missing = || ApiError(StatusCode::NOT_FOUND, format!("{id} has no such file"));
+    api.deps.evidence_store.wait_for_pictures(id).await;
     let path = api.deps.evidence_store.path(id, medium);
     let served = file::serve(&path, media_type, headers).await;
     served.map_err(|error| match error.kind() {

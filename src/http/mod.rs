@@ -7,6 +7,7 @@ mod dashboard;
 mod events;
 mod file;
 mod fleet;
+mod links;
 mod listener;
 mod messages;
 mod metrics;

@@ -51,7 +51,9 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
     });
     let mut others = route.other_responses.to_vec();
     others.extend(route.query.map(|_| (400, "The query is wrong.")));
-    others.push((403, "No token is set, and the Host or Origin is foreign."));
+    if !auth::is_link(route.path) {
+        others.push((403, "No token is set, and the Host or Origin is foreign."));
+    }
     if auth::is_public(route.path) {
         operation["security"] = json!([]);
     } else {

@@ -9,9 +9,11 @@ use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
-    Api, ApiError, auth, dashboard, events, fleet, messages, metrics, openapi, probes, streams,
+    Api, ApiError, auth, dashboard, events, fleet, links, messages, metrics, openapi, probes,
+    streams,
 };
 use crate::camera::Status;
+use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
 use crate::message::Message;
 
@@ -120,6 +122,18 @@ pub fn list() -> impl Iterator<Item = Route> {
         Route::new("/api/v1/events/{id}/snapshot.jpg", events::snapshot)
             .responds_with(JPEG, "An event's snapshot.")
             .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
+        Route::new("/api/v1/events/{id}/crop.jpg", events::crop)
+            .responds_with(JPEG, "The part of an alert's snapshot around its object.")
+            .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
+        Route::new("/links/{id}/{file}", links::picture)
+            .responds_with(
+                JPEG,
+                "An alert's `snapshot.jpg` or `crop.jpg`, by a signed link.",
+            )
+            .with_query::<links::Signature>()
+            .with_responses(&[(403, "The link is wrong or has expired."), NO_FILE]),
+        Route::new(TEST_PICTURE_PATH, links::test_picture)
+            .responds_with(JPEG, "The picture of `sightd alerts test`."),
         Route::new("/api/v1/events/{id}/clip.mp4", events::clip)
             .responds_with("video/mp4", "An event's clip.")
             .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),

@@ -10,12 +10,12 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use uuid::Uuid;
 
 use super::{Api, ApiError, ApiState};
 use crate::analysis::SnapshotRequest;
 use crate::camera::{CameraView, EncodedSnapshot, Status};
 use crate::message::Frame;
+use crate::multipart::Form;
 
 /// Longer than the pause between two frames of any camera that counts as up.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -61,10 +61,10 @@ pub struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn to_form(&self, boundary: &str) -> serde_json::Result<Vec<u8>> {
+    fn to_form(&self) -> serde_json::Result<Form> {
         let frame = serde_json::to_vec(self.frame)?;
         let corners = self.corners.map(serde_json::to_vec).transpose()?;
-        let mut form = Vec::new();
+        let mut form = Form::default();
         for (name, media_type, content) in [
             ("frame", "application/json", Some(frame.as_slice())),
             ("picture", "image/jpeg", Some(self.picture)),
@@ -73,14 +73,8 @@ impl Parts<'_> {
             ("corners", "application/json", corners.as_deref()),
         ] {
             let Some(content) = content else { continue };
-            let head = format!(
-                "--{boundary}\r\n\
-                 Content-Disposition: form-data; name=\"{name}\"; filename=\"{name}\"\r\n\
-                 Content-Type: {media_type}\r\n\r\n"
-            );
-            form.extend([head.as_bytes(), content, b"\r\n"].concat());
+            form.add(name, Some(name), media_type, content);
         }
-        form.extend(format!("--{boundary}--\r\n").bytes());
         Ok(form)
     }
 }
@@ -121,9 +115,7 @@ pub async fn view(
         mask: snapshot.mask.as_deref(),
         corners: snapshot.corners.as_deref(),
     };
-    let boundary = Uuid::now_v7().to_string();
-    let form = parts.to_form(&boundary).map_err(ApiError::internal)?;
-    let media_type = format!("multipart/form-data; boundary={boundary}");
+    let (media_type, form) = parts.to_form().map_err(ApiError::internal)?.finish();
     Ok(([(header::CONTENT_TYPE, media_type)], form))
 }
 

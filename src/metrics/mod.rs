@@ -3,6 +3,7 @@
 //! Labels are names from the config or words from a closed set. A series comes and goes with the
 //! stream, rule or sink that it is about.
 
+mod alert;
 pub(crate) mod detector;
 pub(crate) mod device;
 mod fleet;
@@ -19,6 +20,7 @@ use prometheus::{
     Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, PullingGauge, Registry, Result, TextEncoder,
 };
 
+pub use alert::AlertMetrics;
 pub use fleet::FleetStats;
 pub use log::DROPPED_LOG_LINES;
 use series::registered;
@@ -31,6 +33,7 @@ pub struct Metrics {
     registry: Registry,
     streams: stream::Families,
     sinks: sink::Families,
+    alerts: alert::Families,
     pub store: StoreMetrics,
     pub evidence: EvidenceMetrics,
     pub subscribers: IntGauge,
@@ -68,6 +71,7 @@ impl Metrics {
         Ok(Self {
             streams: stream::Families::new(&registry)?,
             sinks: sink::Families::new(&registry)?,
+            alerts: alert::Families::new(&registry)?,
             store: StoreMetrics::new(&registry)?,
             evidence: EvidenceMetrics::new(&registry)?,
             subscribers: registered(&registry, subscribers)?,

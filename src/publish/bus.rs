@@ -8,7 +8,9 @@ use tokio::sync::mpsc;
 
 use super::Filter;
 use super::filter::FilterState;
-use crate::message::{Kind, Message};
+use super::pictures::PictureSource;
+use crate::evidence::EvidenceStore;
+use crate::message::{Body, Kind, Message};
 use crate::metrics::SinkCounters;
 use crate::store::{CommitReceipt, EventRecord, EventStore};
 use crate::sync::lock;
@@ -23,13 +25,27 @@ pub struct SerializedMessage {
     pub receipt: Option<CommitReceipt>,
 }
 
+impl SerializedMessage {
+    fn of_event(kind: Kind, record: EventRecord, receipt: Option<CommitReceipt>) -> Self {
+        Self {
+            kind,
+            stream: record.stream,
+            json: record.json,
+            receipt,
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Bus {
     subscribers: Arc<Mutex<Vec<Subscriber>>>,
     store: Option<EventStore>,
+    pub(super) pictures: PictureSource,
 }
 
 struct Subscriber {
+    /// The name of a file sink.
+    sink: Option<String>,
     filter: FilterState,
     queue: Arc<MessageSender>,
 }
@@ -65,7 +81,14 @@ impl Bus {
         Self {
             subscribers: Arc::default(),
             store: Some(store),
+            pictures: PictureSource::None,
         }
+    }
+
+    /// Makes alerts wait for their pictures in `evidence_store`.
+    pub fn with_pictures(mut self, evidence_store: EvidenceStore) -> Self {
+        self.pictures = PictureSource::Stored(evidence_store);
+        self
     }
 
     /// Queues the messages that pass `filter`, up to `capacity` bytes, until the subscription is
@@ -85,6 +108,7 @@ impl Bus {
             counters,
         });
         self.subscribers().push(Subscriber {
+            sink: None,
             filter: FilterState::new(filter),
             queue: queue.clone(),
         });
@@ -95,31 +119,55 @@ impl Bus {
         )
     }
 
-    /// Never blocks: a full queue drops the message, and counts it.
-    pub fn publish(&self, message: &Message) {
-        let (kind, origin) = message.header();
-        let queues = self.queues_for(kind, &origin.stream);
-        let record = event_record(message);
-        if queues.is_empty() && record.is_none() {
-            return;
+    /// Never blocks: a full queue drops a message, and counts it.
+    pub fn publish(&self, messages: &[Message]) {
+        // An event and its alerts are stored together, so that no crash comes between them.
+        for group in messages.chunk_by(|_, next| matches!(next.body, Body::Alert(_))) {
+            let records: Vec<_> = group.iter().filter_map(event_record).collect();
+            let receipts = match &self.store {
+                Some(store) if !records.is_empty() => store.submit_together(records.clone()),
+                _ => Vec::new(),
+            };
+            let (mut records, mut receipts) = (records.into_iter(), receipts.into_iter());
+            for message in group {
+                match message.id().and_then(|_| records.next()) {
+                    Some(record) => self.publish_event(message, record, receipts.next()),
+                    None => self.publish_frame(message),
+                }
+            }
         }
-        let json = match &record {
-            Some(record) => record.json.clone(),
-            None => message.to_json(),
+    }
+
+    fn publish_frame(&self, frame: &Message) {
+        let stream = &frame.header().1.stream;
+        let queues = self.queues_for(Kind::Frame, stream, &[]);
+        if !queues.is_empty() {
+            let message = SerializedMessage {
+                kind: Kind::Frame,
+                stream: stream.clone(),
+                json: frame.to_json(),
+                receipt: None,
+            };
+            offer(&queues, message);
+        }
+    }
+
+    fn publish_event(&self, event: &Message, record: EventRecord, receipt: Option<CommitReceipt>) {
+        let Body::Alert(alert) = &event.body else {
+            let kind = event.header().0;
+            let queues = self.queues_for(kind, &record.stream, &[]);
+            return offer(&queues, SerializedMessage::of_event(kind, record, receipt));
         };
-        let receipt = match (&self.store, record) {
-            (Some(store), Some(record)) => Some(store.submit(record)),
-            _ => None,
-        };
-        let published = Arc::new(SerializedMessage {
-            kind,
-            stream: origin.stream.clone(),
-            json,
-            receipt,
+        // The task holds the queues open, so a sink that is closing still gets the alert.
+        let queues = self.queues_for(Kind::Alert, &record.stream, &alert.detail.to);
+        let pictures = self.pictures.clone();
+        tokio::spawn(async move {
+            let record = pictures.complete(&record).await.record;
+            offer(
+                &queues,
+                SerializedMessage::of_event(Kind::Alert, record, receipt),
+            );
         });
-        for queue in queues {
-            queue.offer(&published);
-        }
     }
 
     /// [`Self::publish`] for an event that the store has already.
@@ -128,22 +176,23 @@ impl Bus {
         let Some(kind) = kinds.find(|kind| kind.name() == &*record.kind) else {
             return;
         };
-        let published = Arc::new(SerializedMessage {
-            kind,
-            stream: record.stream,
-            json: record.json,
-            receipt: Some(receipt),
-        });
-        for queue in self.queues_for(kind, &published.stream) {
-            queue.offer(&published);
-        }
+        let queues = self.queues_for(kind, &record.stream, &[]);
+        offer(
+            &queues,
+            SerializedMessage::of_event(kind, record, Some(receipt)),
+        );
     }
 
-    fn queues_for(&self, kind: Kind, stream: &Arc<str>) -> Vec<Arc<MessageSender>> {
+    /// The queues whose filters accept a message, and those of the sinks that it is addressed `to`.
+    fn queues_for(&self, kind: Kind, stream: &Arc<str>, to: &[String]) -> Vec<Arc<MessageSender>> {
         let now = Instant::now();
         let mut queues = Vec::new();
         for subscriber in self.subscribers().iter_mut() {
-            if subscriber.filter.accepts(kind, stream, now) {
+            let is_addressed = subscriber
+                .sink
+                .as_ref()
+                .is_some_and(|sink| to.contains(sink));
+            if is_addressed || subscriber.filter.accepts(kind, stream, now) {
                 queues.push(subscriber.queue.clone());
             }
         }
@@ -155,15 +204,24 @@ impl Bus {
     }
 }
 
+fn offer(queues: &[Arc<MessageSender>], message: SerializedMessage) {
+    let message = Arc::new(message);
+    for queue in queues {
+        queue.offer(&message);
+    }
+}
+
 /// An event as the store takes it. `None` for a frame message, which is not stored.
-fn event_record(message: &Message) -> Option<EventRecord> {
-    let (id, subject) = message.event()?;
+pub(super) fn event_record(message: &Message) -> Option<EventRecord> {
+    let id = message.id()?;
     let (kind, origin) = message.header();
     Some(EventRecord {
         id,
         stream: origin.stream.clone(),
         kind: kind.name().into(),
-        label: subject.map(|subject| subject.label.clone()),
+        label: message.object().map(|object| object.subject.label.clone()),
+        rule: message.line().or(message.zone()).cloned(),
+        direction: message.direction().map(|direction| direction.name().into()),
         time: origin.time,
         json: message.to_json(),
     })
@@ -179,6 +237,13 @@ impl Subscription {
     pub(super) fn set_filter(&self, filter: Filter) {
         if let Some(subscriber) = self.bus.subscribers().iter_mut().find(|o| self.owns(o)) {
             subscriber.filter = FilterState::new(filter);
+        }
+    }
+
+    /// Makes it get the alerts that are addressed to `sink`, whatever its filter.
+    pub(super) fn set_sink(&self, sink: &str) {
+        if let Some(subscriber) = self.bus.subscribers().iter_mut().find(|o| self.owns(o)) {
+            subscriber.sink = Some(sink.to_owned());
         }
     }
 
@@ -244,7 +309,7 @@ mod tests {
         let mut seen = Vec::new();
         for message in [frame("a"), crossing("a")] {
             for _ in 0..100 {
-                bus.publish(&message);
+                bus.publish(std::slice::from_ref(&message));
                 seen.extend(read.blocking_next_batch());
             }
         }
@@ -254,10 +319,11 @@ mod tests {
         let events = kept.iter().filter(|m| m.kind != Kind::Frame).count() as u64;
         assert!(Arc::ptr_eq(&kept[0], &seen[0]), "serialised once");
         assert_eq!(slow.counters().frames_dropped.get(), 90);
-        assert!((10..20).contains(&events));
+        let room = (capacity / 2).div_ceil(crossing("a").to_json().len());
+        assert_eq!(events, room as u64);
         assert_eq!(slow.counters().events_dropped.get(), 100 - events);
 
-        bus.publish(&frame("a"));
+        bus.publish(&[frame("a")]);
         assert_eq!(slow.counters().frames_dropped.get(), 90, "room again");
     }
 
@@ -266,9 +332,9 @@ mod tests {
         let (bus, metrics) = (Bus::default(), Metrics::new().unwrap());
         let counters = metrics.sink("log").counters();
         let (subscription, mut receiver) = bus.subscribe(Filter::default(), 1000, counters);
-        bus.publish(&frame("a"));
+        bus.publish(&[frame("a")]);
         drop(subscription);
-        bus.publish(&frame("a"));
+        bus.publish(&[frame("a")]);
         assert_eq!(receiver.blocking_next_batch().len(), 1);
         assert!(receiver.blocking_next_batch().is_empty());
     }

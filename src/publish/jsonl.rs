@@ -71,6 +71,12 @@ impl JsonLines {
         })
     }
 
+    /// Writes one message, with no retries.
+    pub fn append(mut self, json: &str) -> io::Result<()> {
+        writeln!(self.pending, "{json}")?;
+        self.write()
+    }
+
     /// Writes until the subscription ends. While writes fail, messages wait in the receiver's
     /// queue.
     pub fn run(
@@ -199,7 +205,7 @@ mod tests {
         let bus = Bus::default();
         let (subscription, receiver) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
         for name in streams {
-            bus.publish(&frame(name));
+            bus.publish(&[frame(name)]);
         }
         drop(subscription);
         writer.run(receiver, &watch::channel(max_bytes).1, &counters);
@@ -249,7 +255,7 @@ mod tests {
         let up = counters.up.clone();
         let bus = Bus::default();
         let (_subscription, receiver) = bus.subscribe(Filter::default(), 1 << 20, counters.clone());
-        bus.publish(&frame("a"));
+        bus.publish(&[frame("a")]);
         std::thread::spawn(move || writer.run(receiver, &watch::channel(u64::MAX).1, &counters));
         let wait_for = |value| {
             let start = std::time::Instant::now();

@@ -4,6 +4,7 @@
 mod bus;
 mod filter;
 mod jsonl;
+mod pictures;
 mod remote;
 mod rotation;
 mod sinks;
@@ -11,5 +12,7 @@ mod sinks;
 pub use bus::{Bus, MessageReceiver, SerializedMessage, Subscription};
 pub use filter::{Filter, Rate};
 pub use jsonl::FileSettings;
-pub use remote::{DeliveryOrder, RemoteSettings};
+pub use remote::{
+    Attach, DeliveryOrder, LinkSettings, PayloadSettings, RemoteSettings, RenderError, Template,
+};
 pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

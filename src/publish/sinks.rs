@@ -10,9 +10,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{Instrument, error, error_span};
 
+use super::bus::event_record;
 use super::jsonl::JsonLines;
-use super::remote::SinkWorker;
+use super::pictures::PictureSource;
+use super::remote::{SinkWorker, send_once};
 use super::{Bus, FileSettings, Filter, RemoteSettings, Subscription};
+use crate::message::Message;
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::store::EventStore;
 
@@ -45,6 +48,18 @@ impl SinkSettings {
         match &self.destination {
             Destination::JsonLines(_) => None,
             Destination::Remote(remote) => Some(remote.destination_digest()),
+        }
+    }
+
+    /// Sends one alert with the test picture, outside any daemon, and waits for the answer.
+    pub async fn send_test(&self, alert: &Message) -> anyhow::Result<()> {
+        let record = event_record(alert).context("an alert is an event")?;
+        let alert = PictureSource::Test.complete(&record).await;
+        match &self.destination {
+            Destination::JsonLines(file) => {
+                Ok(JsonLines::open(&file.path)?.append(&alert.record.json)?)
+            }
+            Destination::Remote(remote) => send_once(remote, &alert).await,
         }
     }
 
@@ -192,6 +207,7 @@ impl Sinks {
         let (subscription, receiver) =
             self.bus
                 .subscribe(filter.clone(), QUEUE_BYTES, counters.clone());
+        subscription.set_sink(name);
         let (max_bytes, max_bytes_updates) = watch::channel(max_bytes);
         let span = error_span!("sink", name);
         counters.backlog.set(0);

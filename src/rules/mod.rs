@@ -1,10 +1,12 @@
 //! Line crossing and zones: turns tracks into the events of counting, occupancy and dwell time.
 
+mod ground;
 mod line;
 mod settings;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod zone;
 
 use std::collections::BTreeMap;
@@ -12,23 +14,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::geometry::{Rect, Size};
-use crate::object::{Detection, EndReason, Label, Observations};
+use crate::object::{Detection, EndReason, Observations};
 use crate::track::{EndedTrack, Track};
+use ground::SpeedMeter;
+pub use ground::{Ground, GroundError, GroundMotion};
 use line::Line;
-pub use settings::{Anchor, IgnoreSettings, Labels, LineSettings, RuleSettings, ZoneSettings};
+pub use settings::{
+    Anchor, IgnoreSettings, Labels, LineSettings, RuleSettings, TrafficSettings, ZoneSettings,
+};
 pub use shape::{Polygon, Polyline};
 use zone::Zone;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    pub track: u64,
-    pub label: Label,
+    pub track: Track,
     /// The name of the line or zone.
     pub rule: Arc<str>,
     pub kind: EventKind,
+    /// How many tracks are in the zone after the event. It is 0 for a line.
+    pub occupancy: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EventKind {
     LineCrossed(Direction),
     ZoneEntered,
@@ -36,6 +43,11 @@ pub enum EventKind {
     ZoneDwell(Duration),
     /// With the length of the stay.
     ZoneLeft(Duration, EndReason),
+    /// With the limit, in km/h.
+    ZoneSpeeding(f32),
+    ZoneWrongWay,
+    /// With the time for which the object has stood still.
+    ZoneStopped(Duration),
 }
 
 /// For a line drawn from top to bottom, `In` is from left to right.
@@ -51,6 +63,7 @@ pub struct Rules {
     lines: BTreeMap<Arc<str>, Line>,
     zones: BTreeMap<Arc<str>, Zone>,
     ignore: Vec<IgnoreSettings>,
+    meter: Option<SpeedMeter>,
 }
 
 impl Rules {
@@ -80,7 +93,29 @@ impl Rules {
                 .or_insert_with(|| Zone::new(zone.clone()));
         }
         self.ignore = settings.ignore.values().cloned().collect();
+        if self.meter.as_ref().map(|meter| &meter.ground) != settings.ground.as_ref() {
+            self.meter = settings.ground.clone().map(SpeedMeter::new);
+        }
         events
+    }
+
+    /// Measures a track on the ground, if the stream has one. Call it before [`Self::step`].
+    pub fn measure(&mut self, time: Duration, size: Size, track: &Track) {
+        if let Some(meter) = &mut self.meter {
+            meter.observe(time, size, track);
+        }
+    }
+
+    pub fn ground_motion(&self, track: u64) -> GroundMotion {
+        let meter = self.meter.as_ref();
+        meter.map(|meter| meter.motion(track)).unwrap_or_default()
+    }
+
+    /// Drops the measurements of a track, after its last event.
+    pub fn forget(&mut self, track: u64) {
+        if let Some(meter) = &mut self.meter {
+            meter.forget(track);
+        }
     }
 
     /// Removes the detections in ignored regions. Call it before the tracker's step.
@@ -105,13 +140,17 @@ impl Rules {
         let mut events = Vec::new();
         for track in tracks {
             for (name, line) in &mut self.lines {
-                events.extend(line.step(size, track).map(|kind| event(track, name, kind)));
+                events.extend(
+                    line.step(size, track)
+                        .map(|kind| event(track, name, kind, 0)),
+                );
             }
             for (name, zone) in &mut self.zones {
-                events.extend(
-                    zone.step(time, size, track)
-                        .map(|kind| event(track, name, kind)),
-                );
+                let of_stay = zone.step(time, size, track);
+                let of_traffic = zone.watch_traffic(time, size, track, self.meter.as_ref());
+                for kind in of_stay.into_iter().chain(of_traffic) {
+                    events.push(event(track, name, kind, zone.occupancy()));
+                }
             }
         }
         events
@@ -123,10 +162,14 @@ impl Rules {
         for ended in tracks {
             let track = &ended.track;
             for (name, line) in &mut self.lines {
-                events.extend(line.end(size, ended).map(|kind| event(track, name, kind)));
+                events.extend(
+                    line.end(size, ended)
+                        .map(|kind| event(track, name, kind, 0)),
+                );
             }
             for (name, zone) in &mut self.zones {
-                events.extend(zone.end(ended).map(|kind| event(track, name, kind)));
+                let left = zone.end(ended);
+                events.extend(left.map(|kind| event(track, name, kind, zone.occupancy())));
             }
         }
         events
@@ -156,12 +199,12 @@ impl Rules {
     }
 }
 
-fn event(track: &Track, rule: &Arc<str>, kind: EventKind) -> Event {
+fn event(track: &Track, rule: &Arc<str>, kind: EventKind, occupancy: usize) -> Event {
     Event {
-        track: track.id,
-        label: track.label.clone(),
+        track: track.clone(),
         rule: rule.clone(),
         kind,
+        occupancy,
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Ground;
 use super::shape::{Polygon, Polyline};
 use crate::geometry::{Rect, Vec2};
 
@@ -14,6 +15,9 @@ pub struct RuleSettings {
     pub lines: BTreeMap<String, LineSettings>,
     pub zones: BTreeMap<String, ZoneSettings>,
     pub ignore: BTreeMap<String, IgnoreSettings>,
+    pub ground: Option<Ground>,
+    /// Whether snapshots are saved without the object and the rule drawn on them.
+    pub plain_snapshots: bool,
 }
 
 impl RuleSettings {
@@ -46,11 +50,22 @@ pub struct ZoneSettings {
     pub points: Polygon,
     pub labels: Labels,
     pub anchor: Anchor,
-    /// Whether to save a snapshot of each entry and dwell. `clip` does the same for video.
+    /// Whether to save a snapshot of each event but an exit. `clip` does the same for video.
     pub snapshot: bool,
     pub clip: bool,
     /// How long a stay must last to raise a dwell event.
     pub dwell: Duration,
+    pub traffic: TrafficSettings,
+}
+
+/// The ways of moving that a zone reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TrafficSettings {
+    pub speed_limit_kmh: Option<f32>,
+    /// The tail and the head of an arrow along the right way, in fractions of the frame.
+    pub direction: Option<[Vec2; 2]>,
+    /// How long an object must stand still to have stopped.
+    pub stopped: Option<Duration>,
 }
 
 impl ZoneSettings {

@@ -31,7 +31,7 @@ impl TryFrom<Vec<Vec<f32>>> for Polyline {
     type Error = ShapeError;
 
     fn try_from(pairs: Vec<Vec<f32>>) -> Result<Self, ShapeError> {
-        match fractions(pairs)? {
+        match without_repeats(pairs)? {
             points if points.len() < 2 => Err(ShapeError::ShortLine(points.len())),
             points => Ok(Self(points)),
         }
@@ -42,7 +42,7 @@ impl TryFrom<Vec<Vec<f32>>> for Polygon {
     type Error = ShapeError;
 
     fn try_from(pairs: Vec<Vec<f32>>) -> Result<Self, ShapeError> {
-        let points = fractions(pairs)?;
+        let points = without_repeats(pairs)?;
         match points[..] {
             [] | [_] | [_, _] => Err(ShapeError::ShortPolygon(points.len())),
             [a, b, ..] if points.iter().all(|&p| side(a, b, p).abs() < 1e-7) => {
@@ -53,18 +53,19 @@ impl TryFrom<Vec<Vec<f32>>> for Polygon {
     }
 }
 
-fn fractions(pairs: Vec<Vec<f32>>) -> Result<Vec<Vec2>, ShapeError> {
+fn without_repeats(pairs: Vec<Vec<f32>>) -> Result<Vec<Vec2>, ShapeError> {
+    let mut points = fractions(pairs)?;
+    points.dedup();
+    Ok(points)
+}
+
+pub(super) fn fractions(pairs: Vec<Vec<f32>>) -> Result<Vec<Vec2>, ShapeError> {
     let point = |pair: Vec<f32>| match pair[..] {
         [x @ 0.0..=1.0, y @ 0.0..=1.0] => Ok(Vec2::new(x, y)),
         [x, y] => Err(ShapeError::Outside(x, y)),
         _ => Err(ShapeError::NotAPoint(pair)),
     };
-    let mut points = pairs
-        .into_iter()
-        .map(point)
-        .collect::<Result<Vec<_>, _>>()?;
-    points.dedup();
-    Ok(points)
+    pairs.into_iter().map(point).collect()
 }
 
 impl Polyline {

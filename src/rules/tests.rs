@@ -5,7 +5,7 @@ use crate::object::{DetectorKind, DetectorRun, Measurement};
 use Direction::{In, Out};
 use EventKind::{LineCrossed, ZoneDwell, ZoneEntered, ZoneLeft};
 
-const SIZE: Size = Size::new(1000, 500);
+pub(super) const SIZE: Size = Size::new(1000, 500);
 const DOWN_THE_MIDDLE: &[[f32; 2]] = &[[0.5, 0.2], [0.5, 0.8]];
 const RIGHT_HALF: &[[f32; 2]] = &[[0.5, 0.0], [1.0, 0.0], [1.0, 1.0], [0.5, 1.0]];
 
@@ -39,6 +39,7 @@ fn zone(points: &[[f32; 2]]) -> RuleSettings {
         snapshot: false,
         clip: false,
         dwell: ZoneSettings::DEFAULT_DWELL,
+        traffic: TrafficSettings::default(),
     };
     RuleSettings {
         zones: one(zone),
@@ -46,7 +47,7 @@ fn zone(points: &[[f32; 2]]) -> RuleSettings {
     }
 }
 
-fn person(x: u32, y: u32) -> Track {
+pub(super) fn person(x: u32, y: u32) -> Track {
     Track {
         id: 1,
         label: "person".into(),
@@ -165,6 +166,21 @@ fn a_hidden_track_occupies_its_zone_until_it_ends() {
         [ZoneLeft(Duration::from_secs(2), EndReason::Lost)]
     );
     assert!(rules.occupancy().eq([("rule", 0)]));
+}
+
+#[test]
+fn each_event_of_a_zone_has_the_occupancy_after_it() {
+    let mut rules = Rules::new(&zone(RIGHT_HALF));
+    let at = |id, x| Track {
+        id,
+        ..person(x, 250)
+    };
+    let mut events = rules.step(Duration::ZERO, SIZE, &[at(1, 600), at(2, 700), at(3, 800)]);
+    events.extend(rules.step(Duration::ZERO, SIZE, &[at(1, 100), at(2, 710)]));
+    events.extend(rules.update(&RuleSettings::default()));
+    let occupancies: Vec<_> = events.iter().map(|event| event.occupancy).collect();
+    assert_eq!(occupancies, [1, 2, 3, 2, 1, 0]);
+    assert_eq!(events[4].track, at(2, 710));
 }
 
 #[test]

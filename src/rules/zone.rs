@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ground::SpeedMeter;
+use super::traffic::Traffic;
 use super::{Event, EventKind, ZoneSettings, margin};
 use crate::geometry::Size;
-use crate::object::{EndReason, Label};
+use crate::object::EndReason;
 use crate::track::{EndedTrack, Track};
 
 #[derive(Debug)]
@@ -17,7 +19,9 @@ pub struct Zone {
 
 #[derive(Debug)]
 struct Stay {
-    label: Label,
+    /// As it was last in view.
+    track: Track,
+    traffic: Traffic,
     entered: Duration,
     last_seen: Duration,
     is_dwell_reported: bool,
@@ -62,6 +66,7 @@ impl Zone {
             let stay = self.stays.remove(&track.id)?;
             return Some(stay.left(EndReason::Left));
         }
+        stay.track.clone_from(track);
         stay.last_seen = stay.last_seen.max(track.last_seen);
         let stayed = stay.length();
         let is_due = !stay.is_dwell_reported && stayed >= *dwell;
@@ -69,9 +74,25 @@ impl Zone {
         is_due.then_some(EventKind::ZoneDwell(stayed))
     }
 
+    /// The events of how a track moves, if it is in the zone.
+    pub fn watch_traffic(
+        &mut self,
+        time: Duration,
+        size: Size,
+        track: &Track,
+        meter: Option<&SpeedMeter>,
+    ) -> Vec<EventKind> {
+        let settings = &self.settings.traffic;
+        match self.stays.get_mut(&track.id) {
+            Some(stay) => stay.traffic.step(settings, (time, size), track, meter),
+            None => Vec::new(),
+        }
+    }
+
     fn enter(&mut self, time: Duration, track: &Track) -> EventKind {
         let stay = Stay {
-            label: track.label.clone(),
+            track: track.clone(),
+            traffic: Traffic::new(time, track),
             entered: time,
             last_seen: time,
             is_dwell_reported: false,
@@ -89,10 +110,12 @@ impl Zone {
 
     /// Ends every stay, because a reload changed or removed the zone, whose name is `rule`.
     pub fn close(self, rule: Arc<str>) -> impl Iterator<Item = Event> {
-        self.stays.into_iter().map(move |(track, stay)| Event {
-            track,
+        let remaining = (0..self.stays.len()).rev();
+        let stays = self.stays.into_values().zip(remaining);
+        stays.map(move |(stay, occupancy)| Event {
             kind: stay.left(EndReason::Reconfigured),
-            label: stay.label,
+            track: stay.track,
+            occupancy,
             rule: rule.clone(),
         })
     }

@@ -10,6 +10,7 @@ use tokio_rustls::rustls::ServerConfig;
 
 use super::locations::KeyLocations;
 use super::{Error, MOTION, detector_name, explain};
+use crate::alerts::AlertSettings;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings, StreamSettings};
 use crate::engine::EngineSettings;
 use crate::evidence::ClipSettings;
@@ -35,6 +36,7 @@ pub struct Config {
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
     pub sinks: BTreeMap<String, SinkSettings>,
+    pub alerts: BTreeMap<String, AlertSettings>,
     pub locations: KeyLocations,
 }
 
@@ -54,6 +56,7 @@ impl Default for Config {
             detectors: [(MOTION.to_owned(), motion)].into(),
             streams: BTreeMap::new(),
             sinks: BTreeMap::new(),
+            alerts: BTreeMap::new(),
             locations: KeyLocations::default(),
         }
     }
@@ -79,6 +82,39 @@ impl Config {
 
     pub fn enabled_streams(&self) -> impl Iterator<Item = (&String, &StreamConfig)> {
         self.streams.iter().filter(|(_, stream)| stream.enabled)
+    }
+
+    pub fn alert(&self, name: &str) -> Result<&AlertSettings, Error> {
+        let names = self.alerts.keys().map(String::as_str);
+        let unknown = || Error::new(explain::unknown("alert", name, names));
+        self.alerts.get(name).ok_or_else(unknown)
+    }
+
+    pub fn streams_of(
+        &self,
+        alert: &AlertSettings,
+    ) -> impl Iterator<Item = (&String, &StreamConfig)> {
+        let streams = self.streams.iter();
+        streams.filter(|(name, _)| alert.covers_stream(name))
+    }
+
+    /// The alerts whose patterns match no stream.
+    pub fn unused_alerts(&self) -> impl Iterator<Item = &String> {
+        let alerts = self.alerts.iter();
+        let unused = alerts.filter(|(_, alert)| self.streams_of(alert).next().is_none());
+        unused.map(|(name, _)| name)
+    }
+
+    /// Fails if the alert `name` names a label that is not among those `given`.
+    pub fn check_alert_labels(&self, name: &str, given: &BTreeSet<&str>) -> Result<(), Error> {
+        let mut wanted = self.alerts[name].labels.iter();
+        match wanted.find(|label| !given.contains(label.as_str())) {
+            Some(label) => {
+                let problem = explain::unknown("label", label, given.iter().copied());
+                Err(self.locations.error("alerts", name, problem))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The names and priorities of the streams, by which a fleet shares them.

@@ -6,6 +6,8 @@ pub const BYTES: u64 = 16 << 20;
 pub const STREAMS: usize = 16_384;
 pub const DETECTORS: usize = 64;
 pub const SINKS: usize = 64;
+pub const ALERTS: usize = 256;
+pub const TEMPLATE_BYTES: usize = 64 << 10;
 /// One stream may have this many lines, this many zones and this many ignored regions.
 pub const RULES: usize = 256;
 /// The privacy masks of one stream.

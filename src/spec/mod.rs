@@ -6,6 +6,7 @@
 //!
 //! docs/reference/configuration.md describes every key.
 
+mod alert_types;
 mod change;
 mod config;
 mod errors;

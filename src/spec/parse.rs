@@ -23,10 +23,11 @@ use super::{explain, limits};
 type Value<'t> = Spanned<DeValue<'t>>;
 
 /// The sections that hold named tables, which may be spread over several files, and their limits.
-const NAMED_SECTIONS: [(&str, usize); 3] = [
+const NAMED_SECTIONS: [(&str, usize); 4] = [
     ("detectors", limits::DETECTORS),
     ("streams", limits::STREAMS),
     ("sinks", limits::SINKS),
+    ("alerts", limits::ALERTS),
 ];
 
 /// A file that is valid TOML.
@@ -197,7 +198,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn parse(mut self, mut root: DeTable) -> SpecFile {
-        let [detectors, streams, sinks] = NAMED_SECTIONS;
+        let [detectors, streams, sinks, alerts] = NAMED_SECTIONS;
         self.file.spec = Spec {
             storage: self.section(&mut root, "storage"),
             server: self.section(&mut root, "server"),
@@ -207,6 +208,7 @@ impl Parser<'_> {
             defaults: self.section(&mut root, "defaults"),
             streams: self.named_tables(&mut root, streams, Self::deserialize),
             sinks: self.named_tables(&mut root, sinks, Self::sink),
+            alerts: self.named_tables(&mut root, alerts, Self::deserialize),
         };
         self.file
     }

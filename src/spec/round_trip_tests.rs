@@ -50,12 +50,16 @@ const STREAM: Groups = &[
     &["health = []", "health = ['out_of_focus', 'moved']"],
     &["clip_before_seconds = 0.0"],
     &["clip_after_seconds = 2.5"],
+    &["mark_snapshots = false"],
+    &[
+        "ground = {points = [[0.1, 0.9], [0.9, 0.9], [0.6, 0.4], [0.4, 0.4]], metres = [[0.0, 0.0], [7.0, 0.0], [7.0, 40.5], [0.0, 40.5]]}",
+    ],
     &[
         "lines.'front door'.points = [[0.1, 0.2], [0.3, 0.7]]",
         "lines.'a.b' = {points = [[0.0, 0.0], [1.0, 1.0]], labels = ['car'], snapshot = false, clip = true}",
     ],
     &[
-        "zones.'Tür' = {points = [[0.0, 0.0], [0.9, 0.1], [0.5, 1.0]], anchor = 'bottom', dwell_seconds = 0.7}",
+        "zones.'Tür' = {points = [[0.0, 0.0], [0.9, 0.1], [0.5, 1.0]], anchor = 'bottom', dwell_seconds = 0.7, stopped_seconds = 2.5, direction = [[0.0, 0.5], [1.0, 0.5]]}",
     ],
     &["ignore.clock = {points = [[0.0, 0.0], [0.3, 0.0], [0.3, 0.08]], anchor = 'top'}"],
 ];
@@ -163,6 +167,24 @@ const TABLES: &[(&str, Groups, Groups)] = &[
         &[
             PASSWORDS,
             &["secret = 'zq7canary'", "secret_file = 'webhook.secret'"],
+            &[r#"template = '{"key": "zq7canary", "text": "{{ summary }}"}'"#],
+            &["headers = {X-Key = 'zq7canary'}"],
+            &[
+                "attach = 'multipart'",
+                "public_url = 'https://sightd.example'",
+            ],
+        ],
+    ),
+    (
+        "alerts.night",
+        &[&["to = ['alarms', 'log']"]],
+        &[
+            &["streams = ['g*']"],
+            &["types = ['zone_dwell']", "direction = 'out'"],
+            &[
+                "schedule = [{days = ['sat'], from = '22:00', to = '6:00', timezone = 'Europe/Berlin'}]",
+            ],
+            &["cooldown_seconds = 0.5"],
         ],
     ),
 ];

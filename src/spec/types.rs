@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Sensitive;
+use super::alert_types::AlertSpec;
 use crate::analysis::settings::FlowEngine;
 use crate::backend::BackendChoice;
 use crate::backend::onnx::Provider;
@@ -20,7 +21,7 @@ use crate::message::Kind;
 use crate::model::network::{ColourOrder, Layout, Normalization, Precision, Resize};
 use crate::ops::flow::Quality;
 use crate::ops::hardware_flow::Preset;
-use crate::publish::DeliveryOrder;
+use crate::publish::{Attach, DeliveryOrder};
 use crate::rules::Anchor;
 
 /// One config file. Its relative paths start from that file's folder.
@@ -40,10 +41,12 @@ pub struct Spec {
     pub streams: BTreeMap<String, Box<StreamSpec>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sinks: BTreeMap<String, SinkSpec>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub alerts: BTreeMap<String, AlertSpec>,
 }
 
 impl Spec {
-    pub(super) const SECTIONS: [&str; 8] = [
+    pub(super) const SECTIONS: [&str; 9] = [
         "server",
         "storage",
         "compute",
@@ -52,6 +55,7 @@ impl Spec {
         "detectors",
         "streams",
         "sinks",
+        "alerts",
     ];
 
     /// TOML that deserialises to this spec. Every other way to serialise it redacts the passwords
@@ -93,6 +97,8 @@ impl Spec {
                     values.push(&mut sink.url);
                     values.extend(&mut sink.password);
                     values.extend(&mut sink.secret);
+                    values.extend(&mut sink.template);
+                    values.extend(sink.headers.iter_mut().flat_map(BTreeMap::values_mut));
                 }
             }
         }
@@ -171,6 +177,8 @@ pub struct StreamSpec {
     pub health: Option<Vec<Condition>>,
     pub clip_before_seconds: Option<f64>,
     pub clip_after_seconds: Option<f64>,
+    pub mark_snapshots: Option<bool>,
+    pub ground: Option<GroundSpec>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub lines: BTreeMap<String, LineSpec>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -212,6 +220,16 @@ pub struct ZoneSpec {
     pub snapshot: Option<bool>,
     pub clip: Option<bool>,
     pub dwell_seconds: Option<f64>,
+    pub speed_limit_kmh: Option<f32>,
+    pub direction: Option<Points>,
+    pub stopped_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroundSpec {
+    pub points: Option<Points>,
+    pub metres: Option<Vec<Vec<f64>>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -357,6 +375,11 @@ table_with_login! {
         pub order: Option<DeliveryOrder>,
         pub secret: Option<Sensitive>,
         pub secret_file: Option<PathBuf>,
+        pub template: Option<Sensitive>,
+        pub headers: Option<BTreeMap<String, Sensitive>>,
+        pub attach: Option<Attach>,
+        pub public_url: Option<String>,
+        pub link_seconds: Option<f64>,
         pub types: Option<Vec<Kind>>,
         pub max_fps: Option<f64>,
     }

@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use super::alerts::ALERT;
 use super::{CommitReceipt, EventRecord};
 
 /// The limit of events that wait for a stalled disk.
@@ -90,10 +91,11 @@ impl Buffer {
     }
 
     /// The oldest events that wait for the disk. They count as waiting until
-    /// [`Self::mark_written`].
+    /// [`Self::mark_written`]. An alert stays with its event, even past the `limit`.
     pub fn next_batch(&mut self, limit: usize) -> Vec<Arc<Entry>> {
-        let waiting = between(&self.recent, self.written, self.latest);
-        let batch: Vec<_> = waiting.take(limit).cloned().collect();
+        let mut waiting = between(&self.recent, self.written, self.latest).cloned();
+        let mut batch: Vec<_> = waiting.by_ref().take(limit).collect();
+        batch.extend(waiting.take_while(|entry| &*entry.record.kind == ALERT));
         self.taken = batch.last().map_or(self.taken, |entry| entry.number);
         batch
     }

@@ -7,6 +7,8 @@ use prometheus::{IntGauge, IntGaugeVec};
 use tracing::{info, warn};
 
 use super::EventRecord;
+use super::alerts::{ALERT, is_addressed_to};
+use super::rows::Summary;
 use crate::metrics::SinkCounters;
 use crate::metrics::series::Series;
 
@@ -19,6 +21,17 @@ pub(super) struct SavedCursor {
     pub destination: Option<String>,
     /// The number of the latest event when the sink left the config.
     pub orphaned_at: Option<i64>,
+    /// The names by which the alerts of its backlog address it, each with the number of the last event
+    /// under that name, in order.
+    pub former_names: Vec<(i64, String)>,
+}
+
+impl SavedCursor {
+    /// Whether the event `number` is for this sink, whose name is now `sink`. Only an alert may not be.
+    fn is_recipient(&self, sink: &str, number: i64, kind: &str, json: &str) -> bool {
+        let former = self.former_names.iter().find(|(last, _)| number <= *last);
+        kind != ALERT || is_addressed_to(json, former.map_or(sink, |(_, name)| name))
+    }
 }
 
 /// Identifies a cursor across renames. Each outbox holds a clone.
@@ -98,7 +111,10 @@ impl Cursors {
         let mut moved = Vec::new();
         for (old, new) in &renames {
             info!("the sink `{new}` has the destination of `{old}`, and takes over its backlog");
-            moved.extend(self.by_sink.remove(old).map(|cursor| (new.clone(), cursor)));
+            if let Some(mut cursor) = self.by_sink.remove(old) {
+                cursor.saved.former_names.push((self.latest, old.clone()));
+                moved.push((new.clone(), cursor));
+            }
         }
         self.by_sink.extend(moved);
 
@@ -182,10 +198,21 @@ impl Cursors {
         Some(cursor.saved.number)
     }
 
+    /// Whether an event is for the sink of `handle`, whatever its types.
+    pub fn is_recipient(&self, handle: &CursorHandle, number: i64, record: &EventRecord) -> bool {
+        if &*record.kind != ALERT {
+            return true;
+        }
+        self.by_sink.iter().any(|(sink, cursor)| {
+            cursor.has(handle) && cursor.saved.is_recipient(sink, number, ALERT, &record.json)
+        })
+    }
+
     pub fn advance(&mut self, handle: &CursorHandle, number: i64) {
         self.version += 1;
         if let Some(cursor) = self.by_sink.values_mut().find(|cursor| cursor.has(handle)) {
             cursor.saved.number = cursor.saved.number.max(number);
+            cursor.saved.former_names.retain(|(last, _)| *last > number);
             cursor.update_backlog_gauge(self.latest);
             if let Some(reader) = &mut cursor.reader {
                 reader.done_by_stream.retain(|_, done| *done > number);
@@ -254,14 +281,14 @@ impl Cursors {
         numbers.min().unwrap_or(i64::MAX)
     }
 
-    pub fn count_expired(&self, number: i64, stream: &str, kind: &str) {
-        for counters in self.waiting_for(number, stream, kind) {
+    pub fn count_expired(&self, event: &Summary) {
+        for counters in self.waiting_for(event.number, &event.stream, &event.kind, &event.alert) {
             counters.expired.inc();
         }
     }
 
     pub fn count_dropped(&self, number: i64, record: &EventRecord) {
-        for counters in self.waiting_for(number, &record.stream, &record.kind) {
+        for counters in self.waiting_for(number, &record.stream, &record.kind, &record.json) {
             counters.events_dropped.inc();
         }
     }
@@ -271,11 +298,13 @@ impl Cursors {
         number: i64,
         stream: &str,
         kind: &str,
+        json: &str,
     ) -> impl Iterator<Item = &SinkCounters> {
         self.by_sink
-            .values()
-            .filter(move |cursor| cursor.saved.number < number)
-            .filter_map(|cursor| cursor.reader.as_ref())
+            .iter()
+            .filter(move |(_, cursor)| cursor.saved.number < number)
+            .filter(move |(sink, cursor)| cursor.saved.is_recipient(sink, number, kind, json))
+            .filter_map(|(_, cursor)| cursor.reader.as_ref())
             .filter(move |reader| reader.types.contains(kind))
             .filter(move |reader| {
                 reader
@@ -317,7 +346,7 @@ mod tests {
         let cursor = |number, destination: &str| SavedCursor {
             number,
             destination: Some(destination.into()),
-            orphaned_at: None,
+            ..SavedCursor::default()
         };
         let saved = [("a".into(), cursor(1, "x")), ("b".into(), cursor(2, "y"))];
         let family = Metrics::new().unwrap().store.orphaned;

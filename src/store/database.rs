@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Error, ErrorCode, OpenFlags, OptionalExtension, params};
 
+use super::alerts::{self, Cooldowns};
 use super::clock::SavedClock;
 use super::cursors::SavedCursor;
 use super::pages::DatabaseFiles;
@@ -15,7 +16,7 @@ use super::rows;
 
 pub(super) const FILE: &str = "events.db";
 /// Kept in SQLite's `user_version`.
-pub(super) const FORMAT: i64 = 2;
+pub(super) const FORMAT: i64 = 3;
 
 /// A topic is one combination of the fields that a search filters by, so one index serves every
 /// search. `time` is the event's own and `stored` the retention clock's, both in milliseconds since
@@ -46,6 +47,21 @@ const ADDED_IN_FORMAT_2: &str = "
     CREATE TABLE open_tracks (track TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 2;";
 
+/// Format 3 rewrites no event, so its migration needs next to no disk space. The topics of earlier
+/// events have no `rule` and no `direction`, and a search reads those from the events themselves.
+const ADDED_IN_FORMAT_3: &str = "
+    ALTER TABLE topics ADD COLUMN rule TEXT;
+    ALTER TABLE topics ADD COLUMN direction TEXT;
+    DROP INDEX topics_by_name;
+    CREATE INDEX topics_by_name ON topics (stream, type, label, rule, direction);
+    ALTER TABLE destinations ADD COLUMN former_names TEXT;
+    CREATE TABLE cooldowns (
+        alert TEXT, stream TEXT, incident BLOB NOT NULL, began INTEGER NOT NULL,
+        PRIMARY KEY (alert, stream)) WITHOUT ROWID;
+    CREATE TABLE incidents (
+        id BLOB PRIMARY KEY, events INTEGER NOT NULL, latest INTEGER NOT NULL) WITHOUT ROWID;
+    PRAGMA user_version = 3;";
+
 /// A commit is durable when it returns, so that a power cut loses no committed event.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -72,6 +88,7 @@ pub(super) struct Saved {
     /// The retention clock's time at the latest commit.
     pub last_alive: i64,
     pub open_tracks: Vec<(String, String)>,
+    pub cooldowns: Cooldowns,
 }
 
 pub(super) struct Opened {
@@ -93,9 +110,6 @@ pub(super) fn open(path: &Path) -> Result<Opened> {
 
 fn open_with(path: &Path, vfs: &str) -> Result<Opened> {
     let connect = || Connection::open_with_flags_and_vfs(path, OpenFlags::default(), vfs);
-    let format_of = |connection: &Connection| {
-        connection.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))
-    };
     let connection = connect()?;
     // A file that turns out to be damaged is left as it is, with its WAL.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -109,8 +123,8 @@ fn open_with(path: &Path, vfs: &str) -> Result<Opened> {
         create(&connection)?;
     }
     connection.execute_batch(SETTINGS)?;
-    let needs_migration = format == 1;
-    let saved = load(&connection, needs_migration)?;
+    let needs_migration = (1..FORMAT).contains(&format);
+    let saved = load(&connection)?;
     let readers = [connect()?, connect()?];
     for reader in &readers {
         // The first read opens the WAL by its name, which another file may have later.
@@ -130,17 +144,24 @@ fn open_with(path: &Path, vfs: &str) -> Result<Opened> {
     })
 }
 
+fn format_of(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.query_row("PRAGMA user_version", [], |row| row.get(0))
+}
+
 pub(super) fn create(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
-        "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} COMMIT;"
+        "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} {ADDED_IN_FORMAT_3} COMMIT;"
     ))
 }
 
-/// Migrates format 1 to format 2. It reads every event once, and writes a few pages.
+/// Migrates an earlier format in one transaction, so that a crash leaves the store as it was.
 pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
-    transaction.execute_batch(ADDED_IN_FORMAT_2)?;
-    rows::measure_usage(&transaction)?;
+    if format_of(&transaction)? == 1 {
+        transaction.execute_batch(ADDED_IN_FORMAT_2)?;
+        rows::measure_usage(&transaction)?;
+    }
+    transaction.execute_batch(ADDED_IN_FORMAT_3)?;
     transaction.commit()
 }
 
@@ -164,7 +185,8 @@ pub(super) fn is_damage(error: &Error) -> bool {
     )
 }
 
-fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
+fn load(connection: &Connection) -> rusqlite::Result<Saved> {
+    let format = format_of(connection)?;
     let mut cursors = BTreeMap::<String, SavedCursor>::new();
     for (sink, number) in select_all(connection, "SELECT sink, number FROM places")? {
         cursors.entry(sink).or_default().number = number;
@@ -180,7 +202,7 @@ fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
     };
     let mut last_alive = 0;
     let mut open_tracks = Vec::new();
-    if !is_format_1 {
+    if format >= 2 {
         let destinations = select_all::<(String, _, _)>(connection, "SELECT * FROM destinations")?;
         for (sink, destination, orphaned_at) in destinations {
             let cursor = cursors.entry(sink).or_default();
@@ -198,6 +220,15 @@ fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
         }
         open_tracks = select_all(connection, "SELECT * FROM open_tracks")?;
     }
+    let mut cooldowns = Cooldowns::new();
+    if format >= 3 {
+        cooldowns = alerts::load_cooldowns(connection)?;
+        let renamed = "SELECT sink, former_names FROM destinations WHERE former_names NOT NULL";
+        for (sink, names) in select_all::<(String, String)>(connection, renamed)? {
+            let names = serde_json::from_str(&names).unwrap_or_default();
+            cursors.entry(sink).or_default().former_names = names;
+        }
+    }
     // A sink is past the latest row if later events were unstored, or all have expired.
     let numbers = cursors.values().map(|cursor| cursor.number);
     Ok(Saved {
@@ -207,6 +238,7 @@ fn load(connection: &Connection, is_format_1: bool) -> rusqlite::Result<Saved> {
         clock,
         last_alive,
         open_tracks,
+        cooldowns,
     })
 }
 
@@ -228,9 +260,10 @@ pub(super) fn save_cursors(
             "INSERT INTO places VALUES (?, ?)",
             params![sink, cursor.number],
         )?;
+        let former_names = serde_json::json!(cursor.former_names).to_string();
         connection.execute(
-            "INSERT INTO destinations VALUES (?, ?, ?)",
-            params![sink, cursor.destination, cursor.orphaned_at],
+            "INSERT INTO destinations VALUES (?, ?, ?, ?)",
+            params![sink, cursor.destination, cursor.orphaned_at, former_names],
         )?;
     }
     Ok(())

@@ -3,6 +3,7 @@
 //! An event is numbered when it is submitted, and waits in a buffer for the writer thread. Sinks
 //! get it once it is committed, or from memory if the write fails or the disk does not respond.
 
+mod alerts;
 mod buffer;
 mod clock;
 mod cursors;
@@ -22,6 +23,7 @@ mod tests;
 mod watchdog;
 mod writer;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -35,6 +37,7 @@ use uuid::Uuid;
 
 use crate::metrics::StoreMetrics;
 use crate::sync::lock;
+pub use alerts::{Cooldown, Cooldowns, FollowUps};
 use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
 use cursors::Cursors;
@@ -67,6 +70,9 @@ pub struct EventRecord {
     #[serde(rename = "type")]
     pub kind: Arc<str>,
     pub label: Option<Arc<str>>,
+    #[serde(alias = "line", alias = "zone")]
+    pub rule: Option<Arc<str>>,
+    pub direction: Option<Arc<str>>,
     pub time: Timestamp,
     #[serde(skip)]
     pub json: String,
@@ -114,14 +120,16 @@ struct Shared {
     cursors: Mutex<Cursors>,
     flushes: Mutex<Vec<oneshot::Sender<()>>>,
     crash_endings: Mutex<Vec<(EventRecord, CommitReceipt)>>,
+    cooldowns: Mutex<Cooldowns>,
+    /// What the next commit adds to the incidents, by the ids of their alerts.
+    follow_ups: Mutex<HashMap<Uuid, FollowUps>>,
     clock: RetentionClock,
     watchdog: Arc<DiskWatchdog>,
     metrics: StoreMetrics,
 }
 
 impl Shared {
-    fn submit(&self, record: EventRecord) -> CommitReceipt {
-        let mut buffer = lock(&self.buffer);
+    fn submit(&self, buffer: &mut Buffer, record: EventRecord) -> CommitReceipt {
         let receipt = buffer.push(record);
         let mut cursors = lock(&self.cursors);
         cursors.set_latest(buffer.latest());
@@ -166,6 +174,8 @@ impl EventStore {
             )),
             flushes: Mutex::default(),
             crash_endings: Mutex::default(),
+            cooldowns: Mutex::new(saved.cooldowns),
+            follow_ups: Mutex::default(),
             clock: RetentionClock::start(saved.clock, retention.age),
             watchdog: DiskWatchdog::new("the event store", STALL_TIMEOUT, metrics.up.clone()),
             metrics,
@@ -173,7 +183,7 @@ impl EventStore {
 
         let mut open_tracks = OpenTracks::new(saved.open_tracks, saved.last_alive);
         for record in open_tracks.crash_endings(saved.head) {
-            let receipt = shared.submit(record.clone());
+            let receipt = shared.submit(&mut lock(&shared.buffer), record.clone());
             lock(&shared.crash_endings).push((record, receipt));
         }
 
@@ -219,10 +229,18 @@ impl EventStore {
     }
 
     /// Queues an event for the writer. Never blocks.
-    pub fn submit(&self, record: EventRecord) -> CommitReceipt {
-        let receipt = self.shared.submit(record);
+    pub fn submit(&self, record: EventRecord) {
+        self.submit_together(vec![record]);
+    }
+
+    /// Queues an event and the alerts that it raised, which go into the same commit.
+    pub fn submit_together(&self, records: Vec<EventRecord>) -> Vec<CommitReceipt> {
+        let mut buffer = lock(&self.shared.buffer);
+        let submit = |record| self.shared.submit(&mut buffer, record);
+        let receipts = records.into_iter().map(submit).collect();
+        drop(buffer);
         let _ = self.wake_writer.try_send(());
-        receipt
+        receipts
     }
 
     /// Waits until the events submitted so far, and the sinks' cursors, have been written.

@@ -174,6 +174,9 @@ impl OpenTrack {
         event["frame"] = self.frame.into();
         event["time"] = format!("{time:.3}").into();
         event["seconds"] = (milliseconds as f64 / 1000.0).into();
+        if let Some(occupancy) = event.get_mut("occupancy") {
+            *occupancy = 0.into();
+        }
         event["reason"] = "crashed".into();
         EventRecord::parse(&event.to_string())
     }

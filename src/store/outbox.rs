@@ -100,7 +100,11 @@ impl Outbox {
         let through = events
             .get(MAX_READ_EVENTS - 1)
             .map_or(head, |(number, _)| *number);
-        events.retain(|(_, record)| self.types.contains(&*record.kind));
+        let cursors = lock(&self.shared.cursors);
+        events.retain(|(number, record)| {
+            self.types.contains(&*record.kind)
+                && cursors.is_recipient(&self.cursor, *number, record)
+        });
         Ok(EventBatch { events, through })
     }
 

@@ -2,16 +2,18 @@
 //!
 //! The matching topics go through a k-way merge by time, with one index seek per topic and one per
 //! event of the page. So a search for something rare takes no longer than any other, in a store of
-//! any size.
+//! any size. The exception is a search by rule or direction among events from before format 3,
+//! which reads each of them.
 
 use std::collections::BinaryHeap;
 use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Result};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use uuid::Uuid;
 
+use super::alerts::{self, ALERT, FollowUps};
 use super::rows;
 
 /// A field that is `None` or empty matches every event.
@@ -20,6 +22,9 @@ pub struct EventQuery {
     pub stream: Option<String>,
     pub types: Vec<String>,
     pub label: Option<String>,
+    /// The name of a line or a zone.
+    pub rule: Option<String>,
+    pub direction: Option<String>,
     /// Events from this time on.
     pub since: Option<Timestamp>,
     /// Events before this time.
@@ -36,6 +41,8 @@ impl Default for EventQuery {
             stream: None,
             types: Vec::new(),
             label: None,
+            rule: None,
+            direction: None,
             since: None,
             until: None,
             before: None,
@@ -57,6 +64,8 @@ pub struct EventRow {
     pub id: Uuid,
     /// The message, as the sinks got it.
     pub json: String,
+    /// Of an alert that has any.
+    pub follow_ups: Option<FollowUps>,
 }
 
 /// A position in the order of a search, which new events and retention do not move.
@@ -94,11 +103,15 @@ impl EventQuery {
         let mut seek = transaction.prepare_cached(
             "SELECT time, number FROM events INDEXED BY events_by_topic
              WHERE topic = ?1 AND time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
+                 AND (?5 IS NULL OR ?5 = ifnull(json ->> 'line', json ->> 'zone'))
+                 AND (?6 IS NULL OR ?6 = json ->> 'direction')
              ORDER BY time DESC, number DESC LIMIT 1",
         )?;
         let since = self.since.map_or(i64::MIN, Timestamp::as_millisecond);
         let mut latest = |topic: i64, before: PageCursor| {
-            let found = seek.query_row([topic, since, before.time, before.number], |row| {
+            let PageCursor { time, number } = before;
+            let values = params![topic, since, time, number, self.rule, self.direction];
+            let found = seek.query_row(values, |row| {
                 let (time, number) = (row.get(0)?, row.get(1)?);
                 Ok((PageCursor { time, number }, topic))
             });
@@ -109,16 +122,24 @@ impl EventQuery {
             heads.extend(latest(topic, self.start())?);
         }
 
-        let mut fetch =
-            transaction.prepare_cached("SELECT id, json FROM events WHERE number = ?")?;
+        let mut fetch = transaction.prepare_cached(
+            "SELECT id, json, type FROM events CROSS JOIN topics USING (topic) WHERE number = ?",
+        )?;
         let mut events = Vec::new();
         let mut last = None;
         while events.len() < self.limit.clamp(1, Self::MAX_PAGE_SIZE)
             && let Some((cursor, topic)) = heads.pop()
         {
             events.push(fetch.query_row([cursor.number], |row| {
+                let id = Uuid::from_bytes(row.get(0)?);
+                let follow_ups = if row.get_ref(2)? == ALERT.into() {
+                    alerts::follow_ups(&transaction, id)?
+                } else {
+                    None
+                };
                 Ok(EventRow {
-                    id: Uuid::from_bytes(row.get(0)?),
+                    id,
+                    follow_ups,
                     json: rows::json(row, 1)?,
                 })
             })?);
@@ -137,16 +158,32 @@ impl EventQuery {
 
     fn topics(&self, database: &Connection) -> Result<Vec<i64>> {
         let mut select = database.prepare_cached(
-            "SELECT topic, type FROM topics
+            "SELECT * FROM topics
              WHERE (?1 IS NULL OR stream = ?1) AND (?2 IS NULL OR label = ?2) ORDER BY topic",
         )?;
         let mut rows = select.query((&self.stream, &self.label))?;
         let mut topics = Vec::new();
         while let Some(row) = rows.next()? {
-            if self.types.is_empty() || self.types.contains(&row.get(1)?) {
+            if self.may_match(row)? {
                 topics.push(row.get(0)?);
             }
         }
         Ok(topics)
+    }
+
+    fn may_match(&self, topic: &Row) -> Result<bool> {
+        let kind: String = topic.get("type")?;
+        let agrees = |column, wanted: &Option<String>, is_old_with_field: bool| {
+            // The column is missing until the migration, and null for the events from before it.
+            match (wanted, topic.get::<_, String>(column)) {
+                (None, _) => true,
+                (Some(wanted), Ok(found)) => *wanted == found,
+                (Some(_), Err(_)) => is_old_with_field,
+            }
+        };
+        let is_crossing = kind == "line_crossed";
+        Ok((self.types.is_empty() || self.types.contains(&kind))
+            && agrees("rule", &self.rule, is_crossing || kind.starts_with("zone_"))
+            && agrees("direction", &self.direction, is_crossing))
     }
 }

@@ -218,8 +218,15 @@ fn copy_record(
         (None, [Text(_), Integer(_)]) => "REPLACE INTO places VALUES (?, ?)",
         (None, [Text(_), Text(_)]) => "REPLACE INTO open_tracks VALUES (?, ?)",
         (None, [Text(_), Text(_) | Null, Integer(_) | Null]) => {
-            "REPLACE INTO destinations VALUES (?, ?, ?)"
+            "REPLACE INTO destinations VALUES (?, ?, ?, NULL)"
         }
+        (None, [Text(_), Text(_) | Null, Integer(_) | Null, Text(_) | Null]) => {
+            "REPLACE INTO destinations VALUES (?, ?, ?, ?)"
+        }
+        (None, [Text(_), Text(_), Blob(id), Integer(_)]) if id.len() == 16 => {
+            "REPLACE INTO cooldowns VALUES (?, ?, ?, ?)"
+        }
+        (None, [Blob(_), Integer(_), Integer(_)]) => "REPLACE INTO incidents VALUES (?, ?, ?)",
         _ => return Ok(()),
     };
     target.execute(insert, params_from_iter(values))?;

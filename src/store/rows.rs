@@ -14,7 +14,7 @@ use super::EventRecord;
 const ROW_OVERHEAD: i64 = 64;
 /// The columns that [`Summary::from_row`] reads.
 pub(super) const SELECT_SUMMARIES: &str =
-    "SELECT number, stream, type, time, stored, octet_length(json)
+    "SELECT number, stream, type, time, stored, octet_length(json), iif(type = 'alert', json, '')
      FROM events CROSS JOIN topics USING (topic)";
 
 /// What retention needs to know of an event.
@@ -25,6 +25,8 @@ pub(super) struct Summary {
     pub time: i64,
     pub stored: i64,
     pub bytes: i64,
+    /// The JSON of an alert, which names its sinks. It is empty for any other event.
+    pub alert: String,
 }
 
 impl Summary {
@@ -36,6 +38,7 @@ impl Summary {
             time: row.get(3)?,
             stored: row.get(4)?,
             bytes: row.get::<_, i64>(5)? + ROW_OVERHEAD,
+            alert: row.get(6)?,
         })
     }
 }
@@ -128,6 +131,9 @@ pub(super) fn read(
             stream: row.get(2)?,
             kind: row.get(3)?,
             label: row.get(4)?,
+            // Sinks need neither, and a store that is not yet migrated has neither.
+            rule: None,
+            direction: None,
             time,
             json: json(row, 6)?,
         };
@@ -147,13 +153,22 @@ pub(super) fn json(row: &Row, column: usize) -> Result<String> {
 }
 
 fn topic(database: &Connection, record: &EventRecord) -> Result<i64> {
-    let name = (&*record.stream, &*record.kind, record.label.as_deref());
+    let name = (
+        &*record.stream,
+        &*record.kind,
+        record.label.as_deref(),
+        record.rule.as_deref(),
+        record.direction.as_deref(),
+    );
     let known = database
-        .prepare_cached("SELECT topic FROM topics WHERE stream = ? AND type = ? AND label IS ?")?
+        .prepare_cached(
+            "SELECT topic FROM topics
+             WHERE stream = ? AND type = ? AND label IS ? AND rule IS ? AND direction IS ?",
+        )?
         .query_row(name, |row| row.get(0));
     if let Some(topic) = known.optional()? {
         return Ok(topic);
     }
-    database.execute("INSERT INTO topics VALUES (NULL, ?, ?, ?)", name)?;
+    database.execute("INSERT INTO topics VALUES (NULL, ?, ?, ?, ?, ?)", name)?;
     Ok(database.last_insert_rowid())
 }

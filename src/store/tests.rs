@@ -48,6 +48,8 @@ pub(super) fn record(index: u32) -> EventRecord {
         stream: ["gate", "yard", "' OR 1 --"][random.usize(..3)].into(),
         kind: TYPES[index as usize % 2].into(),
         label: [None, Some("car"), Some("person")][random.usize(..3)].map(Arc::from),
+        rule: None,
+        direction: None,
         time: Timestamp::from_millisecond(random.i64(0..100)).unwrap(),
         json: format!("{index:250}"),
     }
@@ -96,8 +98,8 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
             label: has(2).then(|| "car".into()),
             since: has(3).then(|| Timestamp::from_millisecond(20).unwrap()),
             until: has(4).then(|| Timestamp::from_millisecond(70).unwrap()),
-            before: None,
             limit: 7,
+            ..EventQuery::default()
         };
         let mut expected: Vec<_> = (0..400).map(record).collect();
         expected.retain(|record| matches(&query, record));
@@ -227,5 +229,5 @@ async fn a_store_in_use_or_of_a_later_format_is_refused() {
         .unwrap()
         .pragma_update(None, "user_version", database::FORMAT + 1)
         .unwrap();
-    assert!(refusal().contains("it has format 3"), "{}", refusal());
+    assert!(refusal().contains("it has format 4"), "{}", refusal());
 }

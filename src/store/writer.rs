@@ -15,7 +15,7 @@ use super::folder::FolderLock;
 use super::open_tracks::OpenTracks;
 use super::recovery::{self, Cause};
 use super::rows::{self, Summary, UsageChanges};
-use super::{Retention, Shared, retention};
+use super::{Retention, Shared, alerts, retention};
 use crate::log_throttle::LogThrottle;
 use crate::sync::lock;
 
@@ -94,7 +94,7 @@ impl Writer {
             self.rebuild_if_needed();
             let count = self.write_batch();
             let removed = self.apply_retention();
-            if count == MAX_BATCH || removed > 0 {
+            if count >= MAX_BATCH || removed > 0 {
                 continue;
             }
             if count > 0 {
@@ -236,7 +236,12 @@ impl Writer {
             let has_changed = self.saved_cursors != Some(cursors.version());
             (cursors.version(), has_changed.then(|| cursors.to_saved()))
         };
-        if batch.is_empty() && cursors.is_none() && !self.is_heartbeat_due() {
+        let follow_ups = std::mem::take(&mut *lock(&self.shared.follow_ups));
+        if batch.is_empty()
+            && cursors.is_none()
+            && follow_ups.is_empty()
+            && !self.is_heartbeat_due()
+        {
             return Ok(());
         }
         self.migrate_if_needed()?;
@@ -254,7 +259,9 @@ impl Writer {
                 &entry.record,
                 &mut usage,
             )?;
+            alerts::save_cooldown(&transaction, &entry.record)?;
         }
+        alerts::save_follow_ups(&transaction, &follow_ups, clock.cutoff(self.retention.age))?;
         usage.save(&transaction)?;
         self.open_tracks.save(&transaction)?;
         let last_alive = self.open_tracks.last_alive(last, clock.now);
@@ -353,7 +360,7 @@ impl Writer {
         lock(&self.shared.buffer).remove(&numbers);
         let cursors = lock(&self.shared.cursors);
         for event in removed {
-            cursors.count_expired(event.number, &event.stream, &event.kind);
+            cursors.count_expired(event);
         }
         drop(cursors);
         let oldest = retention::oldest_number(&self.database.connection)?;

@@ -1,5 +1,7 @@
 //! The times, durations and reasons of events, and what gaps and failed detector runs do to them.
 
+mod ground;
+
 use std::process::Command;
 
 use serde_json::Value;

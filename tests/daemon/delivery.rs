@@ -1,5 +1,6 @@
 //! Events reach brokers and webhooks across outages, reloads and crashes.
 
+mod alerts;
 mod broker_access;
 mod concurrency;
 mod file_modes;

@@ -1,5 +1,7 @@
 //! Snapshots and clips, as FFmpeg reads them.
 
+pub mod marks;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 

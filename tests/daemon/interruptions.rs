@@ -162,7 +162,7 @@ fn a_result_that_waited_too_long_is_discarded_and_counted() {
 }
 
 #[test]
-fn an_event_gets_no_snapshot_from_after_a_gap() {
+fn an_event_just_before_a_gap_gets_a_snapshot_of_its_own_frame() {
     let workspace = Workspace::new("cpu");
     // The square is confirmed in frame 6, which is the last before the gap.
     let graph = "color=0x404040:128x96:2:d=60[ground];color=white:20x20:2:d=60[square];\
@@ -180,10 +180,10 @@ fn an_event_gets_no_snapshot_from_after_a_gap() {
 
     let id = entered["id"].as_str().unwrap();
     let snapshot = daemon.workspace.path(&format!("state/evidence/{id}.jpg"));
-    wait_until("the snapshot to be given up", || {
-        assert!(!snapshot.exists());
-        daemon.metric("sightd_evidence_failures_total", "snapshot") == 1.0
-    });
+    wait_until("the snapshot", || snapshot.exists());
+    // The square is gone after the gap.
+    let picture = image::open(snapshot).unwrap().into_luma8();
+    assert!(picture.get_pixel(64, 50)[0] > 200);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use super::request::SnapshotRequest;
 use crate::analysis::batch::BatchItem;
-use crate::analysis::state::StreamBuffers;
+use crate::analysis::state::{StreamBuffers, StreamState};
+use crate::frame::Frame;
 use crate::geometry::Size;
 use crate::ops::fast::Corner;
 use crate::ops::flow_field::FlowVector;
@@ -13,6 +14,8 @@ pub struct SnapshotSource<B: Backend> {
     /// An error stands for a request whose part could not be copied.
     pub(super) requests: Vec<Result<SnapshotRequest>>,
     pub(super) frame: DeviceFrame<B>,
+    /// Where [`Self::copy_frame`] loads the decoder's frame.
+    decoded: DeviceFrame<B>,
     pub(super) flow: LayerCopy<B, FlowVector>,
     pub(super) mask: LayerCopy<B, u8>,
     pub(super) corners: Option<List<B, Corner>>,
@@ -27,6 +30,7 @@ impl<B: Backend> Default for SnapshotSource<B> {
         Self {
             requests: Vec::new(),
             frame: DeviceFrame::default(),
+            decoded: DeviceFrame::default(),
             flow: LayerCopy::new(),
             mask: LayerCopy::new(),
             corners: None,
@@ -54,6 +58,25 @@ impl<B: Backend> SnapshotSource<B> {
                 .and_then(|()| self.copy_layers(queue, buffers, request));
             self.requests.push(copied.map(|()| request));
         }
+    }
+
+    /// Like [`Self::copy_from`], for a frame of `stream` that is in no batch and so has no layers.
+    pub fn copy_frame(
+        &mut self,
+        queue: &mut B,
+        stream: &mut StreamState<B>,
+        frame: &Frame,
+        requests: &[SnapshotRequest],
+    ) {
+        self.clear();
+        let copied = stream
+            .warper
+            .load(queue, frame, &mut self.decoded, &mut self.frame);
+        // The queue keeps the decoder's buffer until the copy is done.
+        B::unload(&mut self.decoded);
+        let requests = requests.iter();
+        self.requests
+            .extend(requests.map(|&request| copied.clone().map(|()| request)));
     }
 
     fn copy_layers(

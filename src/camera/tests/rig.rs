@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{coop::unconstrained, yield_now};
 
+use crate::alerts::Alerts;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings};
 use crate::camera::clock::TaskClock;
 use crate::camera::frame_source::{Connect, FrameSource};
@@ -356,6 +357,7 @@ pub fn whole_image() -> ZoneSettings {
         snapshot: false,
         clip: false,
         dwell: ZoneSettings::DEFAULT_DWELL,
+        traffic: Default::default(),
     }
 }
 
@@ -376,6 +378,7 @@ fn services(state_folder: &TempDir) -> Services {
     let evidence = EvidenceStore::open(folder, retention, events.clock(), metrics.evidence.clone());
     Services {
         engine: Engine::start(&settings, metrics.registry()).unwrap(),
+        alerts: Alerts::new(events, metrics.clone()),
         metrics,
         bus: Bus::default(),
         evidence_store: evidence.unwrap(),

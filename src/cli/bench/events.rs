@@ -90,6 +90,8 @@ async fn fill(store: &EventStore, count: u32) {
             // The first six kinds are the events about objects.
             kind: Kind::EVENTS[random.usize(..6)].name().into(),
             label: Some(LABELS[random.usize(..LABELS.len())].into()),
+            rule: None,
+            direction: None,
             time: time_of(index),
             json: " ".repeat(JSON_BYTES),
         });

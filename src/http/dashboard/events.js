@@ -18,7 +18,7 @@ function newRow(event, watch) {
   const thumbnail = make(`${hasEvidence ? "button" : "div"}.thumbnail.${tone}`, properties, sign);
   if (event.snapshot) {
     const canvas = thumbnail.appendChild(make("canvas"));
-    watch(canvas, (signal) => loadThumbnail(canvas, event.snapshot, signal));
+    watch(canvas, (signal) => loadThumbnail(canvas, event.crop ?? event.snapshot, signal));
   }
   if (event.clip) thumbnail.append(make("span.play"));
   const time = make("time", { dateTime: event.time, title: event.time }, formatTime(event.time));
@@ -32,8 +32,8 @@ export function eventList(signal, query, onPage = () => {}) {
   let rows = new Map();
 
   function show({ events, next }) {
-    // Evidence is saved some seconds after its event, so it is part of the row's key.
-    const keyed = events.map((event) => [[event.id, event.snapshot, event.clip].join(), event]);
+    // Evidence is saved, and an incident grows, after its event, so both are part of the row's key.
+    const keyed = events.map((event) => [[event.id, event.snapshot, event.clip, event.incident?.events].join(), event]);
     rows = new Map(keyed.map(([key, event]) => [key, rows.get(key) ?? newRow(event, watch)]));
     arrange(list, [...rows.values()]);
     fill(remark, events.length === 0 && notice("No events", text("p", "Lines, zones and changes in a camera's state make events.")));
@@ -59,6 +59,7 @@ export function eventsPage(signal, camera) {
   const each = Object.entries(EVENTS).map(([type, [name]]) => new Option(name, type));
   const types = make("select", {}, new Option("Rules and cameras", DEFAULT_TYPES), new Option("Everything", ""), ...each);
   const label = make("input", { type: "search", placeholder: "Any, or such as person" });
+  const rule = make("input", { type: "search", placeholder: "Any line or zone" });
   const [since, until] = [0, 1].map(() => make("input", { type: "datetime-local", max: "9999-01-01T00:00" }));
   const results = make("div.panel.results");
   let [cursors, next, searching] = [[], null, null];
@@ -68,7 +69,7 @@ export function eventsPage(signal, camera) {
     searching?.abort();
     searching = new AbortController();
     const instant = ({ value }) => value && new Date(value).toISOString();
-    const words = { stream: stream.value.trim(), types: types.value, label: label.value.trim() };
+    const words = { stream: stream.value.trim(), types: types.value, label: label.value.trim(), rule: rule.value.trim() };
     const query = { ...words, since: instant(since), until: instant(until), before: cursors.at(-1), limit: PAGE_SIZE };
     [newer.disabled, older.disabled] = [cursors.length === 0, true];
     const list = eventList(AbortSignal.any([signal, searching.signal]), query, (cursor) => {
@@ -80,7 +81,7 @@ export function eventsPage(signal, camera) {
 
   const newer = button("Newer", () => search(cursors.slice(0, -1)));
   const older = button("Older", () => search([...cursors, next]));
-  const fields = [field("Camera", stream), field("Type", types), field("Label", label), field("From", since), field("Until", until)];
+  const fields = [field("Camera", stream), field("Type", types), field("Label", label), field("Rule", rule), field("From", since), field("Until", until)];
   const filters = make("div.filters", { oninput: () => search([]) }, ...fields, cameras);
   const head = make("div.head", {}, text("h1", "Events"), make("div.tools", {}, newer, older));
   search([]);

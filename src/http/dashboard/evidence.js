@@ -47,6 +47,7 @@ export async function showEvidence(event) {
   try {
     const picture = event.snapshot && make("img", { src: await load(event.snapshot, "Save picture", "jpg"), alt: "The event's picture" });
     if (picture) screen.replaceChildren(picture);
+    if (event.crop) await load(event.crop, "Save crop", "crop.jpg");
     if (!event.clip) return;
     const src = await load(event.clip, "Save clip", "mp4");
     const onerror = () => screen.replaceChildren(picture ?? "", text("p.quiet", "This browser cannot play the camera's format. Save the clip to watch it."));

@@ -36,10 +36,14 @@ function ended(event, state, outcome) {
 
 /** For each type of event: its name, its icon, its colour class and its sentence. */
 export const EVENTS = {
+  alert: ["Alert", "⚑", "bad", (e) => `Alert ${e.alert}: ${describe(e.event).sentence}${e.incident ? ` (${pluralise(e.incident.events, "event")})` : ""}`],
   line_crossed: ["Line crossed", "⇄", "line", (e) => `${who(e)} crossed ${e.line} (${e.direction})`],
   zone_entered: ["Zone entered", "↘", "zone", (e) => `${who(e)} entered ${e.zone}`],
   zone_dwell: ["Stayed in a zone", "◷", "zone", (e) => `${who(e)} has been in ${e.zone} for ${lasted(e)}`],
   zone_left: ["Zone left", "↗", "zone", (e) => ended(e, `in ${e.zone}`, `${e.reason === "lost" ? "was lost in" : "left"} ${e.zone}`)],
+  zone_speeding: ["Too fast", "»", "warn", (e) => `${who(e)} moved at ${Math.round(e.speed_kmh)} km/h in ${e.zone}`],
+  zone_wrong_way: ["Wrong way", "↩", "warn", (e) => `${who(e)} went the wrong way in ${e.zone}`],
+  zone_stopped: ["Stopped in a zone", "■", "warn", (e) => `${who(e)} has stood still in ${e.zone} for ${lasted(e)}`],
   camera_health: ["Camera health", "!", "warn", (e) => `Camera is ${e.active ? "" : "no longer "}${spaced(e.condition)}`],
   stream_up: ["Camera up", "↑", "good", (e) => `Camera came up at ${e.width}×${e.height}`],
   stream_down: ["Camera down", "↓", "bad", (e) => `Camera went down: ${e.detail}`],

@@ -5,9 +5,12 @@
 
 mod mqtt;
 mod nats;
+mod once;
+mod payload;
 mod queues;
 mod scheduler;
 mod status;
+mod template;
 #[cfg(test)]
 mod tests;
 mod webhook;
@@ -20,9 +23,13 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::SerializedMessage;
+use super::pictures::ReadyAlert;
 use crate::endpoint::Endpoint;
 use crate::secret::Secret;
 use crate::store::EventRecord;
+pub(super) use once::send_once;
+pub use payload::{Attach, LinkSettings, PayloadSettings, RenderError};
+pub use template::Template;
 pub(super) use worker::SinkWorker;
 
 /// The limit of events in flight for one sink. For a webhook, each takes a connection.
@@ -39,6 +46,10 @@ pub struct RemoteSettings {
     /// The key that a webhook's requests are signed with.
     pub secret: Option<Secret>,
     pub order: DeliveryOrder,
+    /// The shape of a webhook's requests.
+    pub payload: PayloadSettings,
+    /// Whether an MQTT sink keeps the retained status topic.
+    pub announces_status: bool,
 }
 
 impl RemoteSettings {
@@ -55,6 +66,8 @@ impl RemoteSettings {
             node: None,
             secret: None,
             order: DeliveryOrder::Stream,
+            payload: PayloadSettings::default(),
+            announces_status: true,
         }
     }
 
@@ -111,6 +124,10 @@ trait Transport: Sized + Send + Sync {
 
     /// Waits for the receiver's answer. Up to [`MAX_IN_FLIGHT`] calls run at once.
     fn send(&self, event: &EventRecord) -> impl Future<Output = Result<Outcome>> + Send;
+
+    fn send_alert(&self, alert: &ReadyAlert) -> impl Future<Output = Result<Outcome>> + Send {
+        self.send(&alert.record)
+    }
 
     fn send_frame(&self, frame: &SerializedMessage)
     -> impl Future<Output = Result<Outcome>> + Send;

@@ -188,13 +188,11 @@ impl Nats {
             let is_missing = matches!(found, Ok(Err(error)) if error.kind() == GetStreamByNameErrorKind::NotFound);
             anyhow::Ok((!is_missing).then_some(()))
         };
+        let name = self.prefix.replace('.', "_").to_uppercase();
         if wait_for_other_creator(find).await?.is_none() {
-            let name = self.prefix.replace('.', "_").to_uppercase();
             let config = stream::Config {
                 name: name.clone(),
-                subjects: Kind::EVENTS
-                    .map(|kind| self.subject("*", kind.name()))
-                    .into(),
+                subjects: self.event_subjects(),
                 max_age: MAX_AGE,
                 duplicate_window: DUPLICATE_WINDOW,
                 ..stream::Config::default()
@@ -207,6 +205,33 @@ impl Nats {
                 .and_then(|created| created.map_err(without_sources))
                 .map_err(|error| anyhow!("cannot make the JetStream stream {name}: {error}"))?;
             info!(replicas, "made the JetStream stream {name}");
+        } else if let Err(error) = self.add_new_subjects(&name).await {
+            warn!("cannot add the subjects of new types to the JetStream stream {name}: {error}");
+        }
+        Ok(())
+    }
+
+    fn event_subjects(&self) -> Vec<String> {
+        let subjects = Kind::EVENTS.map(|kind| self.subject("*", kind.name()));
+        subjects.into()
+    }
+
+    /// A stream that an earlier release created lacks the types that were added since, whose events
+    /// would never be acknowledged. A stream with any other subject is the user's, and is left alone.
+    async fn add_new_subjects(&self, name: &str) -> Result<()> {
+        let subject = format!("$JS.API.STREAM.INFO.{name}");
+        let found = self.jetstream.get_stream(name);
+        let Ok(Ok(stream)) = self.violations.unless_denied(&subject, found).await else {
+            return Ok(());
+        };
+        let (mut config, wanted) = (stream.cached_info().config.clone(), self.event_subjects());
+        let is_own = config.subjects.iter().all(|known| wanted.contains(known));
+        if is_own && (1..wanted.len()).contains(&config.subjects.len()) {
+            config.subjects = wanted;
+            let subject = format!("$JS.API.STREAM.UPDATE.{name}");
+            let update = self.jetstream.update_stream(config);
+            let updated = self.violations.unless_denied(&subject, update).await?;
+            updated.map_err(without_sources)?;
         }
         Ok(())
     }

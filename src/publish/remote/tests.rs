@@ -54,6 +54,8 @@ impl Simulation {
             stream: random.usize(..streams).to_string().into(),
             kind: "line_crossed".into(),
             label: None,
+            rule: None,
+            direction: None,
             time: Timestamp::UNIX_EPOCH,
             json: "{}".into(),
         };

@@ -6,12 +6,15 @@ use anyhow::{Error, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, redirect};
 use sha2::Sha256;
+use uuid::Uuid;
 
+use super::payload::{Payload, RenderError};
 use super::{Outcome, RemoteSettings, Transport};
 use crate::publish::SerializedMessage;
+use crate::publish::pictures::ReadyAlert;
 use crate::secret::Secret;
 use crate::store::EventRecord;
 
@@ -42,12 +45,18 @@ impl Transport for Webhook {
     }
 
     async fn send(&self, event: &EventRecord) -> Result<Outcome> {
-        let request = self.request(&event.json)?;
-        post(request.header("Sightd-Id", event.id.to_string())).await
+        self.post(self.settings.payload.render(&event.json), Some(event.id))
+            .await
+    }
+
+    async fn send_alert(&self, alert: &ReadyAlert) -> Result<Outcome> {
+        let payload = self.settings.payload.render_alert(alert).await;
+        self.post(payload, Some(alert.record.id)).await
     }
 
     async fn send_frame(&self, frame: &SerializedMessage) -> Result<Outcome> {
-        post(self.request(&frame.json)?).await
+        self.post(self.settings.payload.render(&frame.json), None)
+            .await
     }
 
     async fn failure(&self) -> Error {
@@ -56,13 +65,25 @@ impl Transport for Webhook {
 }
 
 impl Webhook {
-    fn request(&self, json: &str) -> Result<RequestBuilder> {
+    async fn post(
+        &self,
+        payload: Result<Payload, RenderError>,
+        id: Option<Uuid>,
+    ) -> Result<Outcome> {
+        let mut request = match payload {
+            Ok(payload) => self.request(payload)?,
+            Err(error) => return Ok(Outcome::Refused(format!("the template fails: {error}"))),
+        };
+        if let Some(id) = id {
+            request = request.header("Sightd-Id", id.to_string());
+        }
+        outcome_of(request).await
+    }
+
+    fn request(&self, Payload { headers, body }: Payload) -> Result<RequestBuilder> {
         let endpoint = self.settings.endpoint();
         let url = format!("{endpoint}{}", endpoint.path.expose());
-        let mut request = self
-            .client
-            .post(url)
-            .header(CONTENT_TYPE, "application/json");
+        let mut request = self.client.post(url);
         let password = endpoint.password.as_ref().map(Secret::expose);
         request = match (&endpoint.username, password) {
             (Some(username), password) => request.basic_auth(username, password),
@@ -73,17 +94,20 @@ impl Webhook {
             // Signing the time lets a receiver detect a replay.
             let time = Timestamp::now().as_second();
             let mut mac = Hmac::<Sha256>::new_from_slice(secret.expose().as_bytes())?;
-            mac.update(format!("{time}.{json}").as_bytes());
+            mac.update(format!("{time}.").as_bytes());
+            mac.update(&body);
             let signature = format!("sha256={}", hex(&mac.finalize().into_bytes()));
             request = request
                 .header("Sightd-Timestamp", time)
                 .header("Sightd-Signature", signature);
         }
-        Ok(request.body(json.to_owned()))
+        // The HTTP client leaves the length of an empty body out, which some servers refuse.
+        let request = request.header(CONTENT_LENGTH, body.len());
+        Ok(request.headers(headers).body(body))
     }
 }
 
-async fn post(request: RequestBuilder) -> Result<Outcome> {
+async fn outcome_of(request: RequestBuilder) -> Result<Outcome> {
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let status = response.status();
     let mut read = 0;

@@ -17,6 +17,7 @@ use super::{Outcome, RemoteSettings, Transport, mqtt, nats, webhook};
 use crate::endpoint::Protocol;
 use crate::message::Kind;
 use crate::metrics::SinkCounters;
+use crate::publish::pictures::PictureSource;
 use crate::publish::{Bus, Filter, MessageReceiver, SerializedMessage, Subscription};
 use crate::store::{EventStore, Outbox};
 
@@ -35,6 +36,7 @@ pub struct SinkWorker {
     settings: RemoteSettings,
     client_id: String,
     outbox: Arc<Outbox>,
+    pictures: PictureSource,
     scheduler: Scheduler,
     frames: MessageReceiver,
     _subscription: Subscription,
@@ -56,7 +58,9 @@ impl SinkWorker {
         counters: SinkCounters,
         stop: CancellationToken,
     ) -> Self {
-        let types = filter.types.clone().unwrap_or_else(|| Kind::EVENTS.into());
+        let mut types = filter.types.clone().unwrap_or_else(|| Kind::EVENTS.into());
+        // An alert's `to` decides whether the sink gets it.
+        types.insert(Kind::Alert);
         let only_frames = Filter {
             types: Some(&types & &BTreeSet::from([Kind::Frame])),
             ..filter.clone()
@@ -65,9 +69,8 @@ impl SinkWorker {
             bus.subscribe(only_frames, FRAME_QUEUE_BYTES, counters.clone());
         let types = types.into_iter().map(Kind::name).collect();
         Self {
-            // An MQTT broker disconnects a client when another uses its id, and a cloned machine
-            // shares everything that is stored. Every broker takes an id of 23 characters.
-            client_id: format!("sightd-{:016x}", uuid::Uuid::now_v7().as_u64_pair().1),
+            client_id: new_client_id(),
+            pictures: bus.pictures.clone(),
             outbox: Arc::new(store.outbox(name, types, counters.clone())),
             scheduler: Scheduler::new(settings.order),
             status: SinkStatus::new(settings.endpoint().to_string(), counters),
@@ -135,6 +138,7 @@ impl SinkWorker {
     /// Returns `Ok` once the sink is told to stop and has nothing that it can send at once.
     async fn deliver<T: Transport>(&mut self, transport: &T) -> Result<()> {
         let outbox = &*self.outbox.clone();
+        let pictures = &self.pictures.clone();
         let mut failure = pin!(transport.failure());
         let mut requests = FuturesUnordered::new();
         // Holds at most one read.
@@ -143,7 +147,13 @@ impl SinkWorker {
             let now = Instant::now();
             while let Some(request) = self.scheduler.next_request(now) {
                 requests.push(async move {
-                    let outcome = outcome_of::<T>(transport.send(&request.record)).await;
+                    let record = &request.record;
+                    let outcome = if &*record.kind == Kind::Alert.name() {
+                        let alert = pictures.complete(record).await;
+                        outcome_of::<T>(transport.send_alert(&alert)).await
+                    } else {
+                        outcome_of::<T>(transport.send(record)).await
+                    };
                     (request, outcome)
                 });
             }
@@ -254,6 +264,12 @@ impl SinkWorker {
     }
 }
 
+/// An MQTT broker disconnects a client when another uses its id, and a cloned machine shares
+/// everything that is stored. Every broker takes an id of 23 characters.
+pub(super) fn new_client_id() -> String {
+    format!("sightd-{:016x}", uuid::Uuid::now_v7().as_u64_pair().1)
+}
+
 /// Awaits `send` with a timeout. An error ends a session; without a session it fails only this
 /// request.
 async fn outcome_of<T: Transport>(send: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
@@ -266,7 +282,7 @@ async fn outcome_of<T: Transport>(send: impl Future<Output = Result<Outcome>>) -
     }
 }
 
-async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = timeout(RESPONSE_TIMEOUT, work).await;
     result.map_err(|_| anyhow!("no answer in {RESPONSE_TIMEOUT:?}"))?
 }

@@ -1,12 +1,15 @@
 //! Turns what the user wrote into settings: it applies the defaults, checks the values, makes the
 //! paths whole, and reads the passwords, certificates and kernels that they name.
 
+mod alert;
 mod detect;
 mod detector;
 mod endpoint;
 mod fleet;
+mod ground;
 mod model_file;
 mod network;
+mod payload;
 mod picture;
 mod resolver;
 mod rules;
@@ -84,6 +87,19 @@ pub fn resolve(
         "sinks",
         |s| &s.sinks,
         |resolver, spec| sink::resolve(resolver, spec, node),
+    );
+    let has_bad_stream = tables
+        .errors
+        .scoped()
+        .any(|(scope, _)| *scope != Scope::Config);
+    let known = alert::Known {
+        sinks: locations.names("sinks").collect(),
+        streams: (!has_bad_stream).then_some(&config.streams),
+    };
+    config.alerts = tables.named(
+        "alerts",
+        |s| &s.alerts,
+        |resolver, spec| alert::resolve(resolver, spec, &known),
     );
     config.locations = locations;
     check_sinks_apart(&config, errors);

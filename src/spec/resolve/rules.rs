@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Resolver, values};
+use super::{Resolver, ground, values};
 use crate::geometry::Vec2;
 use crate::rules::{
     IgnoreSettings, Labels, LineSettings, Polygon, Polyline, RuleSettings, ZoneSettings,
@@ -18,6 +18,10 @@ pub fn set<'a>(resolver: &mut Resolver<'a>, rules: &mut RuleSettings, spec: &'a 
     merge(resolver, "lines", &mut rules.lines, &spec.lines, line);
     merge(resolver, "zones", &mut rules.zones, &spec.zones, zone);
     merge(resolver, "ignore", &mut rules.ignore, &spec.ignore, ignore);
+    ground::set(resolver, rules, spec);
+    if let Some(is_marked) = spec.mark_snapshots {
+        rules.plain_snapshots = !is_marked;
+    }
 }
 
 pub(super) fn merge<'a, S, R>(
@@ -70,6 +74,7 @@ fn zone(
         Duration::try_from_secs_f64(seconds)
             .map_err(|_| format!("expected 0 seconds or more, found {seconds}"))
     });
+    let traffic = ground::traffic(resolver, spec, default.map(|zone| zone.traffic));
     let inherited = default.map(|zone| &zone.points);
     Some(ZoneSettings {
         points: shape(resolver, spec.points.as_ref(), inherited, Polygon::points)?,
@@ -78,6 +83,7 @@ fn zone(
         snapshot: inherit(spec.snapshot, default.map(|zone| zone.snapshot)),
         clip: inherit(spec.clip, default.map(|zone| zone.clip)),
         dwell,
+        traffic,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Resolver, endpoint, secrets, values};
+use super::{Resolver, endpoint, payload, secrets, values};
 use crate::endpoint::Protocol;
 use crate::message::Kind;
 use crate::publish::{
@@ -40,8 +40,10 @@ pub fn resolve(
             (webhook.map(in_fleet), &spec.types, spec.max_fps)
         }
     };
+    let has_template = matches!(spec, SinkSpec::Webhook(spec) if spec.template.is_some());
+    let types = resolver.optional("types", types.as_deref(), message_types);
     let filter = Filter {
-        types: resolver.optional("types", types.as_deref(), message_types),
+        types: types.or(has_template.then(|| [Kind::Alert].into())),
         max_fps: resolver.optional("max_fps", max_fps, Rate::try_from),
         streams: None,
     };
@@ -87,7 +89,9 @@ fn webhook(resolver: &mut Resolver, spec: &WebhookSpec) -> Option<RemoteSettings
     let settings = remote(resolver, Protocol::Webhook, &urls, &login, spec.order);
     let (text, file) = (spec.secret.as_ref(), spec.secret_file.as_deref());
     let secret = secrets::secret(resolver, "secret", text, file);
+    let payload = payload::resolve(resolver, spec);
     let mut settings = settings?;
+    settings.payload = payload;
     settings.secret = secret;
     Some(settings)
 }

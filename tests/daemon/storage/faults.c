@@ -1,10 +1,12 @@
 // Preloaded, this lets a test move the system clock and freeze the disk under the state folder.
 // The file in CLOCK_OFFSET_FILE is a symbolic link whose target is the offset in seconds, and the
-// disk is frozen for as long as the file in FREEZE_FILE exists.
+// disk is frozen for as long as the file in FREEZE_FILE exists. With `-evidence` added to its name,
+// only the evidence is. With WRITES_BEFORE_KILL, the process is killed after that many of SQLite's writes.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +32,10 @@ static void wait_while_frozen(int file) {
     char link[64], path[4096] = {0};
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/state/")) {
-        while (access(getenv("FREEZE_FILE"), F_OK) == 0) {
+        char evidence_only[4096];
+        snprintf(evidence_only, sizeof evidence_only, "%s-evidence", getenv("FREEZE_FILE"));
+        while (access(getenv("FREEZE_FILE"), F_OK) == 0 ||
+               (strstr(path, "/evidence/") && access(evidence_only, F_OK) == 0)) {
             usleep(20000);
         }
     }
@@ -44,6 +49,11 @@ ssize_t pread64(int file, void *bytes, size_t count, off64_t offset) {
 
 ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
     REAL(pwrite64);
+    static _Atomic long writes;
+    const char *limit = getenv("WRITES_BEFORE_KILL");
+    if (limit && writes++ >= atol(limit)) {
+        raise(SIGKILL);
+    }
     wait_while_frozen(file);
     return real(file, bytes, count, offset);
 }

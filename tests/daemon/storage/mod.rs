@@ -10,6 +10,7 @@ mod upgrade;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -109,16 +110,20 @@ fn wait_for_events(daemon: &Daemon, more: u32) {
 }
 
 /// Starts the daemon with faults.c preloaded.
-fn start_with_faults(workspace: Workspace, config: &str) -> Daemon {
+pub fn start_with_faults(workspace: Workspace, config: &str) -> Daemon {
+    let mut command = sightd();
+    add_faults(&workspace, &mut command);
+    workspace.start_with(config, &mut command)
+}
+
+fn add_faults(workspace: &Workspace, command: &mut Command) {
     if !workspace.path("faults.so").exists() {
         let source = include_str!("faults.c");
         compile_library(&workspace.path("faults.so"), source, &[]);
     }
-    let mut command = sightd();
     command.env("LD_PRELOAD", workspace.path("faults.so"));
     command.env("CLOCK_OFFSET_FILE", workspace.path("clock"));
     command.env("FREEZE_FILE", workspace.path("frozen"));
-    workspace.start_with(config, &mut command)
 }
 
 /// Creates the store of format 1 from format-1/events.sql. Its sink `hook` has had no event.

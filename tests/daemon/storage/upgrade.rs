@@ -1,11 +1,14 @@
-//! A state folder of format 1, as an earlier sightd wrote it from a generated video.
+//! State folders of earlier formats, as an earlier sightd wrote them from a generated video.
 
+use std::os::unix::process::ExitStatusExt;
+
+use rusqlite::Connection;
 use serde_json::Value;
 
-use super::{Receiver, format_1_store, ids, search};
+use super::{Receiver, add_faults, camera, format_1_store, ids, search};
 use crate::overload::limit_files;
 use crate::rig::Workspace;
-use crate::support::sightd_after;
+use crate::support::{clip, sightd_after, wait_until};
 
 const KEEP_FOR_A_CENTURY: &str = "[storage]\nevents_days = 36500\nevidence_days = 36500\n";
 const EVENT_WITH_EVIDENCE: &str = "01a2cff0-f787-71b7-b45e-71ab6eb04cc3";
@@ -66,4 +69,62 @@ fn a_store_of_format_1_delivers_on_a_full_disk_and_is_migrated_later() {
     assert_eq!(ids(&search(&daemon, "")), ids(&events));
     daemon.stop();
     assert_eq!(receiver.hook.accepted(), events);
+}
+
+#[test]
+fn a_kill_at_any_write_of_a_migration_loses_nothing() {
+    for format in [1, 2] {
+        let (workspace, events) = workspace();
+        let path = workspace.path("state/events.db");
+        let store = || Connection::open(&path).unwrap();
+        if format == 2 {
+            store().execute_batch(include_str!("format-2.sql")).unwrap();
+        }
+        workspace.configure(KEEP_FOR_A_CENTURY);
+        let mut writes = 0;
+        loop {
+            let mut command = workspace.command("run");
+            add_faults(&workspace, &mut command);
+            command.env("WRITES_BEFORE_KILL", writes.to_string());
+            assert_eq!(command.output().unwrap().status.signal(), Some(9));
+            let state = "SELECT user_version, integrity_check, (SELECT count(*) FROM events)
+                         FROM pragma_user_version, pragma_integrity_check";
+            let state = store().query_row(state, [], |row| row.try_into());
+            let (found, integrity, count): (i64, String, i64) = state.unwrap();
+            assert_eq!((&*integrity, count as usize), ("ok", events.len()));
+            if found != format {
+                assert!(found == 3 && writes > 8, "{found} after {writes} writes");
+                break;
+            }
+            writes += 2;
+        }
+        let receiver = Receiver::up();
+        let _daemon = workspace.start(&format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook")));
+        receiver.wait_for(&ids(&events));
+        assert_eq!(receiver.hook.accepted(), events);
+    }
+}
+
+#[test]
+fn a_search_by_rule_and_direction_finds_old_and_new_events() {
+    let (workspace, _) = workspace();
+    clip::write_ball(&workspace.path("short.mkv"), (128, 96), 10, 15);
+    let daemon = workspace.start(&format!("{KEEP_FOR_A_CENTURY}{}", camera("gate")));
+    wait_until("a new stay", || {
+        search(&daemon, "types=zone_left").len() > 1
+    });
+    assert!(daemon.reload(KEEP_FOR_A_CENTURY));
+    let all = search(&daemon, "");
+    for (query, field, value, is_found) in [
+        ("rule=all", "zone", "all", true),
+        ("rule=door", "line", "door", true),
+        ("rule=door&direction=in", "direction", "in", true),
+        ("direction=out", "direction", "out", false),
+        ("rule=lawn", "zone", "lawn", false),
+    ] {
+        let expected: Vec<_> = all.iter().filter(|e| e[field] == value).cloned().collect();
+        assert_eq!(expected.is_empty(), !is_found);
+        assert_eq!(ids(&search(&daemon, query)), ids(&expected), "{query}");
+    }
+    assert_eq!(daemon.open("/api/v1/events?direction=up", "").0, 400);
 }

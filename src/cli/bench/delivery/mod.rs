@@ -149,6 +149,8 @@ impl Args {
             stream: format!("camera-{}", index % self.cameras).into(),
             kind: Kind::LineCrossed.name().into(),
             label: None,
+            rule: None,
+            direction: None,
             time: Timestamp::now(),
             json: format!(r#"{{"index":{index},"padding":"{:PADDING_BYTES$}"}}"#, ""),
         }

@@ -22,7 +22,7 @@ const MAX_OUTGOING_PACKET: usize = 16 << 20;
 pub struct Options<'a> {
     pub endpoint: &'a Endpoint,
     pub client_id: &'a str,
-    pub will_topic: &'a str,
+    pub will_topic: Option<&'a str>,
     pub will: &'a str,
 }
 
@@ -82,23 +82,24 @@ async fn connect_v5(options: &Options<'_>) -> Result<Connection, v5::ConnectionE
     use v5::mqttbytes::v5::{LastWill, Packet};
 
     let endpoint = options.endpoint;
-    let will = LastWill::new(
-        options.will_topic,
-        options.will,
-        QoS::AtLeastOnce,
-        true,
-        None,
-    );
     let mut settings = v5::MqttOptions::new(options.client_id, &endpoint.host, endpoint.port);
     settings
         .set_keep_alive(KEEP_ALIVE)
         .set_max_packet_size(Some(MAX_INCOMING_PACKET as u32))
         .set_outgoing_inflight_upper_limit(MAX_IN_FLIGHT as u16)
-        .set_last_will(will)
         .set_network_options(network_options())
         .set_transport(transport(endpoint));
     if let Some((username, password)) = credentials(endpoint) {
         settings.set_credentials(username, password);
+    }
+    if let Some(topic) = options.will_topic {
+        settings.set_last_will(LastWill::new(
+            topic,
+            options.will,
+            QoS::AtLeastOnce,
+            true,
+            None,
+        ));
     }
     let (client, mut events) = v5::AsyncClient::new(settings, MAX_IN_FLIGHT);
     let broker_limit = match events.poll().await? {
@@ -116,17 +117,18 @@ async fn connect_v3(options: &Options<'_>) -> Result<Connection> {
     use rumqttc::{AsyncClient, LastWill, MqttOptions, QoS};
 
     let endpoint = options.endpoint;
-    let will = LastWill::new(options.will_topic, options.will, QoS::AtLeastOnce, true);
     let mut settings = MqttOptions::new(options.client_id, &endpoint.host, endpoint.port);
     settings
         .set_keep_alive(KEEP_ALIVE)
         .set_max_packet_size(MAX_INCOMING_PACKET, MAX_OUTGOING_PACKET)
         // The broker cannot state its limit. This is Mosquitto's default.
         .set_inflight(20)
-        .set_last_will(will)
         .set_transport(transport(endpoint));
     if let Some((username, password)) = credentials(endpoint) {
         settings.set_credentials(username, password);
+    }
+    if let Some(topic) = options.will_topic {
+        settings.set_last_will(LastWill::new(topic, options.will, QoS::AtLeastOnce, true));
     }
     let (client, mut events) = AsyncClient::new(settings, MAX_IN_FLIGHT);
     events.network_options = network_options();

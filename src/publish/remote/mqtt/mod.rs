@@ -33,7 +33,7 @@ pub struct Mqtt {
 struct Session {
     client: Client,
     max_packet_size: usize,
-    status_topic: String,
+    status_topic: Option<String>,
     /// A waiter for each QoS 1 publication that has no packet id yet. The lock keeps the waiters in
     /// the order of the publications.
     waiters: Mutex<mpsc::UnboundedSender<Waiter>>,
@@ -45,11 +45,11 @@ impl Transport for Mqtt {
     const HAS_SESSION: bool = true;
 
     async fn open(settings: &RemoteSettings, client_id: &str) -> Result<Self> {
-        let status_topic = status_topic(settings);
+        let status_topic = settings.announces_status.then(|| status_topic(settings));
         let options = Options {
             endpoint: settings.endpoint(),
             client_id,
-            will_topic: &status_topic,
+            will_topic: status_topic.as_deref(),
             will: OFFLINE,
         };
         let connection = client::connect(&options).await?;
@@ -115,7 +115,9 @@ impl Session {
     /// Publishes the retained status. A refusal is only logged, so that a user who may publish
     /// events but not the status still delivers.
     async fn announce(&self, status: &str) -> Result<()> {
-        let topic = &self.status_topic;
+        let Some(topic) = &self.status_topic else {
+            return Ok(());
+        };
         if let Outcome::Refused(cause) | Outcome::Failed { cause, .. } =
             self.publish(topic, status, Delivery::Retained).await?
         {

@@ -1,6 +1,11 @@
 //! The wire format of the messages that sightd publishes. The doc comments of these types become
 //! docs/messages.schema.json.
 
+mod alert;
+mod fields;
+#[cfg(test)]
+pub(crate) mod tests;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use crate::object::EndReason;
+pub use alert::{Alert, PicturePaths};
 
 /// Incremented only when a field is removed or changes its meaning.
 const VERSION: u32 = 1;
@@ -40,12 +46,20 @@ pub enum Body {
     ZoneDwell(Event<Stay>),
     /// An object left a zone, or its track ended there.
     ZoneLeft(Event<EndedStay>),
+    /// An object in a zone is faster than the zone's `speed_limit_kmh`.
+    ZoneSpeeding(Event<Speeding>),
+    /// An object in a zone moves against the zone's `direction`.
+    ZoneWrongWay(Event<Visit>),
+    /// An object in a zone has stood still for the zone's `stopped_seconds`.
+    ZoneStopped(Event<Standstill>),
     /// Frames began to arrive.
     StreamUp(Event<Picture>),
     /// Frames stopped, or the first attempt to get them failed.
     StreamDown(Event<Outage>),
     /// A camera began or ceased to be covered, out of focus, moved or frozen.
     CameraHealth(Event<Change>),
+    /// An event raised one of the config's alerts.
+    Alert(Event<Alert>),
 }
 
 /// A message's `type`.
@@ -59,22 +73,30 @@ pub enum Kind {
     ZoneEntered,
     ZoneDwell,
     ZoneLeft,
+    ZoneSpeeding,
+    ZoneWrongWay,
+    ZoneStopped,
     StreamUp,
     StreamDown,
     CameraHealth,
+    Alert,
 }
 
 impl Kind {
-    pub const EVENTS: [Self; 9] = [
+    pub const EVENTS: [Self; 13] = [
         Self::TrackStarted,
         Self::TrackEnded,
         Self::LineCrossed,
         Self::ZoneEntered,
         Self::ZoneDwell,
         Self::ZoneLeft,
+        Self::ZoneSpeeding,
+        Self::ZoneWrongWay,
+        Self::ZoneStopped,
         Self::StreamUp,
         Self::StreamDown,
         Self::CameraHealth,
+        Self::Alert,
     ];
 
     pub fn name(self) -> &'static str {
@@ -86,9 +108,13 @@ impl Kind {
             Self::ZoneEntered => "zone_entered",
             Self::ZoneDwell => "zone_dwell",
             Self::ZoneLeft => "zone_left",
+            Self::ZoneSpeeding => "zone_speeding",
+            Self::ZoneWrongWay => "zone_wrong_way",
+            Self::ZoneStopped => "zone_stopped",
             Self::StreamUp => "stream_up",
             Self::StreamDown => "stream_down",
             Self::CameraHealth => "camera_health",
+            Self::Alert => "alert",
         }
     }
 }
@@ -100,38 +126,6 @@ impl From<Body> for Message {
 }
 
 impl Message {
-    /// The message's type, and the fields that every message has.
-    pub fn header(&self) -> (Kind, &Origin) {
-        match &self.body {
-            Body::Frame(frame) => (Kind::Frame, &frame.origin),
-            Body::TrackStarted(event) => (Kind::TrackStarted, &event.origin),
-            Body::TrackEnded(event) => (Kind::TrackEnded, &event.origin),
-            Body::LineCrossed(event) => (Kind::LineCrossed, &event.origin),
-            Body::ZoneEntered(event) => (Kind::ZoneEntered, &event.origin),
-            Body::ZoneDwell(event) => (Kind::ZoneDwell, &event.origin),
-            Body::ZoneLeft(event) => (Kind::ZoneLeft, &event.origin),
-            Body::StreamUp(event) => (Kind::StreamUp, &event.origin),
-            Body::StreamDown(event) => (Kind::StreamDown, &event.origin),
-            Body::CameraHealth(event) => (Kind::CameraHealth, &event.origin),
-        }
-    }
-
-    /// An event's id, and the object that it is about, if any. `None` for a frame message.
-    pub fn event(&self) -> Option<(Uuid, Option<&Subject>)> {
-        Some(match &self.body {
-            Body::Frame(_) => return None,
-            Body::TrackStarted(event) => (event.id, Some(&event.detail.subject)),
-            Body::TrackEnded(event) => (event.id, Some(&event.detail.object.subject)),
-            Body::LineCrossed(event) => (event.id, Some(&event.detail.subject)),
-            Body::ZoneEntered(event) => (event.id, Some(&event.detail.subject)),
-            Body::ZoneDwell(event) => (event.id, Some(&event.detail.visit.subject)),
-            Body::ZoneLeft(event) => (event.id, Some(&event.detail.stay.visit.subject)),
-            Body::StreamUp(event) => (event.id, None),
-            Body::StreamDown(event) => (event.id, None),
-            Body::CameraHealth(event) => (event.id, None),
-        })
-    }
-
     /// One line of JSON, without the newline.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every key of a message is a string")
@@ -248,6 +242,12 @@ pub struct Object {
     pub rect: [i32; 4],
     /// Rightward and downward, in pixels a second.
     pub velocity: [f32; 2],
+    /// Where the foot of its box is on the stream's `ground`, in metres.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<[f64; 2]>,
+    /// Its speed over the stream's `ground`, once it has been followed for long enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed_kmh: Option<f32>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -262,26 +262,53 @@ pub struct EndedTrack {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Crossing {
     #[serde(flatten)]
-    pub subject: Subject,
+    pub object: Object,
     /// The line's name in the config.
     pub line: Arc<str>,
     pub direction: Direction,
 }
 
 /// Over a line drawn from top to bottom, "in" is from left to right.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     In,
     Out,
 }
 
+impl Direction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::In => "in",
+            Self::Out => "out",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Visit {
     #[serde(flatten)]
-    pub subject: Subject,
+    pub object: Object,
     /// The zone's name in the config.
     pub zone: Arc<str>,
+    /// How many objects are in the zone after this event.
+    pub occupancy: usize,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Speeding {
+    #[serde(flatten)]
+    pub visit: Visit,
+    /// The zone's `speed_limit_kmh`.
+    pub limit_kmh: f32,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Standstill {
+    #[serde(flatten)]
+    pub visit: Visit,
+    /// How long it has stood still.
+    pub seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -337,118 +364,4 @@ pub struct Change {
     pub condition: Condition,
     /// Whether it starts here, rather than ends.
     pub active: bool,
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    fn origin(stream: &str) -> Origin {
-        Origin {
-            stream: stream.into(),
-            frame: 12,
-            time: Timestamp::from_millisecond(1_500).unwrap(),
-            clock: Clock::Camera,
-            owner: None,
-        }
-    }
-
-    fn subject() -> Subject {
-        Subject {
-            track: 7,
-            track_uuid: Uuid::max(),
-            label: "person".into(),
-        }
-    }
-
-    pub fn frame(stream: &str) -> Message {
-        let object = Object {
-            subject: subject(),
-            score: 0.91,
-            rect: [10, 20, 30, 80],
-            velocity: [41.5, -2.0],
-        };
-        let frame = Frame {
-            origin: origin(stream),
-            picture: Picture {
-                width: 768,
-                height: 576,
-            },
-            objects: vec![object],
-            values: Vec::new(),
-        };
-        Body::Frame(frame).into()
-    }
-
-    pub fn crossing(stream: &str) -> Message {
-        let event = Event {
-            id: Uuid::nil(),
-            origin: origin(stream),
-            detail: Crossing {
-                subject: subject(),
-                line: "door".into(),
-                direction: Direction::In,
-            },
-        };
-        Body::LineCrossed(event).into()
-    }
-
-    fn schema() -> Value {
-        let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
-        let schema = settings.into_generator().into_root_schema_for::<Message>();
-        schema.to_value()
-    }
-
-    #[test]
-    fn the_wire_format_is_fixed() {
-        let origin =
-            r#""stream":"gate","frame":12,"time":"1970-01-01T00:00:01.500Z","clock":"camera""#;
-        let subject =
-            r#""track":7,"track_uuid":"ffffffff-ffff-ffff-ffff-ffffffffffff","label":"person""#;
-        let object =
-            format!(r#"{{{subject},"score":0.91,"box":[10,20,30,80],"velocity":[41.5,-2.0]}}"#);
-        assert_eq!(
-            frame("gate").to_json(),
-            format!(
-                r#"{{"v":1,"type":"frame",{origin},"width":768,"height":576,"objects":[{object}]}}"#
-            )
-        );
-        let id = Uuid::nil();
-        assert_eq!(
-            crossing("gate").to_json(),
-            format!(
-                r#"{{"v":1,"type":"line_crossed","id":"{id}",{origin},{subject},"line":"door","direction":"in"}}"#
-            )
-        );
-    }
-
-    #[test]
-    fn the_schema_in_the_docs_is_current() {
-        let current = format!("{:#}\n", schema());
-        if std::env::var_os("SIGHTD_WRITE_DOCS").is_some() {
-            std::fs::write("docs/messages.schema.json", current).unwrap();
-            return;
-        }
-        assert!(
-            current == include_str!("../docs/messages.schema.json"),
-            "run this test with SIGHTD_WRITE_DOCS=1 to write the schema anew"
-        );
-    }
-
-    #[test]
-    fn every_type_can_be_chosen_and_is_in_the_manual() {
-        let manual = include_str!("../docs/reference/messages.md");
-        for variant in schema()["oneOf"].as_array().unwrap() {
-            let fields = variant["properties"].as_object().unwrap();
-            let name = &fields["type"]["const"];
-            let kind = Kind::deserialize(name).unwrap();
-            assert_eq!(name, kind.name());
-            assert_eq!(Kind::EVENTS.contains(&kind), kind != Kind::Frame);
-            for word in fields.keys().map(String::as_str).chain(name.as_str()) {
-                assert!(manual.contains(&format!("`{word}`")), "{word} is missing");
-            }
-        }
-    }
 }

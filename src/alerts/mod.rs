@@ -1,0 +1,106 @@
+//! Alerts: the events that someone should hear of, at most one per cooldown for each stream.
+//!
+//! An alert is an event too. It is stored in the same commit as the event that raised it, and the
+//! store keeps its cooldown. Sinks wait for its picture when they send it.
+
+mod message;
+mod schedule;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod trigger;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+
+use crate::message::{Body, Message};
+use crate::metrics::{AlertMetrics, Metrics};
+use crate::store::{Cooldown, EventStore};
+use crate::sync::lock;
+use message::Cause;
+pub use message::example;
+pub use schedule::{Day, TimeOfDay, Window};
+pub use settings::AlertSettings;
+pub use trigger::AlertTrigger;
+
+/// The alerts of the running config, and their cooldowns. All cameras share it.
+#[derive(Clone)]
+pub struct Alerts {
+    state: Arc<Mutex<State>>,
+    store: EventStore,
+    metrics: Arc<Metrics>,
+}
+
+struct State {
+    configured: BTreeMap<Arc<str>, (AlertSettings, AlertMetrics)>,
+    /// By the names of the alert and of the stream.
+    cooldowns: HashMap<(Arc<str>, Arc<str>), Cooldown>,
+}
+
+impl Alerts {
+    /// Continues the cooldowns that `store` has saved.
+    pub fn new(store: EventStore, metrics: Arc<Metrics>) -> Self {
+        let state = State {
+            configured: BTreeMap::new(),
+            cooldowns: store.take_cooldowns(),
+        };
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            store,
+            metrics,
+        }
+    }
+
+    /// Applies from the next event on. An alert that keeps its name keeps its cooldowns.
+    pub fn configure(&self, alerts: &BTreeMap<String, AlertSettings>) {
+        let mut state = lock(&self.state);
+        let mut old = std::mem::take(&mut state.configured);
+        for (name, settings) in alerts {
+            let metrics = match old.remove(name.as_str()) {
+                Some((_, metrics)) => metrics,
+                None => self.metrics.alert(name),
+            };
+            let alert = (settings.clone(), metrics);
+            state.configured.insert(name.as_str().into(), alert);
+        }
+    }
+
+    /// The name and the least stay of each alert that selects `event`.
+    fn selecting(&self, event: &Message) -> Vec<(Arc<str>, f64)> {
+        let state = lock(&self.state);
+        let alerts = state.configured.iter();
+        alerts
+            .filter(|(_, (settings, _))| settings.selects(event))
+            .map(|(name, (settings, _))| (name.clone(), settings.min_stay.as_secs_f64()))
+            .collect()
+    }
+
+    /// The message of the alert `name`, unless `now` is outside its schedule or inside its cooldown.
+    fn raise(&self, name: &Arc<str>, cause: Cause, now: Timestamp) -> Option<Message> {
+        let state = &mut *lock(&self.state);
+        let (settings, metrics) = state.configured.get(name)?;
+        // A reload may have changed the alert while an object's stay grew long enough.
+        if !settings.selects(cause.event) || !settings.is_scheduled(now) {
+            return None;
+        }
+        let key = (name.clone(), cause.origin.stream.clone());
+        // The distance is absolute, so that a clock that is set back cannot silence the alert.
+        if let Some(cooldown) = state.cooldowns.get(&key)
+            && now.duration_since(cooldown.began).unsigned_abs() < settings.cooldown
+        {
+            self.store.extend_incident(cooldown.incident, now);
+            metrics.grouped.inc();
+            return None;
+        }
+        let event = message::alert(name, settings, cause, now);
+        let cooldown = Cooldown {
+            incident: event.id,
+            began: now,
+        };
+        state.cooldowns.insert(key, cooldown);
+        metrics.raised.inc();
+        Some(Body::Alert(event).into())
+    }
+}

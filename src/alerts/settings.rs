@@ -1,0 +1,75 @@
+//! What an alert selects, and where it goes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wildmatch::WildMatch;
+
+use super::Window;
+use crate::message::{Body, Direction, Kind, Message};
+
+/// The causes of a `stream_down` that sightd itself brings about, and that are no fault.
+const PLANNED_OUTAGES: [&str; 4] = ["stopped", "reconfigured", "handed_over", "rebalanced"];
+
+/// An empty list matches everything. A list says nothing about an event without that field.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AlertSettings {
+    pub streams: Vec<WildMatch>,
+    /// Never empty.
+    pub types: BTreeSet<Kind>,
+    pub lines: Vec<String>,
+    pub zones: Vec<String>,
+    pub direction: Option<Direction>,
+    pub labels: Vec<String>,
+    pub min_stay: Duration,
+    pub schedule: Vec<Window>,
+    pub cooldown: Duration,
+    /// The names of sinks.
+    pub to: Vec<String>,
+}
+
+impl AlertSettings {
+    pub const DEFAULT_COOLDOWN: Duration = Duration::from_secs(60);
+    /// The types whose events begin, continue or end a stay in a zone or in the picture.
+    pub const TYPES_WITH_STAY: [Kind; 5] = [
+        Kind::TrackStarted,
+        Kind::TrackEnded,
+        Kind::ZoneEntered,
+        Kind::ZoneDwell,
+        Kind::ZoneLeft,
+    ];
+
+    pub fn covers_stream(&self, stream: &str) -> bool {
+        self.streams.is_empty() || self.streams.iter().any(|pattern| pattern.matches(stream))
+    }
+
+    pub(super) fn selects(&self, event: &Message) -> bool {
+        let (kind, origin) = event.header();
+        let allows = |names: &[String], name: Option<&Arc<str>>| {
+            names.is_empty() || name.is_none_or(|name| names.iter().any(|one| *one == **name))
+        };
+        let label = event.object().map(|object| &object.subject.label);
+        let directions = self.direction.zip(event.direction());
+        self.types.contains(&kind)
+            && self.covers_stream(&origin.stream)
+            && allows(&self.lines, event.line())
+            && allows(&self.zones, event.zone())
+            && allows(&self.labels, label)
+            && directions.is_none_or(|(wanted, found)| wanted == found)
+            && !is_harmless(event)
+    }
+
+    pub(super) fn is_scheduled(&self, time: Timestamp) -> bool {
+        self.schedule.is_empty() || self.schedule.iter().any(|window| window.contains(time))
+    }
+}
+
+fn is_harmless(event: &Message) -> bool {
+    match &event.body {
+        Body::StreamDown(event) => PLANNED_OUTAGES.contains(&event.detail.cause),
+        Body::CameraHealth(event) => !event.detail.active,
+        _ => false,
+    }
+}

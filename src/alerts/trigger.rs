@@ -1,0 +1,129 @@
+//! Raises the alerts of one camera, and follows the stays that are not yet long enough.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Alerts, Cause};
+use crate::message::{Body, Frame, Kind, Message};
+
+pub struct AlertTrigger {
+    alerts: Alerts,
+    waiting: Vec<Waiting>,
+}
+
+/// An event whose alert is due once its object has stayed for `min_stay` seconds.
+struct Waiting {
+    alert: Arc<str>,
+    min_stay: f64,
+    event: Message,
+    /// When the stay began, in seconds since 1970.
+    began: f64,
+}
+
+impl AlertTrigger {
+    pub fn new(alerts: Alerts) -> Self {
+        Self {
+            alerts,
+            waiting: Vec::new(),
+        }
+    }
+
+    /// Returns `messages`, with each alert after the event that raised it. `now` is the server's
+    /// time of their frame, since a camera's own clock may be wrong.
+    pub fn add_alerts(&mut self, messages: Vec<Message>, now: Timestamp) -> Vec<Message> {
+        let mut all = Vec::with_capacity(messages.len());
+        for message in messages {
+            let alerts = self.observe(&message, now);
+            all.push(message);
+            all.extend(alerts);
+        }
+        let frame = all.iter().find_map(|message| match &message.body {
+            Body::Frame(frame) => Some(frame),
+            _ => None,
+        });
+        if let Some(frame) = frame {
+            let due = self.raise_due(frame, now);
+            all.extend(due);
+        }
+        all
+    }
+
+    fn observe(&mut self, event: &Message, now: Timestamp) -> Vec<Message> {
+        let mut raised = Vec::new();
+        let (kind, origin) = event.header();
+        if kind == Kind::Frame {
+            return raised;
+        }
+        let stayed = stay_seconds(event);
+        let is_end = matches!(kind, Kind::ZoneLeft | Kind::TrackEnded);
+        if is_end {
+            let is_ended = |waiting: &mut Waiting| {
+                track_of(&waiting.event) == track_of(event) && waiting.event.zone() == event.zone()
+            };
+            for waiting in self.waiting.extract_if(.., is_ended) {
+                if stayed >= waiting.min_stay {
+                    let cause = Cause {
+                        event: &waiting.event,
+                        origin,
+                        object: event.object(),
+                        stayed: Some(stayed),
+                    };
+                    raised.extend(self.alerts.raise(&waiting.alert, cause, now));
+                }
+            }
+        }
+        for (alert, min_stay) in self.alerts.selecting(event) {
+            if stayed >= min_stay {
+                raised.extend(self.alerts.raise(&alert, Cause::of(event), now));
+            } else if !is_end {
+                self.waiting.push(Waiting {
+                    alert,
+                    min_stay,
+                    event: event.clone(),
+                    began: now.as_duration().as_secs_f64() - stayed,
+                });
+            }
+        }
+        raised
+    }
+
+    /// Raises the alerts of the objects in `frame` that have now stayed long enough. A hidden object
+    /// may have left, so its alert waits.
+    fn raise_due(&mut self, frame: &Frame, now: Timestamp) -> Vec<Message> {
+        let mut raised = Vec::new();
+        self.waiting.retain(|waiting| {
+            let stayed = now.as_duration().as_secs_f64() - waiting.began;
+            if stayed < waiting.min_stay {
+                return true;
+            }
+            let mut objects = frame.objects.iter();
+            let track = track_of(&waiting.event);
+            let Some(object) = objects.find(|object| Some(object.subject.track) == track) else {
+                return true;
+            };
+            let cause = Cause {
+                event: &waiting.event,
+                origin: &frame.origin,
+                object: Some(object),
+                stayed: Some(stayed),
+            };
+            raised.extend(self.alerts.raise(&waiting.alert, cause, now));
+            false
+        });
+        raised
+    }
+}
+
+fn track_of(event: &Message) -> Option<u64> {
+    event.object().map(|object| object.subject.track)
+}
+
+fn stay_seconds(event: &Message) -> f64 {
+    match &event.body {
+        Body::TrackEnded(event) => event.detail.seconds,
+        Body::ZoneDwell(event) => event.detail.seconds,
+        Body::ZoneLeft(event) => event.detail.stay.seconds,
+        _ => 0.0,
+    }
+}
