@@ -124,6 +124,29 @@ proptest! {
 }
 
 #[test]
+fn small_windows_without_a_mask_agree_with_sorting() {
+    // The image has several bands and several spans of a row.
+    let (rng, size) = (&mut Rng::with_seed(1), Size::new(131, 67));
+    for side in [3, 5] {
+        check_cpu(case::<u8>(rng, size, None), side, Replace::All);
+        let pixels: Vec<f32> = (0..size.area()).map(|_| rng.f32() - 0.5).collect();
+        for last in [f32::INFINITY, f32::NAN] {
+            let (mut pixels, valid) = (pixels.clone(), None);
+            pixels[size.area() - 1] = last;
+            check_cpu(
+                Case {
+                    size,
+                    pixels,
+                    valid,
+                },
+                side,
+                Replace::All,
+            );
+        }
+    }
+}
+
+#[test]
 fn even_and_oversize_windows_are_refused() {
     for side in [0, 1, 2, 4, 16, 17] {
         let error = Window::new(side).unwrap_err().to_string();

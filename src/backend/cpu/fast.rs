@@ -1,5 +1,4 @@
-//! FAST-9 corners. Every pixel is scored with SIMD, which is faster than rejecting pixels early
-//! with branches.
+//! FAST-9 corners. Pixels are scored 32 at a time with SIMD, unless a cheap test rejects all 32.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x32};
@@ -77,14 +76,20 @@ fn measure_band<S: Simd>(
         row[RADIUS..][..image.width].copy_from_slice(pixels);
     }
     strengths.fill(0);
+    let threshold = Lanes::splat(simd, threshold);
     for (row, strengths) in strengths.chunks_exact_mut(pitch).enumerate() {
         if !(RADIUS + 1..=image.height.saturating_sub(RADIUS)).contains(&(top + row)) {
             continue;
         }
         let strengths = &mut strengths[1..];
         for (cell, strengths) in strengths.chunks_exact_mut(CELL).enumerate() {
-            let contrast = contrast(simd, &padded[row * pitch + cell * CELL..], pitch);
-            above(contrast, Lanes::splat(simd, threshold)).store_slice(strengths);
+            let square = &padded[row * pitch + cell * CELL..];
+            if max_contrast(simd, square, pitch)
+                .simd_gt(threshold)
+                .any_true()
+            {
+                above(contrast(simd, square, pitch), threshold).store_slice(strengths);
+            }
         }
         strengths[..RADIUS].fill(0);
         strengths[image.width.saturating_sub(RADIUS)..].fill(0);
@@ -102,6 +107,20 @@ fn above<S: Simd>(values: Lanes<S>, limits: Lanes<S>) -> Lanes<S> {
     values
         .simd_gt(limits)
         .select(values, Lanes::splat(values.simd, 0))
+}
+
+/// An upper bound of [`contrast`], from the circle's top, bottom, left and right. An arc of nine
+/// contains one of any two opposite pixels.
+#[inline(always)]
+fn max_contrast<S: Simd>(simd: S, square: &[u8], pitch: usize) -> Lanes<S> {
+    let middle = &square[RADIUS * pitch..][..CELL + 2 * RADIUS];
+    let (left, right) = (lanes(simd, middle, 0), lanes(simd, middle, 2 * RADIUS));
+    let top = lanes(simd, square, RADIUS);
+    let bottom = lanes(simd, square, 2 * RADIUS * pitch + RADIUS);
+    let centre = lanes(simd, middle, RADIUS);
+    let brighter = top.max(bottom).min(left.max(right)).saturating_sub(centre);
+    let darker = centre.saturating_sub(top.min(bottom).max(left.min(right)));
+    brighter.max(darker)
 }
 
 /// The largest difference from the centre of `square` that nine contiguous pixels of the circle all
@@ -175,6 +194,10 @@ fn collect_band<S: Simd>(
 /// A bit for each corner in a row of a cell. `square` starts above and to the left of that row.
 #[inline(always)]
 fn survivors<S: Simd>(simd: S, square: &[u8], pitch: usize, suppress: bool) -> u64 {
+    let strengths = lanes(simd, square, pitch + 1);
+    if !strengths.simd_gt(Lanes::splat(simd, 0)).any_true() {
+        return 0;
+    }
     // In suppression, a neighbour that is not a corner counts as a corner with a score of zero.
     let mut neighbour_max = Lanes::splat(simd, suppress.into());
     if suppress {
@@ -191,9 +214,7 @@ fn survivors<S: Simd>(simd: S, square: &[u8], pitch: usize, suppress: bool) -> u
             neighbour_max = neighbour_max.max(lanes(simd, square, y * pitch + x));
         }
     }
-    lanes(simd, square, pitch + 1)
-        .simd_gt(neighbour_max)
-        .to_bitmask()
+    strengths.simd_gt(neighbour_max).to_bitmask()
 }
 
 struct Cells<'a> {

@@ -3,6 +3,9 @@
 //! Holes are replaced alternately by the maximum and the minimum key. The median of the valid
 //! pixels then stays in the middle of the sorted window, however many holes there are. Two
 //! vertically adjacent windows share all rows but one, so those rows are sorted once for both.
+//! Small windows without holes take a faster way, in [`unmasked`].
+
+mod unmasked;
 
 use std::sync::OnceLock;
 
@@ -10,6 +13,7 @@ use fearless_simd::{Level, dispatch};
 use num_traits::PrimInt;
 use rayon::prelude::*;
 
+use self::unmasked::{Five, Three, try_filter_band};
 use super::Cpu;
 use super::bands::{replicate_ends, with_scratch};
 use super::image::View;
@@ -40,6 +44,9 @@ impl Median for Cpu {
                 target_pitch: job.target.pitch(),
             };
             job.target.par_bands_mut(BAND).for_each(|(top, rows)| {
+                if filter.try_unmasked(top, rows) {
+                    return;
+                }
                 with_scratch(filter.scratch_len(), |scratch| {
                     dispatch!(Level::new(), _ => filter_band(&filter, top, rows, scratch));
                 });
@@ -58,6 +65,21 @@ struct Filter<'a, T> {
 }
 
 impl<T: Sample> Filter<'_, T> {
+    /// Filters a band and returns `true`, if the window is small and the band has no holes.
+    fn try_unmasked(&self, top: usize, target: &mut [T]) -> bool {
+        if self.valid.is_some() || self.replace == Replace::Holes {
+            return false;
+        }
+        let (source, pitch) = (self.source, self.target_pitch);
+        with_scratch(unmasked::scratch_len(source.width, self.side), |scratch| {
+            dispatch!(Level::new(), _ => match self.side {
+                3 => try_filter_band::<T, Three, 3>(source, top, target, pitch, scratch),
+                5 => try_filter_band::<T, Five, 5>(source, top, target, pitch, scratch),
+                _ => false,
+            })
+        })
+    }
+
     fn padded_width(&self) -> usize {
         self.source.width.next_multiple_of(LANES) + self.side - 1
     }
