@@ -107,12 +107,25 @@ template <class Visit> INLINE void for_thread_components(const ComponentsJob& jo
 
 KERNEL(collect, ComponentsJob, 512) {
     const ComponentsJob& job = batch.job();
-    u32 count = 0;
-    for_thread_components(job, [&](Component) { count++; });
-    auto [slot, total] = block_scan<512>(count);
-    if (threadIdx.x == 0) job.components.set_found(total);
+    const auto count_from = [&](u32 area) {
+        u32 count = 0;
+        for_thread_components(job, [&](Component component) { count += component.area >= area; });
+        return count;
+    };
+    const u32 count = count_from(job.min_area);
+    const Scan<u32> all = block_scan<512>(count);
+    if (threadIdx.x == 0) job.components.set_found(all.total);
+    // Every large component is listed, and the first of the others fill the remaining room.
+    u32 large_area = job.min_area;
+    Scan<u32> large = all;
+    while (large.total > job.components.capacity) {
+        large_area = max(2 * large_area, 1u);
+        large = block_scan<512>(count_from(large_area));
+    }
     if (count == 0) return;
-    for_thread_components(job, [&, slot = slot](Component component) mutable {
-        if (slot < job.components.capacity) job.components.items[slot++] = component;
+    const u32 room = job.components.capacity - large.total;
+    u32 small_before = all.before - large.before, slot = large.before + min(small_before, room);
+    for_thread_components(job, [&](Component component) {
+        if (component.area >= large_area || small_before++ < room) job.components.items[slot++] = component;
     });
 }

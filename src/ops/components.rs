@@ -88,7 +88,9 @@ impl<Q: CommandQueue> Job<'_, Q> {
 }
 
 pub trait Components: CommandQueue {
-    /// Labels with 8-connectivity. The list is in label order, which is raster order. If it
-    /// overflows, the first components are kept.
+    /// Labels with 8-connectivity. The list is in label order, which is raster order.
+    ///
+    /// If it overflows, the large components are kept: those that reach `min_area` doubled as often
+    /// as it takes for them to fit. The first of the others fill the remaining room.
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()>;
 }

@@ -149,3 +149,16 @@ fn the_reference_equals_a_flood_fill() {
         assert_same(&components, &found.components, "components");
     }
 }
+
+#[test]
+fn over_capacity_the_small_components_give_way_to_the_large() {
+    // Sixteen components of 4 pixels lie above one of 64.
+    let size = Size::new(64, 8);
+    let is_set = |x: f32, y: f32| (y < 2.0 && x % 4.0 < 2.0) || y == 7.0;
+    let mask = draw(size, |x, y| is_set(x, y).into());
+    let found = run_components(&mut Cpu::default(), &[(size, mask)], 3).remove(0);
+    let listed = found.components.iter();
+    let listed: Vec<_> = listed.map(|each| (each.bounds.left, each.area)).collect();
+    assert_eq!(listed, [(0, 4), (4, 4), (0, 64)]);
+    assert_eq!(found.overflow, 14);
+}

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use super::Cpu;
 use super::image::View;
-use crate::ops::Result;
 use crate::ops::components::{
     Bounds, Component, ComponentStats, Components, Job, LabelImage, UNSET,
 };
+use crate::ops::{List, Result};
 
 impl Components for Cpu {
     fn components<'a>(&mut self, jobs: impl IntoIterator<Item = Job<'a, Self>>) -> Result<()> {
+        let mut found = Vec::new();
         for job in jobs {
             job.check()?;
             let (mask, pitch) = (job.mask.view(), job.labels.image.pitch());
@@ -39,11 +40,34 @@ impl Components for Cpu {
                     label: label as u32,
                 }
             });
-            job.components
-                .assign(components.filter(|component| component.area >= job.min_area));
+            found.clear();
+            found.extend(components.filter(|component| component.area >= job.min_area));
+            assign_largest(job.components, &found, job.min_area);
         }
         Ok(())
     }
+}
+
+fn assign_largest(list: &mut List<Cpu, Component>, found: &[Component], min_area: u32) {
+    let count_from = |area: u32| found.iter().filter(|other| other.area >= area).count();
+    let mut large_area = min_area;
+    while count_from(large_area) > list.capacity() {
+        large_area = (2 * large_area).max(1);
+    }
+    let mut room = list.capacity() - count_from(large_area);
+    let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+    for &component in found {
+        if component.area >= large_area {
+            kept.push(component);
+        } else if room > 0 {
+            room -= 1;
+            kept.push(component);
+        } else {
+            dropped.push(component);
+        }
+    }
+    // The list is full if any are dropped, so those count as its overflow.
+    list.assign(kept.into_iter().chain(dropped));
 }
 
 fn runs(row: &[u8]) -> impl Iterator<Item = Range<usize>> {
