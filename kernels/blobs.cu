@@ -5,7 +5,8 @@
 #include "components.cuh"
 #include "box_flow.cuh"
 
-constexpr int MAX_PIECES = 8, MAX_COLUMNS = 4096, THREADS = 256;
+constexpr int MAX_PIECES = 8, MAX_COLUMNS = 4096, THREADS = 256, STILL_TICKS = 20, MIN_TEXTURE_CELLS = 16;
+constexpr float MIN_SQUARED_CORRELATION = 0.64f;
 
 struct BlobsJob {
     CoarseFrame frame;
@@ -25,9 +26,26 @@ struct Column {
     INLINE int weight() const { return count + max(bottom - top, 0); }
 };
 
-struct ComponentSums {
-    u64 cells, moved, outline_now, outline_in_model;
+struct StillSums {
+    i64 edge, difference, inner_cells, now_now, model_model, now_model;
+
+    INLINE bool is_light() const {
+        const bool has_same_texture = inner_cells >= MIN_TEXTURE_CELLS && now_model > 0 &&
+                                      (float)now_model * (float)now_model > MIN_SQUARED_CORRELATION * ((float)now_now * (float)model_model);
+        return has_same_texture || 5 * edge < 3 * difference;
+    }
 };
+
+struct ComponentSums {
+    i64 cells, moved, outline_now, outline_in_model;
+    StillSums still;
+};
+
+template <class Luma> INLINE int2 gradient(int x, int y, Luma luma) {
+    return make_int2(luma(x + 1, y) - luma(x - 1, y), luma(x, y + 1) - luma(x, y - 1));
+}
+
+INLINE int dot(int2 a, int2 b) { return a.x * b.x + a.y * b.y; }
 
 // Each warp takes a column, 32 rows at a time. Components are small, so the latency of dependent
 // loads matters more than coalescing.
@@ -35,6 +53,8 @@ INLINE void measure_component(const BlobsJob& job, const Component& component, C
     const Bounds bounds = component.bounds;
     const int lane = threadIdx.x % 32;
     u32 cells = 0, moved = 0, outline_now = 0, outline_in_model = 0;
+    StillSums still = {};
+    bool has_still = false;
     for (int x = bounds.left + threadIdx.x / 32; x < bounds.right; x += THREADS / 32) {
         Column column = {0, 0xffff, 0};
         for (int top = bounds.top; top < bounds.bottom; top += 32) {
@@ -47,24 +67,38 @@ INLINE void measure_component(const BlobsJob& job, const Component& component, C
             const Cell cell = job.cells.at(x, y);
             const Plane<u8>& mask = job.mask;
             cells++, moved += cell.has_moved();
-            if (!mask.clamped(x - 1, y) | !mask.clamped(x + 1, y) | !mask.clamped(x, y - 1) | !mask.clamped(x, y + 1))
-                outline_now += job.frame.cell(x, y).edge / UNITS_PER_LEVEL, outline_in_model += cell.edge / UNITS_PER_LEVEL;
+            const bool is_still = cell.age >= STILL_TICKS;
+            has_still |= is_still;
+            if (!mask.clamped(x - 1, y) | !mask.clamped(x + 1, y) | !mask.clamped(x, y - 1) | !mask.clamped(x, y + 1)) {
+                const Cell now = job.frame.cell(x, y);
+                outline_now += now.edge / UNITS_PER_LEVEL, outline_in_model += cell.edge / UNITS_PER_LEVEL;
+                if (is_still) still.edge += now.edge / UNITS_PER_LEVEL, still.difference += abs(now.colour[0] - cell.colour[0]) / UNITS_PER_LEVEL;
+            } else if (is_still) {
+                // The neighbours belong to this component or to none, so no other block writes them.
+                const int2 now = gradient(x, y, [&](int x, int y) { return (int)job.frame.luma.clamped(x, y); });
+                const int2 model = gradient(x, y, [&](int x, int y) { return job.cells.clamped(x, y).colour[0] / UNITS_PER_LEVEL; });
+                still.inner_cells++;
+                still.now_now += dot(now, now), still.model_model += dot(model, model), still.now_model += dot(now, model);
+            }
         }
         if (lane == 0) columns[x - bounds.left] = column;
     }
-    const auto add = [&](u64& total, u32 value) {
+    const auto add = [&](i64& total, i64 value) {
         value = warp_sum(value);
-        if (lane == 0) atomicAdd(&total, (u64)value);
+        if (lane == 0) atomicAdd((u64*)&total, (u64)value);
     };
     add(sums.cells, cells), add(sums.moved, moved);
     add(sums.outline_now, outline_now), add(sums.outline_in_model, outline_in_model);
+    if (!__ballot_sync(FULL_WARP, has_still)) return;
+    add(sums.still.edge, still.edge), add(sums.still.difference, still.difference), add(sums.still.inner_cells, still.inner_cells);
+    add(sums.still.now_now, still.now_now), add(sums.still.model_model, still.model_model), add(sums.still.now_model, still.now_model);
 }
 
-INLINE void absorb_into_model(const BlobsJob& job, const Component& component) {
+INLINE void absorb_into_model(const BlobsJob& job, const Component& component, int min_age) {
     const Bounds bounds = component.bounds;
     for (int y = bounds.top + threadIdx.x / 32; y < bounds.bottom; y += THREADS / 32)
         for (int x = bounds.left + threadIdx.x % 32; x < bounds.right; x += 32) {
-            if (job.labels.at(x, y) != component.label) continue;
+            if (job.labels.at(x, y) != component.label || job.cells.at(x, y).age < min_age) continue;
             Cell cell = job.frame.cell(x, y);
             cell.noise = job.cells.at(x, y).noise;
             job.cells.at(x, y) = cell;
@@ -114,8 +148,9 @@ KERNEL(split_components, BlobsJob, THREADS) {
         __syncthreads();
         measure_component(job, component, columns, sums);
         __syncthreads();
-        if (5 * sums.outline_in_model > 6 * sums.outline_now) absorb_into_model(job, component);
-        else if (threadIdx.x == 0 && 5 * sums.moved >= sums.cells) split_at_valleys(columns, component.bounds, pieces);
+        const bool is_ghost = 5 * sums.outline_in_model > 6 * sums.outline_now;
+        if (is_ghost || sums.still.is_light()) absorb_into_model(job, component, is_ghost ? 0 : STILL_TICKS);
+        if (!is_ghost && threadIdx.x == 0 && 5 * sums.moved >= sums.cells) split_at_valleys(columns, component.bounds, pieces);
         __syncthreads();
     }
 }

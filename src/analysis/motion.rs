@@ -73,6 +73,7 @@ impl<B: Backend> MotionDetector<B> {
     pub fn background_job<'a>(
         &'a mut self,
         frame: CoarseFrame<'a, B>,
+        previous_luma: &'a Image<B, u8>,
         flow: &'a FlowField<B>,
         camera_motion: &'a Buffer<B, Similarity>,
         time: Duration,
@@ -81,6 +82,7 @@ impl<B: Backend> MotionDetector<B> {
         std::mem::swap(&mut self.model, &mut self.previous_model);
         background::Job {
             frame,
+            previous_luma,
             params: self.params(time, elapsed.unwrap_or_default()),
             before: elapsed.map(|_| &self.previous_model),
             flow,

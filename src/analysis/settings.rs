@@ -10,12 +10,19 @@ use crate::geometry::Size;
 use crate::infer::{CascadeSettings, ModelSettings, NetworkSettings};
 use crate::ops::flow::Quality;
 use crate::ops::hardware_flow::{Grid, Preset};
+use crate::ops::luma_pyramid::downscale_factor;
+
+/// By default, a frame of up to this many pixels is analysed at full size.
+const MAX_UNSCALED_SIZE: Size = Size::new(960, 540);
+/// By default, a larger frame is analysed at up to this many pixels: half the sides of DCI 4K.
+const MAX_SCALED_SIZE: Size = Size::new(2048, 1080);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamSettings {
     pub flow: FlowSettings,
     /// Flow and motion see the frame downscaled by a whole factor, to at most this many pixels.
-    pub max_size: Size,
+    /// The default depends on the frame: see [`Self::downscale_factor`].
+    pub max_size: Option<Size>,
     /// Under overload, a stream of priority 2 keeps twice the share of one of priority 1.
     pub priority: u32,
     /// The default is the GPU with the least load.
@@ -28,11 +35,23 @@ impl Default for StreamSettings {
     fn default() -> Self {
         Self {
             flow: FlowSettings::default(),
-            max_size: Size::new(960, 540),
+            max_size: None,
             priority: 1,
             gpu: None,
             kernel: None,
             picture: PictureSettings::default(),
+        }
+    }
+}
+
+impl StreamSettings {
+    /// By how much flow and motion see `frame` downscaled. The default halves every frame from 720p
+    /// to 4K, since they lose a person who is under 20 pixels tall after downscaling.
+    pub(super) fn downscale_factor(&self, frame: Size) -> u32 {
+        match self.max_size {
+            Some(max_size) => downscale_factor(frame, max_size),
+            None if frame.area() <= MAX_UNSCALED_SIZE.area() => 1,
+            None => downscale_factor(frame, MAX_SCALED_SIZE).max(2),
         }
     }
 }
@@ -125,8 +144,33 @@ impl Default for MotionSettings {
     fn default() -> Self {
         Self {
             threshold: 24.0,
-            min_area: 0.0005,
+            min_area: 0.0,
             hold: Duration::from_secs(20),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_up_to_4k_are_at_most_halved_unless_max_size_is_set() {
+        let sizes = [
+            (960, 540),
+            (1280, 720),
+            (1920, 1080),
+            (4096, 2160),
+            (7680, 4320),
+        ];
+        let factors = |max_size| {
+            let settings = StreamSettings {
+                max_size,
+                ..StreamSettings::default()
+            };
+            sizes.map(|(width, height)| settings.downscale_factor(Size::new(width, height)))
+        };
+        assert_eq!(factors(None), [1, 2, 2, 2, 4]);
+        assert_eq!(factors(Some(Size::new(960, 540))), [1, 2, 2, 5, 8]);
     }
 }

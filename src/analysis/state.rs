@@ -13,7 +13,7 @@ use crate::geometry::Size;
 use crate::object::MAX_OBJECTS;
 use crate::ops::box_flow::FlowHistory;
 use crate::ops::custom::StageValues;
-use crate::ops::luma_pyramid::{Pyramid, downscale_factor};
+use crate::ops::luma_pyramid::Pyramid;
 use crate::ops::statistics::Tiles;
 use crate::ops::warp::{Plan, Warper};
 use crate::ops::{Backend, Buffer, DeviceFrame, Image, Result};
@@ -97,7 +97,7 @@ impl<B: Backend> StreamBuffers<B> {
         settings: &StreamSettings,
         motions: &[MotionSettings],
     ) -> Result<Self> {
-        let factor = downscale_factor(frame_size, settings.max_size);
+        let factor = settings.downscale_factor(frame_size);
         let size = frame_size.div_ceil(factor);
         let cells = size.div_ceil(2);
         Ok(Self {

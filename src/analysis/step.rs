@@ -182,6 +182,7 @@ fn queue_backgrounds<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> R
         buffers.motions.iter_mut().map(|motion| {
             motion.background_job(
                 coarse_frame(&buffers.luma, &buffers.chroma),
+                &buffers.previous.levels()[1],
                 &buffers.flow.field,
                 &buffers.camera_motion.motion,
                 input.time,

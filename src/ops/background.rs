@@ -30,7 +30,7 @@ pub struct Cell {
     /// The running mean of the frame's distance from `colour`.
     pub noise: i16,
     /// The flow through the cell without the camera motion, summed since the cell became
-    /// foreground.
+    /// foreground. Flow that does not explain the cell's change is left out.
     pub travel: [i16; 2],
     /// Ticks spent as foreground since fast flow last passed through the cell. Zero means
     /// background.
@@ -99,6 +99,8 @@ pub struct UpdateParams {
 
 pub struct Job<'a, Q: CommandQueue> {
     pub frame: CoarseFrame<'a, Q>,
+    /// The previous frame's luma, at the size of `frame`.
+    pub previous_luma: &'a Image<Q, u8>,
     pub params: UpdateParams,
     /// The model after the previous frame. With `None`, the current frame initialises the model.
     pub before: Option<&'a BackgroundModel<Q>>,
@@ -114,6 +116,7 @@ impl<Q: CommandQueue> Job<'_, Q> {
     pub(crate) fn check(&self) -> Result<()> {
         let size = self.after.cells.size();
         self.frame.require_size(size)?;
+        require_same_size(size, self.previous_luma.size())?;
         self.camera_motion.require_capacity(1)?;
         require(self.params.rate <= 4096, || {
             "a model cannot learn more than all".into()

@@ -2,9 +2,10 @@
 //! docs/internals/operators/motion.md describes the method.
 //!
 //! A component whose outline is sharper in the model than in the frame is a ghost, left where an
-//! object used to stand, and is absorbed into the model. A component with too few moving cells is
-//! ignored. The others are split at their narrow columns, because objects that move side by side
-//! often touch.
+//! object used to stand, and is absorbed into the model. So are the still cells of a component if
+//! they show the background under another light. A component with too few moving cells is ignored.
+//! The others are split at their narrow columns, because objects that move side by side often
+//! touch.
 
 use super::background::{BackgroundModel, CoarseFrame};
 use super::box_flow::BoxQuery;

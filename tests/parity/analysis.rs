@@ -89,7 +89,16 @@ fn shake(frame: f32) -> Vec2 {
     Vec2::new(3.0 * (1.9 * frame).sin(), 2.5 * (2.7 * frame).cos())
 }
 
-fn mixed_clips() -> [Clip; 4] {
+/// A dim scene whose right half gets three times the light from `frame` 0 on. That edge is too sharp
+/// for the model's correction of the illumination.
+fn floodlit(frame: f32, objects: &[Rect]) -> SceneState {
+    SceneState {
+        light: [0.4, if frame < 0.0 { 0.4 } else { 1.2 }],
+        ..SceneState::of(objects)
+    }
+}
+
+fn mixed_clips() -> [Clip; 5] {
     let ghost_and_pair = Clip::new(12, |frame| SceneState {
         size: Size::new(131, 97),
         light: [1.0, if frame < 8.0 { 1.0 } else { 1.2 }],
@@ -111,13 +120,22 @@ fn mixed_clips() -> [Clip; 4] {
         },
         ..SceneState::of(&[walker(6.0 * (frame - 3.0))])
     });
-    reduced_and_resized.settings.max_size = Size::new(100, 60);
+    reduced_and_resized.settings.max_size = Some(Size::new(100, 60));
     let mut sparse = Clip::new(12, |frame| SceneState {
         size: Size::new(99, 99),
         ..SceneState::of(&[walker(3.0 * frame)])
     });
     sparse.settings.flow.engine = FlowEngine::Sparse;
-    [ghost_and_pair, shaking, reduced_and_resized, sparse]
+    let floodlit = Clip::new(12, |frame| {
+        floodlit(frame - 3.0, &[walker(60.0 + 4.0 * frame)])
+    });
+    [
+        ghost_and_pair,
+        shaking,
+        reduced_and_resized,
+        sparse,
+        floodlit,
+    ]
 }
 
 #[test]
@@ -240,6 +258,18 @@ fn motion_ignores_steps_flicker_and_fades_of_light() {
                 scene_state.light
             );
         }
+    }
+}
+
+#[test]
+fn the_edge_of_a_floodlight_is_background_within_two_seconds() {
+    for (_, measured) in &on_cpu(30, |frame| floodlit(frame - 5.0, &[]))[25..] {
+        // A speck may stay, since it hides nothing.
+        let area: f32 = measured.objects[0]
+            .iter()
+            .map(|(rect, _)| rect.area())
+            .sum();
+        assert!(area < walker(0.0).area() / 10.0, "{area} pixels");
     }
 }
 

@@ -26,6 +26,10 @@ const MIN_SAMPLES: usize = 16;
 
 /// The smallest flow in one frame that is not noise, in 32nds of a pixel.
 const MIN_FAST_FLOW: i32 = 16;
+/// The side of a cell, in the flow's units.
+const UNITS_PER_CELL: i32 = 2 * UNITS_PER_PIXEL;
+/// The change of luma that flow may leave unexplained, for noise and interpolation.
+const MAX_RESIDUAL: i32 = 8 * UNITS_PER_LEVEL;
 /// Foreground that has not moved for this long is a change of the scene, and becomes background.
 const MAX_STATIC_TICKS: i32 = TICKS_PER_SECOND as i32 / 2;
 
@@ -55,6 +59,7 @@ impl Background for Cpu {
             };
             let previous = PreviousModel {
                 cells: before.cells.view(),
+                luma: job.previous_luma.view(),
                 subcell_offset: before.subcell_offset[0],
                 flow: job.flow.vectors.view(),
                 flow_shift: job.flow.shift,
@@ -116,6 +121,7 @@ impl<'a> FrameView<'a> {
 #[derive(Clone, Copy)]
 struct PreviousModel<'a> {
     cells: View<'a, Cell>,
+    luma: View<'a, u8>,
     subcell_offset: Vec2,
     flow: View<'a, FlowVector>,
     flow_shift: u32,
@@ -129,6 +135,16 @@ impl PreviousModel<'_> {
     fn camera_shift(&self, x: i32, y: i32) -> Vec2 {
         let point = Vec2::new((2 * x + 1) as f32, (2 * y + 1) as f32);
         self.camera_motion.apply(point) - point
+    }
+
+    /// The same in the flow's units.
+    #[inline(always)]
+    fn camera_flow(&self, x: i32, y: i32) -> [i32; 2] {
+        if !self.camera_moves {
+            return [0; 2];
+        }
+        let units = self.camera_shift(x, y) * UNITS_PER_PIXEL as f32;
+        [to_int(units.x), to_int(units.y)]
     }
 
     fn next_subcell_offset(&self) -> Vec2 {
@@ -145,17 +161,11 @@ impl PreviousModel<'_> {
     /// motion. `None` if it comes from outside the model.
     #[inline(always)]
     fn at(&self, mut x: i32, mut y: i32) -> Option<(Cell, [i32; 2])> {
-        let to_int = |value: f32| value.clamp(-65536.0, 65536.0).round_ties_even() as i32;
-        let mut camera_shift = [0; 2];
+        let camera_shift = self.camera_flow(x, y);
         if self.camera_moves {
-            let pixels = self.camera_shift(x, y);
-            let (in_cells, units) = (
-                pixels * 0.5 + self.subcell_offset,
-                pixels * UNITS_PER_PIXEL as f32,
-            );
+            let in_cells = self.camera_shift(x, y) * 0.5 + self.subcell_offset;
             x -= to_int(in_cells.x);
             y -= to_int(in_cells.y);
-            camera_shift = [to_int(units.x), to_int(units.y)];
         }
         if x as usize >= self.cells.width || y as usize >= self.cells.height {
             return None;
@@ -170,6 +180,59 @@ impl PreviousModel<'_> {
                 i32::from(down) - camera_shift[1],
             ],
         ))
+    }
+}
+
+#[inline(always)]
+fn to_int(value: f32) -> i32 {
+    value.clamp(-65536.0, 65536.0).round_ties_even() as i32
+}
+
+/// Bilinear interpolation at a position in the flow's units. The result is in a cell's units.
+#[inline(always)]
+fn interpolate(luma: View<u8>, x: i32, y: i32) -> i32 {
+    let split = |at: i32| (at.div_euclid(UNITS_PER_CELL), at.rem_euclid(UNITS_PER_CELL));
+    let ((left, across), (top, down)) = (split(x), split(y));
+    let blend =
+        |first: i32, second: i32, along: i32| first * (UNITS_PER_CELL - along) + second * along;
+    let row = |y| {
+        blend(
+            luma.clamped(left, y).into(),
+            luma.clamped(left + 1, y).into(),
+            across,
+        )
+    };
+    blend(row(top), row(top + 1), down) / (UNITS_PER_CELL * UNITS_PER_CELL / UNITS_PER_LEVEL)
+}
+
+/// A cell's `flow` if that explains at least half of its change since the previous frame, and
+/// otherwise zero. A change of light gives large vectors too, but to places that look no more alike.
+///
+/// At an object's leading edge only what arrives has a match, and at its trailing edge only what
+/// leaves, so either is enough.
+#[inline(always)]
+fn verified_flow(
+    luma: View<u8>,
+    previous: PreviousModel,
+    x: i32,
+    y: i32,
+    flow: [i32; 2],
+) -> [i32; 2] {
+    if flow == [0; 2] {
+        return flow;
+    }
+    let camera_flow = previous.camera_flow(x, y);
+    let (now_x, now_y) = (x * UNITS_PER_CELL, y * UNITS_PER_CELL);
+    let (then_x, then_y) = (now_x - camera_flow[0], now_y - camera_flow[1]);
+    let now = i32::from(luma.clamped(x, y)) * UNITS_PER_LEVEL;
+    let then = interpolate(previous.luma, then_x, then_y);
+    let source = interpolate(previous.luma, then_x - flow[0], then_y - flow[1]);
+    let destination = interpolate(luma, now_x + flow[0], now_y + flow[1]);
+    let residual = (now - source).abs().min((then - destination).abs());
+    if residual <= (now - then).abs() / 2 + MAX_RESIDUAL {
+        flow
+    } else {
+        [0; 2]
     }
 }
 
@@ -246,7 +309,10 @@ fn update_row(
             let now = frame.cell(x, y);
             let gain = (blend(left, right, along) + 512) >> 10;
             *cell = match previous.at(x, y) {
-                Some((then, flow)) => update(then, now, flow, gain, previous.camera_moves, params),
+                Some((then, flow)) => {
+                    let flow = || verified_flow(frame.luma, previous, x, y, flow);
+                    update(then, now, flow, gain, previous.camera_moves, params)
+                }
                 None => now,
             };
             *differs = (cell.age > 0).into();
@@ -254,11 +320,12 @@ fn update_row(
     }
 }
 
+/// `flow` is called only for a foreground cell, since few are.
 #[inline(always)]
 fn update(
     mut cell: Cell,
     now: Cell,
-    flow: [i32; 2],
+    flow: impl FnOnce() -> [i32; 2],
     gain: i32,
     camera_moves: bool,
     params: UpdateParams,
@@ -307,6 +374,7 @@ fn update(
         };
     }
 
+    let flow = flow();
     let travel =
         |axis: usize| (i32::from(cell.travel[axis]) + flow[axis]).clamp(-32767, 32767) as i16;
     cell.travel = [travel(0), travel(1)];

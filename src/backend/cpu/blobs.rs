@@ -6,10 +6,17 @@ use super::Cpu;
 use super::background::FrameView;
 use crate::geometry::Vec2;
 use crate::ops::Result;
-use crate::ops::background::{Cell, UNITS_PER_LEVEL};
+use crate::ops::background::{Cell, TICKS_PER_SECOND, UNITS_PER_LEVEL};
 use crate::ops::blobs::{Blobs, Job, MAX_PIECES};
 use crate::ops::box_flow::BoxQuery;
 use crate::ops::components::{Bounds, Component};
+
+/// A cell is still once no fast flow has passed through it for this long.
+const STILL_TICKS: u16 = TICKS_PER_SECOND as u16 * 5 / 16;
+/// Fewer cells than this can match the model's texture by chance.
+const MIN_TEXTURE_CELLS: i64 = 16;
+/// The square of the correlation above which two textures are the same.
+const MIN_SQUARED_CORRELATION: f32 = 0.64;
 
 /// The extent of a component in one column.
 #[derive(Clone, Copy)]
@@ -37,10 +44,39 @@ impl Column {
 /// strength along the outline.
 #[derive(Default)]
 struct ComponentSums {
-    cells: u64,
-    moved: u64,
-    outline_now: u64,
-    outline_in_model: u64,
+    cells: i64,
+    moved: i64,
+    outline_now: i64,
+    outline_in_model: i64,
+    still: StillSums,
+}
+
+/// Sums over a component's still cells, in 8-bit levels.
+#[derive(Default)]
+struct StillSums {
+    /// Along the outline: the frame's edge strength, and its luma's distance from the model.
+    edge: i64,
+    difference: i64,
+    /// Inside the outline: the number of cells, and the dot products of the luma gradients of the
+    /// frame and the model.
+    inner_cells: i64,
+    now_now: i64,
+    model_model: i64,
+    now_model: i64,
+}
+
+impl StillSums {
+    /// Whether the cells show the background under another light. An object has an edge as strong as
+    /// its difference from the background, and hides the background's texture. Both tests are
+    /// ratios, so they hold at any gain.
+    fn is_light(&self) -> bool {
+        let [now_now, model_model, now_model] =
+            [self.now_now, self.model_model, self.now_model].map(|sum| sum as f32);
+        let has_same_texture = self.inner_cells >= MIN_TEXTURE_CELLS
+            && self.now_model > 0
+            && now_model * now_model > MIN_SQUARED_CORRELATION * (now_now * model_model);
+        has_same_texture || 5 * self.edge < 3 * self.difference
+    }
 }
 
 impl Blobs for Cpu {
@@ -53,8 +89,13 @@ impl Blobs for Cpu {
                 // A ghost's outline is over a fifth sharper in the model than in the frame. An
                 // object needs a fifth of its cells to have moved.
                 if 5 * sums.outline_in_model > 6 * sums.outline_now {
-                    absorb_into_model(&mut job, component);
-                } else if 5 * sums.moved >= sums.cells {
+                    absorb_into_model(&mut job, component, 0);
+                    continue;
+                }
+                if sums.still.is_light() {
+                    absorb_into_model(&mut job, component, STILL_TICKS);
+                }
+                if 5 * sums.moved >= sums.cells {
                     let left = component.bounds.left;
                     objects.extend(
                         split_at_valleys(&columns).filter_map(|piece| trim(&columns, piece, left)),
@@ -95,11 +136,14 @@ fn measure_component(
     columns: &mut Vec<Column>,
 ) -> ComponentSums {
     let frame = FrameView::new(&job.frame);
-    let mask = job.mask.view();
+    let (luma, mask) = (job.frame.luma.view(), job.mask.view());
     let cells = job.model.cells.view();
     let bounds = component.bounds;
     columns.clear();
     columns.resize((bounds.right - bounds.left).into(), Column::EMPTY);
+    let levels = |units: i16| i64::from(i32::from(units) / UNITS_PER_LEVEL);
+    let gradient = |[left, right, above, below]: [i64; 4]| [right - left, below - above];
+    let dot = |a: [i64; 2], b: [i64; 2]| a[0] * b[0] + a[1] * b[1];
     let mut sums = ComponentSums::default();
     for (x, y) in members(job, component).filter(|&(x, y)| mask.clamped(x, y) != 0) {
         let column = &mut columns[x as usize - usize::from(bounds.left)];
@@ -110,26 +154,40 @@ fn measure_component(
         };
         let cell = cells.clamped(x, y);
         sums.cells += 1;
-        sums.moved += u64::from(cell.has_moved());
-        if [(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)]
-            .iter()
-            .any(|&(x, y)| mask.clamped(x, y) == 0)
-        {
-            sums.outline_now += frame.cell(x, y).edge as u64 / UNITS_PER_LEVEL as u64;
-            sums.outline_in_model += cell.edge as u64 / UNITS_PER_LEVEL as u64;
+        sums.moved += i64::from(cell.has_moved());
+        let neighbours = [(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)];
+        let is_still = cell.age >= STILL_TICKS;
+        if neighbours.iter().any(|&(x, y)| mask.clamped(x, y) == 0) {
+            let now = frame.cell(x, y);
+            sums.outline_now += levels(now.edge);
+            sums.outline_in_model += levels(cell.edge);
+            if is_still {
+                sums.still.edge += levels(now.edge);
+                sums.still.difference += levels(now.colour[0] - cell.colour[0]).abs();
+            }
+        } else if is_still {
+            let now = gradient(neighbours.map(|(x, y)| luma.clamped(x, y).into()));
+            let model = gradient(neighbours.map(|(x, y)| levels(cells.clamped(x, y).colour[0])));
+            sums.still.inner_cells += 1;
+            sums.still.now_now += dot(now, now);
+            sums.still.model_model += dot(model, model);
+            sums.still.now_model += dot(now, model);
         }
     }
     sums
 }
 
-fn absorb_into_model(job: &mut Job<Cpu>, component: &Component) {
+/// Replaces the model by the frame in those of the component's cells whose age is at least `min_age`.
+fn absorb_into_model(job: &mut Job<Cpu>, component: &Component, min_age: u16) {
     let (frame, pitch) = (FrameView::new(&job.frame), job.model.cells.pitch());
     for (x, y) in members(job, component) {
         let cell = &mut job.model.cells.buffer[y as usize * pitch + x as usize];
-        *cell = Cell {
-            noise: cell.noise,
-            ..frame.cell(x, y)
-        };
+        if cell.age >= min_age {
+            *cell = Cell {
+                noise: cell.noise,
+                ..frame.cell(x, y)
+            };
+        }
     }
 }
 

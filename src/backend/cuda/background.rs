@@ -18,6 +18,7 @@ static UPDATE: Kernel<Arguments> = Kernel::new(&SOURCE, c"update", Size::new(32,
 #[repr(C)]
 struct Arguments {
     frame: [Plane; 2],
+    previous_luma: Plane,
     flow: FieldArgument,
     after: Plane,
     gains: Plane,
@@ -44,6 +45,7 @@ impl Background for Cuda {
             job.check()?;
             Ok(Arguments {
                 frame: job.frame.planes(),
+                previous_luma: job.previous_luma.plane(),
                 flow: job.flow.argument(),
                 after: job.after.cells.plane(),
                 gains: job.after.gains.plane(),
@@ -68,7 +70,7 @@ impl Background for Cuda {
         };
         let per_cell = |job: &Arguments| Ok((*job, UPDATE.blocks_for(job.after.size())));
         // SAFETY: `check` matched the sizes, so both models have one layout, with a node on each
-        // side of every cell. Reads of the flow are clamped.
+        // side of every cell. Reads of the flow, and of the positions that it leads to, are clamped.
         in_chunks(jobs, |jobs| unsafe {
             self.launch(&MEASURE_GAINS, &[], jobs.iter().map(per_node))?;
             self.launch(&UPDATE, &[], jobs.iter().map(per_cell))

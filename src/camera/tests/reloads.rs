@@ -143,7 +143,7 @@ async fn a_new_label_list_applies_and_keeps_the_connection_and_the_tracks() {
 #[tokio::test]
 async fn a_new_analyser_ends_the_tracks_and_keeps_the_connection() {
     let (mut rig, session) = Rig::tracking().await;
-    rig.spec.config.analysis.max_size = Size::new(64, 64);
+    rig.spec.config.analysis.max_size = Some(Size::new(64, 64));
     rig.reload(StreamChange::Analyser).await;
     assert_eq!(rig.values("stream_down", "cause"), ["reconfigured"]);
     assert_eq!(rig.values("track_ended", "reason"), ["reconfigured"]);

@@ -158,7 +158,9 @@ fn set_analysis(resolver: &mut Resolver, settings: &mut StreamSettings, spec: &S
     } = settings;
     resolver.set("priority", priority, spec.priority, within(1..=100));
     *gpu = spec.device.or(*gpu);
-    resolver.set("max_size", max_size, spec.max_size.as_deref(), size);
+    resolver.set("max_size", max_size, spec.max_size.as_deref(), |sides| {
+        size(sides).map(Some)
+    });
     if let Some(spec) = &spec.flow {
         flow.engine = spec.engine.unwrap_or(flow.engine);
         flow.preset = spec.preset.unwrap_or(flow.preset);
