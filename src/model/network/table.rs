@@ -158,25 +158,27 @@ impl Grids {
             median(self.centres().enumerate().map(|(row, cell)| {
                 let [a, b, c, d] = table.coordinates(row);
                 let (x, y) = match encoding {
-                    BoxEncoding::Corners if c >= a && d >= b => ((a + c) / 2.0, (b + d) / 2.0),
-                    BoxEncoding::Centre => (a, b),
+                    BoxEncoding::Corners => ((a + c) / 2.0, (b + d) / 2.0),
+                    BoxEncoding::Centre | BoxEncoding::Grid => (a, b),
                     BoxEncoding::Fractions => (a * width, b * height),
-                    BoxEncoding::Corners | BoxEncoding::Grid => return f32::INFINITY,
                 };
                 f32::max((x - cell.x).abs() / width, (y - cell.y).abs() / height)
             }))
         };
-        let encodings = [
-            BoxEncoding::Centre,
-            BoxEncoding::Corners,
-            BoxEncoding::Fractions,
+        // Large boxes on a small input can pass for corners, so centres go first unless they fit
+        // much worse.
+        let centre = offset(BoxEncoding::Centre);
+        let others = [
+            (BoxEncoding::Fractions, table.has_fractions()),
+            (BoxEncoding::Corners, table.has_corners()),
         ];
-        let offsets = encodings.map(|encoding| (encoding, offset(encoding)));
-        let near = offsets
+        others
             .into_iter()
-            .filter(|&(_, offset)| offset < MAX_OFFSET);
-        near.min_by(|a, b| a.1.total_cmp(&b.1))
-            .map(|(encoding, _)| encoding)
+            .find(|&(other, is_possible)| {
+                is_possible && offset(other) < MAX_OFFSET.min(centre / 2.0)
+            })
+            .map(|(other, _)| other)
+            .or((centre < MAX_OFFSET).then_some(BoxEncoding::Centre))
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Clues {
     /// It picks the best rows itself.
     selects_rows: bool,
     has_deformable_attention: bool,
+    /// It turns its boxes by an angle, which its rows hold beside the scores.
+    has_rotation: bool,
     /// It comes from the code of Ultralytics, or of YOLOv5, v7 or v9, which all take the same pixels.
     is_from_ultralytics: bool,
     /// The width of its last class layer, where the weights' names show it.
@@ -55,6 +57,7 @@ impl Clues {
                 || has("NonMaxSuppression")
                 || graph.note("end2end") == "True",
             has_deformable_attention: has("GridSample") || description.contains("rtdetr"),
+            has_rotation: has("Sin") && has("Cos") && is_from_ultralytics,
             is_from_ultralytics,
             classes: graph.bias_len(|name| name.contains("cv3.") && name.ends_with(".2.bias")),
         }
@@ -95,6 +98,11 @@ impl Trial<'_> {
             Some(layout) => layout,
             None if is_transposed => {
                 require_scores(&table)?;
+                let has_angle = self.clues.has_rotation && self.named != Some(table.columns - 4);
+                ensure!(
+                    !has_angle,
+                    "it is not a detector of a known family, as its boxes are rotated"
+                );
                 Layout::Yolov8
             }
             None => self.layout_of_rows(&table)?,

@@ -220,6 +220,15 @@ fn what_is_no_detector_is_not_told_to_get_labels() {
 
 #[test]
 #[ignore = "needs ONNX Runtime"]
+fn rotated_boxes_are_refused() {
+    let table = rows(&centres(), &[LOW, LOW, 0.3], CENTRE, &[LOW, PROBE, 0.3]);
+    let model = fixed(transposed(&table)).with_note("author", "Ultralytics");
+    let model = model.with_operator("Sin").with_operator("Cos");
+    assert_refused(&mut detect(&Fixture::new(), model), "rotated");
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
 fn an_output_that_is_nan_for_one_image_is_an_error() {
     let fixture = Fixture::new();
     let model = Model::nan_on_green().save(Family::Yolo8, fixture.0.path());
