@@ -82,7 +82,7 @@ pub static BUILT_INS: [BuiltIn; 3] = [
             bytes: 166_587_896,
             sha256: "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
         },
-        graph: Some(include_bytes!("graphs/detr.onnx")),
+        graph: Some(include_bytes!("graphs/detr.onnx.gz")),
         detector: QueryDetector {
             scoring: Scoring::Softmax,
             sizing: InputSizing::Edges {

@@ -4,9 +4,11 @@ mod fp16;
 mod info;
 mod proto;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use flate2::read::GzDecoder;
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -61,10 +63,12 @@ impl Graph {
     }
 
     fn read(&self) -> Result<ModelProto> {
-        let bytes = match self.embedded {
-            Some(graph) => graph.to_vec(),
-            None => read_file(&self.file)?,
-        };
+        let mut bytes = Vec::new();
+        if let Some(compressed) = self.embedded {
+            GzDecoder::new(compressed).read_to_end(&mut bytes)?;
+        } else {
+            bytes = read_file(&self.file)?;
+        }
         ModelProto::decode(Bytes::from(bytes)).ok().context(DAMAGED)
     }
 }
