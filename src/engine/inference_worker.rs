@@ -218,6 +218,73 @@ mod tests {
         }
     }
 
+    /// Takes one image at a time, and reports its width.
+    struct Recording(crossbeam_channel::Sender<u32>, ModelInfo);
+
+    impl Detect<Cpu> for Recording {
+        fn info(&self) -> &ModelInfo {
+            &self.1
+        }
+
+        fn max_batch(&self) -> usize {
+            1
+        }
+
+        fn detect(&mut self, _: &mut Cpu, batch: &[Input<Cpu>]) -> Result<Vec<Vec<Detection>>> {
+            self.0.send(batch[0].image.format()?.size.width).unwrap();
+            Ok(vec![Vec::new()])
+        }
+    }
+
+    fn info() -> ModelInfo {
+        ModelInfo::built_in(DetectorKind::Network, Cost::default())
+    }
+
+    fn worker(model: impl Detect<Cpu> + 'static, watchdog: &Watchdog) -> InferenceWorker<Cpu> {
+        let queue = Cpu::default();
+        let registry = prometheus::Registry::new();
+        let metrics =
+            DeviceMetrics::new(&registry, "cpu", "test", None, || unreachable!("no scrape"));
+        InferenceWorker {
+            model: Box::new(model),
+            timer: watchdog.register(queue.probe()),
+            queue,
+            metrics: metrics.unwrap(),
+            spare_time: SpareTime::plenty(),
+            crops: CropQueue::new(),
+        }
+    }
+
+    #[test]
+    fn every_whole_frame_runs_before_any_crop_and_late_crops_are_shed() {
+        let (sender, jobs) = crossbeam_channel::unbounded();
+        let hour = Duration::from_secs(3600);
+        let answers = [(0, hour), (1, Duration::ZERO), (2, hour)].map(|(stream, time_left)| {
+            let (reply, answer) = oneshot::channel();
+            let crops = OptionalCrops {
+                rects: vec![Rect::new(0.0, 0.0, 10.0 + stream as f32, 8.0); 2],
+                deadline: Instant::now() + time_left,
+            };
+            let job = InferenceJob {
+                stream,
+                priority: 1,
+                request: request(GOOD),
+                crops: Some(crops),
+                is_awaited: false,
+                reply,
+            };
+            assert!(sender.send(job).is_ok());
+            answer
+        });
+        drop(sender);
+        let (report, widths) = crossbeam_channel::unbounded();
+        let watchdog = Watchdog::start(Duration::MAX).unwrap();
+        worker(Recording(report, info()), &watchdog).run(&jobs, Duration::ZERO);
+        assert_eq!(Vec::from_iter(widths), [64, 64, 64, 10, 10, 12, 12]);
+        let results = answers.map(|mut answer| answer.try_recv().unwrap().unwrap().len());
+        assert_eq!(results, [3, 1, 3]);
+    }
+
     #[test]
     fn one_image_fails_alone_unless_the_device_has_failed() {
         for (error, succeeded, is_healthy) in [
@@ -225,20 +292,8 @@ mod tests {
             (Error::OutOfMemory { bytes: 1 }, [true, false, true], true),
             (Error::Fatal("lost".into()), [false; 3], false),
         ] {
-            let queue = Cpu::default();
             let watchdog = Watchdog::start(Duration::MAX).unwrap();
-            let registry = prometheus::Registry::new();
-            let metrics =
-                DeviceMetrics::new(&registry, "cpu", "test", None, || unreachable!("no scrape"));
-            let info = ModelInfo::built_in(DetectorKind::Network, Cost::default());
-            let mut worker = InferenceWorker {
-                model: Box::new(Failing(error, info)),
-                timer: watchdog.register(queue.probe()),
-                queue,
-                metrics: metrics.unwrap(),
-                spare_time: SpareTime::new(),
-                crops: CropQueue::new(),
-            };
+            let mut worker = worker(Failing(error, info()), &watchdog);
             let results = worker.respond(&[GOOD, BAD, GOOD].map(request));
             assert!(results.iter().map(Result::is_ok).eq(succeeded));
             assert_eq!(watchdog.is_healthy(), is_healthy);

@@ -94,6 +94,18 @@ impl SpareTime {
         }
     }
 
+    /// Starts with full buckets, and has so many cores that the host is never busy.
+    #[cfg(test)]
+    pub fn plenty() -> Self {
+        let mut buckets = Buckets::new(Instant::now(), Duration::ZERO);
+        buckets.device.balance = CAPACITY;
+        buckets.host.balance = CAPACITY;
+        Self {
+            buckets: Arc::new(Mutex::new(buckets)),
+            cores: u32::MAX,
+        }
+    }
+
     /// Accounts for a batch that has just ended, and returns the device's time for it.
     pub fn spend(&self, timings: &[(Stage, Duration)]) -> Duration {
         let work = timings.iter().map(|(_, time)| *time).sum();
