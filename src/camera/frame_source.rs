@@ -2,8 +2,8 @@
 
 use crate::frame::GpuTarget;
 use crate::ingest::{
-    Connection, ConnectionPhase, DecodedFrame, Decoder, DisconnectReason, GopRing, Losses,
-    SourceSettings,
+    Connection, ConnectionPhase, DecodeReport, DecodedFrame, Decoder, DisconnectReason, Feedback,
+    GopRing, Losses, SourceSettings,
 };
 
 /// Opens a connection without blocking. A failure comes out of [`FrameSource::next`].
@@ -14,6 +14,10 @@ pub type Connect<S> = Box<dyn Fn(&SourceSettings, Option<GpuTarget>, GopRing) ->
 pub trait FrameSource: Send + Sync + 'static {
     /// Must be cancel-safe.
     fn next(&self) -> impl Future<Output = Result<DecodedFrame, DisconnectReason>> + Send;
+
+    fn poll(&self) -> DecodeReport;
+
+    fn tell(&self, feedback: Feedback);
 
     fn stop_decoder(&self);
 
@@ -29,6 +33,14 @@ pub trait FrameSource: Send + Sync + 'static {
 impl FrameSource for Connection {
     async fn next(&self) -> Result<DecodedFrame, DisconnectReason> {
         Connection::next(self).await
+    }
+
+    fn poll(&self) -> DecodeReport {
+        Connection::poll(self)
+    }
+
+    fn tell(&self, feedback: Feedback) {
+        Connection::tell(self, feedback);
     }
 
     fn stop_decoder(&self) {

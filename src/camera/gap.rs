@@ -49,6 +49,11 @@ impl GapDetector {
         self.median_interval = sorted[(sorted.len() - 1) / 2];
     }
 
+    /// Goes on at `time` after frames that were not decoded because nothing changed in them.
+    pub fn resume_at(&mut self, time: Duration) {
+        self.previous = Some(time);
+    }
+
     /// Makes the next frame's time unrelated to the latest one's. The median interval is kept.
     pub fn restart(&mut self) {
         self.previous = None;

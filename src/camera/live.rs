@@ -17,12 +17,15 @@ use super::snapshots::RequestBatch;
 use super::stats::{self, DropLog, FrameRate};
 use super::{
     CameraProcessor, CameraSpec, CameraView, Services, SharedStatus, SnapshotService, Timing,
-    to_message, unless_failed,
+    Viewers, to_message, unless_failed,
 };
 use crate::alerts::AlertTrigger;
+use crate::analysis::SnapshotRequest;
 use crate::engine::{Analyser, Engine};
 use crate::health::Condition;
-use crate::ingest::{ConnectionPhase, DecodedFrame, DisconnectReason, GopRing};
+use crate::ingest::{
+    Activity, ConnectionPhase, DecodedFrame, DisconnectReason, Feedback, GopRing, Role,
+};
 use crate::message::{Body, Clock, Message, Outage};
 use crate::metrics::{CameraState, StreamMetrics};
 use crate::ops;
@@ -30,17 +33,20 @@ use crate::publish::Bus;
 
 /// How often the task checks for a stall and updates the statistics that change slowly.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// An idle camera's connection reports its frames up to this much later.
+const IDLE_REPORT_DELAY: Duration = Duration::from_secs(3);
 
 pub struct LiveCamera {
     spec: CameraSpec,
     processor: CameraProcessor,
     snapshots: SnapshotService,
+    viewers: Viewers,
     evidence_trigger: EvidenceTrigger,
     alert_trigger: AlertTrigger,
     status: SharedStatus,
     /// Whether a `stream_up` or a `stream_down` has been published yet.
     has_published_state: bool,
-    /// When the analysis of the latest frame ended.
+    /// When the analysis of the latest frame ended, or a frame was last held back on purpose.
     last_frame: Instant,
     frame_rate: FrameRate,
     drop_log: DropLog,
@@ -71,6 +77,7 @@ impl LiveCamera {
             spec,
             processor,
             snapshots,
+            viewers: Viewers::default(),
             status,
             has_published_state: false,
             last_frame: clock.now(),
@@ -87,7 +94,41 @@ impl LiveCamera {
             name: name.to_owned(),
             status: self.status.clone(),
             snapshots: self.snapshots.clone(),
+            viewers: self.viewers(),
         }
+    }
+
+    pub fn viewers(&self) -> Viewers {
+        self.viewers.clone()
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.processor.activity()
+    }
+
+    pub fn configure_decoding(&self, source: &impl FrameSource) {
+        source.tell(Feedback::Settings {
+            idle: self.spec.config.idle,
+            priority: self.spec.config.analysis.priority,
+        });
+    }
+
+    /// Wakes the camera, or else has a keyframe decoded if it is idle and a snapshot is wanted.
+    pub fn serve_viewers(&self, source: &impl FrameSource, wake: bool) {
+        if wake {
+            source.tell(Feedback::Watched);
+        } else if self.snapshots.has_requests() && self.viewers.idle_keyframe().is_some() {
+            source.tell(Feedback::WantsPicture);
+        }
+    }
+
+    /// The task calls this every [`POLL_INTERVAL`].
+    pub fn poll(&mut self, source: &impl FrameSource) {
+        self.update_stats(source);
+        self.check_for_stall(source);
+        self.serve_viewers(source, false);
+        // A clip may end while no frame is analysed.
+        self.evidence_trigger.recorder.poll();
     }
 
     pub fn spec(&self) -> &CameraSpec {
@@ -131,6 +172,11 @@ impl LiveCamera {
         analyser: &mut Analyser,
         decoded: DecodedFrame,
     ) -> ops::Result<()> {
+        let role = decoded.role;
+        if role == Role::Repeat {
+            self.repeat_snapshots(analyser, decoded);
+            return Ok(());
+        }
         let (received_at, decoded_at) = (decoded.received_at, decoded.decoded_at);
         // Whether the frame has an event is known only after its analysis.
         let frame = decoded.frame.clone();
@@ -141,6 +187,9 @@ impl LiveCamera {
             self.status.lock().stats.dropped.failed += 1;
             return Err(error);
         }
+        let is_idle = role == Role::IdleKeyframe;
+        let message = self.processor.pending_frame();
+        self.viewers.set_idle_keyframe(message.filter(|_| is_idle));
         if let Some(requests) = requests
             && let Some(frame) = self.processor.pending_frame()
         {
@@ -156,7 +205,28 @@ impl LiveCamera {
         self.last_frame = self.clock.now();
         self.metrics
             .observe_latency(self.last_frame.saturating_duration_since(decoded_at));
+        if !is_idle {
+            self.metrics
+                .observe_delay(self.last_frame.saturating_duration_since(received_at));
+        }
         Ok(())
+    }
+
+    /// Makes the wanted snapshots of an idle keyframe that has been analysed before.
+    fn repeat_snapshots(&self, analyser: &Analyser, decoded: DecodedFrame) {
+        if let Some(message) = self.viewers.idle_keyframe()
+            && let Some(requests) = self.snapshots.take()
+        {
+            // Only an analysis gives the layers.
+            let picture_only = |request| SnapshotRequest {
+                flow: false,
+                mask: false,
+                corners: false,
+                ..request
+            };
+            let wanted = requests.requests().into_iter().map(picture_only).collect();
+            requests.complete(analyser.snapshots_of(decoded.frame, wanted), message);
+        }
     }
 
     fn publish_frame(&mut self, frame: AnalysedFrame) {
@@ -215,6 +285,7 @@ impl LiveCamera {
         }
         stats::count_messages(&mut record.stats, &self.processor);
         record.stats.objects = None;
+        record.stats.decoding.is_idle = false;
         record.stats.health.clear();
         record.fps = 0.0;
         drop(record);
@@ -228,6 +299,7 @@ impl LiveCamera {
             self.publish(vec![Body::StreamDown(event).into()], None);
         }
         self.snapshots.cancel_all();
+        self.viewers.set_idle_keyframe(None);
         self.evidence_trigger.recorder.finish_clips();
         // When only sightd's side restarts, the new decoder needs the ring's current GOP.
         if !reason.keeps_connection() {
@@ -237,9 +309,12 @@ impl LiveCamera {
 
     /// Takes the camera down if its packets have stopped yielding frames. It stays connected, since
     /// the next keyframe may bring it back.
-    pub fn check_for_stall(&mut self, source: &impl FrameSource) {
+    fn check_for_stall(&mut self, source: &impl FrameSource) {
         // Longer than the packet timeout, so that a silent camera is reported as `silent` instead.
-        let waited = self.spec.config.source.timeouts.packets + POLL_INTERVAL;
+        let mut waited = self.spec.config.source.timeouts.packets + POLL_INTERVAL;
+        if self.status.lock().stats.decoding.is_idle {
+            waited += IDLE_REPORT_DELAY;
+        }
         if self.clock.now() - self.last_frame > waited && self.is_up() {
             let phase = source.phase();
             let reason = DownReason::Source(DisconnectReason::NoPicture { waited, phase });
@@ -259,12 +334,17 @@ impl LiveCamera {
         stats.frames + stats.dropped.total()
     }
 
-    /// Updates the losses, the frame rate and the connection's phase. The task calls this every
-    /// [`POLL_INTERVAL`], and when an attempt ends.
+    /// Updates the losses, the frame rate and the connection's phase. The task also calls this when
+    /// an attempt ends.
     pub fn update_stats(&mut self, source: &impl FrameSource) {
         let now = self.clock.now();
         let (losses, phase) = (source.take_losses(), source.phase());
+        let report = source.poll();
+        if report.has_withheld {
+            self.last_frame = now;
+        }
         let mut record = self.status.lock();
+        stats::count_decoding(&mut record.stats, report);
         stats::count_losses(&mut record.stats, losses);
         if record.stats.is_up() {
             record.fps = self.frame_rate.update(now, record.stats.frames);

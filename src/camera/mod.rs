@@ -6,6 +6,7 @@
 //! - `processor` turns a frame into messages. `sightd analyze` uses it too.
 //! - `reconnect` decides when to try again after a failure.
 
+mod activity;
 mod clock;
 mod down_reason;
 mod encoded_snapshot;
@@ -27,6 +28,7 @@ mod task;
 mod tests;
 mod to_message;
 mod update;
+mod viewers;
 
 use std::sync::Arc;
 
@@ -37,7 +39,7 @@ use tracing::Instrument;
 use crate::alerts::Alerts;
 use crate::engine::{Detector, Engine};
 use crate::evidence::EvidenceStore;
-use crate::ingest::Connection;
+use crate::ingest::{Connection, Decoders};
 use crate::message::Owner;
 use crate::metrics::Metrics;
 use crate::ops;
@@ -53,11 +55,13 @@ pub use snapshots::SnapshotService;
 pub use status::{SharedStatus, Status};
 use task::CameraTask;
 use update::UpdateSlot;
+pub use viewers::Viewers;
 
 /// What all the cameras of a daemon share.
 #[derive(Clone)]
 pub struct Services {
     pub engine: Engine,
+    pub decoders: Decoders,
     pub metrics: Arc<Metrics>,
     pub bus: Bus,
     pub alerts: Alerts,
@@ -79,6 +83,7 @@ pub struct CameraView {
     pub name: String,
     pub status: SharedStatus,
     pub snapshots: SnapshotService,
+    pub viewers: Viewers,
 }
 
 /// A running camera. Dropping the handle stops the camera, without waiting for it.
@@ -93,7 +98,10 @@ impl CameraHandle {
     /// Starts a camera whose tracks get ids above `last_track`.
     pub fn spawn(name: &str, spec: CameraSpec, last_track: u64, services: &Services) -> Self {
         let clock = Arc::new(SystemClock);
-        let connect: Connect<Connection> = Box::new(Connection::open_with_ring);
+        let decoders = services.decoders.clone();
+        let connect: Connect<Connection> = Box::new(move |settings, target, ring| {
+            Connection::open_pooled(settings, target, ring, &decoders)
+        });
         Self::spawn_with(name, spec, last_track, services, clock, connect)
     }
 

@@ -80,9 +80,11 @@ impl Placement {
         decoded: &DecodedFrame,
         frames_before: u64,
     ) -> Result<(), DownReason> {
-        if let Some(assignment) = &mut self.assignment
-            && assignment.measure(decoded.frame.size(), decoded.time, frames_before)
-        {
+        let Some(assignment) = &mut self.assignment else {
+            return Ok(());
+        };
+        assignment.note_idle(decoded.skipped);
+        if assignment.measure(decoded.frame.size(), decoded.time, frames_before) {
             return Err(DownReason::Rebalanced);
         }
         Ok(())

@@ -7,13 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::activity::ActivityMonitor;
 use super::gap::GapDetector;
 use super::ids::IdGenerator;
 use super::to_message;
 use crate::engine::Analyser;
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
-use crate::ingest::{self, DecodedFrame};
+use crate::ingest::{self, Activity, DecodedFrame, Role};
 use crate::message::{
     self, Body, Clock, EndedStay, Event, Message, Origin, Owner, Speeding, Standstill, Visit,
 };
@@ -42,7 +43,12 @@ pub struct CameraProcessor {
     timing: Timing,
     ids: IdGenerator,
     gaps: GapDetector,
+    activity: ActivityMonitor,
     frames: u64,
+    /// The frames that were not decoded because the camera was idle. They have numbers too.
+    idle_frames: u64,
+    /// The latest frame is a keyframe of an idle camera.
+    is_idle: bool,
     frames_at_object_limit: u64,
     /// The video time of the latest frame.
     time: Duration,
@@ -55,15 +61,20 @@ pub struct CameraProcessor {
 impl CameraProcessor {
     /// The camera's tracks get ids above `last_track`.
     pub fn new(stream: &str, config: &StreamConfig, timing: Timing, last_track: u64) -> Self {
+        let mut health = HealthMonitor::default();
+        health.set_picture(&config.analysis.picture);
         Self {
             tracker: Tracker::default(),
             rules: Rules::new(&config.rules),
-            health: HealthMonitor::default(),
+            health,
             watched_conditions: config.health.clone(),
             timing,
             ids: IdGenerator::new(timing, last_track),
             gaps: GapDetector::default(),
+            activity: ActivityMonitor::default(),
             frames: 0,
+            idle_frames: 0,
+            is_idle: false,
             frames_at_object_limit: 0,
             time: Duration::ZERO,
             size: Size::default(),
@@ -88,14 +99,26 @@ impl CameraProcessor {
         self.drop_stale_state(analyser, &decoded);
         let (time, clock) = self.time_of(&decoded);
         analyser.set_rule_bounds(self.rules.bounds());
+        analyser.set_catching_up(decoded.role == Role::Late);
         let boxes = self.tracker.boxes();
-        let observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
+        let mut observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
+        self.is_idle = decoded.role == Role::IdleKeyframe;
+        if self.is_idle {
+            // A network's result is for the previous keyframe, and holds for this one too.
+            let detectors = observations.runs.iter().map(|run| run.detector);
+            observations.unchanged_detectors.extend(detectors);
+        }
+        self.idle_frames += decoded.skipped;
         self.time = decoded.time;
-        self.origin.frame = self.frames;
+        self.origin.frame = self.frames + self.idle_frames;
         self.origin.time = time;
         self.origin.clock = clock;
         self.frames += 1;
         self.observe(observations);
+        let has_targets = !self.tracker.boxes().is_empty();
+        let (tracks, is_timing) = (self.tracker.tracks(), self.health.is_timing());
+        self.activity
+            .step(self.time, tracks, has_targets, is_timing);
         Ok(())
     }
 
@@ -103,6 +126,12 @@ impl CameraProcessor {
     fn drop_stale_state(&mut self, analyser: &mut Analyser, decoded: &DecodedFrame) {
         if decoded.restarted {
             self.reset(EndReason::Outage);
+        }
+        if decoded.skipped > 0 && !self.gaps.is_at_start() {
+            self.gaps.resume_at(decoded.time);
+            // However old a result is, it shows the scene as it still is.
+            analyser.set_max_age(Duration::MAX);
+            return;
         }
         if self.gaps.is_at_start() {
             analyser.reset();
@@ -116,7 +145,11 @@ impl CameraProcessor {
             }
         }
         self.gaps.record(decoded.time);
-        analyser.set_max_age(self.gaps.max_age());
+        analyser.set_max_age(if self.is_idle {
+            Duration::MAX
+        } else {
+            self.gaps.max_age()
+        });
     }
 
     fn time_of(&self, decoded: &DecodedFrame) -> (Timestamp, Clock) {
@@ -207,6 +240,7 @@ impl CameraProcessor {
     /// one. The next [`Self::step`] also resets its analyser.
     pub fn reset(&mut self, reason: EndReason) {
         self.gaps.restart();
+        self.activity = ActivityMonitor::default();
         let ended = self.tracker.finish(reason);
         self.emit_track_ends(&ended);
         for change in self.health.interrupt() {
@@ -221,6 +255,7 @@ impl CameraProcessor {
     /// Replaces the rules. Tracks continue, and so do the stays in unchanged zones.
     pub(super) fn set_rules(&mut self, config: &StreamConfig) {
         self.watched_conditions.clone_from(&config.health);
+        self.health.set_picture(&config.analysis.picture);
         let events = self.rules.update(&config.rules);
         self.emit_rule_events(events);
     }
@@ -262,6 +297,15 @@ impl CameraProcessor {
         let is_known = !self.gaps.is_at_start() && !self.has_failing_detector;
         let zones = self.rules.occupancy();
         zones.map(move |(zone, count)| (zone, is_known.then_some(count)))
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.activity.activity()
+    }
+
+    /// The number of the latest frame, from zero.
+    pub fn frame_number(&self) -> u64 {
+        self.origin.frame
     }
 
     /// How many frames have been analysed.

@@ -66,6 +66,10 @@ impl SnapshotService {
         Some(RequestBatch { pending, permit })
     }
 
+    pub(super) fn has_requests(&self) -> bool {
+        !self.lock_pending().is_empty()
+    }
+
     /// Tells everyone who waits that no frame is coming.
     pub(super) fn cancel_all(&self) {
         self.lock_pending().clear();

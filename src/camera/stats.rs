@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::{CameraProcessor, to_message};
-use crate::ingest::Losses;
+use crate::ingest::{DecodeReport, Losses};
 use crate::log_throttle::LogThrottle;
 use crate::message::{Body, Direction, Event};
 use crate::metrics::{CameraStats, DroppedFrames};
@@ -18,6 +18,17 @@ pub fn count_losses(stats: &mut CameraStats, losses: Losses) {
     stats.dropped.overload += losses.overflowed;
     stats.dropped.damaged += losses.damaged;
     stats.packets_lost += losses.packets;
+}
+
+pub fn count_decoding(stats: &mut CameraStats, report: DecodeReport) {
+    stats.decoding.is_idle = report.is_idle && stats.is_up();
+    let decoding = &mut stats.decoding;
+    decoding.received += report.received;
+    decoding.decoded += report.decoded;
+    decoding.idle += report.idle;
+    for (cause, count) in report.wakes {
+        *decoding.wakes.entry(cause).or_default() += count;
+    }
 }
 
 /// Counts the frame that `processor` has just analysed, with its messages.

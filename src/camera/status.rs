@@ -40,6 +40,10 @@ pub struct Status {
     pub fps: f32,
     pub frames: u64,
     pub dropped: u64,
+    /// Whether it is up and quiet, so that only some of its keyframes are decoded.
+    pub idle: bool,
+    /// The frames that were not decoded because it was idle.
+    pub idle_frames: u64,
     /// The objects in view; null while the stream is not up.
     pub objects: Option<usize>,
     /// What is wrong with the camera at present.
@@ -143,6 +147,8 @@ impl StatusRecord {
             fps: self.fps,
             frames: stats.frames,
             dropped: stats.dropped.total(),
+            idle: stats.decoding.is_idle,
+            idle_frames: stats.decoding.idle,
             objects: stats.objects,
             health: Condition::ALL.into_iter().filter(is_active).collect(),
             lines: lines.collect(),

@@ -16,6 +16,7 @@ use super::placement::Placement;
 use super::reconnect::{Backoff, Retry};
 use super::update::{Update, UpdateSlot};
 use crate::engine::{Analyser, Engine};
+use crate::ingest::Feedback;
 use crate::spec::StreamChange;
 
 pub struct CameraTask<S> {
@@ -98,6 +99,7 @@ impl<S: FrameSource> CameraTask<S> {
                 camera.new_ring(),
             ),
         };
+        self.camera.configure_decoding(&source);
         let Err(reason) = self.analyse_frames(&source, &mut analyser).await;
         self.camera.update_stats(&source);
         self.placement.return_analyser(analyser);
@@ -111,14 +113,18 @@ impl<S: FrameSource> CameraTask<S> {
         analyser: &mut Analyser,
     ) -> Result<Infallible, DownReason> {
         let mut poll_timer = self.clock.sleep_until(self.clock.now() + POLL_INTERVAL);
+        let viewers = self.camera.viewers();
         loop {
             tokio::select! {
                 biased;
                 reason = stopped(&mut self.stop) => return Err(reason),
-                update = self.updates.receive() => self.apply(update, Some(analyser))?,
+                update = self.updates.receive() => {
+                    self.apply(update, Some(analyser))?;
+                    self.camera.configure_decoding(source);
+                }
+                wake = viewers.asked() => self.camera.serve_viewers(source, wake),
                 () = &mut poll_timer => {
-                    self.camera.check_for_stall(source);
-                    self.camera.update_stats(source);
+                    self.camera.poll(source);
                     poll_timer = self.clock.sleep_until(self.clock.now() + POLL_INTERVAL);
                 }
                 decoded = source.next() => {
@@ -127,6 +133,7 @@ impl<S: FrameSource> CameraTask<S> {
                     self.placement.measure(&decoded, frames_before)?;
                     let decoded_at = decoded.decoded_at;
                     self.camera.analyse(self.placement.engine(), analyser, decoded).await?;
+                    source.tell(Feedback::Analysed(self.camera.activity()));
                     self.backoff.record_frame(decoded_at);
                 }
             }

@@ -104,6 +104,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         detectors: _,
         rules,
         clip,
+        idle,
         health,
     } = new;
     let StreamSettings {
@@ -124,7 +125,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         || *picture != before.picture
     {
         StreamChange::Analyser
-    } else if *priority != before.priority {
+    } else if *priority != before.priority || *idle != old.idle {
         StreamChange::Tuning
     } else if *rules != old.rules || *clip != old.clip || *health != old.health {
         StreamChange::Rules

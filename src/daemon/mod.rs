@@ -95,8 +95,13 @@ impl Daemon {
 
         let (settings, registry) = (config.compute.clone(), metrics.registry().clone());
         let start = tokio::task::spawn_blocking(move || Engine::start(&settings, &registry));
+        let engine = start.await??;
+        let has_gpu = engine.devices().any(|device| device.number().is_some());
+        let decoders = ingest::Decoders::start(config.compute.decoders, has_gpu)?;
+        metrics.export_decoders(decoders.usage_reader())?;
         let services = Services {
-            engine: start.await??,
+            engine,
+            decoders,
             metrics: metrics.clone(),
             bus: bus.clone(),
             alerts: Alerts::new(store.clone(), metrics.clone()),

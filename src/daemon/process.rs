@@ -56,6 +56,7 @@ pub async fn serve(path: &Path) -> Result<()> {
         }
     };
     systemd::stopping();
+    daemon.services.decoders.abandon();
     daemon.stop().await;
     ended
 }

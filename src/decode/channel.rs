@@ -7,15 +7,31 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
+use super::idle::{Idle, WakeCause};
 use super::policy::SkipReason;
 use super::settings::{Decoder, ReadMode};
 use super::time::Clock;
+use super::wishes::{DecodeReport, Feedback, Wishes};
 use crate::frame::{Frame, GpuTarget};
 use crate::source::{ConnectionPhase, DisconnectReason};
 use crate::sync::lock;
 
 /// Cameras send in bursts, so one slot is too few. More would only add latency.
 const QUEUE_CAPACITY: usize = 3;
+/// How long a late frame waits for room in the queue.
+const MAX_LATE_WAIT: Duration = Duration::from_secs(1);
+
+/// Why a frame is delivered, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Live,
+    /// From a backlog, which is delivered as fast as the reader takes it.
+    Late,
+    /// A keyframe of an idle stream. Nothing has changed since the previous frame.
+    IdleKeyframe,
+    /// The previous frame again, for a snapshot. It is not to be analysed.
+    Repeat,
+}
 
 pub struct DecodedFrame {
     pub frame: Frame,
@@ -29,6 +45,9 @@ pub struct DecodedFrame {
     pub decoded_at: Instant,
     /// A file has looped, so this frame does not continue the previous one.
     pub restarted: bool,
+    pub role: Role,
+    /// The frames since the previous one that were not decoded, because the stream was idle.
+    pub skipped: u64,
 }
 
 pub(super) enum Command {
@@ -52,6 +71,11 @@ struct Queue {
     end: Option<DisconnectReason>,
     /// While a command is pending, frames are from the decoder that it replaces, and are refused.
     command: Option<Command>,
+    wishes: Wishes,
+    /// The frames that were queued, and that the reader has not reported as analysed.
+    unanalysed: u64,
+    /// The threads that wait for a change. Waking none would still take a system call.
+    sleepers: usize,
 }
 
 impl Queue {
@@ -68,6 +92,7 @@ pub struct DecoderChannel {
     /// Wakes the reader's task.
     readable: Notify,
     status: Mutex<DecodeStatus>,
+    report: Mutex<DecodeReport>,
     overflowed: AtomicU64,
     damaged: AtomicU64,
 }
@@ -95,7 +120,7 @@ impl DecoderChannel {
         &self,
         mut queue: MutexGuard<'_, Queue>,
     ) -> Option<Result<DecodedFrame, DisconnectReason>> {
-        if queue.frames.len() >= QUEUE_CAPACITY {
+        if queue.frames.len() >= QUEUE_CAPACITY && queue.sleepers > 0 {
             self.changed.notify_all();
         }
         match queue.frames.pop_front() {
@@ -115,6 +140,7 @@ impl DecoderChannel {
     fn send(&self, command: Command, waiting_since: Option<Instant>) {
         let mut queue = self.queue();
         queue.command = Some(command);
+        queue.unanalysed = 0;
         let stale = std::mem::take(&mut queue.frames);
         self.update_status(|status| {
             status.waiting_since = waiting_since;
@@ -129,7 +155,26 @@ impl DecoderChannel {
     /// Ends the stream. The reader gets the queued frames, and then the first `end` that was given.
     pub fn close(&self, end: DisconnectReason) {
         self.queue().end.get_or_insert(end);
-        self.notify_reader();
+        self.readable.notify_one();
+        self.changed.notify_all();
+    }
+
+    pub fn tell(&self, feedback: Feedback) {
+        let mut queue = self.queue();
+        queue.wishes.apply(feedback);
+        if let Feedback::Analysed(_) = feedback {
+            queue.unanalysed = queue.unanalysed.saturating_sub(1);
+            if queue.unanalysed == 0 && queue.sleepers > 0 {
+                self.changed.notify_all();
+            }
+        }
+    }
+
+    pub fn take_report(&self) -> DecodeReport {
+        let mut report = lock(&self.report);
+        let taken = std::mem::take(&mut *report);
+        report.is_idle = taken.is_idle;
+        taken
     }
 
     pub fn status(&self) -> DecodeStatus {
@@ -149,12 +194,16 @@ impl DecoderChannel {
 
 /// The decode stage's side.
 impl DecoderChannel {
-    /// When the queue is full, drops its oldest frame if `mode` is live, and otherwise waits.
+    /// When the queue is full, drops its oldest frame. Offline it waits instead, and for a frame
+    /// that is not live it first waits a little.
     pub(super) fn push(&self, frame: DecodedFrame, decoder: Decoder, mode: ReadMode) {
-        let mut queue = self.wait_while(Duration::MAX, |queue| {
-            mode == ReadMode::Offline
-                && queue.frames.len() >= QUEUE_CAPACITY
-                && queue.accepts_frames()
+        let timeout = match (mode, frame.role) {
+            (ReadMode::Offline, _) => Duration::MAX,
+            (ReadMode::Live, Role::Live) => Duration::ZERO,
+            (ReadMode::Live, _) => MAX_LATE_WAIT,
+        };
+        let mut queue = self.wait_while(timeout, |queue| {
+            queue.frames.len() >= QUEUE_CAPACITY && queue.accepts_frames()
         });
         if !queue.accepts_frames() {
             return;
@@ -164,6 +213,7 @@ impl DecoderChannel {
             phase: Some(ConnectionPhase::Receiving),
             waiting_since: Some(Instant::now()),
         };
+        queue.unanalysed += 1;
         queue.frames.push_back(frame);
         let dropped = if queue.frames.len() > QUEUE_CAPACITY {
             queue.frames.pop_front()
@@ -172,11 +222,64 @@ impl DecoderChannel {
         };
         if let Some(dropped) = &dropped {
             queue.frames[0].restarted |= dropped.restarted;
+            queue.frames[0].skipped += dropped.skipped;
             self.overflowed.fetch_add(1, Ordering::Relaxed);
         }
+        let has_sleepers = queue.sleepers > 0;
         // The dropped frame returns to its pool only after the lock is free.
         drop(queue);
-        self.notify_reader();
+        self.readable.notify_one();
+        if has_sleepers {
+            self.changed.notify_all();
+        }
+    }
+
+    /// The wishes at a keyframe. With `in_step`, a stream that may idle first waits until the reader
+    /// has analysed every frame so far.
+    pub(super) fn take_wishes(&self, in_step: bool) -> Wishes {
+        let mut queue = self.wait_while(Duration::MAX, |queue| {
+            let may_idle = queue.wishes.idle == Idle::Always;
+            in_step && may_idle && queue.unanalysed > 0 && queue.accepts_frames()
+        });
+        let wishes = queue.wishes;
+        queue.wishes.had_motion = false;
+        wishes
+    }
+
+    /// The wishes, of which that for a picture counts as served.
+    pub(super) fn take_picture_request(&self) -> Wishes {
+        let mut queue = self.queue();
+        let wishes = queue.wishes;
+        queue.wishes.wants_picture = false;
+        wishes
+    }
+
+    pub(super) fn count_received(&self, count: u64) {
+        lock(&self.report).received += count;
+    }
+
+    pub(super) fn count_decoded(&self) {
+        lock(&self.report).decoded += 1;
+    }
+
+    pub(super) fn count_idle(&self, count: u64) {
+        lock(&self.report).idle += count;
+    }
+
+    pub(super) fn count_wake(&self, cause: WakeCause) {
+        let mut report = lock(&self.report);
+        *report.wakes.entry(cause.name()).or_default() += 1;
+        report.is_idle = false;
+    }
+
+    pub(super) fn set_idle(&self, is_idle: bool) {
+        lock(&self.report).is_idle = is_idle;
+    }
+
+    /// A frame is held back on purpose, so the wait for one starts again.
+    pub(super) fn note_withheld(&self) {
+        lock(&self.report).has_withheld = true;
+        self.expect_frames();
     }
 
     pub(super) fn count_skipped(&self, reason: SkipReason, count: u64) {
@@ -207,6 +310,11 @@ impl DecoderChannel {
         self.queue().end.is_some()
     }
 
+    /// Whether a command has come or the channel is closed.
+    pub(super) fn is_interrupted(&self) -> bool {
+        !self.queue().accepts_frames()
+    }
+
     /// Sleeps for `time`, or until a command comes or the channel is closed.
     pub(super) fn sleep(&self, time: Duration) {
         drop(self.wait_while(time, |queue| queue.accepts_frames()));
@@ -217,18 +325,18 @@ impl DecoderChannel {
         timeout: Duration,
         condition: impl FnMut(&mut Queue) -> bool,
     ) -> MutexGuard<'_, Queue> {
-        let waited = self
-            .changed
-            .wait_timeout_while(self.queue(), timeout, condition);
-        waited.unwrap_or_else(PoisonError::into_inner).0
+        let mut queue = self.queue();
+        if timeout.is_zero() {
+            return queue;
+        }
+        queue.sleepers += 1;
+        let waited = self.changed.wait_timeout_while(queue, timeout, condition);
+        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        queue.sleepers -= 1;
+        queue
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
         lock(&self.queue)
-    }
-
-    fn notify_reader(&self) {
-        self.readable.notify_one();
-        self.changed.notify_all();
     }
 }

@@ -12,7 +12,7 @@ use gstreamer_video::{VideoCapsBuilder, VideoMeta};
 
 use super::layout::{self, FORMATS, Layout};
 use super::pinned::{self, PinnedPool};
-use super::select::Selection;
+use super::select::{self, Selection};
 use super::settings::{DecodeSettings, Decoder, ReadMode};
 use super::{cuda_memory, display};
 use crate::frame::{Frame, FrameError, FrameMemory, GpuTarget, MAX_SIDE};
@@ -23,6 +23,8 @@ use crate::source::{DisconnectReason, EncodedFrame, StreamFormat};
 /// One core decodes up to this size in real time. Each further thread would add a frame of delay.
 const MAX_SINGLE_THREAD_SIZE: Size = Size::new(2560, 1440);
 const LARGE_FRAME_THREADS: i32 = 4;
+/// After this many frames in presentation order, a stream is taken to have no B frames.
+const IN_ORDER_FRAMES: u32 = 8;
 
 /// The GPU that frames are decoded for.
 #[derive(Clone)]
@@ -53,6 +55,8 @@ pub(super) struct DecoderPipeline {
     format: Option<Arc<StreamFormat>>,
     /// Output caps can change with any sample. These are the latest, with their layout.
     layout: Option<(gst::Caps, Layout)>,
+    /// The latest PTS and how many have risen in a row. `None` once one has not.
+    in_order: Option<(Option<Duration>, u32)>,
 }
 
 impl DecoderPipeline {
@@ -97,6 +101,7 @@ impl DecoderPipeline {
             error,
             format: None,
             layout: None,
+            in_order: Some((None, 0)),
         })
     }
 
@@ -106,6 +111,47 @@ impl DecoderPipeline {
 
     pub fn has_output_frames(&self) -> bool {
         self.layout.is_some()
+    }
+
+    /// For the next stream, whose settings may differ only in its colours.
+    pub fn set_settings(&mut self, settings: DecodeSettings) {
+        self.settings = settings;
+    }
+
+    /// FFmpeg would otherwise give no frame of a stream with intra refresh.
+    pub fn allow_incomplete_frames(&self) {
+        if self.decoder.has_property("output-corrupt") {
+            self.decoder.set_property("output-corrupt", true);
+        }
+    }
+
+    /// Decodes `keyframe` and discards it, so that NVDEC creates its decoder now, or fails now.
+    pub fn warm_up(&mut self, keyframe: &EncodedFrame) -> Result<(), DisconnectReason> {
+        // By default a decoder hides its errors, and would try to create one again for each frame.
+        const MAX_ERRORS: &str = "max-errors";
+        let tolerated = self
+            .decoder
+            .has_property(MAX_ERRORS)
+            .then(|| self.decoder.property::<i32>(MAX_ERRORS));
+        if tolerated.is_some() {
+            self.decoder.set_property(MAX_ERRORS, 0_i32);
+        }
+        self.push(keyframe)?;
+        self.finish()?;
+        if let Some(tolerated) = tolerated {
+            self.decoder.set_property(MAX_ERRORS, tolerated);
+        }
+        self.reset();
+        Ok(())
+    }
+
+    /// Discards every frame and every reference to the stream, and keeps the decoder's memory.
+    pub fn reset(&mut self) {
+        self.input.flush();
+        self.format = None;
+        self.layout = None;
+        self.in_order = Some((None, 0));
+        self.set_compliance("auto");
     }
 
     /// Decodes one frame. Even after an error there may be frames to [`Self::pull`].
@@ -118,6 +164,7 @@ impl DecoderPipeline {
         {
             self.set_format(&frame.format)?;
         }
+        self.note_order(frame.info.pts);
         let flow = self.input.push(buffer);
         self.check_bus()?;
         match flow {
@@ -132,7 +179,7 @@ impl DecoderPipeline {
         }
     }
 
-    /// Makes the decoder output the frames that it still holds. It takes no more after this.
+    /// Makes the decoder output the frames that it still holds. It takes no more until it is reset.
     pub fn finish(&mut self) -> Result<(), DisconnectReason> {
         self.input.finish();
         self.check_bus()
@@ -173,9 +220,30 @@ impl DecoderPipeline {
         if self.settings.mode == ReadMode::Live {
             limit_threads(&self.decoder, size);
         }
-        self.input.set_format(&format.caps, &format.segment);
+        let caps = select::caps_for(self.kind, &format.caps);
+        self.input.set_format(&caps, &format.segment);
         self.format = Some(format.clone());
         Ok(())
+    }
+
+    /// From GStreamer 1.24 on, NVDEC holds up to 16 frames of an H.264 stream that does not declare
+    /// how far it reorders them. `flexible` ends that, but can put B frames in the wrong order.
+    fn note_order(&mut self, pts: Option<Duration>) {
+        let Some((previous, count)) = self.in_order else {
+            return;
+        };
+        self.in_order = (pts > previous).then_some((pts, count.saturating_add(1)));
+        if self.in_order.is_none() {
+            self.set_compliance("auto");
+        } else if count == IN_ORDER_FRAMES && self.settings.can_fall_behind() {
+            self.set_compliance("flexible");
+        }
+    }
+
+    fn set_compliance(&self, compliance: &str) {
+        if self.kind == Decoder::Nvdec && self.decoder.has_property("compliance") {
+            self.decoder.set_property_from_str("compliance", compliance);
+        }
     }
 
     fn check_bus(&self) -> Result<(), DisconnectReason> {

@@ -59,6 +59,15 @@ impl Policy {
         self.state = State::AwaitingKeyframe(SkipReason::Behind);
     }
 
+    pub(super) fn is_awaiting_keyframe(&self) -> bool {
+        matches!(self.state, State::AwaitingKeyframe(_))
+    }
+
+    /// Whether the latest frame is the keyframe at which decoding started, or leads it.
+    pub(super) fn has_just_resumed(&self) -> bool {
+        matches!(self.state, State::AfterKeyframe(_))
+    }
+
     /// Call this for each frame in decoding order. `lag` is how long the frame has waited.
     pub fn decide(&mut self, frame: &FrameInfo, lag: Duration) -> Decision {
         if lag > MAX_LAG {

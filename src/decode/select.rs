@@ -65,6 +65,19 @@ fn nvdec(
     })
 }
 
+/// The caps to give a decoder of this `kind`. NVDEC decodes these subsets of H.264's high profile,
+/// but GStreamer 1.24.2 does not list them.
+pub(super) fn caps_for(kind: Decoder, caps: &gst::Caps) -> gst::Caps {
+    let profile = caps
+        .structure(0)
+        .and_then(|fields| fields.get("profile").ok());
+    let mut caps_for_kind = caps.clone();
+    if kind == Decoder::Nvdec && matches!(profile, Some("progressive-high" | "constrained-high")) {
+        caps_for_kind.make_mut().set("profile", "high");
+    }
+    caps_for_kind
+}
+
 fn ordinal_of(decoder: &gst::Element) -> Option<u32> {
     let property = decoder.find_property("cuda-device-id")?;
     decoder.property_value(property.name()).get().ok()
@@ -88,6 +101,9 @@ fn software(caps: &gst::Caps, is_camera: bool) -> Result<gst::Element, Disconnec
     let factory = factories
         .into_iter()
         .filter(|factory| !factory.klass().contains("Hardware") && fits(factory))
+        // From 1.26 on, a bin for LCEVC enhancement layers outranks FFmpeg. It has threads and
+        // queues of its own, and may hold a hardware decoder.
+        .filter(|factory| !factory.name().contains("lcevc"))
         .filter(|factory| factory.can_src_any_caps(&gst::Caps::new_empty_simple("video/x-raw")))
         .max_by_key(|factory| (factory.rank(), factory.name()))
         .ok_or_else(|| {
@@ -98,4 +114,29 @@ fn software(caps: &gst::Caps, is_camera: bool) -> Result<gst::Element, Disconnec
         decoder.set_property("output-corrupt", false);
     }
     Ok(decoder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nvdec_is_told_that_progressive_high_is_high() {
+        media::init().unwrap();
+        let with = |profile| {
+            gst::Caps::builder("video/x-h264")
+                .field("profile", profile)
+                .build()
+        };
+        assert_eq!(
+            caps_for(Decoder::Nvdec, &with("progressive-high")),
+            with("high")
+        );
+        for (kind, profile) in [
+            (Decoder::Nvdec, "high-10"),
+            (Decoder::Software, "progressive-high"),
+        ] {
+            assert_eq!(caps_for(kind, &with(profile)), with(profile));
+        }
+    }
 }

@@ -17,11 +17,11 @@ const MAX_CAPTURE_LEAD: Duration = Duration::from_secs(2);
 pub enum Clock {
     /// The moment of capture, by the camera's RTCP sender reports.
     Camera,
-    /// The moment that the host decoded the frame.
+    /// The moment that the host received the frame.
     Arrival,
 }
 
-/// The capture time if that is plausible, or else `now`.
+/// The capture time if that is plausible, or else `now`, the time of arrival.
 pub(super) fn time_of_day(captured: Option<SystemTime>, now: SystemTime) -> (SystemTime, Clock) {
     let plausible = now - MAX_CAPTURE_LAG..=now + MAX_CAPTURE_LEAD;
     match captured {
@@ -44,6 +44,16 @@ struct PreviousFrame {
 }
 
 impl VideoClock {
+    /// The time that a frame with this PTS would get, and at the least that of the latest frame.
+    pub fn time_at(&self, pts: Option<Duration>) -> Duration {
+        self.previous.as_ref().map_or(Duration::ZERO, |previous| {
+            let step = pts
+                .zip(previous.pts)
+                .map(|(now, then)| now.saturating_sub(then));
+            previous.time + step.unwrap_or_default()
+        })
+    }
+
     /// `arrival` is given for a camera, and replaces timestamps that are not plausible.
     pub fn advance(&mut self, pts: Option<Duration>, arrival: Option<Instant>) -> Duration {
         let (time, interval) = match &self.previous {

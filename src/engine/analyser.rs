@@ -17,7 +17,7 @@ use super::snapshot_worker::PendingSnapshots;
 use super::workers::FrameSender;
 use crate::analysis::settings::Pacing;
 use crate::analysis::{BoxMeasurement, FrameInput, FrameResult, SnapshotRequest};
-use crate::frame::{Frame, GpuTarget};
+use crate::frame::{Frame, GpuTarget, PictureSettings};
 use crate::geometry::Rect;
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Measurement, Observations};
 use crate::ops::Result;
@@ -37,6 +37,7 @@ pub(super) struct StreamHandle {
     pub gpu_index: usize,
     pub sender: Box<dyn FrameSender>,
     pub target: Option<GpuTarget>,
+    pub picture: PictureSettings,
 }
 
 pub struct Analyser {
@@ -115,6 +116,11 @@ impl Analyser {
         self.runs.rule_bounds.extend(bounds);
     }
 
+    /// Says whether the next frame is from a backlog, so that its detector runs are not skipped.
+    pub fn set_catching_up(&mut self, is_catching_up: bool) {
+        self.runs.is_catching_up = is_catching_up;
+    }
+
     /// Fails if any detector run has failed since the analyser was opened.
     pub fn check_runs(&self) -> Result<(), FailedRuns> {
         self.runs.failed().cloned().map_or(Ok(()), Err)
@@ -132,7 +138,12 @@ impl Analyser {
 
     /// Asks for a full-size snapshot of a frame that has been analysed already.
     pub fn snapshot_of(&self, frame: Frame) -> PendingSnapshots {
-        let (pending, wanted) = PendingSnapshots::new(vec![SnapshotRequest::FULL]);
+        self.snapshots_of(frame, vec![SnapshotRequest::FULL])
+    }
+
+    /// As [`Self::snapshot_of`], at any sizes.
+    pub fn snapshots_of(&self, frame: Frame, requests: Vec<SnapshotRequest>) -> PendingSnapshots {
+        let (pending, wanted) = PendingSnapshots::new(requests);
         if let Some(wanted) = wanted {
             let message = StreamMessage::Snapshot(frame, wanted);
             self.stream.sender.send(message);
@@ -160,9 +171,10 @@ impl Analyser {
         time: Duration,
         boxes: &[Rect],
     ) -> Result<Observations> {
+        let size = self.stream.picture.size_of(&frame);
         if self
             .latest
-            .is_some_and(|latest| latest.size != frame.size() || latest.time > time)
+            .is_some_and(|latest| latest.size != size || latest.time > time)
         {
             self.reset();
         }
@@ -170,7 +182,7 @@ impl Analyser {
         let now = FrameStamp {
             number: self.latest.map_or(0, |latest| latest.number + 1),
             time,
-            size: frame.size(),
+            size,
             began: Instant::now(),
         };
         self.latest = Some(now);

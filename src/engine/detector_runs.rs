@@ -21,6 +21,11 @@ const LAG_TOLERANCE: Duration = Duration::from_millis(1);
 /// Live, crops may delay a run's result by this much, and by half the detector's period at most.
 const MAX_CROP_DELAY: Duration = Duration::from_millis(250);
 
+/// While a stream catches up, a result that is this old in video time is waited for, since the
+/// frames come faster than in real time. The wait never slows them below this multiple of it.
+const CATCH_UP_LAG: Duration = Duration::from_millis(100);
+const MIN_CATCH_UP_SPEED: u32 = 2;
+
 /// Identifies a frame of a stream.
 #[derive(Clone, Copy)]
 pub(super) struct FrameStamp {
@@ -86,6 +91,7 @@ pub(super) struct DetectorRuns {
     pending: Vec<PendingRun>,
     /// A result is discarded if its frame is older than this.
     pub max_age: Duration,
+    pub is_catching_up: bool,
     failed: Option<FailedRuns>,
 }
 
@@ -107,6 +113,7 @@ impl DetectorRuns {
             pacing,
             pending: Vec::new(),
             max_age: Duration::MAX,
+            is_catching_up: false,
             failed: None,
         }
     }
@@ -252,6 +259,13 @@ impl DetectorRuns {
                     Err(TryRecvError::Empty)
                 }
                 Pacing::Lag(_) => (&mut run.response).await.map_err(|_| TryRecvError::Closed),
+                Pacing::Live if self.is_catching_up && time >= run.frame.time + CATCH_UP_LAG => {
+                    let deadline = run.frame.began + (time - run.frame.time) / MIN_CATCH_UP_SPEED;
+                    match tokio::time::timeout_at(deadline.into(), &mut run.response).await {
+                        Ok(response) => response.map_err(|_| TryRecvError::Closed),
+                        Err(_) => Err(TryRecvError::Empty),
+                    }
+                }
                 Pacing::Live => run.response.try_recv(),
             };
             match received {

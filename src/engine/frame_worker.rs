@@ -404,6 +404,7 @@ mod tests {
                 gpu_index: 0,
                 sender: Box::new(TestSender(stream, sender.clone())),
                 target: None,
+                picture: Default::default(),
             };
             Analyser::new(handle, Vec::new(), Pacing::Live)
         });

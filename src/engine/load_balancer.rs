@@ -23,6 +23,10 @@ const MEASUREMENT_WINDOW: Duration = Duration::from_secs(2);
 /// started with it have been measured too.
 const SETTLING_WINDOWS: u32 = 8;
 
+/// A stream's load is scaled by the share of its frames that are decoded, averaged over about this
+/// long. A camera that is idle at the moment is not free: it will wake.
+const AWAKE_TIME_CONSTANT: Duration = Duration::from_secs(600);
+
 /// A move costs a reconnect, so it must gain this share of the GPU's load.
 const MIN_GAIN_TO_MOVE: f64 = 0.1;
 
@@ -124,6 +128,8 @@ impl LoadBalancer {
             demand,
             latest: None,
             window: Default::default(),
+            idle_frames: 0,
+            awake_share: 1.0,
             settling: SETTLING_WINDOWS,
             pinnings: table.pinnings,
         })
@@ -173,6 +179,9 @@ pub struct GpuAssignment {
     latest: Option<(Duration, u64)>,
     /// How much both have grown in the present measurement.
     window: (Duration, u64),
+    /// The frames of the present measurement that were not decoded, because the stream was idle.
+    idle_frames: u64,
+    awake_share: f64,
     /// The measurements that are left in which it may move.
     settling: u32,
     pinnings: u64,
@@ -186,6 +195,11 @@ impl GpuAssignment {
     /// Weighs the stream with these detectors' rates, from its next measurement on.
     pub fn set_detectors(&mut self, detectors: &[Detector]) {
         self.detectors = detectors.iter().map(Detector::cost_and_period).collect();
+    }
+
+    /// Counts frames that [`Self::measure`] is not told of, because the stream was idle.
+    pub fn note_idle(&mut self, frames: u64) {
+        self.idle_frames += frames;
     }
 
     /// Records a frame at video time `time`. `sent` counts it and all before it, the dropped
@@ -202,12 +216,19 @@ impl GpuAssignment {
         if self.window.0 < MEASUREMENT_WINDOW {
             return false;
         }
-        let (elapsed, frames) = std::mem::take(&mut self.window);
+        let (elapsed, awake) = std::mem::take(&mut self.window);
+        let frames = awake + std::mem::take(&mut self.idle_frames);
+        if frames > 0 {
+            let weight = elapsed.div_duration_f64(AWAKE_TIME_CONSTANT).min(1.0);
+            self.awake_share += weight * (awake as f64 / frames as f64 - self.awake_share);
+        }
         let video = Video {
             pixels: f64::from(size.width) * f64::from(size.height),
             fps: frames as f64 / elapsed.as_secs_f64(),
         };
-        self.set_demand(demand(&self.detectors, Some(video)));
+        let mut demand = demand(&self.detectors, Some(video));
+        demand.measured = (demand.measured as f64 * self.awake_share) as i64;
+        self.set_demand(demand);
         let may_move = self.settling > 0 && self.pinnings == lock(&self.balancer.0).pinnings;
         let has_moved = may_move && self.rebalance();
         self.settling = if has_moved {
@@ -356,6 +377,19 @@ mod tests {
             assert!((a - b).abs() < 0.25 * a.max(b), "{a} against {b}");
             assert!(moves <= 10, "{moves} moves");
         }
+    }
+
+    #[test]
+    fn an_idle_stream_weighs_less_only_in_the_long_run() {
+        let balancer = LoadBalancer::new(1);
+        let mut assignment = assign(&balancer, 1).remove(0);
+        let mut shares = Vec::new();
+        for keyframe in 0..200 {
+            assignment.note_idle(if keyframe > 0 { 299 } else { 0 });
+            assignment.measure(SMALL.0, Duration::from_secs(10 * keyframe), keyframe);
+            shares.push(balancer.load(0) / (640.0 * 360.0 * 30.0));
+        }
+        assert!(shares[3] > 0.9 && shares[199] < 0.1, "{shares:?}");
     }
 
     #[test]

@@ -46,6 +46,7 @@ use self::watchdog::Watchdog;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 pub use crate::backend::BackendChoice;
 use crate::infer::ModelSettings;
+use crate::ingest::DecoderLimits;
 use crate::metrics::detector::DetectorFamilies;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +57,7 @@ pub struct EngineSettings {
     pub deadline: Duration,
     /// For compiled kernels and TensorRT's engines.
     pub cache_dir: Option<PathBuf>,
+    pub decoders: DecoderLimits,
 }
 
 impl Default for EngineSettings {
@@ -65,6 +67,7 @@ impl Default for EngineSettings {
             backend: BackendChoice::Auto,
             gpus: Gpus::All,
             deadline: Duration::from_secs(10),
+            decoders: DecoderLimits::default(),
             cache_dir: from_systemd.or_else(|| Some(dirs::cache_dir()?.join("sightd"))),
         }
     }
@@ -189,6 +192,7 @@ impl Engine {
         let motions = detectors.iter().filter_map(Detector::motion).collect();
         let stream = StreamHandle {
             gpu_index: assignment.gpu_index(),
+            picture: settings.picture.clone(),
             sender: run_on_thread(move || workers.open(settings, motions)).await?,
             target: device.target(),
         };

@@ -153,6 +153,12 @@ impl HealthMonitor {
         fault
     }
 
+    /// Whether a condition will change if the next frames agree with the latest.
+    pub fn is_timing(&self) -> bool {
+        let is_contradicted = |debouncer: &Debouncer| !debouncer.contradicted_for.is_zero();
+        self.debouncers.iter().any(is_contradicted)
+    }
+
     /// Ends every active condition, because the video is interrupted.
     pub fn interrupt(&mut self) -> Vec<Change> {
         let debouncers = Condition::ALL

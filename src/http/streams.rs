@@ -38,6 +38,9 @@ pub struct Layers {
     mask: bool,
     /// Adds the corners.
     corners: bool,
+    /// Keeps the stream awake for the next 5 s, as does any of the three above. Without that, an
+    /// idle stream gives its latest decoded keyframe.
+    wake: bool,
 }
 
 /// The parts of a view, all of one frame.
@@ -89,7 +92,7 @@ pub async fn snapshot(
     Path(name): Path<String>,
     Query(scale): Query<Scale>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let snapshot = next_snapshot(&api, &name, request_of_width(scale.width)).await?;
+    let snapshot = next_snapshot(&api, &name, request_of_width(scale.width), false).await?;
     Ok((
         [(header::CONTENT_TYPE, "image/jpeg")],
         snapshot.jpeg.clone(),
@@ -107,7 +110,8 @@ pub async fn view(
         corners: layers.corners,
         ..request_of_width(layers.width)
     };
-    let snapshot = next_snapshot(&api, &name, request).await?;
+    let wake = layers.wake || layers.flow || layers.mask || layers.corners;
+    let snapshot = next_snapshot(&api, &name, request, wake).await?;
     let parts = Parts {
         frame: &snapshot.frame,
         picture: &snapshot.jpeg,
@@ -129,6 +133,7 @@ async fn next_snapshot(
     api: &Api,
     name: &str,
     request: SnapshotRequest,
+    wake: bool,
 ) -> Result<Arc<EncodedSnapshot>, ApiError> {
     let unknown = || {
         ApiError(
@@ -137,18 +142,28 @@ async fn next_snapshot(
         )
     };
     let CameraView {
-        status, snapshots, ..
+        status,
+        snapshots,
+        viewers,
+        ..
     } = find(api, name).ok_or_else(unknown)?;
     let unavailable =
         |reason| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {reason}"));
     if !status.is_up() {
         return Err(unavailable("is not up"));
     }
-    let snapshot = tokio::time::timeout(SNAPSHOT_TIMEOUT, snapshots.next(request)).await;
-    snapshot
+    if !wake && let Some(kept) = viewers.kept(request) {
+        return Ok(kept);
+    }
+    let next = snapshots.next(request);
+    viewers.ask(wake);
+    let snapshot = tokio::time::timeout(SNAPSHOT_TIMEOUT, next).await;
+    let snapshot = snapshot
         .ok()
         .flatten()
-        .ok_or_else(|| unavailable("gave no picture"))
+        .ok_or_else(|| unavailable("gave no picture"))?;
+    viewers.keep(request, &snapshot);
+    Ok(snapshot)
 }
 
 fn find(api: &Api, name: &str) -> Option<CameraView> {

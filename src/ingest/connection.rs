@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::settings::SourceSettings;
 use super::state::ConnectionState;
-use super::{supervisor, teardown};
-use crate::decode::{DecodedFrame, Decoder, ReadMode};
+use super::supervisor::{self, Decoding};
+use super::teardown;
+use crate::decode::{DecodeReport, DecodedFrame, Decoder, Decoders, Feedback, ReadMode};
 use crate::frame::{Frame, GpuTarget};
 use crate::source::{ConnectionPhase, DisconnectReason, GopRing, Source};
 
@@ -35,29 +36,48 @@ pub struct Connection {
 impl Connection {
     /// Returns at once. Any failure comes out of [`Self::next`].
     ///
-    /// With a `target`, frames are in that GPU's memory or in its pinned memory.
+    /// With a `target`, frames are in that GPU's memory or in its pinned memory. The connection has
+    /// a decoder of its own, and does not idle until [`Self::tell`] allows it.
     pub fn open(settings: &SourceSettings, target: Option<GpuTarget>, mode: ReadMode) -> Self {
-        Self::start(settings, target, mode, GopRing::default())
+        let decoding = Decoding {
+            target,
+            mode,
+            decoders: None,
+        };
+        Self::start(settings, decoding, ConnectionState::new(GopRing::default()))
     }
 
-    /// A live connection whose encoded frames pass through `ring`, where clips can read them. A
-    /// ring serves only one connection.
-    pub fn open_with_ring(
+    /// A live connection that borrows its decoders, and whose encoded frames pass through `ring`,
+    /// where clips can read them. A ring serves only one connection.
+    pub fn open_pooled(
         settings: &SourceSettings,
         target: Option<GpuTarget>,
         ring: GopRing,
+        decoders: &Decoders,
     ) -> Self {
-        Self::start(settings, target, ReadMode::Live, ring)
+        let decoding = Decoding {
+            target,
+            mode: ReadMode::Live,
+            decoders: Some(decoders.clone()),
+        };
+        Self::start(settings, decoding, ConnectionState::new(ring))
     }
 
-    fn start(
-        settings: &SourceSettings,
-        target: Option<GpuTarget>,
-        mode: ReadMode,
-        ring: GopRing,
-    ) -> Self {
-        let state = Arc::new(ConnectionState::new(ring));
-        if let Err(reason) = supervisor::spawn(settings.clone(), target, mode, &state) {
+    /// A camera that only fills `ring`. It has no picture timeout, and yields only why it ended.
+    pub fn open_undecoded(settings: &SourceSettings, ring: GopRing) -> Self {
+        let decoding = Decoding {
+            target: None,
+            mode: ReadMode::Live,
+            decoders: None,
+        };
+        let state = ConnectionState::new(ring);
+        state.decoder.stop_decoder();
+        Self::start(settings, decoding, state)
+    }
+
+    fn start(settings: &SourceSettings, decoding: Decoding, state: ConnectionState) -> Self {
+        let state = Arc::new(state);
+        if let Err(reason) = supervisor::spawn(settings.clone(), decoding, &state) {
             state.close(reason);
         }
         let is_camera = matches!(settings.source, Source::Camera(_));
@@ -67,15 +87,22 @@ impl Connection {
         }
     }
 
-    /// The next frame or, after the last, why there are no more. Cancel safe.
+    /// The next frame or, after the last, why there are no more. Cancel safe. If the decoder hangs,
+    /// it returns only after a [`Self::poll`].
     pub async fn next(&self) -> Result<DecodedFrame, DisconnectReason> {
-        loop {
-            if let Ok(next) =
-                tokio::time::timeout(self.time_until_hung(), self.state.decoder.pop()).await
-            {
-                return next;
-            }
-            self.close_if_hung();
+        self.state.decoder.pop().await
+    }
+
+    /// Ends the connection if its decoder hangs, and says what that has done since the last call.
+    pub fn poll(&self) -> DecodeReport {
+        self.close_if_hung();
+        self.state.decoder.take_report()
+    }
+
+    pub fn tell(&self, feedback: Feedback) {
+        self.state.decoder.tell(feedback);
+        if !matches!(feedback, Feedback::Analysed(_)) {
+            self.state.source.ring().interrupt();
         }
     }
 
@@ -116,6 +143,7 @@ impl Connection {
     /// camera stays connected, with no picture timeout, and a file pauses. Returns at once.
     pub fn stop_decoder(&self) {
         self.state.decoder.stop_decoder();
+        self.state.source.ring().interrupt();
     }
 
     /// Replaces the decoder, stopped or not, with one for `target`, and keeps the RTSP session. No
@@ -124,6 +152,7 @@ impl Connection {
     /// Their video time runs on. Returns at once.
     pub fn start_decoder(&self, target: Option<GpuTarget>) {
         self.state.decoder.start_decoder(target);
+        self.state.source.ring().interrupt();
     }
 
     /// What was lost since the last call.

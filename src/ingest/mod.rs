@@ -20,7 +20,10 @@ pub use settings::Timeouts;
 pub use teardown::{stuck_teardowns, wait_for_teardowns};
 
 // The types in a connection's settings and results.
-pub use crate::decode::{Clock, Decode, DecodedFrame, Decoder, ReadMode};
+pub use crate::decode::{
+    Activity, Clock, Decode, DecodeReport, DecodedFrame, Decoder, DecoderLimits, Decoders,
+    Feedback, Idle, ReadMode, Role,
+};
 pub use crate::media::check_plugins;
 pub use crate::source::{
     Auth, ConnectionPhase, DisconnectReason, Fingerprint, GopRing, Source, Transport,

@@ -11,7 +11,7 @@ use super::limits::PipelineCost;
 use super::settings::{SourceSettings, Timeouts};
 use super::state::ConnectionState;
 use super::teardown::Registration;
-use crate::decode::{DecodeStage, ReadMode};
+use crate::decode::{DecodeStage, Decoders, ReadMode};
 use crate::frame::GpuTarget;
 use crate::media;
 use crate::source::{CameraUrl, DisconnectReason, FileSource, RtspSession, Source};
@@ -19,10 +19,17 @@ use crate::source::{CameraUrl, DisconnectReason, FileSource, RtspSession, Source
 /// Decoders run on this thread, and expect the stack that a C library's thread has.
 const STACK_BYTES: usize = 8 << 20;
 
+/// How a connection's frames are decoded.
+pub(super) struct Decoding {
+    pub target: Option<GpuTarget>,
+    pub mode: ReadMode,
+    /// Without them, the connection has a decoder of its own.
+    pub decoders: Option<Decoders>,
+}
+
 pub(super) fn spawn(
     settings: SourceSettings,
-    target: Option<GpuTarget>,
-    mode: ReadMode,
+    decoding: Decoding,
     state: &Arc<ConnectionState>,
 ) -> Result<(), DisconnectReason> {
     if let Some(error) = &settings.config_error {
@@ -33,7 +40,7 @@ pub(super) fn spawn(
     let registration = Registration::new(state.clone());
     let (state, span) = (state.clone(), tracing::Span::current());
     let work = move || {
-        let run = || span.in_scope(|| Supervisor::run(&settings, target, mode, &state));
+        let run = || span.in_scope(|| Supervisor::run(&settings, decoding, &state));
         match catch_unwind(AssertUnwindSafe(run)) {
             Ok(reason) => state.close(reason),
             Err(_) => state.close(DisconnectReason::Host(
@@ -62,15 +69,19 @@ struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     fn run(
         settings: &SourceSettings,
-        target: Option<GpuTarget>,
-        mode: ReadMode,
+        decoding: Decoding,
         state: &'a ConnectionState,
     ) -> DisconnectReason {
         if let Err(error) = media::init() {
             return error.into();
         }
         let (ring, channel) = (state.source.ring(), state.decoder.clone());
-        let stage = DecodeStage::new(settings.decoding(mode), target, ring, channel);
+        let Decoding {
+            target,
+            mode,
+            decoders,
+        } = decoding;
+        let stage = DecodeStage::new(settings.decoding(mode), target, decoders, ring, channel);
         let mut supervisor = Self { state, stage };
         match &settings.source {
             Source::Camera(url) => supervisor.read_camera(url, settings),
@@ -175,7 +186,7 @@ impl<'a> Supervisor<'a> {
 
     fn step(&mut self, timeout: Duration) -> Result<bool, DisconnectReason> {
         let result = self.stage.step(timeout);
-        self.state.set_starting(!self.stage.gave_frames());
+        self.state.set_starting(self.stage.is_starting());
         result
     }
 

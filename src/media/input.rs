@@ -11,7 +11,7 @@ use super::pipeline::pad;
 /// reaches the end of a segment, which an MP4 file with several edits does more than once.
 pub struct InputPad {
     pad: gst::Pad,
-    /// The last segment that was sent, or `None` before the stream has started.
+    /// The last segment that was sent, or `None` before the first and after a flush.
     segment: Option<gst::Segment>,
 }
 
@@ -46,7 +46,7 @@ impl InputPad {
 
     /// Sends whichever of the two has changed. If the pipeline refuses it, the next push fails.
     pub fn set_format(&mut self, caps: &gst::Caps, segment: &gst::Segment) {
-        if self.segment.is_none() {
+        if self.pad.stream_id().is_none() {
             self.pad.push_event(gst::event::StreamStart::new("video"));
         }
         if self.pad.current_caps().as_ref() != Some(caps) {
@@ -60,6 +60,13 @@ impl InputPad {
 
     pub fn push(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         self.pad.push(buffer)
+    }
+
+    /// Makes each element discard what it holds, as for a seek. It also undoes [`Self::finish`].
+    pub fn flush(&mut self) {
+        self.pad.push_event(gst::event::FlushStart::new());
+        self.pad.push_event(gst::event::FlushStop::new(false));
+        self.segment = None;
     }
 
     /// Sends EOS, which makes each element output what it holds. Returns whether it was accepted.

@@ -4,6 +4,7 @@
 //! stream, rule or sink that it is about.
 
 mod alert;
+mod decoders;
 pub(crate) mod detector;
 pub(crate) mod device;
 mod fleet;
@@ -21,6 +22,7 @@ use prometheus::{
 };
 
 pub use alert::AlertMetrics;
+pub use decoders::DecoderUsage;
 pub use fleet::FleetStats;
 pub use log::DROPPED_LOG_LINES;
 use series::registered;

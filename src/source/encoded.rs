@@ -74,10 +74,15 @@ impl EncodedFrame {
         buffer
     }
 
+    /// The length of the access unit, in bytes.
+    pub fn size(&self) -> usize {
+        self.buffer.size()
+    }
+
     /// An estimate of the memory that the frame holds.
     pub fn bytes(&self) -> usize {
         const OVERHEAD: usize = 512;
-        self.buffer.size() + OVERHEAD
+        self.size() + OVERHEAD
     }
 
     #[cfg(test)]

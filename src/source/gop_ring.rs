@@ -39,6 +39,10 @@ struct Cursor {
     /// The sequence number of the next frame to read.
     next: u64,
     overrun: Overrun,
+    /// The ring also keeps the GOP that starts here, and all after it.
+    held: Option<u64>,
+    /// While the reader sleeps: a keyframe wakes it, and so does a frame of at least this size.
+    wakes_at_bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -53,6 +57,8 @@ struct State {
     cursors: Vec<Cursor>,
     readers_made: u64,
     is_ended: bool,
+    /// The next lazy read, or the present one, is to return at once.
+    is_interrupted: bool,
 }
 
 impl State {
@@ -74,7 +80,8 @@ impl State {
     }
 
     fn first_unread(&self) -> u64 {
-        let slowest = self.cursors.iter().map(|cursor| cursor.next).min();
+        let needed = |cursor: &Cursor| cursor.held.map_or(cursor.next, |held| held + 1);
+        let slowest = self.cursors.iter().map(needed).min();
         slowest.unwrap_or(self.end()).max(self.first)
     }
 
@@ -154,13 +161,26 @@ impl GopRing {
         if frame.info.starts_gop() {
             state.gop_starts.push_back(sequence);
         }
+        let is_awaited = |bytes: &mut usize| frame.info.starts_gop() || frame.size() >= *bytes;
+        let mut wakes_a_reader = false;
+        for cursor in &mut state.cursors {
+            wakes_a_reader |= cursor.wakes_at_bytes.take_if(is_awaited).is_some();
+        }
         state.bytes += frame.bytes();
         state.frames.push_back(frame);
         state.drop_unneeded();
         state.enforce_bounds(arrived);
         drop(state);
-        self.0.changed.notify_all();
+        if wakes_a_reader {
+            self.0.changed.notify_all();
+        }
         true
+    }
+
+    /// Ends a [`RingReader::read_lazily`] early: the present one, or else the next.
+    pub(crate) fn interrupt(&self) {
+        self.state().is_interrupted = true;
+        self.0.changed.notify_all();
     }
 
     /// While the stream is ended, readers get the remaining frames and then [`Read::Ended`].
@@ -200,6 +220,8 @@ impl GopRing {
             reader,
             next,
             overrun,
+            held: None,
+            wakes_at_bytes: None,
         });
         RingReader {
             ring: self.clone(),
@@ -229,12 +251,29 @@ pub struct RingReader {
 impl RingReader {
     /// Waits at most `timeout` for the next frame.
     pub fn read(&mut self, timeout: Duration) -> Read {
+        self.read_when(timeout, 0)
+    }
+
+    /// As [`Self::read`], but frames of up to `bytes` do not end the wait unless they start a GOP.
+    /// They are still read, one by one, once the wait is over.
+    pub fn read_lazily(&mut self, timeout: Duration, bytes: usize) -> Read {
+        self.read_when(timeout, bytes.saturating_add(1))
+    }
+
+    fn read_when(&mut self, timeout: Duration, bytes: usize) -> Read {
         let changed = &self.ring.0.changed;
-        let is_waiting =
-            |state: &mut State| !state.is_ended && state.cursor(self.id).next == state.end();
-        let (mut state, _) = changed
-            .wait_timeout_while(self.ring.state(), timeout, is_waiting)
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.ring.state();
+        if state.cursor(self.id).next == state.end() {
+            let is_lazy = bytes > 0;
+            let is_waiting = |state: &mut State| {
+                let is_interrupted = is_lazy && std::mem::take(&mut state.is_interrupted);
+                !is_interrupted && !state.is_ended && state.cursor(self.id).wakes_at_bytes.is_some()
+            };
+            state.cursor(self.id).wakes_at_bytes = Some(bytes);
+            let waited = changed.wait_timeout_while(state, timeout, is_waiting);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            state.cursor(self.id).wakes_at_bytes = None;
+        }
         let (first, end, is_ended) = (state.first, state.end(), state.is_ended);
         let cursor = state.cursor(self.id);
         let sequence = cursor.next;
@@ -254,6 +293,35 @@ impl RingReader {
             changed.notify_all();
         }
         Read::Frame(state.frame(sequence).clone())
+    }
+
+    /// The sequence number of the next frame to read.
+    pub fn position(&self) -> u64 {
+        self.ring.state().cursor(self.id).next
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        let mut state = self.ring.state();
+        state.cursor(self.id).next == state.end()
+    }
+
+    /// The frame with this sequence number, if the ring has it.
+    pub fn get(&self, sequence: u64) -> Option<EncodedFrame> {
+        let state = self.ring.state();
+        let is_there = (state.first..state.end()).contains(&sequence);
+        is_there.then(|| state.frame(sequence).clone())
+    }
+
+    /// Makes the ring keep the frames from this keyframe on, although they have been read.
+    pub fn hold(&mut self, keyframe: Option<u64>) {
+        self.ring.state().cursor(self.id).held = keyframe;
+    }
+
+    /// Goes back to a frame that has been read.
+    pub fn seek(&mut self, sequence: u64) {
+        let mut state = self.ring.state();
+        let cursor = state.cursor(self.id);
+        cursor.next = cursor.next.min(sequence);
     }
 
     /// Goes back to the start of the GOP that was being read, if the ring still has it.
@@ -389,6 +457,49 @@ mod tests {
         camera.send(8..10);
         reader.rewind_to_keyframe();
         assert_eq!(camera.read(&mut reader), 4);
+    }
+
+    #[test]
+    fn a_reader_can_hold_a_keyframe_and_go_back_to_it() {
+        let camera = Camera::new(4, 10);
+        let mut reader = camera.ring.reader(Overrun::Skip);
+        for second in 0..20 {
+            camera.send(second..second + 1);
+            camera.read(&mut reader);
+            reader.hold((second >= 8).then_some(8));
+        }
+        assert_eq!(camera.held(), 8..20);
+        assert!(reader.get(7).is_none() && reader.get(8).is_some());
+        reader.seek(8);
+        assert_eq!(camera.read(&mut reader), 8);
+    }
+
+    #[test]
+    fn a_lazy_reader_sleeps_through_small_frames_and_then_reads_them() {
+        let (camera, large) = (Camera::new(4, 10), Camera::new(4, 11));
+        let large = Camera {
+            ring: camera.ring.clone(),
+            ..large
+        };
+        let mut reader = camera.ring.reader(Overrun::Skip);
+        let is_asleep = || camera.ring.state().cursors[0].wakes_at_bytes.is_some();
+        let wakes: [&dyn Fn(); 3] = [&|| camera.send(4..5), &|| large.send(5..6), &|| {
+            camera.ring.interrupt()
+        }];
+        for wake in wakes {
+            reader.skip_to_end();
+            std::thread::scope(|scope| {
+                let read = scope.spawn(|| reader.read_lazily(Duration::MAX, 10));
+                while !is_asleep() {
+                    std::thread::yield_now();
+                }
+                camera.send(1..4);
+                assert!(is_asleep());
+                wake();
+                let read = read.join().unwrap();
+                assert!(matches!(read, Read::Frame(frame) if !frame.info.is_keyframe));
+            });
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::engine::EngineSettings;
 use crate::evidence::ClipSettings;
 use crate::fleet::{CameraList, FleetSettings};
 use crate::health::Condition;
-use crate::ingest::{Source, SourceSettings};
+use crate::ingest::{Idle, Source, SourceSettings};
 use crate::object::Label;
 use crate::publish::SinkSettings;
 use crate::rules::RuleSettings;
@@ -204,6 +204,7 @@ pub struct StreamConfig {
     pub detectors: Vec<String>,
     pub rules: RuleSettings,
     pub clip: ClipSettings,
+    pub idle: Idle,
     /// The health conditions that the camera is monitored for.
     pub health: Vec<Condition>,
 }
@@ -218,6 +219,7 @@ impl StreamConfig {
             detectors: vec![MOTION.to_owned()],
             rules: RuleSettings::default(),
             clip: ClipSettings::default(),
+            idle: Idle::default(),
             health: Condition::ALL.into(),
         }
     }

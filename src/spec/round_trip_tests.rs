@@ -32,6 +32,7 @@ const STREAM: Groups = &[
     &["transport = 'udp'", "transport = 'tcp'"],
     &["tls_fingerprint = '00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEFF'"],
     &["decode = 'software'"],
+    &["idle = 'always'", "idle = 'never'"],
     &["range = 'full'", "range = 'limited'"],
     &["matrix = 'bt709'"],
     &["rotate = 0", "rotate = 270"],
@@ -92,6 +93,8 @@ const TABLES: &[(&str, Groups, Groups)] = &[
             &["backend = 'cuda'"],
             &["devices = 'all'", "devices = [1, 0]"],
             &["cache_dir = '/var/cache/sightd'"],
+            &["max_decoders = 64"],
+            &["software_decode_threads = 2"],
         ],
     ),
     (

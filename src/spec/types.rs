@@ -16,7 +16,7 @@ use crate::backend::onnx::Provider;
 use crate::frame::{Matrix, Range};
 use crate::health::Condition;
 use crate::infer::Regions;
-use crate::ingest::{Auth, Decode, Transport};
+use crate::ingest::{Auth, Decode, Idle, Transport};
 use crate::message::Kind;
 use crate::model::network::{ColourOrder, Layout, Normalization, Precision, Resize};
 use crate::ops::flow::Quality;
@@ -133,6 +133,8 @@ pub struct ComputeSpec {
     pub devices: Option<Devices>,
     pub deadline_seconds: Option<f64>,
     pub cache_dir: Option<PathBuf>,
+    pub max_decoders: Option<u32>,
+    pub software_decode_threads: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,6 +166,7 @@ pub struct StreamSpec {
     pub transport: Option<Transport>,
     pub tls_fingerprint: Option<String>,
     pub decode: Option<Decode>,
+    pub idle: Option<Idle>,
     pub range: Option<Range>,
     pub matrix: Option<Matrix>,
     pub rotate: Option<i64>,

@@ -12,6 +12,7 @@ mod detect;
 mod events;
 mod health;
 mod hub;
+mod idle;
 mod op;
 mod pets;
 mod picture;

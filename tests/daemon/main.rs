@@ -17,6 +17,7 @@ mod end_to_end;
 mod evidence;
 mod fleet;
 mod http_limits;
+mod idle;
 mod interruptions;
 mod limits;
 mod masks;

@@ -10,6 +10,7 @@ pub mod messages;
 pub mod onnx;
 pub mod proxy;
 pub mod tools;
+pub mod visits;
 
 use std::io::BufRead;
 use std::path::PathBuf;

@@ -24,7 +24,8 @@ use crate::evidence::EvidenceStore;
 use crate::frame::{Frame, GpuTarget};
 use crate::geometry::Size;
 use crate::ingest::{
-    self, ConnectionPhase, DecodedFrame, Decoder, DisconnectReason, Losses, Source, SourceSettings,
+    self, ConnectionPhase, DecodeReport, DecodedFrame, Decoder, DecoderLimits, Decoders,
+    DisconnectReason, Feedback, Losses, Role, Source, SourceSettings,
 };
 use crate::metrics::Metrics;
 use crate::publish::{Bus, Filter, MessageReceiver, Subscription};
@@ -70,6 +71,9 @@ pub struct SourceState {
     pub phase: ConnectionPhase,
     pub losses: Losses,
     pub is_decoder_stopped: bool,
+    /// What every poll returns.
+    pub report: DecodeReport,
+    pub feedback: Vec<Feedback>,
 }
 
 /// The camera's end of a connection.
@@ -82,6 +86,14 @@ impl FrameSource for FakeSource {
     async fn next(&self) -> SourceOutput {
         let output = self.output.lock().await.recv().await;
         output.unwrap_or(Err(DisconnectReason::Closed))
+    }
+
+    fn poll(&self) -> DecodeReport {
+        lock(&self.state).report.clone()
+    }
+
+    fn tell(&self, feedback: Feedback) {
+        lock(&self.state).feedback.push(feedback);
     }
 
     fn stop_decoder(&self) {
@@ -257,6 +269,8 @@ impl Rig {
             received_at: self.clock.now(),
             decoded_at: self.clock.now(),
             restarted: false,
+            role: Role::Live,
+            skipped: 0,
         };
         assert!(session.output.send(Ok(decoded)).is_ok(), "disconnected");
     }
@@ -379,6 +393,7 @@ fn services(state_folder: &TempDir) -> Services {
     Services {
         engine: Engine::start(&settings, metrics.registry()).unwrap(),
         alerts: Alerts::new(events, metrics.clone()),
+        decoders: Decoders::start(DecoderLimits::default(), false).unwrap(),
         metrics,
         bus: Bus::default(),
         evidence_store: evidence.unwrap(),

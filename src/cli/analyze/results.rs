@@ -63,7 +63,7 @@ impl Results {
     fn write(&mut self, processor: &mut CameraProcessor) -> std::io::Result<()> {
         if self.format == Format::Mot {
             for track in processor.tracks() {
-                track::write_mot(&mut self.out, processor.frames(), track)?;
+                track::write_mot(&mut self.out, processor.frame_number() + 1, track)?;
             }
         }
         let mut messages = processor

@@ -33,6 +33,7 @@ function facts(stream) {
     row("Frame rate", `${stream.fps.toFixed(1)} fps`),
     stream.width && row("Picture", [`${stream.width}×${stream.height}`, stream.decoder, "gpu" in stream && `GPU ${stream.gpu}`].filter(Boolean).join(" · ")),
     row("Frames", `${stream.frames.toLocaleString()} · ${stream.dropped.toLocaleString()} dropped`),
+    stream.idle_frames > 0 && row("Skipped while idle", stream.idle_frames.toLocaleString()),
     row(stream.state === "up" ? "Up since" : "Since", formatTime(stream.since)),
     row("Objects in view", stream.objects ?? "Unknown"),
     ...stream.lines.map((line) => row(line.name, `${line.in} in · ${line.out} out`, "line")),
@@ -41,7 +42,7 @@ function facts(stream) {
 }
 
 export function cameraPage(signal, name) {
-  const viewer = new Viewer(layers);
+  const viewer = new Viewer(layers, { wake: true });
   const editor = newEditor(viewer, name);
   const events = eventList(signal, { stream: name, types: DEFAULT_TYPES, limit: 5 });
   const [state, list] = [make("span"), make("dl.facts")];

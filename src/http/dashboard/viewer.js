@@ -25,9 +25,12 @@ export class Viewer {
   #view = null;
   #problem = null;
   #trails = new Map();
+  #wake;
 
-  constructor(layers) {
+  /** With `wake`, the camera does not idle while it is shown. */
+  constructor(layers, { wake = false } = {}) {
     this.layers = layers;
+    this.#wake = wake;
   }
 
   get #isUp() {
@@ -58,7 +61,7 @@ export class Viewer {
     const width = WIDTHS.find((offered) => offered >= needed * 0.85) ?? WIDTHS.at(-1);
     const { flow, mask, corners } = this.layers;
     const path = `/api/v1/streams/${encodeURIComponent(this.#status.name)}/view`;
-    const form = await (await request(path, { width, flow, mask, corners }, signal)).formData();
+    const form = await (await request(path, { width, flow, mask, corners, wake: this.#wake }, signal)).formData();
     const decode = async ([name, part]) => [name, part.type.startsWith("image/") ? await createImageBitmap(part) : JSON.parse(await part.text())];
     return Object.fromEntries(await Promise.all([...form].map(decode)));
   }

@@ -16,11 +16,11 @@ const chosen = { search: "", troubled: false };
 const sum = (items, key) => items.reduce((soFar, item) => soFar + item[key], 0);
 const isTroubled = (stream) => condition(stream).tone !== "good";
 
-function counts({ state, fps, objects, lines, zones }) {
+function counts({ state, idle, fps, objects, lines, zones }) {
   if (state !== "up") return [text("span", "No frames")];
   const isKnown = zones.every(({ occupancy }) => occupancy !== null);
   return [
-    text("span", `${fps.toFixed(1)} fps`),
+    text("span", idle ? "Keyframes only" : `${fps.toFixed(1)} fps`),
     text("span", objects === null ? "Objects unknown" : pluralise(objects, "object")),
     lines.length > 0 && text("span.line", `${sum(lines, "in")} in · ${sum(lines, "out")} out`),
     zones.length > 0 && text("span.zone", isKnown ? `${sum(zones, "occupancy")} in zones` : "Occupancy unknown"),

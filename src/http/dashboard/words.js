@@ -8,11 +8,11 @@ export const pluralise = (count, noun) => `${count.toLocaleString()} ${noun}${co
 
 export const cameraLink = (name) => `#/camera?${new URLSearchParams({ name })}`;
 
-export function condition({ state, health }) {
+export function condition({ state, health, idle }) {
   if (state === "down") return { words: "Down", tone: "bad" };
   if (state !== "up") return { words: capitalise(spaced(state)), tone: "idle" };
   if (health.length > 0) return { words: capitalise(health.map(spaced).join(", ")), tone: "warn" };
-  return { words: "Live", tone: "good" };
+  return { words: idle ? "Idle" : "Live", tone: "good" };
 }
 
 /** Formats a time, with its date unless that is today. */

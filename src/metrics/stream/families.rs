@@ -85,6 +85,45 @@ pub const FAMILIES: &[Family] = &[
         },
     },
     Family {
+        name: "sightd_stream_idle",
+        help: "1 while only some of the stream's keyframes are decoded.",
+        kind: GAUGE,
+        labels: &[],
+        read: |stats, add| add(&[], f64::from(stats.decoding.is_idle)),
+    },
+    Family {
+        name: "sightd_stream_wakes_total",
+        help: "Times that the stream woke from being idle.",
+        kind: COUNTER,
+        labels: &["cause"],
+        read: |stats, add| {
+            for (&cause, &count) in &stats.decoding.wakes {
+                add(&[cause], count as f64);
+            }
+        },
+    },
+    Family {
+        name: "sightd_frames_received_total",
+        help: "Encoded frames that arrived.",
+        kind: COUNTER,
+        labels: &[],
+        read: |stats, add| add(&[], stats.decoding.received as f64),
+    },
+    Family {
+        name: "sightd_frames_decoded_total",
+        help: "Frames that were decoded, each as often as it was.",
+        kind: COUNTER,
+        labels: &[],
+        read: |stats, add| add(&[], stats.decoding.decoded as f64),
+    },
+    Family {
+        name: "sightd_frames_idle_total",
+        help: "Frames that were not decoded, because the stream was idle.",
+        kind: COUNTER,
+        labels: &[],
+        read: |stats, add| add(&[], stats.decoding.idle as f64),
+    },
+    Family {
         name: "sightd_frames_processed_total",
         help: "Frames that were analysed.",
         kind: COUNTER,

@@ -1,5 +1,5 @@
 //! Exports the cameras' statistics. Each scrape builds the series from [`CameraStats`], so a
-//! camera's task updates no Prometheus object except the latency histogram.
+//! camera's task updates no Prometheus object except the two histograms.
 
 mod families;
 mod stats;
@@ -30,6 +30,7 @@ type Cameras = Arc<Mutex<BTreeMap<String, ReadStats>>>;
 pub(super) struct Families {
     cameras: Cameras,
     latency: Histogram,
+    delay: Histogram,
 }
 
 impl Families {
@@ -44,8 +45,14 @@ impl Families {
             "From a frame being decoded to its messages being queued for the sinks.",
         );
         let latency = Histogram::with_opts(latency.buckets(LATENCY_BUCKETS.into()));
+        let delay = HistogramOpts::new(
+            "sightd_frame_delay_seconds",
+            "From an encoded frame's arrival to its messages being queued for the sinks.",
+        );
+        let delay = Histogram::with_opts(delay.buckets(LATENCY_BUCKETS.into()));
         Ok(Self {
             cameras,
+            delay: registered(registry, delay)?,
             latency: registered(registry, latency)?,
         })
     }
@@ -58,12 +65,17 @@ impl Metrics {
         name: &str,
         read: impl Fn() -> CameraStats + Send + Sync + 'static,
     ) -> StreamMetrics {
-        let Families { cameras, latency } = &self.streams;
+        let Families {
+            cameras,
+            latency,
+            delay,
+        } = &self.streams;
         lock(cameras).insert(name.to_owned(), Arc::new(read));
         StreamMetrics {
             name: name.to_owned(),
             cameras: cameras.clone(),
             latency: latency.clone(),
+            delay: delay.clone(),
         }
     }
 }
@@ -73,9 +85,14 @@ pub struct StreamMetrics {
     name: String,
     cameras: Cameras,
     latency: Histogram,
+    delay: Histogram,
 }
 
 impl StreamMetrics {
+    pub fn observe_delay(&self, delay: Duration) {
+        self.delay.observe(delay.as_secs_f64());
+    }
+
     pub fn observe_latency(&self, latency: Duration) {
         self.latency.observe(latency.as_secs_f64());
     }

@@ -35,6 +35,7 @@ pub struct CameraStats {
     pub frames: u64,
     pub frames_at_object_limit: u64,
     pub dropped: DroppedFrames,
+    pub decoding: DecodingStats,
     pub packets_lost: u64,
     pub tracks_started: u64,
     /// The objects in view; `None` unless the camera is up.
@@ -62,6 +63,19 @@ fn sync_keys<C: Default, R>(counts: &mut BTreeMap<String, C>, rules: &BTreeMap<S
     for name in rules.keys() {
         counts.entry(name.clone()).or_default();
     }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DecodingStats {
+    pub is_idle: bool,
+    /// Encoded frames.
+    pub received: u64,
+    /// A frame counts each time that it is decoded.
+    pub decoded: u64,
+    /// Frames that were never decoded, because the camera was idle.
+    pub idle: u64,
+    /// By cause.
+    pub wakes: BTreeMap<&'static str, u64>,
 }
 
 /// Frames that were not analysed, by reason.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::values::{self, megabytes, seconds, within};
 use super::{Resolver, secrets};
 use crate::engine::{EngineSettings, Gpus};
+use crate::ingest::DecoderLimits;
 use crate::spec::config::DAY;
 use crate::spec::types::{ComputeSpec, Devices, ServerSpec, StorageSpec};
 use crate::spec::{Access, ServerSettings, StorageSettings};
@@ -83,6 +84,15 @@ pub fn compute(resolver: &mut Resolver, spec: &ComputeSpec) -> Option<EngineSett
         spec.cache_dir.as_deref(),
         |path| values::path(folder, path).map(Some),
     );
+    let count = |count: u32| within(1..=10_000)(count).map(|count| count as usize);
+    settings.decoders = DecoderLimits {
+        max_decoders: resolver.optional("max_decoders", spec.max_decoders, count),
+        software_threads: resolver.optional(
+            "software_decode_threads",
+            spec.software_decode_threads,
+            count,
+        ),
+    };
     Some(settings)
 }
 

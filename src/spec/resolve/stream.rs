@@ -80,6 +80,7 @@ impl<'a> Defaults<'a> {
         stream.enabled = spec.enabled.unwrap_or(stream.enabled);
         set_clip(resolver, &mut stream.clip, spec);
         rules::set(resolver, &mut stream.rules, spec);
+        stream.idle = spec.idle.unwrap_or(stream.idle);
         if let Some(health) = &spec.health {
             stream.health.clone_from(health);
         }

@@ -1,0 +1,60 @@
+//! The frames that a camera has held back on purpose, while it was idle or waited for a decoder.
+//! They are late, but none is skipped as long as the camera gains on them.
+
+use std::time::{Duration, Instant};
+
+/// A camera has this long to catch up, plus the length of its backlog.
+const GRACE: Duration = Duration::from_secs(5);
+/// Turns on a shared decoder excuse no more than this.
+const MAX_SHARING_LAG: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Backlog {
+    /// The least lag since the backlog began.
+    excused: Duration,
+    deadline: Instant,
+}
+
+impl Backlog {
+    /// For a camera that wakes, and whose first frame is `lag` late.
+    pub fn after_wake(lag: Duration, now: Instant) -> Self {
+        Self {
+            excused: lag,
+            deadline: now + lag + GRACE,
+        }
+    }
+
+    /// For a camera that has had to wait for a decoder.
+    pub fn after_wait(earlier: Option<Self>, lag: Duration, now: Instant) -> Self {
+        let earlier = earlier.map_or(Duration::ZERO, |earlier| earlier.excused);
+        Self::after_wake(lag.min(MAX_SHARING_LAG.max(earlier)), now)
+    }
+
+    /// How much of a frame's `lag` is not excused. `None` once the time to catch up is over.
+    pub fn excess(&mut self, lag: Duration, now: Instant) -> Option<Duration> {
+        self.excused = self.excused.min(lag);
+        (now < self.deadline).then(|| lag - self.excused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lost_ground_counts_and_only_until_the_deadline() {
+        let (now, seconds) = (Instant::now(), Duration::from_secs);
+        let mut backlog = Backlog::after_wake(seconds(10), now);
+        let excess = [10, 6, 7].map(|lag| backlog.excess(seconds(lag), now));
+        assert_eq!(excess, [0, 0, 1].map(|excess| Some(seconds(excess))));
+        assert_eq!(backlog.excess(seconds(6), now + seconds(15)), None);
+    }
+
+    #[test]
+    fn repeated_waits_do_not_add_up_without_bound() {
+        let (now, seconds) = (Instant::now(), Duration::from_secs);
+        let first = Backlog::after_wait(None, seconds(3), now);
+        let mut second = Backlog::after_wait(Some(first), seconds(7), now);
+        assert_eq!(second.excess(seconds(7), now), Some(seconds(3)));
+    }
+}
