@@ -5,7 +5,7 @@ PROJECT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/sightd
 
 BUILD_PACKAGES=(
-  build-essential ca-certificates curl pkg-config python3-venv
+  build-essential ca-certificates tzdata curl pkg-config python3-venv
   libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev
   gstreamer1.0-plugins-{base,good,bad,ugly} gstreamer1.0-libav glib-networking
   opencv-data

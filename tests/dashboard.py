@@ -44,6 +44,9 @@ clip_after_seconds = 1
 points = [[0, 0], [1, 0], [1, 1], [0, 1]]
 snapshot = true
 clip = true
+
+[alerts.watch]
+cooldown_seconds = 3600
 """
 BALL = "color=0x404040:128x96:5[a];color=white:20x20:5[b];[a][b]overlay=54+45*sin(t):38+25*cos(t)"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -227,6 +230,17 @@ class Dashboard(unittest.TestCase):
         self.press("Close")
         self.page.get_by_label("Until").fill("2001-01-01T00:00")
         expect(self.page.get_by_text("No events")).to_be_visible()
+
+    def test_an_alert_is_listed_with_its_pictures(self):
+        self.open("events")
+        self.page.get_by_label("Type").select_option("alert")
+        self.page.get_by_role("searchbox", name="Rule").fill(MARKUP)
+        row = self.page.locator(".events li:has(canvas.loaded)")
+        expect(row).to_have_count(1)
+        expect(row).to_contain_text("Alert watch: Motion")
+        expect(row).to_contain_text(f"entered {MARKUP}")
+        row.get_by_role("button").click()
+        expect(self.page.get_by_role("link", name="Save crop")).to_be_visible()
 
     def test_a_fleet_shows_its_nodes_and_finds_a_camera(self):
         self.open("fleet")
