@@ -148,6 +148,8 @@ pub struct Observations {
     pub camera_motion: Similarity,
     /// The flow in each of the tracker's boxes, in order; `None` where it could not be measured.
     pub motions: Vec<Option<BoxMotion>>,
+    /// The camera's pixels per pixel of the image in which flow is measured; 0 without flow.
+    pub flow_scale: f32,
     /// The detector runs whose results arrived with this frame.
     pub runs: Vec<DetectorRun>,
     /// The detectors whose run was skipped because nothing has moved since their last one.

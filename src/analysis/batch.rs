@@ -33,6 +33,8 @@ pub struct FrameInput {
 #[derive(Debug, PartialEq)]
 pub struct FrameResult {
     pub camera_motion: Similarity,
+    /// The camera's pixels per pixel of the analysed image.
+    pub factor: f32,
     /// One for each query.
     pub boxes: Vec<BoxMeasurement>,
     /// The objects of each motion detector.
@@ -135,6 +137,7 @@ impl<B: Backend> BatchItem<B> {
                 shift: camera_motion.shift * factor,
                 ..camera_motion
             },
+            factor,
             boxes: readbacks.boxes.fetch(queue, factor).collect(),
             objects: motions
                 .iter()

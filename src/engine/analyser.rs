@@ -229,6 +229,7 @@ impl Analyser {
             size: now.size,
             camera_motion: result.camera_motion,
             motions,
+            flow_scale: result.factor,
             runs,
             unchanged_detectors: due.unchanged,
             failing_detectors: self.runs.failing(),

@@ -135,10 +135,11 @@ impl Rules {
         }
     }
 
-    /// Processes the tracks in view at video time `time`. A hidden track keeps its last position.
+    /// Processes the tracks in view at video time `time`. A track that is hidden or missed keeps
+    /// its last position, since an extrapolated box must not cross a line or end a stay.
     pub fn step(&mut self, time: Duration, size: Size, tracks: &[Track]) -> Vec<Event> {
         let mut events = Vec::new();
-        for track in tracks {
+        for track in tracks.iter().filter(|track| track.visible_since.is_some()) {
             for (name, line) in &mut self.lines {
                 events.extend(
                     line.step(size, track)

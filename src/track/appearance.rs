@@ -5,6 +5,8 @@ use crate::object::Appearance;
 /// The lowest weight of a new histogram. The mean is cumulative at first, and exponential from
 /// there on.
 const MIN_WEIGHT: f32 = 0.1;
+/// A model of this many histograms counts half.
+const HALF_CONFIDENCE_SAMPLES: f32 = 1.0;
 
 #[derive(Clone, Debug)]
 pub struct AppearanceModel {
@@ -26,6 +28,11 @@ impl AppearanceModel {
         for (mean, &count) in self.counts.iter_mut().zip(appearance.0.as_flattened()) {
             *mean += weight * (f32::from(count) - *mean);
         }
+    }
+
+    /// From 0 to 1. A model of few histograms may show only a part of its object.
+    pub fn confidence(&self) -> f32 {
+        self.samples / (self.samples + HALF_CONFIDENCE_SAMPLES)
     }
 
     /// The Bhattacharyya coefficient: 1 for the same colours, 0 for none in common.

@@ -4,60 +4,75 @@
 //! The noise constants are standard deviations in box sizes and seconds, so they depend on neither
 //! the resolution nor the frame rate.
 
+use super::axis::Axis;
+use super::frame::FrameInfo;
 use crate::geometry::{Rect, Similarity, Vec2};
 use crate::object::BoxMotion;
 
-/// Process noise of the velocity: its random walk over one second.
-const VELOCITY_PROCESS_NOISE: f32 = 0.5;
+/// Process noise of the velocity: its random walk over one second, for an object at rest.
+const VELOCITY_PROCESS_NOISE: f32 = 0.4;
+/// Extra process noise of the velocity, per unit of speed.
+const SPEED_PROCESS_NOISE: f32 = 0.2;
 /// Process noise of the centre: its random walk over one second, in addition to the velocity.
-const CENTRE_PROCESS_NOISE: f32 = 0.12;
-/// Process noise of the width and the height over one second, as fractions of themselves.
-const SIDE_PROCESS_NOISE: f32 = 0.15;
+const CENTRE_PROCESS_NOISE: f32 = 0.09;
+/// Vertical process noise, relative to horizontal. Perspective foreshortens motion on the ground.
+const VERTICAL_FACTOR: f32 = 0.55;
+/// Process noise of the width over one second, as a fraction of itself.
+const WIDTH_PROCESS_NOISE: f32 = 0.15;
+/// The same for the height, which depends less on pose and heading.
+const HEIGHT_PROCESS_NOISE: f32 = 0.045;
+/// The typical rate at which a box grows or shrinks with distance, as a fraction per second.
+const GROWTH_STD_DEV: f32 = 0.12;
+/// The correlation time of that rate.
+const GROWTH_SECONDS: f32 = 2.0;
 /// The uncertainty of the velocity after a single detection.
-const INITIAL_VELOCITY_STD_DEV: f32 = 3.0;
+const INITIAL_VELOCITY_STD_DEV: f32 = 2.5;
 /// The cap on the centre's uncertainty. Without it, no detection would match after a detector has
 /// skipped its runs for a long time.
 const MAX_CENTRE_STD_DEV: f32 = 1.0;
+/// An offset that all detections share changes the velocity as if it had built up over this many
+/// seconds.
+const COMMON_OFFSET_SECONDS: f32 = 0.15;
 
 /// Measurement noise of the velocity from optical flow, when all vectors in the box agree.
-const FLOW_NOISE: f32 = 0.4;
+const FLOW_NOISE: f32 = 0.3;
 /// Extra measurement noise per unit of spread of the flow vectors in the box.
-const FLOW_SPREAD_NOISE: f32 = 2.0;
+const FLOW_SPREAD_NOISE: f32 = 1.5;
 /// Extra measurement noise for a box that another object covers completely.
-const FLOW_OCCLUSION_NOISE: f32 = 2.0;
+const FLOW_OCCLUSION_NOISE: f32 = 4.0;
 /// Flow errors are correlated over this many seconds. The noise of shorter steps is scaled up, so
 /// that a higher frame rate does not make the filter overconfident.
 const FLOW_CORRELATION_SECONDS: f32 = 0.1;
 /// Flow more than this many standard deviations from the prediction probably belongs to another
 /// object. Its variance is inflated until it lies on this gate.
-const FLOW_GATE: f32 = 3.0;
+const FLOW_GATE: f32 = 1.2;
 /// When flow and prediction disagree, either may be right, so this fraction of the difference is
 /// added to the centre's uncertainty.
-const FLOW_DISAGREEMENT_WEIGHT: f32 = 0.5;
+const FLOW_DISAGREEMENT_WEIGHT: f32 = 0.15;
 
 /// Measurement noise of a good detection's centre.
 const CENTRE_NOISE: f32 = 0.04;
-/// Measurement noise of a good detection's sides, as fractions of themselves.
-const SIDE_NOISE: f32 = 0.08;
-/// The noise of centre and sides that association assumes. It is larger, since many detections are
-/// poor.
-const ASSOCIATION_NOISE: f32 = 0.12;
+/// Measurement noise of a good detection's width, as a fraction of itself.
+const WIDTH_NOISE: f32 = 0.12;
+/// The same for its height.
+const HEIGHT_NOISE: f32 = 0.04;
+
+/// The noise of the centre that association assumes. It is larger, since many detections are poor.
+const ASSOCIATION_CENTRE_NOISE: f32 = 0.075;
+/// The same for the width.
+const ASSOCIATION_WIDTH_NOISE: f32 = 0.22;
+/// The same for the height.
+const ASSOCIATION_HEIGHT_NOISE: f32 = 0.075;
 /// Association models those errors by Student's t distribution, whose heavy tails tolerate
 /// outliers.
 const DEGREES_OF_FREEDOM: f32 = 4.0;
 
-/// The x and y axes have the same noise and are measured together, so they share one 2x2 covariance
-/// of centre and velocity. The sides are a random walk, with one variance for both.
 #[derive(Clone, Debug)]
 pub struct KalmanFilter {
-    centre: Vec2,
-    /// Relative to the scene, in pixels per second.
-    velocity: Vec2,
-    sides: Vec2,
-    centre_variance: f32,
-    covariance: f32,
-    velocity_variance: f32,
-    side_variance: f32,
+    /// In pixels, with velocities relative to the scene. The variances are in box sizes.
+    centre: [Axis; 2],
+    /// The logarithms of the width and the height. Only the height has a rate, which both follow.
+    sides: [Axis; 2],
 }
 
 /// The optical flow in a box since the previous frame.
@@ -68,145 +83,187 @@ pub struct FlowMeasurement {
     pub occlusion: f32,
 }
 
+/// The negative log-density of Student's t in two dimensions, offset to be 0 for no error.
+fn student_t(squared_error: f32) -> f32 {
+    (DEGREES_OF_FREEDOM / 2.0 + 1.0) * (squared_error / DEGREES_OF_FREEDOM).ln_1p()
+}
+
 impl KalmanFilter {
     pub fn new(rect: Rect) -> Self {
+        let centre = rect.centre();
         Self {
-            centre: rect.centre(),
-            velocity: Vec2::ZERO,
-            sides: Vec2::new(rect.width, rect.height),
-            centre_variance: CENTRE_NOISE.powi(2),
-            covariance: 0.0,
-            velocity_variance: INITIAL_VELOCITY_STD_DEV.powi(2),
-            side_variance: SIDE_NOISE.powi(2),
+            centre: [(centre.x, 1.0), (centre.y, VERTICAL_FACTOR)].map(|(value, factor)| {
+                Axis::new(value, CENTRE_NOISE, INITIAL_VELOCITY_STD_DEV * factor)
+            }),
+            sides: [
+                Axis::new(rect.width.ln(), WIDTH_NOISE, 0.0),
+                Axis::new(rect.height.ln(), HEIGHT_NOISE, GROWTH_STD_DEV),
+            ],
         }
     }
 
     pub fn rect(&self) -> Rect {
-        Rect::around(self.centre, self.sides.x, self.sides.y)
+        let [width, height] = self.sides.map(|side| side.value.exp());
+        Rect::around(self.position(), width, height)
+    }
+
+    fn position(&self) -> Vec2 {
+        Vec2::new(self.centre[0].value, self.centre[1].value)
     }
 
     pub fn velocity(&self) -> Vec2 {
-        self.velocity
+        Vec2::new(self.centre[0].rate, self.centre[1].rate)
+    }
+
+    fn set_motion(&mut self, position: Vec2, velocity: Vec2) {
+        let [x, y] = &mut self.centre;
+        (x.value, y.value) = (position.x, position.y);
+        (x.rate, y.rate) = (velocity.x, velocity.y);
     }
 
     /// The box size, which is the filter's unit of length: the square root of the box's area.
     pub fn size(&self) -> f32 {
-        (self.sides.x * self.sides.y).sqrt()
+        f32::midpoint(self.sides[0].value, self.sides[1].value).exp()
     }
 
     /// The standard deviation of the centre, in box sizes.
     pub fn std_dev(&self) -> f32 {
-        self.centre_variance.sqrt()
+        self.centre[0].variance.max(self.centre[1].variance).sqrt()
+    }
+
+    /// The speed less its standard deviation, in box sizes per second.
+    pub fn certain_speed(&self) -> f32 {
+        (self.velocity().length() / self.size() - self.centre[0].rate_variance.sqrt()).max(0.0)
     }
 
     /// The negative log-likelihood of a detection, offset to be 0 for an exact fit with no
     /// uncertainty.
     pub fn neg_log_likelihood(&self, rect: Rect) -> f32 {
-        let student_t = |squared_error: f32| {
-            (DEGREES_OF_FREEDOM / 2.0 + 1.0) * (squared_error / DEGREES_OF_FREEDOM).ln_1p()
+        let noise = ASSOCIATION_CENTRE_NOISE.powi(2);
+        let [across, down] = self.centre.map(|axis| axis.variance + noise);
+        let offset = (rect.centre() - self.position()) * self.size().recip();
+        let side_error = |side: &Axis, measured: f32, noise: f32| {
+            (measured.ln() - side.value).powi(2) / (side.variance + noise.powi(2))
         };
-        let variance = self.centre_variance + ASSOCIATION_NOISE.powi(2);
-        let distance = (rect.centre() - self.centre).length() / self.size();
-        // A person's width changes with stride and heading, so it has half the weight of the
-        // height.
-        let sides =
-            (0.5 * (rect.width / self.sides.x).ln()).hypot((rect.height / self.sides.y).ln());
-        student_t(distance.powi(2) / variance)
-            + student_t(sides.powi(2) / (self.side_variance + ASSOCIATION_NOISE.powi(2)))
-            + (variance / ASSOCIATION_NOISE.powi(2)).ln()
+        let sides = side_error(&self.sides[0], rect.width, ASSOCIATION_WIDTH_NOISE)
+            + side_error(&self.sides[1], rect.height, ASSOCIATION_HEIGHT_NOISE);
+        student_t(offset.x.powi(2) / across + offset.y.powi(2) / down)
+            + student_t(sides)
+            + ((across * down).sqrt() / noise).ln()
+    }
+
+    /// The same for the optical flow in a detection's box.
+    pub fn flow_neg_log_likelihood(&self, frame: &FrameInfo, motion: BoxMotion) -> f32 {
+        if frame.seconds <= 0.0 {
+            return 0.0;
+        }
+        let error = (frame.velocity(motion, self.position()) - self.velocity()).length();
+        let variance = self.centre[0].rate_variance + self.flow_noise(frame, motion);
+        student_t((error / self.size()).powi(2) / variance)
+    }
+
+    /// The variance of the velocity that one frame's flow shows.
+    fn flow_noise(&self, frame: &FrameInfo, motion: BoxMotion) -> f32 {
+        let size = self.size();
+        let spread = motion.spread / frame.seconds / size;
+        FLOW_NOISE.powi(2) + (FLOW_SPREAD_NOISE * spread).powi(2) + frame.unresolved_odds(size)
+    }
+
+    /// The same box, at rest.
+    pub fn stopped(&self) -> Self {
+        let mut stopped = self.clone();
+        stopped.set_motion(self.position(), Vec2::ZERO);
+        stopped
+    }
+
+    /// The prediction step for an object that is taken to be at rest, apart from shuffling.
+    pub fn predict_at_rest(&mut self, seconds: f32) {
+        for (axis, factor) in self.centre.iter_mut().zip([1.0, VERTICAL_FACTOR]) {
+            axis.variance += (CENTRE_PROCESS_NOISE * factor).powi(2) * seconds;
+        }
     }
 
     /// Converts the state to another resolution.
     pub fn rescale(&mut self, by: Vec2) {
-        self.centre = self.centre.scaled(by);
-        self.velocity = self.velocity.scaled(by);
-        self.sides = self.sides.scaled(by);
+        self.set_motion(self.position().scaled(by), self.velocity().scaled(by));
+        self.sides[0].value += by.x.ln();
+        self.sides[1].value += by.y.ln();
     }
 
     /// Compensates camera motion: transforms the state as the scene moved in the frame.
     pub fn apply_camera_motion(&mut self, camera_motion: Similarity) {
-        self.centre = camera_motion.apply(self.centre);
-        self.velocity = camera_motion.apply(self.velocity) - camera_motion.shift;
-        self.sides = self.sides * camera_motion.zoom();
+        self.set_motion(
+            camera_motion.apply(self.position()),
+            camera_motion.apply(self.velocity()) - camera_motion.shift,
+        );
+        for side in &mut self.sides {
+            side.value += camera_motion.zoom().ln();
+        }
     }
 
-    /// The prediction step to the next frame, `seconds` later, with that frame's flow update.
-    pub fn predict(
-        &mut self,
-        seconds: f32,
-        camera_motion: Similarity,
-        flow: Option<FlowMeasurement>,
-    ) {
-        self.velocity_variance += VELOCITY_PROCESS_NOISE.powi(2) * seconds;
+    /// Compensates camera motion that shows as an `offset` of all detections from their targets.
+    pub fn apply_common_offset(&mut self, frame: &FrameInfo, offset: Vec2) {
+        let seconds = COMMON_OFFSET_SECONDS + frame.seconds;
+        self.set_motion(
+            self.position() + offset,
+            self.velocity() + offset * seconds.recip(),
+        );
+    }
+
+    /// The prediction step to the next frame, with that frame's flow update.
+    pub fn predict(&mut self, frame: &FrameInfo, flow: Option<FlowMeasurement>) {
+        let (seconds, factors) = (frame.seconds, [1.0, VERTICAL_FACTOR]);
+        let speed = self.velocity().length() / self.size();
+        let noise = VELOCITY_PROCESS_NOISE.hypot(SPEED_PROCESS_NOISE * speed);
+        for (axis, factor) in self.centre.iter_mut().zip(factors) {
+            axis.rate_variance += (noise * factor).powi(2) * seconds;
+        }
         // The flow was measured over this same step, so it updates the velocity before the
         // prediction.
         if let Some(flow) = flow {
-            self.update_with_flow(seconds, camera_motion, flow);
+            self.update_with_flow(frame, flow);
         }
-        self.apply_camera_motion(camera_motion);
-        self.centre += self.velocity * seconds;
-        self.centre_variance += seconds
-            * (2.0 * self.covariance
-                + seconds * self.velocity_variance
-                + CENTRE_PROCESS_NOISE.powi(2));
-        self.covariance += seconds * self.velocity_variance;
-        self.side_variance += SIDE_PROCESS_NOISE.powi(2) * seconds;
+        self.apply_camera_motion(frame.camera_motion);
+        for (axis, factor) in self.centre.iter_mut().zip(factors) {
+            axis.advance(seconds, CENTRE_PROCESS_NOISE * factor);
+            axis.cap_std_dev(MAX_CENTRE_STD_DEV);
+        }
 
-        let shrink = (MAX_CENTRE_STD_DEV / self.std_dev()).min(1.0);
-        self.centre_variance *= shrink.powi(2);
-        self.covariance *= shrink;
+        let [width, height] = &mut self.sides;
+        height.decay_rate((-seconds / GROWTH_SECONDS).exp(), GROWTH_STD_DEV);
+        height.advance(seconds, HEIGHT_PROCESS_NOISE);
+        width.advance(seconds, WIDTH_PROCESS_NOISE);
+        width.value += height.rate * seconds;
     }
 
-    /// The update step for the optical flow over the last `seconds`, which measures the velocity.
-    pub fn update_with_flow(
-        &mut self,
-        seconds: f32,
-        camera_motion: Similarity,
-        flow: FlowMeasurement,
-    ) {
-        if seconds <= 0.0 {
+    /// The update step for the optical flow since the previous frame, which measures the velocity.
+    pub fn update_with_flow(&mut self, frame: &FrameInfo, flow: FlowMeasurement) {
+        if frame.seconds <= 0.0 {
             return;
         }
-        let object_shift = flow.motion.shift - (camera_motion.apply(self.centre) - self.centre);
-        let innovation = object_shift * seconds.recip() - self.velocity;
-        let innovation_norm = innovation.length() / self.size();
-        let spread = flow.motion.spread / seconds / self.size();
-        let noise = FLOW_NOISE.powi(2)
-            + (FLOW_SPREAD_NOISE * spread).powi(2)
-            + (FLOW_OCCLUSION_NOISE * flow.occlusion).powi(2);
-        let noise = noise * (FLOW_CORRELATION_SECONDS / seconds).max(1.0);
-        let innovation_variance =
-            (self.velocity_variance + noise).max((innovation_norm / FLOW_GATE).powi(2));
-        let (centre_gain, velocity_gain) = (
-            self.covariance / innovation_variance,
-            self.velocity_variance / innovation_variance,
-        );
-        self.centre += innovation * centre_gain;
-        self.velocity += innovation * velocity_gain;
-        self.centre_variance += (FLOW_DISAGREEMENT_WEIGHT * innovation_norm).powi(2) * seconds
-            - centre_gain * self.covariance;
-        self.covariance *= 1.0 - velocity_gain;
-        self.velocity_variance *= 1.0 - velocity_gain;
+        let measured = frame.velocity(flow.motion, self.position());
+        let innovation = (measured - self.velocity()).length() / self.size();
+        let noise = (self.flow_noise(frame, flow.motion)
+            + (FLOW_OCCLUSION_NOISE * flow.occlusion).powi(2))
+            * (FLOW_CORRELATION_SECONDS / frame.seconds).max(1.0);
+        let axes = [(measured.x, 1.0), (measured.y, VERTICAL_FACTOR)];
+        for (axis, (measured, factor)) in self.centre.iter_mut().zip(axes) {
+            let on_gate = (innovation / FLOW_GATE).powi(2) - axis.rate_variance;
+            axis.update_rate(measured, noise.max(on_gate));
+            axis.variance +=
+                (FLOW_DISAGREEMENT_WEIGHT * innovation * factor).powi(2) * frame.seconds;
+        }
     }
 
     /// The update step for a detection whose noise is `noise_scale` times that of a good one.
     pub fn update_with_box(&mut self, rect: Rect, noise_scale: f32) {
-        let innovation = rect.centre() - self.centre;
-        let innovation_variance = self.centre_variance + (CENTRE_NOISE * noise_scale).powi(2);
-        let (centre_gain, velocity_gain) = (
-            self.centre_variance / innovation_variance,
-            self.covariance / innovation_variance,
-        );
-        self.centre += innovation * centre_gain;
-        self.velocity += innovation * velocity_gain;
-        self.velocity_variance =
-            (self.velocity_variance - velocity_gain * self.covariance).max(0.0);
-        self.covariance *= 1.0 - centre_gain;
-        self.centre_variance *= 1.0 - centre_gain;
-
-        let side_gain =
-            self.side_variance / (self.side_variance + (SIDE_NOISE * noise_scale).powi(2));
-        self.sides += (Vec2::new(rect.width, rect.height) - self.sides) * side_gain;
-        self.side_variance *= 1.0 - side_gain;
+        let centre = rect.centre();
+        for (axis, measured) in self.centre.iter_mut().zip([centre.x, centre.y]) {
+            axis.update_value(measured, (CENTRE_NOISE * noise_scale).powi(2));
+        }
+        let sides = [(rect.width, WIDTH_NOISE), (rect.height, HEIGHT_NOISE)];
+        for (side, (measured, noise)) in self.sides.iter_mut().zip(sides) {
+            side.update_value(measured.ln(), (noise * noise_scale).powi(2));
+        }
     }
 }

@@ -8,16 +8,24 @@
 //!   late.
 //! - Camera motion is compensated.
 //! - Units are seconds and box sizes, not frames and pixels.
-//! - A pair is scored by log-odds from position, size, IoU, detection score and colour, not by IoU
-//!   alone.
+//! - A pair is scored by log-odds from position, size, flow, IoU, detection score and colour, not by
+//!   IoU alone.
 //! - The second pass also offers low-score detections to tracks that are currently missed.
-//! - Confirmation depends on the kind of detector, and stationary objects are parked ([`target`]).
+//! - A track starts by its [`evidence`], is reported through short occlusions, and is parked while
+//!   it is stationary ([`target`]).
+//! - A run can miss only what it looked at ([`coverage`]).
 //!
 //! docs/internals/tracker.md has more.
 
 mod appearance;
 mod assignment;
 mod association;
+mod axis;
+mod common_motion;
+mod coverage;
+mod edges;
+mod evidence;
+mod frame;
 mod kalman;
 mod path;
 mod target;
@@ -27,10 +35,8 @@ mod tests;
 use std::time::Duration;
 
 use crate::geometry::{Rect, Size, Vec2};
-use crate::object::{
-    BoxMotion, DetectorRun, EndReason, Label, MAX_OBJECTS, Measurement, Observations,
-};
-use kalman::{FlowMeasurement, KalmanFilter};
+use crate::object::{DetectorRun, EndReason, Label, MAX_OBJECTS, Measurement, Observations};
+use frame::FrameInfo;
 use target::Target;
 
 /// An unmatched detection whose IoU with a visible target exceeds this is a duplicate of it.
@@ -38,8 +44,6 @@ const DUPLICATE_IOU: f32 = 0.45;
 /// A detection whose IoU with another exceeds this has some of the other's colours in its
 /// histogram.
 const MAX_APPEARANCE_IOU: f32 = 0.15;
-/// An object has left once less than this fraction of its box is inside the frame.
-const MIN_FRACTION_IN_FRAME: f32 = 0.3;
 
 /// A confirmed object, in the camera's pixels.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,7 +90,8 @@ pub struct Tracker {
     boxes: Vec<Rect>,
     visible: Vec<Track>,
     last_id: u64,
-    time: Duration,
+    /// The latest frame.
+    frame: FrameInfo,
     size: Size,
 }
 
@@ -110,12 +115,11 @@ impl Tracker {
     /// Processes the frame at video time `time`. An empty [`Observations::size`] means an unbounded
     /// frame, which no object can leave.
     pub fn step(&mut self, time: Duration, observations: &Observations) -> TrackChanges {
-        let seconds = time.saturating_sub(self.time).as_secs_f32();
-        self.time = time;
-        self.predict(seconds, observations);
+        self.frame = self.frame.next(time, observations);
+        self.predict(observations);
         for run in &observations.runs {
             for measurement in self.update(run) {
-                self.start_target(run, measurement, seconds, observations);
+                self.start_target(run, measurement);
             }
         }
         for target in &mut self.targets {
@@ -128,6 +132,7 @@ impl Tracker {
             ..TrackChanges::default()
         };
         self.confirm(&mut changes);
+        self.measure_occlusions();
         self.refresh();
         changes
     }
@@ -135,14 +140,13 @@ impl Tracker {
     /// Prepares for a frame that comes `gap` after the last one. Every object is hidden until it is
     /// detected again. Returns the tracks that end because the gap exceeds their timeout.
     pub fn skip(&mut self, gap: Duration) -> Vec<EndedTrack> {
-        let (time, bounds) = (self.time, self.bounds());
         for target in &mut self.targets {
-            target.hide_for_gap(time);
+            target.hide_for_gap(self.frame.time);
         }
         let ended = self
             .targets
             .extract_if(.., |target| !target.survives_gap(gap))
-            .filter_map(|target| target.end(time, EndReason::Outage, bounds))
+            .filter_map(|target| target.end(&self.frame, EndReason::Outage))
             .collect();
         self.refresh();
         ended
@@ -151,96 +155,117 @@ impl Tracker {
     /// Ends every track, as at a reconnect or at shutdown. The tracker stays usable, and its ids
     /// continue.
     pub fn finish(&mut self, reason: EndReason) -> Vec<EndedTrack> {
-        let (time, bounds) = (self.time, self.bounds());
         self.boxes.clear();
         self.visible.clear();
         let end = |mut target: Target| {
-            target.assume_present(time);
-            target.end(time, reason, bounds)
+            target.assume_present(self.frame.time);
+            target.end(&self.frame, reason)
         };
         self.targets.drain(..).filter_map(end).collect()
     }
 
     /// Brings [`Self::boxes`] and [`Self::tracks`] up to date.
     fn refresh(&mut self) {
-        let (time, bounds) = (self.time, self.bounds());
+        let frame = &self.frame;
         self.boxes.clear();
         self.boxes
             .extend(self.targets.iter().map(|target| target.filter().rect()));
-        let visible = self.targets.iter().filter(|target| target.is_visible(time));
+        let visible = self
+            .targets
+            .iter()
+            .filter(|target| target.is_visible(frame.time));
         self.visible.clear();
         self.visible
-            .extend(visible.filter_map(|target| target.track(bounds)));
-    }
-
-    /// The frame as a box, if its size is known.
-    fn bounds(&self) -> Option<Rect> {
-        (self.size.area() > 0).then(|| Rect::covering(self.size))
+            .extend(visible.filter_map(|target| target.track(frame)));
     }
 
     /// Moves every target to the current frame, by its velocity and the optical flow in its box.
-    fn predict(&mut self, seconds: f32, observations: &Observations) {
-        let flow = |(target, motion): (&Target, &Option<BoxMotion>)| {
-            Some(FlowMeasurement {
-                motion: (*motion)?,
-                occlusion: self.occlusion(target),
-            })
-        };
-        let mut flows = self
-            .targets
-            .iter()
-            .zip(&observations.motions)
-            .map(flow)
-            .collect::<Vec<_>>()
-            .into_iter();
+    fn predict(&mut self, observations: &Observations) {
         let is_resized = self.size != observations.size && self.size.area() > 0;
-        for target in &mut self.targets {
+        for (index, target) in self.targets.iter_mut().enumerate() {
             if is_resized {
                 target.rescale(self.size.scale_to(observations.size));
             }
-            target.predict(seconds, observations.camera_motion, flows.next().flatten());
+            let motion = observations.motions.get(index).copied().flatten();
+            target.predict(&self.frame, motion);
         }
         self.size = observations.size;
     }
 
-    /// The largest fraction of a target's box that another visible object of its detector covers.
-    fn occlusion(&self, target: &Target) -> f32 {
-        let rect = target.filter().rect();
-        let can_occlude = |other: &&Target| {
-            !std::ptr::eq(*other, target)
-                && other.detector == target.detector
-                && other.id.is_some()
-                && !other.is_missed()
-        };
-        let overlaps = self
+    /// Finds the largest fraction of each target's box that another detected object covers.
+    fn measure_occlusions(&mut self) {
+        let detected: Vec<(u64, usize, Rect)> = self
             .targets
             .iter()
-            .filter(can_occlude)
-            .map(|other| other.rect().intersection(rect).area());
-        overlaps.fold(0.0, f32::max) / rect.area()
+            .filter(|target| !target.is_missed())
+            .filter_map(|target| Some((target.id?, target.detector, target.rect())))
+            .collect();
+        for target in &mut self.targets {
+            let rect = target.filter().rect();
+            let overlaps = detected
+                .iter()
+                .filter(|&&(id, detector, _)| target.id != Some(id) && target.detector == detector)
+                .map(|(_, _, other)| other.intersection(rect).area());
+            target.occlusion = overlaps.fold(0.0, f32::max) / rect.area();
+        }
+    }
+
+    /// The largest intersection of a tentative target's box with that of a confirmed or an older
+    /// target of its label, as a fraction of the smaller box.
+    fn overlap(&self, index: usize) -> f32 {
+        let (label, rect) = (&self.targets[index].label, self.targets[index].rect());
+        let others = self.targets.iter().enumerate();
+        others
+            .filter(|(at, other)| (other.id.is_some() || *at < index) && other.label == *label)
+            .map(|(_, other)| other.rect())
+            .map(|other| other.intersection(rect).area() / other.area().min(rect.area()))
+            .fold(0.0, f32::max)
+    }
+
+    /// Returns the index of each measurement's target, if it has one. Without optical flow, the
+    /// camera's motion is first estimated from a preliminary association.
+    fn associate(&mut self, run: &DetectorRun) -> Vec<Option<usize>> {
+        let matches = association::associate(&self.targets, &self.frame, run);
+        if self.frame.has_flow() {
+            return matches;
+        }
+        let offset = |(measurement, matched): (&Measurement, &Option<usize>)| {
+            let target = &self.targets[(*matched)?];
+            (!target.is_missed() && is_high_score(measurement, run))
+                .then(|| measurement.detection.rect.centre() - target.rect().centre())
+        };
+        let pairs = run.measurements.iter().zip(&matches);
+        let offsets: Vec<Vec2> = pairs.filter_map(offset).collect();
+        let Some(offset) = common_motion::common_offset(&offsets) else {
+            return matches;
+        };
+        for target in &mut self.targets {
+            target.apply_common_offset(&self.frame, offset);
+        }
+        association::associate(&self.targets, &self.frame, run)
     }
 
     /// Updates the targets with a run's detections. Returns the unmatched high-score ones, best
     /// first.
     fn update<'a>(&mut self, run: &'a DetectorRun) -> Vec<&'a Measurement> {
-        let matches = association::associate(&self.targets, run);
-        for target in &mut self.targets {
-            if target.detector == run.detector {
-                target.miss(self.time);
-            }
-        }
+        let matches = self.associate(run);
+        let mut is_found = vec![false; self.targets.len()];
         let mut unmatched = Vec::new();
         for (measurement, matched) in run.measurements.iter().zip(matches) {
             match matched {
                 Some(index) => {
                     let is_overlapped =
                         measurement.appearance.is_some() && overlaps_another(measurement, run);
-                    self.targets[index].update(self.time, run, measurement, is_overlapped);
+                    self.targets[index].update(&self.frame, run, measurement, is_overlapped);
+                    is_found[index] = true;
                 }
-                None if measurement.detection.score >= run.threshold_of(&measurement.detection) => {
-                    unmatched.push(measurement)
-                }
+                None if is_high_score(measurement, run) => unmatched.push(measurement),
                 None => {}
+            }
+        }
+        for (target, is_found) in self.targets.iter_mut().zip(is_found) {
+            if !is_found {
+                target.record_absence(&self.frame, run);
             }
         }
         unmatched.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
@@ -248,45 +273,26 @@ impl Tracker {
     }
 
     /// Starts a tentative target from an unmatched detection, unless that is a duplicate.
-    fn start_target(
-        &mut self,
-        run: &DetectorRun,
-        measurement: &Measurement,
-        seconds: f32,
-        observations: &Observations,
-    ) {
+    fn start_target(&mut self, run: &DetectorRun, measurement: &Measurement) {
         let rect = measurement.detection.rect;
         let is_duplicate = self.targets.iter().any(|target| {
             target.detector == run.detector
                 && !target.is_missed()
-                && target.rect().iou(rect) > DUPLICATE_IOU
+                && self.frame.clip(target.rect()).iou(rect) > DUPLICATE_IOU
         });
-        if is_duplicate || !rect.area().is_normal() || self.is_full() {
-            return;
+        if !is_duplicate && rect.area().is_normal() && !self.is_full() {
+            self.targets
+                .push(Target::new(&self.frame, run, measurement));
         }
-        let mut filter = KalmanFilter::new(rect);
-        if let Some(motion) = measurement.motion {
-            let flow = FlowMeasurement {
-                motion,
-                occlusion: 0.0,
-            };
-            filter.update_with_flow(seconds, observations.camera_motion, flow);
-        }
-        self.targets
-            .push(Target::new(self.time, run, measurement, filter));
     }
 
     /// Removes the targets that have ended, and returns those that had been confirmed.
     fn remove_ended(&mut self, failing_detectors: &[usize]) -> Vec<EndedTrack> {
-        let (time, bounds) = (self.time, self.bounds());
-        let has_left = |rect: Rect| {
-            bounds
-                .is_some_and(|p| rect.intersection(p).area() < MIN_FRACTION_IN_FRAME * rect.area())
-        };
+        let frame = &self.frame;
         let reason = |target: &Target| {
             if failing_detectors.contains(&target.detector) {
                 Some(EndReason::Outage)
-            } else if has_left(target.rect()) {
+            } else if target.has_left(frame) {
                 Some(EndReason::Left)
             } else {
                 target.has_expired().then_some(EndReason::Lost)
@@ -295,9 +301,9 @@ impl Tracker {
         let end = |mut target: Target| {
             let reason = reason(&target)?;
             if reason == EndReason::Left {
-                target.assume_present(time);
+                target.assume_present(frame.time);
             }
-            target.end(time, reason, bounds)
+            target.end(frame, reason)
         };
         self.targets
             .extract_if(.., |target| reason(target).is_some())
@@ -307,26 +313,35 @@ impl Tracker {
 
     /// Gives ids to the tentative targets that have enough evidence.
     fn confirm(&mut self, changes: &mut TrackChanges) {
-        let bounds = self.bounds();
-        for target in self.targets.iter_mut().filter(|target| target.id.is_none()) {
-            if target.can_be_confirmed() {
+        for index in 0..self.targets.len() {
+            if self.targets[index].id.is_some() {
+                continue;
+            }
+            let overlap = self.overlap(index);
+            let target = &mut self.targets[index];
+            if target.can_be_confirmed(overlap) {
                 self.last_id += 1;
                 target.id = Some(self.last_id);
-                changes.started.extend(target.track(bounds));
-                changes.history.extend(target.take_history(bounds));
+                changes.started.extend(target.track(&self.frame));
+                changes.history.extend(target.take_history(&self.frame));
             } else {
-                target.record_position(self.time);
+                target.record_position(self.frame.time);
             }
         }
         changes.history.sort_by_key(|(time, _)| *time);
     }
 }
 
+/// Whether a detection reaches the threshold, and so can start a track.
+fn is_high_score(measurement: &Measurement, run: &DetectorRun) -> bool {
+    measurement.detection.score >= run.threshold_of(&measurement.detection)
+}
+
 /// Whether another high-score detection of the run overlaps this one.
 fn overlaps_another(measurement: &Measurement, run: &DetectorRun) -> bool {
     run.measurements.iter().any(|other| {
         !std::ptr::eq(other, measurement)
-            && other.detection.score >= run.threshold_of(&other.detection)
             && other.detection.rect.iou(measurement.detection.rect) > MAX_APPEARANCE_IOU
+            && is_high_score(other, run)
     })
 }

@@ -7,33 +7,47 @@
 use std::time::Duration;
 
 use super::appearance::AppearanceModel;
+use super::coverage::Coverage;
+use super::edges;
+use super::evidence::Evidence;
+use super::frame::FrameInfo;
 use super::kalman::{FlowMeasurement, KalmanFilter};
 use super::path::Path;
-use super::{EndedTrack, Track};
+use super::{EndedTrack, Track, is_high_score};
 use crate::geometry::{Rect, Similarity, Vec2};
-use crate::object::{Detection, DetectorKind, DetectorRun, EndReason, Label, Measurement};
+use crate::object::{BoxMotion, DetectorKind, DetectorRun, EndReason, Label, Measurement};
 
-/// Most of a network's false positives are stationary, so a stationary target needs higher scores.
-/// On a scale from 0 at the detector's threshold to 1, each score adds its excess over this value.
-const STATIONARY_SCORE: f32 = 0.33;
-/// A stationary target is confirmed once the sum of that excess reaches this value.
-const STATIONARY_CONFIRM_EXCESS: f32 = 0.17;
 /// How long the motion detector must find a target before it is confirmed.
 const MOTION_CONFIRM_TIME: Duration = Duration::from_millis(350);
 /// A missed target is still reported (it coasts) for this fraction of its age.
-const COAST_FRACTION: f32 = 0.05;
+const COAST_FRACTION: f32 = 0.15;
 /// The cap on that time.
 const MAX_COAST: Duration = Duration::from_millis(250);
-/// How long a missed target is kept, so that it can reappear with its id.
-const MISSED_TIMEOUT: Duration = Duration::from_secs(3);
+/// A missed target coasts for longer while another object covers at least this fraction of it.
+const MIN_OCCLUSION: f32 = 0.4;
+/// The cap on that time.
+const MAX_OCCLUDED_COAST: Duration = Duration::from_secs(1);
+/// It also stops coasting once its centre is this uncertain, in box sizes.
+const MAX_COAST_STD_DEV: f32 = 0.5;
+/// How long a missed target is kept, so that it can reappear with its id. A network can miss a
+/// partly hidden object for seconds.
+const MISSED_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same for the motion detector's targets, and across a gap in the video.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The log-odds against a missed target having stopped where it was last detected.
+const STOP_PENALTY: f32 = 1.0;
 /// A target is parked once it has stayed this long in one spot.
 const PARKED_AFTER: Duration = Duration::from_secs(5);
 /// The radius of that spot, in box sizes.
 const SPOT_RADIUS: f32 = 0.3;
 /// A missed parked target is kept for as long as it had been in its spot, up to this time.
 const MAX_PARKED_TIMEOUT: Duration = Duration::from_secs(120);
+/// An object has left once less than this fraction of its box is inside the frame.
+const MIN_FRACTION_IN_FRAME: f32 = 0.45;
+/// The extra noise scale of a detection whose target is covered completely.
+const OCCLUSION_NOISE_SCALE: f32 = 2.0;
 /// The noise scale of a late detection, per box size that optical flow has propagated it.
-const PROPAGATION_NOISE_SCALE: f32 = 2.5;
+const PROPAGATION_NOISE_SCALE: f32 = 1.5;
 /// The noise scale of the motion detector's boxes, whose blobs merge, split and include shadows.
 const MOTION_NOISE_SCALE: f32 = 2.5;
 /// The cap on a label's lead in the vote, in summed scores, so that a wrong label can be outvoted.
@@ -49,15 +63,20 @@ pub struct Target {
     pub detector: usize,
     kind: DetectorKind,
     filter: KalmanFilter,
-    /// The filter as of the last detection, while the target is parked. The target stays there
-    /// until it is detected elsewhere, since the flow in its box may be that of something passing
-    /// in front.
-    parked: Option<KalmanFilter>,
+    /// The alternative to `filter`: that the object has stayed where it was last detected.
+    stopped: KalmanFilter,
+    /// A parked target stays at `stopped` until it is detected elsewhere, since the flow in its box
+    /// may be that of something passing in front.
+    is_parked: bool,
     /// The centre of the spot that it is in, and the time at which it got there.
     spot: (Vec2, Duration),
     score: f32,
-    /// The summed excess of its scores over [`STATIONARY_SCORE`], never below zero.
-    score_excess: f32,
+    /// The area of its latest detection.
+    detected_area: f32,
+    evidence: Evidence,
+    coverage: Coverage,
+    /// The largest fraction of its box that another detected object covers.
+    pub occlusion: f32,
     label_lead: f32,
     first_seen: Duration,
     last_seen: Duration,
@@ -81,17 +100,20 @@ struct Presence {
 }
 
 impl Target {
-    pub fn new(
-        time: Duration,
-        run: &DetectorRun,
-        measurement: &Measurement,
-        filter: KalmanFilter,
-    ) -> Self {
-        let detection = &measurement.detection;
+    pub fn new(frame: &FrameInfo, run: &DetectorRun, measurement: &Measurement) -> Self {
+        let (time, detection) = (frame.time, &measurement.detection);
+        let mut filter = KalmanFilter::new(detection.rect);
+        if let Some(motion) = measurement.motion {
+            let flow = FlowMeasurement {
+                motion,
+                occlusion: 0.0,
+            };
+            filter.update_with_flow(frame, flow);
+        }
         let detected = time.saturating_sub(run.age);
         let mut path = Path::default();
         if detected < time {
-            path.push(detected, detection.rect.shifted(measurement.carried * -1.0));
+            path.push(detected, detected_rect(measurement));
         }
         Self {
             id: None,
@@ -99,11 +121,15 @@ impl Target {
             appearance: measurement.appearance.as_ref().map(AppearanceModel::new),
             detector: run.detector,
             kind: run.kind,
+            stopped: filter.stopped(),
             filter,
-            parked: None,
+            is_parked: false,
             spot: (detection.rect.centre(), time),
             score: detection.score,
-            score_excess: score_excess(detection, run).max(0.0),
+            detected_area: detection.rect.area(),
+            evidence: Evidence::new(detection, run),
+            coverage: Coverage::new(time, measurement),
+            occlusion: 0.0,
             label_lead: detection.score,
             first_seen: time,
             last_seen: time,
@@ -123,48 +149,84 @@ impl Target {
         &self.filter
     }
 
-    /// The moving or the parked filter, whichever explains a detection at `rect` better.
+    /// The filter of an object that has stopped, if the target may have.
+    pub fn stopped_filter(&self) -> Option<&KalmanFilter> {
+        (self.is_parked || self.is_missed()).then_some(&self.stopped)
+    }
+
+    /// The moving or the stopped filter, whichever explains a detection at `rect` better.
     pub fn filter_for(&self, rect: Rect) -> &KalmanFilter {
-        let has_stayed = |parked: &&KalmanFilter| {
-            parked.neg_log_likelihood(rect) < self.filter.neg_log_likelihood(rect)
+        let penalty = if self.is_parked { 0.0 } else { STOP_PENALTY };
+        let has_stopped = |stopped: &&KalmanFilter| {
+            stopped.neg_log_likelihood(rect) + penalty < self.filter.neg_log_likelihood(rect)
         };
-        self.parked
-            .as_ref()
-            .filter(has_stayed)
+        self.stopped_filter()
+            .filter(has_stopped)
             .unwrap_or(&self.filter)
+    }
+
+    /// Where a detection puts the object in this frame, if it is of this target.
+    pub fn measured_rect(
+        &self,
+        frame: &FrameInfo,
+        run: &DetectorRun,
+        measurement: &Measurement,
+    ) -> Rect {
+        // As far as the flow cannot resolve the object, it has not propagated a late detection.
+        let odds = frame.unresolved_odds(self.filter.size());
+        let unpropagated = run.age.as_secs_f32() * odds / (1.0 + odds);
+        let rect = measurement
+            .detection
+            .rect
+            .shifted(self.estimate().velocity() * unpropagated);
+        frame.bounds.map_or(rect, |bounds| {
+            edges::complete(detected_rect(measurement), rect, self.rect(), bounds)
+        })
+    }
+
+    pub fn apply_common_offset(&mut self, frame: &FrameInfo, offset: Vec2) {
+        self.filter.apply_common_offset(frame, offset);
+        self.stopped.apply_camera_motion(Similarity {
+            shift: offset,
+            ..Similarity::IDENTITY
+        });
+    }
+
+    fn estimate(&self) -> &KalmanFilter {
+        if self.is_parked {
+            &self.stopped
+        } else {
+            &self.filter
+        }
     }
 
     /// The target's estimated box.
     pub fn rect(&self) -> Rect {
-        self.parked.as_ref().unwrap_or(&self.filter).rect()
+        self.estimate().rect()
     }
 
     pub fn rescale(&mut self, by: Vec2) {
         self.filter.rescale(by);
         self.path.rescale(by);
+        self.coverage.rescale(by);
         self.spot.0 = self.spot.0.scaled(by);
-        if let Some(parked) = &mut self.parked {
-            parked.rescale(by);
-        }
+        self.stopped.rescale(by);
     }
 
-    pub fn predict(
-        &mut self,
-        seconds: f32,
-        camera_motion: Similarity,
-        flow: Option<FlowMeasurement>,
-    ) {
+    /// Moves the target to `frame`. `motion` is the optical flow in its box.
+    pub fn predict(&mut self, frame: &FrameInfo, motion: Option<BoxMotion>) {
+        let (camera_motion, occlusion) = (frame.camera_motion, self.occlusion);
         // The flow in the box of a hidden object is that of whatever hides it.
-        self.filter
-            .predict(seconds, camera_motion, flow.filter(|_| !self.is_missed()));
+        let motion = motion.filter(|_| !self.is_missed());
+        let flow = motion.map(|motion| FlowMeasurement { motion, occlusion });
+        self.filter.predict(frame, flow);
         self.spot.0 = camera_motion.apply(self.spot.0);
-        // After this long without a detection elsewhere, the object is taken to be hidden in its spot.
-        let has_not_left = self.missed_for() >= MISSED_TIMEOUT;
-        if let Some(parked) = &mut self.parked {
-            parked.apply_camera_motion(camera_motion);
-            if has_not_left {
-                self.filter = parked.clone();
-            }
+        self.stopped.apply_camera_motion(camera_motion);
+        if !self.is_parked {
+            self.stopped.predict_at_rest(frame.seconds);
+        } else if self.missed_for() >= SHORT_TIMEOUT {
+            // It has not been detected elsewhere, so it is taken to be hidden in its spot.
+            self.filter = self.stopped.clone();
         }
     }
 
@@ -172,40 +234,48 @@ impl Target {
     /// other objects' colours, and does not update the appearance model.
     pub fn update(
         &mut self,
-        time: Duration,
+        frame: &FrameInfo,
         run: &DetectorRun,
         measurement: &Measurement,
         is_overlapped: bool,
     ) {
-        let detection = &measurement.detection;
-        self.filter = self.filter_for(detection.rect).clone();
+        let (time, detection) = (frame.time, &measurement.detection);
+        let rect = self.measured_rect(frame, run, measurement);
+        self.filter = self.filter_for(rect).clone();
         let propagation_noise =
             PROPAGATION_NOISE_SCALE * measurement.carried.length() / self.filter.size();
         let detector_noise = match run.kind {
             DetectorKind::Motion => MOTION_NOISE_SCALE,
-            _ => 2.0 - detection.score.clamp(0.0, 1.0),
+            _ => 2.0 - detection.score.clamp(0.0, 1.0) + OCCLUSION_NOISE_SCALE * self.occlusion,
         };
         self.filter
-            .update_with_box(detection.rect, detector_noise.hypot(propagation_noise));
+            .update_with_box(rect, detector_noise.hypot(propagation_noise));
         let centre = self.filter.rect().centre();
         if (centre - self.spot.0).length() > SPOT_RADIUS * self.filter.size() {
             self.spot = (centre, time);
         }
-        self.parked =
-            (time.saturating_sub(self.spot.1) >= PARKED_AFTER).then(|| self.filter.clone());
+        self.is_parked = time.saturating_sub(self.spot.1) >= PARKED_AFTER;
+        self.stopped = self.filter.stopped();
 
         self.vote(&detection.label, detection.score);
         match (&mut self.appearance, &measurement.appearance) {
-            (Some(model), Some(appearance)) if !is_overlapped => model.update(appearance),
+            (Some(model), Some(appearance))
+                if !is_overlapped && is_high_score(measurement, run) =>
+            {
+                model.update(appearance)
+            }
             (None, appearance) => self.appearance = appearance.as_ref().map(AppearanceModel::new),
             _ => {}
         }
-        self.score_excess = (self.score_excess + score_excess(detection, run)).max(0.0);
+        let interval = time.saturating_sub(self.last_seen);
+        self.evidence.add(detection, run, interval);
+        self.coverage.record(time, run, measurement);
+        self.detected_area = detection.rect.area();
         self.detector = run.detector;
         self.kind = run.kind;
         self.score = detection.score;
         let detected = time.saturating_sub(run.age);
-        // Every target is marked as missed before the matches of a run are applied.
+        // One detector may miss the target on the same frame on which another finds it.
         if self.missed.is_some_and(|(first, _)| first < time) {
             self.presence.visible_since = detected;
         }
@@ -231,7 +301,9 @@ impl Target {
 
     /// Whether the target is still within its timeout after a gap of this length.
     pub fn survives_gap(&self, gap: Duration) -> bool {
-        self.id.is_some() && self.missed_for() + gap < self.timeout()
+        self.id.is_some()
+            && self.missed_for() + gap < self.timeout()
+            && (self.is_parked || gap < SHORT_TIMEOUT)
     }
 
     pub fn record_position(&mut self, time: Duration) {
@@ -239,13 +311,13 @@ impl Target {
     }
 
     /// The track as it was in the frames before it was confirmed, with their video times.
-    pub fn take_history(&mut self, bounds: Option<Rect>) -> Vec<(Duration, Track)> {
-        let Some(track) = self.track(bounds) else {
+    pub fn take_history(&mut self, frame: &FrameInfo) -> Vec<(Duration, Track)> {
+        let Some(track) = self.track(frame) else {
             return Vec::new();
         };
         let earlier = |(time, rect): (Duration, Rect)| {
             let track = Track {
-                rect: clipped(rect, bounds),
+                rect: frame.clip(rect),
                 last_seen: time.min(track.last_seen),
                 ..track.clone()
             };
@@ -254,8 +326,15 @@ impl Target {
         self.path.take().into_iter().map(earlier).collect()
     }
 
-    /// Records that the detector's run at `time` did not find the target.
-    pub fn miss(&mut self, time: Duration) {
+    /// Records that `run` did not find the target. That is a miss only if the run is of the target's
+    /// own detector, and looked at it.
+    pub fn record_absence(&mut self, frame: &FrameInfo, run: &DetectorRun) {
+        if self.detector == run.detector && self.coverage.is_miss(frame, run, self.rect()) {
+            self.miss(frame.time);
+        }
+    }
+
+    fn miss(&mut self, time: Duration) {
         self.missed = Some((self.missed.map_or(time, |(first, _)| first), time));
     }
 
@@ -288,44 +367,68 @@ impl Target {
         self.last_seen.saturating_sub(self.first_seen)
     }
 
-    /// Whether a tentative target has enough evidence to be confirmed.
-    pub fn can_be_confirmed(&self) -> bool {
-        let has_moved = self.spot.1 > self.first_seen;
+    /// Whether a tentative target has enough evidence to be confirmed. `overlap` is the largest
+    /// intersection of its box with another target's, as a fraction of the smaller box.
+    pub fn can_be_confirmed(&self, overlap: f32) -> bool {
         match self.kind {
             DetectorKind::Motion => self.seen_for() >= MOTION_CONFIRM_TIME,
             DetectorKind::Cascade => !self.seen_for().is_zero(),
-            DetectorKind::Network => has_moved || self.score_excess >= STATIONARY_CONFIRM_EXCESS,
+            DetectorKind::Network => self
+                .evidence
+                .is_enough(self.filter.certain_speed(), overlap),
         }
     }
 
+    /// Whether the target is reported: it is detected, or it coasts.
     pub fn is_visible(&self, time: Duration) -> bool {
-        let coast = || self.seen_for().mul_f32(COAST_FRACTION).min(MAX_COAST);
-        self.missed
-            .is_none_or(|(first, _)| time.saturating_sub(first) < coast())
+        let Some((first, _)) = self.missed else {
+            return true;
+        };
+        let coast = if self.is_hidden_by_gap {
+            Duration::ZERO
+        } else if self.occlusion >= MIN_OCCLUSION && self.estimate().std_dev() < MAX_COAST_STD_DEV {
+            self.seen_for().min(MAX_OCCLUDED_COAST)
+        } else {
+            self.seen_for().mul_f32(COAST_FRACTION).min(MAX_COAST)
+        };
+        time.saturating_sub(first) < coast
+    }
+
+    /// Whether the object is outside the frame. One that is still detected at the edge is not,
+    /// however little of it is in view.
+    pub fn has_left(&self, frame: &FrameInfo) -> bool {
+        let rect = self.rect();
+        let area = if self.is_missed() {
+            rect.area()
+        } else {
+            rect.area().min(self.detected_area)
+        };
+        frame.clip(rect).area() < MIN_FRACTION_IN_FRAME * area
     }
 
     /// How long the target is kept once it is missed.
     fn timeout(&self) -> Duration {
         let time_in_spot = self.last_seen.saturating_sub(self.spot.1);
-        if self.parked.is_some() {
+        if self.is_parked {
             time_in_spot.min(MAX_PARKED_TIMEOUT)
+        } else if self.kind == DetectorKind::Motion {
+            SHORT_TIMEOUT
         } else {
             MISSED_TIMEOUT
         }
     }
 
-    /// A tentative target expires at its first miss, and a confirmed one after its timeout.
+    /// A confirmed target expires after its timeout. A tentative one does at its first miss, or once
+    /// low scores outweigh its others.
     pub fn has_expired(&self) -> bool {
-        self.is_missed() && (self.id.is_none() || self.missed_for() >= self.timeout())
+        match self.id {
+            Some(_) => self.is_missed() && self.missed_for() >= self.timeout(),
+            None => self.is_missed() || self.evidence.is_refuted(),
+        }
     }
 
-    /// Ends the target in the frame at `time`. Returns `None` for a tentative one.
-    pub fn end(
-        self,
-        time: Duration,
-        reason: EndReason,
-        bounds: Option<Rect>,
-    ) -> Option<EndedTrack> {
+    /// Ends the target in `frame`. Returns `None` for a tentative one.
+    pub fn end(self, frame: &FrameInfo, reason: EndReason) -> Option<EndedTrack> {
         // What the object did during a gap is unknown.
         let reason = match reason {
             EndReason::Left | EndReason::Lost if self.is_hidden_by_gap => EndReason::Outage,
@@ -334,25 +437,22 @@ impl Target {
         // The box of an object that was missed earlier than this is only an extrapolation.
         let is_recent = self
             .missed
-            .is_none_or(|(first, _)| time.saturating_sub(first) <= MAX_COAST);
+            .is_none_or(|(first, _)| frame.time.saturating_sub(first) <= MAX_COAST);
         Some(EndedTrack {
-            track: self.track(bounds)?,
+            track: self.track(frame)?,
             reason,
             exit: (reason == EndReason::Left && is_recent).then(|| self.rect()),
         })
     }
 
-    /// The published form of a confirmed target, with its box clipped to `bounds`.
-    pub fn track(&self, bounds: Option<Rect>) -> Option<Track> {
+    /// The published form of a confirmed target, with its box clipped to the frame.
+    pub fn track(&self, frame: &FrameInfo) -> Option<Track> {
         Some(Track {
             id: self.id?,
             label: self.label.clone(),
             score: self.score,
-            rect: clipped(self.rect(), bounds),
-            velocity: self
-                .parked
-                .as_ref()
-                .map_or(self.filter.velocity(), |_| Vec2::ZERO),
+            rect: frame.clip(self.rect()),
+            velocity: self.estimate().velocity(),
             started: self.presence.first,
             last_seen: self.presence.last,
             visible_since: (!self.is_missed()).then_some(self.presence.visible_since),
@@ -360,12 +460,10 @@ impl Target {
     }
 }
 
-fn clipped(rect: Rect, bounds: Option<Rect>) -> Rect {
-    bounds.map_or(rect, |bounds| rect.intersection(bounds))
-}
-
-/// How far the score is above [`STATIONARY_SCORE`], on a scale from 0 at the run's threshold to 1.
-fn score_excess(detection: &Detection, run: &DetectorRun) -> f32 {
-    let threshold = run.threshold_of(detection);
-    (detection.score - threshold) / (1.0 - threshold).max(f32::EPSILON) - STATIONARY_SCORE
+/// The box in the frame that the detector saw.
+fn detected_rect(measurement: &Measurement) -> Rect {
+    measurement
+        .detection
+        .rect
+        .shifted(measurement.carried * -1.0)
 }

@@ -51,8 +51,8 @@ pub struct Args {
     #[arg(long, value_name = "OUT.mp4")]
     annotate: Option<PathBuf>,
     /// How much video time after its frame a cascade's or a network's result is applied, as it
-    /// would be live
-    #[arg(long, value_name = "MILLISECONDS", default_value_t = 100)]
+    /// would be live. With 0, that is on the next frame, as on a GPU
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(u64).range(..=400))]
     lag: u64,
 }

@@ -1,3 +1,6 @@
+mod life_cycle;
+mod motion_model;
+
 use super::*;
 use crate::geometry::Similarity;
 use crate::object::{Appearance, BoxMotion, Detection, DetectorKind};
@@ -68,6 +71,7 @@ impl Simulation {
             time: Duration::ZERO,
             next: Observations {
                 size: SIZE,
+                flow_scale: 1.0,
                 ..Observations::default()
             },
             started: Vec::new(),
@@ -77,11 +81,18 @@ impl Simulation {
 
     /// A frame in which every box shows a flow of `shift` to the right.
     fn frame(&mut self, shift: Option<f32>, runs: Vec<DetectorRun>) {
-        let motion = shift.map(|shift| BoxMotion {
-            shift: Vec2::new(shift, 0.0),
-            spread: 0.0,
-        });
-        let motions = vec![motion; self.tracker.boxes().len()];
+        self.frame_with_flow(|_| shift, runs);
+    }
+
+    /// A frame in which `flow` gives each box's flow to the right.
+    fn frame_with_flow(&mut self, flow: impl Fn(Rect) -> Option<f32>, runs: Vec<DetectorRun>) {
+        let motion = |&rect: &Rect| {
+            flow(rect).map(|shift| BoxMotion {
+                shift: Vec2::new(shift, 0.0),
+                spread: 0.0,
+            })
+        };
+        let motions = self.tracker.boxes().iter().map(motion).collect();
         self.time += self.period;
         let changes = self.tracker.step(
             self.time,
@@ -214,19 +225,6 @@ fn a_parked_object_stays_put_while_another_passes_and_the_light_changes() {
     }
     simulation.assert_at(1, person(200.0).rect);
     assert_eq!(simulation.started, [1]);
-}
-
-#[test]
-fn a_medium_score_starts_a_track_only_by_moving() {
-    let mut simulation = Simulation::at(10);
-    for step in 0..50 {
-        simulation.detect(&[100.0, 300.0 + 5.0 * step as f32].map(|x| Object {
-            score: 0.5,
-            ..person(x)
-        }));
-    }
-    assert_eq!(simulation.started, [1]);
-    simulation.assert_at(1, person(545.0).rect);
 }
 
 #[test]
