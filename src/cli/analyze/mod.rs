@@ -14,7 +14,7 @@ use crate::analysis::settings::Pacing;
 use crate::camera::{CameraProcessor, Timing, unless_failed};
 use crate::daemon::DetectorSet;
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
-use crate::ingest::{self, Connection, Decode, DisconnectReason, ReadMode, Source};
+use crate::ingest::{self, Connection, Decode, DisconnectReason, Feedback, Idle, ReadMode, Source};
 use crate::model::network::ModelSource;
 use crate::object::EndReason;
 use crate::spec::{Config, SecretFiles, StreamConfig};
@@ -55,6 +55,9 @@ pub struct Args {
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(u64).range(..=400))]
     lag: u64,
+    /// With `always`, quiet stretches are skipped as by an idle camera
+    #[arg(long, value_name = "WHEN", default_value = "never")]
+    idle: Idle,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -98,6 +101,10 @@ async fn analyze(args: &Args) -> Result<()> {
     let pacing = Pacing::Lag(Duration::from_millis(args.lag));
     let mut analyser = open(&engine, &config, &name, pacing).await?;
     let connection = Connection::open(&stream.source, analyser.target(), ReadMode::Offline);
+    connection.tell(Feedback::Settings {
+        idle: args.idle,
+        priority: 1,
+    });
     // The connection knows the video's length only after the first frame.
     let first = connection.next().await?;
 
@@ -123,6 +130,7 @@ async fn analyze(args: &Args) -> Result<()> {
         }
         results.frame(&mut processor, &frame, time)?;
         times.push(time);
+        connection.tell(Feedback::Analysed(processor.activity()));
         next = connection.next().await;
     };
     // After damage or a failure, the results so far are still written, with every track ended.
@@ -134,6 +142,7 @@ async fn analyze(args: &Args) -> Result<()> {
     let fps = (frames as f64 / started.elapsed().as_secs_f64()).round();
     tracing::info!(
         frames,
+        idle_frames = connection.poll().idle,
         tracks,
         fps,
         device = engine.devices().next().map(Device::name),
