@@ -56,6 +56,13 @@ pub(crate) fn redact(text: &str) -> String {
     if text.contains("Authorization") {
         return format!("Authorization: {MASK}");
     }
+    // An SDP's keys for SRTP, as they are written there and in caps.
+    if ["inline:", "mikey ", "srtp-key"]
+        .iter()
+        .any(|key| text.contains(key))
+    {
+        return format!("SRTP key: {MASK}");
+    }
     let text = mask_paths(text);
     let mut found: Vec<Arc<str>> = lock(&SECRETS)
         .iter()
@@ -95,5 +102,11 @@ mod tests {
         let secrets = [Secret::new("tulip"), Secret::new("tulip-and-rose")];
         assert_eq!(redact("a tulip-and-rose, a tulip"), "a ***, a ***");
         assert_eq!(format!("{secrets:?}"), "[***, ***]");
+    }
+
+    #[test]
+    fn a_key_for_srtp_is_masked() {
+        let line = "crypto: '1 AES_CM_128_HMAC_SHA1_80 inline:AQIDBAUG'";
+        assert!(!redact(line).contains("AQIDBAUG"));
     }
 }

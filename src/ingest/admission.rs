@@ -106,6 +106,11 @@ pub(super) fn admit(
     Ok(Permit(connection.clone()))
 }
 
+/// For a connection that turns out to need more than it was admitted with.
+pub(super) fn admit_more(cost: PipelineCost) -> Result<(), DisconnectReason> {
+    lock(&ADMISSIONS).take_room(cost)
+}
+
 impl Admissions {
     fn take_room(&mut self, cost: PipelineCost) -> Result<(), DisconnectReason> {
         let is_usable = |earlier: &HeadroomSample| {

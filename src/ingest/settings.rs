@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::admission::StreamId;
+use super::admission::{self, StreamId};
 use super::limits::PipelineCost;
 use crate::decode::{Decode, DecodeSettings, ReadMode};
 use crate::frame::{Matrix, Range};
 use crate::secret::Secret;
-use crate::source::{Auth, CameraUrl, Fingerprint, RtspSettings, Source, Transport};
+use crate::source::{Auth, CameraSettings, CameraUrl, Fingerprint, Source, Transport};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceSettings {
@@ -48,13 +48,14 @@ impl SourceSettings {
         }
     }
 
-    pub(super) fn rtsp(&self, url: &CameraUrl) -> RtspSettings {
-        RtspSettings {
+    pub(super) fn rtsp(&self, url: &CameraUrl) -> CameraSettings {
+        CameraSettings {
             url: url.clone(),
             username: self.username.clone().or_else(|| url.username.clone()),
             password: self.password.clone().or_else(|| url.password.clone()),
             auth: self.auth,
             transport: self.transport,
+            admit_udp: || admission::admit_more(PipelineCost::UDP_BEYOND_TCP),
             tls_fingerprint: self.tls_fingerprint,
             packet_timeout: self.timeouts.packets,
         }
@@ -72,13 +73,18 @@ impl SourceSettings {
 }
 
 impl PipelineCost {
+    const UDP_BEYOND_TCP: Self = Self {
+        descriptors: 10,
+        threads: 3,
+    };
+
     /// The most that one connection takes, with four threads for decoding large frames, and two
     /// descriptors that each pipeline holds for a moment as it is created.
     pub fn of(settings: &SourceSettings) -> Self {
         let (descriptors, threads) = match (&settings.source, settings.transport) {
             (Source::File(_), _) => (6, 8),
-            (Source::Camera(_), Transport::Tcp) => (8, 10),
-            (Source::Camera(_), Transport::Udp) => (18, 14),
+            (Source::Camera(_), Transport::Tcp) => (8, 9),
+            (Source::Camera(_), Transport::Udp) => (18, 12),
         };
         Self {
             descriptors,

@@ -29,7 +29,7 @@ const ELEMENTS: [(&str, &str, &str, bool); 14] = [
     ("qtdemux", GOOD, "MP4 files", true),
     ("rtspsrc", GOOD, "cameras", true),
     ("rtpbin", GOOD, "cameras", true),
-    ("rtph264depay", GOOD, "cameras", true),
+    ("rtpjpegdepay", GOOD, "MJPEG", true),
     ("jpegdec", GOOD, "MJPEG", true),
     ("h264parse", BAD, "H.264", true),
     ("h265parse", BAD, "H.265", true),

@@ -1,7 +1,9 @@
-//! Parses a stream's `url`: an RTSP address or the path of a file.
+//! Parses a stream's `url`: a camera's address or the path of a file.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::secret::Secret;
 use crate::url_text::{is_host, may_hold_credentials, unescape};
@@ -12,9 +14,16 @@ pub enum Source {
     File(PathBuf),
 }
 
-/// An RTSP address, taken apart so that no credential stays in a printable string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Rtsp,
+    Http,
+}
+
+/// A camera's address, taken apart so that no credential stays in a printable string.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CameraUrl {
+    pub(super) protocol: Protocol,
     pub(super) tls: bool,
     host_and_port: String,
     /// Some makes put a password or a token in the path or the query.
@@ -29,7 +38,7 @@ pub enum SourceError {
     #[error("the URL is empty; give rtsp://host/path or a video file")]
     Empty,
     #[error(
-        "the URL must start with rtsp://, rtsps:// or file://, or be the path of a file that exists"
+        "the URL must start with rtsp://, rtsps://, http://, https:// or file://, or be the path of a file that exists"
     )]
     Scheme,
     #[error("the URL has no valid host and port; it should look like rtsp://host:554/path")]
@@ -63,15 +72,16 @@ impl Source {
             };
         };
         match scheme.to_ascii_lowercase().as_str() {
-            "rtsp" => CameraUrl::parse(rest, false).map(Self::Camera),
-            "rtsps" => CameraUrl::parse(rest, true).map(Self::Camera),
             "file" => url::Url::parse(text)
                 .ok()
                 .and_then(|url| url.to_file_path().ok())
                 .filter(|path| is_path(&path.to_string_lossy(), base))
                 .map(Self::File)
                 .ok_or(SourceError::FileUrl),
-            _ => Err(SourceError::Scheme),
+            scheme => {
+                let (protocol, tls) = scheme_named(scheme).ok_or(SourceError::Scheme)?;
+                CameraUrl::parse(rest, protocol, tls).map(Self::Camera)
+            }
         }
     }
 }
@@ -91,20 +101,25 @@ fn is_path(text: &str, base: &Path) -> bool {
     match text.split_once('/') {
         None => is_video || !text.contains(' '),
         Some((first, _)) if first.is_empty() || base.join(first).is_dir() => true,
-        Some((first, _)) => is_video && !first.contains('.') && !lowercase.starts_with("rtsp"),
+        Some((first, _)) => {
+            let is_scheme = ["rtsp", "http"]
+                .iter()
+                .any(|scheme| lowercase.starts_with(scheme));
+            is_video && !first.contains('.') && !is_scheme
+        }
     }
 }
 
 impl CameraUrl {
     /// People paste passwords unescaped, so any `@` may be the one that ends the credentials.
     /// The URL is accepted if exactly one reading of it names a host.
-    fn parse(text: &str, tls: bool) -> Result<Self, SourceError> {
+    fn parse(text: &str, protocol: Protocol, tls: bool) -> Result<Self, SourceError> {
         let with_credentials = text
             .match_indices('@')
             .map(|(at, _)| (Some(&text[..at]), &text[at + 1..]));
         let mut readings = std::iter::once((None, text))
             .chain(with_credentials)
-            .filter_map(|(credentials, address)| Self::read(credentials, address, tls));
+            .filter_map(|(credentials, address)| Self::read(credentials, address, protocol, tls));
         match (readings.next(), readings.next()) {
             (Some(url), None) => Ok(url),
             (Some(_), Some(_)) => Err(SourceError::Ambiguous),
@@ -112,7 +127,12 @@ impl CameraUrl {
         }
     }
 
-    fn read(credentials: Option<&str>, address: &str, tls: bool) -> Option<Self> {
+    fn read(
+        credentials: Option<&str>,
+        address: &str,
+        protocol: Protocol,
+        tls: bool,
+    ) -> Option<Self> {
         let (username, password) = match credentials.and_then(|text| text.split_once(':')) {
             Some((username, password)) => (Some(username), Some(password)),
             None => (credentials, None),
@@ -122,6 +142,7 @@ impl CameraUrl {
         let valid = is_host_and_port(host_and_port)
             && !username.is_some_and(|name| name.contains(['/', '?']));
         valid.then(|| Self {
+            protocol,
             tls,
             host_and_port: host_and_port.to_owned(),
             path: Secret::of_path(path.strip_prefix('/').unwrap_or(path).replace(' ', "%20")),
@@ -133,8 +154,32 @@ impl CameraUrl {
     /// The host and port, in one spelling for each camera.
     pub(super) fn address(&self) -> String {
         let address = self.host_and_port.to_lowercase();
-        let default_port = address.strip_suffix(":554").map(str::to_owned);
-        default_port.unwrap_or(address)
+        let default_port = match (self.protocol, self.tls) {
+            _ if split_port(&address).1.is_some() => return address,
+            (Protocol::Rtsp, _) => 554,
+            (Protocol::Http, false) => 80,
+            (Protocol::Http, true) => 443,
+        };
+        format!("{address}:{default_port}")
+    }
+
+    pub(super) fn host_and_port(&self) -> &str {
+        &self.host_and_port
+    }
+
+    /// The path and the query, as an HTTP request has them.
+    pub(super) fn request_target(&self) -> String {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'#');
+        format!("/{}", utf8_percent_encode(self.path.expose(), ESCAPED))
+    }
+
+    /// The address that a redirect's `Location` names.
+    pub(super) fn redirected_to(&self, location: &str) -> Option<Self> {
+        let base = url::Url::parse(&self.location()).ok()?;
+        let target = base.join(location).ok().filter(|_| !location.is_empty())?;
+        let (protocol, tls) = scheme_named(target.scheme())?;
+        let address = &target[url::Position::BeforeHost..url::Position::AfterQuery];
+        Self::read(None, address, protocol, tls)
     }
 
     /// The address to request, which never holds `user:password@`.
@@ -143,18 +188,36 @@ impl CameraUrl {
     }
 }
 
-fn is_host_and_port(text: &str) -> bool {
-    let (host, port) = match text.rsplit_once(':') {
+fn scheme_named(scheme: &str) -> Option<(Protocol, bool)> {
+    match scheme {
+        "rtsp" => Some((Protocol::Rtsp, false)),
+        "rtsps" => Some((Protocol::Rtsp, true)),
+        "http" => Some((Protocol::Http, false)),
+        "https" => Some((Protocol::Http, true)),
+        _ => None,
+    }
+}
+
+fn split_port(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
         _ => (text, None),
-    };
+    }
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    let (host, port) = split_port(text);
     is_host(host) && port.is_none_or(|port| port.parse::<std::num::NonZeroU16>().is_ok())
 }
 
 impl fmt::Display for CameraUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "rtsps" } else { "rtsp" };
-        write!(f, "{scheme}://{}", self.host_and_port)
+        let scheme = match self.protocol {
+            Protocol::Rtsp => "rtsp",
+            Protocol::Http => "http",
+        };
+        let secure = if self.tls { "s" } else { "" };
+        write!(f, "{scheme}{secure}://{}", self.host_and_port)
     }
 }
 
@@ -209,6 +272,7 @@ mod tests {
             ("rtsps://[::1]:322/x", "rtsps://[::1]:322/x"),
             ("rtsp://viewer@[::1]/x y", "rtsp://[::1]/x%20y"),
             ("rtsp://cam.example/a@b", "rtsp://cam.example/a@b"),
+            ("HTTPS://u:p@cam.example?a=1", "https://cam.example/?a=1"),
         ] {
             assert_eq!(camera(typed).location(), location);
         }
@@ -227,7 +291,7 @@ mod tests {
             ("rtsp://cam.example/a\r\nb", SourceError::Control),
             ("rtsp:/u:p@cam.example", SourceError::Scheme),
             ("u:p@cam.example/x", SourceError::Scheme),
-            ("http://cam.example", SourceError::Scheme),
+            ("rtmp://cam.example", SourceError::Scheme),
             (" ", SourceError::Empty),
         ] {
             assert_eq!(parse(typed), Err(error), "{typed}");

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::settings::Fingerprint;
+use super::fingerprint::Fingerprint;
+use super::status::Status;
 use crate::backoff::ExponentialBackoff;
 use crate::frame::FrameError;
 use crate::media::MediaError;
@@ -16,22 +17,35 @@ pub enum DisconnectReason {
     Finished,
     #[error("cannot reach the camera: {0}")]
     Unreachable(String),
-    #[error("the camera refused the username or password")]
+    #[error("the camera refused the username or password; correct them, and reload")]
     Unauthorized,
+    #[error("the camera asks for a login; set `username` and `password`")]
+    NoCredentials,
+    /// The password may well be right.
+    #[error(
+        "the camera answered \"{0}\" to this account; check that the account may view this stream \
+         from this host, and that it is not locked"
+    )]
+    Forbidden(Status),
     #[error("the camera asks for Basic authentication, which sends the password in clear, but {0}")]
     BasicRefused(BasicRefusal),
-    #[error("the camera answered \"{0}\"; check the path in the URL")]
-    Rejected(String),
+    #[error("the camera answered \"{0}\"; {advice}", advice = .0.advice())]
+    Rejected(Status),
     #[error(
         "the camera's certificate is not trusted; if it is the right one, \
          set tls_fingerprint = \"{0}\""
     )]
     Untrusted(Fingerprint),
-    #[error("the camera closed the stream")]
+    #[error(
+        "the camera closed the stream; if that keeps happening, check its limit on viewers and its log"
+    )]
     Closed,
-    #[error("no video packet arrived for {0:?}")]
+    #[error(
+        "no video packet arrived for {0:?}; check the address, the network, and that the camera \
+         has this stream turned on"
+    )]
     Silent(Duration),
-    #[error("no picture for {waited:?}: {}", phase.name().replace('_', " "))]
+    #[error("no picture for {waited:?}: {}; {}", phase.name().replace('_', " "), phase.advice())]
     NoPicture {
         waited: Duration,
         phase: ConnectionPhase,
@@ -57,14 +71,24 @@ pub enum DisconnectReason {
 }
 
 impl DisconnectReason {
+    pub(super) fn no_usable_video(offered: &str) -> Self {
+        Self::Unsupported(format!(
+            "the camera sends {offered}; set it to H.264, H.265 or MJPEG"
+        ))
+    }
+
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self::Host(format!("cannot start a thread: {error}"))
+    }
+
     /// One of a fixed set of words, for use as a metric's label.
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Finished => "finished",
             Self::Unreachable(_) => "unreachable",
-            Self::Unauthorized => "unauthorized",
+            Self::Unauthorized | Self::NoCredentials => "unauthorized",
             Self::BasicRefused(_) => "basic_refused",
-            Self::Rejected(_) => "rejected",
+            Self::Rejected(_) | Self::Forbidden(_) => "rejected",
             Self::Untrusted(_) => "untrusted",
             Self::Closed => "closed",
             Self::Silent(_) => "silent",
@@ -85,7 +109,7 @@ impl DisconnectReason {
     pub fn backoff(&self, failures: u32) -> Duration {
         let (first, cap) = match self {
             // Cameras lock an account after a handful of wrong passwords, for up to half an hour.
-            Self::Unauthorized => (300.0, 1800.0),
+            Self::Unauthorized | Self::NoCredentials | Self::Forbidden(_) => (300.0, 1800.0),
             // The attempt has already waited for its own timeout.
             Self::Silent(_) | Self::NoPicture { .. } => (0.25, 1.0),
             // All of these are seen while a camera reboots, and it must be back within 10 s.
@@ -162,6 +186,20 @@ impl ConnectionPhase {
             Self::WaitingForParameterSets => "waiting_for_parameter_sets",
             Self::WaitingForKeyframe => "waiting_for_keyframe",
             Self::Receiving => "receiving",
+        }
+    }
+
+    /// What to do about a camera that gives no picture in this phase.
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Connecting => "check the address and the network",
+            Self::WaitingForParameterSets => {
+                "set the camera to H.264 or H.265, and turn off its stream encryption"
+            }
+            Self::WaitingForKeyframe => {
+                "shorten the camera's keyframe interval, and turn off its smart codec and intra refresh"
+            }
+            Self::Receiving => "restart the camera, or try decode = \"software\"",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Where a source reports: its frames, its progress, and why it ended.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::disconnect::DisconnectReason;
@@ -15,6 +15,7 @@ pub struct SourceOutput {
     ring: GopRing,
     end_reason: Mutex<Option<DisconnectReason>>,
     last_packet: Mutex<Option<Instant>>,
+    is_blocked: AtomicBool,
     lost_packets: AtomicU64,
     duration: Mutex<Option<Duration>>,
 }
@@ -34,8 +35,13 @@ impl SourceOutput {
     /// Adds a frame to the ring, which takes it as arriving now. Blocks only for a reader that must
     /// miss nothing. Returns false once the stream has ended.
     pub(super) fn push(&self, mut frame: EncodedFrame) -> bool {
+        self.is_blocked.store(true, Ordering::SeqCst);
         self.ring.wait_for_readers();
         frame.info.arrived = Instant::now();
+        if let Some(last_packet) = &mut *lock(&self.last_packet) {
+            *last_packet = frame.info.arrived;
+        }
+        self.is_blocked.store(false, Ordering::SeqCst);
         self.ring.push(frame)
     }
 
@@ -56,13 +62,14 @@ impl SourceOutput {
         self.ring.set_ended(false);
     }
 
-    pub(super) fn note_packet(&self) {
-        *lock(&self.last_packet) = Some(Instant::now());
+    pub(super) fn note_packet(&self, now: Instant) {
+        *lock(&self.last_packet) = Some(now);
     }
 
-    /// When the latest RTP packet of the video arrived.
+    /// When the latest packet of the video arrived. A camera that waits for a reader is not silent.
     pub fn last_packet(&self) -> Option<Instant> {
-        *lock(&self.last_packet)
+        let is_blocked = self.is_blocked.load(Ordering::SeqCst);
+        lock(&self.last_packet).map(|at| if is_blocked { Instant::now() } else { at })
     }
 
     pub(super) fn count_lost_packets(&self, count: u64) {

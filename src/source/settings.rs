@@ -1,21 +1,26 @@
 //! How to connect to a camera.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::address::CameraUrl;
+use super::disconnect::DisconnectReason;
+use super::fingerprint::Fingerprint;
 use crate::secret::Secret;
 
-pub struct RtspSettings {
+pub(super) const USER_AGENT: &str = concat!("sightd/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone)]
+pub struct CameraSettings {
     pub url: CameraUrl,
     pub username: Option<String>,
     pub password: Option<Secret>,
     pub auth: Auth,
+    /// The one to try first.
     pub transport: Transport,
+    /// Asks for the descriptors and threads that UDP takes beyond TCP, before falling back to it.
+    pub admit_udp: fn() -> Result<(), DisconnectReason>,
     pub tls_fingerprint: Option<Fingerprint>,
     /// The connection's own timeout, which the client's must outlast.
     pub packet_timeout: Duration,
@@ -40,38 +45,4 @@ pub enum Transport {
     #[default]
     Tcp,
     Udp,
-}
-
-/// The SHA-256 of a certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub(super) fn of(der: &[u8]) -> Self {
-        Self(Sha256::digest(der).into())
-    }
-}
-
-impl FromStr for Fingerprint {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits: Option<Vec<u32>> = text
-            .chars()
-            .filter(|c| !matches!(c, ':' | ' '))
-            .map(|c| c.to_digit(16))
-            .collect();
-        let digits = digits
-            .filter(|digits| digits.len() == 64)
-            .ok_or("a fingerprint is a SHA-256: 64 hexadecimal digits, with or without colons")?;
-        Ok(Self(std::array::from_fn(|at| {
-            (digits[2 * at] * 16 + digits[2 * at + 1]) as u8
-        })))
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
 }

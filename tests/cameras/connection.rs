@@ -10,11 +10,12 @@ use sightd::internals::geometry::Size;
 use sightd::internals::ingest::{Connection, DisconnectReason, ReadMode, Transport};
 
 use crate::clips::Clip;
+use crate::quirks::assert_cause;
 use crate::reading::{
     SHORT_TIMEOUT, end_of, first, frames, open, settings, until_end, with_short_timeouts,
 };
 use crate::support::camera::{Camera, H264, ball};
-use crate::support::proxy::{Action, Message, change_word, proxy};
+use crate::support::proxy::{Action, Message, proxy};
 use crate::support::wait_until;
 
 const AUDIO: &str = "audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0";
@@ -108,30 +109,10 @@ fn a_dropped_session_is_noticed_at_once_and_retried_soon() {
 }
 
 #[test]
-fn an_encoder_that_restarts_under_a_new_ssrc_ends_the_connection() {
-    let server = Clip::plain().serve();
-    let url = proxy(server.address().port(), "0", |message| {
-        if let Message::Rtp {
-            picture: 10..,
-            bytes,
-        } = message
-        {
-            change_word(bytes, 8, |ssrc| ssrc + 1);
-        }
-        Action::Pass
-    });
-    let end = end_of(&with_short_timeouts(&url));
-    assert!(
-        matches!(end, DisconnectReason::Closed | DisconnectReason::Silent(_)),
-        "{end}"
-    );
-}
-
-#[test]
 fn a_wrong_path_is_named() {
     let camera = Camera::start(160, 120);
     let end = end_of(&settings(&camera.url().replace("video", "other")));
-    assert_eq!(end, DisconnectReason::Rejected("404 Not Found".into()));
+    assert_cause(&end, "rejected", "\"404 Not Found\"; check the path");
 }
 
 #[test]

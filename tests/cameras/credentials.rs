@@ -61,7 +61,7 @@ fn any_password_works_from_the_url_or_the_settings() {
         first(&in_url(&camera.url(), PASSWORD));
         assert_eq!(
             end_of(&settings(&camera.url())),
-            DisconnectReason::Unauthorized
+            DisconnectReason::NoCredentials
         );
     }
 }

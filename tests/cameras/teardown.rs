@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use sightd::internals::ingest::{DisconnectReason, ReadMode, stuck_teardowns, wait_for_teardowns};
+use sightd::internals::ingest::{ReadMode, stuck_teardowns, wait_for_teardowns};
 use sightd::internals::rtsp_server::ClipServer;
 
 use crate::clips::Clip;
 use crate::pinned::{self, open_pinned};
+use crate::quirks::assert_cause;
 use crate::reading::{
     end_of, first, in_own_process, open, rerun_in_own_process, settings, with_short_timeouts,
 };
@@ -108,8 +109,8 @@ fn a_refused_setup_crashes_nothing() {
             }
             Action::Pass
         });
-        let refusal = DisconnectReason::Rejected("453 Not Enough Bandwidth".into());
-        assert_eq!(end_of(&settings(&url)), refusal);
+        let refusal = "\"453 Not Enough Bandwidth\"";
+        assert_cause(&end_of(&settings(&url)), "rejected", refusal);
     });
 }
 

@@ -162,7 +162,7 @@ fn check_lists_every_mistake_once() {
         ("[defaults]", false),
         ("decode = 'fast'", true),
         ("[streams.a]", false),
-        ("url = 'http://camera.example'", true),
+        ("url = 'rtmp://camera.example'", true),
         ("detectors = ['d']", false),
         ("priority = 0", true),
         ("pasword = 'x'", true),

@@ -1,15 +1,13 @@
 //! The RTSP client, which is GStreamer's `rtspsrc`. Nothing outside this folder knows that.
 //!
-//! Another client would provide [`RtspSession::start`], stop when dropped, and report to the
-//! `SourceOutput`: each frame with its loss flag and PTS epoch, packet arrivals, lost packets, and
-//! why the session ended. Timeouts and reconnection are not the client's job.
+//! rtspsrc sends the requests and reads the sockets. Its messages pass through an [`exchange`],
+//! and its packets go to the [`RtpReceiver`](super::rtp::RtpReceiver) before its own RTP stack
+//! sees them.
 
-mod auth;
-mod challenge;
-mod clock;
-mod errors;
-mod loss;
-mod receiver;
+mod attempt;
+mod exchange;
+mod extension;
+mod sdp;
 mod session;
 mod signals;
 

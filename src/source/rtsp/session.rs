@@ -1,185 +1,134 @@
-//! An RTSP session: its transport, its certificate, the choice of its track, and its teardown.
+//! An RTSP session: an attempt over the preferred transport and, if that fails, one over the other.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use gstreamer::{self as gst, MessageView, glib, prelude::*};
+use gio::prelude::*;
 
-use super::receiver::{self, RtpReceiver};
-use super::signals::argument;
-use super::{auth, errors};
-use crate::media::PipelineGuard;
+use super::attempt::Attempt;
+use super::exchange::{Failure, UNSUPPORTED_TRANSPORT};
+use crate::source::connect::connect;
 use crate::source::disconnect::DisconnectReason;
 use crate::source::output::SourceOutput;
-use crate::source::settings::{Fingerprint, RtspSettings, Transport};
+use crate::source::settings::{CameraSettings, Transport};
 use crate::sync::lock;
 
-/// How long to wait for a UDP packet that is out of order. Packets in order never wait.
-const REORDER_MILLISECONDS: u32 = 200;
-/// Room for a keyframe that arrives in one burst. The kernel caps it at `net.core.rmem_max`.
-const UDP_BUFFER_BYTES: i32 = 4 << 20;
+pub struct RtspSession(Arc<Shared>);
 
-/// rtspsrc frees its streams without a lock, after a TEARDOWN or a failed SETUP, and crashes if it
-/// is stopped just then. So it gets time to finish either by itself. Its default for TEARDOWN is
-/// 100 ms, which real cameras often take.
-const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Receives one camera's video. Dropping it sends TEARDOWN, and can block for seconds.
-pub struct RtspSession {
-    shared: Arc<Shared>,
-    _pipeline: PipelineGuard,
-}
-
-/// What rtspsrc's callbacks share.
 struct Shared {
+    settings: CameraSettings,
     output: Arc<SourceOutput>,
-    /// The encodings that the camera offered, if none of them can be decoded.
-    unusable_tracks: Mutex<Vec<String>>,
-    /// Set while rtspsrc sets its streams up, or frees them because that failed: the time allowed.
-    setup: Mutex<Option<Duration>>,
-    setup_ended: Condvar,
+    attempt: Mutex<Option<Attempt>>,
+    cancellable: gio::Cancellable,
 }
 
 impl RtspSession {
-    /// Connects in the background. From then on, failures end `output`.
     pub fn start(
-        settings: &RtspSettings,
+        settings: &CameraSettings,
         output: Arc<SourceOutput>,
     ) -> Result<Self, DisconnectReason> {
-        let source = auth::rtspsrc(settings, output.clone())?;
-        configure(&source, settings);
-        check_certificate(&source, settings.tls_fingerprint, output.clone());
         let shared = Arc::new(Shared {
-            output: output.clone(),
-            unusable_tracks: Mutex::default(),
-            setup: Mutex::default(),
-            setup_ended: Condvar::new(),
+            settings: settings.clone(),
+            output,
+            attempt: Mutex::default(),
+            cancellable: gio::Cancellable::new(),
         });
-        select_video(&source, shared.clone());
-        watch_setup(&source, settings.packet_timeout, shared.clone());
-
-        let listener = shared.clone();
-        let pipeline = PipelineGuard::new(move |message| listener.on_message(message));
-        pipeline.add(&source)?;
-        RtpReceiver::install(&pipeline, &source, output);
-        if let Err(error) = pipeline.play() {
-            shared.output.end(error.into());
-        }
-        Ok(Self {
-            shared,
-            _pipeline: pipeline,
-        })
+        // Over UDP the video of an rtsps session would travel outside its TLS.
+        let transport = if settings.url.tls {
+            Transport::Tcp
+        } else {
+            settings.transport
+        };
+        shared.start_attempt(transport, None)?;
+        Ok(Self(shared))
     }
 }
 
 impl Drop for RtspSession {
-    /// Lets a SETUP that is under way succeed or fail before the pipeline stops.
     fn drop(&mut self) {
-        let shared = &self.shared;
-        shared.output.end(DisconnectReason::Closed);
-        let setup = lock(&shared.setup);
-        let timeout = setup.unwrap_or_default();
-        let waited = shared
-            .setup_ended
-            .wait_timeout_while(setup, timeout, |setup| setup.is_some());
-        drop(waited);
+        self.0.output.end(DisconnectReason::Closed);
+        self.0.cancellable.cancel();
+        lock(&self.0.attempt).take();
     }
 }
 
 impl Shared {
-    fn on_message(&self, message: &gst::Message) {
-        match message.view() {
-            MessageView::Error(error) => {
-                let had_packets = self.output.last_packet().is_some();
-                let reason = errors::explain(error, &lock(&self.unusable_tracks), had_packets);
-                self.output.end(reason);
+    /// Stops any earlier attempt, which failed with `earlier`.
+    fn start_attempt(
+        self: &Arc<Self>,
+        transport: Transport,
+        earlier: Option<DisconnectReason>,
+    ) -> Result<(), DisconnectReason> {
+        let mut attempt = lock(&self.attempt);
+        attempt.take();
+        if self.output.end_reason().is_some() {
+            return Ok(());
+        }
+        if transport == Transport::Udp && earlier.is_some() {
+            (self.settings.admit_udp)()?;
+        }
+        let shared = self.clone();
+        let on_failure = move |failure| {
+            if let Err(reason) = shared.recover(failure, transport, earlier) {
+                shared.output.end(reason);
             }
-            MessageView::Eos(_) => self.output.end(DisconnectReason::Closed),
-            MessageView::Progress(progress) if ends_setup(progress) => {
-                *lock(&self.setup) = None;
-                self.setup_ended.notify_all();
+        };
+        *attempt = Some(Attempt::start(
+            &self.settings,
+            transport,
+            self.output.clone(),
+            on_failure,
+        )?);
+        Ok(())
+    }
+
+    fn recover(
+        self: &Arc<Self>,
+        failure: Failure,
+        transport: Transport,
+        earlier: Option<DisconnectReason>,
+    ) -> Result<(), DisconnectReason> {
+        if self.output.end_reason().is_some() {
+            return Ok(());
+        }
+        let is_refusal = |reason: &DisconnectReason| matches!(reason, DisconnectReason::Rejected(status) if status.code == UNSUPPORTED_TRANSPORT);
+        match (failure, earlier) {
+            // rtspsrc does not say why it could not connect, so a second connection finds out.
+            (Failure::NoConnection(url), _) => {
+                connect(&url, self.settings.tls_fingerprint, &self.cancellable)?;
+                Err(DisconnectReason::Unreachable("it did not accept the connection, and may be starting".into()))
             }
-            _ => {}
+            (Failure::Transport(reason), _) if self.settings.url.tls && is_refusal(&reason) => {
+                Err(DisconnectReason::Unsupported(
+                    "the camera sends video only over UDP, which is outside the TLS of rtsps; turn \
+                     on TCP in the camera, or use its rtsp:// address"
+                        .into(),
+                ))
+            }
+            (Failure::Transport(reason), None) if !self.settings.url.tls => self.try_other(transport, reason),
+            (Failure::Transport(reason), Some(earlier)) if is_refusal(&reason) => Err(earlier),
+            (Failure::Transport(reason) | Failure::Final(reason), _) => Err(reason),
         }
     }
-}
 
-fn configure(source: &gst::Element, settings: &RtspSettings) {
-    source.set_property("location", settings.url.location());
-    source.set_property("user-agent", concat!("sightd/", env!("CARGO_PKG_VERSION")));
-    source.set_property("teardown-timeout", TEARDOWN_TIMEOUT.as_nanos() as u64);
-    // Over UDP the video of an rtsps session would travel outside its TLS.
-    if settings.transport == Transport::Udp && !settings.url.tls {
-        source.set_property_from_str("protocols", "udp");
-        source.set_property("latency", REORDER_MILLISECONDS);
-        source.set_property("udp-buffer-size", UDP_BUFFER_BYTES);
-        // Otherwise rtspsrc reconnects by itself, and hides a reboot until the packet timeout.
-        source.set_property("udp-reconnect", false);
-    } else {
-        source.set_property_from_str("protocols", "tcp");
-        source.set_property("latency", 0_u32);
+    /// A pipeline cannot be stopped from its own thread, so this takes another for a moment.
+    fn try_other(
+        self: &Arc<Self>,
+        failed: Transport,
+        reason: DisconnectReason,
+    ) -> Result<(), DisconnectReason> {
+        let other = match failed {
+            Transport::Tcp => Transport::Udp,
+            Transport::Udp => Transport::Tcp,
+        };
+        let shared = self.clone();
+        let switch = move || {
+            if let Err(reason) = shared.start_attempt(other, Some(reason)) {
+                shared.output.end(reason);
+            }
+        };
+        let thread = std::thread::Builder::new()
+            .name("rtsp-retry".into())
+            .spawn(switch);
+        thread.map(drop).map_err(DisconnectReason::no_thread)
     }
-}
-
-/// rtspsrc asks only about certificates that the system does not trust.
-fn check_certificate(
-    source: &gst::Element,
-    expected: Option<Fingerprint>,
-    output: Arc<SourceOutput>,
-) {
-    source.connect("accept-certificate", false, move |arguments| {
-        let seen = argument::<glib::Object>(arguments, 2)
-            .and_then(|certificate| certificate.property::<Option<glib::ByteArray>>("certificate"))
-            .map(|der| Fingerprint::of(&der));
-        let accepted = seen.is_some() && seen == expected;
-        if !accepted && let Some(seen) = seen {
-            output.end(DisconnectReason::Untrusted(seen));
-        }
-        Some(accepted.to_value())
-    });
-}
-
-/// Sets up the first video track that can be decoded, and no other track.
-fn select_video(source: &gst::Element, shared: Arc<Shared>) {
-    let chosen = Arc::new(AtomicBool::new(false));
-    let chosen_before = chosen.clone();
-    // A redirect brings a second SDP.
-    source.connect("on-sdp", false, move |_| {
-        chosen_before.store(false, Ordering::Relaxed);
-        None
-    });
-    source.connect("select-stream", false, move |arguments| {
-        let caps = argument::<gst::Caps>(arguments, 2).unwrap_or_else(gst::Caps::new_empty);
-        let usable = receiver::depayloader(&caps).is_some();
-        let selected = usable && !chosen.swap(true, Ordering::Relaxed);
-        let mut unusable_tracks = lock(&shared.unusable_tracks);
-        if selected {
-            unusable_tracks.clear();
-        } else if !chosen.load(Ordering::Relaxed) {
-            unusable_tracks.push(receiver::encoding(&caps).unwrap_or("unnamed").to_owned());
-        }
-        Some(selected.to_value())
-    });
-}
-
-/// The setup starts with the SDP, since rtspsrc has streams from then on.
-fn watch_setup(source: &gst::Element, packet_timeout: Duration, shared: Arc<Shared>) {
-    // Just after sightd's own timeout, which gives the better cause.
-    let timeout = packet_timeout + Duration::from_secs(1);
-    source.connect("on-sdp", false, move |arguments| {
-        let source = argument::<gst::Element>(arguments, 0)?;
-        source.set_property("tcp-timeout", timeout.as_micros() as u64);
-        *lock(&shared.setup) = Some(timeout + TEARDOWN_TIMEOUT);
-        None
-    });
-}
-
-fn ends_setup(progress: &gst::message::Progress) -> bool {
-    use gst::ProgressType::{Canceled, Complete, Error};
-    // `Progress::get` would leak a copy of the code and of the text.
-    progress.structure().is_some_and(|fields| {
-        matches!(fields.get("type"), Ok(Complete | Canceled | Error))
-            && matches!(fields.get("code"), Ok("open"))
-    })
 }
