@@ -48,7 +48,7 @@ impl SourceSettings {
         }
     }
 
-    pub(super) fn rtsp(&self, url: &CameraUrl) -> CameraSettings {
+    pub(super) fn camera(&self, url: &CameraUrl) -> CameraSettings {
         CameraSettings {
             url: url.clone(),
             username: self.username.clone().or_else(|| url.username.clone()),

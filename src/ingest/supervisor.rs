@@ -14,7 +14,7 @@ use super::teardown::Registration;
 use crate::decode::{DecodeStage, Decoders, ReadMode};
 use crate::frame::GpuTarget;
 use crate::media;
-use crate::source::{CameraUrl, DisconnectReason, FileSource, RtspSession, Source};
+use crate::source::{CameraSession, CameraUrl, DisconnectReason, FileSource, Source};
 
 /// Decoders run on this thread, and expect the stack that a C library's thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -90,7 +90,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn read_camera(mut self, url: &CameraUrl, settings: &SourceSettings) -> DisconnectReason {
-        let session = match RtspSession::start(&settings.rtsp(url), self.state.source.clone()) {
+        let session = match CameraSession::start(&settings.camera(url), self.state.source.clone()) {
             Ok(session) => session,
             Err(reason) => return reason,
         };

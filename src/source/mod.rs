@@ -25,7 +25,7 @@ mod status;
 mod writer;
 
 pub use address::{CameraUrl, Source};
-pub(crate) use camera::CameraSession as RtspSession;
+pub(crate) use camera::CameraSession;
 pub use disconnect::{ConnectionPhase, DisconnectReason, Limit};
 pub(crate) use encoded::{EncodedFrame, FrameInfo, Loss, StreamFormat};
 pub(crate) use file::FileSource;
