@@ -1,15 +1,16 @@
 //! Starts the snapshots and clips that a camera's rules and alerts ask for when an event happens.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::encoded_snapshot::to_image;
 use super::event_pictures::EventPictures;
 use super::marks::Mark;
 use crate::engine::Analyser;
-use crate::evidence::{ClipRecorder, EvidenceStore, Medium};
+use crate::evidence::{ClipRecorder, EvidenceStore, Medium, Moment};
 use crate::frame::Frame;
 use crate::geometry::{Rect, Size};
 use crate::message::{Body, Message, Object};
@@ -20,13 +21,14 @@ use crate::spec::StreamConfig;
 const MAX_FRAMES_IN_PROGRESS: usize = 8;
 /// That many of them are kept for the frames of alerts.
 const RESERVED_FOR_ALERTS: usize = 2;
+/// An alert waits only briefly for its picture, so after this it gets that of the analysed stream.
+const ALERT_MAIN_STREAM_TIMEOUT: Duration = Duration::from_secs(3);
+const MAIN_STREAM_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The frame that has just been analysed.
 pub struct AnalysedFrame<'a> {
     pub frame: Frame,
-    /// The size that its boxes refer to.
-    pub size: Size,
-    pub received_at: Instant,
+    pub moment: Moment,
     pub analyser: &'a Analyser,
 }
 
@@ -65,10 +67,10 @@ impl EvidenceTrigger {
             };
             let wanted = Wanted::of(message, rules);
             if wanted.snapshot {
-                pictures.add(event, mark(message, rules, frame.size), wanted.crop);
+                pictures.add(event, mark(message, rules, frame.moment.size), wanted.crop);
             }
             if wanted.clip {
-                self.recorder.add_event(event, frame.received_at);
+                self.recorder.add_event(event, frame.moment);
             }
         }
         self.recorder.poll();
@@ -89,8 +91,27 @@ impl EvidenceTrigger {
         };
         let store = self.evidence_store.expecting(pictures.events());
         let snapshot = frame.analyser.snapshot_of(frame.frame);
+        // The main stream is slow to decode, and must not take the last permit that any event can get.
+        let may_decode = self.permits.available_permits() > RESERVED_FOR_ALERTS;
+        let (recorder, moment) = (self.recorder.clone(), frame.moment);
+        let masks_version = recorder.masks_version();
+        let limit = if pictures.has_crops() {
+            ALERT_MAIN_STREAM_TIMEOUT
+        } else {
+            MAIN_STREAM_TIMEOUT
+        };
         tokio::spawn(async move {
-            let Some(Ok(raw)) = snapshot.wait().await.pop() else {
+            let analysed = snapshot.wait().await.pop().and_then(Result::ok);
+            let mut main = None;
+            if may_decode {
+                let decoding = timeout(limit, recorder.clone().main_picture(moment));
+                main = decoding.await.unwrap_or_default();
+            }
+            if recorder.masks_version() != masks_version {
+                let reason = "the privacy masks changed while it waited";
+                return store.fail(Medium::Snapshot, pictures.events(), reason);
+            }
+            let Some(raw) = main.or(analysed) else {
                 let reason = "the device gave no picture";
                 return store.fail(Medium::Snapshot, pictures.events(), reason);
             };

@@ -13,6 +13,7 @@ use super::clock::TaskClock;
 use super::down_reason::DownReason;
 use super::evidence_trigger::{AnalysedFrame, EvidenceTrigger};
 use super::frame_source::FrameSource;
+use super::main_stream::MainStream;
 use super::snapshots::RequestBatch;
 use super::stats::{self, DropLog, FrameRate};
 use super::{
@@ -42,6 +43,7 @@ pub struct LiveCamera {
     snapshots: SnapshotService,
     viewers: Viewers,
     evidence_trigger: EvidenceTrigger,
+    main_stream: MainStream,
     alert_trigger: AlertTrigger,
     status: SharedStatus,
     /// Whether a `stream_up` or a `stream_down` has been published yet.
@@ -71,8 +73,12 @@ impl LiveCamera {
         let status = SharedStatus::new(name, &spec.config, clock.wall_time());
         let scraped = status.clone();
         let read_stats = move || scraped.lock().stats.clone();
+        let evidence_trigger = EvidenceTrigger::new(&spec.config, &evidence_store);
+        let mut main_stream = MainStream::new(evidence_trigger.recorder.clone(), status.clone());
+        main_stream.configure(spec.config.evidence_source.as_ref());
         Self {
-            evidence_trigger: EvidenceTrigger::new(&spec.config, &evidence_store),
+            evidence_trigger,
+            main_stream,
             alert_trigger: AlertTrigger::new(services.alerts.clone()),
             spec,
             processor,
@@ -157,6 +163,8 @@ impl LiveCamera {
         self.processor.set_owner(spec.owner.clone());
         self.processor.set_rules(&spec.config);
         self.evidence_trigger.configure(&spec.config);
+        self.main_stream
+            .configure(spec.config.evidence_source.as_ref());
         let mut record = self.status.lock();
         record.configure(&spec.config);
         stats::count_messages(&mut record.stats, &self.processor);
@@ -177,7 +185,9 @@ impl LiveCamera {
             self.repeat_snapshots(analyser, decoded);
             return Ok(());
         }
-        let (received_at, decoded_at) = (decoded.received_at, decoded.decoded_at);
+        let size = self.spec.config.analysis.picture.size_of(&decoded.frame);
+        let moment = self.main_stream.moment_of(&decoded, size);
+        let decoded_at = decoded.decoded_at;
         // Whether the frame has an event is known only after its analysis.
         let frame = decoded.frame.clone();
         let requests = self.snapshots.take();
@@ -197,8 +207,7 @@ impl LiveCamera {
         }
         let frame = AnalysedFrame {
             frame,
-            size: self.processor.picture_size(),
-            received_at,
+            moment,
             analyser,
         };
         self.publish_frame(frame);
@@ -207,7 +216,7 @@ impl LiveCamera {
             .observe_latency(self.last_frame.saturating_duration_since(decoded_at));
         if !is_idle {
             self.metrics
-                .observe_delay(self.last_frame.saturating_duration_since(received_at));
+                .observe_delay(self.last_frame.saturating_duration_since(moment.arrived));
         }
         Ok(())
     }
@@ -230,7 +239,7 @@ impl LiveCamera {
     }
 
     fn publish_frame(&mut self, frame: AnalysedFrame) {
-        let size = frame.size;
+        let size = frame.moment.size;
         let now = self.clock.wall_time();
         let picture = to_message::picture(size);
         let mut record = self.status.lock();
@@ -304,6 +313,7 @@ impl LiveCamera {
         // When only sightd's side restarts, the new decoder needs the ring's current GOP.
         if !reason.keeps_connection() {
             self.evidence_trigger.recorder.clear_history();
+            self.main_stream.note_disconnect();
         }
     }
 
@@ -366,7 +376,7 @@ impl LiveCamera {
     /// Raises the alerts of `messages`, starts their evidence if they have a `frame`, and publishes all.
     fn publish(&mut self, messages: Vec<Message>, frame: Option<AnalysedFrame>) {
         let now = self.clock.now();
-        let received_at = frame.as_ref().map_or(now, |frame| frame.received_at);
+        let received_at = frame.as_ref().map_or(now, |frame| frame.moment.arrived);
         let wall_time = self.clock.wall_time();
         let time = wall_time.checked_sub(now.saturating_duration_since(received_at));
         let messages = self

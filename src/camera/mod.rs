@@ -16,6 +16,7 @@ mod frame_source;
 mod gap;
 mod ids;
 mod live;
+mod main_stream;
 mod marks;
 mod placement;
 mod processor;

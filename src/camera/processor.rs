@@ -281,11 +281,6 @@ impl CameraProcessor {
             })
     }
 
-    /// The size that the latest frame's boxes refer to.
-    pub(super) fn picture_size(&self) -> Size {
-        self.size
-    }
-
     /// The objects in view, under the tracker's own ids.
     pub fn tracks(&self) -> &[Track] {
         self.tracker.tracks()

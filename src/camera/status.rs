@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::frame::PictureSettings;
 use crate::geometry::Vec2;
 use crate::health::Condition;
+use crate::ingest::{SourceSettings, StreamId};
 use crate::message::{Outage, Picture};
-use crate::metrics::{CameraState, CameraStats};
+use crate::metrics::{CameraState, CameraStats, MainStreamStats};
 use crate::rules::RuleSettings;
 use crate::spec::StreamConfig;
 use crate::sync::lock;
@@ -51,6 +53,44 @@ pub struct Status {
     pub lines: Vec<LineStatus>,
     pub zones: Vec<ZoneStatus>,
     pub ignore: Vec<Outline>,
+    pub masks: Vec<Outline>,
+    /// The connection to `evidence_url`, if the stream has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<MainStreamStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct MainStreamStatus {
+    #[serde(skip)]
+    id: StreamId,
+    /// A file's path, or a camera's host without the credentials and the path.
+    pub source: String,
+    /// `connecting`, `up` or `down`.
+    #[schemars(with = "String")]
+    pub state: CameraState,
+    /// When it last came up or went down, or else when it was started.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub since: Timestamp,
+    #[serde(flatten)]
+    pub outage: Option<Outage>,
+    #[serde(flatten)]
+    pub picture: Option<Picture>,
+    /// Whether evidence comes from it: it is up, and any privacy masks fit its proportions.
+    pub in_use: bool,
+}
+
+impl MainStreamStatus {
+    pub(super) fn new(id: StreamId, settings: &SourceSettings) -> Self {
+        Self {
+            id,
+            source: settings.source.to_string(),
+            state: CameraState::Connecting,
+            since: Timestamp::now(),
+            outage: None,
+            picture: None,
+            in_use: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -98,6 +138,8 @@ pub(super) struct StatusRecord {
     source: String,
     priority: u32,
     rules: RuleSettings,
+    pub picture_settings: PictureSettings,
+    main_stream: Option<MainStreamStatus>,
     pub since: Timestamp,
     pub outage: Option<Outage>,
     pub picture: Option<Picture>,
@@ -110,8 +152,19 @@ impl StatusRecord {
         self.source = config.source.source.to_string();
         self.priority = config.analysis.priority;
         self.rules.clone_from(&config.rules);
+        self.picture_settings.clone_from(&config.analysis.picture);
         self.stats
             .set_rules(&config.rules.lines, &config.rules.zones);
+    }
+
+    pub fn set_main_stream(&mut self, status: Option<MainStreamStatus>) {
+        self.stats.main_stream = status.is_some().then(MainStreamStats::default);
+        self.main_stream = status;
+    }
+
+    /// `None` once a reload has replaced the main stream `id`, whose task may still be running.
+    pub fn main_stream_mut(&mut self, id: StreamId) -> Option<&mut MainStreamStatus> {
+        self.main_stream.as_mut().filter(|status| status.id == id)
     }
 
     fn to_status(&self) -> Status {
@@ -133,6 +186,7 @@ impl StatusRecord {
             .ignore
             .iter()
             .map(|(name, area)| Outline::new(name, area.points.points()));
+        let masks = self.picture_settings.masks.iter();
         let is_active = |condition: &Condition| stats.health.get(condition.name()) == Some(&true);
         Status {
             name: self.name.clone(),
@@ -154,11 +208,15 @@ impl StatusRecord {
             lines: lines.collect(),
             zones: zones.collect(),
             ignore: ignore.collect(),
+            masks: masks
+                .map(|mask| Outline::new(&mask.name, &mask.points))
+                .collect(),
+            evidence: self.main_stream.clone(),
         }
     }
 }
 
-/// A camera's status. Only the camera's task writes it.
+/// A camera's status. Only the camera's own tasks write it.
 #[derive(Clone)]
 pub struct SharedStatus(Arc<Mutex<StatusRecord>>);
 

@@ -133,13 +133,14 @@ fn check_onnx_runtime(config: &Config, report: &mut Report) {
 
 fn check_files(config: &Config, report: &mut Report) {
     let mut tried = HashSet::new();
-    for (name, stream) in &config.streams {
-        if stream.enabled
-            && let Source::File(path) = &stream.source.source
-            && tried.insert(path)
-            && let Err(error) = ingest::first_frame(path)
-        {
-            report.failed(config.locations.error("streams", name, error));
+    for (name, stream) in config.enabled_streams() {
+        for settings in stream.sources() {
+            if let Source::File(path) = &settings.source
+                && tried.insert(path)
+                && let Err(error) = ingest::first_frame(path)
+            {
+                report.failed(config.locations.error("streams", name, error));
+            }
         }
     }
     for (name, sink) in &config.sinks {
@@ -186,7 +187,7 @@ fn check_limits(config: &Config, report: &mut Report) {
         .streams
         .values()
         .filter(|stream| stream.enabled)
-        .map(|stream| PipelineCost::of(&stream.source));
+        .map(|stream| stream.sources().map(PipelineCost::of).sum::<PipelineCost>());
     let streams = streams.take(capacity.map_or(usize::MAX, |most| most as usize));
     let needed: PipelineCost = streams.chain([DAEMON]).sum();
     daemon::raise_descriptor_limit();

@@ -100,6 +100,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
     let StreamConfig {
         enabled: _,
         source,
+        evidence_source,
         analysis,
         detectors: _,
         rules,
@@ -127,7 +128,11 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         StreamChange::Analyser
     } else if *priority != before.priority || *idle != old.idle {
         StreamChange::Tuning
-    } else if *rules != old.rules || *clip != old.clip || *health != old.health {
+    } else if *evidence_source != old.evidence_source
+        || *rules != old.rules
+        || *clip != old.clip
+        || *health != old.health
+    {
         StreamChange::Rules
     } else {
         StreamChange::None

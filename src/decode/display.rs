@@ -3,7 +3,9 @@
 use gstreamer as gst;
 use gstreamer_video::VideoOrientationMethod;
 
+use super::layout::stated_size;
 use crate::frame::{Display, Orientation};
+use crate::geometry::Size;
 use crate::source::StreamFormat;
 
 /// The pixel aspect ratio of the container or the parser comes first, since a decoder need not
@@ -15,6 +17,12 @@ pub(super) fn of(stream: &StreamFormat, decoded: &gst::CapsRef) -> Display {
             .or_else(|| pixel_aspect(decoded))
             .unwrap_or(1.0),
     }
+}
+
+/// The size of a stream's picture after `rotation`, if that is known without decoding.
+pub fn stated_picture_size(stream: &StreamFormat, rotation: Orientation) -> Option<Size> {
+    let decoded = stated_size(&stream.caps).filter(|size| size.area() > 0)?;
+    Some(rotation.size(of(stream, &stream.caps).size(decoded)))
 }
 
 pub fn orientation_of(stream: &StreamFormat) -> Orientation {

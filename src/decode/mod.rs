@@ -31,7 +31,7 @@ mod wishes;
 
 pub(crate) use channel::DecoderChannel;
 pub use channel::{DecodedFrame, Role};
-pub(crate) use display::orientation_of;
+pub(crate) use display::{orientation_of, stated_picture_size};
 pub use idle::{Activity, Idle};
 pub(crate) use once::{ColourOverrides, decode_once};
 pub(crate) use policy::{Decision, Policy};

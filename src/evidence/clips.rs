@@ -1,10 +1,12 @@
-//! Cuts clips around events from a camera's GOP ring.
+//! Cuts clips around events from a camera's GOP rings.
 
 use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
+use super::main_stream::{MAX_DISTANCE, Moment};
 use crate::decode::{Decision, Policy};
+use crate::geometry::Size;
 use crate::source::{EncodedFrame, GopRing, Read, RingReader};
 
 const MAX_CLIP_BYTES: usize = 96 << 20;
@@ -12,6 +14,10 @@ const MAX_CLIP_BYTES: usize = 96 << 20;
 const CLIP_SHARING_WINDOW: Duration = Duration::from_secs(10);
 /// How long the analysis of a decoded frame may take before its clip loses some of its start.
 const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
+/// The same for the main stream, whose ring no decoder holds back while a camera is idle.
+const MAX_MAIN_STREAM_EVENT_DELAY: Duration = Duration::from_secs(6);
+/// How long a clip waits for a main stream that is behind the analysed one.
+const MAIN_STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How much of the video around an event a clip holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,28 +36,48 @@ impl Default for ClipSettings {
 }
 
 #[derive(Default)]
-pub(super) struct Clip {
-    pub events: Vec<Uuid>,
+pub(super) struct Video {
     /// From a keyframe on. They share their bytes with the ring.
     pub frames: Vec<EncodedFrame>,
     pub bytes: usize,
 }
 
-struct OpenClip {
-    clip: Clip,
-    reader: RingReader,
-    /// Leaves out the frames that a player could not decode.
-    policy: Policy,
-    first_event: Instant,
-    until: Instant,
+pub(super) struct Clip {
+    pub events: Vec<Uuid>,
+    pub analysed: Video,
+    /// The size of the analysed stream's picture.
+    pub size: Size,
+    /// The same events in the main stream, unless that missed a part of them.
+    pub main: Option<Video>,
 }
 
-impl OpenClip {
-    /// Takes the frames that have arrived, and returns whether the clip is complete.
-    fn catch_up(&mut self) -> bool {
-        let clip = &mut self.clip;
-        loop {
-            let frame = match self.reader.read(Duration::ZERO) {
+/// Collects a clip's video from one ring.
+struct Recording {
+    video: Video,
+    /// `None` once the video is complete.
+    reader: Option<RingReader>,
+    /// Leaves out the frames that a player could not decode.
+    policy: Policy,
+    /// When the first event's frame arrived in this ring.
+    first_event: Instant,
+}
+
+impl Recording {
+    fn start(ring: &GopRing, first_event: Instant, before: Duration) -> Self {
+        Self {
+            video: Video::default(),
+            reader: Some(ring.reader_before(first_event, before)),
+            policy: Policy::from_next_keyframe(),
+            first_event,
+        }
+    }
+
+    /// Takes the frames that have arrived until `length` after the first event, and returns whether
+    /// the video is complete.
+    fn catch_up(&mut self, length: Duration) -> bool {
+        let video = &mut self.video;
+        while let Some(reader) = &mut self.reader {
+            let frame = match reader.read(Duration::ZERO) {
                 Read::Frame(frame) => frame,
                 Read::Missed(_) => {
                     self.policy.note_overrun();
@@ -59,14 +85,58 @@ impl OpenClip {
                 }
                 Read::TimedOut | Read::Ended => return false,
             };
-            let is_cut_off = frame.info.is_discontinuity && !clip.frames.is_empty();
-            if is_cut_off || frame.info.arrived > self.until || clip.bytes > MAX_CLIP_BYTES {
-                return true;
+            let is_cut_off = frame.info.is_discontinuity && !video.frames.is_empty();
+            let is_past_end = frame.info.arrived > self.first_event + length;
+            if is_cut_off || is_past_end || video.bytes > MAX_CLIP_BYTES {
+                self.reader = None;
+            } else if self.policy.decide(&frame.info, Duration::ZERO) == Decision::Decode {
+                video.bytes += frame.bytes();
+                video.frames.push(frame);
             }
-            if self.policy.decide(&frame.info, Duration::ZERO) == Decision::Decode {
-                clip.bytes += frame.bytes();
-                clip.frames.push(frame);
-            }
+        }
+        true
+    }
+
+    /// How far the video goes past the first event. `None` if it does not show that event.
+    fn reach(&self) -> Option<Duration> {
+        let (first, last) = self.video.frames.first().zip(self.video.frames.last())?;
+        let shows_event = first.info.arrived <= self.first_event + MAX_DISTANCE
+            && last.info.arrived + MAX_DISTANCE >= self.first_event;
+        shows_event.then(|| last.info.arrived - self.first_event)
+    }
+}
+
+/// Both streams are recorded, so that a main stream that fails in mid-clip loses nothing.
+struct OpenClip {
+    events: Vec<Uuid>,
+    size: Size,
+    /// From the first event to the end.
+    length: Duration,
+    analysed: Recording,
+    main: Option<Recording>,
+}
+
+impl OpenClip {
+    /// Takes the frames that have arrived, and returns whether the clip is complete.
+    fn catch_up(&mut self) -> bool {
+        let is_main_over = self.main.as_mut().is_none_or(|main| {
+            main.catch_up(self.length)
+                || main.first_event.elapsed() > self.length + MAIN_STREAM_TIMEOUT
+        });
+        self.analysed.catch_up(self.length) && is_main_over
+    }
+
+    fn into_clip(self) -> Clip {
+        let needed = self.analysed.reach().unwrap_or_default();
+        let is_whole = |main: &Recording| {
+            let reaches_end = |reach: Duration| reach + 2 * MAX_DISTANCE >= needed;
+            main.reach().is_some_and(reaches_end)
+        };
+        Clip {
+            events: self.events,
+            analysed: self.analysed.video,
+            size: self.size,
+            main: self.main.filter(is_whole).map(|main| main.video),
         }
     }
 }
@@ -75,15 +145,20 @@ impl OpenClip {
 pub(super) struct ClipCutter {
     settings: Option<ClipSettings>,
     ring: GopRing,
+    main_ring: Option<GopRing>,
     open: Vec<OpenClip>,
 }
 
 impl ClipCutter {
-    /// With no settings, the ring keeps no history for clips.
+    /// With no settings, the rings keep no history for clips.
     pub fn configure(&mut self, settings: Option<ClipSettings>) {
         self.settings = settings;
         let history = settings.map_or(Duration::ZERO, |clip| clip.before + MAX_EVENT_DELAY);
         self.ring.set_history(history);
+        if let Some(ring) = &self.main_ring {
+            let before = settings.map_or(Duration::ZERO, |clip| clip.before);
+            ring.set_history(before + MAX_MAIN_STREAM_EVENT_DELAY);
+        }
     }
 
     pub fn new_ring(&mut self) -> GopRing {
@@ -92,38 +167,51 @@ impl ClipCutter {
         self.ring.clone()
     }
 
-    /// Starts or lengthens a clip, for an event whose frame arrived `at` that time.
-    pub fn add_event(&mut self, event: Uuid, at: Instant) {
+    pub fn main_ring(&self) -> Option<GopRing> {
+        self.main_ring.clone()
+    }
+
+    pub fn set_main_ring(&mut self, ring: Option<GopRing>) {
+        self.main_ring = ring;
+        self.configure(self.settings);
+    }
+
+    /// Starts or lengthens a clip, for an event `at` that moment.
+    pub fn add_event(&mut self, event: Uuid, at: Moment) {
         let ClipSettings { before, after } = self.settings.unwrap_or_default();
         if let Some(open) = self.open.last_mut()
-            && at <= open.first_event + CLIP_SHARING_WINDOW
+            && open.analysed.reader.is_some()
+            && open.main.as_ref().is_none_or(|main| main.reader.is_some())
+            && let since_first = at.arrived - open.analysed.first_event
+            && since_first <= CLIP_SHARING_WINDOW
         {
-            open.clip.events.push(event);
-            open.until = open.until.max(at + after);
+            open.events.push(event);
+            open.length = open.length.max(since_first + after);
             return;
         }
+        let main = self
+            .main_ring
+            .as_ref()
+            .and_then(|ring| Some(Recording::start(ring, at.arrival_in(ring)?, before)));
         self.open.push(OpenClip {
-            clip: Clip {
-                events: vec![event],
-                ..Clip::default()
-            },
-            reader: self.ring.reader_before(at, before),
-            policy: Policy::from_next_keyframe(),
-            first_event: at,
-            until: at + after,
+            events: vec![event],
+            size: at.size,
+            length: after,
+            analysed: Recording::start(&self.ring, at.arrived, before),
+            main,
         });
     }
 
-    /// Adds the ring's new frames to the open clips, and returns the clips that are complete.
+    /// Adds the rings' new frames to the open clips, and returns the clips that are complete.
     pub fn poll(&mut self) -> Vec<Clip> {
         let complete = self.open.extract_if(.., OpenClip::catch_up);
-        complete.map(|open| open.clip).collect()
+        complete.map(OpenClip::into_clip).collect()
     }
 
     /// Ends every clip.
     pub fn finish_clips(&mut self) -> Vec<Clip> {
         let mut clips = self.poll();
-        clips.extend(self.open.drain(..).map(|open| open.clip));
+        clips.extend(self.open.drain(..).map(OpenClip::into_clip));
         clips
     }
 
@@ -136,6 +224,14 @@ impl ClipCutter {
 mod tests {
     use super::*;
     use crate::source::Loss;
+
+    fn moment(arrived: Instant) -> Moment {
+        Moment {
+            arrived,
+            captured: None,
+            size: Size::default(),
+        }
+    }
 
     /// Plays a frame each second, with the default settings. Returns each clip's number of events
     /// and the seconds of its frames.
@@ -151,13 +247,14 @@ mod tests {
             ring.push(frame_at(second, now));
             clips.extend(cutter.poll());
             if events.contains(&second) {
-                cutter.add_event(Uuid::nil(), now);
+                cutter.add_event(Uuid::nil(), moment(now));
             }
         }
         clips.extend(cutter.finish_clips());
         let describe = |clip: Clip| {
-            assert!(clip.frames[0].info.is_keyframe);
+            assert!(clip.analysed.frames[0].info.is_keyframe);
             let seconds = clip
+                .analysed
                 .frames
                 .iter()
                 .map(|frame| (frame.info.arrived - start).as_secs());
@@ -188,6 +285,33 @@ mod tests {
     fn events_in_quick_succession_share_clips_of_bounded_length() {
         let expected = [(3, 15, 33), (2, 27, 41)];
         assert_eq!(clips(1, 10, &[20, 24, 28, 32, 36]), expected);
+    }
+
+    #[test]
+    fn a_clip_has_the_main_stream_only_if_that_shows_all_of_the_event() {
+        let main_frames = |up: std::ops::Range<u64>| {
+            let (start, mut cutter, mut clips) =
+                (Instant::now(), ClipCutter::default(), Vec::new());
+            cutter.configure(Some(ClipSettings::default()));
+            let (ring, main_ring) = (cutter.new_ring(), GopRing::default());
+            cutter.set_main_ring(Some(main_ring.clone()));
+            for second in 0..40 {
+                let now = start + Duration::from_secs(second);
+                ring.push(EncodedFrame::blank(10, true, now));
+                if up.contains(&second) {
+                    main_ring.push(EncodedFrame::blank(100, true, now));
+                }
+                if second == 20 {
+                    cutter.add_event(Uuid::nil(), moment(now));
+                }
+                clips.extend(cutter.poll());
+            }
+            clips.extend(cutter.finish_clips());
+            assert_eq!(clips[0].analysed.frames.len(), 11);
+            clips[0].main.as_ref().map(|video| video.frames.len())
+        };
+        let ups = [0..40, 19..40, 0..23, 0..10, 22..40];
+        assert_eq!(ups.map(main_frames), [Some(11), Some(7), None, None, None]);
     }
 
     #[test]

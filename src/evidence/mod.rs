@@ -3,8 +3,10 @@
 mod background;
 mod clips;
 mod expected;
+mod file_follower;
 mod files;
 mod links;
+mod main_stream;
 mod mp4;
 mod privacy;
 mod recorder;
@@ -17,7 +19,9 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 pub use clips::ClipSettings;
+pub use file_follower::{FileFollower, FilePosition};
 pub use links::{LinkSigner, TEST_PICTURE_PATH, test_picture};
+pub use main_stream::{Moment, is_usable, newest_frame};
 pub use recorder::ClipRecorder;
 pub use store::EvidenceStore;
 

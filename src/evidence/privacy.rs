@@ -54,6 +54,11 @@ impl PictureHistory {
         }
     }
 
+    /// It changes whenever more of the frame may have been hidden.
+    pub fn version(&self) -> u64 {
+        lock(&self.0).version
+    }
+
     /// For video whose first frame arrived at `recorded`.
     pub fn rendering(&self, recorded: Instant) -> Rendering {
         let history = lock(&self.0);
@@ -88,7 +93,7 @@ impl Rendering {
     /// The last check before video that was rendered in this way can be seen.
     pub fn check_masks(&self) -> Result<()> {
         ensure!(
-            lock(&self.history.0).version == self.version,
+            self.history.version() == self.version,
             "the privacy masks changed while it waited"
         );
         Ok(())

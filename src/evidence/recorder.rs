@@ -1,20 +1,26 @@
-//! Records one stream's clips.
+//! Records one stream's clips, and takes the snapshots of its main stream.
 
 use std::io::{self, Seek};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use tracing::warn;
 use uuid::Uuid;
 
-use super::clips::{Clip, ClipCutter, ClipSettings};
+use super::clips::{Clip, ClipCutter, ClipSettings, Video};
+use super::main_stream::{self, Moment};
 use super::privacy::{PictureHistory, Rendering};
 use super::store::EvidenceStore;
 use super::{Medium, mp4, reencode};
+use crate::analysis::RawSnapshot;
 use crate::decode::{ColourOverrides, orientation_of};
 use crate::frame::{Orientation, PictureSettings};
 use crate::ingest::SourceSettings;
-use crate::source::GopRing;
+use crate::log_throttle::LogThrottle;
+use crate::source::{EncodedFrame, GopRing};
 use crate::sync::lock;
+
+static SNAPSHOT_LOG: LogThrottle = LogThrottle::per_minute();
 
 /// Clones record the same stream.
 #[derive(Clone)]
@@ -54,8 +60,44 @@ impl ClipRecorder {
         self.cutter().new_ring()
     }
 
-    /// Gives a clip to an event whose frame was received `at` that time.
-    pub fn add_event(&self, event: Uuid, at: Instant) {
+    /// A picture that was made under another version of the masks must not be saved.
+    pub fn masks_version(&self) -> u64 {
+        self.pictures.version()
+    }
+
+    /// Sets the ring that the main stream's present connection fills.
+    pub fn set_main_ring(&self, ring: Option<GopRing>) {
+        self.cutter().set_main_ring(ring);
+    }
+
+    /// The main stream's picture `at` a moment. `None` if there is no main stream, if it does not
+    /// have that frame, or if the masks do not fit it.
+    pub async fn main_picture(self, at: Moment) -> Option<RawSnapshot> {
+        let ring = self.cutter().main_ring()?;
+        let frames = main_stream::frames_until(&ring, at).await?;
+        let rendering = self.pictures.rendering(at.arrived);
+        if !main_stream::is_usable(&frames[0], &rendering.picture, at.size) {
+            return None;
+        }
+        let bytes = frames.iter().map(EncodedFrame::bytes).sum();
+        let decoded = self.store.decoding.run(bytes, move || {
+            let picture = main_stream::picture_of_last(&frames, &rendering)?;
+            rendering.check_masks()?;
+            Ok(picture)
+        });
+        match decoded.await {
+            Ok(picture) => Some(picture),
+            Err(error) => {
+                if SNAPSHOT_LOG.allows() {
+                    warn!("a snapshot comes from `url`, since `evidence_url` gave none: {error:#}");
+                }
+                None
+            }
+        }
+    }
+
+    /// Gives a clip to an event `at` that moment.
+    pub fn add_event(&self, event: Uuid, at: Moment) {
         self.cutter().add_event(event, at);
     }
 
@@ -77,28 +119,26 @@ impl ClipRecorder {
     }
 
     fn save(&self, clips: Vec<Clip>) {
+        let rendering_of = |video: &Video| {
+            let recorded = video.frames.first().map(|frame| frame.info.arrived);
+            self.pictures
+                .rendering(recorded.unwrap_or_else(Instant::now))
+        };
         for clip in clips {
-            let recorded = clip.frames.first().map(|frame| frame.info.arrived);
-            let rendering = self
-                .pictures
-                .rendering(recorded.unwrap_or_else(Instant::now));
+            let main = clip.main.filter(|main| {
+                main_stream::is_usable(&main.frames[0], &rendering_of(main).picture, clip.size)
+            });
+            let video = main.unwrap_or(clip.analysed);
+            let rendering = rendering_of(&video);
             if rendering.has_masks() {
-                self.reencode(clip, rendering);
+                self.reencode(clip.events, video, rendering);
             } else {
-                self.remux(clip, rendering);
+                self.remux(clip.events, video, rendering);
             }
         }
     }
 
-    fn remux(
-        &self,
-        Clip {
-            events,
-            frames,
-            bytes,
-        }: Clip,
-        rendering: Rendering,
-    ) {
+    fn remux(&self, events: Vec<Uuid>, Video { frames, bytes }: Video, rendering: Rendering) {
         let stated = frames
             .first()
             .map_or(Orientation::UPRIGHT, |frame| orientation_of(&frame.format));
@@ -110,15 +150,7 @@ impl ClipRecorder {
     }
 
     /// The unmasked frames never reach the disk: if this fails, there is no clip.
-    fn reencode(
-        &self,
-        Clip {
-            events,
-            frames,
-            bytes,
-        }: Clip,
-        rendering: Rendering,
-    ) {
+    fn reencode(&self, events: Vec<Uuid>, Video { frames, bytes }: Video, rendering: Rendering) {
         let (store, saved_events) = (self.store.clone(), events.clone());
         let reencoded = self.store.encoding.run(bytes, move || {
             let rendering = rendering.refreshed();

@@ -53,6 +53,8 @@ pub struct EvidenceStore {
     expectation: Option<Arc<Expectation>>,
     /// Re-encodes the clips of streams that have privacy masks.
     pub(super) encoding: BackgroundQueue,
+    /// Decodes main streams for snapshots, which must not wait behind clips.
+    pub(super) decoding: BackgroundQueue,
     metrics: EvidenceMetrics,
 }
 
@@ -88,6 +90,7 @@ impl EvidenceStore {
             expected: ExpectedPictures::default(),
             expectation: None,
             encoding: BackgroundQueue::new("clips"),
+            decoding: BackgroundQueue::new("main-snapshots"),
             metrics,
         })
     }

@@ -28,7 +28,7 @@ pub use log::DROPPED_LOG_LINES;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};
-pub use stream::{CameraState, CameraStats, DroppedFrames, StreamMetrics};
+pub use stream::{CameraState, CameraStats, DroppedFrames, MainStreamStats, StreamMetrics};
 
 /// The metrics of one daemon. The registry is not global, so a process may hold several.
 pub struct Metrics {

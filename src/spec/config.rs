@@ -199,6 +199,8 @@ pub struct StreamConfig {
     /// A stream that is not enabled is checked, and does not run.
     pub enabled: bool,
     pub source: SourceSettings,
+    /// The main stream, from which snapshots and clips are taken.
+    pub evidence_source: Option<SourceSettings>,
     pub analysis: StreamSettings,
     /// Keys of [`Config::detectors`].
     pub detectors: Vec<String>,
@@ -215,6 +217,7 @@ impl StreamConfig {
         Self {
             enabled: true,
             source: SourceSettings::new(source),
+            evidence_source: None,
             analysis: StreamSettings::default(),
             detectors: vec![MOTION.to_owned()],
             rules: RuleSettings::default(),
@@ -222,6 +225,11 @@ impl StreamConfig {
             idle: Idle::default(),
             health: Condition::ALL.into(),
         }
+    }
+
+    /// The analysed stream, and then the main stream if there is one.
+    pub fn sources(&self) -> impl Iterator<Item = &SourceSettings> {
+        std::iter::once(&self.source).chain(&self.evidence_source)
     }
 
     /// A stream that stays down, with `error` as its cause.

@@ -66,6 +66,7 @@ const STREAM: Groups = &[
 ];
 const STREAM_URLS: Groups = &[&[
     "url = 'rtsp://admin:zq7canary@camera.example/main'",
+    "url = 'rtsp://camera.example/sub'\nevidence_url = 'rtsp://admin:zq7canary@camera.example/main'",
     "url = 'rtsps://camera.example/user=admin&password=zq7canary'",
     "url = 'videos/gate.mp4'",
 ]];

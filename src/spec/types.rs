@@ -76,6 +76,7 @@ impl Spec {
         let mut values = Vec::new();
         for stream in self.streams.values_mut().chain(&mut self.defaults) {
             values.extend(&mut stream.url);
+            values.extend(&mut stream.evidence_url);
             values.extend(&mut stream.password);
         }
         if let Some(fleet) = &mut self.fleet {
@@ -152,6 +153,7 @@ pub enum Devices {
 #[serde(default, deny_unknown_fields)]
 pub struct StreamSpec {
     pub url: Option<Sensitive>,
+    pub evidence_url: Option<Sensitive>,
     pub enabled: Option<bool>,
     pub detectors: Option<Vec<String>>,
     pub detect: Option<Vec<String>>,

@@ -20,6 +20,7 @@ mod http_limits;
 mod idle;
 mod interruptions;
 mod limits;
+mod main_stream;
 mod masks;
 mod mistakes;
 mod mistyped;

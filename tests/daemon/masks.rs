@@ -13,6 +13,9 @@ use crate::support::{clip, sightd, wait_until};
 /// Where the red square of [`write_scene`] is, when the scene is upright.
 pub const MASK: &str = "masks.window.points = [[0.75, 0], [1, 0], [1, 0.334], [0.75, 0.334]]\n";
 
+/// Keeps the colours of marks out of the snapshots. It goes after [`BRIEF`].
+pub const PLAIN: &str = "mark_snapshots = false\n";
+
 /// Writes a minute of 128x96 video, and then applies `filters`: a white square that moves along the
 /// bottom, a red one in the top right corner, and a blue one in the top left.
 pub fn write_scene(path: &Path, filters: &str) {
@@ -71,7 +74,7 @@ fn every_picture_and_clip_is_upright_in_proportion_and_masked() {
     let turned = |name| stream(name, "side.mp4") + "rotate = 90\n";
     let rules = zone("clip = true\nsnapshot = true");
     let streams = format!("{}{}{MASK}", turned("open"), turned("masked"));
-    let daemon = workspace.start(&format!("{SINK}{streams}{BRIEF}{rules}"));
+    let daemon = workspace.start(&format!("{SINK}{streams}{BRIEF}{PLAIN}{rules}"));
     for (name, is_masked) in [("open", false), ("masked", true)] {
         for extension in ["jpg", "mp4"] {
             let file = evidence(&daemon, name, "zone_entered", extension);

@@ -274,7 +274,11 @@ fn analyse_masked<B: Backend>(queue: &mut B) -> Vec<(FrameResult, Vec<u8>)> {
 #[test]
 fn no_detector_sees_into_a_mask_and_its_edge_is_not_motion() {
     for (result, copy) in analyse_masked(&mut Cpu::default()) {
-        assert_eq!(result.objects, [[]]);
+        // The shake also brings new scenery in at the picture's border, which is no concern here.
+        let around_mask = Rect::new(42.0, 12.0, 108.0, 104.0);
+        for (rect, _) in &result.objects[0] {
+            assert_eq!(rect.intersection(around_mask).area(), 0.0, "{rect:?}");
+        }
         let row = &copy[64 * 192..][..192];
         assert!(row[57..135].iter().all(|&level| level == 0));
         assert!(row[..50].iter().all(|&level| level > 0));

@@ -124,6 +124,28 @@ pub const FAMILIES: &[Family] = &[
         read: |stats, add| add(&[], stats.decoding.idle as f64),
     },
     Family {
+        name: "sightd_evidence_stream_up",
+        help: "1 while snapshots and clips come from the stream's evidence_url.",
+        kind: GAUGE,
+        labels: &[],
+        read: |stats, add| {
+            if let Some(main) = &stats.main_stream {
+                add(&[], f64::from(main.is_in_use));
+            }
+        },
+    },
+    Family {
+        name: "sightd_evidence_stream_failures_total",
+        help: "Connections to the stream's evidence_url that failed or ended.",
+        kind: COUNTER,
+        labels: &["cause"],
+        read: |stats, add| {
+            for (&cause, &count) in stats.main_stream.iter().flat_map(|main| &main.failures) {
+                add(&[cause], count as f64);
+            }
+        },
+    },
+    Family {
         name: "sightd_frames_processed_total",
         help: "Frames that were analysed.",
         kind: COUNTER,

@@ -16,7 +16,7 @@ use super::Metrics;
 use super::series::registered;
 use crate::sync::lock;
 use families::{FAMILIES, Family};
-pub use stats::{CameraState, CameraStats, DroppedFrames};
+pub use stats::{CameraState, CameraStats, DroppedFrames, MainStreamStats};
 
 const LATENCY_BUCKETS: [f64; 14] = [
     0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.2, 0.5, 1.0, 2.5, 10.0,

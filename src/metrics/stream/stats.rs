@@ -44,6 +44,16 @@ pub struct CameraStats {
     pub health: BTreeMap<&'static str, bool>,
     pub lines: BTreeMap<String, LineStats>,
     pub zones: BTreeMap<String, ZoneStats>,
+    /// `None` without an `evidence_url`.
+    pub main_stream: Option<MainStreamStats>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MainStreamStats {
+    /// Whether evidence comes from it at present.
+    pub is_in_use: bool,
+    /// Failed connections, by cause.
+    pub failures: BTreeMap<&'static str, u64>,
 }
 
 impl CameraStats {

@@ -34,11 +34,10 @@ impl<'a> Defaults<'a> {
 
     /// Applies `[defaults]`. A key with an error is left out, so that no stream repeats the error.
     pub fn set<'s>(&mut self, resolver: &mut Resolver<'s>, spec: &'s StreamSpec) {
-        if spec.url.is_some() {
-            resolver.report(
-                "url",
-                "each stream needs its own; move it to [streams.NAME]",
-            );
+        for (key, url) in [("url", &spec.url), ("evidence_url", &spec.evidence_url)] {
+            if url.is_some() {
+                resolver.report(key, "each stream needs its own; move it to [streams.NAME]");
+            }
         }
         self.stream = self.overwritten(resolver, spec, None);
     }
@@ -53,11 +52,40 @@ impl<'a> Defaults<'a> {
             Source::parse(url.expose(), folder)
         });
         let has_source = source.is_some();
-        let stream = self.overwritten(resolver, spec, source);
+        let mut stream = self.overwritten(resolver, spec, source);
+        let evidence_url = spec.evidence_url.as_ref().filter(|_| has_source);
+        stream.evidence_source = resolver.optional("evidence_url", evidence_url, |url| {
+            let source = Source::parse(url.expose(), folder).map_err(|error| error.to_string())?;
+            self.evidence_source(source, &stream.source, spec)
+        });
         if spec.url.is_none() {
             resolver.report_table(explain::missing("url"));
         }
         has_source.then_some(stream)
+    }
+
+    /// The main stream has the settings of the `analysed` one, but for a login in that one's URL.
+    fn evidence_source(
+        &self,
+        source: Source,
+        analysed: &SourceSettings,
+        spec: &StreamSpec,
+    ) -> Result<SourceSettings, String> {
+        let is_file = |source: &Source| matches!(source, Source::File(_));
+        if is_file(&source) != is_file(&analysed.source) {
+            return Err("this and `url` must both be cameras, or both be files".into());
+        }
+        let mut settings = analysed.clone();
+        settings.username.clone_from(&self.stream.source.username);
+        settings.password.clone_from(&self.stream.source.password);
+        set_source(&mut settings, source);
+        if spec.username.is_some() {
+            settings.username.clone_from(&analysed.username);
+        }
+        if spec.password.is_some() || spec.password_file.is_some() {
+            settings.password.clone_from(&analysed.password);
+        }
+        Ok(settings)
     }
 
     fn overwritten<'s>(

@@ -6,6 +6,7 @@ mod filters;
 mod frames;
 mod pipeline;
 mod timer;
+mod warp;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -87,6 +88,7 @@ impl Args {
         cascade: Option<&Cascade>,
     ) -> Result<Vec<Row>> {
         let mut timer = Timer::new(queue, batch, &self.only);
+        warp::time(&mut timer, samples)?;
         pipeline::time(&mut timer, samples)?;
         crops::time(&mut timer, samples)?;
         filters::time(&mut timer, samples, cascade)?;

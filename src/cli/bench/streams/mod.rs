@@ -172,6 +172,8 @@ impl Args {
                 format!("camera{index}"),
                 StreamConfig {
                     source,
+                    enabled: true,
+                    evidence_source: None,
                     ..template.clone()
                 },
             );
