@@ -15,6 +15,7 @@ mod http;
 mod mock;
 mod pictures;
 mod pinned;
+mod pool;
 mod quirks;
 mod reading;
 mod refresh;
