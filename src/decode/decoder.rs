@@ -66,10 +66,10 @@ impl DecoderPipeline {
         destination: Option<Destination>,
     ) -> Result<Self, DisconnectReason> {
         let error = Arc::new(OnceLock::new());
-        let first_error = error.clone();
+        let (first_error, is_camera) = (error.clone(), settings.is_camera);
         let pipeline = PipelineGuard::until_end(move |error| {
             if let Some(error) = error {
-                first_error.get_or_init(|| media::describe(error));
+                first_error.get_or_init(|| explain(error, is_camera));
             }
         });
         // The pipeline passes its context to each element that is added afterwards.
@@ -297,6 +297,22 @@ fn sink(kind: Decoder, destination: Option<&Destination>) -> Result<AppSink, Dis
         }
     });
     Ok(sink)
+}
+
+/// GStreamer's text says nothing of what to do about a camera, so it goes only to the log.
+fn explain(error: &gst::message::Error, is_camera: bool) -> String {
+    let text = media::describe(error);
+    if !is_camera {
+        return text;
+    }
+    tracing::debug!(target: media::LOG_TARGET, "the decoder failed: {text}");
+    if error.error().is::<gst::StreamError>() {
+        "the decoder cannot read this video; set the camera to a common profile, and turn off its \
+         stream encryption"
+            .into()
+    } else {
+        "the decoder cannot run; check the memory, or try decode = \"software\"".into()
+    }
 }
 
 /// FFmpeg's default is a thread for each core, which is too many for hundreds of cameras.

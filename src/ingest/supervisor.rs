@@ -55,9 +55,7 @@ pub(super) fn spawn(
         .stack_size(STACK_BYTES);
     match thread.spawn(work) {
         Ok(_) => Ok(()),
-        Err(error) => Err(DisconnectReason::Host(format!(
-            "cannot start a thread: {error}"
-        ))),
+        Err(error) => Err(DisconnectReason::no_thread(error)),
     }
 }
 

@@ -79,7 +79,10 @@ fn five_cameras_share_two_decoders_and_each_gets_only_its_own_frames() {
 #[test]
 fn an_unreachable_camera_holds_no_decoder() {
     let (decoders, frozen) = (pool(1), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let _silent = open(&format!("rtsp://{}/", frozen.local_addr().unwrap()), &decoders);
+    let _silent = open(
+        &format!("rtsp://{}/", frozen.local_addr().unwrap()),
+        &decoders,
+    );
     let server = Clip::plain().serve();
     frames(&open(&server.url(0), &decoders), 1);
     wait_until("the decoder to be free", || usage(&decoders) == (0, 1));
