@@ -34,7 +34,7 @@ use crate::publish::{Bus, PreparedSinks, Sinks};
 use crate::spec::{Config, StorageSettings, StreamConfig};
 use crate::store::{self, EventStore};
 pub use detectors::DetectorSet;
-pub use heap::reexec_without_gslice;
+pub use heap::{reexec_without_gslice, spawn_trim_thread};
 use membership::Membership;
 pub use process::{raise_descriptor_limit, serve};
 use reconciler::Reconciler;
@@ -141,6 +141,10 @@ impl Daemon {
         &self.services.metrics
     }
 
+    pub fn bus(&self) -> &Bus {
+        &self.services.bus
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.services.engine
     }
@@ -239,6 +243,8 @@ impl Daemon {
 
     /// Ends every track, and delivers the last messages to the sinks and the subscribers.
     pub async fn stop(self) {
+        // The process is about to exit, which frees the decoders far sooner than destroying each.
+        self.services.decoders.abandon();
         let mut reconciler = self.reconciler.lock().await;
         self.server.view().send_replace(DaemonView::default());
         reconciler.stop_all().await;

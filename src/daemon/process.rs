@@ -56,7 +56,6 @@ pub async fn serve(path: &Path) -> Result<()> {
         }
     };
     systemd::stopping();
-    daemon.services.decoders.abandon();
     daemon.stop().await;
     ended
 }

@@ -16,10 +16,12 @@ use crate::source::{
 pub(super) const PAYLOAD_TYPE: u32 = 96;
 pub(super) const SSRC: u32 = 1;
 
+#[derive(Clone)]
 pub(super) struct PacketizedFrame {
     /// The RTP timestamp, in the first pass through the clip.
     pub ticks: u32,
-    pub packets: Vec<Vec<u8>>,
+    /// Shared by the repeats of a frame.
+    pub packets: Arc<Vec<Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub(super) struct Clip {
     /// In decoding order.
     pub frames: Vec<PacketizedFrame>,
     pub interval: Duration,
+    /// The most frames from one keyframe to the next.
+    pub gop_frames: usize,
 }
 
 impl Clip {
@@ -54,6 +58,39 @@ impl Clip {
         Ok(clip)
     }
 
+    /// The RTP ticks that `frames` frames take.
+    pub fn ticks_of(&self, frames: usize) -> u32 {
+        (frames as f64 * self.interval.as_secs_f64() * rtp::CLOCK_RATE).round() as u64 as u32
+    }
+
+    /// Each of `parts` in turn, looped or cut to its length.
+    pub fn concatenate(parts: [(&Self, Duration); 2]) -> Result<Self> {
+        let [(first, _), (second, _)] = parts;
+        ensure!(
+            first.encoding == second.encoding
+                && first.interval.abs_diff(second.interval) < first.interval / 100,
+            "both clips must have the same codec and frame rate"
+        );
+        let mut whole = Self {
+            encoding: first.encoding.clone(),
+            frames: Vec::new(),
+            interval: first.interval,
+            gop_frames: first.gop_frames.max(second.gop_frames),
+        };
+        for (part, length) in parts {
+            let count = length.div_duration_f64(whole.interval).round() as usize;
+            for (index, frame) in part.frames.iter().enumerate().cycle().take(count) {
+                let pass_start = whole.ticks_of(whole.frames.len() - index);
+                let ticks = frame.ticks.wrapping_sub(part.frames[0].ticks);
+                whole.frames.push(PacketizedFrame {
+                    ticks: ticks.wrapping_add(pass_start),
+                    packets: frame.packets.clone(),
+                });
+            }
+        }
+        Ok(whole)
+    }
+
     fn packetize(&mut self, reader: &mut RingReader) -> Result<(), DisconnectReason> {
         let mut frames = std::iter::from_fn(|| match reader.read(Duration::MAX) {
             Read::Frame(frame) => Some(frame),
@@ -71,7 +108,14 @@ impl Clip {
         })?;
         self.encoding = codec.to_uppercase();
         let mut payloader = Payloader::start(codec)?;
+        let mut position_in_gop = 0;
         for frame in frames {
+            position_in_gop = if frame.info.is_keyframe {
+                1
+            } else {
+                position_in_gop + 1
+            };
+            self.gop_frames = self.gop_frames.max(position_in_gop);
             payloader.push(&frame)?;
         }
         payloader.input.finish();
@@ -89,10 +133,12 @@ impl Clip {
             return;
         };
         match self.frames.last_mut() {
-            Some(frame) if frame.ticks == ticks => frame.packets.push(bytes.to_vec()),
+            Some(frame) if frame.ticks == ticks => {
+                Arc::make_mut(&mut frame.packets).push(bytes.to_vec());
+            }
             _ => self.frames.push(PacketizedFrame {
                 ticks,
-                packets: vec![bytes.to_vec()],
+                packets: Arc::new(vec![bytes.to_vec()]),
             }),
         }
     }

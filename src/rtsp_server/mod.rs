@@ -12,11 +12,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use self::clip::Clip;
 use self::session::Shared;
+
+/// An active clip and then a quiet one, which every camera repeats whether or not a client watches.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Cycle {
+    pub began: Timestamp,
+    pub frames: usize,
+}
+
+/// The URL of a simulated camera that starts at frame `offset`. With different offsets, as with real
+/// cameras, keyframes do not coincide, and a client has to wait for its first one.
+pub fn camera_url(server: SocketAddr, offset: usize) -> String {
+    format!("rtsp://{server}/{offset}")
+}
 
 /// Serves a clip over TCP until it is dropped.
 pub struct ClipServer {
@@ -27,8 +43,24 @@ pub struct ClipServer {
 impl ClipServer {
     /// Reads all of an H.264 or H.265 file into memory, and listens on a free port. Blocks.
     pub fn start(clip: &Path) -> Result<Self> {
+        Self::serve(Clip::read(clip)?, None)
+    }
+
+    /// Serves two clips in turn, each for its length.
+    pub fn start_cycle(active: (&Path, Duration), quiet: (&Path, Duration)) -> Result<Self> {
+        let (first, second) = (Clip::read(active.0)?, Clip::read(quiet.0)?);
+        let clip = Clip::concatenate([(&first, active.1), (&second, quiet.1)])?;
+        let cycle = Cycle {
+            began: Timestamp::now(),
+            frames: clip.frames.len(),
+        };
+        Self::serve(clip, Some(cycle))
+    }
+
+    fn serve(clip: Clip, cycle: Option<Cycle>) -> Result<Self> {
         let shared = Arc::new(Shared {
-            clip: Clip::read(clip)?,
+            clip,
+            cycle,
             frames_sent: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
         });
@@ -46,11 +78,18 @@ impl ClipServer {
         self.address
     }
 
-    /// The URL of a simulated camera. Camera `n` starts at the clip's frame `n`, so, as with real
-    /// cameras, keyframes do not coincide, and a client has to wait for its first one.
     #[cfg(feature = "internals")]
     pub fn url(&self, camera: usize) -> String {
-        format!("rtsp://{}/{camera}", self.address)
+        camera_url(self.address, camera)
+    }
+
+    pub fn cycle(&self) -> Option<Cycle> {
+        self.shared.cycle
+    }
+
+    /// The longest time from one keyframe to the next.
+    pub fn gop_length(&self) -> Duration {
+        self.shared.clip.interval * self.shared.clip.gop_frames as u32
     }
 
     pub fn frames_per_second(&self) -> f64 {

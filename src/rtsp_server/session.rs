@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::{Instant, SystemTime};
 
+use jiff::Timestamp;
+
+use super::Cycle;
 use super::clip::{Clip, PAYLOAD_TYPE, SSRC};
 use crate::media::rtp::{CLOCK_RATE, NTP_UNIX_OFFSET};
 use crate::sync::lock;
@@ -20,6 +23,7 @@ const MAX_REQUEST_BYTES: u64 = 8192;
 /// What the server and its sessions share.
 pub(super) struct Shared {
     pub clip: Clip,
+    pub cycle: Option<Cycle>,
     pub frames_sent: AtomicU64,
     pub stopped: AtomicBool,
 }
@@ -110,29 +114,32 @@ fn sdp(encoding: &str) -> String {
     )
 }
 
-/// Sends the clip in a loop from frame `first`, as one continuous stream.
+/// Sends the clip in a loop from frame `first`, as one continuous stream. A cycle is joined where a
+/// camera that began at that frame has got to.
 fn play(output: &Mutex<&TcpStream>, shared: &Shared, first: usize) -> io::Result<()> {
     let clip = &shared.clip;
     let count = clip.frames.len();
-    let ticks_of = |frames: usize| {
-        (frames as f64 * clip.interval.as_secs_f64() * CLOCK_RATE).round() as u64 as u32
-    };
+    let first = first
+        + shared.cycle.map_or(0, |cycle| {
+            let elapsed = Timestamp::now().duration_since(cycle.began).unsigned_abs();
+            elapsed.div_duration_f64(clip.interval).round() as usize
+        });
     let (mut due, mut sequence, mut bytes) = (Instant::now(), 0_u16, Vec::new());
     let mut time_of_day = SystemTime::now();
     for position in (first % count..).take_while(|_| !shared.stopped.load(Ordering::Relaxed)) {
         let frame = &clip.frames[position % count];
         let ticks = frame
             .ticks
-            .wrapping_add(ticks_of(position - position % count));
+            .wrapping_add(clip.ticks_of(position - position % count));
         bytes.clear();
-        for packet in &frame.packets {
+        for packet in frame.packets.iter() {
             let packet = interleave(&mut bytes, RTP_CHANNEL, packet);
             packet[2..4].copy_from_slice(&sequence.to_be_bytes());
             packet[4..8].copy_from_slice(&ticks.to_be_bytes());
             sequence = sequence.wrapping_add(1);
         }
         if position % FRAMES_PER_REPORT == 1 {
-            let now = clip.frames[0].ticks.wrapping_add(ticks_of(position));
+            let now = clip.frames[0].ticks.wrapping_add(clip.ticks_of(position));
             let report = sender_report(time_of_day, now);
             interleave(&mut bytes, RTCP_CHANNEL, report.as_flattened());
         }

@@ -1,19 +1,30 @@
 //! The daemon's metrics at one moment.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use prometheus::Registry;
 use prometheus::proto::{Metric, MetricFamily};
 
-pub struct MetricsSample(Vec<MetricFamily>);
+pub struct MetricsSample {
+    pub taken: Instant,
+    families: Vec<MetricFamily>,
+}
+
+fn value(series: &Metric) -> f64 {
+    series.get_counter().get_value() + series.get_gauge().get_value()
+}
 
 impl MetricsSample {
     pub fn take(registry: &Registry) -> Self {
-        Self(registry.gather())
+        Self {
+            taken: Instant::now(),
+            families: registry.gather(),
+        }
     }
 
-    fn series<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Metric> {
-        self.0
+    fn series(&self, name: &str) -> impl Iterator<Item = &Metric> {
+        self.families
             .iter()
             .filter(move |family| family.name() == name)
             .flat_map(MetricFamily::get_metric)
@@ -21,9 +32,24 @@ impl MetricsSample {
 
     /// The sum over all the series of a counter or a gauge.
     pub fn total(&self, name: &str) -> f64 {
-        self.series(name)
-            .map(|series| series.get_counter().get_value() + series.get_gauge().get_value())
-            .sum()
+        self.series(name).map(value).sum()
+    }
+
+    /// The sums of a counter's or a gauge's series, by the value of one label.
+    pub fn totals_by(&self, name: &str, label: &str) -> BTreeMap<&str, f64> {
+        let mut totals = BTreeMap::new();
+        for series in self.series(name) {
+            if let Some(pair) = series.get_label().iter().find(|pair| pair.name() == label) {
+                *totals.entry(pair.value()).or_default() += value(series);
+            }
+        }
+        totals
+    }
+
+    /// The runs that a detector has made.
+    pub fn runs_of(&self, detector: &str) -> f64 {
+        let runs = self.totals_by("sightd_detector_runs_total", "detector");
+        runs.get(detector).copied().unwrap_or(0.0)
     }
 
     /// The fraction of its due runs that a detector made since `earlier`, for the worst detector.

@@ -1,113 +1,48 @@
 //! One trial: a fixed number of streams, either only decoded or run through the whole daemon.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use prometheus::{IntCounter, IntGauge, Registry};
+use jiff::Timestamp;
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 
+use super::events::{self, CrossingsBySecond};
+use super::outcome::{Analysis, Outcome};
+use super::period::{MeasuredPeriod, UP};
 use super::reading::MetricsSample;
-use super::search::TrialResult;
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
-use crate::ingest::{Connection, Decoder, ReadMode};
+use crate::ingest::{Connection, Decoders, GopRing};
 use crate::metrics::series::registered;
 use crate::publish::{Destination, Filter, SinkSettings};
-use crate::rtsp_server::ClipServer;
-use crate::spec::{Config, StreamConfig};
+use crate::rtsp_server::{ClipServer, Cycle, camera_url};
+use crate::spec::Config;
 
-/// How long the streams get to connect and reach a keyframe. Measuring then starts regardless.
-const START_TIMEOUT: Duration = Duration::from_secs(40);
-/// The wait before measuring, in which the backlog from starting up drains.
-const SETTLE_TIME: Duration = Duration::from_secs(4);
-
-const MIN_FRAME_RATIO: f64 = 0.99;
-/// The fraction of due detector runs that must be made, so that skipping runs is no way to pass.
-const MIN_RUN_RATIO: f64 = 0.95;
-
-const UP: &str = "sightd_stream_up";
 const PROCESSED: &str = "sightd_frames_processed_total";
-const LATENCY: &str = "sightd_frame_latency_seconds";
+const DECODER: &str = "sightd_stream_decoder_info";
+const DELAY: &str = "sightd_frame_delay_seconds";
+/// How long after the measurement its events may still come, from cameras that wake late.
+const LATE_EVENT_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Work {
+    Decode,
+    Analyse,
+    AnalyseWithoutIdling,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
     server: SocketAddr,
     frames_per_second: f64,
+    cycle: Option<Cycle>,
     pub streams: usize,
-    analyse: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Outcome {
-    pub backend: String,
-    pub device: String,
-    pub streams: usize,
-    /// The frames that were processed, as a fraction of those that the clip's frame rate implies.
-    pub frames_share: f64,
-    pub cores_busy: f64,
-    pub host_megabytes_a_stream: f64,
-    /// From the driver's count, which includes other processes.
-    pub device_megabytes_a_stream: Option<f64>,
-    /// Set only in a trial that decodes without analysing.
-    pub decoder: Option<String>,
-    pub analysis: Option<Analysis>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Analysis {
-    pub detector_runs_share: f64,
-    pub mean_latency_ms: f64,
-    /// The upper bound of the histogram's bucket; `None` if it is past the last bucket.
-    pub p99_latency_at_most_ms: Option<f64>,
-    /// Frames per batch, by worker.
-    pub mean_batch: BTreeMap<String, f64>,
-    /// The fraction of the time spent in each stage, averaged over the devices. Workers run
-    /// concurrently, so the sum may exceed 1.
-    pub stages: BTreeMap<String, f64>,
-}
-
-impl TrialResult for Outcome {
-    fn holds(&self) -> bool {
-        let runs_hold = |analysis: &Analysis| analysis.detector_runs_share >= MIN_RUN_RATIO;
-        self.frames_share >= MIN_FRAME_RATIO && self.analysis.as_ref().is_none_or(runs_hold)
-    }
-
-    fn share(&self) -> f64 {
-        match &self.analysis {
-            Some(analysis) if self.frames_share >= MIN_FRAME_RATIO => analysis.detector_runs_share,
-            _ => self.frames_share,
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let work = if self.analysis.is_some() {
-            "analysed"
-        } else {
-            "decoded"
-        };
-        write!(
-            f,
-            "{} streams: {:.1}% of frames {work}",
-            self.streams,
-            100.0 * self.frames_share
-        )?;
-        if let Some(analysis) = &self.analysis {
-            write!(
-                f,
-                ", {:.1}% of detector runs made",
-                100.0 * analysis.detector_runs_share
-            )?;
-        }
-        write!(f, ", {:.1} cores busy", self.cores_busy)
-    }
+    pub work: Work,
 }
 
 /// The memory in use before its streams start.
@@ -136,89 +71,43 @@ fn memory_used(devices: &[Device]) -> Result<Option<usize>> {
     used.sum()
 }
 
-/// The metrics at both ends of the measured time.
-struct MeasuredPeriod {
-    start: MetricsSample,
-    end: MetricsSample,
-    seconds: f64,
-    cpu_seconds: f64,
-}
-
-fn cpu_seconds() -> f64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-impl MeasuredPeriod {
-    async fn measure(registry: &Registry, streams: usize, length: Duration) -> Self {
-        let began = Instant::now();
-        while MetricsSample::take(registry).total(UP) < streams as f64
-            && began.elapsed() < START_TIMEOUT
-        {
-            sleep(Duration::from_millis(250)).await;
-        }
-        sleep(SETTLE_TIME).await;
-        let (began, cpu, start) = (Instant::now(), cpu_seconds(), MetricsSample::take(registry));
-        sleep(length).await;
-        Self {
-            seconds: began.elapsed().as_secs_f64(),
-            cpu_seconds: cpu_seconds() - cpu,
-            end: MetricsSample::take(registry),
-            start,
-        }
-    }
-
-    fn growth(&self, name: &str) -> f64 {
-        self.end.total(name) - self.start.total(name)
-    }
-
-    fn analysis(&self, devices: usize) -> Analysis {
-        let sums = |name| {
-            self.end
-                .sums_since(&self.start, name)
-                .into_iter()
-                .filter(|(_, (_, count))| *count > 0.0)
-        };
-        Analysis {
-            detector_runs_share: self.end.runs_share_since(&self.start),
-            mean_latency_ms: sums(LATENCY)
-                .map(|(_, (sum, count))| 1e3 * sum / count)
-                .sum(),
-            p99_latency_at_most_ms: self
-                .end
-                .bound_since(&self.start, LATENCY, 0.99)
-                .map(|bound| 1e3 * bound),
-            mean_batch: sums("sightd_batch_frames")
-                .map(|(worker, (sum, count))| (worker, sum / count))
-                .collect(),
-            stages: sums("sightd_stage_duration_seconds")
-                .map(|(stage, (sum, _))| (stage, sum / self.seconds / devices as f64))
-                .collect(),
-        }
-    }
-}
-
 impl Trial {
-    pub fn new(server: &ClipServer, streams: usize, analyse: bool) -> Self {
+    pub fn new(server: &ClipServer, streams: usize, work: Work) -> Self {
         Self {
             server: server.address(),
             frames_per_second: server.frames_per_second(),
+            cycle: server.cycle(),
             streams,
-            analyse,
+            work,
         }
     }
 
-    pub fn urls(&self) -> Vec<String> {
-        (0..self.streams)
-            .map(|camera| format!("rtsp://{}/{camera}", self.server))
-            .collect()
+    /// Each stream's name, and its offset into the video in frames. The offsets are spread evenly over
+    /// a cycle, with a jitter that keeps the keyframes apart.
+    fn cameras(&self) -> impl Iterator<Item = (String, usize)> {
+        let spacing = self
+            .cycle
+            .map(|cycle| cycle.frames as f64 / self.streams as f64);
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..self.streams).map(move |index| {
+            let offset = match spacing {
+                Some(spacing) => ((index as f64 + random.f64()) * spacing) as usize,
+                None => index,
+            };
+            (format!("camera{index}"), offset)
+        })
+    }
+
+    /// By stream name.
+    pub fn urls(&self) -> Vec<(String, String)> {
+        let with_url = |(name, offset)| (name, camera_url(self.server, offset));
+        self.cameras().map(with_url).collect()
     }
 
     pub async fn run(&self, config: Config, length: Duration) -> Result<Outcome> {
-        if self.analyse {
-            self.analyse(config, length).await
-        } else {
-            self.decode(config, length).await
+        match self.work {
+            Work::Decode => self.decode(config, length).await,
+            Work::Analyse | Work::AnalyseWithoutIdling => self.analyse(config, length).await,
         }
     }
 
@@ -239,16 +128,45 @@ impl Trial {
         })
         .await?;
         let (engine, metrics) = (daemon.engine().clone(), daemon.metrics().clone());
+        let filter = Filter {
+            types: Some(events::KINDS.into()),
+            ..Filter::default()
+        };
+        let counters = metrics.sink("bench").counters();
+        let (subscription, messages) = daemon.bus().subscribe(filter, usize::MAX, counters);
+        let collector = tokio::spawn(events::collect(messages));
+
         let baseline = Baseline::take(&engine, metrics.registry())?;
+        let opened = Instant::now();
         daemon.reload(config).await?;
+        let measure = MeasuredPeriod::measure(metrics.registry(), self.streams, opened, length);
         let period = tokio::select! {
-            period = MeasuredPeriod::measure(metrics.registry(), self.streams, length) => period,
+            period = measure => period,
             fault = engine.failed() => bail!(fault),
         };
-        let outcome = Outcome {
-            analysis: Some(period.analysis(baseline.devices.len())),
-            ..self.outcome(&baseline, &period)?
-        };
+        let mut outcome = self.outcome(&baseline, &period)?;
+        let mut analysis = analysis(&period, baseline.devices.len());
+        if self.cycle.is_some() {
+            tokio::time::sleep(LATE_EVENT_TIME).await;
+        }
+        drop(subscription);
+        let events = collector.await??;
+        if let Some(cycle) = self.cycle {
+            let times = period.began..period.began + period.length;
+            let elapsed = period.began.duration_since(cycle.began).as_secs_f64();
+            let seconds = |frames: usize| frames as f64 / self.frames_per_second;
+            let position = |(name, offset)| (name, elapsed + seconds(offset));
+            let positions: HashMap<_, _> = self.cameras().map(position).collect();
+            analysis.p99_first_event_delay_seconds = events::first_event_delay(&events, &times);
+            analysis.crossings = Some(CrossingsBySecond::count(
+                &events,
+                &times,
+                &positions,
+                seconds(cycle.frames),
+            ));
+        }
+        outcome.analysis = Some(analysis);
+        outcome.stop_began = Timestamp::now();
         daemon.stop().await;
         Ok(outcome)
     }
@@ -259,51 +177,74 @@ impl Trial {
         registry.register(Box::new(
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
-        let up = registered(
-            registry,
-            IntGauge::new(UP, "Streams that have given a frame."),
-        )?;
-        let decoded = registered(registry, IntCounter::new(PROCESSED, "Frames decoded."))?;
+        let options = |name| Opts::new(name, "As in the daemon.");
+        let up = registered(registry, IntGaugeVec::new(options(UP), &["stream"]))?;
+        let decoders = registered(registry, IntGaugeVec::new(options(DECODER), &["decoder"]))?;
+        let decoded = IntCounterVec::new(options(PROCESSED), &["stream"]);
+        let decoded = registered(registry, decoded)?;
         let engine = Engine::start(&config.compute, registry)?;
         let baseline = Baseline::take(&engine, registry)?;
 
-        let open = |(stream, device): (&StreamConfig, &Device)| {
-            Arc::new(Connection::open(
+        let has_gpu = engine.devices().any(|device| device.number().is_some());
+        let (opened, pools) = (
+            Instant::now(),
+            Decoders::start(config.compute.decoders, has_gpu)?,
+        );
+        let mut readers = JoinSet::new();
+        for ((name, stream), device) in config.streams.iter().zip(engine.devices().cycle()) {
+            let connection = Connection::open_pooled(
                 &stream.source,
                 device.target(),
-                ReadMode::Live,
-            ))
-        };
-        let round_robin = config.streams.values().zip(engine.devices().cycle());
-        let connections: Vec<_> = round_robin.map(open).collect();
-        let mut readers = JoinSet::new();
-        for connection in &connections {
-            let (connection, up, decoded) = (connection.clone(), up.clone(), decoded.clone());
+                GopRing::default(),
+                &pools,
+            );
+            let (up, decoded) = (
+                up.with_label_values(&[name]),
+                decoded.with_label_values(&[name]),
+            );
+            let decoders = decoders.clone();
             readers.spawn(async move {
-                let mut is_first = true;
                 let end = loop {
                     if let Err(end) = connection.next().await {
                         break end;
                     }
-                    if is_first {
-                        up.inc();
-                        is_first = false;
+                    if up.get() == 0
+                        && let Some(decoder) = connection.decoder()
+                    {
+                        up.set(1);
+                        decoders.with_label_values(&[decoder.name()]).inc();
                     }
                     decoded.inc();
                 };
+                up.set(0);
                 tracing::error!("a stream ended: {end}");
             });
         }
-        let period = MeasuredPeriod::measure(registry, self.streams, length).await;
-        let decoder = connections
-            .iter()
-            .find_map(|connection| connection.decoder());
+        let period = MeasuredPeriod::measure(registry, self.streams, opened, length).await;
         let outcome = Outcome {
-            decoder: decoder.map(|decoder| Decoder::name(decoder).into()),
+            stop_began: Timestamp::now(),
             ..self.outcome(&baseline, &period)?
         };
+        pools.abandon();
         readers.shutdown().await;
         Ok(outcome)
+    }
+
+    /// The frames that each stream kept, as a fraction of those that it was sent.
+    ///
+    /// An idle camera's frames wait in its ring until it has checked a later keyframe. So where any
+    /// camera idles, a frame counts as kept unless it was dropped.
+    fn frame_shares(&self, period: &MeasuredPeriod) -> Vec<f64> {
+        let mut kept = period.growth_by_stream(PROCESSED);
+        if period.growth("sightd_frames_idle_total") > 0.0 {
+            kept = period.growth_by_stream("sightd_frames_received_total");
+            for (stream, dropped) in period.growth_by_stream("sightd_frames_dropped_total") {
+                *kept.entry(stream).or_default() -= dropped;
+            }
+        }
+        let sent = period.seconds() * self.frames_per_second;
+        let share = |(name, _): (String, _)| kept.get(&*name).map_or(0.0, |frames| frames / sent);
+        self.cameras().map(share).collect()
     }
 
     fn outcome(&self, baseline: &Baseline, period: &MeasuredPeriod) -> Result<Outcome> {
@@ -311,20 +252,85 @@ impl Trial {
         let each = |bytes: f64| bytes / 1e6 / self.streams as f64;
         let device_bytes = memory_used(&baseline.devices)?.zip(baseline.device_bytes);
         let names: Vec<_> = baseline.devices.iter().map(Device::name).collect();
+        let shares = self.frame_shares(period);
+        // A frame can arrive just outside either end of the time.
+        let one_frame = (period.seconds() * self.frames_per_second).recip();
+
+        let up = period.start().totals_by(UP, "stream");
+        let still_up = period.end().totals_by(UP, "stream");
+        let failures = period.growth_by_stream("sightd_stream_failures_total");
+        let was_down = |(name, _): &(String, usize)| {
+            let value = |values: &BTreeMap<&str, f64>| values.get(&**name).copied().unwrap_or(0.0);
+            value(&up) == 0.0 || value(&still_up) == 0.0 || value(&failures) > 0.0
+        };
+        let decoders = period.end().totals_by(DECODER, "decoder").into_iter();
+        let streams_by_decoder: BTreeMap<_, _> = decoders
+            .map(|(decoder, streams)| (decoder.to_owned(), streams as usize))
+            .collect();
+        let most_used = streams_by_decoder.iter().max_by_key(|(_, count)| **count);
         Ok(Outcome {
             backend: baseline.devices[0].backend().into(),
             device: names.join(" + "),
             streams: self.streams,
-            frames_share: period.growth(PROCESSED)
-                / (period.seconds * self.frames_per_second * self.streams as f64),
-            cores_busy: period.cpu_seconds / period.seconds,
+            all_up_seconds: period.all_up_after.map(|time| time.as_secs_f64()),
+            streams_down: self.cameras().filter(was_down).count(),
+            frames_share: shares.iter().sum::<f64>() / self.streams as f64,
+            worst_stream_frames_share: shares
+                .iter()
+                .fold(1.0, |worst, share| f64::min(worst, share + one_frame)),
+            frames_processed_per_second: period.growth(PROCESSED) / period.seconds(),
+            cores_busy: period.cpu_time.as_secs_f64() / period.seconds(),
+            threads: period.end().total("process_threads"),
             host_megabytes_a_stream: each(
-                period.end.total(RESIDENT) - baseline.sample.total(RESIDENT),
+                period.end().total(RESIDENT) - baseline.sample.total(RESIDENT),
             ),
             device_megabytes_a_stream: device_bytes
                 .map(|(now, then)| each(now as f64 - then as f64)),
-            decoder: None,
-            analysis: None,
+            decoder: most_used.map(|(decoder, _)| decoder.clone()),
+            streams_by_decoder,
+            ..Outcome::default()
         })
+    }
+}
+
+fn analysis(period: &MeasuredPeriod, devices: usize) -> Analysis {
+    let (start, end) = (period.start(), period.end());
+    let per_second = |name| period.growth(name) / period.seconds();
+    let sums = |name| {
+        let all = end.sums_since(start, name).into_iter();
+        all.filter(|(_, (_, count))| *count > 0.0)
+    };
+    let mean_delay_ms = |from: usize, to: usize| {
+        let sums = period.samples[to].sums_since(&period.samples[from], DELAY);
+        let means = sums.values().map(|(sum, count)| sum / count.max(1.0));
+        1e3 * means.sum::<f64>()
+    };
+    let idle = period.samples.iter();
+    let idle = idle.map(|sample| sample.total("sightd_stream_idle"));
+    let earlier_wakes = start.totals_by("sightd_stream_wakes_total", "cause");
+    let wakes = end.totals_by("sightd_stream_wakes_total", "cause");
+    let wakes = wakes.into_iter().map(|(cause, count)| {
+        let earlier = earlier_wakes.get(cause).copied().unwrap_or(0.0);
+        (cause.to_owned(), count - earlier)
+    });
+    let crops_per_second = per_second("sightd_detector_crops_total");
+    Analysis {
+        detector_runs_share: end.runs_share_since(start),
+        images_per_second: crops_per_second
+            + (end.runs_of(super::NETWORK) - start.runs_of(super::NETWORK)) / period.seconds(),
+        crops_per_second,
+        idle_streams: idle.sum::<f64>() / period.samples.len() as f64,
+        frames_decoded_per_second: per_second("sightd_frames_decoded_total"),
+        wakes: wakes.filter(|(_, count)| *count > 0.0).collect(),
+        mean_latency_ms: mean_delay_ms(0, 3),
+        early_and_late_latency_ms: [mean_delay_ms(0, 1), mean_delay_ms(2, 3)],
+        p99_latency_at_most_ms: end.bound_since(start, DELAY, 0.99).map(|bound| 1e3 * bound),
+        mean_batch: sums("sightd_batch_frames")
+            .map(|(worker, (sum, count))| (worker, sum / count))
+            .collect(),
+        stages: sums("sightd_stage_duration_seconds")
+            .map(|(stage, (sum, _))| (stage, sum / period.seconds() / devices as f64))
+            .collect(),
+        ..Analysis::default()
     }
 }
