@@ -67,7 +67,7 @@ impl EventPictures {
             }
         }
         if !is_marked {
-            return save(store, Medium::Snapshot, self.events(), image);
+            self.save_plain(image, store);
         }
         let (single, shared) = self
             .groups
@@ -77,6 +77,19 @@ impl EventPictures {
             let marks: Vec<_> = groups.iter().map(|group| &group.mark).collect();
             marks::draw(&mut marked, &marks);
             save(store, Medium::Snapshot, events_of(groups), &marked);
+        }
+    }
+
+    /// Saves one unmarked snapshot for all events but alerts, and leaves only the alerts.
+    fn save_plain(&mut self, image: &RgbImage, store: &EvidenceStore) {
+        let mut events = Vec::new();
+        for group in &mut self.groups {
+            let is_plain = |event: &mut Uuid| !group.with_crop.contains(event);
+            events.extend(group.events.extract_if(.., is_plain));
+        }
+        self.groups.retain(|group| !group.events.is_empty());
+        if !events.is_empty() {
+            save(store, Medium::Snapshot, events, image);
         }
     }
 }

@@ -45,7 +45,7 @@ fn counts(messages: &[Value]) -> [usize; 3] {
 fn speeds_are_within_five_percent_from_near_to_far_in_both_directions() {
     let keys = "speed_limit_kmh = 30\ndirection = [[0.5, 0.9], [0.5, 0.2]]\nstopped_seconds = 1";
     for (start, velocity, seconds, events) in
-        [(4.0, 7.0, 6, [0, 0, 0]), (60.0, -10.0, 5, [1, 1, 0])]
+        [(4.0, 7.0, 6, [0, 0, 0]), (65.0, -10.0, 5, [1, 1, 0])]
     {
         let messages = analyze(&road(seconds, &format!("{start}+{velocity}*T")), keys);
         let mut distances = Vec::new();

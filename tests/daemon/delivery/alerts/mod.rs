@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use jiff::{SignedDuration, Timestamp};
+use rusqlite::Connection;
 use serde_json::Value;
 
 use crate::brokers::{Broker, PASSWORD, USER, WebhookServer, json};
@@ -60,7 +61,8 @@ fn one_alert_with_its_pictures_reaches_only_its_sinks_across_a_reconnect_and_two
     let config = |keys| format!("{sinks}{}{}", gate(keys), alert("'chat'"));
     let mut daemon = workspace().start(&format!("{sinks}{}", gate("")));
     daemon.wait_for_frames("gate", 1);
-    assert!(daemon.reload(&config("")));
+    // Alerts are marked even where the snapshots of rules are not.
+    assert!(daemon.reload(&config("mark_snapshots = false")));
 
     let alert = first_alert(&chat);
     assert_eq!(alert["summary"], "gate: motion crossed door (in)");
@@ -81,7 +83,20 @@ fn one_alert_with_its_pictures_reaches_only_its_sinks_across_a_reconnect_and_two
     wait_until("an incident of three events", || {
         stored_alerts(&daemon)[0]["incident"]["events"].as_u64() >= Some(3)
     });
-    let mut daemon = crash(daemon).start(&config(""));
+    let workspace = crash(daemon);
+    // With its first page zeroed, the store is rebuilt from its records.
+    let path = workspace.path("state/events.db");
+    let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";
+    Connection::open(&path)
+        .unwrap()
+        .execute_batch(checkpoint)
+        .unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[..4096].fill(0);
+    std::fs::write(&path, bytes).unwrap();
+    let mut daemon = workspace.start(&config(""));
+    assert_eq!(daemon.metric("sightd_store_rebuilds_total", "damaged"), 1.0);
+    assert!(stored_alerts(&daemon)[0]["incident"]["events"].as_u64() >= Some(3));
     daemon.wait_for_more(GROUPED, "door", 1);
     let stored = stored_alerts(&daemon);
     assert!(stored.len() == 1 && stored[0]["crop"] == alert["crop"]);
