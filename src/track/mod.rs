@@ -27,6 +27,7 @@ mod edges;
 mod evidence;
 mod frame;
 mod kalman;
+mod motion;
 mod path;
 mod target;
 #[cfg(test)]
@@ -118,8 +119,9 @@ impl Tracker {
         self.frame = self.frame.next(time, observations);
         self.predict(observations);
         for run in &observations.runs {
-            for measurement in self.update(run) {
-                self.start_target(run, measurement);
+            let run = motion::regrouped(run, &mut self.targets, &self.frame);
+            for measurement in self.update(&run) {
+                self.start_target(&run, measurement);
             }
         }
         for target in &mut self.targets {
@@ -318,8 +320,9 @@ impl Tracker {
                 continue;
             }
             let overlap = self.overlap(index);
+            let is_object = motion::is_object(&self.targets[index], &self.targets, &self.frame);
             let target = &mut self.targets[index];
-            if target.can_be_confirmed(overlap) {
+            if is_object && target.can_be_confirmed(overlap) {
                 self.last_id += 1;
                 target.id = Some(self.last_id);
                 changes.started.extend(target.track(&self.frame));

@@ -12,6 +12,7 @@ use super::edges;
 use super::evidence::Evidence;
 use super::frame::FrameInfo;
 use super::kalman::{FlowMeasurement, KalmanFilter};
+use super::motion::MotionState;
 use super::path::Path;
 use super::{EndedTrack, Track, is_high_score};
 use crate::geometry::{Rect, Similarity, Vec2};
@@ -61,6 +62,8 @@ pub struct Target {
     pub appearance: Option<AppearanceModel>,
     /// The detector that last found it. Only that detector's runs can miss it.
     pub detector: usize,
+    /// `None` unless it is the motion detector's.
+    pub motion: Option<MotionState>,
     kind: DetectorKind,
     filter: KalmanFilter,
     /// The alternative to `filter`: that the object has stayed where it was last detected.
@@ -120,6 +123,7 @@ impl Target {
             label: detection.label.clone(),
             appearance: measurement.appearance.as_ref().map(AppearanceModel::new),
             detector: run.detector,
+            motion: (run.kind == DetectorKind::Motion).then(|| MotionState::new(detection.rect)),
             kind: run.kind,
             stopped: filter.stopped(),
             filter,
@@ -208,6 +212,9 @@ impl Target {
     pub fn rescale(&mut self, by: Vec2) {
         self.filter.rescale(by);
         self.path.rescale(by);
+        if let Some(state) = &mut self.motion {
+            *state = MotionState::new(self.filter.rect());
+        }
         self.coverage.rescale(by);
         self.spot.0 = self.spot.0.scaled(by);
         self.stopped.rescale(by);
@@ -216,6 +223,11 @@ impl Target {
     /// Moves the target to `frame`. `motion` is the optical flow in its box.
     pub fn predict(&mut self, frame: &FrameInfo, motion: Option<BoxMotion>) {
         let (camera_motion, occlusion) = (frame.camera_motion, self.occlusion);
+        if let Some(state) = &mut self.motion {
+            state
+                .travel
+                .step(frame.seconds, self.filter.rect(), camera_motion, motion);
+        }
         // The flow in the box of a hidden object is that of whatever hides it.
         let motion = motion.filter(|_| !self.is_missed());
         let flow = motion.map(|motion| FlowMeasurement { motion, occlusion });
@@ -357,7 +369,7 @@ impl Target {
 
     /// How long the target has been missed. It ends at the latest run, so skipped runs time nothing
     /// out.
-    fn missed_for(&self) -> Duration {
+    pub fn missed_for(&self) -> Duration {
         self.missed.map_or(Duration::ZERO, |(first, latest)| {
             latest.saturating_sub(first)
         })

@@ -13,6 +13,7 @@ mod events;
 mod health;
 mod hub;
 mod idle;
+mod motion;
 mod op;
 mod pets;
 mod picture;

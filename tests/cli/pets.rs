@@ -8,13 +8,13 @@ use sightd::internals::geometry::{Rect, Vec2};
 use crate::support::{sightd, succeeds, test_data};
 
 /// A row of MOTChallenge text.
-struct Row {
-    frame: u32,
+pub struct Row {
+    pub frame: u32,
     track: u32,
-    rect: Rect,
+    pub rect: Rect,
 }
 
-fn rows(text: &str) -> Vec<Row> {
+pub fn rows(text: &str) -> Vec<Row> {
     let row = |line: &str| {
         let cells: Vec<f32> = line
             .split(',')

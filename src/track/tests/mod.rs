@@ -251,14 +251,15 @@ fn an_alternating_label_is_one_object() {
 #[test]
 fn a_fast_detector_neither_takes_nor_starves_a_slow_ones_tracks() {
     let mut simulation = Simulation::at(10);
-    let blob = Object {
-        label: "motion",
-        ..person(100.0)
-    };
     for frame in 0..100 {
+        let walker = person(100.0 + 3.0 * frame as f32);
+        let blob = Object {
+            label: "motion",
+            ..walker
+        };
         let mut runs = vec![run(0, DetectorKind::Motion, &[blob])];
-        runs.extend((frame % 40 == 0).then(|| run(1, DetectorKind::Network, &[person(100.0)])));
-        simulation.frame(Some(0.0), runs);
+        runs.extend((frame % 40 == 0).then(|| run(1, DetectorKind::Network, &[walker])));
+        simulation.frame(Some(3.0), runs);
     }
     let mut labels: Vec<_> = simulation
         .tracker
