@@ -1,14 +1,16 @@
 //! Cameras with intra refresh, and the long GOPs that look like it.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use crate::mock::rtsp::Script;
 use crate::mock::video::{CODECS, Codec, Video};
 use crate::quirks::{in_every_way, over};
 use crate::reading::{first, frames, open, plane};
 
-const SCENE: &str = "testsrc=size=160x120:rate=25:duration=8";
+const SCENE: &str = "testsrc=size=160x120:rate=25:duration=10";
 const JOINED_AT: usize = 14;
+/// The process runs four trial decoders at once, and each test needs them all.
+static TRIALS: Mutex<()> = Mutex::new(());
 
 /// The mean difference of luma from the nearest of the video's pictures.
 fn error(video: &Video, luma: &[u8]) -> usize {
@@ -26,6 +28,7 @@ fn assert_gives_whole_pictures(is_kept: fn(Codec, &[u8]) -> bool) {
     static VIDEOS: LazyLock<[Video; 2]> = LazyLock::new(|| {
         CODECS.map(|codec| Video::encode(codec, SCENE, "keyint=10:intra-refresh=1:ref=1"))
     });
+    let _turn = TRIALS.lock();
     in_every_way(|codec, transport| {
         let mut video = VIDEOS[codec as usize].clone();
         video.frames.drain(..JOINED_AT);
@@ -34,7 +37,10 @@ fn assert_gives_whole_pictures(is_kept: fn(Codec, &[u8]) -> bool) {
         }
         let camera = Script::new(video.clone().into()).start();
         for frame in frames(&open(&over(transport, &camera)), 15) {
-            assert!(error(&video, &plane(&frame.frame, 0)) <= 1);
+            // x265 lets the renewed strips refer to the others, so with FFmpeg too an error of up
+            // to 9 is left after two sweeps. It is over 50 at the start.
+            let error = error(&video, &plane(&frame.frame, 0));
+            assert!(error <= codec.either(0, 9), "{error}");
         }
     });
 }
@@ -57,6 +63,7 @@ fn intra_refresh_with_parameter_sets_only_in_the_sdp_gives_whole_pictures() {
 #[test]
 fn a_long_gop_that_repeats_its_parameter_sets_is_not_joined_in_its_middle() {
     let videos = CODECS.map(|codec| Video::encode(codec, SCENE, "keyint=999"));
+    let _turn = TRIALS.lock();
     in_every_way(|codec, transport| {
         let mut video = videos[codec as usize].clone();
         for frame in video.frames.iter_mut().skip(10).step_by(10) {

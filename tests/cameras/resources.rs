@@ -117,7 +117,7 @@ fn a_camera_costs_few_descriptors_and_threads() {
         return;
     };
     let each = measure_cost(&settings(&url));
-    assert!(each.0 <= 10 && each.1 <= 6);
+    assert!(each.0 <= 10 && each.1 <= 4);
 }
 
 #[test]

@@ -119,7 +119,7 @@ impl RefreshDetector {
         let is_start = *position == 0;
         *position = (*position + 1) % *period;
         // The trial ended before its sweep did. A start in mid-sweep also needs all of the next.
-        is_start.then_some((*period * 5).div_ceil(2))
+        is_start.then_some(*period * 3)
     }
 }
 
