@@ -134,7 +134,7 @@ impl Task {
         let settings = self.settings.clone();
         loop {
             let ring = GopRing::default();
-            self.offer_ring(&ring);
+            self.set_ring(Some(ring.clone()));
             let mut receiving = std::pin::pin!(receive(&settings, ring.clone(), &mut position));
             let reason = loop {
                 match tokio::time::timeout(POLL_INTERVAL, &mut receiving).await {
@@ -142,6 +142,7 @@ impl Task {
                     Err(_) => self.report_frames(&ring),
                 }
             };
+            self.set_ring(None);
             let was_up = self.report_outage(&reason);
             match self.backoff.end_attempt(&reason, was_up) {
                 Retry::After(delay) => tokio::time::sleep(delay).await,
@@ -151,10 +152,10 @@ impl Task {
     }
 
     /// The status stays locked, so that a task that a reload has replaced cannot put its ring back.
-    fn offer_ring(&self, ring: &GopRing) {
+    fn set_ring(&self, ring: Option<GopRing>) {
         let mut record = self.status.lock();
         if record.main_stream_mut(self.id).is_some() {
-            self.recorder.set_main_ring(Some(ring.clone()));
+            self.recorder.set_main_ring(ring);
         }
     }
 

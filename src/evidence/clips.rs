@@ -60,6 +60,8 @@ struct Recording {
     policy: Policy,
     /// When the first event's frame arrived in this ring.
     first_event: Instant,
+    /// The ring has gone on past the clip's end.
+    has_ended: bool,
 }
 
 impl Recording {
@@ -69,6 +71,7 @@ impl Recording {
             reader: Some(ring.reader_before(first_event, before)),
             policy: Policy::from_next_keyframe(),
             first_event,
+            has_ended: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl Recording {
             let is_past_end = frame.info.arrived > self.first_event + length;
             if is_cut_off || is_past_end || video.bytes > MAX_CLIP_BYTES {
                 self.reader = None;
+                self.has_ended = is_past_end;
             } else if self.policy.decide(&frame.info, Duration::ZERO) == Decision::Decode {
                 video.bytes += frame.bytes();
                 video.frames.push(frame);
@@ -101,7 +105,7 @@ impl Recording {
     fn reach(&self) -> Option<Duration> {
         let (first, last) = self.video.frames.first().zip(self.video.frames.last())?;
         let shows_event = first.info.arrived <= self.first_event + MAX_DISTANCE
-            && last.info.arrived + MAX_DISTANCE >= self.first_event;
+            && (self.has_ended || last.info.arrived >= self.first_event);
         shows_event.then(|| last.info.arrived - self.first_event)
     }
 }
@@ -129,7 +133,13 @@ impl OpenClip {
     fn into_clip(self) -> Clip {
         let needed = self.analysed.reach().unwrap_or_default();
         let is_whole = |main: &Recording| {
-            let reaches_end = |reach: Duration| reach + 2 * MAX_DISTANCE >= needed;
+            // A stream of few frames a second may have none near the end.
+            let tolerance = if main.has_ended {
+                MAIN_STREAM_TIMEOUT
+            } else {
+                MAX_DISTANCE
+            };
+            let reaches_end = |reach: Duration| reach + tolerance >= needed;
             main.reach().is_some_and(reaches_end)
         };
         Clip {

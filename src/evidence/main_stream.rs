@@ -101,7 +101,7 @@ pub fn newest_frame(ring: &GopRing) -> Option<EncodedFrame> {
 pub(super) async fn frames_until(ring: &GopRing, moment: Moment) -> Option<Vec<EncodedFrame>> {
     let expected = moment.arrival_in(ring)?;
     let start = expected.checked_sub(MAX_DISTANCE)?;
-    let deadline = (expected + MAX_DISTANCE).min(Instant::now() + MAX_WAIT);
+    let deadline = expected.min(Instant::now()) + MAX_WAIT;
     loop {
         let frames = frames_from(ring, start);
         let has_passed = frames.last()?.info.arrived >= expected + REORDER_TIME;
@@ -113,6 +113,10 @@ pub(super) async fn frames_until(ring: &GopRing, moment: Moment) -> Option<Vec<E
 }
 
 fn up_to_nearest(mut frames: Vec<EncodedFrame>, moment: Moment) -> Option<Vec<EncodedFrame>> {
+    let is_early = |frame: &EncodedFrame| moment.analysed_time_of(frame) < moment.arrived;
+    if frames.iter().all(is_early) {
+        return None;
+    }
     let distances = frames
         .iter()
         .map(|frame| distance(moment.analysed_time_of(frame), moment.arrived));
@@ -189,6 +193,6 @@ mod tests {
 
     #[test]
     fn a_main_stream_that_stopped_before_the_event_gives_no_frame() {
-        assert_eq!(chosen(Duration::ZERO, None, 15), None);
+        assert_eq!(chosen(Duration::ZERO, None, 24), None);
     }
 }

@@ -101,7 +101,7 @@ fn masks_neither_raise_nor_hide_a_tamper_alarm() {
                  scale=320:240,loop=59:1,setpts=N/5/TB";
     folder.encode("healthy.mkv", &format!("{scene},noise=c0s=2:c0f=t"));
     let cover = "drawbox=c=gray:t=fill:enable=gte(t\\,4)";
-    folder.encode("covered.mkv", &format!("{scene},{cover}"));
+    folder.encode("covered.mkv", &format!("{scene},noise=c0s=2:c0f=t,{cover}"));
     let alarms = |video, mask| {
         let changes = folder.analyze(video, &format!("masks.a.points = {mask}"), "camera_health");
         let active = changes.iter().filter(|change| change["active"] == true);
