@@ -220,7 +220,7 @@ impl Borrower {
                 plan
             }
             outdated => {
-                let plan = self.new_plan(&frame.format, has_intra_refresh)?;
+                let plan = self.new_plan(frame, has_intra_refresh)?;
                 if outdated.is_some_and(|outdated| !Arc::ptr_eq(&outdated.home, &plan.home)) {
                     self.member = None;
                 }
@@ -232,9 +232,10 @@ impl Borrower {
 
     fn new_plan(
         &self,
-        format: &Arc<StreamFormat>,
+        frame: &EncodedFrame,
         has_intra_refresh: bool,
     ) -> Result<Plan, DisconnectReason> {
+        let format = &frame.format;
         let mut settings = self.settings;
         if has_intra_refresh && settings.decode == Decode::Auto {
             settings.decode = Decode::Software;
@@ -242,6 +243,10 @@ impl Borrower {
         let kind = select::decoder(format, &settings, self.gpu())?.kind;
         let mut hasher = DefaultHasher::new();
         format.caps.to_string().hash(&mut hasher);
+        // Before 1.24, GStreamer creates NVDEC's decoder again when the parameter sets change.
+        if kind == Decoder::Nvdec && gstreamer::version() < (1, 24, 0, 0) {
+            frame.parameter_set_bytes().hash(&mut hasher);
+        }
         let is_live = settings.mode == ReadMode::Live;
         let ordinal = self.gpu().map(|gpu| gpu.ordinal);
         (settings.is_camera, is_live, has_intra_refresh, ordinal).hash(&mut hasher);

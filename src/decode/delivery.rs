@@ -100,15 +100,16 @@ impl Delivery {
             let arrival = is_camera.then_some(self.received_at);
             self.clock.advance(picture.pts, arrival)
         };
-        if self.is_live_file() {
-            self.received_at = self.wait_until_due(time, role);
-        }
+        let arrived = if self.is_live_file() {
+            self.wait_until_due(time, role)
+        } else {
+            self.received_at
+        };
         let captured = self
             .pts_epoch
             .zip(picture.pts)
             .and_then(|(epoch, pts)| epoch.checked_add(pts));
-        let arrived = SystemTime::now() - self.received_at.elapsed();
-        let (wall_time, clock) = time_of_day(captured, arrived);
+        let (wall_time, clock) = time_of_day(captured, SystemTime::now() - arrived.elapsed());
         let decoded = DecodedFrame {
             frame: picture.frame,
             time,

@@ -138,6 +138,13 @@ impl Feeder {
         self.skip(SkipReason::Behind, count);
     }
 
+    /// Whether frames are being skipped up to a fresh keyframe.
+    pub fn is_skipping(&self) -> bool {
+        self.settings.can_fall_behind()
+            && self.policy.is_awaiting_keyframe()
+            && self.purpose == Purpose::Stream
+    }
+
     pub fn skip_to_keyframe(&mut self) {
         self.policy = Policy::from_next_keyframe();
     }

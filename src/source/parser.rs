@@ -122,6 +122,17 @@ fn rotation(sink: &AppSink) -> Option<VideoOrientationMethod> {
         .find(|&method| method != VideoOrientationMethod::Identity)
 }
 
+impl EncodedFrame {
+    /// The parameter sets that a decoder which starts at this frame is given.
+    pub fn parameter_set_bytes(&self) -> Vec<u8> {
+        let codec = nal_codec(media::media_type(&self.format.caps));
+        match (codec, self.buffer(true).map_readable()) {
+            (Some(codec), Ok(bytes)) => parameter_sets(&bytes, codec),
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// The parameter sets before the first slice of an Annex B access unit, each with its start code.
 fn parameter_sets(access_unit: &[u8], codec: &str) -> Vec<u8> {
     const START: [u8; 3] = [0, 0, 1];

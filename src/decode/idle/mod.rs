@@ -32,6 +32,10 @@ const MIN_AWAKE: ExponentialBackoff =
 /// A wake comes soon if the camera was idle for less than this.
 const SHORT_IDLE: Duration = Duration::from_secs(10);
 
+/// A camera that skips frames this old has given up a catch-up. Nothing has been analysed to say
+/// that it is quiet, so it stays awake until this long after the present.
+const FORFEIT_AGE: Duration = Duration::from_secs(8);
+
 /// When a quiet camera may go idle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -104,6 +108,8 @@ pub(super) struct Conditions {
     pub activity: Activity,
     /// A track has moved since the previous keyframe.
     pub had_motion: bool,
+    /// How old the keyframe is, if it is being skipped because the decoders are overloaded.
+    pub skipped_at_age: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +182,9 @@ impl IdlePolicy {
         self.gop = previous.map(|previous| keyframe.time - previous);
         if previous.is_none() {
             self.awake_until = keyframe.time + MIN_AWAKE.delay(0);
+        }
+        if let Some(age) = conditions.skipped_at_age.filter(|&age| age > FORFEIT_AGE) {
+            self.awake_until = keyframe.time + age + FORFEIT_AGE;
         }
         let objection = self.objection(conditions);
         if let Some(period) = &mut self.period {

@@ -68,7 +68,7 @@ impl Camera {
         self.last_motion.is_some_and(|at| at + frames >= self.next)
     }
 
-    fn read_new_frame(&mut self, is_short: bool, now: Instant) -> Action {
+    fn read_new_frame(&mut self, is_short: bool, step: u64, now: Instant) -> Action {
         let summary = |bytes| FrameSummary {
             sequence: self.next,
             time: STEP * self.next as u32,
@@ -93,6 +93,7 @@ impl Camera {
                 Activity::Empty
             },
             had_motion: self.moved_within(GOP + 3 * SECOND),
+            skipped_at_age: self.is_skipping.then(|| STEP * (step - self.next) as u32),
         };
         let action = self.policy.on_keyframe(summary(150_000), conditions);
         let since = self.demand.quiet_since.unwrap_or(now);
@@ -280,7 +281,8 @@ impl Simulation {
         self.sample.was_crowded |= is_crowded;
         let camera = &mut self.cameras[index];
         camera.unread += 1;
-        let action = camera.read_new_frame(is_crowded || self.governor.is_short(), self.now);
+        let action =
+            camera.read_new_frame(is_crowded || self.governor.is_short(), self.step, self.now);
         let must_yield = (camera.next - camera.start).is_multiple_of(GOP)
             && camera.lease == Some(Purpose::Stream)
             && self.table.should_yield(camera.priority, self.now);
