@@ -85,6 +85,20 @@ fn share_found(wanted: &[Vec<Rect>], found: &[Vec<Rect>], offset: Vec2) -> f32 {
     matched as f32 / wanted.concat().len() as f32
 }
 
+fn pets_truth_at_half_size(frames: usize) -> Vec<Vec<Rect>> {
+    let mut truth = vec![Vec::new(); frames];
+    let text = std::fs::read_to_string(test_data("pets/gt.txt")).unwrap();
+    for line in text.lines() {
+        let cells = line.split(',').map(|cell| cell.trim().parse().unwrap());
+        let cells: Vec<f32> = cells.collect();
+        if let Some(boxes) = truth.get_mut(cells[0] as usize - 1) {
+            let rect = Rect::new(cells[2], cells[3], cells[4], cells[5]);
+            boxes.push(rect.scaled(Vec2::new(0.5, 0.5)));
+        }
+    }
+    truth
+}
+
 #[test]
 #[ignore = "needs SIGHTD_TEST_DATA and ONNX Runtime"]
 fn people_40_pixels_tall_are_found_on_a_4k_canvas() {
@@ -92,9 +106,11 @@ fn people_40_pixels_tall_are_found_on_a_4k_canvas() {
     let filter = "scale=384:288,pad=3840:2160:1100:700:gray";
     let on_canvas = people("pets/vtest.avi", 30, filter, "");
     // The first second is left for finding them.
-    let share = share_found(&alone[10..], &on_canvas[10..], Vec2::new(1100.0, 700.0));
-    println!("{:.1}% of the boxes are found", 100.0 * share);
-    assert!(share >= 0.85);
+    let truth = &pets_truth_at_half_size(30)[10..];
+    let alone = share_found(truth, &alone[10..], Vec2::ZERO);
+    let on_canvas = share_found(truth, &on_canvas[10..], Vec2::new(1100.0, 700.0));
+    println!("recall: {alone:.3} alone, {on_canvas:.3} on the canvas");
+    assert!(alone > 0.5 && on_canvas >= 0.85 * alone);
 }
 
 #[test]
