@@ -21,3 +21,21 @@ fn a_load_that_does_not_hold_is_reported_and_exits_1() {
     assert!(report.contains("does not hold 1 such"), "{report}{log}");
     assert_eq!(output.status.code(), Some(1));
 }
+
+#[test]
+fn a_cycle_is_compared_with_a_trial_that_never_idles() {
+    let folder = tempfile::tempdir().unwrap();
+    let video = folder.path().join("clip.mkv");
+    clip::write_ball(&video, (96, 64), 10, 40);
+
+    let mut command = sightd();
+    command.args("bench streams --json --backend cpu --streams 2 --active 50".split(' '));
+    command.args(["--seconds", "6", "--settle", "0", "--quiet"]);
+    let output = command.arg(&video).arg(&video).output().unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["active_percent"], 50);
+    assert_eq!(report["without_idling"]["streams"], 2);
+    assert_eq!(report["analysing"]["streams_by_decoder"]["software"], 2);
+    assert!(report["crossings"]["expected"].is_number(), "{report}");
+    assert_eq!(report["holds"], output.status.success());
+}

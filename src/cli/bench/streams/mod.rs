@@ -18,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use self::outcome::{DelayLimit, Outcome};
+use self::period::Timing;
 use self::report::Report;
 use self::search::max_sustained;
 use self::trial::{Trial, Work};
@@ -86,6 +87,10 @@ pub struct Args {
     /// How long each trial is measured for
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
+    /// How long each trial runs before that, once its streams are up [default: 4, and 1 for each 15
+    /// streams, at most 24]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
+    settle: Option<u64>,
     /// The most that 99% of the frames may take, from their arrival to their messages
     #[arg(
         long,
@@ -214,7 +219,15 @@ impl Args {
                 stream.idle = Idle::Never;
             }
         }
-        crate::cli::block_on(trial.run(config, Duration::from_secs(self.seconds)))
+        // A GPU creates about 15 decoders a second, and has at most about 300.
+        let settle = self
+            .settle
+            .unwrap_or(4 + trial.streams.min(300) as u64 / 15);
+        let timing = Timing {
+            settle: Duration::from_secs(settle),
+            length: Duration::from_secs(self.seconds),
+        };
+        crate::cli::block_on(trial.run(config, timing))
     }
 
     /// A config with one copy of the chosen stream for each name and URL, and no other streams or sinks.

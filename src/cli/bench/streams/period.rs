@@ -12,8 +12,13 @@ pub const UP: &str = "sightd_stream_up";
 
 /// How long the streams get to connect and reach a keyframe. Measuring then starts regardless.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// The wait before measuring, in which the backlog from starting up drains.
-const SETTLE_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// The wait before measuring, in which decoders are created and the backlog from starting up drains.
+    pub settle: Duration,
+    pub length: Duration,
+}
 
 pub struct MeasuredPeriod {
     /// `None` if some streams were still down at the timeout.
@@ -35,7 +40,7 @@ impl MeasuredPeriod {
         registry: &Registry,
         streams: usize,
         opened: Instant,
-        length: Duration,
+        Timing { settle, length }: Timing,
     ) -> Self {
         let mut all_up_after = None;
         while all_up_after.is_none() && opened.elapsed() < START_TIMEOUT {
@@ -44,7 +49,7 @@ impl MeasuredPeriod {
                 all_up_after = Some(opened.elapsed());
             }
         }
-        sleep(SETTLE_TIME).await;
+        sleep(settle).await;
 
         let (start, began, cpu_at_start) = (Instant::now(), Timestamp::now(), cpu_time());
         let sample_at = async |third: u32| {

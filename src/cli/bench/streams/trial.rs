@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::events::{self, CrossingsBySecond};
 use super::outcome::{Analysis, Outcome};
-use super::period::{MeasuredPeriod, UP};
+use super::period::{MeasuredPeriod, Timing, UP};
 use super::reading::MetricsSample;
 use crate::daemon::Daemon;
 use crate::engine::{Device, Engine};
@@ -104,14 +104,14 @@ impl Trial {
         self.cameras().map(with_url).collect()
     }
 
-    pub async fn run(&self, config: Config, length: Duration) -> Result<Outcome> {
+    pub async fn run(&self, config: Config, timing: Timing) -> Result<Outcome> {
         match self.work {
-            Work::Decode => self.decode(config, length).await,
-            Work::Analyse | Work::AnalyseWithoutIdling => self.analyse(config, length).await,
+            Work::Decode => self.decode(config, timing).await,
+            Work::Analyse | Work::AnalyseWithoutIdling => self.analyse(config, timing).await,
         }
     }
 
-    async fn analyse(&self, mut config: Config, length: Duration) -> Result<Outcome> {
+    async fn analyse(&self, mut config: Config, timing: Timing) -> Result<Outcome> {
         let folder = tempfile::tempdir()?;
         config.server.state_dir = Some(folder.path().join("state"));
         let destination = Destination::JsonLines(folder.path().join("messages.jsonl").into());
@@ -139,7 +139,7 @@ impl Trial {
         let baseline = Baseline::take(&engine, metrics.registry())?;
         let opened = Instant::now();
         daemon.reload(config).await?;
-        let measure = MeasuredPeriod::measure(metrics.registry(), self.streams, opened, length);
+        let measure = MeasuredPeriod::measure(metrics.registry(), self.streams, opened, timing);
         let period = tokio::select! {
             period = measure => period,
             fault = engine.failed() => bail!(fault),
@@ -172,7 +172,7 @@ impl Trial {
     }
 
     /// Opens the same connections as the daemon would, but only counts their frames.
-    async fn decode(&self, config: Config, length: Duration) -> Result<Outcome> {
+    async fn decode(&self, config: Config, timing: Timing) -> Result<Outcome> {
         let registry = &Registry::new();
         registry.register(Box::new(
             prometheus::process_collector::ProcessCollector::for_self(),
@@ -220,7 +220,7 @@ impl Trial {
                 tracing::error!("a stream ended: {end}");
             });
         }
-        let period = MeasuredPeriod::measure(registry, self.streams, opened, length).await;
+        let period = MeasuredPeriod::measure(registry, self.streams, opened, timing).await;
         let outcome = Outcome {
             stop_began: Timestamp::now(),
             ..self.outcome(&baseline, &period)?
