@@ -69,7 +69,8 @@ fn the_sample_loads_as_it_is_and_with_every_example_in_use() {
     assert_eq!(config.streams["gate"].rules.lines.len(), 1);
 
     let config = load(&folder_with_named_files(&sample_with_examples())).unwrap();
-    assert_eq!(config.detectors.len(), 3);
+    let detectors = Vec::from_iter(config.detectors.keys());
+    assert_eq!(detectors, ["detect@gate", "faces", "motion", "people"]);
     assert_eq!(password(&config, "gate").unwrap(), "tulip");
     let lawn = &config.streams["gate"].rules.zones["lawn"];
     assert_eq!(lawn.dwell, Duration::from_secs(30));
