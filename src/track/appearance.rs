@@ -6,7 +6,7 @@ use crate::object::Appearance;
 /// there on.
 const MIN_WEIGHT: f32 = 0.1;
 /// A model of this many histograms counts half.
-const HALF_CONFIDENCE_SAMPLES: f32 = 1.0;
+const HALF_CONFIDENCE_SAMPLES: f32 = 0.92;
 
 #[derive(Clone, Debug)]
 pub struct AppearanceModel {
@@ -37,8 +37,17 @@ impl AppearanceModel {
 
     /// The Bhattacharyya coefficient: 1 for the same colours, 0 for none in common.
     pub fn similarity(&self, appearance: &Appearance) -> f32 {
-        let bins = self.counts.iter().zip(appearance.0.as_flattened());
-        let common: f32 = bins.map(|(a, &b)| (a * f32::from(b)).sqrt()).sum();
+        let counts = appearance.0.as_flattened().iter();
+        self.similarity_to_counts(counts.map(|&count| count.into()))
+    }
+
+    pub fn similarity_to_model(&self, other: &Self) -> f32 {
+        self.similarity_to_counts(other.counts.into_iter())
+    }
+
+    fn similarity_to_counts(&self, counts: impl Iterator<Item = f32>) -> f32 {
+        let bins = self.counts.iter().zip(counts);
+        let common: f32 = bins.map(|(a, b)| (a * b).sqrt()).sum();
         common / (2 * Appearance::SAMPLES) as f32
     }
 }

@@ -12,21 +12,21 @@ use crate::geometry::Rect;
 use crate::object::{DetectorRun, Measurement};
 
 /// Prior log-odds that a high-score detection at a target's predicted box belongs to that target.
-const HIGH_SCORE_PRIOR: f32 = 10.5;
+const HIGH_SCORE_PRIOR: f32 = 8.5;
 /// The same for a low-score detection, which is often a part of an object or a false positive.
-const LOW_SCORE_PRIOR: f32 = 5.0;
+const LOW_SCORE_PRIOR: f32 = 3.2;
 /// The penalty for a target that is tentative.
-const TENTATIVE_PENALTY: f32 = 2.5;
-const IOU_WEIGHT: f32 = 2.0;
-const SCORE_WEIGHT: f32 = 2.0;
+const TENTATIVE_PENALTY: f32 = 1.5;
+const IOU_WEIGHT: f32 = 1.7;
+const SCORE_WEIGHT: f32 = 2.1;
 /// The weight of the flow in a detection's box, which separates objects that cross.
-const FLOW_WEIGHT: f32 = 0.8;
+const FLOW_WEIGHT: f32 = 0.76;
 /// A colour similarity above this raises a pair's score, and one below it lowers the score.
-const NEUTRAL_SIMILARITY: f32 = 0.8;
-const SIMILARITY_WEIGHT: f32 = 30.0;
+const NEUTRAL_SIMILARITY: f32 = 0.77;
+const SIMILARITY_WEIGHT: f32 = 29.0;
 /// The cap on the colour penalty. Lighting can change suddenly, so colour alone must not separate a
 /// target from a detection that fits it.
-const MAX_APPEARANCE_PENALTY: f32 = 5.0;
+const MAX_APPEARANCE_PENALTY: f32 = 3.7;
 /// The penalty for a detection whose label differs from the target's.
 const OTHER_LABEL_PENALTY: f32 = 3.0;
 /// The IoU that such a detection needs.

@@ -15,7 +15,7 @@ const NEEDED_IF_OVERLAPPED: f32 = 1.6;
 /// What a repeated detection at the threshold or above adds, besides its margin.
 const REPETITION: f32 = 0.33;
 /// Most false positives are stationary, so moving at a box size per second or more adds this.
-const MOVEMENT: f32 = 0.9;
+const MOVEMENT: f32 = 0.93;
 /// A network's errors are correlated over this time, so detections that are closer weigh less.
 const CORRELATION_TIME: Duration = Duration::from_millis(200);
 

@@ -10,19 +10,19 @@ use crate::geometry::{Rect, Similarity, Vec2};
 use crate::object::BoxMotion;
 
 /// Process noise of the velocity: its random walk over one second, for an object at rest.
-const VELOCITY_PROCESS_NOISE: f32 = 0.4;
+const VELOCITY_PROCESS_NOISE: f32 = 0.44;
 /// Extra process noise of the velocity, per unit of speed.
-const SPEED_PROCESS_NOISE: f32 = 0.2;
+const SPEED_PROCESS_NOISE: f32 = 0.18;
 /// Process noise of the centre: its random walk over one second, in addition to the velocity.
-const CENTRE_PROCESS_NOISE: f32 = 0.09;
+const CENTRE_PROCESS_NOISE: f32 = 0.081;
 /// Vertical process noise, relative to horizontal. Perspective foreshortens motion on the ground.
-const VERTICAL_FACTOR: f32 = 0.55;
+const VERTICAL_FACTOR: f32 = 0.51;
 /// Process noise of the width over one second, as a fraction of itself.
-const WIDTH_PROCESS_NOISE: f32 = 0.15;
+const WIDTH_PROCESS_NOISE: f32 = 0.18;
 /// The same for the height, which depends less on pose and heading.
-const HEIGHT_PROCESS_NOISE: f32 = 0.045;
+const HEIGHT_PROCESS_NOISE: f32 = 0.04;
 /// The typical rate at which a box grows or shrinks with distance, as a fraction per second.
-const GROWTH_STD_DEV: f32 = 0.12;
+const GROWTH_STD_DEV: f32 = 0.083;
 /// The correlation time of that rate.
 const GROWTH_SECONDS: f32 = 2.0;
 /// The uncertainty of the velocity after a single detection.
@@ -35,37 +35,37 @@ const MAX_CENTRE_STD_DEV: f32 = 1.0;
 const COMMON_OFFSET_SECONDS: f32 = 0.15;
 
 /// Measurement noise of the velocity from optical flow, when all vectors in the box agree.
-const FLOW_NOISE: f32 = 0.3;
+const FLOW_NOISE: f32 = 0.31;
 /// Extra measurement noise per unit of spread of the flow vectors in the box.
-const FLOW_SPREAD_NOISE: f32 = 1.5;
+const FLOW_SPREAD_NOISE: f32 = 1.4;
 /// Extra measurement noise for a box that another object covers completely.
-const FLOW_OCCLUSION_NOISE: f32 = 4.0;
+const FLOW_OCCLUSION_NOISE: f32 = 3.8;
 /// Flow errors are correlated over this many seconds. The noise of shorter steps is scaled up, so
 /// that a higher frame rate does not make the filter overconfident.
 const FLOW_CORRELATION_SECONDS: f32 = 0.1;
 /// Flow more than this many standard deviations from the prediction probably belongs to another
 /// object. Its variance is inflated until it lies on this gate.
-const FLOW_GATE: f32 = 1.2;
+const FLOW_GATE: f32 = 2.0;
 /// When flow and prediction disagree, either may be right, so this fraction of the difference is
 /// added to the centre's uncertainty.
 const FLOW_DISAGREEMENT_WEIGHT: f32 = 0.15;
 
 /// Measurement noise of a good detection's centre.
-const CENTRE_NOISE: f32 = 0.04;
+const CENTRE_NOISE: f32 = 0.041;
 /// Measurement noise of a good detection's width, as a fraction of itself.
-const WIDTH_NOISE: f32 = 0.12;
+const WIDTH_NOISE: f32 = 0.1;
 /// The same for its height.
-const HEIGHT_NOISE: f32 = 0.04;
+const HEIGHT_NOISE: f32 = 0.037;
 
 /// The noise of the centre that association assumes. It is larger, since many detections are poor.
 const ASSOCIATION_CENTRE_NOISE: f32 = 0.075;
 /// The same for the width.
-const ASSOCIATION_WIDTH_NOISE: f32 = 0.22;
+const ASSOCIATION_WIDTH_NOISE: f32 = 0.2;
 /// The same for the height.
-const ASSOCIATION_HEIGHT_NOISE: f32 = 0.075;
+const ASSOCIATION_HEIGHT_NOISE: f32 = 0.086;
 /// Association models those errors by Student's t distribution, whose heavy tails tolerate
 /// outliers.
-const DEGREES_OF_FREEDOM: f32 = 4.0;
+const DEGREES_OF_FREEDOM: f32 = 4.1;
 
 #[derive(Clone, Debug)]
 pub struct KalmanFilter {
@@ -73,6 +73,8 @@ pub struct KalmanFilter {
     centre: [Axis; 2],
     /// The logarithms of the width and the height. Only the height has a rate, which both follow.
     sides: [Axis; 2],
+    /// The width and the height in pixels. They are read far more often than they change.
+    extent: Vec2,
 }
 
 /// The optical flow in a box since the previous frame.
@@ -99,12 +101,16 @@ impl KalmanFilter {
                 Axis::new(rect.width.ln(), WIDTH_NOISE, 0.0),
                 Axis::new(rect.height.ln(), HEIGHT_NOISE, GROWTH_STD_DEV),
             ],
+            extent: Vec2::new(rect.width, rect.height),
         }
     }
 
     pub fn rect(&self) -> Rect {
-        let [width, height] = self.sides.map(|side| side.value.exp());
-        Rect::around(self.position(), width, height)
+        Rect::around(self.position(), self.extent.x, self.extent.y)
+    }
+
+    fn refresh_extent(&mut self) {
+        self.extent = Vec2::new(self.sides[0].value.exp(), self.sides[1].value.exp());
     }
 
     fn position(&self) -> Vec2 {
@@ -123,7 +129,7 @@ impl KalmanFilter {
 
     /// The box size, which is the filter's unit of length: the square root of the box's area.
     pub fn size(&self) -> f32 {
-        f32::midpoint(self.sides[0].value, self.sides[1].value).exp()
+        (self.extent.x * self.extent.y).sqrt()
     }
 
     /// The standard deviation of the centre, in box sizes.
@@ -188,17 +194,23 @@ impl KalmanFilter {
         self.set_motion(self.position().scaled(by), self.velocity().scaled(by));
         self.sides[0].value += by.x.ln();
         self.sides[1].value += by.y.ln();
+        self.refresh_extent();
     }
 
     /// Compensates camera motion: transforms the state as the scene moved in the frame.
     pub fn apply_camera_motion(&mut self, camera_motion: Similarity) {
+        if camera_motion == Similarity::IDENTITY {
+            return;
+        }
         self.set_motion(
             camera_motion.apply(self.position()),
             camera_motion.apply(self.velocity()) - camera_motion.shift,
         );
+        let zoom = camera_motion.zoom();
         for side in &mut self.sides {
-            side.value += camera_motion.zoom().ln();
+            side.value += zoom.ln();
         }
+        self.extent = self.extent * zoom;
     }
 
     /// Compensates camera motion that shows as an `offset` of all detections from their targets.
@@ -214,9 +226,9 @@ impl KalmanFilter {
     pub fn predict(&mut self, frame: &FrameInfo, flow: Option<FlowMeasurement>) {
         let (seconds, factors) = (frame.seconds, [1.0, VERTICAL_FACTOR]);
         let speed = self.velocity().length() / self.size();
-        let noise = VELOCITY_PROCESS_NOISE.hypot(SPEED_PROCESS_NOISE * speed);
+        let noise = VELOCITY_PROCESS_NOISE.powi(2) + (SPEED_PROCESS_NOISE * speed).powi(2);
         for (axis, factor) in self.centre.iter_mut().zip(factors) {
-            axis.rate_variance += (noise * factor).powi(2) * seconds;
+            axis.rate_variance += noise * factor.powi(2) * seconds;
         }
         // The flow was measured over this same step, so it updates the velocity before the
         // prediction.
@@ -234,6 +246,7 @@ impl KalmanFilter {
         height.advance(seconds, HEIGHT_PROCESS_NOISE);
         width.advance(seconds, WIDTH_PROCESS_NOISE);
         width.value += height.rate * seconds;
+        self.refresh_extent();
     }
 
     /// The update step for the optical flow since the previous frame, which measures the velocity.
@@ -265,5 +278,6 @@ impl KalmanFilter {
         for (side, (measured, noise)) in self.sides.iter_mut().zip(sides) {
             side.update_value(measured.ln(), (noise * noise_scale).powi(2));
         }
+        self.refresh_extent();
     }
 }

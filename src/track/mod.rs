@@ -13,6 +13,7 @@
 //! - The second pass also offers low-score detections to tracks that are currently missed.
 //! - A track starts by its [`evidence`], is reported through short occlusions, and is parked while
 //!   it is stationary ([`target`]).
+//! - A new target may still turn out to be a lost one ([`reidentification`]).
 //! - A run can miss only what it looked at ([`coverage`]).
 //!
 //! docs/internals/tracker.md has more.
@@ -29,6 +30,7 @@ mod frame;
 mod kalman;
 mod motion;
 mod path;
+mod reidentification;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -41,7 +43,7 @@ use frame::FrameInfo;
 use target::Target;
 
 /// An unmatched detection whose IoU with a visible target exceeds this is a duplicate of it.
-const DUPLICATE_IOU: f32 = 0.45;
+const DUPLICATE_IOU: f32 = 0.44;
 /// A detection whose IoU with another exceeds this has some of the other's colours in its
 /// histogram.
 const MAX_APPEARANCE_IOU: f32 = 0.15;
@@ -133,6 +135,7 @@ impl Tracker {
             ended: self.remove_ended(&observations.failing_detectors),
             ..TrackChanges::default()
         };
+        reidentification::reidentify(&mut self.targets);
         self.confirm(&mut changes);
         self.measure_occlusions();
         self.refresh();
@@ -319,10 +322,10 @@ impl Tracker {
             if self.targets[index].id.is_some() {
                 continue;
             }
-            let overlap = self.overlap(index);
-            let is_object = motion::is_object(&self.targets[index], &self.targets, &self.frame);
+            let is_confirmed = self.targets[index].can_be_confirmed(|| self.overlap(index))
+                && motion::is_object(&self.targets[index], &self.targets, &self.frame);
             let target = &mut self.targets[index];
-            if is_object && target.can_be_confirmed(overlap) {
+            if is_confirmed {
                 self.last_id += 1;
                 target.id = Some(self.last_id);
                 changes.started.extend(target.track(&self.frame));

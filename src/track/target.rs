@@ -21,22 +21,22 @@ use crate::object::{BoxMotion, DetectorKind, DetectorRun, EndReason, Label, Meas
 /// How long the motion detector must find a target before it is confirmed.
 const MOTION_CONFIRM_TIME: Duration = Duration::from_millis(350);
 /// A missed target is still reported (it coasts) for this fraction of its age.
-const COAST_FRACTION: f32 = 0.15;
+const COAST_FRACTION: f32 = 0.16;
 /// The cap on that time.
 const MAX_COAST: Duration = Duration::from_millis(250);
 /// A missed target coasts for longer while another object covers at least this fraction of it.
-const MIN_OCCLUSION: f32 = 0.4;
+const MIN_OCCLUSION: f32 = 0.46;
 /// The cap on that time.
-const MAX_OCCLUDED_COAST: Duration = Duration::from_secs(1);
+const MAX_OCCLUDED_COAST: Duration = Duration::from_millis(1100);
 /// It also stops coasting once its centre is this uncertain, in box sizes.
-const MAX_COAST_STD_DEV: f32 = 0.5;
+const MAX_COAST_STD_DEV: f32 = 0.45;
 /// How long a missed target is kept, so that it can reappear with its id. A network can miss a
 /// partly hidden object for seconds.
 const MISSED_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for the motion detector's targets, and across a gap in the video.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The log-odds against a missed target having stopped where it was last detected.
-const STOP_PENALTY: f32 = 1.0;
+const STOP_PENALTY: f32 = 1.3;
 /// A target is parked once it has stayed this long in one spot.
 const PARKED_AFTER: Duration = Duration::from_secs(5);
 /// The radius of that spot, in box sizes.
@@ -44,13 +44,13 @@ const SPOT_RADIUS: f32 = 0.3;
 /// A missed parked target is kept for as long as it had been in its spot, up to this time.
 const MAX_PARKED_TIMEOUT: Duration = Duration::from_secs(120);
 /// An object has left once less than this fraction of its box is inside the frame.
-const MIN_FRACTION_IN_FRAME: f32 = 0.45;
+const MIN_FRACTION_IN_FRAME: f32 = 0.47;
 /// The extra noise scale of a detection whose target is covered completely.
-const OCCLUSION_NOISE_SCALE: f32 = 2.0;
+const OCCLUSION_NOISE_SCALE: f32 = 1.8;
 /// The noise scale of a late detection, per box size that optical flow has propagated it.
 const PROPAGATION_NOISE_SCALE: f32 = 1.5;
 /// The noise scale of the motion detector's boxes, whose blobs merge, split and include shadows.
-const MOTION_NOISE_SCALE: f32 = 2.5;
+const MOTION_NOISE_SCALE: f32 = 2.0;
 /// The cap on a label's lead in the vote, in summed scores, so that a wrong label can be outvoted.
 const MAX_LABEL_LEAD: f32 = 5.0;
 
@@ -379,16 +379,33 @@ impl Target {
         self.last_seen.saturating_sub(self.first_seen)
     }
 
-    /// Whether a tentative target has enough evidence to be confirmed. `overlap` is the largest
+    /// Whether a tentative target has enough evidence to be confirmed. `overlap` gives the largest
     /// intersection of its box with another target's, as a fraction of the smaller box.
-    pub fn can_be_confirmed(&self, overlap: f32) -> bool {
+    pub fn can_be_confirmed(&self, overlap: impl FnOnce() -> f32) -> bool {
         match self.kind {
             DetectorKind::Motion => self.seen_for() >= MOTION_CONFIRM_TIME,
             DetectorKind::Cascade => !self.seen_for().is_zero(),
             DetectorKind::Network => self
                 .evidence
-                .is_enough(self.filter.certain_speed(), overlap),
+                .is_enough(self.filter.certain_speed(), overlap()),
         }
+    }
+
+    /// The time from this track's last detection to the latest of `new`, if `new` may be the same
+    /// object. A parked object reappears in its own spot, where association finds it.
+    pub fn lost_before(&self, new: &Self) -> Option<Duration> {
+        let is_lost = self.id.is_some() && self.is_missed() && !self.is_parked;
+        (is_lost && self.last_seen < new.first_seen && self.label == new.label)
+            .then(|| new.last_seen.saturating_sub(self.last_seen))
+    }
+
+    /// Makes this tentative target the continuation of a lost one.
+    pub fn continue_track_of(&mut self, lost: Self) {
+        self.id = lost.id;
+        self.appearance = lost.appearance;
+        self.first_seen = lost.first_seen;
+        self.presence.first = lost.presence.first;
+        self.path = Path::default();
     }
 
     /// Whether the target is reported: it is detected, or it coasts.

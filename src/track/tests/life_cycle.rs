@@ -98,6 +98,22 @@ fn an_object_that_stops_while_it_is_hidden_keeps_its_id() {
 }
 
 #[test]
+fn an_object_that_reappears_nearby_keeps_its_id_unless_its_colours_differ() {
+    for (colour, started) in [(0, &[1][..]), (7, &[1, 2])] {
+        let mut simulation = Simulation::at(5);
+        simulation.detect_for(1.0, &[person(100.0)]);
+        // Association rejects a jump this far.
+        let moved = Object {
+            colour,
+            ..person(170.0)
+        };
+        simulation.detect_for(6.0, &[moved]);
+        assert_eq!(simulation.started, started);
+        assert_eq!(simulation.ended.len(), started.len() - 1);
+    }
+}
+
+#[test]
 fn an_object_that_leaves_slowly_has_one_track_to_the_end() {
     let mut simulation = Simulation::at(10);
     for step in 0..90 {

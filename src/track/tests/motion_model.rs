@@ -43,6 +43,7 @@ fn a_box_keeps_growing_between_the_detections_of_an_approaching_object() {
         let scale = (0.03 * frame as f32).exp();
         Rect::around(Vec2::new(500.0, 300.0), 20.0 * scale, 50.0 * scale)
     };
+    let mut heights = Vec::new();
     for frame in 0..60 {
         let object = Object {
             rect: at(frame),
@@ -50,7 +51,8 @@ fn a_box_keeps_growing_between_the_detections_of_an_approaching_object() {
         };
         let runs = (frame % 5 == 0).then(|| run(0, DetectorKind::Network, &[object]));
         simulation.frame(Some(0.0), runs.into_iter().collect());
+        heights.push(simulation.tracker.tracks()[0].rect.height);
     }
     // The last detection was at frame 55.
-    assert!(simulation.tracker.tracks()[0].rect.height > at(56).height);
+    assert!(heights[59] > 1.03 * heights[55], "{heights:?}");
 }
