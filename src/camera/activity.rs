@@ -7,10 +7,10 @@ use crate::track::Track;
 
 /// A track moves if it is faster than this many of its box's shorter sides per second.
 const MIN_SPEED: f32 = 0.2;
-/// How long a camera counts as moving after its last track has stopped: long enough for a hidden
-/// object to reappear or be lost, and for one that has stopped to be parked.
-const HOLD_WITH_OBJECTS: Duration = Duration::from_secs(6);
-const HOLD_WHEN_EMPTY: Duration = Duration::from_secs(1);
+/// How long a camera counts as moving after its last track has stopped.
+const MOVING_FOR: Duration = Duration::from_secs(1);
+/// Long enough for a hidden object to reappear or be lost, and for one that has stopped to be parked.
+const SETTLING_FOR: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct ActivityMonitor {
@@ -29,15 +29,14 @@ impl ActivityMonitor {
         if tracks.iter().any(moves) {
             self.moved_at = Some(time);
         }
-        let hold = if has_targets {
-            HOLD_WITH_OBJECTS
-        } else {
-            HOLD_WHEN_EMPTY
+        let moved_within = |span| {
+            self.moved_at
+                .is_some_and(|at| time.saturating_sub(at) < span)
         };
-        self.moved_at
-            .take_if(|&mut moved_at| time.saturating_sub(moved_at) >= hold);
-        self.activity = if self.moved_at.is_some() {
+        self.activity = if moved_within(MOVING_FOR) {
             Activity::Moving
+        } else if has_targets && moved_within(SETTLING_FOR) {
+            Activity::Settling
         } else if has_targets || is_timing {
             Activity::Still
         } else {

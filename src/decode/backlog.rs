@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A camera has this long to catch up, plus the length of its backlog.
-const GRACE: Duration = Duration::from_secs(5);
+/// A camera has this long to catch up, and one that wakes also the length of its backlog.
+const GRACE: Duration = Duration::from_secs(2);
 /// Turns on a shared decoder excuse no more than this.
 const MAX_SHARING_LAG: Duration = Duration::from_secs(4);
 
@@ -27,7 +27,10 @@ impl Backlog {
     /// For a camera that has had to wait for a decoder.
     pub fn after_wait(earlier: Option<Self>, lag: Duration, now: Instant) -> Self {
         let earlier = earlier.map_or(Duration::ZERO, |earlier| earlier.excused);
-        Self::after_wake(lag.min(MAX_SHARING_LAG.max(earlier)), now)
+        Self {
+            excused: lag.min(MAX_SHARING_LAG.max(earlier)),
+            deadline: now + GRACE,
+        }
     }
 
     /// How much of a frame's `lag` is not excused. `None` once the time to catch up is over.
@@ -47,7 +50,7 @@ mod tests {
         let mut backlog = Backlog::after_wake(seconds(10), now);
         let excess = [10, 6, 7].map(|lag| backlog.excess(seconds(lag), now));
         assert_eq!(excess, [0, 0, 1].map(|excess| Some(seconds(excess))));
-        assert_eq!(backlog.excess(seconds(6), now + seconds(15)), None);
+        assert_eq!(backlog.excess(seconds(6), now + seconds(12)), None);
     }
 
     #[test]

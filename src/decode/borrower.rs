@@ -23,7 +23,7 @@ const MAX_REFUSALS: u32 = 2;
 /// How often a waiter looks for a command, and for room in software.
 const WAIT_STEP: Duration = Duration::from_millis(250);
 /// A stream goes to software, if that has room, when it has waited this long for an exhausted pool.
-const SPILL_AFTER: Duration = Duration::from_millis(500);
+const SPILL_AFTER: Duration = WAIT_STEP;
 /// Or when its frames are this late. It also leaves software then.
 const SPILL_LAG: Duration = Duration::from_secs(1);
 

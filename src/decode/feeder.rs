@@ -21,6 +21,10 @@ const MAX_CATCH_UP_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(4);
 /// A shorter wait leaves no backlog to speak of.
 const MIN_WAIT: Duration = Duration::from_millis(100);
+/// Decoders that are fully used never work off a backlog. So a camera whose frames are this late for
+/// this long skips the rest of a GOP.
+const MIN_LASTING_LAG: Duration = Duration::from_millis(100);
+const LASTING_AFTER: Duration = Duration::from_secs(3);
 /// Past capacity, a camera with moving tracks or a catch-up gets this many times the share of one
 /// that is merely awake.
 const URGENT_WEIGHT: u32 = 4;
@@ -37,6 +41,9 @@ pub(super) struct Feeder {
     /// What the next lease is for.
     purpose: Purpose,
     backlog: Option<Backlog>,
+    /// The next lease starts a backlog even if it is granted at once.
+    has_woken: bool,
+    late_since: Option<Instant>,
     tag: FinishTag,
     /// Until a frame has been decoded, skipped frames are not losses.
     is_running: bool,
@@ -63,6 +70,8 @@ impl Feeder {
             lease: None,
             purpose: Purpose::Stream,
             backlog: None,
+            has_woken: false,
+            late_since: None,
             tag: FinishTag::default(),
             is_running: false,
             is_nvdec_untried: false,
@@ -113,14 +122,16 @@ impl Feeder {
     }
 
     /// Prepares for the frames of a camera that wakes, from a keyframe that `was_delivered` or not.
-    pub fn wake(&mut self, was_delivered: bool) {
+    pub fn wake(&mut self, purpose: Purpose, was_delivered: bool) {
         self.policy = Policy::from_next_keyframe();
-        self.purpose = Purpose::CatchUp;
+        self.purpose = purpose;
+        self.has_woken = true;
         self.delivery.omit(was_delivered.into());
     }
 
     pub fn end_backlog(&mut self) {
         self.backlog = None;
+        self.has_woken = false;
         self.purpose = Purpose::Stream;
         if let Some(lease) = &mut self.lease {
             lease.end_catch_up();
@@ -140,13 +151,23 @@ impl Feeder {
 
     /// Whether frames are being skipped up to a fresh keyframe.
     pub fn is_skipping(&self) -> bool {
-        self.settings.can_fall_behind()
-            && self.policy.is_awaiting_keyframe()
-            && self.purpose == Purpose::Stream
+        self.settings.can_fall_behind() && self.policy.is_awaiting_keyframe() && !self.has_woken
     }
 
-    pub fn skip_to_keyframe(&mut self) {
-        self.policy = Policy::from_next_keyframe();
+    /// Whether the camera has been late for so long that it should skip to its newest keyframe.
+    pub fn is_lagging(&self) -> bool {
+        let has_lasted = |since: Instant| since.elapsed() > LASTING_AFTER;
+        self.lease.is_some() && !self.has_backlog() && self.late_since.is_some_and(has_lasted)
+    }
+
+    /// Drops the frames before the ring's newest keyframe.
+    pub fn skip_to_newest_keyframe(&mut self, reader: &mut RingReader) {
+        let from = reader.position();
+        if reader.skip_to_newest_keyframe() {
+            self.skip(SkipReason::Behind, reader.position() - from);
+            self.late_since = None;
+            self.policy = Policy::from_next_keyframe();
+        }
     }
 
     /// Changes to software decoding if NVDEC may be the cause of `failure`, and says whether it did.
@@ -196,7 +217,7 @@ impl Feeder {
             return Ok(None);
         };
         let pool = lease.pool().clone();
-        let work = (self.borrower.pixels(), self.weight(true));
+        let work = (self.borrower.pixels(), self.weight(false));
         let decoder = &mut lease.decoder;
         let decode = || decoder.push(keyframe).and_then(|()| decoder.finish());
         let decoded = pool.in_turn(&mut self.tag, work, false, decode);
@@ -230,6 +251,7 @@ impl Feeder {
             self.skip(reason, 1);
             if reason == SkipReason::Behind {
                 self.end_backlog();
+                self.late_since = None;
                 self.drain()?;
             }
             return Ok(());
@@ -268,10 +290,11 @@ impl Feeder {
         self.delivery.catch_up.note_input(&frame.info, lag);
         let is_excused = !self.settings.can_fall_behind()
             || self.delivery.catch_up.is_replaying()
-            || self.purpose == Purpose::CatchUp;
+            || self.has_woken;
         if is_excused {
             return Duration::ZERO;
         }
+        self.late_since = (lag > MIN_LASTING_LAG).then(|| self.late_since.unwrap_or(now));
         let Some(backlog) = &mut self.backlog else {
             return lag;
         };
@@ -286,8 +309,8 @@ impl Feeder {
         frame: &EncodedFrame,
     ) -> Result<Option<Lease>, DisconnectReason> {
         let purpose = std::mem::replace(&mut self.purpose, Purpose::Stream);
-        let has_woken = purpose == Purpose::CatchUp;
-        let max_wait = if has_woken {
+        let has_woken = std::mem::take(&mut self.has_woken);
+        let max_wait = if purpose == Purpose::CatchUp {
             MAX_CATCH_UP_WAIT
         } else {
             MAX_WAIT
@@ -296,9 +319,9 @@ impl Feeder {
         let lease = self.borrow(frame, purpose, max_wait)?;
         let now = Instant::now();
         let lag = now - frame.info.arrived;
-        if has_woken {
+        if purpose == Purpose::CatchUp {
             self.backlog = Some(Backlog::after_wake(lag, now));
-        } else if now - began > MIN_WAIT && self.settings.can_fall_behind() {
+        } else if has_woken || (now - began > MIN_WAIT && self.settings.can_fall_behind()) {
             self.backlog = Some(Backlog::after_wait(self.backlog, lag, now));
         }
         let is_nvdec = |lease: &Lease| lease.decoder.kind() == Decoder::Nvdec;

@@ -8,12 +8,15 @@ use super::feeder::Feeder;
 use super::idle::{
     Action, Activity, ChangeDetector, Conditions, FrameSummary, Idle, IdlePolicy, WakeCause,
 };
-use super::pool::Demand;
+use super::pool::{Demand, Purpose};
 use super::settings::{DecodeSettings, ReadMode};
 use crate::media::DEFAULT_FRAME_INTERVAL;
 use crate::source::{DisconnectReason, EncodedFrame, RingReader};
 
 const LOG_TARGET: &str = "sightd::decode";
+/// A camera that started idle, and wakes within this time, was most likely never quiet. It starts
+/// at its newest keyframe, since the decoders are still being created and have no time to spare.
+const START_UP: Duration = Duration::from_secs(15);
 
 /// The parts of a decode stage that the idler drives.
 pub(super) struct Parts<'a> {
@@ -30,6 +33,8 @@ pub(super) struct Idler {
     time: Duration,
     stamp: Option<Duration>,
     began: Instant,
+    /// Whether a frame has been decoded as it came.
+    was_awake: bool,
     previous_keyframe: Option<FrameSummary>,
     frames_per_second: f64,
     quiet_since: Option<Instant>,
@@ -47,6 +52,7 @@ impl Idler {
             time: Duration::ZERO,
             stamp: None,
             began: Instant::now(),
+            was_awake: false,
             previous_keyframe: None,
             frames_per_second: DEFAULT_FRAME_INTERVAL.as_secs_f64().recip(),
             quiet_since: None,
@@ -84,6 +90,7 @@ impl Idler {
             self.policy.on_frame(summary)
         };
         self.carry_out(action, parts)?;
+        self.was_awake |= action == Action::Decode && self.previous_keyframe.is_some();
         Ok(action == Action::Decode)
     }
 
@@ -273,7 +280,16 @@ impl Idler {
         tracing::debug!(target: LOG_TARGET, cause = cause.name(), frames, "waking");
         parts.reader.seek(from);
         parts.reader.hold(None);
-        parts.feeder.wake(self.delivered.take() == Some(from));
+        let is_starting =
+            !self.was_awake && self.settings.can_fall_behind() && self.began.elapsed() < START_UP;
+        let purpose = if is_starting {
+            parts.feeder.skip_to_newest_keyframe(parts.reader);
+            Purpose::Stream
+        } else {
+            Purpose::CatchUp
+        };
+        let was_delivered = self.delivered.take() == Some(parts.reader.position());
+        parts.feeder.wake(purpose, was_delivered);
         self.channel.count_wake(cause);
     }
 }

@@ -80,8 +80,8 @@ impl DecodeStage {
             self.with_idler(Idler::serve_requests)?;
         }
         // A slow decoder must not resume later than if it had waited for the next keyframe.
-        if self.feeder.delivery.catch_up.is_replaying() && self.reader.skip_to_newest_keyframe() {
-            self.feeder.skip_to_keyframe();
+        if self.feeder.delivery.catch_up.is_replaying() || self.feeder.is_lagging() {
+            self.feeder.skip_to_newest_keyframe(&mut self.reader);
         }
         match self.read(timeout) {
             Read::Ended if self.idler.is_idle() && !self.settings.is_camera => {

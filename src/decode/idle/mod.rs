@@ -24,6 +24,9 @@ const MAX_BLIND_GOP: Duration = Duration::from_millis(4200);
 /// with stationary objects. Each is a little under a whole number of seconds, to allow for jitter.
 const CHECK_INTERVAL_EMPTY: Duration = Duration::from_millis(9800);
 const CHECK_INTERVAL_STILL: Duration = Duration::from_millis(3800);
+/// The same while the decoders are short. A keyframe costs as much as six other frames.
+const SHORT_CHECK_INTERVAL_EMPTY: Duration = Duration::from_millis(29_800);
+const SHORT_CHECK_INTERVAL_STILL: Duration = Duration::from_millis(9800);
 /// A keyframe is also checked when this much video is held, long before the ring would drop any.
 const MAX_HELD_BYTES: usize = 8 << 20;
 /// How long a camera stays awake at the least. It grows while wakes come soon and find nothing.
@@ -55,6 +58,8 @@ pub enum Activity {
     Empty,
     /// Nothing moves, but a stationary object or a health condition is being timed.
     Still,
+    /// A track moved a few seconds ago, and is not yet parked or lost.
+    Settling,
     Moving,
 }
 
@@ -102,7 +107,7 @@ pub(super) struct FrameSummary {
 pub(super) struct Conditions {
     /// The setting, and the governor, let it idle.
     pub may_idle: bool,
-    /// The decoders are short, so a camera that starts does so idle.
+    /// The decoders are short, so a camera starts idle, goes idle sooner and is checked less.
     pub is_short: bool,
     pub is_watched: bool,
     pub activity: Activity,
@@ -192,12 +197,15 @@ impl IdlePolicy {
             period.held_bytes += keyframe.bytes;
             return match objection.or((!conditions.may_idle).then_some(WakeCause::Room)) {
                 Some(cause) => self.wake(cause),
-                None if self.is_check_due(conditions.activity) => self.check_newest(),
+                None if self.is_check_due(conditions) => self.check_newest(),
                 None => Action::Hold,
             };
         }
         let starts_idle = previous.is_none() && conditions.is_short;
+        // Tracks that settle while the camera is idle end a little later than they would awake.
+        let is_settling = conditions.activity == Activity::Settling && !conditions.is_short;
         self.is_quiet = objection.is_none()
+            && !is_settling
             && !self.sizes.shows_activity()
             && (starts_idle || self.time >= self.awake_until);
         if self.is_quiet && conditions.may_idle {
@@ -217,7 +225,9 @@ impl IdlePolicy {
         period.held_bytes += frame.bytes;
         let held_bytes = period.held_bytes;
         if self.sizes.shows_activity() {
-            let onset = frame.sequence.saturating_sub(sizes::WINDOW);
+            let onset = frame
+                .sequence
+                .saturating_sub(self.sizes.frames_since_onset());
             return self.wake_before(onset, WakeCause::Sizes);
         }
         let mut longest = MAX_BLIND_GOP;
@@ -281,7 +291,7 @@ impl IdlePolicy {
         let longest_gop = match (self.sizes.is_informative(), conditions.activity) {
             (false, _) => MAX_BLIND_GOP,
             // Dwell timers advance only at keyframes.
-            (true, Activity::Still) => CHECK_INTERVAL_EMPTY,
+            (true, Activity::Still | Activity::Settling) => CHECK_INTERVAL_EMPTY,
             (true, _) => Duration::MAX,
         };
         if conditions.activity == Activity::Moving {
@@ -295,13 +305,16 @@ impl IdlePolicy {
         }
     }
 
-    fn is_check_due(&self, activity: Activity) -> bool {
+    fn is_check_due(&self, conditions: Conditions) -> bool {
         let Some(period) = &self.period else {
             return false;
         };
-        let interval = match activity {
-            Activity::Empty => CHECK_INTERVAL_EMPTY,
-            Activity::Still | Activity::Moving => CHECK_INTERVAL_STILL,
+        let interval = match (conditions.activity, conditions.is_short) {
+            (Activity::Empty, false) => CHECK_INTERVAL_EMPTY,
+            (Activity::Empty, true) => SHORT_CHECK_INTERVAL_EMPTY,
+            (Activity::Still, false) => CHECK_INTERVAL_STILL,
+            (Activity::Still, true) => SHORT_CHECK_INTERVAL_STILL,
+            (Activity::Settling | Activity::Moving, _) => Duration::ZERO,
         };
         let checked = period.keyframes[0].time;
         // The first check shows whether the scene had really come to rest.

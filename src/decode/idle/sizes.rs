@@ -28,9 +28,8 @@ const PLACE_FACTOR: f32 = 1.5;
 /// Sizes are informative if the limit is at most this share of a keyframe.
 const MAX_LIMIT_SHARE: f32 = 0.02;
 
-/// Activity is this many large frames among the latest [`WINDOW`].
+/// Activity is this many large frames among the latest 16.
 const MIN_LARGE_FRAMES: u32 = 4;
-pub const WINDOW: u64 = u16::BITS as u64;
 
 /// For how many GOPs sizes count as uninformative after tracks moved and no size showed it.
 const DISTRUST_GOPS: u32 = 300;
@@ -97,6 +96,12 @@ impl SizeModel {
     /// Whether the latest frames were larger than those of the quiet scene.
     pub fn shows_activity(&self) -> bool {
         self.large.count_ones() >= MIN_LARGE_FRAMES
+    }
+
+    /// How many frames before the latest the activity may have begun. That allows for a keyframe
+    /// among them.
+    pub fn frames_since_onset(&self) -> u64 {
+        (u16::BITS - self.large.leading_zeros()).into()
     }
 
     /// Whether an object that moves can be expected to show in the sizes.

@@ -111,10 +111,21 @@ fn stationary_objects_get_more_frequent_keyframes() {
 }
 
 #[test]
+fn short_decoders_get_fewer_keyframes_and_do_not_wait_for_tracks_to_settle() {
+    let mut camera = Camera::variable_rate();
+    camera.conditions.activity = Activity::Settling;
+    assert_eq!(camera.play(100).decoded.len(), 100);
+    camera.conditions.is_short = true;
+    assert_eq!(camera.play(100).checked, [0, 20, 40, 60, 80]);
+    camera.conditions.activity = Activity::Empty;
+    assert_eq!(camera.play(700).checked, [0, 20, 320, 620]);
+}
+
+#[test]
 fn a_visit_shorter_than_a_gop_is_decoded_whole_only_where_sizes_show_it() {
     let outcome = Camera::variable_rate().visited(205..215).play(400);
-    assert_eq!(outcome.wakes, [(180, WakeCause::Sizes)]);
-    assert_eq!(outcome.decoded[20..], Vec::from_iter(180..240));
+    assert_eq!(outcome.wakes, [(200, WakeCause::Sizes)]);
+    assert_eq!(outcome.decoded[20..], Vec::from_iter(200..240));
     let blind = Camera::constant_rate().visited(205..215).play(400);
     assert_eq!(blind.wakes, []);
 }

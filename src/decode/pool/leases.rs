@@ -17,6 +17,8 @@ const MAX_CREATION_TIME: Duration = Duration::from_secs(5);
 const REPLACE_AFTER: Duration = Duration::from_millis(500);
 /// After this long, a waiter takes its turn even from a stream of higher priority.
 const STARVED_AFTER: Duration = Duration::from_secs(2);
+/// After this long, a waiter gets a turn on another's decoder although more could be created.
+const SHARE_AFTER: Duration = Duration::from_millis(300);
 /// Added to each wait, so that priority also orders those who have just come.
 const HEAD_START: Duration = Duration::from_millis(100);
 /// A free decoder is destroyed after this long.
@@ -195,11 +197,13 @@ impl<D, W> LeaseTable<D, W> {
 
     /// Whether a stream that has reached a keyframe should let a waiter have its decoder.
     pub fn should_yield(&self, priority: u32, now: Instant) -> bool {
+        let is_full = self.is_full(now);
         let has_claim = |waiter: &Waiter<W>| {
-            self.admits(waiter.request)
+            (is_full || now - waiter.since >= SHARE_AFTER)
+                && self.admits(waiter.request)
                 && (waiter.request.priority >= priority || now - waiter.since >= STARVED_AFTER)
         };
-        self.is_full(now) && self.free.is_empty() && self.waiting.iter().any(has_claim)
+        self.free.is_empty() && self.waiting.iter().any(has_claim)
     }
 
     /// A decoder that is no longer needed, to be destroyed.
@@ -307,15 +311,16 @@ mod tests {
     }
 
     #[test]
-    fn a_holder_yields_only_at_the_limit_and_to_a_lower_priority_only_late() {
+    fn a_holder_yields_at_once_only_at_the_limit_and_to_a_lower_priority_only_late() {
         let now = Instant::now();
         for (limit, yields) in [(1, true), (2, false)] {
             let mut table = with_lent(limit, 1, now);
             assert!(!table.should_yield(1, now));
             table.add_waiter(request(Purpose::Stream, 0, 1), "waiter", now);
             assert_eq!(table.should_yield(1, now), yields);
-            assert!(!table.should_yield(2, now));
-            assert_eq!(table.should_yield(2, now + STARVED_AFTER), yields);
+            assert!(table.should_yield(1, now + SHARE_AFTER));
+            assert!(!table.should_yield(2, now + SHARE_AFTER));
+            assert!(table.should_yield(2, now + STARVED_AFTER));
         }
     }
 

@@ -27,8 +27,9 @@ use crate::frame::GpuTarget;
 use crate::metrics::DecoderUsage;
 use crate::sync::lock;
 
-/// How many frames a GPU decodes at once. This keeps seven NVDEC engines busy.
-const NVDEC_TURNS: usize = 32;
+/// How many frames a GPU decodes at once. This keeps seven NVDEC engines busy, and more would only
+/// contend for the driver's locks.
+const NVDEC_TURNS: usize = 14;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DecoderLimits {

@@ -73,7 +73,7 @@ impl Pool {
     /// It decodes at most `slots` frames at once.
     pub(super) fn new(gpu: Option<u32>, max_decoders: usize, slots: usize) -> Arc<Self> {
         // A catch-up also waits for the analysis, so it does not keep a slot busy.
-        let max_catch_ups = slots.max(4);
+        let max_catch_ups = 2 * slots + 2;
         Arc::new(Self {
             gpu,
             slots,
@@ -131,7 +131,8 @@ impl Pool {
     /// Whether a stream that has reached a keyframe should let a waiter have its decoder.
     pub fn wants_decoder_back(&self, priority: u32) -> bool {
         let should_yield = lock(&self.table).should_yield(priority, Instant::now());
-        self.was_exhausted.fetch_or(should_yield, Ordering::Relaxed);
+        let is_exhausted = should_yield && self.is_exhausted();
+        self.was_exhausted.fetch_or(is_exhausted, Ordering::Relaxed);
         should_yield
     }
 

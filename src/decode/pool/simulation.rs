@@ -25,6 +25,7 @@ const CREATIONS_PER_STEP: u32 = 2;
 /// The analysis takes at most this many of one camera's frames in a step.
 const MAX_SPEED: u32 = 5;
 const MAX_CATCH_UP_WAIT: u64 = 20 * SECOND;
+const MAX_CATCH_UPS: usize = 30;
 const MAX_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -167,7 +168,7 @@ impl Simulation {
         };
         let mut simulation = Self {
             cameras: (0..count).map(camera).collect(),
-            table: LeaseTable::new(usize::MAX, super::NVDEC_TURNS),
+            table: LeaseTable::new(usize::MAX, MAX_CATCH_UPS),
             turns: Turns::new(1),
             running: None,
             turn_ids: vec![0; count],
@@ -286,7 +287,7 @@ impl Simulation {
         let must_yield = (camera.next - camera.start).is_multiple_of(GOP)
             && camera.lease == Some(Purpose::Stream)
             && self.table.should_yield(camera.priority, self.now);
-        self.sample.was_exhausted |= must_yield;
+        self.sample.was_exhausted |= must_yield && self.table.usage().spare == 0;
         camera.next += u64::from(action != Action::Decode);
         camera.follow(action);
         if must_yield || action != Action::Decode {
