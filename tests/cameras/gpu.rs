@@ -11,7 +11,8 @@ use sightd::internals::frame::PictureSettings;
 use sightd::internals::frame::{Frame, GpuTarget, Location};
 use sightd::internals::geometry::Size;
 use sightd::internals::ingest::{
-    Connection, Decode, Decoder, DisconnectReason, ReadMode, SourceSettings,
+    Activity, Connection, Decode, Decoder, DecoderLimits, Decoders, DisconnectReason, Feedback,
+    GopRing, Idle, ReadMode, Role, SourceSettings,
 };
 
 use crate::clips::Clip;
@@ -185,10 +186,16 @@ fn device_with_decoder(ordinal: u32) -> Device {
 /// Encoded by GStreamer, since a GPU host may have no FFmpeg. Colour bars with moving noise.
 fn encoded(size: Size) -> Clip {
     let Size { width, height } = size;
+    encode(&format!(
+        "videotestsrc num-buffers=6 ! video/x-raw,format=I420,width={width},height={height}"
+    ))
+}
+
+/// The raw video of a pipeline description, with a keyframe every six frames.
+fn encode(source: &str) -> Clip {
     let clip = Clip::with_bytes("bars.mp4", b"");
     let pipeline = gst::parse::launch(&format!(
-        "videotestsrc num-buffers=6 ! video/x-raw,format=I420,width={width},height={height} \
-         ! x264enc speed-preset=ultrafast key-int-max=6 ! mp4mux ! filesink location={}",
+        "{source} ! x264enc speed-preset=ultrafast key-int-max=6 ! mp4mux ! filesink location={}",
         clip.display()
     ))
     .unwrap();
@@ -381,4 +388,77 @@ fn cuda_decoders_come_and_go_during_a_graph_capture_on_real_hardware() {
     #[allow(unsafe_code)]
     // SAFETY: the graph is empty, and the queue outlives it.
     unsafe { Graph::capture(stream, on_other_thread) }.unwrap();
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_keyframes_are_compared_on_the_device_as_on_the_host() {
+    let device = device();
+    let part = |pattern: &str| {
+        format!(
+            "videotestsrc num-buffers=30 pattern={pattern} \
+             ! video/x-raw,format=I420,width=322,height=242,framerate=6/1"
+        )
+    };
+    let (first, second) = (part("smpte75"), part("smpte100"));
+    let clip = encode(&format!(
+        "{first} ! join. {second} ! join. concat name=join"
+    ));
+    let delivered = |target| {
+        let connection = Connection::open(&file_settings(&clip), target, ReadMode::Offline);
+        connection.tell(Feedback::Settings {
+            idle: Idle::Always,
+            priority: 1,
+        });
+        let mut delivered = Vec::new();
+        while let Ok(frame) = connection.next_blocking() {
+            delivered.push((frame.time, frame.role == Role::IdleKeyframe));
+            connection.tell(Feedback::Analysed(Activity::Empty));
+        }
+        (delivered, connection.poll().wakes, connection.decoder())
+    };
+    let (on_device, wakes, decoder) = delivered(Some(device.target()));
+    assert_eq!(decoder, Some(Decoder::Nvdec));
+    assert_eq!(wakes.get("keyframe"), Some(&1), "{wakes:?}");
+    assert!(on_device.len() < 60);
+    assert_eq!(on_device, delivered(None).0);
+    sightd::internals::ingest::wait_for_teardowns();
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_cameras_take_turns_on_one_decoder_and_each_gets_its_own_picture() {
+    let device = device();
+    let limits = DecoderLimits {
+        max_decoders: Some(1),
+        software_threads: None,
+    };
+    let decoders = Decoders::start(limits, true).unwrap();
+    let clips = ["smpte75", "circular", "checkers-8"].map(|pattern| {
+        encode(&format!(
+            "videotestsrc num-buffers=6 pattern={pattern} \
+             ! video/x-raw,format=I420,width=160,height=120,framerate=15/1"
+        ))
+    });
+    let read_own_frames = |clip: &Clip| {
+        let own = frames(&open(&file_settings(clip)), 6);
+        let own: Vec<_> = own.iter().map(|each| plane(&each.frame, 0)).collect();
+        let server = clip.serve();
+        let mut settings = settings(&server.url(0));
+        settings.decode = Decode::Nvdec;
+        let target = Some(device.target());
+        let connection = Connection::open_pooled(&settings, target, GopRing::default(), &decoders);
+        for _ in 0..20 {
+            let frame = connection.next_blocking().unwrap().frame;
+            assert!(own.contains(&plane_in(&download(&device, &frame), frame.format(), 0)));
+        }
+    };
+    std::thread::scope(|scope| {
+        for clip in &clips {
+            scope.spawn(|| read_own_frames(clip));
+        }
+    });
+    let nvdec = decoders.usage_reader()()[0];
+    assert_eq!(nvdec.lent + nvdec.free, 1);
+    sightd::internals::ingest::wait_for_teardowns();
 }
