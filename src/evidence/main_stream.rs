@@ -123,10 +123,13 @@ fn up_to_nearest(mut frames: Vec<EncodedFrame>, moment: Moment) -> Option<Vec<En
     let near = distances.zip(0..).filter(|&(far, _)| far <= MAX_DISTANCE);
     let (_, nearest) = near.min()?;
     frames.truncate(nearest + 1);
-    // In an open GOP, a frame that is shown before its keyframe needs the previous GOP.
+    // In an open GOP, a frame that is shown before its keyframe needs the previous GOP. So does
+    // one that an intra refresh has not completed.
     let pts = frames[nearest].info.pts;
-    let is_start = |frame: &EncodedFrame| frame.info.starts_gop() && frame.info.pts <= pts;
-    let start = frames.iter().rposition(is_start)?;
+    let start = (0..=nearest).rfind(|&index| {
+        let info = &frames[index].info;
+        info.starts_gop() && info.pts <= pts && index + info.recovery_frames as usize <= nearest
+    })?;
     Some(frames.split_off(start))
 }
 

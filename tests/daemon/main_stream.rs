@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use gstreamer_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::prelude::*;
 use image::RgbImage;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::evidence::{BRIEF, evidence, zone};
 use crate::masks::{MASK, PLAIN, assert_scene, shown, write_scene};
+use crate::passwords::{self, PASSWORD};
 use crate::rig::{Daemon, SINK, Workspace, stream};
 use crate::support::camera::{Camera, H264, ball};
 use crate::support::messages::select;
@@ -159,6 +162,39 @@ fn a_main_stream_that_is_down_is_reported_and_replaced_and_comes_back() {
         daemon.get("/metrics"),
     ] {
         assert!(!text.contains("zq7secret"));
+    }
+}
+
+#[test]
+fn the_main_stream_has_the_streams_login_but_not_that_of_its_other_url() {
+    let (sub, main) = (
+        Camera::start(128, 96),
+        passwords::camera(RTSPAuthMethod::Digest),
+    );
+    let workspace = Workspace::new("cpu");
+    workspace.write("gate.password", PASSWORD);
+    let main_url = format!("evidence_url = '{}'\n", main.url());
+    let login = "username = 'viewer'\npassword_file = 'gate.password'\n";
+    let escaped = utf8_percent_encode(PASSWORD, NON_ALPHANUMERIC);
+    let with_login = sub.url().replace("//", &format!("//viewer:{escaped}@"));
+    let (gate, yard) = (stream("gate", &sub.url()), stream("yard", &with_login));
+    let config = format!("{SINK}{BRIEF}{PLAIN}{yard}{main_url}{gate}{main_url}{login}{MASK}");
+    let daemon = workspace.start(&config);
+    assert_eq!(
+        wait_for_state(&daemon, "yard", "down")["cause"],
+        "unauthorized"
+    );
+
+    let width = wait_for_state(&daemon, "gate", "up")["width"]
+        .as_u64()
+        .unwrap() as u32;
+    assert_eq!(width, 64);
+    for path in raise_event(&daemon, &config, "first").1 {
+        for picture in shown(&path) {
+            assert_eq!(picture.width(), width);
+            let masked = picture.get_pixel(width * 7 / 8, picture.height() / 8).0;
+            assert!(masked.iter().all(|&level| level < 16), "{masked:?}");
+        }
     }
 }
 

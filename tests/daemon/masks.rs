@@ -66,7 +66,17 @@ fn live(daemon: &Daemon, name: &str, query: &str) -> RgbImage {
 
 #[test]
 fn every_picture_and_clip_is_upright_in_proportion_and_masked() {
-    let workspace = Workspace::new("cpu");
+    check_every_picture("cpu");
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_pictures_are_upright_in_proportion_and_masked() {
+    check_every_picture("cuda");
+}
+
+fn check_every_picture(backend: &'static str) {
+    let workspace = Workspace::new(backend);
     write_scene(
         &workspace.path("side.mp4"),
         "transpose=cclock,scale=48:128,setsar=2",

@@ -13,9 +13,9 @@ use crate::support::{sightd, wait_until};
 
 /// The part that no escaping changes, and that is searched for.
 const PLANTED: &str = "Zq7canary";
-const PASSWORD: &str = "Zq7canary@/?%#: \\ü";
+pub const PASSWORD: &str = "Zq7canary@/?%#: \\ü";
 
-fn camera(method: RTSPAuthMethod) -> Camera {
+pub fn camera(method: RTSPAuthMethod) -> Camera {
     Camera::launch_with(&format!("{} ! {H264}", ball(64, 48)), |server, factory| {
         let token = RTSPToken::builder()
             .field("media.factory.role", "viewer")
