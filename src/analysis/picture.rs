@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use super::batch::BatchItem;
 use crate::frame::PictureSettings;
 use crate::geometry::Size;
 use crate::ops::warp::{ClearJob, Job, Plan};
@@ -35,32 +34,20 @@ impl<B: Backend> PictureBuffers<B> {
             near_masks,
         })
     }
-}
 
-pub(super) fn queue_warp<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue.warp(batch.iter_mut().filter_map(|item| {
-        let buffers = &mut *item.buffers;
+    pub fn warp_job<'a>(&'a self, picture: &'a mut DeviceFrame<B>) -> Option<Job<'a, B>> {
         Some(Job {
-            plan: buffers.picture.plan.as_deref()?,
-            frame: &buffers.picture.unmasked,
-            picture: &mut buffers.frame,
+            plan: self.plan.as_deref()?,
+            frame: &self.unmasked,
+            picture,
         })
-    }))
-}
+    }
 
-/// Removes the foreground in and around the masks, before it is grouped into objects.
-pub(super) fn queue_clear_masked<B: Backend>(
-    queue: &mut B,
-    batch: &mut [BatchItem<B>],
-) -> Result<()> {
-    queue.clear_masked(batch.iter_mut().flat_map(|item| {
-        let buffers = &mut *item.buffers;
-        let mask = buffers.picture.near_masks.as_ref();
-        buffers.motions.iter_mut().filter_map(move |motion| {
-            Some(ClearJob {
-                mask: mask?,
-                image: &mut motion.raw,
-            })
+    /// Removes the `foreground` in and around the masks, before it is grouped into objects.
+    pub fn clear_job<'a>(&'a self, foreground: &'a mut Image<B, u8>) -> Option<ClearJob<'a, B>> {
+        Some(ClearJob {
+            mask: self.near_masks.as_ref()?,
+            image: foreground,
         })
-    }))
+    }
 }

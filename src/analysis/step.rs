@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::batch::BatchItem;
 use super::flow::{FlowJob, queue_flow};
 use super::motion::{MotionDetector, queue_morphology};
-use super::picture::{queue_clear_masked, queue_warp};
 use super::state::StreamBuffers;
 use crate::ops::background::CoarseFrame;
 use crate::ops::box_flow::RecordFlowJob;
@@ -124,7 +123,7 @@ impl Step {
 /// Queues the warp that makes the pictures, then every step, then the streams' custom kernels, then
 /// the download of the results.
 pub fn queue_batch<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
-    queue_warp(queue, batch)?;
+    queue.warp(buffers(batch).filter_map(|b| b.picture.warp_job(&mut b.frame)))?;
     for item in batch.iter_mut() {
         item.copy_picture(queue);
     }
@@ -189,6 +188,13 @@ fn queue_backgrounds<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> R
                 input.elapsed,
             )
         })
+    }))
+}
+
+fn queue_clear_masked<B: Backend>(queue: &mut B, batch: &mut [BatchItem<B>]) -> Result<()> {
+    queue.clear_masked(buffers(batch).flat_map(|buffers| {
+        let (picture, motions) = (&buffers.picture, buffers.motions.iter_mut());
+        motions.filter_map(move |motion| picture.clear_job(&mut motion.raw))
     }))
 }
 
