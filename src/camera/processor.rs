@@ -129,6 +129,7 @@ impl CameraProcessor {
         }
         if decoded.skipped > 0 && !self.gaps.is_at_start() {
             self.gaps.resume_at(decoded.time);
+            self.health.skip_frames();
             // However old a result is, it shows the scene as it still is.
             analyser.set_max_age(Duration::MAX);
             return;

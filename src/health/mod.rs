@@ -153,6 +153,12 @@ impl HealthMonitor {
         fault
     }
 
+    /// The next frame comes after undecoded ones. Earlier frames, which may repeat each other between
+    /// keyframes, must not outvote it on whether the video is frozen.
+    pub fn skip_frames(&mut self) {
+        self.freeze = FreezeDetector::default();
+    }
+
     /// Whether a condition will change if the next frames agree with the latest.
     pub fn is_timing(&self) -> bool {
         let is_contradicted = |debouncer: &Debouncer| !debouncer.contradicted_for.is_zero();

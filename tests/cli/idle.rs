@@ -126,6 +126,19 @@ fn a_camera_that_is_covered_while_idle_is_reported_in_time() {
 }
 
 #[test]
+fn idle_keyframes_tell_a_frozen_camera_from_a_quiet_one() {
+    let frozen_at = |filters| {
+        let recording = Recording::of_quiet_scene("health = ['frozen']", filters);
+        frames_of(&recording.analyze("always"), "camera_health")
+            .first()
+            .copied()
+    };
+    assert_eq!(frozen_at("null"), None);
+    let reported = frozen_at("trim=end=9,tpad=stop_mode=clone:stop_duration=31");
+    assert!(reported.is_some_and(|frame| frame > 90), "{reported:?}");
+}
+
+#[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_parked_object_keeps_its_track_and_dwells_while_the_camera_is_idle() {
     let recording = Recording::of_quiet_scene(
