@@ -14,6 +14,8 @@ const STEP_MARGINS: f32 = 2.0;
 /// A step goes the wrong way if it is over 120 degrees from the zone's direction.
 const MAX_WRONG_COSINE: f64 = -0.5;
 const WRONG_STEPS: u32 = 2;
+/// The heading of a velocity is taken over this time.
+const VELOCITY_SECONDS: f32 = 0.1;
 /// An object that has stopped must get this many margins away before it can stop again.
 const RESTART_MARGINS: f32 = 3.0;
 /// Far from the camera an object moves by few pixels, so its speed on the ground must be low too.
@@ -64,9 +66,14 @@ impl Traffic {
         }
         if let Some(direction) = settings.direction
             && let Some(step) = self.next_step(track, margin, meter)
-            && self.turns_wrong(cosine(direction, step, size, meter))
         {
-            events.push(EventKind::ZoneWrongWay);
+            // A box also steps back when its track passes to the next vehicle. Its velocity, which
+            // follows the optical flow, does not.
+            let ahead = [step[1], step[1] + track.velocity * VELOCITY_SECONDS];
+            let is_against = |way| cosine(direction, way, size, meter) < MAX_WRONG_COSINE;
+            if self.turns_wrong(is_against(step) && is_against(ahead)) {
+                events.push(EventKind::ZoneWrongWay);
+            }
         }
         if let Some(needed) = settings.stopped {
             let stood = self.standing_time(time, track, margin);
@@ -107,11 +114,11 @@ impl Traffic {
     }
 
     /// True once per stay.
-    fn turns_wrong(&mut self, cosine: f64) -> bool {
+    fn turns_wrong(&mut self, is_wrong_step: bool) -> bool {
         if self.wrong_steps == WRONG_STEPS {
             return false;
         }
-        if cosine < MAX_WRONG_COSINE {
+        if is_wrong_step {
             self.wrong_steps += 1;
         } else {
             self.wrong_steps = 0;
@@ -159,7 +166,7 @@ mod tests {
     use EventKind::{ZoneSpeeding, ZoneStopped, ZoneWrongWay};
 
     /// The events of a person who is at each `x` in turn, ten times a second, on a ground that has
-    /// ten pixels to the metre.
+    /// ten pixels to the metre. Its velocity always points to the right.
     fn events(settings: TrafficSettings, path: impl IntoIterator<Item = u32>) -> Vec<EventKind> {
         let points = [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]].map(Vec::from);
         let metres = [[0.0, 0.0], [100.0, 0.0], [100.0, 50.0], [0.0, 50.0]].map(Vec::from);
@@ -169,6 +176,7 @@ mod tests {
             let time = Duration::from_millis(100 * frame);
             let track = Track {
                 last_seen: time,
+                velocity: Vec2::new(50.0, 0.0),
                 ..person(x, 250)
             };
             meter.observe(time, SIZE, &track);
@@ -190,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn the_wrong_way_is_neither_swaying_nor_crossing() {
+    fn the_wrong_way_is_neither_swaying_nor_crossing_nor_a_box_that_jumps_back() {
         let towards = |x, y| TrafficSettings {
             direction: Some([Vec2::new(0.5, 0.5), Vec2::new(x, y)]),
             ..TrafficSettings::default()
@@ -200,6 +208,7 @@ mod tests {
         assert_eq!(events(towards(0.9, 0.5), rightward()), []);
         assert_eq!(events(towards(0.5, 0.1), rightward()), []);
         assert_eq!(events(towards(0.1, 0.5), [500, 530].repeat(20)), []);
+        assert_eq!(events(towards(0.9, 0.5), [500, 450, 400, 350]), []);
     }
 
     #[test]

@@ -12,8 +12,9 @@ use super::homography::distance;
 use crate::geometry::{Rect, Size, Vec2};
 use crate::track::Track;
 
-/// The fit covers at least this much time, once the track has that much.
-const MIN_WINDOW: Duration = Duration::from_secs(1);
+/// The fit covers at least this much time, once the track has that much. A box drifts by a few
+/// pixels over a second while its object's size changes.
+const MIN_WINDOW: Duration = Duration::from_millis(1500);
 const MAX_WINDOW: Duration = Duration::from_secs(3);
 /// The fit reaches back, up to [`MAX_WINDOW`], until the object has moved by this many pixels.
 const MIN_TRAVEL: f32 = 40.0;
