@@ -79,7 +79,9 @@ pub struct Target {
     evidence: Evidence,
     coverage: Coverage,
     /// The largest fraction of its box that another detected object covers.
-    pub occlusion: f32,
+    occlusion: f32,
+    /// When that last reached [`MIN_OCCLUSION`].
+    last_occluded: Option<Duration>,
     label_lead: f32,
     first_seen: Duration,
     last_seen: Duration,
@@ -134,6 +136,7 @@ impl Target {
             evidence: Evidence::new(detection, run),
             coverage: Coverage::new(time, measurement),
             occlusion: 0.0,
+            last_occluded: None,
             label_lead: detection.score,
             first_seen: time,
             last_seen: time,
@@ -297,6 +300,13 @@ impl Target {
         self.missed = None;
     }
 
+    pub fn set_occlusion(&mut self, time: Duration, occlusion: f32) {
+        self.occlusion = occlusion;
+        if occlusion >= MIN_OCCLUSION {
+            self.last_occluded = Some(time);
+        }
+    }
+
     /// Counts the frame at `time` as one that shows the object, unless its detector has missed it.
     pub fn assume_present(&mut self, time: Duration) {
         if !self.is_missed() {
@@ -413,9 +423,13 @@ impl Target {
         let Some((first, _)) = self.missed else {
             return true;
         };
+        // An object that comes back into view has to wait for the next run.
+        let is_occluded = self
+            .last_occluded
+            .is_some_and(|last| time.saturating_sub(last) < MAX_COAST);
         let coast = if self.is_hidden_by_gap {
             Duration::ZERO
-        } else if self.occlusion >= MIN_OCCLUSION && self.estimate().std_dev() < MAX_COAST_STD_DEV {
+        } else if is_occluded && self.estimate().std_dev() < MAX_COAST_STD_DEV {
             self.seen_for().min(MAX_OCCLUDED_COAST)
         } else {
             self.seen_for().mul_f32(COAST_FRACTION).min(MAX_COAST)

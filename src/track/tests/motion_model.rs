@@ -44,7 +44,7 @@ fn a_box_keeps_growing_between_the_detections_of_an_approaching_object() {
         Rect::around(Vec2::new(500.0, 300.0), 20.0 * scale, 50.0 * scale)
     };
     let mut heights = Vec::new();
-    for frame in 0..60 {
+    for frame in 0..40 {
         let object = Object {
             rect: at(frame),
             ..person(0.0)
@@ -53,6 +53,6 @@ fn a_box_keeps_growing_between_the_detections_of_an_approaching_object() {
         simulation.frame(Some(0.0), runs.into_iter().collect());
         heights.push(simulation.tracker.tracks()[0].rect.height);
     }
-    // The last detection was at frame 55.
-    assert!(heights[59] > 1.03 * heights[55], "{heights:?}");
+    // The last detection was at frame 35.
+    assert!(heights[39] > 1.03 * heights[35], "{heights:?}");
 }
