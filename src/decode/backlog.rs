@@ -8,6 +8,28 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Turns on a shared decoder excuse no more than this.
 const MAX_SHARING_LAG: Duration = Duration::from_secs(4);
 
+/// Frames that are over this late, without a break for this long, are lastingly late.
+const MIN_LASTING_LAG: Duration = Duration::from_millis(100);
+const LASTING_AFTER: Duration = Duration::from_secs(3);
+
+/// Decoders that are fully used never work off a backlog. So a camera that stays late skips the rest
+/// of a GOP.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lateness {
+    since: Option<Instant>,
+}
+
+impl Lateness {
+    /// Call this for each frame.
+    pub fn note(&mut self, lag: Duration, now: Instant) {
+        self.since = (lag > MIN_LASTING_LAG).then(|| self.since.unwrap_or(now));
+    }
+
+    pub fn has_lasted(&self, now: Instant) -> bool {
+        self.since.is_some_and(|since| now - since > LASTING_AFTER)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Backlog {
     /// The least lag since the backlog began.
@@ -51,6 +73,18 @@ mod tests {
         let excess = [10, 6, 7].map(|lag| backlog.excess(seconds(lag), now));
         assert_eq!(excess, [0, 0, 1].map(|excess| Some(seconds(excess))));
         assert_eq!(backlog.excess(seconds(6), now + seconds(12)), None);
+    }
+
+    #[test]
+    fn one_prompt_frame_ends_a_run_of_late_ones() {
+        let (start, mut lateness) = (Instant::now(), Lateness::default());
+        let mut lasted = Vec::new();
+        for (second, lag) in (0..).zip([500, 500, 0, 200, 200, 200, 200, 200]) {
+            let now = start + Duration::from_secs(second);
+            lateness.note(Duration::from_millis(lag), now);
+            lasted.extend(lateness.has_lasted(now).then_some(second));
+        }
+        assert_eq!(lasted, [7]);
     }
 
     #[test]

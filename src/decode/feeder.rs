@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Lateness};
 use super::borrower::Borrower;
 use super::channel::{DecoderChannel, Role};
 use super::delivery::{Delivery, Picture};
@@ -21,10 +21,6 @@ const MAX_CATCH_UP_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(4);
 /// A shorter wait leaves no backlog to speak of.
 const MIN_WAIT: Duration = Duration::from_millis(100);
-/// Decoders that are fully used never work off a backlog. So a camera whose frames are this late for
-/// this long skips the rest of a GOP.
-const MIN_LASTING_LAG: Duration = Duration::from_millis(100);
-const LASTING_AFTER: Duration = Duration::from_secs(3);
 /// Past capacity, a camera with moving tracks or a catch-up gets this many times the share of one
 /// that is merely awake.
 const URGENT_WEIGHT: u32 = 4;
@@ -43,7 +39,7 @@ pub(super) struct Feeder {
     backlog: Option<Backlog>,
     /// The next lease starts a backlog even if it is granted at once.
     has_woken: bool,
-    late_since: Option<Instant>,
+    lateness: Lateness,
     tag: FinishTag,
     /// Until a frame has been decoded, skipped frames are not losses.
     is_running: bool,
@@ -71,7 +67,7 @@ impl Feeder {
             purpose: Purpose::Stream,
             backlog: None,
             has_woken: false,
-            late_since: None,
+            lateness: Lateness::default(),
             tag: FinishTag::default(),
             is_running: false,
             is_nvdec_untried: false,
@@ -156,8 +152,7 @@ impl Feeder {
 
     /// Whether the camera has been late for so long that it should skip to its newest keyframe.
     pub fn is_lagging(&self) -> bool {
-        let has_lasted = |since: Instant| since.elapsed() > LASTING_AFTER;
-        self.lease.is_some() && !self.has_backlog() && self.late_since.is_some_and(has_lasted)
+        self.lease.is_some() && !self.has_backlog() && self.lateness.has_lasted(Instant::now())
     }
 
     /// Drops the frames before the ring's newest keyframe.
@@ -165,7 +160,7 @@ impl Feeder {
         let from = reader.position();
         if reader.skip_to_newest_keyframe() {
             self.skip(SkipReason::Behind, reader.position() - from);
-            self.late_since = None;
+            self.lateness = Lateness::default();
             self.policy = Policy::from_next_keyframe();
         }
     }
@@ -251,7 +246,7 @@ impl Feeder {
             self.skip(reason, 1);
             if reason == SkipReason::Behind {
                 self.end_backlog();
-                self.late_since = None;
+                self.lateness = Lateness::default();
                 self.drain()?;
             }
             return Ok(());
@@ -294,7 +289,7 @@ impl Feeder {
         if is_excused {
             return Duration::ZERO;
         }
-        self.late_since = (lag > MIN_LASTING_LAG).then(|| self.late_since.unwrap_or(now));
+        self.lateness.note(lag, now);
         let Some(backlog) = &mut self.backlog else {
             return lag;
         };

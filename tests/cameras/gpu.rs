@@ -462,3 +462,36 @@ fn cuda_cameras_take_turns_on_one_decoder_and_each_gets_its_own_picture() {
     assert_eq!(nvdec.lent + nvdec.free, 1);
     sightd::internals::ingest::wait_for_teardowns();
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_a_camera_that_does_not_fit_goes_to_software_and_returns() {
+    let device = device();
+    let limits = DecoderLimits {
+        max_decoders: Some(1),
+        software_threads: None,
+    };
+    let decoders = Decoders::start(limits, true).unwrap();
+    let clip = encode(
+        "videotestsrc num-buffers=6 ! video/x-raw,format=I420,width=160,height=120,framerate=4/1",
+    );
+    let server = clip.serve();
+    let open_camera = |number| {
+        let (settings, target) = (settings(&server.url(number)), Some(device.target()));
+        Connection::open_pooled(&settings, target, GopRing::default(), &decoders)
+    };
+    let cameras = [0, 1, 2].map(open_camera);
+    let has = |camera: &Connection, decoder| camera.decoder() == Some(decoder);
+    let in_software = crate::support::wait_for("a camera to go to software", || {
+        cameras
+            .iter()
+            .position(|camera| has(camera, Decoder::Software))
+    });
+    let camera = cameras.into_iter().nth(in_software).unwrap();
+    crate::support::wait_until("it to return", || {
+        camera.next_blocking().unwrap();
+        has(&camera, Decoder::Nvdec)
+    });
+    drop(camera);
+    sightd::internals::ingest::wait_for_teardowns();
+}

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::governor::{Demand, Governor, MAX_WAITING, Sample, TICK};
 use super::leases::{Creation, Grant, LeaseTable, Purpose, Request};
 use super::turns::{FinishTag, Turns};
-use crate::decode::backlog::Backlog;
+use crate::decode::backlog::{Backlog, Lateness};
 use crate::decode::idle::{Action, Activity, Conditions, FrameSummary, IdlePolicy};
 
 /// Each camera sends one frame in each step.
@@ -47,6 +47,7 @@ struct Camera {
     has_woken: bool,
     is_skipping: bool,
     backlog: Option<Backlog>,
+    lateness: Lateness,
     /// The id of its waiter, and the step at which it gives up its backlog.
     waiting: Option<(u64, u64)>,
     lease: Option<Purpose>,
@@ -253,6 +254,15 @@ impl Simulation {
                 camera.backlog = None;
                 return self.end_catch_up(index);
             }
+            let newest = self.step - (self.step - camera.start) % GOP;
+            let is_lagging = camera.lease.is_some()
+                && camera.backlog.is_none()
+                && camera.lateness.has_lasted(self.now);
+            if is_lagging && newest > camera.next {
+                camera.next = newest;
+                camera.unread = camera.unread.max(newest);
+                camera.lateness = Lateness::default();
+            }
             if camera.next == camera.unread && !self.admits_new_frame(index) {
                 continue;
             }
@@ -299,6 +309,7 @@ impl Simulation {
     fn lag(&mut self, index: usize) -> Duration {
         let camera = &mut self.cameras[index];
         let lag = STEP * (self.step - camera.next) as u32;
+        camera.lateness.note(lag, self.now);
         match camera.backlog.as_mut().map(|b| b.excess(lag, self.now)) {
             _ if camera.has_woken => Duration::ZERO,
             Some(Some(excess)) => excess,
@@ -446,7 +457,11 @@ fn tenth_active(camera: &mut Camera, random: &mut fastrand::Rng) {
 
 #[test]
 fn a_thousand_cameras_come_up_at_once_and_lose_no_visit() {
-    let run = Simulation::run(1000, 90, |_, camera, random| tenth_active(camera, random));
+    let run = Simulation::run(1000, 90, |_, camera, random| {
+        tenth_active(camera, random);
+        let flicker = random.u64(..300 * SECOND);
+        camera.dawn = flicker..flicker + SECOND;
+    });
     let last_up = run.cameras.iter().map(|c| c.up_at.unwrap()).max().unwrap();
     assert!(last_up < 10 * SECOND, "{last_up}");
     let is_later = |camera: &Camera| camera.visit.start > 20 * SECOND;
@@ -491,6 +506,13 @@ fn twice_the_load_keeps_the_decoders_busy_and_priority_decides() {
     let [low, high] = [1, 5].map(|priority| run.recall(|camera| camera.priority == priority));
     assert!(high > 0.95 && low < 0.5, "{low} and {high}");
     assert!(run.cameras.iter().all(|camera| camera.seen > 0));
+}
+
+#[test]
+fn cameras_that_fill_the_decoders_lose_the_delay_of_their_start() {
+    let run = Simulation::run(177, 60, |_, camera, _| camera.visit = 0..u64::MAX);
+    let worst_lag = run.cameras.iter().map(|c| run.step - c.next).max().unwrap();
+    assert!(worst_lag <= 2, "{worst_lag}");
 }
 
 #[test]
