@@ -173,7 +173,7 @@ impl RtpReceiver {
                     self.video.writer.clock.note_report(words, now);
                     // The sender counts packets, but none has come to contradict the SDP.
                     let has_sent = word(rest, 20).is_some_and(|packets| packets > 0);
-                    if has_sent && is_video.is_none() && self.video.codec.is_none() {
+                    if has_sent && self.video.codec.is_none() && self.video.rival.is_none() {
                         self.video.give_up();
                     }
                 }
