@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::rig::{Workspace, port_after};
 use crate::support::tools::{NEW_KEY, openssl};
-use crate::support::{TIMEOUT, fails, wait_until};
+use crate::support::{TIMEOUT, fails, sightd, wait_until};
 
 const TLS: &str = "tls_certificate = 'site.crt'\ntls_key = 'site.key'";
 
@@ -23,6 +23,15 @@ fn write_certificate(workspace: &Workspace, name: &str) {
 
 fn bearer(token: &str) -> String {
     format!("Host: cameras.example\r\nAuthorization: Bearer {token}\r\n")
+}
+
+#[test]
+fn the_token_can_come_from_the_environment() {
+    let mut workspace = Workspace::new("cpu");
+    workspace.server_keys = "token_env = 'API_TOKEN'";
+    let daemon = workspace.start_with("", sightd().env("API_TOKEN", "crocus"));
+    assert_eq!(daemon.open("/", &bearer("crocus")).0, 200);
+    assert_eq!(daemon.open("/api/v1/streams", &bearer("aster")).0, 401);
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn a_planted_password_works_and_shows_nowhere() {
         stream("in-key", &digest.url()) + &format!("password = '{PASSWORD}'\n"),
         stream("in-file", &basic.url()) + "password_file = 'saved-on-windows'\n",
         stream("in-credential", &digest.url()) + "password_file = 'camera'\n",
+        stream("in-variable", &digest.url()) + "password_env = 'CAMERA_PASSWORD'\n",
         stream("unauthorized", &basic.url()) + &format!("password = 'no-{PLANTED}'\n"),
         stream(
             "rejected",
@@ -63,11 +64,18 @@ fn a_planted_password_works_and_shows_nowhere() {
         .args(["--log", "trace"])
         .env("GST_DEBUG", "3,rtsp*:9,GST_PROPERTIES:9");
     command.env("CREDENTIALS_DIRECTORY", workspace.path("credentials"));
+    command.env("CAMERA_PASSWORD", PASSWORD);
     let mut daemon = workspace.start_with("", &mut command);
     let (_, subscriber) = daemon.open("/api/v1/messages", "");
     assert!(daemon.reload(&config));
 
-    for name in ["in-url", "in-key", "in-file", "in-credential"] {
+    for name in [
+        "in-url",
+        "in-key",
+        "in-file",
+        "in-credential",
+        "in-variable",
+    ] {
         wait_until(name, || daemon.status(name)["state"] == "up");
     }
     for cause in ["unauthorized", "rejected", "unreachable"] {
@@ -76,6 +84,9 @@ fn a_planted_password_works_and_shows_nowhere() {
     for mistake in [
         format!("password = \"{PASSWORD}\""),
         format!("password = {PLANTED}"),
+        format!("password_env = '{PLANTED}'"),
+        format!("password_env = '{PASSWORD}'"),
+        format!("password = '{PLANTED}'\npassword_env = 'CAMERA_PASSWORD'"),
     ] {
         assert!(!daemon.reload(&format!("{config}{mistake}")));
     }

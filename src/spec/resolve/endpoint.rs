@@ -51,7 +51,13 @@ fn add_login(resolver: &mut Resolver, endpoint: &mut Endpoint, login: &Login) {
     if let Some(username) = login.username {
         endpoint.username = Some(username.to_owned());
     }
-    let password = secrets::secret(resolver, "password", login.password, login.password_file);
+    let password = secrets::secret(
+        resolver,
+        "password",
+        login.password,
+        login.password_file,
+        login.password_env,
+    );
     if password.is_some() {
         endpoint.password = password;
     }

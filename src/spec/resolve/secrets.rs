@@ -1,5 +1,7 @@
-//! Passwords, tokens and TLS identities, from the config or from the files that it names.
+//! Passwords, tokens and TLS identities, from the config or from the files and environment variables
+//! that it names.
 
+use std::env::VarError;
 use std::path::{Path, PathBuf};
 
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
@@ -10,33 +12,44 @@ use crate::secret::Secret;
 use crate::spec::{Sensitive, limits};
 use crate::tls::{self, Identity};
 
-/// The secret that is written at `key`, or else in the file that `KEY_file` names.
+/// The secret that is written at `key`, or in the file that `KEY_file` names, or in the environment
+/// variable that `KEY_env` names.
 pub fn secret(
     resolver: &mut Resolver,
     key: &str,
     text: Option<&Sensitive>,
     file: Option<&Path>,
+    variable: Option<&str>,
 ) -> Option<Secret> {
-    let Some(file) = file else {
-        return text.map(|text| Secret::new(text.expose()));
+    let conflict = |other: &str| Err(format!("give this or `{other}`, but not both"));
+    let (file_key, env_key) = (format!("{key}_file"), format!("{key}_env"));
+    let (source_key, secret) = match (text, file, variable) {
+        (_, None, None) => return text.map(|text| Secret::new(text.expose())),
+        (Some(_), Some(_), _) => (&file_key, conflict(key)),
+        (Some(_), None, Some(_)) => (&env_key, conflict(key)),
+        (None, Some(_), Some(_)) => (&env_key, conflict(&file_key)),
+        _ if !resolver.reads_secret_files() => return None,
+        (None, Some(file), None) => (&file_key, read_password(resolver.folder(), file)),
+        (None, None, Some(variable)) => (&env_key, read_variable(variable)),
     };
-    let secret = if text.is_some() {
-        Err(format!("give this or `{key}`, but not both"))
-    } else if resolver.reads_secret_files() {
-        read_password(resolver.folder(), file)
-    } else {
-        return None;
-    };
-    resolver.check(&format!("{key}_file"), secret)
+    resolver.check(source_key, secret)
 }
 
-/// The API's token, from the file that `token_file` names.
-pub fn token(resolver: &mut Resolver, file: Option<&Path>) -> Option<Secret> {
-    let line = secret(resolver, "token", None, file)?;
+/// The API's token, from `token_file` or `token_env`.
+pub fn token(
+    resolver: &mut Resolver,
+    file: Option<&Path>,
+    variable: Option<&str>,
+) -> Option<Secret> {
+    let line = secret(resolver, "token", None, file, variable)?;
     let token = line.expose().trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         resolver.report(
-            "token_file",
+            if file.is_some() {
+                "token_file"
+            } else {
+                "token_env"
+            },
             "a token is one word of ASCII, since it goes into a header; \
              `openssl rand -hex 32` makes one",
         );
@@ -81,16 +94,32 @@ pub fn identity(
 fn read_password(folder: &Path, file: &Path) -> Result<Secret, String> {
     let path = secret_path(folder, file)?;
     let text = values::read_text(&path, limits::PASSWORD_BYTES)?;
+    one_line(&text).map_err(|problem| format!("{} {problem}", path.display()))
+}
+
+/// No error repeats `name`, since the password itself may have been written there.
+fn read_variable(name: &str) -> Result<Secret, String> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err("expected the name of an environment variable, without `$`".into());
+    }
+    let secret = match std::env::var(name) {
+        Ok(text) => one_line(&text),
+        Err(VarError::NotPresent) => Err("is not set"),
+        Err(VarError::NotUnicode(_)) => Err("is not UTF-8"),
+    };
+    secret.map_err(|problem| format!("this environment variable {problem}"))
+}
+
+fn one_line(text: &str) -> Result<Secret, &'static str> {
     // Spaces may be part of a password. Line ends cannot be.
     let password = text.trim_matches(['\r', '\n']);
-    let problem = if password.is_empty() {
-        "is empty"
+    if password.is_empty() {
+        Err("is empty")
     } else if password.contains(['\r', '\n', '\0']) {
-        "must hold the password alone, on one line of UTF-8"
+        Err("must hold the password alone, on one line of UTF-8")
     } else {
-        return Ok(Secret::new(password));
-    };
-    Err(format!("{} {problem}", path.display()))
+        Ok(Secret::new(password))
+    }
 }
 
 /// The credential that systemd's `LoadCredential=` provides under the name `file`, or else the file.

@@ -16,7 +16,7 @@ use crate::tls;
 pub fn server(resolver: &mut Resolver, spec: &ServerSpec) -> Option<(ServerSettings, Access)> {
     let folder = resolver.folder();
     let listen = resolver.optional("listen", spec.listen.as_deref(), |text| {
-        listen_address(text, spec.token_file.is_some())
+        listen_address(text, spec.token_file.is_some() || spec.token_env.is_some())
     });
     let metrics_listen = spec.metrics_listen.as_deref();
     let settings = ServerSettings {
@@ -30,7 +30,11 @@ pub fn server(resolver: &mut Resolver, spec: &ServerSpec) -> Option<(ServerSetti
     let (certificate, key) = (spec.tls_certificate.as_deref(), spec.tls_key.as_deref());
     let identity = secrets::identity(resolver, certificate, key);
     let access = Access {
-        token: secrets::token(resolver, spec.token_file.as_deref()),
+        token: secrets::token(
+            resolver,
+            spec.token_file.as_deref(),
+            spec.token_env.as_deref(),
+        ),
         tls: identity.map(|identity| tls::server(&identity).into()),
     };
     Some((settings, access))
@@ -40,7 +44,7 @@ fn listen_address(text: &str, has_token: bool) -> Result<SocketAddr, String> {
     match address(text)? {
         address if has_token || address.ip().is_loopback() => Ok(address),
         address => Err(format!(
-            "{address} is not a loopback address, so it needs a `token_file`; \
+            "{address} is not a loopback address, so it needs a `token_file` or `token_env`; \
              for Prometheus alone, use `metrics_listen`"
         )),
     }

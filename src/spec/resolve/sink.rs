@@ -88,7 +88,7 @@ fn webhook(resolver: &mut Resolver, spec: &WebhookSpec) -> Option<RemoteSettings
     let (urls, login) = ([spec.url.expose()], spec.login());
     let settings = remote(resolver, Protocol::Webhook, &urls, &login, spec.order);
     let (text, file) = (spec.secret.as_ref(), spec.secret_file.as_deref());
-    let secret = secrets::secret(resolver, "secret", text, file);
+    let secret = secrets::secret(resolver, "secret", text, file, spec.secret_env.as_deref());
     let payload = payload::resolve(resolver, spec);
     let mut settings = settings?;
     settings.payload = payload;

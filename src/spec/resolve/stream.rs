@@ -82,7 +82,7 @@ impl<'a> Defaults<'a> {
         if spec.username.is_some() {
             settings.username.clone_from(&analysed.username);
         }
-        if spec.password.is_some() || spec.password_file.is_some() {
+        if has_password(spec) {
             settings.password.clone_from(&analysed.password);
         }
         Ok(settings)
@@ -142,13 +142,18 @@ fn set_source(settings: &mut SourceSettings, source: Source) {
     settings.source = source;
 }
 
+fn has_password(spec: &StreamSpec) -> bool {
+    spec.password.is_some() || spec.password_file.is_some() || spec.password_env.is_some()
+}
+
 fn set_connection(resolver: &mut Resolver, settings: &mut SourceSettings, spec: &StreamSpec) {
     if spec.username.is_some() {
         settings.username.clone_from(&spec.username);
     }
     let (password, file) = (spec.password.as_ref(), spec.password_file.as_deref());
-    if password.is_some() || file.is_some() {
-        settings.password = secrets::secret(resolver, "password", password, file);
+    if has_password(spec) {
+        let variable = spec.password_env.as_deref();
+        settings.password = secrets::secret(resolver, "password", password, file, variable);
     }
     settings.auth = spec.auth.unwrap_or(settings.auth);
     settings.transport = spec.transport.unwrap_or(settings.transport);
