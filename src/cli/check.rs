@@ -11,11 +11,13 @@ use anyhow::{Result, ensure};
 use rustix::fs::Access;
 
 use crate::analysis::settings::DetectorMethod;
-use crate::backend::onnx;
+use crate::backend::cuda::{self, Nvrtc};
+use crate::backend::{BackendChoice, onnx};
 use crate::daemon::{self, DetectorSet};
 use crate::engine::Engine;
 use crate::fleet;
 use crate::ingest::{self, Decode, Headroom, PipelineCost, Source};
+use crate::libraries;
 use crate::publish::FileSettings;
 use crate::spec::{Config, SecretFiles};
 
@@ -32,7 +34,9 @@ pub fn run(args: Args) -> Result<()> {
         Some(path) => check_config(path, &mut report),
         None => Config::default(),
     };
-    check_gstreamer(&config, &mut report);
+    check_cuda(&config, &report);
+    check_gstreamer(&mut report);
+    check_nvdec(&config, &mut report);
     check_onnx_runtime(&config, &mut report);
     check_files(&config, &mut report);
     check_limits(&config, &mut report);
@@ -62,8 +66,12 @@ impl Report {
         if is_needed {
             self.failed(finding);
         } else {
-            let _ = writeln!(io::stdout(), "note    {finding:#}");
+            self.note(finding);
         }
+    }
+
+    fn note(&self, finding: impl Display) {
+        let _ = writeln!(io::stdout(), "note    {finding:#}");
     }
 
     fn failed(&mut self, finding: impl Display) {
@@ -91,14 +99,34 @@ fn check_config(path: &Path, report: &mut Report) -> Config {
     config
 }
 
-fn check_gstreamer(config: &Config, report: &mut Report) {
+/// Names the driver's file. [`check_engine`] reports what is wrong with it.
+fn check_cuda(config: &Config, report: &Report) {
+    if config.compute.backend == BackendChoice::Cpu {
+        return;
+    }
+    let version = cuda::driver_version();
+    let Some(file) = libraries::loaded("libcuda.so") else {
+        return report.note("driver: libcuda.so.1 was not found, so no GPU can be used");
+    };
+    let Ok((major, minor)) = version else {
+        return report.note(format_args!("driver: {} is unusable", file.display()));
+    };
+    report.ok(format_args!(
+        "driver: CUDA {major}.{minor} ({})",
+        file.display()
+    ));
+    // NVRTC is loaded now, as in the daemon: before GStreamer loads the system's.
+    let _ = Nvrtc::get();
+}
+
+fn check_gstreamer(report: &mut Report) {
     let found = match ingest::check_plugins() {
         Ok(found) => found,
         Err(error) => return report.failed(error),
     };
     report.ok(format_args!("GStreamer: {}", found.version));
     if let Some(warning) = found.warning {
-        report.missing(false, format_args!("GStreamer: {warning}"));
+        report.note(format_args!("GStreamer: {warning}"));
     }
     for plugin in found.missing {
         let finding = format!(
@@ -107,16 +135,24 @@ fn check_gstreamer(config: &Config, report: &mut Report) {
         );
         report.missing(plugin.required, finding);
     }
-    if found.nvdec {
-        report.ok("NVDEC: found");
-    } else {
-        let is_needed = config
-            .streams
-            .values()
-            .any(|s| s.source.decode == Decode::Nvdec);
-        let finding = "NVDEC: not found, so only the CPU can decode; \
-                       it takes an NVIDIA driver with libnvcuvid, and gstreamer1.0-plugins-bad";
-        report.missing(is_needed, finding);
+}
+
+fn check_nvdec(config: &Config, report: &mut Report) {
+    let files = match config.compute.backend {
+        BackendChoice::Cpu => Err("it takes the CUDA back end".into()),
+        _ => ingest::check_nvdec(),
+    };
+    match files {
+        Ok(files) => {
+            let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+            report.ok(format_args!("NVDEC: found ({})", files.join(", ")));
+        }
+        Err(why) => {
+            let mut streams = config.streams.values();
+            let is_needed = streams.any(|stream| stream.source.decode == Decode::Nvdec);
+            let finding = format!("NVDEC: not found, so only the CPU can decode; {why}");
+            report.missing(is_needed, finding);
+        }
     }
 }
 
@@ -204,6 +240,12 @@ async fn check_engine(config: &Config, report: &mut Report) {
         Ok(engine) => engine,
         Err(error) => return report.failed(format_args!("back end: {error:#}")),
     };
+    // Every GPU has accepted NVRTC by now.
+    if engine.devices().any(|device| device.number().is_some())
+        && let Ok(nvrtc) = Nvrtc::get()
+    {
+        report.ok(format_args!("NVRTC: {nvrtc}"));
+    }
     for device in engine.devices() {
         let (backend, name) = (device.backend(), device.name());
         let number = device.number().map(|number| format!("; GPU {number}"));
@@ -224,10 +266,10 @@ async fn check_engine(config: &Config, report: &mut Report) {
         report.failed(error);
     }
     for name in config.unused_alerts() {
-        report.missing(false, format_args!("alert: {name} matches no stream"));
+        report.note(format_args!("alert: {name} matches no stream"));
     }
     for name in config.unused_detectors() {
-        report.missing(false, format_args!("detector: no stream lists {name}"));
+        report.note(format_args!("detector: no stream lists {name}"));
     }
     for (_, error) in detectors
         .stream_errors(&engine, config, &Config::default())

@@ -67,6 +67,11 @@ fn load() -> anyhow::Result<Api> {
     }
 }
 
+pub(super) fn check() -> Result<(), String> {
+    API.as_ref()?;
+    Ok(())
+}
+
 /// What to set on a pipeline so that its CUDA elements work in `target`'s context.
 pub(super) fn shared_context(target: &GpuTarget) -> Result<gst::Context, String> {
     let api = API.as_ref()?;

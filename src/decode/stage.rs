@@ -9,10 +9,10 @@ use super::channel::{Command, DecoderChannel};
 use super::feeder::Feeder;
 use super::idle::WakeCause;
 use super::idler::{Idler, Parts};
+use super::nvdec;
 use super::pool::Decoders;
 use super::settings::{Decode, DecodeSettings};
 use crate::frame::GpuTarget;
-use crate::media;
 use crate::source::{DisconnectReason, EncodedFrame, GopRing, Overrun, Read, RingReader};
 
 /// An idle camera's thread sleeps until a keyframe or a large frame arrives, and at most this long.
@@ -42,7 +42,7 @@ impl DecodeStage {
         channel: Arc<DecoderChannel>,
     ) -> Self {
         if target.is_some() && settings.decode != Decode::Software {
-            media::load_nvdec();
+            nvdec::load();
         }
         channel.expect_frames();
         let reader = ring.reader(if settings.can_fall_behind() {

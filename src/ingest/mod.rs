@@ -20,6 +20,7 @@ pub use settings::Timeouts;
 pub use teardown::{stuck_teardowns, wait_for_teardowns};
 
 // The types in a connection's settings and results.
+pub use crate::decode::check_nvdec;
 pub use crate::decode::{
     Activity, Clock, Decode, DecodeReport, DecodedFrame, Decoder, DecoderLimits, Decoders,
     Feedback, Idle, ReadMode, Role,

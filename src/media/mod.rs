@@ -16,4 +16,4 @@ pub(crate) use error::describe;
 pub(crate) use input::InputPad;
 pub(crate) use pipeline::{PipelineGuard, app_sink, element, extend, location_of, pad, sync_bus};
 pub use plugins::check_plugins;
-pub(crate) use runtime::{LOG_TARGET, init, load_nvdec};
+pub(crate) use runtime::{LOG_TARGET, init};

@@ -49,8 +49,6 @@ const ELEMENTS: [(&str, &str, &str, bool); 14] = [
 pub struct Installation {
     pub version: String,
     pub missing: Vec<MissingPlugin>,
-    /// Whether nvcodec found a GPU that decodes H.264.
-    pub nvdec: bool,
     /// A known bug of this version.
     pub warning: Option<&'static str>,
 }
@@ -72,7 +70,6 @@ pub fn check_plugins() -> Result<Installation, MediaError> {
     Ok(Installation {
         version: format!("{major}.{minor}.{micro}"),
         missing: missing.collect(),
-        nvdec: has("nvh264dec"),
         warning: races.then_some(
             "this version can, very rarely, crash while closing a camera; 1.22.11 and 1.24.1 mend that",
         ),

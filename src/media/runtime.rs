@@ -1,6 +1,6 @@
 //! Initialises GStreamer, and takes over its log.
 
-use std::sync::{LazyLock, Once};
+use std::sync::LazyLock;
 
 use gstreamer as gst;
 
@@ -19,17 +19,6 @@ pub fn init() -> Result<(), MediaError> {
         Ok(())
     });
     STARTED.clone()
-}
-
-/// nvcodec takes seconds to probe the GPUs as it loads. That is better spent before a camera is
-/// connected than while its packets pile up. A failure shows when a decoder is created.
-pub fn load_nvdec() {
-    static LOADED: Once = Once::new();
-    if init().is_ok() {
-        LOADED.call_once(|| {
-            let _ = gst::Plugin::load_by_name("nvcodec");
-        });
-    }
 }
 
 /// What `GST_DEBUG` asks for goes to sightd's own log, with secrets masked.

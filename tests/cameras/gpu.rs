@@ -169,7 +169,7 @@ fn device() -> Device {
 fn device_with_decoder(ordinal: u32) -> Device {
     let device = Device::open(ordinal, None).unwrap();
     DECODING_GPU.get_or_init(|| {
-        if !sightd::internals::ingest::check_plugins().unwrap().nvdec {
+        if sightd::internals::ingest::check_nvdec().is_err() {
             gst::Element::register(
                 None,
                 "nvh264dec",

@@ -13,6 +13,7 @@ mod events;
 mod health;
 mod hub;
 mod idle;
+mod libraries;
 mod motion;
 mod op;
 mod pets;

@@ -9,9 +9,10 @@ use cudarc::driver::{CudaContext, DriverError, result};
 
 use crate::ops::{Error, Result};
 
-/// CUDA 12.0, as `cuDriverGetVersion` reports it. Older drivers lack functions, and cudarc panics
-/// on a missing one.
-const MIN_DRIVER_VERSION: i32 = 12_000;
+/// The oldest driver that sightd runs on, and its version of CUDA. Older drivers lack functions, and
+/// cudarc panics on a missing one.
+const MIN_DRIVER: u32 = 535;
+const MIN_CUDA: (i32, i32) = (12, 2);
 
 /// Why there is no GPU to run on.
 #[derive(Debug, thiserror::Error)]
@@ -23,8 +24,8 @@ pub enum Unavailable {
     Broken(String),
 }
 
-/// Initialises the driver and counts its GPUs. On success there is at least one.
-pub fn device_count() -> Result<u32, Unavailable> {
+/// Loads the driver, and returns its major and minor version of CUDA.
+pub fn driver_version() -> Result<(i32, i32), Unavailable> {
     // SAFETY: this only tries to open the driver's library.
     if !unsafe { sys::is_culib_present() } {
         return Err(if Path::new("/proc/driver/nvidia").exists() {
@@ -37,24 +38,33 @@ pub fn device_count() -> Result<u32, Unavailable> {
             Unavailable::NoDriver
         });
     }
-    let broken = |error: DriverError| {
-        Unavailable::Broken(format!(
-            "the NVIDIA driver is installed but offers no GPU ({:?}); check `nvidia-smi`, \
-             CUDA_VISIBLE_DEVICES and access to /dev/nvidia*",
-            error.0
-        ))
-    };
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }
         .result()
         .map_err(broken)?;
-    result::init().map_err(broken)?;
-    if version < MIN_DRIVER_VERSION {
-        return Err(Unavailable::Broken(
-            "the NVIDIA driver is too old; install 525 or later".into(),
-        ));
+    let (major, minor) = (version / 1000, version % 1000 / 10);
+    if (major, minor) < MIN_CUDA {
+        return Err(Unavailable::Broken(format!(
+            "the NVIDIA driver, which has CUDA {major}.{minor}, is too old; \
+             install {MIN_DRIVER} or later"
+        )));
     }
+    Ok((major, minor))
+}
+
+fn broken(error: DriverError) -> Unavailable {
+    Unavailable::Broken(format!(
+        "the NVIDIA driver is installed but offers no GPU ({:?}); check `nvidia-smi`, \
+         CUDA_VISIBLE_DEVICES and access to /dev/nvidia*",
+        error.0
+    ))
+}
+
+/// Initialises the driver and counts its GPUs. On success there is at least one.
+pub fn device_count() -> Result<u32, Unavailable> {
+    driver_version()?;
+    result::init().map_err(broken)?;
     match result::device::get_count().map_err(broken)? {
         0 => Err(broken(DriverError(CUresult::CUDA_ERROR_NO_DEVICE))),
         count => Ok(count as u32),

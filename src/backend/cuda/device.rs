@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::{CudaContext, result};
 
 use super::compiler::{Compiler, Defines};
-use super::context::{Context, MemoryUsage, device_count};
+use super::context::{Context, MemoryUsage, Unavailable, device_count, driver_version};
 use super::launch::{Module, Source};
+use super::nvrtc::Nvrtc;
 use super::queue::Cuda;
 use crate::frame::GpuTarget;
 use crate::ops::{Error, Result, require};
@@ -44,7 +45,8 @@ struct BuiltIn {
 impl Device {
     /// Opens a GPU. Compiled kernels are cached under `cache`, if it is given.
     pub fn open(ordinal: u32, cache: Option<&Path>) -> Result<Self> {
-        let count = device_count().map_err(|error| Error::Refused(error.to_string()))?;
+        let refused = |error: Unavailable| Error::Refused(error.to_string());
+        let count = device_count().map_err(refused)?;
         require(ordinal < count, || {
             format!("there is no GPU {ordinal}; the driver has {count}")
         })?;
@@ -58,6 +60,8 @@ impl Device {
         require(architecture >= MIN_ARCHITECTURE, || {
             format!("{name} has compute capability {major}.{minor}, and sightd needs 7.5 or later")
         })?;
+        let (cuda_major, _) = driver_version().map_err(refused)?;
+        Nvrtc::get()?.check_driver(cuda_major)?;
 
         Ok(Self(Arc::new(Shared {
             context: Context {

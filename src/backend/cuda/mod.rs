@@ -9,6 +9,7 @@ mod context;
 mod device;
 mod launch;
 mod memory;
+mod nvrtc;
 mod queue;
 mod stage;
 mod transfer;
@@ -36,6 +37,7 @@ mod warp;
 
 #[cfg(feature = "internals")]
 pub use compiler::Compiler;
-pub use context::{Unavailable, device_count, ordinals_by_bus};
+pub use context::{Unavailable, device_count, driver_version, ordinals_by_bus};
 pub use device::{Device, Priority};
+pub use nvrtc::Nvrtc;
 pub use queue::Cuda;

@@ -12,6 +12,16 @@ use crate::libraries;
 use crate::sync::lock;
 
 const RUNTIME: &str = "libonnxruntime.so";
+/// The start of each name, for CUDA 12 and 13 alike. A library comes after those that it links to.
+/// NVRTC, which cuDNN needs too, is loaded when a GPU is opened.
+const CUDA_LIBRARIES: [&str; 6] = [
+    "libcudart.so.",
+    "libnvJitLink.so.",
+    "libcublasLt.so.",
+    "libcublas.so.",
+    "libcurand.so.",
+    "libcufft.so.",
+];
 
 fn path() -> PathBuf {
     let named = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty());
@@ -40,7 +50,11 @@ pub fn environment() -> Result<Environment> {
 
 /// Loads ONNX Runtime, and returns where it is.
 pub fn check() -> Result<PathBuf> {
-    environment().map(|_| path())
+    environment()?;
+    let path = path();
+    // A bare name was found by the dynamic loader.
+    let loaded = path.to_str().and_then(libraries::loaded);
+    Ok(loaded.unwrap_or(path))
 }
 
 /// The providers have no search path of their own, but take libraries that are already loaded.
@@ -48,7 +62,7 @@ pub fn check() -> Result<PathBuf> {
 pub fn preload_cuda() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let names = ep::cuda::CUDA_DYLIBS.iter().chain(ep::cuda::CUDNN_DYLIBS);
+        let names = CUDA_LIBRARIES.iter().chain(ep::cuda::CUDNN_DYLIBS);
         for path in names.filter_map(|name| libraries::find(name)) {
             if let Err(error) = ort::util::preload_dylib(&path) {
                 tracing::debug!(?path, %error, "not preloaded");

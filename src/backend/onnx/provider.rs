@@ -119,7 +119,7 @@ pub unsafe fn on_gpu(
         .map_err(ort::Error::<()>::from)?;
     let builder = builder.with_execution_providers(providers);
     builder.map_err(ort::Error::<()>::from).context(
-        "the GPU provider cannot be loaded (it needs CUDA 13 and cuDNN 9, which \
+        "the GPU provider cannot be loaded (it needs CUDA and cuDNN 9, which \
          sightd-install-libraries installs; provider = \"cpu\" does without)",
     )
 }

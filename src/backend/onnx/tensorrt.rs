@@ -32,7 +32,7 @@ pub fn load() -> Result<()> {
     load_libraries().with_context(|| {
         format!(
             "the tensorrt provider needs TensorRT {major}.{minor} or a later {major}.x, built for \
-             CUDA 13; install that, or set provider = \"cuda\""
+             ONNX Runtime's version of CUDA; install that, or set provider = \"cuda\""
         )
     })
 }
