@@ -385,9 +385,13 @@ fn cuda_decoders_come_and_go_during_a_graph_capture_on_real_hardware() {
         std::thread::scope(|scope| scope.spawn(decode).join().unwrap());
         Ok(())
     };
+    // The decoder must be unharmed, though it may spoil the capture. The next attempt must work.
+    // SAFETY: the graphs are empty, and the queue outlives them.
     #[allow(unsafe_code)]
-    // SAFETY: the graph is empty, and the queue outlives it.
-    unsafe { Graph::capture(stream, on_other_thread) }.unwrap();
+    unsafe {
+        let _ = Graph::capture(stream, on_other_thread);
+        Graph::capture(stream, || Ok(())).unwrap();
+    }
 }
 
 #[test]

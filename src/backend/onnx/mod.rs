@@ -34,6 +34,8 @@ use tensorrt::EngineCache;
 
 /// The first runs allocate, which a CUDA graph cannot capture.
 const WARM_UP_RUNS: usize = 3;
+/// A capture takes milliseconds, and is spoilt if a decoder is created or destroyed just then.
+const CAPTURE_ATTEMPTS: u32 = 3;
 /// Smaller batches run only while the GPU has time to spare, so compiling fused kernels is not worth it.
 const MIN_FUSED_BATCH: usize = 8;
 
@@ -51,7 +53,8 @@ pub struct TrialRun {
     outputs: Vec<OutputSpec>,
     /// The first image's part of each output.
     pub values: Vec<TrialOutput>,
-    can_capture_graph: bool,
+    /// How many more captures may fail before the network runs without CUDA graphs.
+    capture_attempts: u32,
     /// For large batches.
     fastest_layout: Layout,
     /// The trial's own session and its batch size, until a runner takes it over.
@@ -104,7 +107,11 @@ impl SessionFactory {
                 input_size,
                 outputs,
                 values,
-                can_capture_graph,
+                capture_attempts: if can_capture_graph {
+                    CAPTURE_ATTEMPTS
+                } else {
+                    0
+                },
                 fastest_layout,
                 session: Some((batch, session)),
             })
@@ -199,7 +206,7 @@ impl SessionFactory {
         let mut options = RunOptions::new()?;
         options.disable_device_sync()?;
         let mut graph = None;
-        if let Some(stream) = stream.filter(|_| trial.can_capture_graph) {
+        if let Some(stream) = stream.filter(|_| trial.capture_attempts > 0) {
             let enqueue = || {
                 Ok(session
                     .run_binding_with_options(&binding, &options)
@@ -210,9 +217,11 @@ impl SessionFactory {
             match unsafe { Graph::capture(stream, enqueue) } {
                 Ok(captured) => graph = Some(captured),
                 Err(error) => {
-                    tracing::warn!("the network runs without a CUDA graph: {error:#}");
+                    trial.capture_attempts -= 1;
+                    if trial.capture_attempts == 0 {
+                        tracing::warn!("the network runs without a CUDA graph: {error:#}");
+                    }
                     // A run that was cut short can leave its error in the session.
-                    trial.can_capture_graph = false;
                     drop((binding, session));
                     return self.new_runner(queue, trial, batch, layout);
                 }
