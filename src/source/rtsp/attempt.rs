@@ -203,6 +203,10 @@ impl Shared {
         let (now, mut receiving) = (Instant::now(), lock(&self.receiving));
         if receiving.is_none() {
             *receiving = self.start_receiving(now);
+            // The answer to one of rtspsrc's own keep-alives could be taken for that to sightd's.
+            if let Some(source) = source.upgrade() {
+                source.set_property("do-rtsp-keep-alive", false);
+            }
         }
         let Some(receiving) = receiving.as_mut() else {
             return gst::PadProbeReturn::Handled;
@@ -241,7 +245,7 @@ impl Shared {
     }
 
     /// rtspsrc's own keep-alives bypass the extension, so they would lack the credentials. Before
-    /// 1.26.7 it also sends none over TCP. Any request postpones them.
+    /// 1.26.7 it also sends none over TCP.
     fn send_keep_alive(&self, source: &glib::WeakRef<gst::Element>) {
         let is_busy =
             lock(&self.exchange).awaits_keep_alive() || self.output.end_reason().is_some();
