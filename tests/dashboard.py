@@ -242,6 +242,16 @@ class Dashboard(unittest.TestCase):
         row.get_by_role("button").click()
         expect(self.page.get_by_role("link", name="Save crop")).to_be_visible()
 
+    def test_counts_have_totals_a_chart_and_a_csv_file(self):
+        self.open("counts")
+        expect(self.page.locator(".counts .total")).to_contain_text(re.compile(r"[1-9]\d* entered"))
+        self.page.get_by_label("Range").select_option("Last hour")
+        expect(self.page.get_by_text("per minute")).to_be_visible()
+        expect(self.page.locator(".charts h2")).to_have_text(f"zone {MARKUP}")
+        with self.page.expect_download() as download:
+            self.press("Download CSV")
+        self.assertIn(",süd,", download.value.path().read_text(encoding="utf-8"))
+
     def test_a_fleet_shows_its_nodes_and_finds_a_camera(self):
         self.open("fleet")
         expect(self.page.get_by_text("No fleet")).to_be_visible()

@@ -304,6 +304,10 @@ impl CameraProcessor {
         self.origin.frame
     }
 
+    pub(super) fn has_failing_detector(&self) -> bool {
+        self.has_failing_detector
+    }
+
     /// How many frames have been analysed.
     pub fn frames(&self) -> u64 {
         self.frames

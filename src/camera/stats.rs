@@ -36,6 +36,7 @@ pub fn count_frame(stats: &mut CameraStats, processor: &CameraProcessor, now: Ti
     stats.last_frame = Some(now);
     stats.frames = processor.frames();
     stats.frames_at_object_limit = processor.frames_at_object_limit();
+    stats.has_failing_detector = processor.has_failing_detector();
     stats.objects = Some(processor.tracks().len());
     count_messages(stats, processor);
 }

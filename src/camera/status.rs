@@ -235,6 +235,10 @@ impl SharedStatus {
         self.lock().to_status()
     }
 
+    pub fn stats(&self) -> CameraStats {
+        self.lock().stats.clone()
+    }
+
     pub fn is_up(&self) -> bool {
         self.lock().stats.is_up()
     }

@@ -11,6 +11,7 @@ mod heap;
 mod membership;
 mod process;
 mod reconciler;
+mod sampler;
 mod systemd;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -55,6 +57,8 @@ pub struct Daemon {
     /// Shared with the task that follows the fleet's leases.
     reconciler: Arc<Mutex<Reconciler>>,
     membership: Option<Membership>,
+    /// Dropping it stops the sampler.
+    _sampler: JoinSet<()>,
 }
 
 /// A config whose models are loaded and whose sinks are open, so that applying it cannot fail.
@@ -109,6 +113,12 @@ impl Daemon {
         };
         let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
         let reconciler = Reconciler::new(services.clone(), server.view().clone(), node);
+        let mut sampler = JoinSet::new();
+        sampler.spawn(sampler::run(
+            server.view().subscribe(),
+            store.clone(),
+            bus.clone(),
+        ));
         let mut daemon = Self {
             config: Arc::default(),
             sinks: Sinks::new(bus, store.clone(), metrics),
@@ -118,6 +128,7 @@ impl Daemon {
             detectors: Arc::default(),
             reconciler: Arc::new(Mutex::new(reconciler)),
             membership: None,
+            _sampler: sampler,
         };
         let prepared = daemon
             .prepare_with(config, OnStreamError::StreamDown)
@@ -269,6 +280,7 @@ async fn open_state(
 ) -> Result<(EventStore, EvidenceStore)> {
     let open = move || {
         let store = EventStore::open(&folder, storage.events, metrics.store.clone())?;
+        store.limit_counts(storage.counts);
         let evidence_store = EvidenceStore::open(
             &folder,
             storage.evidence,

@@ -15,6 +15,8 @@ const ASSETS: &[(&str, &str)] = embedded![
     "base.css",
     "camera.css",
     "camera.js",
+    "counts.css",
+    "counts.js",
     "dom.js",
     "editor.js",
     "events.css",

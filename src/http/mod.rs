@@ -3,6 +3,7 @@
 
 mod auth;
 mod clients;
+mod counts;
 mod dashboard;
 mod events;
 mod file;

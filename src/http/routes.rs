@@ -9,8 +9,8 @@ use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
-    Api, ApiError, auth, dashboard, events, fleet, links, messages, metrics, openapi, probes,
-    streams,
+    Api, ApiError, auth, counts, dashboard, events, fleet, links, messages, metrics, openapi,
+    probes, streams,
 };
 use crate::camera::Status;
 use crate::evidence::TEST_PICTURE_PATH;
@@ -137,6 +137,13 @@ pub fn list() -> impl Iterator<Item = Route> {
         Route::new("/api/v1/events/{id}/clip.mp4", events::clip)
             .responds_with("video/mp4", "An event's clip.")
             .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
+        Route::new("/api/v1/counts", counts::list)
+            .responds_with(
+                JSON,
+                "Totals for each stream, rule and label; CSV on request.",
+            )
+            .with_query::<counts::Choice>()
+            .with_schema::<counts::Counts>(),
         Route::new("/api/v1/fleet", fleet::overview)
             .responds_with(
                 JSON,

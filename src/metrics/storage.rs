@@ -13,6 +13,8 @@ pub struct StoreMetrics {
     pub orphaned: IntGaugeVec,
     pub up: IntGauge,
     pub bytes: IntGauge,
+    pub counts_bytes: IntGauge,
+    pub counts_evicted: IntCounter,
 }
 
 impl StoreMetrics {
@@ -39,6 +41,17 @@ impl StoreMetrics {
             evicted: counter(
                 "sightd_events_evicted_total",
                 "Events that were removed because the store had reached its size.",
+            )?,
+            counts_bytes: registered(
+                registry,
+                IntGauge::new(
+                    "sightd_counts_bytes",
+                    "The size of the counts in the event store.",
+                ),
+            )?,
+            counts_evicted: counter(
+                "sightd_counts_evicted_total",
+                "Minutes and quarter-hours of counts that were removed for lack of room.",
             )?,
             rebuilds,
             orphaned: registered(registry, IntGaugeVec::new(orphaned, &["sink"]))?,

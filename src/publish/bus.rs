@@ -1,17 +1,18 @@
 //! The message bus: copies each message into the bounded queue of every matching subscriber.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::Filter;
 use super::filter::FilterState;
 use super::pictures::PictureSource;
 use crate::evidence::EvidenceStore;
 use crate::message::{Body, Kind, Message};
-use crate::metrics::SinkCounters;
+use crate::metrics::{CameraStats, SinkCounters};
 use crate::store::{CommitReceipt, EventRecord, EventStore};
 use crate::sync::lock;
 
@@ -36,11 +37,19 @@ impl SerializedMessage {
     }
 }
 
+/// The state of the cameras that run on this node.
+#[derive(Default)]
+pub struct CameraSamples {
+    pub cameras: BTreeMap<Arc<str>, CameraStats>,
+    pub is_in_fleet: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct Bus {
     subscribers: Arc<Mutex<Vec<Subscriber>>>,
     store: Option<EventStore>,
     pub(super) pictures: PictureSource,
+    pub(super) cameras: watch::Sender<Arc<CameraSamples>>,
 }
 
 struct Subscriber {
@@ -79,10 +88,14 @@ impl Bus {
     /// A bus that also submits every event to `store`.
     pub fn new(store: EventStore) -> Self {
         Self {
-            subscribers: Arc::default(),
             store: Some(store),
-            pictures: PictureSource::None,
+            ..Self::default()
         }
+    }
+
+    /// Gives the sinks that retain values their next update.
+    pub fn set_cameras(&self, samples: CameraSamples) {
+        self.cameras.send_replace(Arc::new(samples));
     }
 
     /// Makes alerts wait for their pictures in `evidence_store`.

@@ -9,10 +9,11 @@ mod remote;
 mod rotation;
 mod sinks;
 
-pub use bus::{Bus, MessageReceiver, SerializedMessage, Subscription};
+pub use bus::{Bus, CameraSamples, MessageReceiver, SerializedMessage, Subscription};
 pub use filter::{Filter, Rate};
 pub use jsonl::FileSettings;
 pub use remote::{
     Attach, DeliveryOrder, LinkSettings, PayloadSettings, RemoteSettings, RenderError, Template,
+    ValueSettings,
 };
 pub use sinks::{Destination, PreparedSinks, SinkSettings, Sinks};

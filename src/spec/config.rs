@@ -24,6 +24,8 @@ use crate::secret::Secret;
 use crate::store::Retention;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 3600);
+/// By default, counts are kept for this much longer than events.
+pub(super) const COUNTS_OUTLAST_DAYS: u32 = 400;
 pub(super) const MEGABYTE: u64 = 1_000_000;
 
 #[derive(Clone, Debug)]
@@ -178,6 +180,7 @@ pub struct Access {
 pub struct StorageSettings {
     pub events: Retention,
     pub evidence: Retention,
+    pub counts: Retention,
 }
 
 impl Default for StorageSettings {
@@ -189,6 +192,7 @@ impl Default for StorageSettings {
         Self {
             events: retention(30, 2000),
             evidence: retention(14, 10_000),
+            counts: retention(30 + COUNTS_OUTLAST_DAYS, 2000),
         }
     }
 }

@@ -85,7 +85,11 @@ const TABLES: &[(&str, Groups, Groups)] = &[
     (
         "storage",
         &[],
-        &[&["events_days = 0.5"], &["evidence_megabytes = 9"]],
+        &[
+            &["events_days = 0.5"],
+            &["evidence_megabytes = 9"],
+            &["counts_days = 9.5"],
+        ],
     ),
     (
         "compute",
@@ -155,7 +159,13 @@ const TABLES: &[(&str, Groups, Groups)] = &[
             &["kind = 'mqtt'"],
             &["url = 'mqtt://u:zq7canary@h.example'"],
         ],
-        &[PASSWORDS, TYPES, &["prefix = 'a/b'"], &["order = 'total'"]],
+        &[
+            PASSWORDS,
+            TYPES,
+            &["prefix = 'a/b'"],
+            &["values = true", "home_assistant = true"],
+            &["order = 'total'"],
+        ],
     ),
     (
         "sinks.archive",

@@ -467,7 +467,9 @@ fn the_manual_states_the_defaults() {
     let motion = MotionSettings::default();
     let stream = StreamConfig::new(Source::File(Default::default()));
     let timeouts = stream.source.timeouts;
-    let StorageSettings { events, evidence } = StorageSettings::default();
+    let StorageSettings {
+        events, evidence, ..
+    } = StorageSettings::default();
     for (key, default) in [
         ("threshold", motion.threshold),
         ("min_area", motion.min_area),

@@ -126,6 +126,8 @@ pub struct StorageSpec {
     pub events_megabytes: Option<u64>,
     pub evidence_days: Option<f64>,
     pub evidence_megabytes: Option<u64>,
+    pub counts_days: Option<f64>,
+    pub counts_megabytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -374,6 +376,10 @@ table_with_login! {
         pub url: Url,
         pub order: Option<DeliveryOrder>,
         pub prefix: Option<String>,
+        pub values: Option<bool>,
+        pub timezone: Option<String>,
+        pub home_assistant: Option<bool>,
+        pub discovery_prefix: Option<String>,
         pub types: Option<Vec<Kind>>,
         pub max_fps: Option<f64>,
     }

@@ -12,7 +12,7 @@ use super::alerts::{self, Cooldowns};
 use super::clock::SavedClock;
 use super::cursors::SavedCursor;
 use super::pages::DatabaseFiles;
-use super::rows;
+use super::{counts, rows};
 
 pub(super) const FILE: &str = "events.db";
 /// Kept in SQLite's `user_version`.
@@ -47,7 +47,7 @@ const ADDED_IN_FORMAT_2: &str = "
     CREATE TABLE open_tracks (track TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 2;";
 
-/// Format 3 rewrites no event, so its migration needs next to no disk space. The topics of earlier
+/// Format 3 rewrites no event, so its migration needs disk space only for the counts. The topics of earlier
 /// events have no `rule` and no `direction`, and a search reads those from the events themselves.
 const ADDED_IN_FORMAT_3: &str = "
     ALTER TABLE topics ADD COLUMN rule TEXT;
@@ -60,6 +60,11 @@ const ADDED_IN_FORMAT_3: &str = "
         PRIMARY KEY (alert, stream)) WITHOUT ROWID;
     CREATE TABLE incidents (
         id BLOB PRIMARY KEY, events INTEGER NOT NULL, latest INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE counts (
+        stream TEXT, length INTEGER, start INTEGER, totals BLOB NOT NULL,
+        PRIMARY KEY (stream, length, start)) WITHOUT ROWID;
+    CREATE TABLE counts_size (bytes INTEGER NOT NULL);
+    INSERT INTO counts_size VALUES (0);
     PRAGMA user_version = 3;";
 
 /// A commit is durable when it returns, so that a power cut loses no committed event.
@@ -162,6 +167,7 @@ pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
         rows::measure_usage(&transaction)?;
     }
     transaction.execute_batch(ADDED_IN_FORMAT_3)?;
+    counts::backfill(&transaction)?;
     transaction.commit()
 }
 

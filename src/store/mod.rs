@@ -6,6 +6,7 @@
 mod alerts;
 mod buffer;
 mod clock;
+mod counts;
 mod cursors;
 mod database;
 mod folder;
@@ -40,6 +41,7 @@ use crate::sync::lock;
 pub use alerts::{Cooldown, Cooldowns, FollowUps};
 use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
+pub use counts::{CountChanges, CountQuery, CountRow, Interval, Period};
 use cursors::Cursors;
 pub use folder::{FileId, create_private_folder, state_folder};
 
@@ -123,6 +125,8 @@ struct Shared {
     cooldowns: Mutex<Cooldowns>,
     /// What the next commit adds to the incidents, by the ids of their alerts.
     follow_ups: Mutex<HashMap<Uuid, FollowUps>>,
+    count_changes: Mutex<CountChanges>,
+    count_retention: Mutex<Option<Retention>>,
     clock: RetentionClock,
     watchdog: Arc<DiskWatchdog>,
     metrics: StoreMetrics,
@@ -176,6 +180,8 @@ impl EventStore {
             crash_endings: Mutex::default(),
             cooldowns: Mutex::new(saved.cooldowns),
             follow_ups: Mutex::default(),
+            count_changes: Mutex::default(),
+            count_retention: Mutex::default(),
             clock: RetentionClock::start(saved.clock, retention.age),
             watchdog: DiskWatchdog::new("the event store", STALL_TIMEOUT, metrics.up.clone()),
             metrics,

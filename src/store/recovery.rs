@@ -158,6 +158,7 @@ fn copy(source: &DatabaseFiles, target: &Path, identity: Option<&str>) -> Result
         copy_record(&transaction, rowid, &values, &mut counts, &mut usage)?;
     }
     usage.save(&transaction)?;
+    super::counts::measure(&transaction)?;
     if let Some(identity) = identity {
         transaction.execute("UPDATE identity SET value = ?", [identity])?;
     }
@@ -225,6 +226,9 @@ fn copy_record(
         }
         (None, [Text(_), Text(_), Blob(id), Integer(_)]) if id.len() == 16 => {
             "REPLACE INTO cooldowns VALUES (?, ?, ?, ?)"
+        }
+        (None, [Text(_), Integer(_), Integer(_), Blob(_)]) => {
+            "REPLACE INTO counts VALUES (?, ?, ?, ?)"
         }
         (None, [Blob(_), Integer(_), Integer(_)]) => "REPLACE INTO incidents VALUES (?, ?, ?)",
         _ => return Ok(()),

@@ -6,24 +6,24 @@ use tempfile::TempDir;
 use super::*;
 use crate::metrics::Metrics;
 
-const LARGE_LIMITS: Retention = Retention {
+pub(super) const LARGE_LIMITS: Retention = Retention {
     age: Duration::from_secs(3600),
     bytes: 1 << 40,
 };
-const EXPIRE_AT_ONCE: Retention = Retention {
+pub(super) const EXPIRE_AT_ONCE: Retention = Retention {
     age: Duration::ZERO,
     ..LARGE_LIMITS
 };
 const TYPES: [&str; 2] = ["line_crossed", "zone_left"];
 
-fn open(folder: &TempDir, retention: Retention) -> (EventStore, Metrics) {
+pub(super) fn open(folder: &TempDir, retention: Retention) -> (EventStore, Metrics) {
     let metrics = Metrics::new().unwrap();
     let store = EventStore::open(folder.path(), retention, metrics.store.clone());
     (store.unwrap(), metrics)
 }
 
 /// Waits for the writer thread to release the folder.
-async fn close(store: EventStore, folder: &TempDir) {
+pub(super) async fn close(store: EventStore, folder: &TempDir) {
     store.flush().await;
     let shared = Arc::downgrade(&store.shared);
     drop(store);
@@ -32,7 +32,7 @@ async fn close(store: EventStore, folder: &TempDir) {
     std::fs::remove_file(folder.path().join("lock")).unwrap();
 }
 
-fn wait_until(condition: impl Fn() -> bool) {
+pub(super) fn wait_until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_secs(120));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tracing::{error, info, warn};
 
@@ -15,7 +16,7 @@ use super::folder::FolderLock;
 use super::open_tracks::OpenTracks;
 use super::recovery::{self, Cause};
 use super::rows::{self, Summary, UsageChanges};
-use super::{Retention, Shared, alerts, retention};
+use super::{CountChanges, Retention, Shared, alerts, counts, retention};
 use crate::log_throttle::LogThrottle;
 use crate::sync::lock;
 
@@ -28,6 +29,10 @@ const TICK: Duration = Duration::from_millis(500);
 /// The longest time between commits. While tracks are open, it bounds the error of a crash's time.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const HEARTBEAT_WITH_OPEN_TRACKS: Duration = Duration::from_secs(5);
+/// How often the watched time is saved. It changes a row of every stream.
+const WATCHED_TIME_INTERVAL: Duration = Duration::from_secs(10);
+/// How often old counts are merged and removed.
+const COUNTS_INTERVAL: Duration = Duration::from_secs(60);
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Writer {
@@ -48,6 +53,9 @@ pub(super) struct Writer {
     is_failing: bool,
     next_rebuild: Instant,
     next_migration: Instant,
+    next_watched_time: Instant,
+    /// When the counts are next maintained, unless their limits change from these.
+    next_counts: (Instant, Option<Retention>),
     write_log: LogThrottle,
     rebuild_log: LogThrottle,
     retention_log: LogThrottle,
@@ -76,6 +84,8 @@ impl Writer {
             is_failing: false,
             next_rebuild: Instant::now(),
             next_migration: Instant::now(),
+            next_watched_time: Instant::now(),
+            next_counts: (Instant::now(), None),
             write_log: LogThrottle::per_minute(),
             rebuild_log: LogThrottle::per_minute(),
             retention_log: LogThrottle::per_minute(),
@@ -94,7 +104,8 @@ impl Writer {
             self.rebuild_if_needed();
             let count = self.write_batch();
             let removed = self.apply_retention();
-            if count >= MAX_BATCH || removed > 0 {
+            let has_more_counts = self.maintain_counts();
+            if count >= MAX_BATCH || removed > 0 || has_more_counts {
                 continue;
             }
             if count > 0 {
@@ -237,7 +248,9 @@ impl Writer {
             (cursors.version(), has_changed.then(|| cursors.to_saved()))
         };
         let follow_ups = std::mem::take(&mut *lock(&self.shared.follow_ups));
+        let mut count_changes = self.take_count_changes();
         if batch.is_empty()
+            && count_changes.is_empty()
             && cursors.is_none()
             && follow_ups.is_empty()
             && !self.is_heartbeat_due()
@@ -251,6 +264,7 @@ impl Writer {
         let transaction = self.database.connection.transaction()?;
         retention::restamp_newest(&transaction, clock.now)?;
         let mut usage = UsageChanges::default();
+        let now = Timestamp::now().as_millisecond();
         for entry in batch {
             rows::insert(
                 &transaction,
@@ -260,7 +274,9 @@ impl Writer {
                 &mut usage,
             )?;
             alerts::save_cooldown(&transaction, &entry.record)?;
+            count_changes.add_event(&entry.record, now, 0);
         }
+        counts::save(&transaction, &mut count_changes)?;
         alerts::save_follow_ups(&transaction, &follow_ups, clock.cutoff(self.retention.age))?;
         usage.save(&transaction)?;
         self.open_tracks.save(&transaction)?;
@@ -274,6 +290,42 @@ impl Writer {
         self.saved_cursors = Some(version);
         self.last_commit = Some(Instant::now());
         Ok(())
+    }
+
+    fn take_count_changes(&mut self) -> CountChanges {
+        if self.flushes.is_empty() && Instant::now() < self.next_watched_time {
+            return CountChanges::default();
+        }
+        self.next_watched_time = Instant::now() + WATCHED_TIME_INTERVAL;
+        std::mem::take(&mut *lock(&self.shared.count_changes))
+    }
+
+    /// Returns whether there is more to do at once.
+    fn maintain_counts(&mut self) -> bool {
+        let retention = *lock(&self.shared.count_retention);
+        let is_due = Instant::now() >= self.next_counts.0 || retention != self.next_counts.1;
+        if self.database.needs_migration || !is_due {
+            return false;
+        }
+        let clock = self.shared.clock.read();
+        let maintained = counts::maintain(&mut self.database.connection, clock, retention);
+        let (evicted, has_more) = maintained.unwrap_or_else(|error| {
+            if !self.shared.readers.report_if_damage(&error) && self.retention_log.allows() {
+                warn!("cannot merge or remove old counts: {error}");
+            }
+            (0, false)
+        });
+        self.shared.metrics.counts_evicted.inc_by(evicted as u64);
+        if evicted > 0 && self.eviction_log.allows() {
+            warn!("the counts have reached `counts_megabytes`; removing their oldest day");
+        }
+        let pause = if has_more {
+            Duration::ZERO
+        } else {
+            COUNTS_INTERVAL
+        };
+        self.next_counts = (Instant::now() + pause, retention);
+        has_more
     }
 
     fn is_heartbeat_due(&self) -> bool {
@@ -323,6 +375,8 @@ impl Writer {
         if self.database.needs_migration {
             return Ok(0);
         }
+        let counts_bytes = counts::bytes(connection)?;
+        self.shared.metrics.counts_bytes.set(counts_bytes);
         let clock = self.shared.clock.read();
         let through = if clock.spares_undelivered() {
             lock(&self.shared.cursors).delivered_to_all()
@@ -332,7 +386,7 @@ impl Writer {
         let expired = retention::expire(connection, clock, self.retention.age, through)?;
         self.apply_removal(&expired)?;
 
-        let excess = (bytes as u64).saturating_sub(self.retention.bytes);
+        let excess = ((bytes - counts_bytes).max(0) as u64).saturating_sub(self.retention.bytes);
         if excess == 0 || expired.len() == retention::MAX_BATCH {
             return Ok(expired.len());
         }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::counts;
 use crate::message::Kind;
 use crate::metrics::Metrics;
 use crate::store::{EventQuery, EventRecord, EventStore, Retention};
@@ -28,12 +29,17 @@ pub struct Args {
     /// Where to make the temporary store, to measure that folder's disk
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     folder: PathBuf,
+    /// Also store a year of counts for every stream, which takes over a gigabyte, and time a query
+    #[arg(long)]
+    counts: bool,
 }
 
 #[derive(Serialize)]
 pub struct Report {
     events: u32,
     megabytes: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counts_megabytes: Option<f64>,
     stored_a_second: f64,
     searches: Vec<Search>,
 }
@@ -67,9 +73,18 @@ impl Args {
         for (by, query) in queries(time_of(self.count / 2)) {
             searches.push(search(&store, by, query).await?);
         }
+        let megabytes = metrics.bytes.get() as f64 / 1e6;
+        let mut counts_megabytes = None;
+        if self.counts {
+            counts::fill(&store, STREAMS).await;
+            let run = async || counts::time_a_year(&store).await;
+            searches.push(repeat("a year of counts", run).await?);
+            counts_megabytes = Some(metrics.counts_bytes.get() as f64 / 1e6);
+        }
         Ok(Report {
             events: self.count,
-            megabytes: metrics.bytes.get() as f64 / 1e6,
+            megabytes,
+            counts_megabytes,
             stored_a_second,
             searches,
         })
@@ -125,11 +140,21 @@ fn queries(middle: Timestamp) -> [(&'static str, EventQuery); 7] {
 }
 
 async fn search(store: &EventStore, by: &'static str, query: EventQuery) -> Result<Search> {
+    let run = async || -> Result<(usize, f64)> {
+        let start = Instant::now();
+        let found = store.query(query.clone()).await?.events.len();
+        Ok((found, 1e3 * start.elapsed().as_secs_f64()))
+    };
+    repeat(by, run).await
+}
+
+/// `run` returns how much it found, and in how many milliseconds.
+async fn repeat(by: &'static str, run: impl AsyncFn() -> Result<(usize, f64)>) -> Result<Search> {
     let (mut times, mut found) = (Vec::new(), 0);
     for _ in 0..RUNS {
-        let start = Instant::now();
-        found = store.query(query.clone()).await?.events.len();
-        times.push(1e3 * start.elapsed().as_secs_f64());
+        let (count, milliseconds) = run().await?;
+        found = count;
+        times.push(milliseconds);
     }
     times.sort_by(f64::total_cmp);
     Ok(Search {
@@ -147,6 +172,9 @@ impl fmt::Display for Report {
             "{} events of {STREAMS} streams: {:.0} MB, stored at {:.0} a second\n",
             self.events, self.megabytes, self.stored_a_second
         )?;
+        if let Some(megabytes) = self.counts_megabytes {
+            writeln!(f, "a year of their counts: {megabytes:.0} MB\n")?;
+        }
         writeln!(f, "a page, chosen by   events  median ms  slowest ms")?;
         for Search {
             by,

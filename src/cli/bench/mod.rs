@@ -1,5 +1,6 @@
 //! `sightd bench`: the benchmarks. docs/benchmarks.md describes their methods.
 
+mod counts;
 mod delivery;
 mod events;
 mod fleet;

@@ -47,11 +47,12 @@ export function cameraPage(signal, name) {
   const events = eventList(signal, { stream: name, types: DEFAULT_TYPES, limit: 5 });
   const [state, list] = [make("span"), make("dl.facts")];
   const all = make("a.more", { href: `#/events?${new URLSearchParams({ name })}` }, "All events of this camera");
+  const counts = make("a.more", { href: `#/counts?${new URLSearchParams({ name })}` }, "Counts over time");
   const body = make(
     "div.camera",
     {},
     make("div.stage", {}, viewer.element, make("div.tools", {}, ...switches(viewer))),
-    make("aside", {}, editor.element, panel("Now", list), panel("Recent events", events.element, all)),
+    make("aside", {}, editor.element, panel("Now", list, counts), panel("Recent events", events.element, all)),
   );
   const missing = notice("No such camera", text("p", "This server runs no stream of this name."));
   const head = make("div.head", {}, make("a.back", { href: "#/" }, "Cameras"), text("h1", name), state, editor.tools);

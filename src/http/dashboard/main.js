@@ -2,6 +2,7 @@
 
 import { repeat, request } from "./api.js";
 import { cameraPage } from "./camera.js";
+import { countsPage } from "./counts.js";
 import { eventsPage } from "./events.js";
 import { fleetPage } from "./fleet.js";
 import { wallPage } from "./wall.js";
@@ -17,8 +18,9 @@ function navigate() {
   leaving = new AbortController();
   const [path, query] = location.hash.split("?");
   const camera = new URLSearchParams(query).get("name");
-  const section = { "#/events": "events", "#/fleet": "fleet" }[path] ?? "cameras";
+  const section = { "#/events": "events", "#/counts": "counts", "#/fleet": "fleet" }[path] ?? "cameras";
   if (section === "events") page = eventsPage(leaving.signal, camera);
+  else if (section === "counts") page = countsPage(leaving.signal, camera);
   else if (section === "fleet") page = fleetPage(leaving.signal);
   else if (path === "#/camera" && camera) page = cameraPage(leaving.signal, camera);
   else page = wallPage(leaving.signal);

@@ -38,6 +38,7 @@ pub struct CameraStats {
     pub decoding: DecodingStats,
     pub packets_lost: u64,
     pub tracks_started: u64,
+    pub has_failing_detector: bool,
     /// The objects in view; `None` unless the camera is up.
     pub objects: Option<usize>,
     /// Whether each health condition is active, by name; empty unless the camera is up.

@@ -13,6 +13,7 @@ mod status;
 mod template;
 #[cfg(test)]
 mod tests;
+mod values;
 mod webhook;
 mod worker;
 
@@ -30,6 +31,7 @@ use crate::store::EventRecord;
 pub(super) use once::send_once;
 pub use payload::{Attach, LinkSettings, PayloadSettings, RenderError};
 pub use template::Template;
+pub use values::ValueSettings;
 pub(super) use worker::SinkWorker;
 
 /// The limit of events in flight for one sink. For a webhook, each takes a connection.
@@ -50,6 +52,8 @@ pub struct RemoteSettings {
     pub payload: PayloadSettings,
     /// Whether an MQTT sink keeps the retained status topic.
     pub announces_status: bool,
+    /// The retained values of an MQTT sink, if it has them.
+    pub values: Option<ValueSettings>,
 }
 
 impl RemoteSettings {
@@ -68,6 +72,7 @@ impl RemoteSettings {
             order: DeliveryOrder::Stream,
             payload: PayloadSettings::default(),
             announces_status: true,
+            values: None,
         }
     }
 
@@ -131,6 +136,11 @@ trait Transport: Sized + Send + Sync {
 
     fn send_frame(&self, frame: &SerializedMessage)
     -> impl Future<Output = Result<Outcome>> + Send;
+
+    /// Publishes a value that the receiver keeps for later subscribers. Only MQTT can.
+    fn retain(&self, _topic: &str, _payload: &str) -> impl Future<Output = Result<Outcome>> + Send {
+        async { Ok(Outcome::Refused("it retains no values".into())) }
+    }
 
     /// Waits until the connection fails, and returns the cause.
     fn failure(&self) -> impl Future<Output = anyhow::Error> + Send;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::scheduler::{Refusal, Request, RetryTimer, Scheduler};
 use super::status::{SinkStatus, log_backlog_growth};
+use super::values::ValuePublisher;
 use super::{Outcome, RemoteSettings, Transport, mqtt, nats, webhook};
 use crate::endpoint::Protocol;
 use crate::message::Kind;
@@ -37,6 +38,7 @@ pub struct SinkWorker {
     client_id: String,
     outbox: Arc<Outbox>,
     pictures: PictureSource,
+    values: Option<ValuePublisher>,
     scheduler: Scheduler,
     frames: MessageReceiver,
     _subscription: Subscription,
@@ -71,6 +73,7 @@ impl SinkWorker {
         Self {
             client_id: new_client_id(),
             pictures: bus.pictures.clone(),
+            values: ValuePublisher::new(&settings, bus.cameras.subscribe(), store),
             outbox: Arc::new(store.outbox(name, types, counters.clone())),
             scheduler: Scheduler::new(settings.order),
             status: SinkStatus::new(settings.endpoint().to_string(), counters),
@@ -127,7 +130,19 @@ impl SinkWorker {
 
     async fn connect_and_deliver<T: Transport>(&mut self) -> Result<()> {
         let transport = with_timeout(T::open(&self.settings, &self.client_id)).await?;
-        self.deliver(&transport).await?;
+        let mut values = self.values.take();
+        let keep_values = async {
+            match &mut values {
+                Some(values) => values.run(&transport).await,
+                None => std::future::pending().await,
+            }
+        };
+        let delivered = tokio::select! {
+            delivered = self.deliver(&transport) => delivered,
+            error = keep_values => Err(error),
+        };
+        self.values = values;
+        delivered?;
         if self.scheduler.queues.by_key.is_empty() {
             self.outbox.leave();
         }

@@ -176,7 +176,7 @@ fn window(resolver: &mut Resolver, spec: &WindowSpec) -> Option<Window> {
     })
 }
 
-fn timezone(name: &str) -> Result<TimeZone, String> {
+pub fn timezone(name: &str) -> Result<TimeZone, String> {
     if let Some(zone) = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()) {
         return Ok(zone);
     }

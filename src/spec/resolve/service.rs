@@ -8,7 +8,7 @@ use super::values::{self, megabytes, seconds, within};
 use super::{Resolver, secrets};
 use crate::engine::{EngineSettings, Gpus};
 use crate::ingest::DecoderLimits;
-use crate::spec::config::DAY;
+use crate::spec::config::{COUNTS_OUTLAST_DAYS, DAY};
 use crate::spec::types::{ComputeSpec, Devices, ServerSpec, StorageSpec};
 use crate::spec::{Access, ServerSettings, StorageSettings};
 use crate::tls;
@@ -57,13 +57,21 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub fn storage(resolver: &mut Resolver, spec: &StorageSpec) -> Option<StorageSettings> {
     let mut settings = StorageSettings::default();
-    let StorageSettings { events, evidence } = &mut settings;
+    let StorageSettings {
+        events,
+        evidence,
+        counts,
+    } = &mut settings;
     resolver.set("events_days", &mut events.age, spec.events_days, days);
     let size = spec.events_megabytes;
     resolver.set("events_megabytes", &mut events.bytes, size, megabytes);
     resolver.set("evidence_days", &mut evidence.age, spec.evidence_days, days);
     let size = spec.evidence_megabytes;
     resolver.set("evidence_megabytes", &mut evidence.bytes, size, megabytes);
+    counts.age = events.age + DAY * COUNTS_OUTLAST_DAYS;
+    resolver.set("counts_days", &mut counts.age, spec.counts_days, days);
+    let size = spec.counts_megabytes;
+    resolver.set("counts_megabytes", &mut counts.bytes, size, megabytes);
     Some(settings)
 }
 

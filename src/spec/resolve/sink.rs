@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Resolver, endpoint, payload, secrets, values};
+use jiff::tz::TimeZone;
+
+use super::{Resolver, alert, endpoint, payload, secrets, values};
 use crate::endpoint::Protocol;
 use crate::message::Kind;
 use crate::publish::{
     DeliveryOrder, Destination, FileSettings, Filter, Rate, RemoteSettings, SinkSettings,
+    ValueSettings,
 };
 use crate::spec::types::{BrokerSpec, JsonlSpec, Login, SinkSpec, WebhookSpec};
 use crate::spec::{is_plain, limits};
@@ -79,9 +82,42 @@ fn broker<Url>(
     let prefix = resolver.optional("prefix", spec.prefix.as_deref(), |prefix| {
         topic_prefix(prefix, separator)
     });
+    let values = retained_values(resolver, protocol, spec);
     let mut settings = settings?;
+    settings.values = values;
     settings.prefix = prefix.unwrap_or(settings.prefix);
     Some(settings)
+}
+
+fn retained_values<Url>(
+    resolver: &mut Resolver,
+    protocol: Protocol,
+    spec: &BrokerSpec<Url>,
+) -> Option<ValueSettings> {
+    let has_discovery = spec.home_assistant == Some(true);
+    let has_values = spec.values.unwrap_or(has_discovery);
+    if has_values && protocol != Protocol::Mqtt {
+        resolver.report("values", "only an MQTT broker retains values");
+    }
+    if has_discovery && !has_values {
+        resolver.report("values", "`home_assistant` needs them");
+    }
+    if spec.timezone.is_some() && !has_values {
+        resolver.report("timezone", "it applies only with `values = true`");
+    }
+    if spec.discovery_prefix.is_some() && !has_discovery {
+        resolver.report(
+            "discovery_prefix",
+            "it applies only with `home_assistant = true`",
+        );
+    }
+    let timezone = resolver.optional("timezone", spec.timezone.as_deref(), alert::timezone);
+    let prefix = spec.discovery_prefix.as_deref().unwrap_or("homeassistant");
+    let prefix = resolver.check("discovery_prefix", topic_prefix(prefix, '/'));
+    has_values.then(|| ValueSettings {
+        timezone: timezone.unwrap_or_else(TimeZone::system),
+        discovery_prefix: prefix.filter(|_| has_discovery),
+    })
 }
 
 fn webhook(resolver: &mut Resolver, spec: &WebhookSpec) -> Option<RemoteSettings> {

@@ -1,6 +1,7 @@
 //! Events and evidence outlast damage, wrong clocks, lost disks, renames, busy cameras and crashes.
 
 mod clock;
+mod counts;
 mod crash;
 mod damage;
 mod disk;

@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use rusqlite::Connection;
 use serde_json::Value;
 
+use super::counts::{counts, sum};
 use super::{Receiver, add_faults, camera, format_1_store, ids, search};
 use crate::overload::limit_files;
 use crate::rig::Workspace;
@@ -99,9 +100,11 @@ fn a_kill_at_any_write_of_a_migration_loses_nothing() {
             writes += 2;
         }
         let receiver = Receiver::up();
-        let _daemon = workspace.start(&format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook")));
+        let daemon = workspace.start(&format!("{KEEP_FOR_A_CENTURY}{}", receiver.sink("hook")));
         receiver.wait_for(&ids(&events));
         assert_eq!(receiver.hook.accepted(), events);
+        let rows = counts(&daemon, "since=2027-01-01&until=2027-01-02");
+        assert_eq!((sum(&rows, "in"), sum(&rows, "out")), (3, 1));
     }
 }
 

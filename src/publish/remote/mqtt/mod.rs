@@ -92,6 +92,12 @@ impl Transport for Mqtt {
             .await
     }
 
+    async fn retain(&self, topic: &str, payload: &str) -> Result<Outcome> {
+        self.session
+            .publish(topic, payload, Delivery::Retained)
+            .await
+    }
+
     async fn failure(&self) -> Error {
         self.session.failure().await
     }
@@ -171,7 +177,7 @@ async fn announce_again(session: Arc<Session>) {
 }
 
 /// Each node of a fleet has its own topic, or one that stops would mark the whole fleet offline.
-fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String {
+pub(super) fn status_topic(RemoteSettings { prefix, node, .. }: &RemoteSettings) -> String {
     match node {
         Some(node) => format!("{prefix}/status/{node}"),
         None => format!("{prefix}/status"),
