@@ -97,7 +97,6 @@ fn read_password(folder: &Path, file: &Path) -> Result<Secret, String> {
     one_line(&text).map_err(|problem| format!("{} {problem}", path.display()))
 }
 
-/// No error repeats `name`, since the password itself may have been written there.
 fn read_variable(name: &str) -> Result<Secret, String> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err("expected the name of an environment variable, without `$`".into());
@@ -107,7 +106,16 @@ fn read_variable(name: &str) -> Result<Secret, String> {
         Err(VarError::NotPresent) => Err("is not set"),
         Err(VarError::NotUnicode(_)) => Err("is not UTF-8"),
     };
-    secret.map_err(|problem| format!("this environment variable {problem}"))
+    // The password itself may have been written here, so only a name LIKE_THIS is repeated.
+    let is_plain_name =
+        name.contains('_') && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    secret.map_err(|problem| {
+        if is_plain_name {
+            format!("the environment variable {name} {problem}")
+        } else {
+            format!("this environment variable {problem}")
+        }
+    })
 }
 
 fn one_line(text: &str) -> Result<Secret, &'static str> {
