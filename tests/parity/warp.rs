@@ -95,8 +95,10 @@ fn random_case(rng: &mut Rng) -> (Frame, PictureSettings) {
 #[test]
 fn a_turn_moves_each_sample_unchanged() {
     let mut rng = Rng::with_seed(1);
-    for _ in 0..32 {
-        let format = yuv(Size::new(38, 22), [1, 1], Depth::Byte, rng.bool(), 3);
+    // The CPU turns in tiles, which the first size is too small for and the last does not fill.
+    let sizes = [Size::new(20, 6), Size::new(32, 16), Size::new(38, 22)];
+    for size in sizes.into_iter().cycle().take(144) {
+        let format = yuv(size, [1, 1], Depth::Byte, rng.bool(), 3);
         let frame = Frame::new(format, Arc::new(noise::<u8>(&mut rng, format.span()))).unwrap();
         let settings = PictureSettings {
             rotation: orientation(&mut rng),

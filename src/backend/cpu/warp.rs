@@ -1,4 +1,4 @@
-//! Turns, stretches and masks a frame, parallel over the rows of cells.
+//! Turns, stretches and masks a frame, parallel over bands of rows.
 
 use std::sync::Arc;
 
@@ -10,8 +10,10 @@ use crate::ops::luma_pyramid::NEUTRAL;
 use crate::ops::warp::{Axis, ClearJob, FRACTION_BITS, Job, Warp, Warper};
 use crate::ops::{CommandQueue, DeviceFrame, Error, Result};
 
-/// A rayon task of fewer rows of cells costs more than it saves.
-const ROWS_PER_TASK: usize = 16;
+/// The side of the tiles in which a quarter turn moves samples. A tile's row is one `u64`.
+const TILE: usize = 8;
+/// A band has [`TILE`] rows of cells. A rayon task of fewer bands costs more than it saves.
+const BANDS_PER_TASK: usize = 2;
 
 impl Warp for Cpu {
     fn reserve_picture(&mut self, _: &Format, picture: &mut DeviceFrame<Self>) -> Result<()> {
@@ -71,30 +73,61 @@ fn draw(job: &Job<Cpu>, format: &Format, picture: &mut [u8]) -> Result<()> {
     let width = format.size.width as usize;
 
     let (luma, chroma) = picture.split_at_mut(offset);
-    let rows = luma
-        .par_chunks_mut(2 * pitch)
-        .zip(chroma.par_chunks_mut(pitch));
-    let rows = rows.enumerate().with_min_len(ROWS_PER_TASK);
-    rows.for_each(|(y, (luma, chroma))| {
-        let chroma = &mut chroma[..width.next_multiple_of(2)];
-        for (index, row) in luma.chunks_mut(pitch).enumerate() {
-            luma_sampler.fill(2 * y + index, &mut row[..width], 1);
+    let bands = luma
+        .par_chunks_mut(2 * TILE * pitch)
+        .zip(chroma.par_chunks_mut(TILE * pitch));
+    let bands = bands.enumerate().with_min_len(BANDS_PER_TASK);
+    bands.for_each(|(band, (luma, chroma))| {
+        let top = band * TILE;
+        for (index, strip) in luma.chunks_mut(TILE * pitch).enumerate() {
+            luma_sampler.fill_strip::<1>(2 * top + index * TILE, strip, pitch, width);
         }
-        for (index, sampler) in chroma_samplers.iter().enumerate() {
-            if mapping.grey == 0 {
-                sampler.fill(y, &mut chroma[index..], 2);
-            } else {
-                chroma.fill(NEUTRAL[index]);
+        let cells = width.div_ceil(2);
+        if mapping.grey == 0 {
+            for (index, sampler) in chroma_samplers.iter().enumerate() {
+                sampler.fill_strip::<2>(top, &mut chroma[index..], pitch, cells);
             }
         }
-        let masked = mask.map_or(&[][..], |mask| mask.row(y));
-        for (x, _) in masked.iter().enumerate().filter(|(_, cell)| **cell != 0) {
-            luma[2 * x..][..2].fill(mapping.black as u8);
-            luma[pitch + 2 * x..][..2].fill(mapping.black as u8);
-            chroma[2 * x..][..2].copy_from_slice(&NEUTRAL);
+        let rows = luma.chunks_mut(2 * pitch).zip(chroma.chunks_mut(pitch));
+        for (y, (luma, chroma)) in (top..).zip(rows) {
+            if mapping.grey != 0 {
+                chroma[..2 * cells].fill(NEUTRAL[0]);
+            }
+            let masked = mask.map_or(&[][..], |mask| mask.row(y));
+            for (x, _) in masked.iter().enumerate().filter(|(_, cell)| **cell != 0) {
+                luma[2 * x..][..2].fill(mapping.black as u8);
+                luma[pitch + 2 * x..][..2].fill(mapping.black as u8);
+                chroma[2 * x..][..2].copy_from_slice(&NEUTRAL);
+            }
         }
     });
     Ok(())
+}
+
+/// The first [`TILE`] samples of `line`, with the first in the lowest byte. A constant `stride` lets
+/// the compiler merge the loads.
+#[inline(always)]
+fn gather(line: &[u8], stride: usize) -> u64 {
+    let line = &line[..=(TILE - 1) * stride];
+    u64::from_le_bytes(std::array::from_fn(|index| line[index * stride]))
+}
+
+/// Transposes a tile of bytes, by swapping its blocks of 4x4, then of 2x2, then of 1x1.
+#[inline(always)]
+fn transpose_tile(tile: &mut [u64; TILE]) {
+    for (side, mask) in [
+        (4, 0x0000_0000_ffff_ffff_u64),
+        (2, 0x0000_ffff_0000_ffff),
+        (1, 0x00ff_00ff_00ff_00ff),
+    ] {
+        for upper in 0..TILE {
+            if upper & side == 0 {
+                let difference = ((tile[upper] >> (8 * side)) ^ tile[upper | side]) & mask;
+                tile[upper] ^= difference << (8 * side);
+                tile[upper | side] ^= difference;
+            }
+        }
+    }
 }
 
 /// An axis of the picture, and the frame's samples along it.
@@ -116,6 +149,13 @@ impl SourceAxis {
         ([offset(first), offset(first + 1)], weight)
     }
 
+    /// The offset of the sample at `index`, on an axis that is one to one.
+    #[inline(always)]
+    fn offset(&self, index: usize) -> usize {
+        let position = self.axis.start + index as i32 * self.axis.step;
+        (position >> FRACTION_BITS) as usize * self.stride
+    }
+
     /// Whether `count` samples of the picture are exactly the frame's, forwards or backwards.
     fn is_one_to_one(&self, count: usize) -> bool {
         let (unit, Axis { start, step }) = (1 << FRACTION_BITS, self.axis);
@@ -128,6 +168,7 @@ impl SourceAxis {
 struct Sampler<'a> {
     bytes: &'a [u8],
     depth: Depth,
+    transpose: bool,
     across: SourceAxis,
     down: SourceAxis,
 }
@@ -153,8 +194,69 @@ impl<'a> Sampler<'a> {
         Self {
             bytes: &bytes[component.offset..],
             depth: format.depth,
+            transpose,
             across: source_axis(across, layouts[0]),
             down: source_axis(down, layouts[1]),
+        }
+    }
+
+    /// Writes up to [`TILE`] rows of the picture, from row `top` on. Each has `count` samples, which
+    /// go to every `SPACING`th byte.
+    fn fill_strip<const SPACING: usize>(
+        &self,
+        top: usize,
+        strip: &mut [u8],
+        pitch: usize,
+        count: usize,
+    ) {
+        let height = self.down.len as usize;
+        let is_quarter_turn = self.transpose
+            && self.depth == Depth::Byte
+            && self.across.is_one_to_one(count)
+            && self.down.is_one_to_one(height);
+        if is_quarter_turn && count >= TILE && top + TILE <= height {
+            return self.turn_strip::<SPACING>(top, strip, pitch, count);
+        }
+        for (y, row) in (top..).zip(strip.chunks_mut(pitch)) {
+            self.fill(y, &mut row[..=(count - 1) * SPACING], SPACING);
+        }
+    }
+
+    /// [`Self::fill_strip`] in tiles. A row of the picture is a column of the frame, and reading one
+    /// alone would load a cache line for each sample.
+    fn turn_strip<const SPACING: usize>(
+        &self,
+        top: usize,
+        strip: &mut [u8],
+        pitch: usize,
+        count: usize,
+    ) {
+        let (first, last) = (self.down.offset(top), self.down.offset(top + TILE - 1));
+        let columns = &self.bytes[first.min(last)..];
+        for left in (0..count).step_by(TILE) {
+            // The last tile overlaps the one before it.
+            let left = left.min(count - TILE);
+            let mut tile = [0; TILE];
+            for (x, samples) in (left..).zip(&mut tile) {
+                let line = &columns[self.across.offset(x)..];
+                let loaded = match self.down.stride {
+                    1 => gather(line, 1),
+                    2 => gather(line, 2),
+                    stride => gather(line, stride),
+                };
+                *samples = if first < last {
+                    loaded
+                } else {
+                    loaded.swap_bytes()
+                };
+            }
+            transpose_tile(&mut tile);
+            for (y, samples) in tile.into_iter().enumerate() {
+                let row = &mut strip[y * pitch + left * SPACING..][..=(TILE - 1) * SPACING];
+                for (x, sample) in samples.to_le_bytes().into_iter().enumerate() {
+                    row[x * SPACING] = sample;
+                }
+            }
         }
     }
 
