@@ -14,7 +14,7 @@ const MAX_CLIP_BYTES: usize = 96 << 20;
 const CLIP_SHARING_WINDOW: Duration = Duration::from_secs(10);
 /// How long the analysis of a decoded frame may take before its clip loses some of its start.
 const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
-/// The same for the main stream, whose ring no decoder holds back while a camera is idle.
+/// The same for the main stream, which may also be ahead of the analysed one.
 const MAX_MAIN_STREAM_EVENT_DELAY: Duration = Duration::from_secs(6);
 /// How long a clip waits for a main stream that is behind the analysed one.
 const MAIN_STREAM_TIMEOUT: Duration = Duration::from_secs(2);
@@ -165,9 +165,15 @@ impl ClipCutter {
         self.settings = settings;
         let history = settings.map_or(Duration::ZERO, |clip| clip.before + MAX_EVENT_DELAY);
         self.ring.set_history(history);
+        self.update_main_history();
+    }
+
+    /// No decoder holds the main stream's ring back, so it also keeps as much video as waits in the
+    /// analysed one. An idle camera may find an event there when it wakes.
+    fn update_main_history(&self) {
         if let Some(ring) = &self.main_ring {
-            let before = settings.map_or(Duration::ZERO, |clip| clip.before);
-            ring.set_history(before + MAX_MAIN_STREAM_EVENT_DELAY);
+            let before = self.settings.map_or(Duration::ZERO, |clip| clip.before);
+            ring.set_history(before + self.ring.backlog() + MAX_MAIN_STREAM_EVENT_DELAY);
         }
     }
 
@@ -214,6 +220,7 @@ impl ClipCutter {
 
     /// Adds the rings' new frames to the open clips, and returns the clips that are complete.
     pub fn poll(&mut self) -> Vec<Clip> {
+        self.update_main_history();
         let complete = self.open.extract_if(.., OpenClip::catch_up);
         complete.map(OpenClip::into_clip).collect()
     }
@@ -233,7 +240,7 @@ impl ClipCutter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::source::Loss;
+    use crate::source::{Loss, Overrun};
 
     fn moment(arrived: Instant) -> Moment {
         Moment {
@@ -322,6 +329,27 @@ mod tests {
         };
         let ups = [0..40, 19..40, 0..23, 0..10, 22..40];
         assert_eq!(ups.map(main_frames), [Some(11), Some(7), None, None, None]);
+    }
+
+    #[test]
+    fn an_event_that_an_idle_camera_finds_late_gets_its_whole_clip_from_the_main_stream() {
+        let (start, mut cutter) = (Instant::now(), ClipCutter::default());
+        let at = |second| start + Duration::from_secs(second);
+        cutter.configure(Some(ClipSettings::default()));
+        let (ring, main_ring) = (cutter.new_ring(), GopRing::default());
+        cutter.set_main_ring(Some(main_ring.clone()));
+        let mut decoder = ring.reader(Overrun::Skip);
+        for second in 0..50 {
+            ring.push(EncodedFrame::blank(10, true, at(second)));
+            main_ring.push(EncodedFrame::blank(100, true, at(second)));
+            decoder.skip_to_end();
+            decoder.hold((second >= 20).then_some(20));
+            assert!(cutter.poll().is_empty());
+        }
+        cutter.add_event(Uuid::nil(), moment(at(22)));
+        let main = cutter.poll().remove(0).main.unwrap();
+        let arrivals = main.frames.iter().map(|frame| frame.info.arrived);
+        assert!(arrivals.eq((17..=27).map(at)));
     }
 
     #[test]

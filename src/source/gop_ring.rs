@@ -135,6 +135,16 @@ impl GopRing {
         self.state().history = history;
     }
 
+    /// How much video the slowest reader has yet to read, or holds.
+    pub(crate) fn backlog(&self) -> Duration {
+        let state = self.state();
+        let (unread, end) = (state.first_unread(), state.end());
+        if unread >= end {
+            return Duration::ZERO;
+        }
+        state.frame(end - 1).info.arrived - state.frame(unread).info.arrived
+    }
+
     /// Drops every frame that has been read, so that no later reader starts there.
     pub(crate) fn clear_history(&self) {
         let mut state = self.state();
