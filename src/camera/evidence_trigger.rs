@@ -89,12 +89,11 @@ impl EvidenceTrigger {
                 .fail(Medium::Snapshot, pictures.events(), reason);
             return;
         };
-        let store = self.evidence_store.expecting(pictures.events());
+        let store = self.recorder.store_for_pictures(pictures.events());
         let snapshot = frame.analyser.snapshot_of(frame.frame);
         // The main stream is slow to decode, and must not take the last permit that any event can get.
         let may_decode = self.permits.available_permits() > RESERVED_FOR_ALERTS;
         let (recorder, moment) = (self.recorder.clone(), frame.moment);
-        let masks_version = recorder.masks_version();
         let limit = if pictures.has_crops() {
             ALERT_MAIN_STREAM_TIMEOUT
         } else {
@@ -104,12 +103,8 @@ impl EvidenceTrigger {
             let analysed = snapshot.wait().await.pop().and_then(Result::ok);
             let mut main = None;
             if may_decode {
-                let decoding = timeout(limit, recorder.clone().main_picture(moment));
+                let decoding = timeout(limit, recorder.main_picture(moment));
                 main = decoding.await.unwrap_or_default();
-            }
-            if recorder.masks_version() != masks_version {
-                let reason = "the privacy masks changed while it waited";
-                return store.fail(Medium::Snapshot, pictures.events(), reason);
             }
             let Some(raw) = main.or(analysed) else {
                 let reason = "the device gave no picture";

@@ -55,7 +55,7 @@ impl PictureHistory {
     }
 
     /// It changes whenever more of the frame may have been hidden.
-    pub fn version(&self) -> u64 {
+    fn version(&self) -> u64 {
         lock(&self.0).version
     }
 

@@ -60,9 +60,11 @@ impl ClipRecorder {
         self.cutter().new_ring()
     }
 
-    /// A picture that was made under another version of the masks must not be saved.
-    pub fn masks_version(&self) -> u64 {
-        self.pictures.version()
+    /// A handle for saving the pictures of `events`, which are made with the present masks. It
+    /// drops those that are not yet written when a reload adds or changes a mask.
+    pub fn store_for_pictures(&self, events: Vec<Uuid>) -> EvidenceStore {
+        let rendering = self.pictures.rendering(Instant::now());
+        self.store.expecting(events).rendered_as(rendering)
     }
 
     /// Sets the ring that the main stream's present connection fills.
@@ -143,8 +145,8 @@ impl ClipRecorder {
             .first()
             .map_or(Orientation::UPRIGHT, |frame| orientation_of(&frame.format));
         let orientation = stated.then(rendering.picture.rotation);
-        self.store.save(Medium::Clip, events, bytes, move |file| {
-            rendering.check_masks()?;
+        let store = self.store.rendered_as(rendering);
+        store.save(Medium::Clip, events, bytes, move |file| {
             mp4::write(&frames, orientation, file)
         });
     }
@@ -156,8 +158,8 @@ impl ClipRecorder {
             let rendering = rendering.refreshed();
             let mut encoded = reencode::masked_clip(&frames, &rendering)?;
             let bytes = encoded.metadata()?.len() as usize;
+            let store = store.rendered_as(rendering);
             store.save(Medium::Clip, saved_events, bytes, move |mut file| {
-                rendering.check_masks()?;
                 encoded.rewind()?;
                 io::copy(&mut encoded, &mut file)?;
                 Ok(())
@@ -175,5 +177,57 @@ impl ClipRecorder {
 
     fn cutter(&self) -> MutexGuard<'_, ClipCutter> {
         lock(&self.cutter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::frame::PrivacyMask;
+    use crate::metrics::Metrics;
+    use crate::store::{EventStore, Retention};
+
+    #[tokio::test]
+    async fn a_snapshot_that_is_not_written_when_a_mask_is_added_is_dropped() {
+        let (folder, metrics) = (tempfile::tempdir().unwrap(), Metrics::new().unwrap());
+        let retention = Retention {
+            age: Duration::from_secs(3600),
+            bytes: 1 << 30,
+        };
+        let events = EventStore::open(folder.path(), retention, metrics.store.clone()).unwrap();
+        let counters = metrics.evidence.clone();
+        let store = EvidenceStore::open(folder.path(), retention, events.clock(), counters);
+        let recorder = ClipRecorder::new(store.unwrap());
+        let save = |event, while_writing: Box<dyn FnOnce() + Send>| {
+            let store = recorder.store_for_pictures(vec![event]);
+            store.save(Medium::Snapshot, vec![event], 0, move |_| {
+                while_writing();
+                Ok(())
+            });
+        };
+        let history = recorder.pictures.clone();
+        let add_mask = move || {
+            let mask = PrivacyMask {
+                name: "window".into(),
+                points: Vec::new(),
+            };
+            let settings = PictureSettings {
+                masks: vec![mask],
+                ..PictureSettings::default()
+            };
+            history.set(&settings, ColourOverrides::default(), Instant::now());
+        };
+
+        let [unmasked, masked] = [1, 2].map(Uuid::from_u128);
+        save(unmasked, Box::new(add_mask));
+        recorder.store.flush().await;
+        save(masked, Box::new(|| {}));
+        recorder.store.flush().await;
+        let exists = |event| recorder.store.path(event, Medium::Snapshot).exists();
+        assert_eq!([unmasked, masked].map(exists), [false, true]);
+        let failures = metrics.evidence.failures.with_label_values(&["snapshot"]);
+        assert_eq!(failures.get(), 1);
     }
 }

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::background::BackgroundQueue;
 use super::expected::{Expectation, ExpectedPictures};
 use super::files::EvidenceFiles;
+use super::privacy::Rendering;
 use super::{LinkSigner, Medium};
 use crate::log_throttle::LogThrottle;
 use crate::metrics::EvidenceMetrics;
@@ -51,6 +52,8 @@ pub struct EvidenceStore {
     link_signer: LinkSigner,
     expected: ExpectedPictures,
     expectation: Option<Arc<Expectation>>,
+    /// How the files that this handle saves were masked.
+    rendering: Option<Rendering>,
     /// Re-encodes the clips of streams that have privacy masks.
     pub(super) encoding: BackgroundQueue,
     /// Decodes main streams for snapshots, which must not wait behind clips.
@@ -89,6 +92,7 @@ impl EvidenceStore {
             link_signer: LinkSigner::new(state),
             expected: ExpectedPictures::default(),
             expectation: None,
+            rendering: None,
             encoding: BackgroundQueue::new("clips"),
             decoding: BackgroundQueue::new("main-snapshots"),
             metrics,
@@ -108,6 +112,14 @@ impl EvidenceStore {
     pub fn expecting(&self, events: Vec<Uuid>) -> Self {
         Self {
             expectation: Some(Arc::new(self.expected.add(events))),
+            ..self.clone()
+        }
+    }
+
+    /// A handle whose files are dropped if the masks of `rendering` change before they are written.
+    pub(super) fn rendered_as(&self, rendering: Rendering) -> Self {
+        Self {
+            rendering: Some(rendering),
             ..self.clone()
         }
     }
@@ -144,11 +156,18 @@ impl EvidenceStore {
         let count = events.len() as u64;
         let bytes = bytes.clamp(MIN_JOB_BYTES, QUEUE_BYTES as usize) as u32;
         if let Ok(permit) = self.queue_space.clone().try_acquire_many_owned(bytes) {
+            let rendering = self.rendering.clone();
+            let write_if_masks_hold = move |file: &File| {
+                let check_masks = || rendering.as_ref().map_or(Ok(()), Rendering::check_masks);
+                check_masks()?;
+                write(file)?;
+                check_masks()
+            };
             let job = WriteJob {
                 stream: self.stream.clone(),
                 medium,
                 events,
-                write: Box::new(write),
+                write: Box::new(write_if_masks_hold),
                 _permit: permit,
                 _expectation: self.expectation.clone(),
             };
