@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use wildmatch::WildMatch;
 
 use super::Window;
-use crate::message::{Body, Direction, Kind, Message};
+use crate::message::{Body, Direction, EndReason, Kind, Message};
 
 /// The causes of a `stream_down` that sightd itself brings about, and that are no fault.
 const PLANNED_OUTAGES: [&str; 4] = ["stopped", "reconfigured", "handed_over", "rebalanced"];
@@ -66,9 +66,18 @@ impl AlertSettings {
     }
 }
 
+/// Whether `event` reports only what sightd itself has done, or the end of a fault.
 fn is_harmless(event: &Message) -> bool {
+    let is_planned = |reason| {
+        matches!(
+            reason,
+            EndReason::Stopped | EndReason::Reconfigured | EndReason::HandedOver
+        )
+    };
     match &event.body {
         Body::StreamDown(event) => PLANNED_OUTAGES.contains(&event.detail.cause),
+        Body::ZoneLeft(event) => is_planned(event.detail.reason),
+        Body::TrackEnded(event) => is_planned(event.detail.reason),
         Body::CameraHealth(event) => !event.detail.active,
         _ => false,
     }

@@ -154,3 +154,21 @@ fn a_least_stay_delays_an_entry_and_filters_an_exit() {
     let counts = [4.9, 5.0].map(|seconds| rig.alerts(0, in_zone(Some(seconds))).len());
     assert_eq!(counts, [0, 1]);
 }
+
+#[test]
+fn a_stay_that_a_stop_or_a_reload_ends_raises_no_alert_of_leaving() {
+    for (reason, expected) in [
+        (EndReason::Left, 1),
+        (EndReason::Lost, 1),
+        (EndReason::Stopped, 0),
+        (EndReason::Reconfigured, 0),
+        (EndReason::HandedOver, 0),
+    ] {
+        let mut message = in_zone(Some(3.0));
+        if let Body::ZoneLeft(event) = &mut message.body {
+            event.detail.reason = reason;
+        }
+        let alerts = Rig::new(of_type(Kind::ZoneLeft)).alerts(0, message);
+        assert_eq!(alerts.len(), expected, "{reason:?}");
+    }
+}
