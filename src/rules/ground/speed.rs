@@ -70,7 +70,7 @@ impl SpeedMeter {
         let fraction = pixel.scaled(size.scale_to(Size::new(1, 1)));
         path.motion.position = self.ground.locate(fraction);
         // The foot of a clipped box follows the frame's edge, and a missed object's box is only
-        // predicted. The speed stays as it was through both.
+        // predicted. The speed stays as it was through both, for a while.
         let is_measured = !is_foot_clipped(track.rect, size) && track.visible_since.is_some();
         if let Some(metres) = path.motion.position.filter(|_| is_measured) {
             path.add(Sample {
@@ -78,6 +78,9 @@ impl SpeedMeter {
                 pixel,
                 metres,
             });
+        } else if path.is_outdated_at(time) {
+            // The object may have stopped at the edge.
+            path.motion.speed_kmh = None;
         }
     }
 
@@ -98,14 +101,22 @@ fn is_foot_clipped(rect: Rect, size: Size) -> bool {
 }
 
 impl Path {
+    fn is_outdated_at(&self, time: Duration) -> bool {
+        let latest = self.samples.back();
+        latest.is_some_and(|latest| time.saturating_sub(latest.time) > MAX_WINDOW)
+    }
+
     fn add(&mut self, sample: Sample) {
         let age = |old: &Sample| sample.time.saturating_sub(old.time);
+        let is_far = |old: &Sample| (sample.pixel - old.pixel).length() >= MIN_TRAVEL;
+        // An idle camera's keyframes can be further apart than the window. An object that has
+        // stayed in its place between two of them must not keep the speed at which it arrived.
+        let kept = usize::from(self.samples.back().is_some_and(|latest| !is_far(latest)));
         while self.samples.len() >= MAX_SAMPLES
-            || self.samples.front().is_some_and(|s| age(s) > MAX_WINDOW)
+            || (self.samples.len() > kept && age(&self.samples[0]) > MAX_WINDOW)
         {
             self.samples.pop_front();
         }
-        let is_far = |old: &Sample| (sample.pixel - old.pixel).length() >= MIN_TRAVEL;
         let mut older = self.samples.iter();
         let start = older.rposition(|old| age(old) >= MIN_WINDOW && is_far(old));
         let start = start.unwrap_or(0);

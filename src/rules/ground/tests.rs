@@ -89,3 +89,21 @@ fn speeds_hold_from_far_away_until_the_frame_cuts_the_box() {
         }
     }
 }
+
+#[test]
+fn an_object_that_stops_does_not_keep_its_speed() {
+    let speed_after_stop = |x: u32, interval: u64| {
+        let mut meter = SpeedMeter::new(fit(&CORNERS, &CORNERS).unwrap());
+        for step in 0..=20 {
+            let time = Duration::from_millis(100) * step;
+            meter.observe(time, SIZE, &person(x + 20 * (20 - step), 500));
+        }
+        assert!(meter.motion(1).speed_kmh.unwrap() > 5.0);
+        for second in (2 + interval..=10).step_by(interval as usize) {
+            meter.observe(Duration::from_secs(second), SIZE, &person(x, 500));
+        }
+        meter.motion(1).speed_kmh
+    };
+    assert_eq!(speed_after_stop(300, 4), Some(0.0), "on an idle camera");
+    assert_eq!(speed_after_stop(10, 1), None, "at the frame's edge");
+}
