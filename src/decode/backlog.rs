@@ -9,7 +9,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const MAX_SHARING_LAG: Duration = Duration::from_secs(4);
 
 /// Frames that are over this late, without a break for this long, are lastingly late.
-const MIN_LASTING_LAG: Duration = Duration::from_millis(100);
+const MIN_LASTING_LAG: Duration = Duration::from_millis(50);
 const LASTING_AFTER: Duration = Duration::from_secs(3);
 
 /// Decoders that are fully used never work off a backlog. So a camera that stays late skips the rest

@@ -310,6 +310,11 @@ impl DecoderChannel {
         self.queue().end.is_some()
     }
 
+    /// Whether the reader has taken every frame but the latest.
+    pub(super) fn is_reader_current(&self) -> bool {
+        self.queue().frames.len() <= 1
+    }
+
     /// Whether a command has come or the channel is closed.
     pub(super) fn is_interrupted(&self) -> bool {
         !self.queue().accepts_frames()

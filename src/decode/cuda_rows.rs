@@ -27,10 +27,14 @@ pub(super) struct RowDownloader {
 
 impl RowDownloader {
     pub fn new(gpu: &GpuTarget) -> Result<Self> {
+        let context = CudaContext::new(gpu.ordinal as usize)?;
+        // With tracking, the first stream synchronises the context, which fails during a graph capture.
+        // SAFETY: this handle allocates no memory, so it has no uses to track.
+        unsafe { context.disable_event_tracking() };
         Ok(Self {
             block: None,
             allocator: gpu.pinned.clone(),
-            stream: CudaContext::new(gpu.ordinal as usize)?.new_stream()?,
+            stream: context.new_stream()?,
         })
     }
 

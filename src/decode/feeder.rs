@@ -39,6 +39,7 @@ pub(super) struct Feeder {
     backlog: Option<Backlog>,
     /// The next lease starts a backlog even if it is granted at once.
     has_woken: bool,
+    is_unseen: bool,
     lateness: Lateness,
     tag: FinishTag,
     /// Until a frame has been decoded, skipped frames are not losses.
@@ -67,6 +68,7 @@ impl Feeder {
             purpose: Purpose::Stream,
             backlog: None,
             has_woken: false,
+            is_unseen: false,
             lateness: Lateness::default(),
             tag: FinishTag::default(),
             is_running: false,
@@ -122,6 +124,7 @@ impl Feeder {
         self.policy = Policy::from_next_keyframe();
         self.purpose = purpose;
         self.has_woken = true;
+        self.is_unseen = true;
         self.delivery.omit(was_delivered.into());
     }
 
@@ -145,9 +148,9 @@ impl Feeder {
         self.skip(SkipReason::Behind, count);
     }
 
-    /// Whether frames are being skipped up to a fresh keyframe.
-    pub fn is_skipping(&self) -> bool {
-        self.settings.can_fall_behind() && self.policy.is_awaiting_keyframe() && !self.has_woken
+    /// Whether none of the camera's frames has been decoded since it woke.
+    pub fn is_unseen(&self) -> bool {
+        self.is_unseen
     }
 
     /// Whether the camera has been late for so long that it should skip to its newest keyframe.
@@ -247,7 +250,10 @@ impl Feeder {
             if reason == SkipReason::Behind {
                 self.end_backlog();
                 self.lateness = Lateness::default();
-                self.drain()?;
+                // A decoder that is still waiting for its first keyframe has only just been lent.
+                if !self.is_starting() {
+                    self.drain()?;
+                }
             }
             return Ok(());
         }
@@ -264,6 +270,7 @@ impl Feeder {
             self.delivery.omit(frame.info.recovery_frames);
             self.skip(SkipReason::Damaged, frame.info.recovery_frames.into());
         }
+        let is_new_lease = self.lease.is_none();
         let lease = match self.lease.take() {
             Some(lease) => Some(lease),
             None => self.borrow_for_stream(frame)?,
@@ -273,6 +280,13 @@ impl Feeder {
             self.note_overrun(1);
             return Ok(());
         };
+        let has_waited = is_new_lease && self.has_backlog() && !lease.is_catching_up();
+        if has_waited && self.settings.can_fall_behind() && !lease.pool().has_time_for_backlogs() {
+            self.lease = Some(lease);
+            self.end_backlog();
+            self.note_overrun(1);
+            return Ok(());
+        }
         let decoded = self.decode(&mut lease, frame, lag);
         self.lease = Some(lease);
         decoded
@@ -281,13 +295,13 @@ impl Feeder {
     /// How late `frame` is, beyond what is excused.
     fn lag_of(&mut self, frame: &EncodedFrame) -> Duration {
         let now = Instant::now();
-        let lag = now - frame.info.arrived;
+        let mut lag = now - frame.info.arrived;
         self.delivery.catch_up.note_input(&frame.info, lag);
-        let is_excused = !self.settings.can_fall_behind()
-            || self.delivery.catch_up.is_replaying()
-            || self.has_woken;
-        if is_excused {
+        if self.delivery.catch_up.is_replaying() || self.has_woken {
             return Duration::ZERO;
+        }
+        if !self.settings.can_fall_behind() {
+            lag = Duration::ZERO;
         }
         self.lateness.note(lag, now);
         let Some(backlog) = &mut self.backlog else {
@@ -350,6 +364,7 @@ impl Feeder {
             lease.set_format(self.borrower.format_id(frame)?);
         }
         self.delivery.note_input(frame);
+        self.is_unseen = false;
         let is_urgent = self.is_moving || lease.is_catching_up();
         let work = (self.borrower.pixels(), self.weight(is_urgent));
         // A backlog also waits for the analysis, so its lag says nothing about the decoders.

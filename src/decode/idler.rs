@@ -170,8 +170,7 @@ impl Idler {
             is_watched: wishes.is_watched(),
             activity: wishes.activity,
             had_motion: wishes.had_motion,
-            skipped_at_age: (feeder.is_skipping() && !self.is_idle())
-                .then(|| frame.info.arrived.elapsed()),
+            is_unseen: feeder.is_unseen(),
         };
         let action = self.policy.on_keyframe(summary, conditions);
 

@@ -157,7 +157,9 @@ impl DecodeStage {
         let is_current = |reader: &RingReader| {
             reader.is_at_end() || (!self.settings.can_fall_behind() && position == self.unread)
         };
-        if self.feeder.has_backlog() && is_current(&self.reader) {
+        // Live frames would replace the late ones that are still queued.
+        if self.feeder.has_backlog() && is_current(&self.reader) && self.channel.is_reader_current()
+        {
             self.feeder.end_backlog();
         }
         Ok(())

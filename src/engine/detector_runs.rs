@@ -225,7 +225,7 @@ impl DetectorRuns {
             let mut crops = None;
             if !is_live {
                 regions.extend(rects);
-            } else if !rects.is_empty() && !is_behind {
+            } else if !rects.is_empty() && !is_behind && !self.is_catching_up {
                 crops = Some(OptionalCrops {
                     rects,
                     deadline: frame.began + MAX_CROP_DELAY.min(detector.period() / 2),

@@ -35,10 +35,6 @@ const MIN_AWAKE: ExponentialBackoff =
 /// A wake comes soon if the camera was idle for less than this.
 const SHORT_IDLE: Duration = Duration::from_secs(10);
 
-/// A camera that skips frames this old has given up a catch-up. Nothing has been analysed to say
-/// that it is quiet, so it stays awake until this long after the present.
-const FORFEIT_AGE: Duration = Duration::from_secs(8);
-
 /// When a quiet camera may go idle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -113,8 +109,8 @@ pub(super) struct Conditions {
     pub activity: Activity,
     /// A track has moved since the previous keyframe.
     pub had_motion: bool,
-    /// How old the keyframe is, if it is being skipped because the decoders are overloaded.
-    pub skipped_at_age: Option<Duration>,
+    /// It has woken, and has had no decoder since. So nothing says that it is quiet.
+    pub is_unseen: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,8 +184,8 @@ impl IdlePolicy {
         if previous.is_none() {
             self.awake_until = keyframe.time + MIN_AWAKE.delay(0);
         }
-        if let Some(age) = conditions.skipped_at_age.filter(|&age| age > FORFEIT_AGE) {
-            self.awake_until = keyframe.time + age + FORFEIT_AGE;
+        if conditions.is_unseen {
+            self.awake_until = self.awake_until.max(keyframe.time + MIN_AWAKE.delay(0));
         }
         let objection = self.objection(conditions);
         if let Some(period) = &mut self.period {

@@ -183,12 +183,10 @@ fn a_viewer_or_room_keeps_a_quiet_camera_awake() {
 fn a_camera_that_gives_up_its_catch_up_stays_awake_until_it_has_been_analysed() {
     let (mut policy, mut camera) = (IdlePolicy::default(), Camera::constant_rate());
     let sleeps = |sequence: &u64| {
-        // The present is 20 s in.
-        let age = Duration::from_millis(100 * 200_u64.saturating_sub(*sequence));
-        camera.conditions.skipped_at_age = Some(age);
+        camera.conditions.is_unseen = *sequence <= 200;
         camera.send(&mut policy, *sequence, &[]) != Action::Decode
     };
-    assert_eq!((0..400).find(sleeps), Some(280));
+    assert_eq!((0..400).find(sleeps), Some(220));
 }
 
 #[test]

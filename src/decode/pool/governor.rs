@@ -16,6 +16,9 @@ pub const TICK: Duration = Duration::from_millis(500);
 /// need what lies between.
 const HIGH_UTILISATION: f64 = 0.92;
 const LOW_UTILISATION: f64 = 0.72;
+/// Busy decoders slow the creation of more to a third of its rate. So above this utilisation, cameras
+/// wait for decoders of their own, and do not take turns, until the pool has grown to fit them.
+const MAX_GROWING_UTILISATION: f64 = 0.6;
 /// The weight of the latest reading in the moving average of the utilisation.
 const SMOOTHING: f64 = 0.35;
 /// They are also short if more than this share of the frames is late, for this many ticks in a row.
@@ -72,6 +75,7 @@ pub struct Governor {
     /// Pixels per second.
     budget: Option<f64>,
     utilisation: Option<f64>,
+    is_busy_growing: bool,
     late_ticks: u32,
     calm_ticks: u32,
     /// The ticks since frames were last late, or cameras last lacked decoders.
@@ -82,6 +86,11 @@ impl Governor {
     /// Whether cameras idle as soon as they are quiet.
     pub fn is_short(&self) -> bool {
         self.budget.is_some()
+    }
+
+    /// Whether cameras wait for new decoders, and those that exist have no time for backlogs.
+    pub fn is_busy_growing(&self) -> bool {
+        self.is_busy_growing
     }
 
     /// How many cameras may come back from software in the next tick.
@@ -108,9 +117,10 @@ impl Governor {
         let mut quiet: Vec<_> = (0..cameras.len())
             .filter(|&index| cameras[index].quiet_since.is_some())
             .collect();
+        // Among equals, one that is awake stays so: trading places would only cost a wake.
         quiet.sort_by_key(|&index| {
             let camera = &cameras[index];
-            let claim = Reverse((camera.priority, camera.quiet_since));
+            let claim = Reverse((camera.priority, !camera.is_idle, camera.quiet_since));
             (camera.has_informative_sizes, claim)
         });
         let loads: Vec<_> = quiet.iter().map(|&index| cameras[index].load).collect();
@@ -153,6 +163,10 @@ impl Governor {
             0
         };
         let Usage { waiting, spare, .. } = sample.usage;
+        let is_busy = sample
+            .utilisation
+            .is_some_and(|u| u > MAX_GROWING_UTILISATION);
+        self.is_busy_growing = waiting > 0 && spare > 0 && (is_busy || self.is_busy_growing);
         let is_exhausted = sample.was_exhausted || (waiting > 0 && spare == 0);
         self.prompt_ticks = if is_exhausted || waiting > 0 || self.late_ticks > 0 {
             0
@@ -275,6 +289,19 @@ mod tests {
             (0..PROMPT_TICKS).map(|_| tick()).sum::<usize>()
         };
         assert_eq!([returns(0.0), returns(0.5)], [1, 0]);
+    }
+
+    #[test]
+    fn a_busy_pool_grows_without_sharing_until_no_camera_waits() {
+        let mut governor = Governor::default();
+        let is_busy_growing =
+            [(0.3, 9), (0.9, 9), (0.3, 9), (0.9, 0)].map(|(utilisation, waiting)| {
+                let mut sample = at_utilisation(utilisation);
+                sample.usage.waiting = waiting;
+                governor.step(sample, &[]);
+                governor.is_busy_growing()
+            });
+        assert_eq!(is_busy_growing, [false, true, true, false]);
     }
 
     #[test]

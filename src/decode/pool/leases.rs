@@ -79,6 +79,8 @@ struct Free<D> {
 
 /// `D` is a decoder, and `W` is what a waiter is reached by.
 pub struct LeaseTable<D, W> {
+    /// Whether streams take turns on the decoders although more could be created.
+    pub shares_while_growing: bool,
     limit: usize,
     max_catch_ups: usize,
     /// Includes the one that is being created.
@@ -101,6 +103,7 @@ pub struct LeaseTable<D, W> {
 impl<D, W> LeaseTable<D, W> {
     pub fn new(limit: usize, max_catch_ups: usize) -> Self {
         Self {
+            shares_while_growing: true,
             limit,
             max_catch_ups,
             lent: 0,
@@ -199,7 +202,7 @@ impl<D, W> LeaseTable<D, W> {
     pub fn should_yield(&self, priority: u32, now: Instant) -> bool {
         let is_full = self.is_full(now);
         let has_claim = |waiter: &Waiter<W>| {
-            (is_full || now - waiter.since >= SHARE_AFTER)
+            (is_full || (self.shares_while_growing && now - waiter.since >= SHARE_AFTER))
                 && self.admits(waiter.request)
                 && (waiter.request.priority >= priority || now - waiter.since >= STARVED_AFTER)
         };
@@ -321,6 +324,8 @@ mod tests {
             assert!(table.should_yield(1, now + SHARE_AFTER));
             assert!(!table.should_yield(2, now + SHARE_AFTER));
             assert!(table.should_yield(2, now + STARVED_AFTER));
+            table.shares_while_growing = false;
+            assert_eq!(table.should_yield(1, now + SHARE_AFTER), yields);
         }
     }
 

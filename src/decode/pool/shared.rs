@@ -113,6 +113,11 @@ impl Pool {
         is_crowded || lock(&self.control).governor.is_short()
     }
 
+    /// Whether a camera that has waited for its decoder may decode what it missed meanwhile.
+    pub fn has_time_for_backlogs(&self) -> bool {
+        lock(&self.table).shares_while_growing
+    }
+
     /// Whether every decoder is lent, and no more can be created.
     pub fn is_exhausted(&self) -> bool {
         self.usage().spare == 0
@@ -226,11 +231,20 @@ impl Pool {
                 informative = demands.iter().filter(|camera| camera.has_informative_sizes).count(),
                 fps = (throughput.frames as f64 / elapsed.as_secs_f64()).round(),
                 busy_slots = (busy_share * self.slots as f64).round(),
-                "{sample:.2?} {:.2?}",
-                control.governor
+                lent = usage.lent,
+                free = usage.free,
+                waiting = usage.waiting,
+                utilisation = sample.utilisation,
+                late_share = sample.late_share,
+                short = control.governor.is_short(),
+                busy_growing = control.governor.is_busy_growing(),
+                "pool"
             );
         }
+        // Software decoders are created at once, however busy the others are.
+        let shares = self.gpu.is_none() || !control.governor.is_busy_growing();
         drop(control);
+        lock(&self.table).shares_while_growing = shares;
         // The table's lock is free by the time that the decoder is destroyed.
         drop(self.change_table(Table::take_unused));
     }

@@ -45,6 +45,7 @@ struct Camera {
     check: Option<u64>,
     reference: Option<u64>,
     has_woken: bool,
+    is_unseen: bool,
     is_skipping: bool,
     backlog: Option<Backlog>,
     lateness: Lateness,
@@ -70,7 +71,7 @@ impl Camera {
         self.last_motion.is_some_and(|at| at + frames >= self.next)
     }
 
-    fn read_new_frame(&mut self, is_short: bool, step: u64, now: Instant) -> Action {
+    fn read_new_frame(&mut self, is_short: bool, now: Instant) -> Action {
         let summary = |bytes| FrameSummary {
             sequence: self.next,
             time: STEP * self.next as u32,
@@ -95,7 +96,7 @@ impl Camera {
                 Activity::Empty
             },
             had_motion: self.moved_within(GOP + 3 * SECOND),
-            skipped_at_age: self.is_skipping.then(|| STEP * (step - self.next) as u32),
+            is_unseen: self.is_unseen,
         };
         let action = self.policy.on_keyframe(summary(150_000), conditions);
         let since = self.demand.quiet_since.unwrap_or(now);
@@ -121,6 +122,7 @@ impl Camera {
             Action::Wake { from, .. } => {
                 self.next = from;
                 self.has_woken = true;
+                self.is_unseen = true;
                 self.is_skipping = false;
             }
         }
@@ -292,8 +294,7 @@ impl Simulation {
         self.sample.was_crowded |= is_crowded;
         let camera = &mut self.cameras[index];
         camera.unread += 1;
-        let action =
-            camera.read_new_frame(is_crowded || self.governor.is_short(), self.step, self.now);
+        let action = camera.read_new_frame(is_crowded || self.governor.is_short(), self.now);
         let must_yield = (camera.next - camera.start).is_multiple_of(GOP)
             && camera.lease == Some(Purpose::Stream)
             && self.table.should_yield(camera.priority, self.now);
@@ -419,6 +420,7 @@ impl Simulation {
             self.give_back(index);
             return KEYFRAME_COST;
         }
+        camera.is_unseen = false;
         if camera.visit.contains(&camera.next) {
             camera.last_motion = Some(camera.next);
             camera.seen += 1;

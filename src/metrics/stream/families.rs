@@ -97,7 +97,13 @@ pub const FAMILIES: &[Family] = &[
         kind: COUNTER,
         labels: &["cause"],
         read: |stats, add| {
-            for (&cause, &count) in &stats.decoding.wakes {
+            let wakes = &stats.decoding.wakes;
+            for cause in ["keyframe", "sizes"] {
+                if !wakes.contains_key(cause) {
+                    add(&[cause], 0.0);
+                }
+            }
+            for (&cause, &count) in wakes {
                 add(&[cause], count as f64);
             }
         },
