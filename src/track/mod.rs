@@ -136,7 +136,7 @@ impl Tracker {
             ..TrackChanges::default()
         };
         reidentification::reidentify(&mut self.targets);
-        self.confirm(&mut changes);
+        self.confirm(observations, &mut changes);
         self.measure_occlusions();
         self.refresh();
         changes
@@ -317,13 +317,13 @@ impl Tracker {
     }
 
     /// Gives ids to the tentative targets that have enough evidence.
-    fn confirm(&mut self, changes: &mut TrackChanges) {
+    fn confirm(&mut self, observations: &Observations, changes: &mut TrackChanges) {
         for index in 0..self.targets.len() {
             if self.targets[index].id.is_some() {
                 continue;
             }
             let is_confirmed = self.targets[index].can_be_confirmed(|| self.overlap(index))
-                && motion::is_object(&self.targets[index], &self.targets, &self.frame);
+                && motion::is_object(&self.targets[index], &self.targets, observations);
             let target = &mut self.targets[index];
             if is_confirmed {
                 self.last_id += 1;

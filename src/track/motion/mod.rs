@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::frame::FrameInfo;
 use super::target::Target;
 use crate::geometry::{Rect, Vec2};
-use crate::object::{DetectorKind, DetectorRun};
+use crate::object::{DetectorKind, DetectorRun, Observations};
 use regroup::Prediction;
 use travel::Travel;
 
@@ -23,6 +23,13 @@ const MAX_MISSED: Duration = Duration::from_millis(500);
 const MAX_SHARED_SECONDS: f32 = 1.0;
 /// Two motions are alike if they differ by at most this fraction of the faster one.
 const MAX_MOTION_DIFFERENCE: f32 = 0.5;
+/// Leaves come in numbers, so a small blob by itself need only travel this far, in pixels of the
+/// optical flow's input.
+const MAX_LONE_SWAY: f32 = 8.0;
+/// A blob is in clutter if this many tentative ones, itself included, are near it.
+const MIN_CLUTTER: usize = 4;
+/// What counts as near, in its box sizes.
+const CLUTTER_DISTANCE: f32 = 6.0;
 /// A part of an object, such as its shadow, has less than this fraction of its area.
 const MAX_PART_AREA: f32 = 0.5;
 /// A part lies within this many box sizes of its object's box.
@@ -85,13 +92,28 @@ pub fn regrouped<'a>(
 
 /// Whether a tentative target is an object of its own: one that has gone somewhere, and is no part
 /// of a tracked one. That is taken for granted of a cascade's or a network's.
-pub fn is_object(target: &Target, targets: &[Target], frame: &FrameInfo) -> bool {
+pub fn is_object(target: &Target, targets: &[Target], observations: &Observations) -> bool {
     let Some(state) = &target.motion else {
         return true;
     };
     let is_whole =
         |other: &Target| is_track_of(target.detector, other) && is_part_of(target, other);
-    state.travel.has_gone_somewhere(target.rect(), frame.bounds) && !targets.iter().any(is_whole)
+    let has_gone = |max_sway| {
+        state
+            .travel
+            .has_gone_somewhere(target.rect(), observations.size, max_sway)
+    };
+    has_gone(MAX_LONE_SWAY * observations.flow_scale)
+        && (has_gone(f32::INFINITY) || !is_in_clutter(target, targets))
+        && !targets.iter().any(is_whole)
+}
+
+fn is_in_clutter(target: &Target, targets: &[Target]) -> bool {
+    let around = target.rect().grown(CLUTTER_DISTANCE * target.rect().side());
+    let is_near = |other: &&Target| {
+        other.id.is_none() && other.motion.is_some() && around.touches(other.rect())
+    };
+    targets.iter().filter(is_near).count() >= MIN_CLUTTER
 }
 
 fn is_track_of(detector: usize, target: &Target) -> bool {

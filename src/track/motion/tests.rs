@@ -20,7 +20,7 @@ fn confirming_frame(
     (1..100).find(|&frame| {
         let (rect, motion) = scene(frame as f32);
         travel.step(0.1, rect, camera_motion, motion);
-        travel.has_gone_somewhere(rect, Some(Rect::covering(FRAME)))
+        travel.has_gone_somewhere(rect, FRAME, f32::INFINITY)
     })
 }
 
@@ -53,6 +53,16 @@ fn a_leaf_that_sways_by_its_own_size_goes_nowhere() {
         let leaf = Rect::new(x(frame), 50.0, 10.0, 10.0);
         (leaf, rightward(x(frame) - x(frame - 1.0), 0.0))
     }));
+}
+
+#[test]
+fn a_small_blob_goes_somewhere_sooner_where_nothing_sways() {
+    let start = Rect::new(100.0, 100.0, 10.0, 10.0);
+    let mut travel = Travel::new(start);
+    travel.step(1.0, start, Similarity::IDENTITY, rightward(9.0, 0.0));
+    let rect = start.shifted(Vec2::new(9.0, 0.0));
+    assert!(travel.has_gone_somewhere(rect, FRAME, 8.0));
+    assert!(!travel.has_gone_somewhere(rect, FRAME, f32::INFINITY));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! Two measurements must agree. The box of a leaf or of a patch of light can jump, but the flow in
 //! it sums to little. The flow in a fountain adds up, but its box stays.
 
-use crate::geometry::{Rect, Similarity, Vec2};
+use crate::geometry::{Rect, Similarity, Size, Vec2};
 use crate::object::BoxMotion;
 
 /// How far an object must travel, in box sizes.
@@ -83,15 +83,20 @@ impl Travel {
         }
     }
 
-    /// Whether the target, whose box is now `rect`, has travelled or approached.
-    pub fn has_gone_somewhere(&self, rect: Rect, bounds: Option<Rect>) -> bool {
-        let diagonal = bounds.map_or(f32::INFINITY, |frame| frame.width.hypot(frame.height));
-        self.has_travelled(rect, diagonal) || self.has_approached(rect, diagonal)
+    /// Whether the target, whose box is now `rect`, has travelled or approached. `max_sway` limits
+    /// the further distance that is asked of a small one, in pixels. An empty `frame` is unbounded.
+    pub fn has_gone_somewhere(&self, rect: Rect, frame: Size, max_sway: f32) -> bool {
+        let diagonal = match frame.area() {
+            0 => f32::INFINITY,
+            _ => (frame.width as f32).hypot(frame.height as f32),
+        };
+        self.has_travelled(rect, diagonal, max_sway) || self.has_approached(rect, diagonal)
     }
 
-    fn has_travelled(&self, rect: Rect, diagonal: f32) -> bool {
+    fn has_travelled(&self, rect: Rect, diagonal: f32, max_sway: f32) -> bool {
         let distance = (FRAME_DISTANCE * diagonal)
             .min(SMALL_DISTANCE * rect.side())
+            .min(max_sway)
             .max(DISTANCE * rect.side())
             .min(MAX_FRAME_DISTANCE * diagonal);
         let net = self.net_flow.length();
