@@ -27,6 +27,8 @@ const SIMILARITY_WEIGHT: f32 = 29.0;
 /// The cap on the colour penalty. Lighting can change suddenly, so colour alone must not separate a
 /// target from a detection that fits it.
 const MAX_APPEARANCE_PENALTY: f32 = 3.7;
+/// The penalty for a pair without colours, where nothing but geometry can reject a wrong match.
+const NO_APPEARANCE_PENALTY: f32 = 1.5;
 /// The penalty for a detection whose label differs from the target's.
 const OTHER_LABEL_PENALTY: f32 = 3.0;
 /// The IoU that such a detection needs.
@@ -108,6 +110,8 @@ fn log_odds(
         log_odds += (SIMILARITY_WEIGHT * (model.similarity(appearance) - NEUTRAL_SIMILARITY))
             .max(-MAX_APPEARANCE_PENALTY)
             * model.confidence();
+    } else {
+        log_odds -= NO_APPEARANCE_PENALTY;
     }
     if target.id.is_none() {
         log_odds -= TENTATIVE_PENALTY;
