@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
 #
-#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, peers or soak;
+#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, idle, peers or soak;
 #                                       all but the last by default
 #
 # The GPU host needs no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
 #   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/benchmarks.md
+#   active.mp4, quiet.mp4, small.mp4       more of its clips
 #   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
 #   pets/vtest.avi                         from the data set
 set -uo pipefail
@@ -22,7 +23,7 @@ step() {
 }
 
 tests() {
-  # One at a time: a network that records a CUDA graph needs the GPU to itself.
+  # One at a time: a test that reads the GPU's memory needs the GPU to itself.
   step "$folder/parity" --ignored --quiet --test-threads 1 --skip every_architecture --skip simulated \
     cuda real_hardware
   step "$folder/cameras" --ignored --quiet --skip simulated cuda
@@ -42,11 +43,16 @@ ops() {
   step "$SIGHTD_BIN" bench ops "$folder/h264.mp4" --cascade "$folder/cascade.xml"
 }
 
+bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 60)
+
 streams() {
-  local bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 6)
-  step "${bench[@]}" "$folder/h264.mp4" --streams 178
+  step "${bench[@]}" "$folder/h264.mp4" --streams 178 --max-latency 100
   step "${bench[@]}" "$folder/h265.mp4" --streams 250
-  step "${bench[@]}" "$folder/h264.mp4" --streams 36 --software-decode
+  step "${bench[@]}" "$folder/small.mp4" --streams 600 --fps 2 --max-latency 2500 --no-baseline
+}
+
+idle() {
+  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
 }
 
 peers() {
@@ -59,13 +65,14 @@ soak() {
 }
 
 step nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
-(($#)) || set -- tests sanitizer ops streams peers
+(($#)) || set -- tests sanitizer ops streams idle peers
 for part in "$@"; do
   case $part in
   tests) tests ;;
   sanitizer) sanitizer ;;
   ops) ops ;;
   streams) streams ;;
+  idle) idle ;;
   peers) peers ;;
   soak) soak ;;
   *) failed+=("there is no part named $part") ;;

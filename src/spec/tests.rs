@@ -265,7 +265,7 @@ fn no_error_repeats_a_password() {
         "password = '7355608'\npassword = '7355608'",
         "priority = 'rtsp://u:7355608@camera.example'",
         "transport = 'rtsp://u:7355608@camera.example'",
-        "[streams.b]\nurl = 'http://u:7355608@camera.example'",
+        "[streams.b]\nurl = 'ftp://u:7355608@camera.example'",
         "[sinks.a]\nkind = 'mqtt'\nurl = 'http://u:7355608@broker.example'",
         "[sinks.a]\nkind = 'webhook'\nurl = 'http://hooks.example'\nsecret = 7355608",
         "[streams]\nb = 'rtsp://u:7355608@camera.example'",

@@ -62,7 +62,7 @@ impl Network {
         let (mut family, file_labels) = match built_in {
             Some(model) => (model.family(), None),
             None => (
-                recognise::family(&graph.file, &info, options.layout)?,
+                recognise::family_of(&graph.file, &info, options.layout)?,
                 Labels::beside(&graph.file)?,
             ),
         };

@@ -30,7 +30,7 @@ struct RfDetrNote {
     class_id_to_name: BTreeMap<u32, String>,
 }
 
-pub fn family(file: &Path, graph: &GraphInfo, stated: Option<Layout>) -> Result<Family> {
+pub fn family_of(file: &Path, graph: &GraphInfo, stated: Option<Layout>) -> Result<Family> {
     let named = |names: &[&str]| {
         let has = |name: &&str| graph.outputs.iter().any(|output| output.name == *name);
         let has_all = names.iter().all(has);
