@@ -109,7 +109,11 @@ fn draw(job: &Job<Cpu>, format: &Format, picture: &mut [u8]) -> Result<()> {
 #[inline(always)]
 fn gather(line: &[u8], stride: usize) -> u64 {
     let line = &line[..=(TILE - 1) * stride];
-    u64::from_le_bytes(std::array::from_fn(|index| line[index * stride]))
+    let mut samples = [0; TILE];
+    for (index, sample) in samples.iter_mut().enumerate() {
+        *sample = line[index * stride];
+    }
+    u64::from_le_bytes(samples)
 }
 
 /// Transposes a tile of bytes, by swapping its blocks of 4x4, then of 2x2, then of 1x1.
