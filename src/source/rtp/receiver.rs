@@ -171,11 +171,6 @@ impl RtpReceiver {
                 (SENDER_REPORT, None | Some(true), Some(_)) => {
                     let words = std::array::from_fn(|at| word(rest, 4 * at).unwrap_or_default());
                     self.video.writer.clock.note_report(words, now);
-                    // The sender counts packets, but none has come to contradict the SDP.
-                    let has_sent = word(rest, 20).is_some_and(|packets| packets > 0);
-                    if has_sent && self.video.codec.is_none() && self.video.rival.is_none() {
-                        self.video.give_up();
-                    }
                 }
                 (BYE, Some(true), _) => self.output.end(DisconnectReason::Closed),
                 _ => {}
@@ -201,18 +196,14 @@ struct Video {
 }
 
 impl Video {
-    fn give_up(&self) {
-        self.output
-            .end(DisconnectReason::no_usable_video(&self.track.encoding));
-    }
-
     fn push(&mut self, packet: &Packet, follows_gap: bool) -> Result<(), MediaError> {
         let seen = Codec::of_payload(&packet.payload);
         self.detect_codec(seen);
         let Some(codec) = self.codec else {
             self.misfits += u32::from(seen.is_none());
             if self.misfits >= MISFITS_TO_GIVE_UP {
-                self.give_up();
+                self.output
+                    .end(DisconnectReason::no_usable_video(&self.track.encoding));
             }
             return Ok(());
         };

@@ -13,7 +13,7 @@ pub(super) struct Selection {
     pub hides_savp: bool,
 }
 
-/// The first track in a known codec, or else the first video track, whose codec may be misnamed.
+/// The first track in a known codec, or else the first video track if its codec seems misnamed.
 pub(super) fn select_video(sdp: &mut SDPMessageRef) -> Result<Selection, DisconnectReason> {
     let mut formats = Vec::new();
     for (index, media) in (0..).zip(sdp.medias()) {
@@ -38,6 +38,14 @@ pub(super) fn select_video(sdp: &mut SDPMessageRef) -> Result<Selection, Disconn
     let Some((index, payload_type, mut caps)) = known.or_else(video).cloned() else {
         return Err(no_video_track());
     };
+    let name = encoding(&caps);
+    let may_be_misnamed = !parameter_sets(&caps).is_empty()
+        || ["264", "265", "AVC", "HEVC"]
+            .iter()
+            .any(|part| name.contains(*part));
+    if Codec::named(&name).is_none() && !may_be_misnamed {
+        return Err(DisconnectReason::no_usable_video(&name));
+    }
     let _ = sdp.attributes_to_caps(caps.make_mut());
     // rtspsrc takes a multicast address to mean that the camera has no unicast.
     sdp.set_connection("IN", "IP4", "0.0.0.0", 0, 0);
