@@ -211,7 +211,7 @@ impl Tracker {
                 .iter()
                 .filter(|&&(id, detector, _)| target.id != Some(id) && target.detector == detector)
                 .map(|(_, _, other)| other.intersection(rect).area());
-            target.set_occlusion(self.frame.time, overlaps.fold(0.0, f32::max) / rect.area());
+            target.set_occlusion(&self.frame, overlaps.fold(0.0, f32::max) / rect.area());
         }
     }
 

@@ -300,10 +300,11 @@ impl Target {
         self.missed = None;
     }
 
-    pub fn set_occlusion(&mut self, time: Duration, occlusion: f32) {
+    pub fn set_occlusion(&mut self, frame: &FrameInfo, occlusion: f32) {
         self.occlusion = occlusion;
-        if occlusion >= MIN_OCCLUSION {
-            self.last_occluded = Some(time);
+        // A velocity that no flow has measured is too poor to coast on for long.
+        if occlusion >= MIN_OCCLUSION && frame.has_flow() {
+            self.last_occluded = Some(frame.time);
         }
     }
 
