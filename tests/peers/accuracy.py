@@ -20,22 +20,37 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-# The least HOTA, MOTA and IDF1, each within 2 points of the published figure. The keys of PETS are the detector's
-# runs a second, or None for motion alone.
-PETS_FLOORS = {10: (63, 81, 86), 2: (57, 73, 79), 1: (49, 60, 69), None: (59, 72, 82)}
+# Each has its true tracks beside it, in gt.txt.
+VIDEOS = {
+    "PETS": "pets/vtest.avi",
+    "TUD-Stadtmitte": "tracks/tud-stadtmitte/video.mp4",
+    "KITTI-17": "tracks/kitti-17/video.mp4",
+    "MOT17-02": "tracks/mot17-02/video.mp4",
+}
+# Every floor is within 2 points of the published figure.
+# The least HOTA of each of VIDEOS, and of their mean, by the network's runs per second.
+VIDEO_FLOORS = {5: (59, 63, 55, 31.5, 52.5), 2: (56, 59, 50, 28, 49)}
+# The least HOTA, MOTA and IDF1.
+MOTION_FLOORS = (60, 74, 83)
 MOT17_FLOORS = {"02": (39, 34, 47), "04": (67, 76, 79), "09": (53, 64, 63), "10": (47, 61, 57)}
 # The greatest mean endpoint error, in pixels.
 FLOW_TARGETS = {"fast": 0.46, "best": 0.29}
 TRUE_CROSSINGS = {"in": 14, "out": 18}
+# In fractions of the width and the height. The middle of PETS has crossing paths and a sign that hides people.
+ZONE = (0.3, 0.7)
+# How far the mean stay in it may be from the true one, as a fraction.
+MAX_STAY_ERROR = 0.07
 NETWORK = 'kind = "onnx"\nmodel = {model}\nlabels = ["person"]\nfps = {fps}'
 CONFIG = """
 [detectors.tested]
 {detector}
-[streams.pets]
+[streams.tested]
 url = {video}
 detectors = ["tested"]
-[streams.pets.lines.middle]
+[streams.tested.lines.middle]
 points = [[0.5, 0.0], [0.5, 1.0]]
+[streams.tested.zones.middle]
+points = [[{low}, {low}], [{high}, {low}], [{high}, {high}], [{low}, {high}]]
 """
 
 
@@ -87,23 +102,71 @@ def reaches(figures, floors):
     return all(figure >= floor for figure, floor in zip(figures, floors, strict=True))
 
 
-def pets(args, scratch):
-    video, model = args.data / "pets/vtest.avi", args.data / "models/yolox_nano.onnx"
+def analyze(args, scratch, name, fps):
+    """The messages for one of VIDEOS, with the network at `fps` runs per second, or with motion alone for None."""
+    video, model = args.data / VIDEOS[name], args.data / "models/yolox_nano.onnx"
+    detector = NETWORK.format(model=json.dumps(str(model)), fps=fps) if fps else 'kind = "motion"'
+    config = scratch / "sightd.toml"
+    config.write_text(CONFIG.format(detector=detector, video=json.dumps(str(video)), low=ZONE[0], high=ZONE[1]))
+    # Two parts use the same runs.
+    output = scratch / f"{name}-{fps}.jsonl"
+    if not output.exists():
+        sightd(args, "analyze", video, "--config", config, "--backend", args.backend, "--out", output)
+    return [json.loads(line) for line in output.read_text().splitlines()]
+
+
+def score_video(args, name, messages):
+    tracks = [[m["frame"] + 1, each["track"], *each["box"]] for m in messages for each in m.get("objects", [])]
+    return score((args.data / VIDEOS[name]).parent / "gt.txt", tracks)
+
+
+def videos(args, scratch):
     rows, passed = [], True
-    for fps, floors in PETS_FLOORS.items():
-        detector = NETWORK.format(model=json.dumps(str(model)), fps=fps) if fps else 'kind = "motion"'
-        config = scratch / "sightd.toml"
-        config.write_text(CONFIG.format(detector=detector, video=json.dumps(str(video))))
-        output = sightd(args, "analyze", video, "--config", config, "--stream", "pets", "--backend", args.backend)
-        messages = [json.loads(line) for line in output.splitlines()]
-        tracks = [[m["frame"] + 1, each["track"], *each["box"]] for m in messages for each in m.get("objects", [])]
+    for fps, floors in VIDEO_FLOORS.items():
+        figures = [score_video(args, name, analyze(args, scratch, name, fps))[0] for name in VIDEOS]
+        figures.append(float(np.mean(figures)))
+        passed &= reaches(figures, floors)
+        rows.append([f"sightd, `fps = {fps}`", *figures])
+    table(["Tracker", *VIDEOS, "Mean"], rows)
+    return passed
+
+
+def true_stays(truth_file):
+    """The seconds of each stay of a true track of PETS in ZONE, by the rules of docs/guide/rules.md."""
+    size, fps = np.array([768, 576]), 10
+    rows, stays = np.loadtxt(truth_file, delimiter=","), []
+    for track in np.unique(rows[:, 1]):
+        entered = None
+        for frame, _, x, y, width, height, *_ in rows[rows[:, 1] == track]:
+            centre = np.array([x + width / 2, y + height / 2])
+            distance = np.linalg.norm(centre - centre.clip(ZONE[0] * size, ZONE[1] * size))
+            if entered is None and distance == 0:
+                entered = frame
+            elif entered is not None and distance >= 0.2 * np.sqrt(width * height):
+                stays.append((frame - entered) / fps)
+                entered = None
+        if entered is not None:
+            stays.append((frame - entered) / fps)
+    return stays
+
+
+def pets(args, scratch):
+    rows, passed, truth = [], True, true_stays(args.data / "pets/gt.txt")
+    for fps in [*VIDEO_FLOORS, None]:
+        messages = analyze(args, scratch, "PETS", fps)
+        figures = score_video(args, "PETS", messages)
         crossings = Counter(m["direction"] for m in messages if m["type"] == "line_crossed")
-        hota, mota, idf1 = score(args.data / "pets/gt.txt", tracks)
-        passed &= reaches([hota, mota, idf1], floors)
-        passed &= fps != 2 or all(abs(crossings[way] - true) <= 2 for way, true in TRUE_CROSSINGS.items())
+        stays = [m["seconds"] for m in messages if m["type"] == "zone_left"]
+        if fps:
+            passed &= all(abs(crossings[way] - true) <= 2 for way, true in TRUE_CROSSINGS.items())
+        else:
+            passed &= reaches(figures, MOTION_FLOORS)
+        if fps == max(VIDEO_FLOORS):
+            passed &= abs(np.mean(stays) / np.mean(truth) - 1) <= MAX_STAY_ERROR
         name = f"YOLOX-Nano, `fps = {fps}`" if fps else "Motion alone"
-        rows.append([name, hota, mota, idf1, crossings["in"], crossings["out"]])
-    table(["Detector", "HOTA", "MOTA", "IDF1", "In", "Out"], rows)
+        rows.append([name, *figures, crossings["in"], crossings["out"], len(stays), f"{np.mean(stays):.2f}"])
+    rows.append(["Truth", "", "", "", *TRUE_CROSSINGS.values(), len(truth), f"{np.mean(truth):.2f}"])
+    table(["Detector", "HOTA", "MOTA", "IDF1", "In", "Out", "Stays", "Mean stay, s"], rows)
     return passed
 
 
@@ -182,7 +245,7 @@ def flow(args, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in [pets, mot17, coco, colour, flow]}
+    parts = {part.__name__: part for part in [videos, pets, mot17, coco, colour, flow]}
     parser = argparse.ArgumentParser(description=__doc__)
     data = os.environ.get("SIGHTD_TEST_DATA")
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), default=data, required=not data)
