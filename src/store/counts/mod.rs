@@ -58,7 +58,14 @@ impl EventStore {
         let stream = stream.to_owned();
         let read = move |database: &mut rusqlite::Connection| {
             let mut periods = Vec::new();
-            table::read(database, &stream, (since, until), |one| periods.push(one))?;
+            table::read(database, &stream, (since, until), |start, length, bytes| {
+                let period = table::decode(bytes);
+                periods.push(StoredPeriod {
+                    start,
+                    length,
+                    period,
+                });
+            })?;
             Ok(periods)
         };
         self.shared.readers.deliver(read).await

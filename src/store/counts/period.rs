@@ -1,25 +1,25 @@
-//! One stream's totals for one period of time. They are stored as a Protocol Buffers message, so the
-//! tags must not change.
+//! One stream's totals for one period of time.
+//!
+//! A period is stored as a varint with its `watched_ms`, and then each [`Total`] as a length-delimited
+//! Protocol Buffers message, whose tags must not change. A query can so sum them without allocating.
 
-use std::collections::BTreeMap;
+use prost::Message;
 
 /// The histogram of stays has this many bins for each doubling, so a bin's middle is off by at most 2.2%.
 const BINS_PER_OCTAVE: f64 = 16.0;
 
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, Default)]
 pub struct Period {
     /// The time for which every rule was watched. Only a migration sets it, since it does not know
     /// which rules there were.
-    #[prost(uint64, tag = "1")]
     pub watched_ms: u64,
     /// Sorted by [`Total::key`].
-    #[prost(message, repeated, tag = "2")]
     pub totals: Vec<Total>,
 }
 
 /// Of one rule and one label. The total with the empty label has `peak` and `watched_ms`, which are
 /// of the rule as a whole.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Total {
     #[prost(string, tag = "1")]
     pub rule: String,
@@ -37,9 +37,11 @@ pub struct Total {
     pub watched_ms: u64,
     #[prost(uint64, tag = "8")]
     stay_ms: u64,
-    /// The number of stays in each bin.
-    #[prost(btree_map = "uint32, uint64", tag = "9")]
-    stays: BTreeMap<u32, u64>,
+    /// The bins of the histogram that have a stay, in order, and how many each has.
+    #[prost(uint32, repeated, tag = "9")]
+    bins: Vec<u32>,
+    #[prost(uint64, repeated, tag = "10")]
+    stays: Vec<u64>,
 }
 
 impl Period {
@@ -73,15 +75,41 @@ impl Period {
     pub fn add(&mut self, other: &Self) {
         self.watched_ms += other.watched_ms;
         for more in &other.totals {
-            let total = self.total(&more.rule, more.is_zone, &more.label);
-            total.inward += more.inward;
-            total.outward += more.outward;
-            total.peak = total.peak.max(more.peak);
-            total.watched_ms += more.watched_ms;
-            total.stay_ms += more.stay_ms;
-            for (&bin, &count) in &more.stays {
-                *total.stays.entry(bin).or_default() += count;
+            self.add_total(more);
+        }
+    }
+
+    fn add_total(&mut self, more: &Total) {
+        let total = self.total(&more.rule, more.is_zone, &more.label);
+        total.inward += more.inward;
+        total.outward += more.outward;
+        total.peak = total.peak.max(more.peak);
+        total.watched_ms += more.watched_ms;
+        total.stay_ms += more.stay_ms;
+        for (&bin, &count) in more.bins.iter().zip(&more.stays) {
+            total.add_to_bin(bin, count);
+        }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        // A vector grows, so neither call can run out of room.
+        let _ = prost::encode_length_delimiter(self.watched_ms as usize, &mut bytes);
+        for total in &self.totals {
+            let _ = total.encode_length_delimited(&mut bytes);
+        }
+        bytes
+    }
+
+    /// Adds an encoded period, as far as damage has left it readable. `scratch` lends its buffers.
+    pub(super) fn add_encoded(&mut self, mut bytes: &[u8], scratch: &mut Total) {
+        self.watched_ms += prost::decode_length_delimiter(&mut bytes).unwrap_or(0) as u64;
+        while !bytes.is_empty() {
+            scratch.clear();
+            if scratch.merge_length_delimited(&mut bytes).is_err() || scratch.rule.is_empty() {
+                return;
             }
+            self.add_total(scratch);
         }
     }
 }
@@ -95,14 +123,24 @@ impl Total {
         let milliseconds = (seconds * 1000.0).round().clamp(0.0, 1e12);
         let bin = (milliseconds.max(1.0).log2() * BINS_PER_OCTAVE).round() as u32;
         self.stay_ms += milliseconds as u64;
-        *self.stays.entry(bin).or_default() += 1;
+        self.add_to_bin(bin, 1);
+    }
+
+    fn add_to_bin(&mut self, bin: u32, count: u64) {
+        match self.bins.binary_search(&bin) {
+            Ok(index) => self.stays[index] += count,
+            Err(index) => {
+                self.bins.insert(index, bin);
+                self.stays.insert(index, count);
+            }
+        }
     }
 
     /// The mean and the 90th percentile, by nearest rank, in seconds. `None` without a stay.
     pub fn stay_statistics(&self) -> Option<(f64, f64)> {
-        let count: u64 = self.stays.values().sum();
+        let count: u64 = self.stays.iter().sum();
         let (rank, mut seen) = ((9 * count).div_ceil(10), 0);
-        for (&bin, &in_bin) in &self.stays {
+        for (&bin, &in_bin) in self.bins.iter().zip(&self.stays) {
             seen += in_bin;
             if seen >= rank {
                 let mean = self.stay_ms as f64 / count as f64;

@@ -9,6 +9,7 @@ use rusqlite::{Connection, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::period::Total;
 use super::{MINUTE_MS, Period, table};
 
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -135,15 +136,16 @@ impl CountQuery {
         let around = |time| self.by.around(time, &self.timezone);
         let since = around(self.since.as_millisecond()).0;
         let until = around(self.until.as_millisecond() - 1).1;
-        let (mut intervals, mut current) = (Intervals::new(), (0, 0));
-        table::read(database, stream, (since, until), |stored| {
-            if !(current.0..current.1).contains(&stored.start) {
-                current = around(stored.start);
+        let (mut intervals, mut current) = (Intervals::new(), (0_i64, 0_i64));
+        let mut scratch = Total::default();
+        table::read(database, stream, (since, until), |start, length, bytes| {
+            if !(current.0..current.1).contains(&start) {
+                current = around(start);
             }
             let (end, sum) = intervals.entry(current.0).or_default();
             // A quarter-hour stays whole in a query by the minute.
-            *end = current.1.max(stored.start + stored.length).max(*end);
-            sum.add(&stored.period);
+            *end = current.1.max(start + length).max(*end);
+            sum.add_encoded(bytes, &mut scratch);
         })?;
         Ok(intervals)
     }

@@ -1,8 +1,8 @@
 //! The table `counts`: additions, the merging of old minutes, and its own limits of age and size.
 
-use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
+use super::period::Total;
 use super::{CountChanges, MINUTE_MS, MINUTES_KEPT, Period, QUARTER_MS};
 use crate::store::{ClockReading, Retention};
 
@@ -17,10 +17,14 @@ pub struct StoredPeriod {
     pub period: Period,
 }
 
-/// Totals that damage has made unreadable count as empty.
-fn decode(row: &Row, column: usize) -> Result<Period> {
-    let bytes = row.get_ref(column)?.as_blob().unwrap_or_default();
-    Ok(Period::decode(bytes).unwrap_or_default())
+pub(super) fn decode(bytes: &[u8]) -> Period {
+    let mut period = Period::default();
+    period.add_encoded(bytes, &mut Total::default());
+    period
+}
+
+fn totals<'a>(row: &'a Row, column: usize) -> Result<&'a [u8]> {
+    Ok(row.get_ref(column)?.as_blob().unwrap_or_default())
 }
 
 /// The size of the counts in the file.
@@ -76,13 +80,15 @@ fn add(
 ) -> Result<()> {
     let stored = database
         .prepare_cached("SELECT totals FROM counts WHERE stream = ? AND length = ? AND start = ?")?
-        .query_row(params![stream, length, start], |row| decode(row, 0));
+        .query_row(params![stream, length, start], |row| {
+            totals(row, 0).map(decode)
+        });
     if let Some(stored) = stored.optional()? {
         period.add(&stored);
     }
     database
         .prepare_cached("REPLACE INTO counts VALUES (?, ?, ?, ?)")?
-        .execute(params![stream, length, start, period.encode_to_vec()])?;
+        .execute(params![stream, length, start, period.encode()])?;
     Ok(())
 }
 
@@ -99,13 +105,14 @@ pub(super) fn streams(database: &Connection) -> Result<Vec<String>> {
     }
 }
 
-/// Calls `visit` with each period of `stream` that overlaps `since..until`: first the quarter-hours
+/// Calls `visit` with the start, the length and the bytes of each period of `stream`
+/// that overlaps `since..until`: first the quarter-hours
 /// and then the minutes, each in order.
 pub(super) fn read(
     database: &Connection,
     stream: &str,
     (since, until): (i64, i64),
-    mut visit: impl FnMut(StoredPeriod),
+    mut visit: impl FnMut(i64, i64, &[u8]),
 ) -> Result<()> {
     let mut select = database.prepare_cached(
         "SELECT start, totals FROM counts
@@ -114,11 +121,7 @@ pub(super) fn read(
     for length in [QUARTER_MS, MINUTE_MS] {
         let mut rows = select.query(params![stream, length, since - length, until])?;
         while let Some(row) = rows.next()? {
-            visit(StoredPeriod {
-                start: row.get(0)?,
-                length,
-                period: decode(row, 1)?,
-            });
+            visit(row.get(0)?, length, totals(row, 1)?);
         }
     }
     Ok(())
@@ -164,7 +167,9 @@ fn merge_minutes(database: &Connection, stream: &str, before: i64) -> Result<usi
          ORDER BY start LIMIT ?",
     )?;
     let values = params![stream, MINUTE_MS, before, MAX_BATCH as i64];
-    let minutes = select.query_map(values, |row| Ok((row.get::<_, i64>(0)?, decode(row, 1)?)))?;
+    let minutes = select.query_map(values, |row| {
+        Ok((row.get::<_, i64>(0)?, decode(totals(row, 1)?)))
+    })?;
     let minutes: Vec<(i64, Period)> = minutes.collect::<Result<_>>()?;
     let count = minutes.len();
     let mut delete = database
