@@ -38,8 +38,15 @@ pub(super) fn rtspsrc(listener: Arc<dyn Listener>) -> Result<gst::Element, Media
     });
     REGISTERED.clone()?;
     let source = element("rtspsrc")?;
-    let unused =
-        || MediaError::Installation("this GStreamer's rtspsrc does not load extensions".into());
+    // A scan inside this process initialises that class before anything can be registered.
+    let unused = || {
+        MediaError::Installation(
+            "GStreamer scanned its plugins inside sightd, which leaves RTSP unusable; unset \
+             GST_REGISTRY_FORK, or set GST_PLUGIN_SCANNER to the path of gst-plugin-scanner, and \
+             restart sightd"
+                .into(),
+        )
+    };
     let extension = CREATED.take().ok_or_else(unused)?;
     extension
         .imp()
