@@ -100,6 +100,8 @@ impl Exchange {
         }
         match (self.request.unwrap_or(Method::empty()), status.code) {
             (_, 301 | 302) => self.follow_redirect(&response.text(Header::Location), status)?,
+            // Whichever of these rtspsrc follows, the login must not go along.
+            (_, 300..=399) => self.authenticator.note_redirect(None),
             (Method::OPTIONS, _) => self.note_methods(response),
             (Method::SETUP, 200) => self.note_setup(response)?,
             (Method::PLAY, 200) => self.is_playing = true,
