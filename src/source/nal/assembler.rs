@@ -3,14 +3,18 @@
 //! A picture ends where the first slice of the next one begins. RTP's marker bit says so a frame
 //! sooner, but some cameras set it after every slice, so it is used only once it has proved right.
 
+use std::collections::VecDeque;
+
 use super::syntax::{self, NalCodec, NalKind, START_CODE};
 use crate::source::encoded::Loss;
 use crate::source::writer::MAX_FRAME_BYTES;
 
 /// This many pictures with right markers prove them, as one keyframe does.
 const PICTURES_TO_TRUST_MARKERS: u32 = 30;
+/// No real packet or FLV tag ends this many pictures. Further ones are dropped, as a loss.
+const MAX_FINISHED_PICTURES: usize = 256;
 
-pub(super) struct AccessUnit {
+pub(in crate::source) struct AccessUnit {
     /// In Annex B form.
     pub bytes: Vec<u8>,
     pub ticks: u32,
@@ -38,25 +42,27 @@ pub struct Assembler {
     bytes: Vec<u8>,
     /// Where the start code of the unfinished NAL unit is.
     unit_start: Option<usize>,
+    unit_ticks: u32,
     picture: Option<Picture>,
     markers: Markers,
     /// What has happened since the latest slice.
     has_marker: bool,
     has_gap: bool,
-    finished: Vec<AccessUnit>,
+    finished: VecDeque<AccessUnit>,
 }
 
 impl Assembler {
-    pub(super) fn new(codec: NalCodec) -> Self {
+    pub(in crate::source) fn new(codec: NalCodec) -> Self {
         Self {
             codec,
             bytes: Vec::new(),
             unit_start: None,
+            unit_ticks: 0,
             picture: None,
             markers: Markers::RightSoFar(0),
             has_marker: false,
             has_gap: false,
-            finished: Vec::new(),
+            finished: VecDeque::new(),
         }
     }
 
@@ -65,20 +71,21 @@ impl Assembler {
     }
 
     pub fn add_unit(&mut self, unit: &[u8], ticks: u32) {
-        self.begin_unit(unit);
-        self.end_unit(ticks);
+        self.begin_unit(unit, ticks);
+        self.end_unit();
     }
 
-    pub fn begin_unit(&mut self, bytes: &[u8]) {
-        if self.unit_start.is_some() {
-            self.note_gap();
-        }
+    /// Ends any unfinished unit, since some cameras leave the end bit off a unit's last fragment.
+    /// One that a gap has cut is gone by now.
+    pub fn begin_unit(&mut self, bytes: &[u8], ticks: u32) {
+        self.end_unit();
+        self.unit_ticks = ticks;
         self.unit_start = Some(self.bytes.len());
         self.extend_unit(&START_CODE);
         self.extend_unit(bytes);
     }
 
-    /// Does nothing if the unit's beginning was lost.
+    /// Bytes of a unit whose beginning is missing count as a gap.
     pub fn extend_unit(&mut self, bytes: &[u8]) {
         if self.bytes.len() + bytes.len() > MAX_FRAME_BYTES {
             self.note_gap();
@@ -86,13 +93,16 @@ impl Assembler {
             self.bytes = Vec::new();
         } else if self.unit_start.is_some() {
             self.bytes.extend_from_slice(bytes);
+        } else if !bytes.is_empty() {
+            self.note_gap();
         }
     }
 
-    pub fn end_unit(&mut self, ticks: u32) {
+    pub fn end_unit(&mut self) {
         let Some(start) = self.unit_start.take() else {
             return;
         };
+        let ticks = self.unit_ticks;
         let kind = self.codec.kind(&self.bytes[start + START_CODE.len()..]);
         if let NalKind::Slice { is_first, is_intra } = kind {
             return self.add_slice(ticks, is_first, is_intra);
@@ -112,14 +122,14 @@ impl Assembler {
     }
 
     fn add_slice(&mut self, ticks: u32, is_first: bool, is_intra: bool) {
-        let has_gap = std::mem::take(&mut self.has_gap);
-        if std::mem::take(&mut self.has_marker) && !has_gap {
+        if std::mem::take(&mut self.has_marker) && !self.has_gap {
             self.judge_marker(is_first);
         }
-        let is_other_picture = |picture: &Picture| has_gap && picture.ticks != ticks;
+        let is_other_picture = |picture: &Picture| self.has_gap && picture.ticks != ticks;
         if is_first || self.picture.as_ref().is_some_and(is_other_picture) {
             self.end_picture();
         }
+        let has_gap = std::mem::take(&mut self.has_gap);
         let picture = self.picture.get_or_insert(Picture {
             end: 0,
             ticks,
@@ -176,7 +186,11 @@ impl Assembler {
         next.extend_from_slice(&self.bytes[picture.end..]);
         let mut bytes = std::mem::replace(&mut self.bytes, next);
         bytes.truncate(picture.end);
-        self.finished.push(AccessUnit {
+        if self.finished.len() == MAX_FINISHED_PICTURES {
+            self.has_gap = true;
+            return;
+        }
+        self.finished.push_back(AccessUnit {
             bytes,
             ticks: picture.ticks,
             is_keyframe: picture.is_intra,
@@ -184,8 +198,8 @@ impl Assembler {
         });
     }
 
-    pub(super) fn take_finished(&mut self) -> Option<AccessUnit> {
-        (!self.finished.is_empty()).then(|| self.finished.remove(0))
+    pub(in crate::source) fn take_finished(&mut self) -> Option<AccessUnit> {
+        self.finished.pop_front()
     }
 }
 
@@ -252,9 +266,19 @@ mod tests {
     }
 
     #[test]
+    fn a_flood_of_pictures_is_cut_short_and_counts_as_a_loss() {
+        let mut assembler = Assembler::new(NalCodec::H264);
+        (0..1000).for_each(|_| assembler.add_unit(&[0x41, 0b1110_0000], 0));
+        let kept = std::iter::from_fn(|| assembler.take_finished()).count();
+        assert_eq!(kept, MAX_FINISHED_PICTURES);
+        assembler.end_picture();
+        assert_eq!(assembler.take_finished().unwrap().loss, Loss::Before);
+    }
+
+    #[test]
     fn an_endless_unit_is_dropped() {
         let mut assembler = Assembler::new(NalCodec::H264);
-        assembler.begin_unit(&[0x65]);
+        assembler.begin_unit(&[0x65], 0);
         (0..20).for_each(|_| assembler.extend_unit(&vec![1; 1 << 20]));
         assert!(assembler.bytes.is_empty());
     }

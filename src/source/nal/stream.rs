@@ -80,7 +80,10 @@ impl NalStream {
             match codec.kind(unit) {
                 NalKind::Slice { .. } => break,
                 NalKind::ParameterSet(kind) => {
-                    self.are_sets_new |= self.sets.insert(codec, kind, unit);
+                    let is_new = self.sets.insert(codec, kind, unit);
+                    // Some cameras change their PPS with each frame, and the caps do not depend on it.
+                    self.are_sets_new |=
+                        is_new && (kind != SetKind::Picture || self.caps.is_none());
                     found[kind as usize] = true;
                 }
                 NalKind::Sei => hints.recovery = hints.recovery.or(codec.recovery_frames(unit)),

@@ -61,13 +61,12 @@ impl Reorderer {
         if distance < 0 {
             self.late_run += 1;
             let is_near = distance.unsigned_abs() < WINDOW;
-            if self.late_run
-                >= if is_near {
-                    NEAR_RESTART_RUN
-                } else {
-                    RESTART_RUN
-                }
-            {
+            let restart_run = if is_near {
+                NEAR_RESTART_RUN
+            } else {
+                RESTART_RUN
+            };
+            if self.late_run >= restart_run {
                 *self = Self::new(self.max_wait);
                 self.advance_past(packet.sequence);
                 deliver(&packet, Some(0));
@@ -107,6 +106,10 @@ impl Reorderer {
     }
 
     fn advance_past(&mut self, sequence: u16) {
+        // The video has used a foreign packet's number, so the two are counted apart.
+        if self.foreign.contains(&sequence) {
+            self.foreign.clear();
+        }
         let expected = sequence.wrapping_add(1);
         self.expected = Some(expected);
         self.foreign
@@ -157,6 +160,12 @@ mod tests {
     fn foreign_packets_leave_no_gap_however_they_are_numbered() {
         let expected = [(1, None), (4, None), (5, None), (7, Some(1))];
         assert_eq!(ordered(0, &[1, -2, -3, 4, -5, -900, 5, 7]), expected);
+    }
+
+    #[test]
+    fn foreign_packets_that_are_counted_apart_do_not_hide_a_loss() {
+        let expected = [(1, None), (2, None), (4, Some(1))];
+        assert_eq!(ordered(0, &[1, -2, -3, -4, 2, 4]), expected);
     }
 
     #[test]
