@@ -31,7 +31,7 @@ def report(name, paths):
 
 
 def main():
-    streams = json.loads(fetch("/api/v1/streams")[1])["streams"]
+    streams = json.loads(fetch("/api/v1/streams")[1])
     print(f"{len(streams)} streams; /metrics has {len(fetch('/metrics')[1]) / 1e6:.1f} MB")
     report("/metrics", ["/metrics"] * 5)
     report("/api/v1/streams", ["/api/v1/streams"] * 5)
