@@ -254,6 +254,12 @@ impl Feeder {
                 if !self.is_starting() {
                     self.drain()?;
                 }
+            } else if self.policy.is_awaiting_keyframe() {
+                let priority = self.borrower.priority();
+                let is_wanted = |lease: &Lease| lease.pool().wants_decoder_back(priority);
+                if self.lease.as_ref().is_some_and(is_wanted) {
+                    self.drain()?;
+                }
             }
             return Ok(());
         }
@@ -360,8 +366,8 @@ impl Feeder {
         frame: &EncodedFrame,
         lag: Duration,
     ) -> Result<(), DisconnectReason> {
-        if frame.info.is_discontinuity {
-            lease.set_format(self.borrower.format_id(frame)?);
+        if frame.info.is_discontinuity || frame.info.starts_gop() {
+            lease.note_format(self.borrower.format_id(frame)?);
         }
         self.delivery.note_input(frame);
         self.is_unseen = false;
@@ -409,6 +415,7 @@ impl Feeder {
             None => self.is_running && !self.policy.has_just_resumed(),
         };
         self.policy = Policy::from_next_keyframe();
+        self.delivery.omit(0);
         if !has_worked || !matches!(failure, DisconnectReason::Decoding(_)) {
             return Err(failure);
         }

@@ -10,6 +10,9 @@ use super::shared::Pool;
 use crate::decode::decoder::DecoderPipeline;
 use crate::source::DisconnectReason;
 
+/// Formats are hashes, so none is this one.
+const NO_FORMAT: u64 = u64::MAX;
+
 pub struct Ticket {
     pool: Arc<Pool>,
     id: u64,
@@ -162,9 +165,12 @@ impl Lease {
         self.account.end_catch_up();
     }
 
-    /// The stream has changed its format, and the decoder with it.
-    pub fn set_format(&mut self, format: u64) {
-        self.account.request.format = format;
+    /// A decoder that has followed its stream to another format may not be set up as one created
+    /// for that format would be. So it is lent to no other stream.
+    pub fn note_format(&mut self, format: u64) {
+        if format != self.account.request.format {
+            self.account.request.format = NO_FORMAT;
+        }
     }
 
     /// Discards the frames that the decoder holds, so that none reaches another stream.

@@ -14,6 +14,7 @@ mod turns;
 mod utilisation;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 pub(super) use self::governor::Demand;
@@ -48,8 +49,7 @@ struct Pools {
     software: Arc<Pool>,
     /// By the GPU's ordinal.
     nvdec: Mutex<BTreeMap<u32, Arc<Pool>>>,
-    /// Locked during each tick, which may destroy a decoder.
-    is_abandoned: Mutex<bool>,
+    is_abandoned: AtomicBool,
 }
 
 impl Decoders {
@@ -78,7 +78,7 @@ impl Decoders {
             max_decoders,
             software: Pool::new(None, max_decoders, software_threads),
             nvdec: Mutex::default(),
-            is_abandoned: Mutex::new(false),
+            is_abandoned: AtomicBool::new(false),
         }))
     }
 
@@ -100,7 +100,7 @@ impl Decoders {
 
     /// Leaves the decoders to the end of the process. Destroying them takes NVDEC 40 ms each.
     pub fn abandon(&self) {
-        *lock(&self.0.is_abandoned) = true;
+        self.0.is_abandoned.store(true, Ordering::Relaxed);
         std::mem::forget(self.clone());
     }
 }
@@ -134,8 +134,7 @@ fn govern(pools: &Weak<Pools>) {
     loop {
         std::thread::sleep(TICK);
         let Some(pools) = pools.upgrade() else { return };
-        let is_abandoned = lock(&pools.is_abandoned);
-        if *is_abandoned {
+        if pools.is_abandoned.load(Ordering::Relaxed) {
             return;
         }
         for pool in pools.all() {

@@ -245,8 +245,11 @@ impl Pool {
         let shares = self.gpu.is_none() || !control.governor.is_busy_growing();
         drop(control);
         lock(&self.table).shares_while_growing = shares;
-        // The table's lock is free by the time that the decoder is destroyed.
-        drop(self.change_table(Table::take_unused));
+        if let Some(unused) = self.change_table(Table::take_unused) {
+            // Destroying it can hang with the GPU. Without a thread, it is destroyed here.
+            let thread = std::thread::Builder::new().name("decoders".into());
+            let _ = thread.spawn(move || drop(unused));
+        }
     }
 
     /// The pixels per second that software may take on in the next tick. That is a part of what is
