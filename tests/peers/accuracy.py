@@ -31,8 +31,8 @@ VIDEOS = {
 # The least HOTA of each of VIDEOS, and of their mean, by the network's runs per second.
 VIDEO_FLOORS = {5: (59, 63, 55, 31.5, 52.5), 2: (56, 59, 50, 28, 49)}
 # The least HOTA, MOTA and IDF1.
-MOTION_FLOORS = (60, 74, 83)
-MOT17_FLOORS = {"02": (39, 34, 47), "04": (67, 76, 79), "09": (53, 64, 63), "10": (47, 61, 57)}
+MOTION_FLOORS = (62, 77, 85)
+MOT17_FLOORS = {"02": (40, 37, 50), "04": (68, 77, 79), "09": (55, 64, 68), "10": (52, 63, 66)}
 # The greatest mean endpoint error, in pixels.
 FLOW_TARGETS = {"fast": 0.46, "best": 0.29}
 TRUE_CROSSINGS = {"in": 14, "out": 18}
