@@ -42,13 +42,14 @@ inside() {
 }
 is_healthy() { inside sh -c "$health_check"; }
 api() { curl --fail --silent --header "Authorization: Bearer ${2:-crocus}" "http://127.0.0.1:9750$1"; }
-first_crossing() { api '/api/v1/events?type=line_crossed' | jq --exit-status --raw-output '.events[0].id'; }
+first_crossing() { api '/api/v1/events?types=line_crossed' | jq --exit-status --raw-output '.events[0].id'; }
 
 start() {
   # shellcheck disable=SC2016
   inside sh -c 'echo $$ >pid && exec "$@"' sh "${command[@]}" 2>>"$scratch/log" &
   daemon=$!
   (wait_until "the health check" is_healthy) || fail "$(<"$scratch/log")"
+  wait_until "readiness" api /readyz
 }
 
 stop() {

@@ -3,7 +3,7 @@
 #
 # Runs the packaged unit under systemd, on the CPU back end: upgrade, reload, watchdog, stop, reboot and purge.
 # It needs root, systemd-container, mmdebstrap, ffmpeg and jq. The container has a private network.
-# ROOT is a Debian system to use instead of a new Debian 13. The test installs packages into it.
+# ROOT is a Debian system to use instead of a new Debian 13. The test changes it.
 set -euo pipefail
 # shellcheck source=tests/package/common.sh
 source "$(dirname "$0")/common.sh"
@@ -36,13 +36,13 @@ trap clean_up EXIT
 
 inside() {
   local init
-  init=$(pgrep --parent "$nspawn" --exact systemd) &&
+  [[ -n $nspawn ]] && init=$(pgrep --parent "$nspawn" --exact systemd) &&
     nsenter --target "$init" --all env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "$@"
 }
 unit() { inside systemctl show --value --property "$1" sightd; }
 api() { inside curl --fail --silent --max-time 10 "http://127.0.0.1:9750$1"; }
 is_up() { api /api/v1/streams | jq --exit-status --arg name "$1" 'any(.name == $name and .state == "up")'; }
-events() { api '/api/v1/events?type=line_crossed&limit=1000' | jq --compact-output --sort-keys '.events[]'; }
+events() { api '/api/v1/events?types=line_crossed&limit=1000' | jq --compact-output --sort-keys '.events[]'; }
 has_events() { (($(events | wc -l) >= $1)); }
 has_restarted() { [[ $(unit NRestarts) == 1 && $(unit ActiveState) == active ]]; }
 step() { echo "== $1"; }
@@ -68,7 +68,8 @@ chroot "$root" env DEBIAN_FRONTEND=noninteractive sh -ec '
   apt-get install -qq --no-install-recommends systemd dbus curl
   apt-get satisfy -qq --no-install-recommends "$(dpkg-deb --field /srv/earlier.deb Depends)" "$(dpkg-deb --field /srv/new.deb Depends)"
 ' >/dev/null
-[[ ! -e $root/bin/kill ]] || fail "this system has procps, so it cannot show that a reload works without it"
+# A minimal system has no procps, and a reload must work there.
+rm -f "$root/usr/bin/kill"
 boot
 
 step "Start the earlier release"
