@@ -123,7 +123,7 @@ fn people_40_pixels_tall_are_tracked_in_a_4k_frame() {
     let messages = analyze_pets(80, "pad=3840:2160:2000:1000:gray");
     let [recall, precision] = accuracy_on_pets(&messages, 30, Vec2::new(2000.0, 1000.0));
     println!("recall {recall:.2}, precision {precision:.2}");
-    assert!(recall > 0.45 && precision > 0.85);
+    assert!(recall > 0.6 && precision > 0.85);
 }
 
 #[test]
