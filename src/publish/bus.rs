@@ -100,7 +100,7 @@ impl Bus {
 
     /// Makes alerts wait for their pictures in `evidence_store`.
     pub fn with_pictures(mut self, evidence_store: EvidenceStore) -> Self {
-        self.pictures = PictureSource::Stored(evidence_store);
+        self.pictures = PictureSource::Stored(Box::new(evidence_store));
         self
     }
 

@@ -19,7 +19,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) enum PictureSource {
     #[default]
     None,
-    Stored(EvidenceStore),
+    Stored(Box<EvidenceStore>),
     Test,
 }
 

@@ -359,6 +359,15 @@ fn a_table_that_lost_a_key_is_not_used() {
 }
 
 #[test]
+fn a_mask_under_a_misspelt_stream_stops_the_start() {
+    let mask = "[streams.gtae.masks.window]\npoints = [[0, 0], [1, 0], [1, 1]]";
+    let folder = folder(&[("main.toml", &format!("{GATE}{mask}"))]);
+    let (_, errors) = Config::load_leniently(&folder.path().join("main.toml"), SecretFiles::Read);
+    let fatal = errors.fatal().unwrap().to_string();
+    assert!(fatal.contains("belong to no camera"), "{fatal}");
+}
+
+#[test]
 fn a_mistake_in_conf_d_names_that_file() {
     let error_of =
         |text| load(&folder(&[("main.toml", GATE), ("conf.d/b.toml", text)])).unwrap_err();

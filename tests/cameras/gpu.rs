@@ -385,7 +385,7 @@ fn cuda_decoders_come_and_go_during_a_graph_capture_on_real_hardware() {
         std::thread::scope(|scope| scope.spawn(decode).join().unwrap());
         Ok(())
     };
-    // The decoder must be unharmed, though it may spoil the capture. The next attempt must work.
+    // The decoder must be unharmed. Another test's wait for the device can spoil this capture.
     // SAFETY: the graphs are empty, and the queue outlives them.
     #[allow(unsafe_code)]
     unsafe {

@@ -34,7 +34,7 @@ use tensorrt::EngineCache;
 
 /// The first runs allocate, which a CUDA graph cannot capture.
 const WARM_UP_RUNS: usize = 3;
-/// A capture takes milliseconds, and is spoilt if a decoder is created or destroyed just then.
+/// A capture takes milliseconds, and is spoilt if another thread waits for the whole device just then.
 const CAPTURE_ATTEMPTS: u32 = 3;
 /// Smaller batches run only while the GPU has time to spare, so compiling fused kernels is not worth it.
 const MIN_FUSED_BATCH: usize = 8;

@@ -24,7 +24,7 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Subject {
     /// Find how many cameras this machine sustains, and how many it can decode
-    Streams(streams::Args),
+    Streams(Box<streams::Args>),
     /// Time each operator on the frames of a video
     Ops(ops::Args),
     /// Time the event store, on a temporary one

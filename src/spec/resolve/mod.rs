@@ -103,7 +103,21 @@ pub fn resolve(
     );
     config.locations = locations;
     check_sinks_apart(&config, errors);
+    check_masks_have_streams(files, errors);
     config
+}
+
+/// A mask under a misspelt stream name would leave the real camera unmasked, so it stops the start.
+fn check_masks_have_streams(files: &[SpecFile], errors: &mut ConfigErrors) {
+    for file in files {
+        for (name, stream) in &file.spec.streams {
+            let key = ["streams", name.as_str()];
+            if stream.url.is_none() && !stream.masks.is_empty() && !file.has_errors_in(&key) {
+                let problem = "these masks belong to no camera; is the stream's name misspelt?";
+                errors.add(Scope::Config, file.error(&key, problem));
+            }
+        }
+    }
 }
 
 /// Finds the top-level tables in the files, and gives each a [`Resolver`] of its own.
