@@ -35,7 +35,7 @@ fn the_token_can_come_from_the_environment() {
 }
 
 #[test]
-fn with_a_token_only_health_is_open() {
+fn with_a_token_only_health_and_links_are_open() {
     let mut workspace = Workspace::new("cpu");
     workspace.server_keys = "token_file = 'token'\nmetrics_listen = '127.0.0.1:0'";
     workspace.write("token", "\u{feff}crocus \r\n");
@@ -46,7 +46,12 @@ fn with_a_token_only_health_is_open() {
     let routes = document["paths"].as_object().unwrap().keys();
     for path in routes.map(String::as_str).chain(["/", "/elsewhere"]) {
         let path = path.replace(['{', '}'], "");
-        let is_open = ["/healthz", "/readyz"].contains(&path.as_str());
+        let expected = match path.as_str() {
+            "/healthz" | "/readyz" | "/links/test.jpg" => 200,
+            // A link needs its signature instead.
+            "/links/id/file" => 400,
+            _ => 401,
+        };
         for headers in [
             String::new(),
             bearer("crocu"),
@@ -54,7 +59,7 @@ fn with_a_token_only_health_is_open() {
             bearer(""),
         ] {
             let status = daemon.open(&path, &headers).0;
-            assert_eq!(status, if is_open { 200 } else { 401 }, "{path} {headers}");
+            assert_eq!(status, expected, "{path} {headers}");
         }
         assert_ne!(daemon.open(&path, &bearer("crocus")).0, 401, "{path}");
     }

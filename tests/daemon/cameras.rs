@@ -82,7 +82,8 @@ fn by_default_a_rebooted_camera_is_up_within_ten_seconds_of_its_return() {
 fn a_camera_whose_packets_give_no_picture_is_down_until_they_do() {
     let (workspace, server) = workspace_with_camera();
     // The proxy takes one connection, so the stream can come back only by having kept it.
-    let (url, losing) = lossy(&server, |picture| picture % 2 == 0);
+    // Every keyframe is among the lost pictures.
+    let (url, losing) = lossy(&server, |picture| picture % 5 == 0);
     let config = format!("{SINK}{}packet_timeout_seconds = 3", stream("gate", &url));
     let daemon = workspace.start(&config);
     daemon.wait_for_frames("gate", 1);

@@ -78,6 +78,7 @@ fn one_alert_with_its_pictures_reaches_only_its_sinks_across_a_reconnect_and_two
     assert!(daemon.reload(&config("picture_timeout_seconds = 80")));
     daemon.wait_for_messages("gate", "stream_up", 2);
     daemon.wait_for_more(GROUPED, "door", 1);
+    assert_eq!(daemon.metric("sightd_alerts_total", "door"), 1.0);
     daemon.stop();
     let daemon = daemon.take_workspace().start(&config(""));
     wait_until("an incident of three events", || {
