@@ -118,9 +118,11 @@ fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
     let graph = format!("{BLACK},{RED_CELL}:enable='lt(n,45)'");
     clip::write_drawn(&workspace.path("red.mkv"), &graph);
     let server = ClipServer::start(&workspace.path("red.mkv")).unwrap();
-    // With every second picture lost, the connection stays up and nothing can be decoded.
+    // With every second picture and each keyframe lost, the connection stays up and nothing is decoded.
     let url = proxy(server.address().port(), "0", |message| match message {
-        Message::Rtp { picture, .. } if (25..89).contains(picture) && *picture % 2 == 1 => {
+        Message::Rtp { picture, .. }
+            if (25..89).contains(picture) && (*picture % 2 == 1 || *picture % 15 == 0) =>
+        {
             Action::Drop
         }
         _ => Action::Pass,
@@ -128,7 +130,7 @@ fn a_detection_from_before_a_stall_raises_no_alarm_after_it() {
     let gate = stream("gate", &url);
     let mut daemon = workspace.start(&format!("{config}{gate}packet_timeout_seconds = 3"));
     wait_until("the end of the stall", || {
-        daemon.metric("sightd_packets_lost_total", "gate") >= 32.0
+        daemon.metric("sightd_packets_lost_total", "gate") >= 34.0
     });
     daemon.wait_for_frames("gate", 10);
     daemon.stop();
