@@ -186,7 +186,12 @@ impl DetectorRuns {
         let mut due = DueRuns::default();
         let detectors = self.detectors.iter().zip(&mut self.schedules);
         for (index, (detector, schedule)) in detectors.enumerate() {
-            if !schedule.is_due(frame.time, elapsed) {
+            let is_pending = is_live && self.pending.iter().any(|run| run.detector == index);
+            let step = schedule.step(frame.time, elapsed, is_pending);
+            if step.has_missed_run {
+                detector.metrics().skipped(SkipReason::Busy);
+            }
+            if !step.is_due {
                 continue;
             }
             let model = detector.model();
@@ -207,7 +212,6 @@ impl DetectorRuns {
                 schedule.motion_since_last_run |= planner.has_motion_to_search();
             }
             let conditions = Conditions {
-                is_busy: is_live && self.pending.iter().any(|run| run.detector == index),
                 is_behind: is_live && is_behind,
                 skips_still: detector.skips_still(),
             };

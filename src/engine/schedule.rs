@@ -18,6 +18,8 @@ pub(super) struct Schedule {
     /// From 0 to 1: streams that start together must not all be due together.
     phase: f32,
     next: Option<Duration>,
+    /// A run has become due, and waits for the previous one's result.
+    is_waiting: bool,
     last_run: Option<Duration>,
     /// Something has moved since the last run.
     pub motion_since_last_run: bool,
@@ -28,11 +30,16 @@ pub(super) struct Schedule {
 /// The state of a stream when a run is due.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Conditions {
-    /// The detector has not answered the stream's previous run.
-    pub is_busy: bool,
     /// The stream's frames take longer than the time between them.
     pub is_behind: bool,
     pub skips_still: bool,
+}
+
+/// What one frame means for a detector.
+pub(super) struct Step {
+    pub is_due: bool,
+    /// A run waited until the next one was due, and is not made.
+    pub has_missed_run: bool,
 }
 
 impl Schedule {
@@ -41,6 +48,7 @@ impl Schedule {
             period,
             phase,
             next: None,
+            is_waiting: false,
             last_run: None,
             motion_since_last_run: false,
             failures: None,
@@ -75,8 +83,19 @@ impl Schedule {
             .is_some_and(|(first, latest)| latest.saturating_sub(first) >= FAILING_AFTER)
     }
 
-    /// Whether the frame at `time`, which came `elapsed` after the last, is the nearest to a run.
-    pub fn is_due(&mut self, time: Duration, elapsed: Duration) -> bool {
+    /// Moves on to the frame at `time`, which came `elapsed` after the last. While the previous run
+    /// `is_pending`, a run waits for a later frame, so a result that is a little late loses no run.
+    pub fn step(&mut self, time: Duration, elapsed: Duration, is_pending: bool) -> Step {
+        let (has_waited, is_new) = (self.is_waiting, self.is_nearest_to_run(time, elapsed));
+        let wants_run = has_waited || is_new;
+        self.is_waiting = wants_run && is_pending;
+        Step {
+            is_due: wants_run && !is_pending,
+            has_missed_run: has_waited && is_new,
+        }
+    }
+
+    fn is_nearest_to_run(&mut self, time: Duration, elapsed: Duration) -> bool {
         let Some(next) = self.next else {
             self.next = Some(time + self.period.mul_f32(1.0 - self.phase));
             return true;
@@ -94,9 +113,7 @@ impl Schedule {
         let since = self
             .last_run
             .map_or(Duration::MAX, |last| time.saturating_sub(last));
-        if conditions.is_busy {
-            Err(SkipReason::Busy)
-        } else if conditions.is_behind && since < self.period * OVERLOAD_RUN_DIVISOR {
+        if conditions.is_behind && since < self.period * OVERLOAD_RUN_DIVISOR {
             Err(SkipReason::Overload)
         } else if conditions.skips_still
             && !self.motion_since_last_run
@@ -121,7 +138,7 @@ mod tests {
         let interval = Duration::from_secs_f64(1.0 / fps);
         let runs_at = |frame: &u32| {
             let time = interval * *frame;
-            schedule.is_due(time, interval) && schedule.admit(time, conditions).is_ok()
+            schedule.step(time, interval, false).is_due && schedule.admit(time, conditions).is_ok()
         };
         (0..frames).filter(runs_at).collect()
     }
@@ -153,6 +170,29 @@ mod tests {
         }
     }
 
+    /// The runs made and missed in 600 frames at 30 a second, if run `n` takes `frames(n)` frames.
+    fn made_and_missed(frames: fn(u32) -> u32) -> (u32, u32) {
+        let (mut schedule, interval) = (Schedule::new(FIFTH, 0.0), FIFTH / 6);
+        let (mut made, mut missed, mut answered_at) = (0, 0, 0);
+        for frame in 0..600 {
+            let step = schedule.step(interval * frame, interval, frame < answered_at);
+            missed += u32::from(step.has_missed_run);
+            if step.is_due {
+                answered_at = frame + frames(made);
+                made += 1;
+            }
+        }
+        (made, missed)
+    }
+
+    #[test]
+    fn a_late_result_delays_the_next_run_and_only_a_slow_detector_misses_any() {
+        let sometimes_late = |run| if run % 4 == 0 { 10 } else { 1 };
+        assert_eq!(made_and_missed(sometimes_late), (100, 0));
+        // The last run that became due is still waiting.
+        assert_eq!(made_and_missed(|_| 10), (60, 39));
+    }
+
     #[test]
     fn the_phase_staggers_all_runs_but_the_first() {
         assert_eq!(
@@ -164,9 +204,9 @@ mod tests {
     #[test]
     fn a_new_period_applies_at_once_and_the_same_one_changes_nothing() {
         let mut schedule = Schedule::new(Duration::from_secs(100), 0.0);
-        assert!(schedule.is_due(Duration::ZERO, Duration::ZERO));
+        assert!(schedule.is_nearest_to_run(Duration::ZERO, Duration::ZERO));
         schedule.set_period(Duration::from_secs(100));
-        assert!(!schedule.is_due(Duration::ZERO, Duration::ZERO));
+        assert!(!schedule.is_nearest_to_run(Duration::ZERO, Duration::ZERO));
         schedule.set_period(FIFTH);
         assert_eq!(runs(schedule, 10.0, 6, Conditions::default()), [0, 2, 4]);
     }

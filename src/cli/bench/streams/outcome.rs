@@ -58,6 +58,8 @@ pub struct Analysis {
     pub idle_streams: f64,
     pub frames_decoded_per_second: f64,
     pub wakes: BTreeMap<String, f64>,
+    /// The detector runs that gave no result, by reason.
+    pub skipped_runs: BTreeMap<String, f64>,
     /// From a frame's arrival until its messages are queued.
     pub mean_latency_ms: f64,
     /// The mean in the first and in the last third of the time.

@@ -1,5 +1,6 @@
 //! The measured part of a trial: the metrics at its start, at its thirds and at its end.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -88,11 +89,11 @@ impl MeasuredPeriod {
         self.end().total(name) - self.start().total(name)
     }
 
-    /// The growth of a counter for each stream that has it.
-    pub fn growth_by_stream(&self, name: &str) -> std::collections::BTreeMap<&str, f64> {
-        let mut growth = self.end().totals_by(name, "stream");
-        for (stream, earlier) in self.start().totals_by(name, "stream") {
-            *growth.entry(stream).or_default() -= earlier;
+    /// The growth of a counter, by the value of one label.
+    pub fn growth_by(&self, name: &str, label: &str) -> BTreeMap<&str, f64> {
+        let mut growth = self.end().totals_by(name, label);
+        for (value, earlier) in self.start().totals_by(name, label) {
+            *growth.entry(value).or_default() -= earlier;
         }
         growth
     }

@@ -166,6 +166,9 @@ impl Report {
         for (cause, wakes) in &analysis.wakes {
             row(format!("wakes on {cause}"), format!("{wakes:.0}"))?;
         }
+        for (reason, runs) in &analysis.skipped_runs {
+            row(format!("runs skipped as {reason}"), format!("{runs:.0}"))?;
+        }
         for (stage, share) in &analysis.stages {
             row(
                 format!("time in {stage}, %"),

@@ -235,10 +235,10 @@ impl Trial {
     /// An idle camera's frames wait in its ring until it has checked a later keyframe. So where any
     /// camera idles, a frame counts as kept unless it was dropped.
     fn frame_shares(&self, period: &MeasuredPeriod) -> Vec<f64> {
-        let mut kept = period.growth_by_stream(PROCESSED);
+        let mut kept = period.growth_by(PROCESSED, "stream");
         if period.growth("sightd_frames_idle_total") > 0.0 {
-            kept = period.growth_by_stream("sightd_frames_received_total");
-            for (stream, dropped) in period.growth_by_stream("sightd_frames_dropped_total") {
+            kept = period.growth_by("sightd_frames_received_total", "stream");
+            for (stream, dropped) in period.growth_by("sightd_frames_dropped_total", "stream") {
                 *kept.entry(stream).or_default() -= dropped;
             }
         }
@@ -258,7 +258,7 @@ impl Trial {
 
         let up = period.start().totals_by(UP, "stream");
         let still_up = period.end().totals_by(UP, "stream");
-        let failures = period.growth_by_stream("sightd_stream_failures_total");
+        let failures = period.growth_by("sightd_stream_failures_total", "stream");
         let was_down = |(name, _): &(String, usize)| {
             let value = |values: &BTreeMap<&str, f64>| values.get(&**name).copied().unwrap_or(0.0);
             value(&up) == 0.0 || value(&still_up) == 0.0 || value(&failures) > 0.0
@@ -307,12 +307,13 @@ fn analysis(period: &MeasuredPeriod, devices: usize) -> Analysis {
     };
     let idle = period.samples.iter();
     let idle = idle.map(|sample| sample.total("sightd_stream_idle"));
-    let earlier_wakes = start.totals_by("sightd_stream_wakes_total", "cause");
-    let wakes = end.totals_by("sightd_stream_wakes_total", "cause");
-    let wakes = wakes.into_iter().map(|(cause, count)| {
-        let earlier = earlier_wakes.get(cause).copied().unwrap_or(0.0);
-        (cause.to_owned(), count - earlier)
-    });
+    let counts_by = |name, label| {
+        let counts = period.growth_by(name, label).into_iter();
+        let counts = counts.filter(|(_, count)| *count > 0.0);
+        counts
+            .map(|(value, count)| (value.to_owned(), count))
+            .collect()
+    };
     let crops_per_second = per_second("sightd_detector_crops_total");
     Analysis {
         detector_runs_share: end.runs_share_since(start),
@@ -321,7 +322,8 @@ fn analysis(period: &MeasuredPeriod, devices: usize) -> Analysis {
         crops_per_second,
         idle_streams: idle.sum::<f64>() / period.samples.len() as f64,
         frames_decoded_per_second: per_second("sightd_frames_decoded_total"),
-        wakes: wakes.filter(|(_, count)| *count > 0.0).collect(),
+        wakes: counts_by("sightd_stream_wakes_total", "cause"),
+        skipped_runs: counts_by("sightd_detector_runs_skipped_total", "reason"),
         mean_latency_ms: mean_delay_ms(0, 3),
         early_and_late_latency_ms: [mean_delay_ms(0, 1), mean_delay_ms(2, 3)],
         p99_latency_at_most_ms: end.bound_since(start, DELAY, 0.99).map(|bound| 1e3 * bound),
