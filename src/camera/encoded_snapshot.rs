@@ -2,10 +2,11 @@
 
 use std::f32::consts::TAU;
 
+use anyhow::Result;
 use half::slice::HalfFloatSliceExt;
-use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder, ImageResult, Rgb, RgbImage};
+use image::{ExtendedColorType, ImageEncoder, RgbImage};
+use jpeg_encoder::{ChromaSubsamplingMethod, ColorType};
 
 use crate::analysis::{RawSnapshot, SnapshotLayer};
 use crate::geometry::{Size, Vec2};
@@ -30,7 +31,7 @@ pub struct EncodedSnapshot {
 
 impl EncodedSnapshot {
     /// This takes milliseconds of CPU.
-    pub(super) fn encode(raw: RawSnapshot, frame: message::Frame) -> ImageResult<Self> {
+    pub(super) fn encode(raw: RawSnapshot, frame: message::Frame) -> Result<Self> {
         let flow = raw.flow.as_ref().map(|SnapshotLayer { size, values }| {
             let colours = values.iter().map(|&vector| colour(raw.velocity(vector)));
             jpeg(*size, colours.collect::<Vec<_>>().as_flattened())
@@ -46,14 +47,22 @@ impl EncodedSnapshot {
 }
 
 pub(super) fn to_image(raw: &RawSnapshot) -> RgbImage {
-    let (planes, area) = (raw.planes.to_f32_vec(), raw.size.area());
-    RgbImage::from_fn(raw.size.width, raw.size.height, |x, y| {
-        let at = (y * raw.size.width + x) as usize;
-        Rgb([0, area, 2 * area].map(|plane| (planes[plane + at] + 0.5) as u8))
-    })
+    let (width, area) = (raw.size.width as usize, raw.size.area());
+    let mut image = RgbImage::new(raw.size.width, raw.size.height);
+    // A row at a time, so that the floats stay in the cache.
+    let mut values = vec![0.0; width];
+    for (y, row) in image.as_chunks_mut::<3>().0.chunks_mut(width).enumerate() {
+        for plane in 0..3 {
+            raw.planes[plane * area + y * width..][..width].convert_to_f32_slice(&mut values);
+            for (pixel, value) in row.iter_mut().zip(&values) {
+                pixel[plane] = (value + 0.5) as u8;
+            }
+        }
+    }
+    image
 }
 
-pub(super) fn encode_jpeg(image: &RgbImage) -> ImageResult<Vec<u8>> {
+pub(super) fn encode_jpeg(image: &RgbImage) -> Result<Vec<u8>> {
     jpeg(Size::new(image.width(), image.height()), image)
 }
 
@@ -65,14 +74,15 @@ fn colour(velocity: Vec2) -> [u8; 3] {
         .map(|primary| (((angle - primary).cos() + 0.5).clamp(0.0, 1.0) * brightness) as u8)
 }
 
-fn jpeg(Size { width, height }: Size, rgb: &[u8]) -> ImageResult<Vec<u8>> {
+fn jpeg(Size { width, height }: Size, rgb: &[u8]) -> Result<Vec<u8>> {
     let mut file = Vec::new();
-    let mut encoder = JpegEncoder::new_with_quality(&mut file, JPEG_QUALITY);
-    encoder.encode(rgb, width, height, ExtendedColorType::Rgb8)?;
+    let mut encoder = jpeg_encoder::Encoder::new(&mut file, JPEG_QUALITY);
+    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+    encoder.encode(rgb, width.try_into()?, height.try_into()?, ColorType::Rgb)?;
     Ok(file)
 }
 
-fn png(SnapshotLayer { size, values }: &SnapshotLayer<u8>) -> ImageResult<Vec<u8>> {
+fn png(SnapshotLayer { size, values }: &SnapshotLayer<u8>) -> Result<Vec<u8>> {
     let grey: Vec<_> = values.iter().map(|value| value.min(&1) * 255).collect();
     let mut file = Vec::new();
     let encoder = PngEncoder::new(&mut file);
