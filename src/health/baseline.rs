@@ -53,6 +53,28 @@ fn has_majority(votes: impl Iterator<Item = Option<bool>>) -> bool {
     voters > QUORUM * all && votes_for >= MAJORITY * voters
 }
 
+/// The differences between a block's row, which starts at `at`, and the pixels `step` further on.
+fn gradients<T: Copy + Into<f32>>(levels: &[T], at: usize, step: usize) -> [f32; BLOCK] {
+    let (from, to) = (&levels[at..][..BLOCK], &levels[at + step..][..BLOCK]);
+    std::array::from_fn(|x| to[x].into() - from[x].into())
+}
+
+fn variance<T: Copy + Into<f32>>(levels: &[T]) -> f32 {
+    let mean = mean_of(levels, |level| level);
+    mean_of(levels, |level| (level - mean).powi(2))
+}
+
+/// Keeps a sum for each SIMD lane, since the compiler may not reorder a single sum of floats.
+fn mean_of<T: Copy + Into<f32>>(levels: &[T], term: impl Fn(f32) -> f32) -> f32 {
+    let mut sums = [0.0; 16];
+    for chunk in levels.chunks(sums.len()) {
+        for (sum, &level) in sums.iter_mut().zip(chunk) {
+            *sum += term(level.into());
+        }
+    }
+    sums.iter().sum::<f32>() / levels.len() as f32
+}
+
 impl Baseline {
     pub fn new(current: &Statistics) -> Self {
         Self {
@@ -75,18 +97,17 @@ impl Baseline {
     }
 
     pub fn update(&mut self, current: &Statistics, elapsed: Duration) {
-        let (current, rate) = (Self::new(current), elapsed.div_duration_f32(TIME_CONSTANT));
-        for (baseline, current) in self.thumbnail.iter_mut().zip(current.thumbnail) {
-            *baseline += rate * (current - *baseline);
+        let rate = elapsed.div_duration_f32(TIME_CONSTANT);
+        for (baseline, &level) in self.thumbnail.iter_mut().zip(&current.thumbnail) {
+            *baseline += rate * (f32::from(level) - *baseline);
         }
         // A geometric mean, because one car on bare asphalt would dominate an arithmetic mean for a
         // long time.
-        for (baseline, current) in self
+        let details = current
             .tiles
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(current.tiles.as_flattened())
-        {
+            .iter()
+            .flat_map(|tile| [tile.fine, tile.coarse]);
+        for (baseline, current) in self.tiles.as_flattened_mut().iter_mut().zip(details) {
             *baseline = (*baseline + 1.0) * ((current + 1.0) / (*baseline + 1.0)).powf(rate) - 1.0;
         }
     }
@@ -129,14 +150,7 @@ impl Baseline {
 
     /// The thumbnail's variance divided by the baseline's, capped at 1.
     fn contrast_ratio(&self, current: &Statistics) -> f32 {
-        let variance = |levels: &[f32]| {
-            let mean = levels.iter().sum::<f32>() / levels.len() as f32;
-            levels
-                .iter()
-                .map(|level| (level - mean).powi(2))
-                .sum::<f32>()
-        };
-        (variance(&Self::new(current).thumbnail) / variance(&self.thumbnail)).min(1.0)
+        (variance(&current.thumbnail) / variance(&self.thumbnail)).min(1.0)
     }
 
     /// For each block with enough detail, the normalised correlation of its gradients with the
@@ -151,21 +165,22 @@ impl Baseline {
         let (columns, rows) = ((width - 1) / BLOCK, (height - 1) / BLOCK);
         let corners = (0..columns * rows)
             .map(move |block| (block / columns * width + block % columns) * BLOCK);
-        let pixels = move |corner: usize| {
-            (0..BLOCK * BLOCK).map(move |index| corner + index / BLOCK * width + index % BLOCK)
-        };
-        let is_visible = move |&corner: &usize| pixels(corner).all(|at| masked[at] == 0);
+        let starts = move |corner: usize| (0..BLOCK).map(move |row| corner + row * width);
+        let is_visible =
+            move |&corner: &usize| starts(corner).all(|at| masked[at..][..BLOCK] == [0; BLOCK]);
         corners.filter(is_visible).map(move |corner| {
             let along = |step: usize| {
-                let (mut product, mut baseline_energy, mut energy) = (0.0, 0.0, 0.0);
-                for at in pixels(corner) {
-                    let baseline = self.thumbnail[at + step] - self.thumbnail[at];
-                    let gradient =
-                        f32::from(current.thumbnail[at + step]) - f32::from(current.thumbnail[at]);
-                    product += baseline * gradient;
-                    baseline_energy += baseline * baseline;
-                    energy += gradient * gradient;
+                let mut sums = [[0.0; BLOCK]; 3];
+                for at in starts(corner) {
+                    let baseline = gradients(&self.thumbnail, at, step);
+                    let gradient = gradients(&current.thumbnail, at, step);
+                    for x in 0..BLOCK {
+                        sums[0][x] += baseline[x] * gradient[x];
+                        sums[1][x] += baseline[x] * baseline[x];
+                        sums[2][x] += gradient[x] * gradient[x];
+                    }
                 }
+                let [product, baseline_energy, energy] = sums.map(|sums| sums.iter().sum::<f32>());
                 let has_detail = 2.0 * baseline_energy > MIN_DETAIL * (BLOCK * BLOCK) as f32;
                 has_detail.then(|| product / (baseline_energy * energy).sqrt().max(1.0))
             };

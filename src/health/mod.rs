@@ -136,7 +136,7 @@ impl HealthMonitor {
         let baseline = self
             .baseline
             .insert(known.unwrap_or_else(|| Baseline::new(current)));
-        let fault = baseline.fault(current, &self.visible.masked_pixels(current.thumbnail_size));
+        let fault = baseline.fault(current, self.visible.masked_pixels(current.thumbnail_size));
         let has_moved = fault == Some(Condition::Moved);
         self.moved_for = if has_moved {
             self.moved_for + elapsed

@@ -15,6 +15,8 @@ pub(super) struct VisibleArea {
     pub settings: PictureSettings,
     /// Not zero for each tile that a mask touches. Empty without masks.
     masked_tiles: Vec<u8>,
+    /// The latest result of [`Self::masked_pixels`], with its size.
+    masked_pixels: (Size, Vec<u8>),
 }
 
 impl VisibleArea {
@@ -26,6 +28,7 @@ impl VisibleArea {
         Self {
             settings: settings.clone(),
             masked_tiles,
+            masked_pixels: Default::default(),
         }
     }
 
@@ -40,7 +43,10 @@ impl VisibleArea {
     }
 
     /// Not zero for each pixel of a thumbnail that a mask affects, or whose gradient it affects.
-    pub fn masked_pixels(&self, thumbnail: Size) -> Vec<u8> {
-        self.settings.masked_cells(thumbnail, 1.5)
+    pub fn masked_pixels(&mut self, thumbnail: Size) -> &[u8] {
+        if self.masked_pixels.0 != thumbnail {
+            self.masked_pixels = (thumbnail, self.settings.masked_cells(thumbnail, 1.5));
+        }
+        &self.masked_pixels.1
     }
 }
