@@ -38,6 +38,7 @@ mod ops;
 mod publish;
 mod rtsp_server;
 mod rules;
+mod seal;
 mod secret;
 mod source;
 mod spec;

@@ -18,7 +18,7 @@ const LAYERS: [&str; 15] = [
     "decode infer rules",
     "backend health metrics source track",
     "media model",
-    "endpoint message ops",
+    "endpoint message ops seal",
     "frame log_throttle object secret",
     "backoff files geometry libraries multipart nats stage sync text tls url_text",
 ];

@@ -41,6 +41,7 @@ pub use self::overview::{Assignment, NodeState, Overview};
 pub use self::records::Load;
 use crate::endpoint::Endpoint;
 use crate::message::LeaseEpoch;
+use crate::secret::Secret;
 use crate::sync::lock;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -66,6 +67,8 @@ pub struct FleetSettings {
     pub node: String,
     /// The limit of cameras that the node takes, and its weight when they are shared out.
     pub capacity: Option<u32>,
+    /// The secret that all the nodes share, with which they seal what NATS must not read.
+    pub secret: Option<Secret>,
 }
 
 /// The cameras that a node should run, each with the epoch of its lease.

@@ -1,11 +1,12 @@
 //! Authorisation, and the security headers.
 //!
-//! With a token, a request must carry it. Without one, any local program may call, but no foreign
-//! web page. A page can make the browser call a loopback port, either with the page's own Origin
+//! A request has the right of its token. Where none is needed, any local program may read, but no
+//! foreign web page. A page can make the browser call a loopback port, either with the page's own Origin
 //! (cross-site request forgery), or with the page's own Host once that name resolves to 127.0.0.1
-//! (DNS rebinding).
+//! (DNS rebinding). There is no cookie, so a browser never adds a token to such a request.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Extension, Request, State};
@@ -16,7 +17,8 @@ use axum::response::{IntoResponse, Response};
 
 use super::clients::Client;
 use super::throttle::TokenCheck;
-use super::{ApiError, ApiState, dashboard};
+use super::{Api, ApiError, ApiState, dashboard};
+use crate::spec::Right;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src 'self' blob:; media-src 'self' blob:; base-uri 'none'; \
@@ -32,38 +34,71 @@ pub fn is_link(path: &str) -> bool {
     path.starts_with("/links/")
 }
 
+/// Marks a request that has a valid token.
+#[derive(Clone, Copy)]
+pub struct SignedIn;
+
+/// Adds the caller's [`Right`] to the request, or refuses a caller who has none.
 pub async fn authorize(
     State(api): ApiState,
     Extension(client): Extension<Client>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    let token = api.access.borrow().token.clone();
+    let access = api.access.borrow().clone();
     let (path, headers) = (request.uri().path(), request.headers());
-    if token.is_none() && !is_local(headers) && !is_link(path) {
+    let presented = bearer_token(headers).filter(|_| !access.tokens.is_empty());
+    if !access.needs_token && presented.is_none() && !is_local(headers) && !is_link(path) {
         let reason = "the Host must be localhost or a loopback address, with no other Origin";
         return ApiError(StatusCode::FORBIDDEN, reason.into()).into_response();
     }
     if is_public(path) {
         return next.run(request).await;
     }
-    let check = match (token, bearer_token(headers)) {
-        (None, _) => TokenCheck::Valid,
-        (Some(_), None) => TokenCheck::Invalid,
-        (Some(token), Some(presented)) => {
+    let check = match presented {
+        Some(presented) => {
             let now = Instant::now();
             api.throttle
-                .check(client.address, presented, token.expose(), now)
+                .check(client.address, presented, &access.tokens, now)
         }
+        None if access.needs_token => TokenCheck::Invalid,
+        None => TokenCheck::Valid(Right::Pictures),
     };
     match check {
-        TokenCheck::Valid => {
+        TokenCheck::Valid(right) => {
             client.authorize();
+            if presented.is_some() {
+                request.extensions_mut().insert(SignedIn);
+            }
+            request.extensions_mut().insert(right);
             next.run(request).await
         }
         TokenCheck::Invalid => unauthorized(path == "/").await,
         TokenCheck::Throttled(left) => too_many_guesses(left),
     }
+}
+
+/// Refuses a request whose right is less than the one that its route needs.
+pub async fn require(
+    State((api, needed)): State<(Arc<Api>, Right)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let right = request.extensions().get::<Right>().copied();
+    if right >= Some(needed) {
+        return next.run(request).await;
+    }
+    let is_signed_in = request.extensions().get::<SignedIn>().is_some();
+    let allows_writing = api.access.borrow().allows_writing();
+    let reason = match needed {
+        Right::Write if !allows_writing => {
+            "writing is off; set `admin_token_file` in [server], and reload"
+        }
+        _ if !is_signed_in => return unauthorized(false).await,
+        Right::Write => "this token may only read; send that of `admin_token_file`",
+        _ => "this token may read events and counts, but no pictures and no settings",
+    };
+    ApiError(StatusCode::FORBIDDEN, reason.into()).into_response()
 }
 
 async fn unauthorized(is_dashboard: bool) -> Response {

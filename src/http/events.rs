@@ -1,7 +1,7 @@
 //! `/api/v1/events`: the stored events, and their evidence.
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Extension, Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::{Api, ApiError, ApiState, file, messages};
 use crate::evidence::{EvidenceStore, Medium};
 use crate::message::{Direction, Message};
+use crate::spec::Right;
 use crate::store::{self, EventRow};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -116,9 +117,13 @@ struct Incident {
 }
 
 impl StoredEvent {
-    fn new(row: EventRow, evidence_store: &EvidenceStore) -> serde_json::Result<Self> {
+    fn new(
+        row: EventRow,
+        evidence_store: &EvidenceStore,
+        right: Right,
+    ) -> serde_json::Result<Self> {
         let link = |medium: Medium| {
-            let exists = evidence_store.path(row.id, medium).is_file();
+            let exists = right >= Right::Pictures && evidence_store.path(row.id, medium).is_file();
             exists.then(|| medium.api_path(row.id))
         };
         let snapshot = link(Medium::Snapshot);
@@ -137,13 +142,14 @@ impl StoredEvent {
 
 pub async fn list(
     State(api): ApiState,
+    Extension(right): Extension<Right>,
     Query(search): Query<Search>,
 ) -> Result<Json<Page>, ApiError> {
     let found = api.deps.store.query(search.into_query()?).await;
     let store::EventPage { events, next } = found.map_err(ApiError::internal)?;
     // Checking for evidence files blocks on the disk.
     let linked = tokio::task::spawn_blocking(move || {
-        let link = |stored| StoredEvent::new(stored, &api.deps.evidence_store);
+        let link = |stored| StoredEvent::new(stored, &api.deps.evidence_store, right);
         events.into_iter().map(link).collect::<Result<_, _>>()
     });
     let events = linked.await.map_err(ApiError::internal)?;

@@ -15,6 +15,7 @@ mod metrics;
 mod openapi;
 mod probes;
 mod routes;
+mod session;
 mod streams;
 mod throttle;
 
@@ -99,7 +100,7 @@ impl Server {
         let settings = &config.server;
         let is_local = settings.listen.ip().is_loopback();
         ensure!(
-            is_local || config.access.token.is_some(),
+            is_local || config.access.needs_token,
             "{} needs a token",
             settings.listen
         );
@@ -154,7 +155,7 @@ impl Server {
         &self.view
     }
 
-    /// Replaces the token and the certificate, for new requests and connections.
+    /// Replaces the tokens and the certificate, for new requests and connections.
     pub fn set_access(&self, access: Access) {
         self.access.send_replace(access);
     }

@@ -3,10 +3,10 @@
 use axum::Json;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::auth;
-use super::routes::{self, Route, TEXT};
+use super::routes::{self, JSON, Route, TEXT};
 
 pub async fn serve() -> Json<Value> {
     Json(document())
@@ -17,17 +17,17 @@ fn document() -> Value {
     let mut schemas = settings
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
-    let path = |route: Route| {
-        let operation = operation(&route, &mut schemas);
-        (route.path.to_owned(), json!({ "get": operation }))
-    };
-    let paths: Map<_, _> = routes::list().map(path).collect();
+    let mut paths = json!({});
+    for route in routes::list() {
+        let method = route.method.as_str().to_lowercase();
+        paths[route.path][method] = operation(&route, &mut schemas);
+    }
     json!({
         "openapi": "3.1.0",
         "info": {
             "title": "sightd",
             "version": "1",
-            "description": "The token is needed only where `token_file` is set.",
+            "description": "`x-right` is the right that an operation needs. Reading on loopback may need no token.",
         },
         "security": [{ "token": [] }, {}],
         "paths": paths,
@@ -49,14 +49,22 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
             "200": { "description": route.summary, "content": { route.media_type: body } },
         },
     });
+    if let Some(body) = route.request_body {
+        operation["requestBody"] =
+            json!({ "required": true, "content": { JSON: { "schema": body(schemas) } } });
+    }
     let mut others = route.other_responses.to_vec();
     others.extend(route.query.map(|_| (400, "The query is wrong.")));
     if !auth::is_link(route.path) {
-        others.push((403, "No token is set, and the Host or Origin is foreign."));
+        others.push((
+            403,
+            "The token lacks the right; or none is needed, and the Host or Origin is foreign.",
+        ));
     }
     if auth::is_public(route.path) {
         operation["security"] = json!([]);
     } else {
+        operation["x-right"] = json!(route.right);
         others.push((401, "The token is missing or wrong."));
         others.push((429, "This address has sent too many wrong tokens."));
     }

@@ -3,22 +3,23 @@
 use std::sync::Arc;
 
 use axum::handler::Handler;
-use axum::http::StatusCode;
-use axum::routing::{MethodRouter, get};
+use axum::http::{Method, StatusCode};
+use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
     Api, ApiError, auth, counts, dashboard, events, fleet, links, messages, metrics, openapi,
-    probes, streams,
+    probes, session, streams,
 };
 use crate::camera::Status;
 use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
 use crate::message::Message;
+use crate::spec::Right;
 
 pub const TEXT: &str = "text/plain";
-const JSON: &str = "application/json";
+pub const JSON: &str = "application/json";
 const JPEG: &str = "image/jpeg";
 
 const NO_STREAM: (u16, &str) = (404, "There is no such stream.");
@@ -33,10 +34,15 @@ const RANGE_NOT_SATISFIABLE: (u16, &str) = (416, "`Range` starts past the end.")
 type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 
 pub struct Route {
+    pub method: Method,
     pub path: &'static str,
+    /// What a caller needs, unless the path is [`auth::is_public`].
+    pub right: Right,
     pub summary: &'static str,
     pub media_type: &'static str,
     pub query: Option<SchemaFn>,
+    /// The JSON that the request carries.
+    pub request_body: Option<SchemaFn>,
     pub body: Option<SchemaFn>,
     /// The responses besides 200, those of authorisation, and the 400 for an invalid query.
     pub other_responses: &'static [(u16, &'static str)],
@@ -44,16 +50,46 @@ pub struct Route {
 }
 
 impl Route {
+    /// A GET. It needs the right to see pictures, unless [`Self::needs`] says otherwise.
     fn new<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self::of(Method::GET, path, get(handler)).needs(Right::Pictures)
+    }
+
+    fn post<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self::of(Method::POST, path, post(handler))
+    }
+
+    fn put<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self::of(Method::PUT, path, put(handler))
+    }
+
+    fn delete<T: 'static>(path: &'static str, handler: impl Handler<T, Arc<Api>>) -> Self {
+        Self::of(Method::DELETE, path, delete(handler))
+    }
+
+    fn of(method: Method, path: &'static str, handler: MethodRouter<Arc<Api>>) -> Self {
         Self {
+            method,
             path,
+            right: Right::Write,
+            request_body: None,
             summary: "",
             media_type: TEXT,
             query: None,
             body: None,
             other_responses: &[],
-            handler: get(handler),
+            handler,
         }
+    }
+
+    fn needs(mut self, right: Right) -> Self {
+        self.right = right;
+        self
+    }
+
+    fn with_body<T: JsonSchema>(mut self) -> Self {
+        self.request_body = Some(SchemaGenerator::subschema_for::<T>);
+        self
     }
 
     fn responds_with(mut self, media_type: &'static str, summary: &'static str) -> Self {
@@ -80,7 +116,9 @@ impl Route {
 
 fn probe_routes() -> [Route; 3] {
     [
-        Route::new("/metrics", metrics::metrics).responds_with(TEXT, "Metrics for Prometheus."),
+        Route::new("/metrics", metrics::metrics)
+            .needs(Right::Events)
+            .responds_with(TEXT, "Metrics for Prometheus."),
         Route::new("/healthz", probes::health)
             .responds_with(TEXT, "The process works.")
             .with_responses(&[(
@@ -95,7 +133,12 @@ fn probe_routes() -> [Route; 3] {
 
 pub fn list() -> impl Iterator<Item = Route> {
     let api = [
+        Route::new("/api/v1/session", session::describe)
+            .needs(Right::Events)
+            .responds_with(JSON, "What the caller may do.")
+            .with_schema::<session::Session>(),
         Route::new("/api/v1/streams", streams::list)
+            .needs(Right::Events)
             .responds_with(JSON, "How each stream is doing.")
             .with_schema::<Vec<Status>>(),
         Route::new("/api/v1/streams/{name}/snapshot.jpg", streams::snapshot)
@@ -108,6 +151,7 @@ pub fn list() -> impl Iterator<Item = Route> {
             .with_schema::<streams::Parts>()
             .with_responses(&[NO_STREAM, NO_FRAME]),
         Route::new("/api/v1/messages", messages::subscribe)
+            .needs(Right::Events)
             .responds_with(
                 "text/event-stream",
                 "Messages as they happen, one an event.",
@@ -116,6 +160,7 @@ pub fn list() -> impl Iterator<Item = Route> {
             .with_schema::<Message>()
             .with_responses(&[(503, "There are too many subscribers.")]),
         Route::new("/api/v1/events", events::list)
+            .needs(Right::Events)
             .responds_with(JSON, "Stored events, from the newest.")
             .with_query::<events::Search>()
             .with_schema::<events::Page>(),
@@ -138,6 +183,7 @@ pub fn list() -> impl Iterator<Item = Route> {
             .responds_with("video/mp4", "An event's clip.")
             .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
         Route::new("/api/v1/counts", counts::list)
+            .needs(Right::Events)
             .responds_with(
                 JSON,
                 "Totals for each stream, rule and label; CSV on request.",
@@ -145,15 +191,19 @@ pub fn list() -> impl Iterator<Item = Route> {
             .with_query::<counts::Choice>()
             .with_schema::<counts::Counts>(),
         Route::new("/api/v1/fleet", fleet::overview)
+            .needs(Right::Events)
             .responds_with(
                 JSON,
                 "The fleet's nodes and their load; null without a fleet.",
             )
             .with_schema::<Option<fleet::FleetResponse>>(),
         Route::new("/api/v1/fleet/cameras", fleet::cameras)
+            .needs(Right::Events)
             .responds_with(JSON, "Which node has which camera.")
             .with_schema::<Vec<Assignment>>(),
-        Route::new("/api/v1/openapi.json", openapi::serve).responds_with(JSON, "This document."),
+        Route::new("/api/v1/openapi.json", openapi::serve)
+            .needs(Right::Events)
+            .responds_with(JSON, "This document."),
     ];
     probe_routes().into_iter().chain(api)
 }
@@ -169,7 +219,14 @@ fn router(routes: impl IntoIterator<Item = Route>) -> Router<Arc<Api>> {
 /// The router of the `listen` address.
 pub fn all(api: Arc<Api>) -> Router {
     let hint = "try /, or /api/v1/openapi.json for the list of routes";
-    router(list())
+    let guarded = list().map(|mut route| {
+        if !auth::is_public(route.path) {
+            let guard = middleware::from_fn_with_state((api.clone(), route.right), auth::require);
+            route.handler = route.handler.route_layer(guard);
+        }
+        route
+    });
+    router(guarded)
         .route("/", get(dashboard::page))
         .route("/assets/{file}", get(dashboard::asset))
         .fallback(move || async move { ApiError(StatusCode::NOT_FOUND, hint.into()) })

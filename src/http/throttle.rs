@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use crate::secret::Secret;
+use crate::spec::Right;
 use crate::sync::lock;
 
 const MAX_GUESSES: usize = 10;
@@ -16,7 +18,7 @@ const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Debug, PartialEq)]
 pub enum TokenCheck {
-    Valid,
+    Valid(Right),
     Invalid,
     /// The token was not checked, and none from this address will be for this long.
     Throttled(Duration),
@@ -33,10 +35,19 @@ struct Guesses {
 pub struct TokenThrottle(Mutex<HashMap<IpAddr, Guesses>>);
 
 impl TokenThrottle {
-    pub fn check(&self, address: IpAddr, presented: &str, token: &str, now: Instant) -> TokenCheck {
+    pub fn check(
+        &self,
+        address: IpAddr,
+        presented: &str,
+        tokens: &[(Right, Secret)],
+        now: Instant,
+    ) -> TokenCheck {
         // Digests are compared in constant time, so the timing reveals not even the token's length.
-        let [presented, token]: [[u8; 32]; 2] =
-            [presented, token].map(|text| Sha256::digest(text).into());
+        let digest = |text: &str| <[u8; 32]>::from(Sha256::digest(text));
+        let presented = digest(presented);
+        let is_presented =
+            |token: &Secret| bool::from(presented[..].ct_eq(&digest(token.expose())[..]));
+        let found = tokens.iter().find(|(_, token)| is_presented(token));
         let mut table = lock(&self.0);
         if let Some(guesses) = table.get(&address) {
             let left = WINDOW.saturating_sub(now - guesses.since);
@@ -46,8 +57,8 @@ impl TokenThrottle {
                 return TokenCheck::Throttled(left);
             }
         }
-        if bool::from(presented[..].ct_eq(&token[..])) {
-            return TokenCheck::Valid;
+        if let Some((right, _)) = found {
+            return TokenCheck::Valid(*right);
         }
 
         if table.len() >= MAX_ADDRESSES
@@ -80,21 +91,29 @@ mod tests {
     fn an_address_is_let_in_again_after_the_window() {
         let throttle = TokenThrottle::default();
         let start = Instant::now();
-        let check =
-            |presented: &str, now| throttle.check(Ipv4Addr::LOCALHOST.into(), presented, "a", now);
+        let tokens = [(Right::Pictures, Secret::new("the right token"))];
+        let check = |presented: &str, now| {
+            throttle.check(Ipv4Addr::LOCALHOST.into(), presented, &tokens, now)
+        };
         for guess in 0..MAX_GUESSES {
             assert_eq!(check(&guess.to_string(), start), TokenCheck::Invalid);
         }
         let half = WINDOW / 2;
-        assert_eq!(check("a", start + half), TokenCheck::Throttled(half));
-        assert_eq!(check("a", start + WINDOW), TokenCheck::Valid);
+        assert_eq!(
+            check("the right token", start + half),
+            TokenCheck::Throttled(half)
+        );
+        assert_eq!(
+            check("the right token", start + WINDOW),
+            TokenCheck::Valid(Right::Pictures)
+        );
     }
 
     #[test]
     fn the_table_of_addresses_is_bounded() {
         let throttle = TokenThrottle::default();
         for index in 0..MAX_ADDRESSES as u32 + 10 {
-            throttle.check(Ipv4Addr::from_bits(index).into(), "b", "a", Instant::now());
+            throttle.check(Ipv4Addr::from_bits(index).into(), "b", &[], Instant::now());
         }
         assert_eq!(lock(&throttle.0).len(), MAX_ADDRESSES);
     }

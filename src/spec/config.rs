@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio_rustls::rustls::ServerConfig;
 
 use super::locations::KeyLocations;
@@ -169,11 +171,35 @@ impl Default for ServerSettings {
     }
 }
 
-/// The API's token and certificate. Unlike the rest of `[server]`, a reload renews them.
+/// The API's tokens and certificate. Unlike the rest of `[server]`, a reload renews them.
 #[derive(Clone, Debug, Default)]
 pub struct Access {
-    pub token: Option<Secret>,
+    pub tokens: Vec<(Right, Secret)>,
+    /// If not, a local caller may read without one.
+    pub needs_token: bool,
     pub tls: Option<Arc<ServerConfig>>,
+}
+
+impl Access {
+    pub fn allows_writing(&self) -> bool {
+        self.tokens.iter().any(|(right, _)| *right == Right::Write)
+    }
+}
+
+/// What a caller of the API may do. Each right includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Right {
+    /// Read events, counts and the state of the cameras, but no picture.
+    Events,
+    /// Read everything.
+    Pictures,
+    /// Change cameras and alerts.
+    Write,
+}
+
+impl Right {
+    pub const ALL: [Self; 3] = [Self::Events, Self::Pictures, Self::Write];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

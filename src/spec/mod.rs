@@ -27,7 +27,7 @@ pub mod types;
 use std::path::Path;
 
 pub use change::StreamChange;
-pub use config::{Access, Config, ServerSettings, StorageSettings, StreamConfig};
+pub use config::{Access, Config, Right, ServerSettings, StorageSettings, StreamConfig};
 use errors::Scope;
 pub use errors::{ConfigErrors, Error};
 pub use sensitive::Sensitive;

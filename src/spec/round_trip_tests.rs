@@ -241,7 +241,7 @@ fn assert_same_settings(original: &str, written: &str) {
     std::fs::write(folder.path().join("main.toml"), written).unwrap();
     let after = load(&folder).unwrap();
     assert_eq!(before.server, after.server);
-    assert_eq!(before.access.token, after.access.token);
+    assert_eq!(before.access.tokens, after.access.tokens);
     assert_eq!(before.storage, after.storage);
     assert_eq!(before.compute, after.compute);
     assert_eq!(before.fleet, after.fleet);

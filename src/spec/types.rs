@@ -115,6 +115,10 @@ pub struct ServerSpec {
     pub state_dir: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub token_env: Option<String>,
+    pub admin_token_file: Option<PathBuf>,
+    pub admin_token_env: Option<String>,
+    pub events_token_file: Option<PathBuf>,
+    pub events_token_env: Option<String>,
     pub tls_certificate: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
 }
@@ -408,6 +412,8 @@ table_with_login! {
         pub node: Option<String>,
         pub capacity: Option<u32>,
         pub bucket: Option<String>,
+        pub secret_file: Option<PathBuf>,
+        pub secret_env: Option<String>,
     }
 }
 

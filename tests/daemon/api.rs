@@ -84,8 +84,9 @@ fn the_openapi_file_in_the_docs_is_current_and_the_manual_has_its_routes() {
     let manual = include_str!("../../docs/reference/api.md");
     for (path, route) in served["paths"].as_object().unwrap() {
         assert!(manual.contains(&format!("`{path}`")), "{path}");
-        let parameters = route["get"]["parameters"].as_array().unwrap();
-        for parameter in parameters.iter().filter(|one| one["in"] == "query") {
+        let operations = route.as_object().unwrap().values();
+        let parameters = operations.flat_map(|one| one["parameters"].as_array().unwrap());
+        for parameter in parameters.filter(|one| one["in"] == "query") {
             let name = parameter["name"].as_str().unwrap();
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }

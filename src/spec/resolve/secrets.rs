@@ -35,27 +35,30 @@ pub fn secret(
     resolver.check(source_key, secret)
 }
 
-/// The API's token, from `token_file` or `token_env`.
+/// A token of the API, from `KEY_file` or `KEY_env`.
 pub fn token(
     resolver: &mut Resolver,
+    key: &str,
     file: Option<&Path>,
     variable: Option<&str>,
 ) -> Option<Secret> {
-    let line = secret(resolver, "token", None, file, variable)?;
+    let line = secret(resolver, key, None, file, variable)?;
     let token = line.expose().trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         resolver.report(
-            if file.is_some() {
-                "token_file"
-            } else {
-                "token_env"
-            },
+            &source_key(key, file),
             "a token is one word of ASCII, since it goes into a header; \
              `openssl rand -hex 32` makes one",
         );
         return None;
     }
     Some(Secret::new(token))
+}
+
+/// Which of `KEY_file` and `KEY_env` a secret came from.
+pub fn source_key(key: &str, file: Option<&Path>) -> String {
+    let source = if file.is_some() { "file" } else { "env" };
+    format!("{key}_{source}")
 }
 
 /// The identity in the files that `tls_certificate` and `tls_key` name.

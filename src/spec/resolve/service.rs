@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use super::values::{self, megabytes, seconds, within};
 use super::{Resolver, secrets};
 use crate::engine::{EngineSettings, Gpus};
 use crate::ingest::DecoderLimits;
+use crate::secret::Secret;
 use crate::spec::config::{COUNTS_OUTLAST_DAYS, DAY};
 use crate::spec::types::{ComputeSpec, Devices, ServerSpec, StorageSpec};
-use crate::spec::{Access, ServerSettings, StorageSettings};
+use crate::spec::{Access, Right, ServerSettings, StorageSettings};
 use crate::tls;
 
 pub fn server(resolver: &mut Resolver, spec: &ServerSpec) -> Option<(ServerSettings, Access)> {
     let folder = resolver.folder();
+    let is_set = |right| !matches!(token_keys(spec, right), (_, None, None));
     let listen = resolver.optional("listen", spec.listen.as_deref(), |text| {
-        listen_address(text, spec.token_file.is_some() || spec.token_env.is_some())
+        listen_address(text, Right::ALL.into_iter().any(is_set))
     });
     let metrics_listen = spec.metrics_listen.as_deref();
     let settings = ServerSettings {
@@ -30,14 +33,43 @@ pub fn server(resolver: &mut Resolver, spec: &ServerSpec) -> Option<(ServerSetti
     let (certificate, key) = (spec.tls_certificate.as_deref(), spec.tls_key.as_deref());
     let identity = secrets::identity(resolver, certificate, key);
     let access = Access {
-        token: secrets::token(
-            resolver,
-            spec.token_file.as_deref(),
-            spec.token_env.as_deref(),
-        ),
+        tokens: tokens(resolver, spec),
+        needs_token: is_set(Right::Events)
+            || is_set(Right::Pictures)
+            || !settings.listen.ip().is_loopback(),
         tls: identity.map(|identity| tls::server(&identity).into()),
     };
     Some((settings, access))
+}
+
+/// The name of the token that gives `right`, and its file and its environment variable.
+fn token_keys(spec: &ServerSpec, right: Right) -> (&'static str, Option<&Path>, Option<&str>) {
+    let (key, file, variable) = match right {
+        Right::Events => (
+            "events_token",
+            &spec.events_token_file,
+            &spec.events_token_env,
+        ),
+        Right::Pictures => ("token", &spec.token_file, &spec.token_env),
+        Right::Write => ("admin_token", &spec.admin_token_file, &spec.admin_token_env),
+    };
+    (key, file.as_deref(), variable.as_deref())
+}
+
+fn tokens(resolver: &mut Resolver, spec: &ServerSpec) -> Vec<(Right, Secret)> {
+    let mut tokens: Vec<(Right, Secret)> = Vec::new();
+    for right in Right::ALL {
+        let (key, file, variable) = token_keys(spec, right);
+        let Some(token) = secrets::token(resolver, key, file, variable) else {
+            continue;
+        };
+        if tokens.iter().any(|(_, other)| *other == token) {
+            let problem = "a token with fewer rights is the same; give each its own";
+            resolver.report(&secrets::source_key(key, file), problem);
+        }
+        tokens.push((right, token));
+    }
+    tokens
 }
 
 fn listen_address(text: &str, has_token: bool) -> Result<SocketAddr, String> {
