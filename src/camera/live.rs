@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::clock::TaskClock;
+use super::diagnosis::Diagnosis;
 use super::down_reason::DownReason;
 use super::evidence_trigger::{AnalysedFrame, EvidenceTrigger};
 use super::frame_source::FrameSource;
@@ -158,6 +159,12 @@ impl LiveCamera {
         self.status.lock().stats.gpu = gpu;
     }
 
+    /// Shows when the next attempt starts. `None` means that none is waiting for its time.
+    pub fn set_next_attempt(&self, delay: Option<Duration>) {
+        let time = delay.and_then(|delay| self.clock.wall_time().checked_add(delay).ok());
+        self.status.lock().next_attempt = time;
+    }
+
     /// Applies new rules, evidence settings and ownership. Tracks continue.
     pub fn set_spec(&mut self, spec: CameraSpec) {
         self.processor.set_owner(spec.owner.clone());
@@ -250,6 +257,7 @@ impl LiveCamera {
             record.stats.health = Condition::ALL.map(|c| (c.name(), false)).into();
             record.since = now;
             record.outage = None;
+            record.diagnosis = None;
         }
         record.picture = Some(picture);
         stats::count_frame(&mut record.stats, &self.processor, now);
@@ -288,9 +296,11 @@ impl LiveCamera {
         if reason.is_restart() {
             record.stats.state = CameraState::Connecting;
             record.outage = None;
+            record.diagnosis = None;
         } else {
             record.stats.state = CameraState::Down;
             record.outage = Some(outage.clone());
+            record.diagnosis = Some(Diagnosis::of(reason));
         }
         stats::count_messages(&mut record.stats, &self.processor);
         record.stats.objects = None;

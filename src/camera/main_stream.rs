@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tracing::{Instrument, info, warn};
 
+use super::diagnosis::Diagnosis;
 use super::down_reason::DownReason;
 use super::live::POLL_INTERVAL;
 use super::reconnect::{Backoff, Retry};
@@ -145,7 +146,11 @@ impl Task {
             self.set_ring(None);
             let was_up = self.report_outage(&reason);
             match self.backoff.end_attempt(&reason, was_up) {
-                Retry::After(delay) => tokio::time::sleep(delay).await,
+                Retry::After(delay) => {
+                    self.set_next_attempt(Timestamp::now().checked_add(delay).ok());
+                    tokio::time::sleep(delay).await;
+                    self.set_next_attempt(None);
+                }
                 Retry::OnReload | Retry::Never => return,
             }
         }
@@ -156,6 +161,12 @@ impl Task {
         let mut record = self.status.lock();
         if record.main_stream_mut(self.id).is_some() {
             self.recorder.set_main_ring(ring);
+        }
+    }
+
+    fn set_next_attempt(&self, time: Option<Timestamp>) {
+        if let Some(status) = self.status.lock().main_stream_mut(self.id) {
+            status.next_attempt = time;
         }
     }
 
@@ -179,6 +190,7 @@ impl Task {
             status.state = CameraState::Up;
             status.since = Timestamp::now();
             status.outage = None;
+            status.diagnosis = None;
         }
         status.picture = size.map(to_message::picture);
         status.in_use = is_usable;
@@ -206,6 +218,7 @@ impl Task {
             status.since = Timestamp::now();
         }
         status.in_use = false;
+        status.diagnosis = Some(Diagnosis::of(reason));
         status.outage = Some(Outage {
             cause: reason.cause(),
             detail: reason.to_string(),

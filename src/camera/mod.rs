@@ -8,6 +8,7 @@
 
 mod activity;
 mod clock;
+mod diagnosis;
 mod down_reason;
 mod encoded_snapshot;
 mod event_pictures;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::diagnosis::Diagnosis;
 use crate::frame::PictureSettings;
 use crate::geometry::Vec2;
 use crate::health::Condition;
@@ -31,6 +32,12 @@ pub struct Status {
     /// Why it is not up, once an attempt has failed.
     #[serde(flatten)]
     pub outage: Option<Outage>,
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
+    /// When it will be tried again. Absent during an attempt, and if only a change can help.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub next_attempt: Option<Timestamp>,
     #[serde(flatten)]
     pub picture: Option<Picture>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +81,12 @@ pub struct MainStreamStatus {
     #[serde(flatten)]
     pub outage: Option<Outage>,
     #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
+    /// When it will be tried again. Absent during an attempt, and if only a change can help.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub next_attempt: Option<Timestamp>,
+    #[serde(flatten)]
     pub picture: Option<Picture>,
     /// Whether evidence comes from it: it is up, and any privacy masks fit its proportions.
     pub in_use: bool,
@@ -87,6 +100,8 @@ impl MainStreamStatus {
             state: CameraState::Connecting,
             since: Timestamp::now(),
             outage: None,
+            diagnosis: None,
+            next_attempt: None,
             picture: None,
             in_use: false,
         }
@@ -142,6 +157,8 @@ pub(super) struct StatusRecord {
     main_stream: Option<MainStreamStatus>,
     pub since: Timestamp,
     pub outage: Option<Outage>,
+    pub diagnosis: Option<Diagnosis>,
+    pub next_attempt: Option<Timestamp>,
     pub picture: Option<Picture>,
     pub fps: f32,
     pub stats: CameraStats,
@@ -195,6 +212,8 @@ impl StatusRecord {
             state: stats.state,
             since: self.since,
             outage: self.outage.clone(),
+            diagnosis: self.diagnosis.clone(),
+            next_attempt: self.next_attempt,
             picture: self.picture,
             decoder: stats.decoder,
             gpu: stats.gpu,

@@ -55,13 +55,17 @@ impl<S: FrameSource> CameraTask<S> {
     /// Runs until it is stopped, and returns the highest track id that the camera used.
     pub async fn run(mut self) -> u64 {
         loop {
+            self.camera.set_next_attempt(None);
             let attempt = AssertUnwindSafe(self.attempt()).catch_unwind();
             let Err(reason) = attempt.await.unwrap_or(Err(DownReason::Panic));
             let was_up = self.camera.is_up();
             self.camera.reset(&reason);
             self.prepare_retry(&reason, was_up);
             let timer = match self.backoff.end_attempt(&reason, was_up) {
-                Retry::After(delay) => self.clock.sleep_until(self.clock.now() + delay),
+                Retry::After(delay) => {
+                    self.camera.set_next_attempt(Some(delay));
+                    self.clock.sleep_until(self.clock.now() + delay)
+                }
                 Retry::OnReload => pending().boxed(),
                 Retry::Never => break,
             };

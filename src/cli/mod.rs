@@ -5,6 +5,7 @@ mod analyze;
 mod bench;
 mod check;
 mod completions;
+mod control;
 mod exit;
 mod fleet;
 mod log_queue;
@@ -12,6 +13,7 @@ mod logging;
 mod models;
 mod op;
 mod output;
+mod reload;
 mod run;
 mod track;
 
@@ -32,6 +34,8 @@ pub struct Cli {
 enum Command {
     /// Run the daemon. SIGHUP reloads its config, and SIGTERM stops it
     Run(run::Args),
+    /// Have the running daemon reread its config, and say whether it took it
+    Reload(reload::Args),
     /// Check a config, its models, the GPU and the libraries, and say how to fix each problem
     Check(check::Args),
     /// Try the alerts of a config
@@ -56,6 +60,7 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Reload(args) => reload::run(args),
             Self::Check(args) => check::run(args),
             Self::Alerts(args) => alerts::run(args),
             Self::Fleet(args) => fleet::run(args),

@@ -4,6 +4,7 @@
 //! [`Daemon::apply`] cannot fail: `diff` says what each stream needs, and `reconciler` does it.
 
 mod alert_labels;
+pub mod control;
 mod detectors;
 mod diff;
 mod downloads;

@@ -9,18 +9,21 @@ use rustix::process::{self, Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
+use super::control::ReloadRequests;
 use super::downloads::Downloads;
 use super::{Daemon, OnStreamError, PreparedConfig, heap, systemd};
 use crate::fleet::Fleet;
+use crate::http::ReloadResult;
 use crate::spec::{Config, SecretFiles};
+use crate::store;
 
 /// Longer than an orderly stop can take.
 const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Runs the config at `path` until a signal or a fault stops it. SIGHUP reloads it.
+/// Runs the config at `path` until a signal or a fault stops it, and reloads it on request.
 pub async fn serve(path: &Path) -> Result<()> {
     let mut stop = StopSignals::new()?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let mut reloads = ReloadRequests::new()?;
     // Without a handler for SIGXFSZ, a write past `ulimit -f` kills the process instead of failing.
     let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
     raise_descriptor_limit();
@@ -36,18 +39,24 @@ pub async fn serve(path: &Path) -> Result<()> {
         () = stop.received() => return Ok(()),
     };
     tokio::spawn(systemd::feed_watchdog(daemon.engine().clone()));
+    let state = store::state_folder(daemon.config.server.state_dir.as_deref())?;
+    let api = daemon.server.local_router();
+    reloads.listen(state, path, api).await;
     announce(&daemon, "ready");
 
     let ended = loop {
         let change = tokio::select! {
             biased;
             ended = wait_for_stop(&mut stop, &daemon) => break ended,
-            change = next_change(&mut hangup, path, &daemon, &mut downloads) => change,
+            change = next_change(&mut reloads, path, &daemon, &mut downloads) => change,
         };
         match change {
             Change::Reload(prepared) => {
-                let succeeded = finish_reload(&mut daemon, prepared).await;
-                daemon.metrics().reloaded(succeeded);
+                let result = finish_reload(&mut daemon, prepared).await;
+                let view = daemon.server.view();
+                view.send_modify(|view| view.reload = Some(result.clone()));
+                daemon.metrics().reloaded(result.accepted);
+                reloads.answer(result);
             }
             Change::Download(Ok(prepared)) => daemon.apply(prepared).await,
             Change::Download(Err(error)) => {
@@ -85,13 +94,13 @@ enum Change {
 }
 
 async fn next_change(
-    hangup: &mut Signal,
+    reloads: &mut ReloadRequests,
     path: &Path,
     daemon: &Daemon,
     downloads: &mut Downloads,
 ) -> Change {
     tokio::select! {
-        _ = hangup.recv() => {
+        () = reloads.next() => {
             systemd::reloading();
             Change::Reload(systemd::extending_timeout(prepare_reload(path, daemon, downloads)).await)
         }
@@ -112,18 +121,18 @@ async fn prepare_reload(
     Ok(prepared)
 }
 
-async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) -> bool {
+async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) -> ReloadResult {
     match prepared {
         Ok(prepared) => {
             daemon.apply(prepared).await;
             announce(daemon, "reloaded");
-            true
+            ReloadResult::new(None)
         }
         Err(error) => {
             let status = format!("the reload was refused, and the old config stays: {error:#}");
             error!("{status}");
             systemd::ready(&status);
-            false
+            ReloadResult::new(Some(format!("{error:#}")))
         }
     }
 }

@@ -14,12 +14,13 @@ mod messages;
 mod metrics;
 mod openapi;
 mod probes;
+mod reload;
 mod routes;
 mod session;
 mod streams;
 mod throttle;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ use anyhow::{Context, Result, ensure};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
@@ -34,6 +36,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
 use self::listener::Port;
+pub use self::reload::ReloadResult;
 use crate::camera::CameraView;
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
@@ -51,6 +54,8 @@ pub struct DaemonView {
     pub fleet: Option<Fleet>,
     /// Sorted by name.
     pub streams: Vec<CameraView>,
+    /// The latest reload, if there has been one.
+    pub reload: Option<ReloadResult>,
 }
 
 /// The services that the API reads, which last as long as the daemon.
@@ -91,6 +96,7 @@ impl ApiError {
 pub struct Server {
     view: watch::Sender<DaemonView>,
     access: watch::Sender<Access>,
+    router: Router,
     closing: DropGuard,
     ports: JoinSet<()>,
 }
@@ -119,8 +125,9 @@ impl Server {
 
         let mut ports = JoinSet::new();
         let (listener, address) = bind(settings.listen, "listen").await?;
+        let router = routes::all(api.clone());
         let port = Port {
-            router: routes::all(api.clone()),
+            router: router.clone(),
             tls: settings.has_tls.then(|| access.subscribe()),
             closing: closing.clone(),
         };
@@ -146,6 +153,7 @@ impl Server {
         Ok(Self {
             view,
             access,
+            router,
             closing: closing.drop_guard(),
             ports,
         })
@@ -153,6 +161,12 @@ impl Server {
 
     pub fn view(&self) -> &watch::Sender<DaemonView> {
         &self.view
+    }
+
+    /// The API for the control socket, whose clients count as coming from loopback.
+    pub fn local_router(&self) -> Router {
+        let client = clients::Client::new(Ipv4Addr::LOCALHOST.into());
+        self.router.clone().layer(Extension(client))
     }
 
     /// Replaces the tokens and the certificate, for new requests and connections.

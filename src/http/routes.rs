@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
     Api, ApiError, auth, counts, dashboard, events, fleet, links, messages, metrics, openapi,
-    probes, session, streams,
+    probes, reload, session, streams,
 };
 use crate::camera::Status;
 use crate::evidence::TEST_PICTURE_PATH;
@@ -201,6 +201,9 @@ pub fn list() -> impl Iterator<Item = Route> {
             .needs(Right::Events)
             .responds_with(JSON, "Which node has which camera.")
             .with_schema::<Vec<Assignment>>(),
+        Route::new("/api/v1/reload", reload::latest)
+            .responds_with(JSON, "The result of the latest reload; null before any.")
+            .with_schema::<Option<reload::ReloadResult>>(),
         Route::new("/api/v1/openapi.json", openapi::serve)
             .needs(Right::Events)
             .responds_with(JSON, "This document."),

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use toml::de::DeTable;
+
 use super::errors::{ConfigErrors, Error, Scope};
 use super::limits;
 use crate::text;
@@ -22,6 +24,19 @@ pub fn read(main: &Path, errors: &mut ConfigErrors) -> Option<Vec<TextFile>> {
             None
         }
     }
+}
+
+/// The `state_dir` of the config at `main`. It is found even in a file with a syntax error
+/// elsewhere, so that `sightd reload` can reach the daemon with any config.
+pub fn stated_state_dir(main: &Path) -> Result<Option<PathBuf>, Error> {
+    let state_dir = |TextFile { path, text }: &TextFile| {
+        let (root, _) = DeTable::parse_recoverable(text);
+        let server = root.get_ref().get("server")?.get_ref();
+        let written = server.get("state_dir")?.get_ref().as_str()?;
+        Some(path.parent()?.join(written))
+    };
+    let files = read_all(main, &mut ConfigErrors::default())?;
+    Ok(files.iter().find_map(state_dir))
 }
 
 fn read_all(main: &Path, errors: &mut ConfigErrors) -> Result<Vec<TextFile>, Error> {

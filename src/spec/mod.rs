@@ -30,6 +30,7 @@ pub use change::StreamChange;
 pub use config::{Access, Config, Right, ServerSettings, StorageSettings, StreamConfig};
 use errors::Scope;
 pub use errors::{ConfigErrors, Error};
+pub use files::stated_state_dir;
 pub use sensitive::Sensitive;
 pub use stream_detectors::detector_name;
 pub use types::Spec;
