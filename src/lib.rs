@@ -6,6 +6,7 @@
 mod alerts;
 mod analysis;
 mod annotate;
+mod attributes;
 mod backend;
 mod backoff;
 mod camera;

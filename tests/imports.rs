@@ -20,7 +20,7 @@ const LAYERS: [&str; 15] = [
     "media model",
     "endpoint message ops seal",
     "frame log_throttle object secret",
-    "backoff files geometry libraries multipart nats stage sync text tls url_text",
+    "attributes backoff files geometry libraries multipart nats stage sync text tls url_text",
 ];
 
 const FOLDERS_WITHOUT_CYCLES: [&str; 9] = [

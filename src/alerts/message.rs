@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::AlertSettings;
+use crate::attributes::Attributes;
 use crate::message::{
     Alert, Body, Clock, Event, Message, Object, Origin, PicturePaths, Subject, Visit,
 };
 
-/// Why an alert is raised. After a least stay, its frame and its object are later than its event's.
+/// Why an alert is raised. After a least stay or a wait for attributes, its frame and its object are later than its event's.
 pub(super) struct Cause<'a> {
     pub event: &'a Message,
     pub origin: &'a Origin,
@@ -57,11 +58,12 @@ pub(super) fn alert(
 }
 
 fn summary(cause: &Cause) -> String {
-    let who = cause.object.map_or("the camera", |o| &o.subject.label);
+    let who = cause.object.map_or("the camera".into(), describe);
     let place = cause.event.zone().map_or("view", |zone| zone);
     let stay = |seconds: f64| format!("has been in {place} for {seconds:.0} s");
     let what = match &cause.event.body {
         Body::TrackStarted(_) => "appeared".into(),
+        Body::TrackUpdated(_) => "was classified".into(),
         Body::TrackEnded(event) => format!("was gone after {:.0} s", event.detail.seconds),
         Body::LineCrossed(Event { detail, .. }) => {
             format!("crossed {} ({})", detail.line, detail.direction.name())
@@ -86,12 +88,27 @@ fn summary(cause: &Cause) -> String {
     format!("{}: {who} {what}", cause.origin.stream)
 }
 
+/// An object's label, with its attributes if it has any: `person (helmet: bare)`.
+fn describe(object: &Object) -> String {
+    let label = &object.subject.label;
+    if object.attributes.is_empty() {
+        return label.to_string();
+    }
+    let pairs = object.attributes.iter();
+    let pairs: Vec<_> = pairs
+        .map(|(name, class)| format!("{name}: {class}"))
+        .collect();
+    format!("{label} ({})", pairs.join(", "))
+}
+
 /// A made-up alert on `stream`, marked as a test, about an object that enters a zone.
 pub fn example(name: &str, settings: &AlertSettings, stream: &str) -> Message {
     let first = |names: &[String], default: &str| {
         Arc::<str>::from(names.first().map_or(default, String::as_str))
     };
     let now = Timestamp::now();
+    let wanted = settings.attributes.0.iter();
+    let classes = wanted.filter_map(|(name, classes)| Some((&**name, &**classes.first()?)));
     let object = Object {
         subject: Subject {
             track: 1,
@@ -103,6 +120,7 @@ pub fn example(name: &str, settings: &AlertSettings, stream: &str) -> Message {
         velocity: [20.0, 0.0],
         position: Some([3.0, 12.0]),
         speed_kmh: Some(4.0),
+        attributes: Attributes::from_iter(classes),
     };
     let entry = Event {
         id: Uuid::now_v7(),

@@ -12,10 +12,12 @@ mod trigger;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::message::{Body, Message};
+use crate::attributes::Match;
+use crate::message::{Body, Message, Object};
 use crate::metrics::{AlertMetrics, Metrics};
 use crate::store::{Cooldown, EventStore};
 use crate::sync::lock;
@@ -37,6 +39,14 @@ struct State {
     configured: BTreeMap<Arc<str>, (AlertSettings, AlertMetrics)>,
     /// By the names of the alert and of the stream.
     cooldowns: HashMap<(Arc<str>, Arc<str>), Cooldown>,
+}
+
+/// What becomes of an event that an alert has selected.
+enum Outcome {
+    Raised(Box<Message>),
+    /// Its object lacks an attribute, for which it may wait this long.
+    Unanswered(Duration),
+    Dropped,
 }
 
 impl Alerts {
@@ -77,13 +87,27 @@ impl Alerts {
             .collect()
     }
 
-    /// The message of the alert `name`, unless `now` is outside its schedule or inside its cooldown.
-    fn raise(&self, name: &Arc<str>, cause: Cause, now: Timestamp) -> Option<Message> {
+    fn count_unanswered(&self, name: &str) {
+        if let Some((_, metrics)) = lock(&self.state).configured.get(name) {
+            metrics.unanswered.inc();
+        }
+    }
+
+    /// Raises the alert `name`, unless its schedule, its attributes or its cooldown prevent that.
+    fn raise(&self, name: &Arc<str>, cause: Cause, now: Timestamp) -> Outcome {
         let state = &mut *lock(&self.state);
-        let (settings, metrics) = state.configured.get(name)?;
+        let Some((settings, metrics)) = state.configured.get(name) else {
+            return Outcome::Dropped;
+        };
         // A reload may have changed the alert while an object's stay grew long enough.
         if !settings.selects(cause.event) || !settings.is_scheduled(now) {
-            return None;
+            return Outcome::Dropped;
+        }
+        let test = |object: &Object| settings.attributes.test(&object.attributes);
+        match cause.object.map_or(Match::Yes, test) {
+            Match::Yes => {}
+            Match::No => return Outcome::Dropped,
+            Match::Unknown => return Outcome::Unanswered(settings.attribute_wait),
         }
         let key = (name.clone(), cause.origin.stream.clone());
         // The distance is absolute, so that a clock that is set back cannot silence the alert.
@@ -92,7 +116,7 @@ impl Alerts {
         {
             self.store.extend_incident(cooldown.incident, now);
             metrics.grouped.inc();
-            return None;
+            return Outcome::Dropped;
         }
         let event = message::alert(name, settings, cause, now);
         let cooldown = Cooldown {
@@ -101,6 +125,6 @@ impl Alerts {
         };
         state.cooldowns.insert(key, cooldown);
         metrics.raised.inc();
-        Some(Body::Alert(event).into())
+        Outcome::Raised(Box::new(Body::Alert(event).into()))
     }
 }

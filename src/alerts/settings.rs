@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use wildmatch::WildMatch;
 
 use super::Window;
+use crate::attributes::AttributeFilter;
 use crate::message::{Body, Direction, EndReason, Kind, Message};
 
 /// The causes of a `stream_down` that sightd itself brings about, and that are no fault.
@@ -23,6 +24,9 @@ pub struct AlertSettings {
     pub zones: Vec<String>,
     pub direction: Option<Direction>,
     pub labels: Vec<String>,
+    pub attributes: AttributeFilter,
+    /// How long an event waits for the answers that `attributes` needs.
+    pub attribute_wait: Duration,
     pub min_stay: Duration,
     pub schedule: Vec<Window>,
     pub cooldown: Duration,
@@ -32,6 +36,7 @@ pub struct AlertSettings {
 
 impl AlertSettings {
     pub const DEFAULT_COOLDOWN: Duration = Duration::from_secs(60);
+    pub const DEFAULT_ATTRIBUTE_WAIT: Duration = Duration::from_secs(5);
     /// The types whose events begin, continue or end a stay in a zone or in the picture.
     pub const TYPES_WITH_STAY: [Kind; 5] = [
         Kind::TrackStarted,

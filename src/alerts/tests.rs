@@ -11,6 +11,7 @@ use crate::store::Retention;
 
 struct Rig {
     trigger: AlertTrigger,
+    shared: Alerts,
     _folder: TempDir,
 }
 
@@ -25,7 +26,8 @@ impl Rig {
         let alerts = Alerts::new(store, metrics);
         alerts.configure(&[("watch".to_owned(), settings)].into());
         Self {
-            trigger: AlertTrigger::new(alerts),
+            trigger: AlertTrigger::new(alerts.clone()),
+            shared: alerts,
             _folder: folder,
         }
     }
@@ -170,5 +172,52 @@ fn a_stay_that_a_stop_or_a_reload_ends_raises_no_alert_of_leaving() {
         }
         let alerts = Rig::new(of_type(Kind::ZoneLeft)).alerts(0, message);
         assert_eq!(alerts.len(), expected, "{reason:?}");
+    }
+}
+
+/// The person of [`frame`] gets these attributes.
+fn update(pairs: &[(&str, &str)]) -> Message {
+    let Body::LineCrossed(Event { id, origin, detail }) = crossing("gate").body else {
+        unreachable!()
+    };
+    let mut detail = detail.object;
+    detail.attributes = pairs.iter().copied().collect();
+    Body::TrackUpdated(Event { id, origin, detail }).into()
+}
+
+fn needing(filter: &str) -> AlertSettings {
+    AlertSettings {
+        attributes: filter.parse().unwrap(),
+        attribute_wait: Duration::from_secs(5),
+        ..of_type(Kind::ZoneEntered)
+    }
+}
+
+#[test]
+fn an_alert_waits_for_every_attribute_that_it_needs() {
+    let mut rig = Rig::new(needing("helmet:bare,vest:none"));
+    assert!(rig.alerts(100, in_zone(None)).is_empty());
+    assert!(rig.alerts(101, update(&[("helmet", "bare")])).is_empty());
+    let both = [("helmet", "bare"), ("vest", "none")];
+    let alerts = rig.alerts(105, update(&both));
+    assert_eq!(alerts.len(), 1);
+    assert_eq!(alerts[0]["event"]["type"], "zone_entered");
+    assert_eq!(alerts[0]["attributes"]["helmet"], "bare");
+    assert_eq!(
+        alerts[0]["summary"],
+        "gate: person (helmet: bare, vest: none) entered lawn"
+    );
+    assert!(rig.alerts(105, update(&both)).is_empty());
+}
+
+#[test]
+fn another_class_or_a_late_answer_raises_no_alert() {
+    for (second, class, unanswered) in [(101, "worn", 0), (106, "bare", 1)] {
+        let mut rig = Rig::new(needing("helmet:bare"));
+        assert!(rig.alerts(100, in_zone(None)).is_empty());
+        assert!(rig.alerts(second, update(&[("helmet", class)])).is_empty());
+        assert!(rig.alerts(second, update(&[("helmet", "bare")])).is_empty());
+        let state = lock(&rig.shared.state);
+        assert_eq!(state.configured["watch"].1.unanswered.get(), unanswered);
     }
 }

@@ -168,8 +168,8 @@ fn mark(message: &Message, rules: &RuleSettings, size: Size) -> Mark {
 
 fn caption(object: &Object) -> String {
     let (label, track) = (&object.subject.label, object.subject.track);
-    match object.speed_kmh {
-        Some(speed) => format!("{label} {track}, {speed:.0} km/h"),
-        None => format!("{label} {track}"),
-    }
+    let mut parts = vec![format!("{label} {track}")];
+    parts.extend(object.attributes.iter().map(|(_, class)| class.to_owned()));
+    parts.extend(object.speed_kmh.map(|speed| format!("{speed:.0} km/h")));
+    parts.join(", ")
 }

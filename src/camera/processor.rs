@@ -336,7 +336,7 @@ impl CameraProcessor {
     }
 
     fn emit_track_ends(&mut self, ended: &[EndedTrack]) {
-        let events = self.rules.end(self.size, ended);
+        let events = self.rules.end(self.time, self.size, ended);
         self.emit_rule_events(events);
         for EndedTrack { track, reason, .. } in ended {
             let detail = message::EndedTrack {
@@ -382,6 +382,7 @@ impl CameraProcessor {
 
     fn object(&self, track: &Track) -> message::Object {
         let subject = self.ids.subject(track.id, track.label.clone());
-        to_message::object(subject, track, self.rules.ground_motion(track.id))
+        let ground = self.rules.ground_motion(track.id);
+        to_message::object(subject, track, ground, self.rules.attributes(track.id))
     }
 }

@@ -84,6 +84,7 @@ fn count_message(stats: &mut CameraStats, body: &Body) {
             stats.health.insert(detail.condition.name(), detail.active);
         }
         Body::Frame(_)
+        | Body::TrackUpdated(_)
         | Body::TrackEnded(_)
         | Body::Alert(_)
         | Body::ZoneSpeeding(_)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::attributes::Attributes;
 use crate::geometry::Size;
 use crate::message::{Crossing, Direction, Object, Picture, Stay, Subject, Visit};
 use crate::rules::{self, GroundMotion};
@@ -12,7 +13,12 @@ pub fn picture(Size { width, height }: Size) -> Picture {
     Picture { width, height }
 }
 
-pub fn object(subject: Subject, track: &Track, ground: GroundMotion) -> Object {
+pub fn object(
+    subject: Subject,
+    track: &Track,
+    ground: GroundMotion,
+    attributes: Attributes,
+) -> Object {
     // Rounding the edges, and not the size, keeps a box that ends at the image's edge inside it.
     let span = |start: f32, end: f32| {
         let (start, end) = (start.round() as i32, end.round() as i32);
@@ -27,6 +33,7 @@ pub fn object(subject: Subject, track: &Track, ground: GroundMotion) -> Object {
         velocity: [track.velocity.x, track.velocity.y].map(|speed| rounded(speed, 10.0)),
         position: ground.position.map(|place| place.map(to_centimetres)),
         speed_kmh: ground.speed_kmh.map(|speed| rounded(speed, 10.0)),
+        attributes,
     }
 }
 

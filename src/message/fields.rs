@@ -11,6 +11,7 @@ impl Message {
         match &self.body {
             Body::Frame(frame) => (Kind::Frame, &frame.origin, None),
             Body::TrackStarted(event) => (Kind::TrackStarted, &event.origin, Some(event.id)),
+            Body::TrackUpdated(event) => (Kind::TrackUpdated, &event.origin, Some(event.id)),
             Body::TrackEnded(event) => (Kind::TrackEnded, &event.origin, Some(event.id)),
             Body::LineCrossed(event) => (Kind::LineCrossed, &event.origin, Some(event.id)),
             Body::ZoneEntered(event) => (Kind::ZoneEntered, &event.origin, Some(event.id)),
@@ -40,7 +41,7 @@ impl Message {
     /// The object that an event is about.
     pub fn object(&self) -> Option<&Object> {
         match &self.body {
-            Body::TrackStarted(event) => Some(&event.detail),
+            Body::TrackStarted(event) | Body::TrackUpdated(event) => Some(&event.detail),
             Body::TrackEnded(event) => Some(&event.detail.object),
             Body::LineCrossed(event) => Some(&event.detail.object),
             Body::Alert(event) => event.detail.object.as_ref(),
@@ -80,6 +81,7 @@ impl Message {
             Body::ZoneStopped(event) => Some(&event.detail.visit),
             Body::Frame(_)
             | Body::TrackStarted(_)
+            | Body::TrackUpdated(_)
             | Body::TrackEnded(_)
             | Body::LineCrossed(_)
             | Body::StreamUp(_)

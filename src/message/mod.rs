@@ -6,6 +6,7 @@ mod fields;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::attributes::Attributes;
 pub use crate::object::EndReason;
 pub use alert::{Alert, PicturePaths};
 
@@ -36,6 +38,8 @@ pub enum Body {
     Frame(Frame),
     /// A new object is being followed.
     TrackStarted(Event<Object>),
+    /// An object's `attributes` have changed.
+    TrackUpdated(Event<Object>),
     /// An object is followed no more. Every track that starts also ends, once.
     TrackEnded(Event<EndedTrack>),
     /// An object crossed a line.
@@ -68,6 +72,7 @@ pub enum Body {
 pub enum Kind {
     Frame,
     TrackStarted,
+    TrackUpdated,
     TrackEnded,
     LineCrossed,
     ZoneEntered,
@@ -83,8 +88,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const EVENTS: [Self; 13] = [
+    pub const EVENTS: [Self; 14] = [
         Self::TrackStarted,
+        Self::TrackUpdated,
         Self::TrackEnded,
         Self::LineCrossed,
         Self::ZoneEntered,
@@ -103,6 +109,7 @@ impl Kind {
         match self {
             Self::Frame => "frame",
             Self::TrackStarted => "track_started",
+            Self::TrackUpdated => "track_updated",
             Self::TrackEnded => "track_ended",
             Self::LineCrossed => "line_crossed",
             Self::ZoneEntered => "zone_entered",
@@ -248,6 +255,11 @@ pub struct Object {
     /// Its speed over the stream's `ground`, once it has been followed for long enough.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed_kmh: Option<f32>,
+    /// The class that each classifier has given it, by the classifier's name. A classifier that has
+    /// not answered, or is unsure, is left out.
+    #[serde(skip_serializing_if = "Attributes::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>", default)]
+    pub attributes: Attributes,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -28,6 +28,7 @@ fn object() -> Object {
         velocity: [41.5, -2.0],
         position: None,
         speed_kmh: None,
+        attributes: Attributes::default(),
     }
 }
 

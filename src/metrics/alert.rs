@@ -7,12 +7,14 @@ use super::series::{Series, registered};
 pub(super) struct Families {
     raised: IntCounterVec,
     grouped: IntCounterVec,
+    unanswered: IntCounterVec,
 }
 
 /// One alert's series, which are exported until it is dropped.
 pub struct AlertMetrics {
     pub raised: Series<IntCounter>,
     pub grouped: Series<IntCounter>,
+    pub unanswered: Series<IntCounter>,
 }
 
 impl Families {
@@ -27,6 +29,10 @@ impl Families {
                 "sightd_alert_events_grouped_total",
                 "Events that joined an incident during its cooldown, and raised no alert.",
             )?,
+            unanswered: counter(
+                "sightd_alert_events_unanswered_total",
+                "Events that raised no alert because a classifier gave no answer in time.",
+            )?,
         })
     }
 }
@@ -36,6 +42,7 @@ impl super::Metrics {
         AlertMetrics {
             raised: Series::new(&self.alerts.raised, &[name]),
             grouped: Series::new(&self.alerts.grouped, &[name]),
+            unanswered: Series::new(&self.alerts.unanswered, &[name]),
         }
     }
 }

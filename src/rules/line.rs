@@ -1,8 +1,11 @@
 //! Counts the tracks that cross a line.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use super::held::HeldEvents;
 use super::{Direction, EventKind, LineSettings, margin};
+use crate::attributes::{Attributes, Match};
 use crate::geometry::{Size, Vec2};
 use crate::object::EndReason;
 use crate::track::{EndedTrack, Track};
@@ -11,6 +14,7 @@ use crate::track::{EndedTrack, Track};
 pub struct Line {
     pub settings: LineSettings,
     tracks: HashMap<u64, TrackState>,
+    pub held: HeldEvents,
 }
 
 #[derive(Debug)]
@@ -26,7 +30,37 @@ impl Line {
         Self {
             settings,
             tracks: HashMap::new(),
+            held: HeldEvents::default(),
         }
+    }
+
+    /// Whether a crossing counts now. One that the track's `attributes` leave open is held.
+    pub fn admits(
+        &mut self,
+        time: Duration,
+        track: u64,
+        attributes: &Attributes,
+        crossing: EventKind,
+    ) -> bool {
+        let result = self.settings.attributes.test(attributes);
+        if result == Match::Unknown {
+            self.held.push(track, time, crossing);
+        }
+        result == Match::Yes
+    }
+
+    /// The held crossings of a track that its new `attributes` admit.
+    pub fn release(&mut self, track: u64, attributes: &Attributes) -> Vec<(Duration, EventKind)> {
+        match self.settings.attributes.test(attributes) {
+            Match::Yes => return self.held.take(track),
+            Match::No => self.forget(track),
+            Match::Unknown => {}
+        }
+        Vec::new()
+    }
+
+    pub fn forget(&mut self, track: u64) {
+        self.held.take(track);
     }
 
     /// Reports a crossing once the track is clear of the line, so that jitter on the line cancels

@@ -1,6 +1,9 @@
 //! Line crossing and zones: turns tracks into the events of counting, occupancy and dwell time.
 
+#[cfg(test)]
+mod attribute_tests;
 mod ground;
+mod held;
 mod line;
 mod settings;
 mod shape;
@@ -13,6 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::attributes::Attributes;
 use crate::geometry::{Rect, Size};
 use crate::object::{Detection, EndReason, Observations};
 use crate::track::{EndedTrack, Track};
@@ -64,6 +68,8 @@ pub struct Rules {
     zones: BTreeMap<Arc<str>, Zone>,
     ignore: Vec<IgnoreSettings>,
     meter: Option<SpeedMeter>,
+    /// By the id of the track.
+    attributes: BTreeMap<u64, Attributes>,
 }
 
 impl Rules {
@@ -111,8 +117,41 @@ impl Rules {
         meter.map(|meter| meter.motion(track)).unwrap_or_default()
     }
 
-    /// Drops the measurements of a track, after its last event.
+    pub fn attributes(&self, track: u64) -> Attributes {
+        self.attributes.get(&track).cloned().unwrap_or_default()
+    }
+
+    /// Returns the events that waited for these attributes, each with its video time, oldest first.
+    pub fn set_attributes(
+        &mut self,
+        track: &Track,
+        attributes: Attributes,
+    ) -> Vec<(Duration, Event)> {
+        let mut events = Vec::new();
+        for (name, line) in &mut self.lines {
+            for (time, kind) in line.release(track.id, &attributes) {
+                events.push((time, event(track, name, kind, 0)));
+            }
+        }
+        for (name, zone) in &mut self.zones {
+            for (time, kind, occupancy) in zone.release(track.id, &attributes) {
+                events.push((time, event(track, name, kind, occupancy)));
+            }
+        }
+        events.sort_by_key(|(time, _)| *time);
+        self.attributes.insert(track.id, attributes);
+        events
+    }
+
+    /// Drops the measurements, attributes and held events of a track, after its last event.
     pub fn forget(&mut self, track: u64) {
+        self.attributes.remove(&track);
+        for line in self.lines.values_mut() {
+            line.forget(track);
+        }
+        for zone in self.zones.values_mut() {
+            zone.forget(track);
+        }
         if let Some(meter) = &mut self.meter {
             meter.forget(track);
         }
@@ -139,18 +178,28 @@ impl Rules {
     /// its last position, since an extrapolated box must not cross a line or end a stay.
     pub fn step(&mut self, time: Duration, size: Size, tracks: &[Track]) -> Vec<Event> {
         let mut events = Vec::new();
+        for line in self.lines.values_mut() {
+            line.held.expire(time);
+        }
+        for zone in self.zones.values_mut() {
+            zone.expire(time);
+        }
         for track in tracks.iter().filter(|track| track.visible_since.is_some()) {
+            let attributes = self.attributes(track.id);
             for (name, line) in &mut self.lines {
-                events.extend(
-                    line.step(size, track)
-                        .map(|kind| event(track, name, kind, 0)),
-                );
+                if let Some(kind) = line.step(size, track)
+                    && line.admits(time, track.id, &attributes, kind)
+                {
+                    events.push(event(track, name, kind, 0));
+                }
             }
             for (name, zone) in &mut self.zones {
-                let of_stay = zone.step(time, size, track);
+                let of_stay = zone.step(time, size, track, &attributes);
                 let of_traffic = zone.watch_traffic(time, size, track, self.meter.as_ref());
                 for kind in of_stay.into_iter().chain(of_traffic) {
-                    events.push(event(track, name, kind, zone.occupancy()));
+                    if zone.admits(time, track.id, &attributes, kind) {
+                        events.push(event(track, name, kind, zone.occupancy()));
+                    }
                 }
             }
         }
@@ -158,19 +207,24 @@ impl Rules {
     }
 
     /// Drops the state of ended tracks. Each leaves its zones, and may complete a line crossing.
-    pub fn end(&mut self, size: Size, tracks: &[EndedTrack]) -> Vec<Event> {
+    pub fn end(&mut self, time: Duration, size: Size, tracks: &[EndedTrack]) -> Vec<Event> {
         let mut events = Vec::new();
         for ended in tracks {
             let track = &ended.track;
+            let attributes = self.attributes(track.id);
             for (name, line) in &mut self.lines {
-                events.extend(
-                    line.end(size, ended)
-                        .map(|kind| event(track, name, kind, 0)),
-                );
+                if let Some(kind) = line.end(size, ended)
+                    && line.admits(time, track.id, &attributes, kind)
+                {
+                    events.push(event(track, name, kind, 0));
+                }
             }
             for (name, zone) in &mut self.zones {
-                let left = zone.end(ended);
-                events.extend(left.map(|kind| event(track, name, kind, zone.occupancy())));
+                if let Some(kind) = zone.end(ended)
+                    && zone.admits(time, track.id, &attributes, kind)
+                {
+                    events.push(event(track, name, kind, zone.occupancy()));
+                }
             }
         }
         events

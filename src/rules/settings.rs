@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ground;
 use super::shape::{Polygon, Polyline};
+use crate::attributes::AttributeFilter;
 use crate::geometry::{Rect, Vec2};
 
 /// All the rules of one stream, by name.
@@ -38,6 +39,7 @@ impl RuleSettings {
 pub struct LineSettings {
     pub points: Polyline,
     pub labels: Labels,
+    pub attributes: AttributeFilter,
     pub anchor: Anchor,
     /// Whether to save a snapshot of each crossing. `clip` does the same for video.
     pub snapshot: bool,
@@ -49,6 +51,7 @@ pub struct LineSettings {
 pub struct ZoneSettings {
     pub points: Polygon,
     pub labels: Labels,
+    pub attributes: AttributeFilter,
     pub anchor: Anchor,
     /// Whether to save a snapshot of each event but an exit. `clip` does the same for video.
     pub snapshot: bool,

@@ -6,8 +6,8 @@ use Direction::{In, Out};
 use EventKind::{LineCrossed, ZoneDwell, ZoneEntered, ZoneLeft};
 
 pub(super) const SIZE: Size = Size::new(1000, 500);
-const DOWN_THE_MIDDLE: &[[f32; 2]] = &[[0.5, 0.2], [0.5, 0.8]];
-const RIGHT_HALF: &[[f32; 2]] = &[[0.5, 0.0], [1.0, 0.0], [1.0, 1.0], [0.5, 1.0]];
+pub(super) const DOWN_THE_MIDDLE: &[[f32; 2]] = &[[0.5, 0.2], [0.5, 0.8]];
+pub(super) const RIGHT_HALF: &[[f32; 2]] = &[[0.5, 0.0], [1.0, 0.0], [1.0, 1.0], [0.5, 1.0]];
 
 fn one<T>(rule: T) -> BTreeMap<String, T> {
     BTreeMap::from([("rule".into(), rule)])
@@ -17,10 +17,11 @@ fn shape<S: TryFrom<Vec<Vec<f32>>, Error = ShapeError>>(points: &[[f32; 2]]) -> 
     S::try_from(points.iter().map(|point| point.to_vec()).collect()).unwrap()
 }
 
-fn line(points: &[[f32; 2]]) -> RuleSettings {
+pub(super) fn line(points: &[[f32; 2]]) -> RuleSettings {
     let line = LineSettings {
         points: shape(points),
         labels: Labels::default(),
+        attributes: Default::default(),
         anchor: Anchor::default(),
         snapshot: false,
         clip: false,
@@ -31,10 +32,11 @@ fn line(points: &[[f32; 2]]) -> RuleSettings {
     }
 }
 
-fn zone(points: &[[f32; 2]]) -> RuleSettings {
+pub(super) fn zone(points: &[[f32; 2]]) -> RuleSettings {
     let zone = ZoneSettings {
         points: shape(points),
         labels: Labels::default(),
+        attributes: Default::default(),
         anchor: Anchor::default(),
         snapshot: false,
         clip: false,
@@ -162,7 +164,7 @@ fn a_hidden_track_occupies_its_zone_until_it_ends() {
         exit: None,
     };
     assert_eq!(
-        kinds(rules.end(SIZE, &[ended])),
+        kinds(rules.end(Duration::ZERO, SIZE, &[ended])),
         [ZoneLeft(Duration::from_secs(2), EndReason::Lost)]
     );
     assert!(rules.occupancy().eq([("rule", 0)]));

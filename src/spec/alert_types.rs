@@ -6,6 +6,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::classifier_types::AttributesSpec;
 use crate::alerts::Day;
 use crate::message::{Direction, Kind};
 
@@ -18,6 +19,8 @@ pub struct AlertSpec {
     pub zones: Option<Vec<String>>,
     pub direction: Option<Direction>,
     pub labels: Option<Vec<String>>,
+    pub attributes: Option<AttributesSpec>,
+    pub attribute_wait_seconds: Option<f64>,
     pub min_stay_seconds: Option<f64>,
     pub schedule: Option<ScheduleSpec>,
     pub cooldown_seconds: Option<f64>,

@@ -8,6 +8,7 @@
 
 mod alert_types;
 mod change;
+mod classifier_types;
 mod config;
 mod errors;
 mod explain;

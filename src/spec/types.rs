@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sensitive;
 use super::alert_types::AlertSpec;
+use super::classifier_types::AttributesSpec;
 use crate::analysis::settings::FlowEngine;
 use crate::backend::BackendChoice;
 use crate::backend::onnx::Provider;
@@ -219,6 +220,7 @@ pub type Points = Vec<Vec<f32>>;
 pub struct LineSpec {
     pub points: Option<Points>,
     pub labels: Option<Vec<String>>,
+    pub attributes: Option<AttributesSpec>,
     pub anchor: Option<Anchor>,
     pub snapshot: Option<bool>,
     pub clip: Option<bool>,
@@ -229,6 +231,7 @@ pub struct LineSpec {
 pub struct ZoneSpec {
     pub points: Option<Points>,
     pub labels: Option<Vec<String>>,
+    pub attributes: Option<AttributesSpec>,
     pub anchor: Option<Anchor>,
     pub snapshot: Option<bool>,
     pub clip: Option<bool>,

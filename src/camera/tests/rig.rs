@@ -367,6 +367,7 @@ pub fn whole_image() -> ZoneSettings {
     ZoneSettings {
         points: Vec::from(corners).try_into().unwrap(),
         labels: Labels::default(),
+        attributes: Default::default(),
         anchor: Anchor::default(),
         snapshot: false,
         clip: false,

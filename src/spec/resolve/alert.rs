@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::tz::{self, TimeZone};
 use wildmatch::WildMatch;
 
-use super::Resolver;
 use super::values::seconds;
+use super::{Resolver, attributes};
 use crate::alerts::{AlertSettings, TimeOfDay, Window};
 use crate::message::Kind;
 use crate::rules::RuleSettings;
@@ -32,10 +32,26 @@ pub fn resolve(resolver: &mut Resolver, spec: &AlertSpec, known: &Known) -> Opti
         zones: list(resolver, "zones", &spec.zones),
         direction: spec.direction,
         labels: list(resolver, "labels", &spec.labels),
+        attribute_wait: AlertSettings::DEFAULT_ATTRIBUTE_WAIT,
         cooldown: AlertSettings::DEFAULT_COOLDOWN,
         to: spec.to.clone().unwrap_or_default(),
         ..AlertSettings::default()
     };
+    if let Some(written) = &spec.attributes {
+        settings.attributes = attributes::filter(resolver, written);
+    }
+    resolver.set(
+        "attribute_wait_seconds",
+        &mut settings.attribute_wait,
+        spec.attribute_wait_seconds,
+        seconds(0.0..=60.0),
+    );
+    if spec.attribute_wait_seconds.is_some() && settings.attributes.is_empty() {
+        resolver.report(
+            "attribute_wait_seconds",
+            "it applies only with `attributes`",
+        );
+    }
     let length = seconds(0.0..=WEEK);
     resolver.set(
         "min_stay_seconds",

@@ -2,6 +2,7 @@
 //! paths whole, and reads the passwords, certificates and kernels that they name.
 
 mod alert;
+mod attributes;
 mod detect;
 mod detector;
 mod endpoint;

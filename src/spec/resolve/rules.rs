@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Resolver, ground, values};
+use super::{Resolver, attributes, ground, values};
+use crate::attributes::AttributeFilter;
 use crate::geometry::Vec2;
 use crate::rules::{
     IgnoreSettings, Labels, LineSettings, Polygon, Polyline, RuleSettings, ZoneSettings,
 };
+use crate::spec::classifier_types::AttributesSpec;
 use crate::spec::types::{IgnoreSpec, LineSpec, Points, StreamSpec, ZoneSpec};
 use crate::spec::{explain, limits};
 
@@ -58,6 +60,11 @@ fn line(
     Some(LineSettings {
         points: shape(resolver, spec.points.as_ref(), inherited, Polyline::points)?,
         labels: labels(spec.labels.as_deref(), default.map(|line| &line.labels)),
+        attributes: filter(
+            resolver,
+            &spec.attributes,
+            default.map(|line| &line.attributes),
+        ),
         anchor: inherit(spec.anchor, default.map(|line| line.anchor)),
         snapshot: inherit(spec.snapshot, default.map(|line| line.snapshot)),
         clip: inherit(spec.clip, default.map(|line| line.clip)),
@@ -79,6 +86,11 @@ fn zone(
     Some(ZoneSettings {
         points: shape(resolver, spec.points.as_ref(), inherited, Polygon::points)?,
         labels: labels(spec.labels.as_deref(), default.map(|zone| &zone.labels)),
+        attributes: filter(
+            resolver,
+            &spec.attributes,
+            default.map(|zone| &zone.attributes),
+        ),
         anchor: inherit(spec.anchor, default.map(|zone| zone.anchor)),
         snapshot: inherit(spec.snapshot, default.map(|zone| zone.snapshot)),
         clip: inherit(spec.clip, default.map(|zone| zone.clip)),
@@ -106,6 +118,16 @@ fn inherit<T: Default>(written: Option<T>, inherited: Option<T>) -> T {
 
 fn labels(written: Option<&[String]>, inherited: Option<&Labels>) -> Labels {
     let written = written.map(|labels| Labels(labels.to_vec()));
+    inherit(written, inherited.cloned())
+}
+
+fn filter(
+    resolver: &mut Resolver,
+    written: &Option<AttributesSpec>,
+    inherited: Option<&AttributeFilter>,
+) -> AttributeFilter {
+    let written = written.as_ref();
+    let written = written.map(|spec| attributes::filter(resolver, spec));
     inherit(written, inherited.cloned())
 }
 

@@ -264,6 +264,7 @@ impl Args {
             let middle = LineSettings {
                 points: vec![vec![0.5, 0.0], vec![0.5, 1.0]].try_into()?,
                 labels: Labels::default(),
+                attributes: Default::default(),
                 anchor: Anchor::default(),
                 snapshot: false,
                 clip: false,
