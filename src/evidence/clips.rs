@@ -40,6 +40,8 @@ pub(super) struct Video {
     /// From a keyframe on. They share their bytes with the ring.
     pub frames: Vec<EncodedFrame>,
     pub bytes: usize,
+    /// How far into the video each event is.
+    pub offsets: Vec<(Uuid, Duration)>,
 }
 
 pub(super) struct Clip {
@@ -108,11 +110,33 @@ impl Recording {
             && (self.has_ended || last.info.arrived >= self.first_event);
         shows_event.then(|| last.info.arrived - self.first_event)
     }
+
+    /// The playing time up to the frame that arrived `since_first` after the first event's.
+    fn offset_of(&self, since_first: Duration) -> Option<Duration> {
+        let (frames, moment) = (&self.video.frames, self.first_event + since_first);
+        let first = frames.first()?.info;
+        let frame = frames.iter().rfind(|frame| frame.info.arrived <= moment)?;
+        Some(match frame.info.pts.zip(first.pts) {
+            Some((pts, start)) => pts.saturating_sub(start),
+            None => frame.info.arrived - first.arrived,
+        })
+    }
+
+    fn into_video(self, events: &[(Uuid, Duration)]) -> Video {
+        let offsets = events
+            .iter()
+            .filter_map(|&(event, since_first)| Some((event, self.offset_of(since_first)?)));
+        Video {
+            offsets: offsets.collect(),
+            ..self.video
+        }
+    }
 }
 
 /// Both streams are recorded, so that a main stream that fails in mid-clip loses nothing.
 struct OpenClip {
-    events: Vec<Uuid>,
+    /// Each with its time since the first.
+    events: Vec<(Uuid, Duration)>,
     size: Size,
     /// From the first event to the end.
     length: Duration,
@@ -142,11 +166,12 @@ impl OpenClip {
             let reaches_end = |reach: Duration| reach + tolerance >= needed;
             main.reach().is_some_and(reaches_end)
         };
+        let main = self.main.filter(is_whole);
         Clip {
-            events: self.events,
-            analysed: self.analysed.video,
+            events: self.events.iter().map(|&(event, _)| event).collect(),
+            analysed: self.analysed.into_video(&self.events),
             size: self.size,
-            main: self.main.filter(is_whole).map(|main| main.video),
+            main: main.map(|main| main.into_video(&self.events)),
         }
     }
 }
@@ -201,7 +226,7 @@ impl ClipCutter {
             && let since_first = at.arrived - open.analysed.first_event
             && since_first <= CLIP_SHARING_WINDOW
         {
-            open.events.push(event);
+            open.events.push((event, since_first));
             open.length = open.length.max(since_first + after);
             return;
         }
@@ -210,7 +235,7 @@ impl ClipCutter {
             .as_ref()
             .and_then(|ring| Some(Recording::start(ring, at.arrival_in(ring)?, before)));
         self.open.push(OpenClip {
-            events: vec![event],
+            events: vec![(event, Duration::ZERO)],
             size: at.size,
             length: after,
             analysed: Recording::start(&self.ring, at.arrived, before),
@@ -350,6 +375,25 @@ mod tests {
         let main = cutter.poll().remove(0).main.unwrap();
         let arrivals = main.frames.iter().map(|frame| frame.info.arrived);
         assert!(arrivals.eq((17..=27).map(at)));
+    }
+
+    #[test]
+    fn a_shared_clip_says_where_each_event_is() {
+        let (start, mut cutter) = (Instant::now(), ClipCutter::default());
+        cutter.configure(Some(ClipSettings::default()));
+        let ring = cutter.new_ring();
+        for second in 0..20 {
+            let now = start + Duration::from_secs(second);
+            let mut frame = EncodedFrame::blank(10, second % 4 == 0, now);
+            frame.info.pts = Some(Duration::from_secs(100 + second));
+            ring.push(frame);
+            if [11, 14].contains(&second) {
+                cutter.add_event(Uuid::from_u128(second.into()), moment(now));
+            }
+        }
+        let expected = [(11, 7), (14, 10)]
+            .map(|(event, second)| (Uuid::from_u128(event), Duration::from_secs(second)));
+        assert_eq!(cutter.finish_clips()[0].analysed.offsets, expected);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod background;
 mod clips;
+mod event_offsets;
 mod expected;
 mod file_follower;
 mod files;

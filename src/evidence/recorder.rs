@@ -11,7 +11,7 @@ use super::clips::{Clip, ClipCutter, ClipSettings, Video};
 use super::main_stream::{self, Moment};
 use super::privacy::{PictureHistory, Rendering};
 use super::store::EvidenceStore;
-use super::{Medium, mp4, reencode};
+use super::{Medium, event_offsets, mp4, reencode};
 use crate::analysis::RawSnapshot;
 use crate::decode::{ColourOverrides, orientation_of};
 use crate::frame::{Orientation, PictureSettings};
@@ -140,29 +140,31 @@ impl ClipRecorder {
         }
     }
 
-    fn remux(&self, events: Vec<Uuid>, Video { frames, bytes }: Video, rendering: Rendering) {
-        let stated = frames
+    fn remux(&self, events: Vec<Uuid>, video: Video, rendering: Rendering) {
+        let stated = video
+            .frames
             .first()
             .map_or(Orientation::UPRIGHT, |frame| orientation_of(&frame.format));
         let orientation = stated.then(rendering.picture.rotation);
         let store = self.store.rendered_as(rendering);
-        store.save(Medium::Clip, events, bytes, move |file| {
-            mp4::write(&frames, orientation, file)
+        store.save(Medium::Clip, events, video.bytes, move |file| {
+            mp4::write(&video.frames, orientation, file)?;
+            event_offsets::append(file, &video.offsets)
         });
     }
 
     /// The unmasked frames never reach the disk: if this fails, there is no clip.
-    fn reencode(&self, events: Vec<Uuid>, Video { frames, bytes }: Video, rendering: Rendering) {
+    fn reencode(&self, events: Vec<Uuid>, video: Video, rendering: Rendering) {
         let (store, saved_events) = (self.store.clone(), events.clone());
-        let reencoded = self.store.encoding.run(bytes, move || {
+        let reencoded = self.store.encoding.run(video.bytes, move || {
             let rendering = rendering.refreshed();
-            let mut encoded = reencode::masked_clip(&frames, &rendering)?;
+            let mut encoded = reencode::masked_clip(&video.frames, &rendering)?;
             let bytes = encoded.metadata()?.len() as usize;
             let store = store.rendered_as(rendering);
             store.save(Medium::Clip, saved_events, bytes, move |mut file| {
                 encoded.rewind()?;
                 io::copy(&mut encoded, &mut file)?;
-                Ok(())
+                event_offsets::append(file, &video.offsets)
             });
             Ok(())
         });

@@ -15,7 +15,7 @@ use super::background::BackgroundQueue;
 use super::expected::{Expectation, ExpectedPictures};
 use super::files::EvidenceFiles;
 use super::privacy::Rendering;
-use super::{LinkSigner, Medium};
+use super::{LinkSigner, Medium, event_offsets};
 use crate::log_throttle::LogThrottle;
 use crate::metrics::EvidenceMetrics;
 use crate::store::{DiskWatchdog, Retention, RetentionClock};
@@ -142,6 +142,11 @@ impl EvidenceStore {
     /// removes it.
     pub fn path(&self, event: Uuid, medium: Medium) -> PathBuf {
         medium.path(&self.folder, event)
+    }
+
+    /// How far into its clip an event is. Blocks.
+    pub fn clip_offset(&self, event: Uuid) -> Option<Duration> {
+        event_offsets::read(&self.path(event, Medium::Clip), event)
     }
 
     /// Queues `write`, which holds `bytes` of memory and produces one file for all of `events`.

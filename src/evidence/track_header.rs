@@ -10,7 +10,7 @@ use crate::frame::Orientation;
 use crate::geometry::Vec2;
 use crate::media::location_of;
 
-const BOX_HEADER_BYTES: u64 = 8;
+pub(super) const BOX_HEADER_BYTES: u64 = 8;
 const MATRIX_BYTES: u64 = 36;
 
 /// `file` has one track, and its index before its frames.
@@ -43,10 +43,10 @@ pub(super) fn set_orientation(file: &File, orientation: Orientation) -> Result<(
 }
 
 /// Where the content of the first box called `name` starts, among the boxes from `at` on.
-fn find_box(input: &File, mut at: u64, name: &[u8; 4]) -> Result<u64> {
+pub(super) fn find_box(input: &File, mut at: u64, name: &[u8; 4]) -> Result<u64> {
     while word_at(input, at + 4)? != u32::from_be_bytes(*name) {
         let len = u64::from(word_at(input, at)?);
-        ensure!(len >= BOX_HEADER_BYTES, "the clip has no track header");
+        ensure!(len >= BOX_HEADER_BYTES, "the clip has a damaged box");
         at += len;
     }
     Ok(at + BOX_HEADER_BYTES)

@@ -98,6 +98,9 @@ struct StoredEvent {
     /// The path of its clip, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     clip: Option<String>,
+    /// How far into that clip the event is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clip_offset_seconds: Option<f64>,
     /// The path of the part of an alert's picture around its object, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     crop: Option<String>,
@@ -127,11 +130,16 @@ impl StoredEvent {
             exists.then(|| medium.api_path(row.id))
         };
         let snapshot = link(Medium::Snapshot);
+        let clip = link(Medium::Clip);
+        let clip_offset = clip
+            .as_ref()
+            .and_then(|_| evidence_store.clip_offset(row.id));
         Ok(Self {
             message: serde_json::from_str(&row.json)?,
             crop: snapshot.as_ref().and_then(|_| link(Medium::Crop)),
             snapshot,
-            clip: link(Medium::Clip),
+            clip,
+            clip_offset_seconds: clip_offset.map(|offset| offset.as_secs_f64()),
             incident: row.follow_ups.map(|follow_ups| Incident {
                 events: follow_ups.events + 1,
                 latest: format!("{:.3}", follow_ups.latest),
