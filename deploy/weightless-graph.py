@@ -29,7 +29,6 @@ import transformers
 
 GRAPHS = Path(__file__).parents[1] / "src/model/network/graphs"
 WEIGHTS = "model.safetensors"
-OPSET = 17
 # A larger tensor that is not in the weights file means that loading the model has changed it.
 MAX_INLINE_BYTES = 16 << 10
 TOLERANCE = 1e-3
@@ -48,6 +47,25 @@ class Recipe:
     example: torch.Tensor
     # An input of another shape, to check the graph with.
     probe: torch.Tensor
+    # The attribute that holds the part of the model to trace, if that is not the whole.
+    tower: str | None = None
+    opset: int = 17
+
+
+def siglip2(tower: str, input_name: str, example: torch.Tensor, probe: torch.Tensor) -> Recipe:
+    return Recipe(
+        repo="google/siglip2-base-patch16-224",
+        commit="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        model_class="SiglipModel",
+        input=input_name,
+        outputs=["pooler_output"],
+        axes={0: "batch"},
+        example=example,
+        probe=probe,
+        tower=tower,
+        # The first with Gelu as one operator. Written out, it would leave FP16 on the largest tensors.
+        opset=20,
+    )
 
 
 torch.manual_seed(0)
@@ -62,6 +80,8 @@ RECIPES = {
         example=torch.randn(2, 3, 160, 224),
         probe=torch.randn(3, 3, 250, 190),
     ),
+    "siglip2-image": siglip2("vision_model", "pixel_values", torch.randn(2, 3, 224, 224), torch.randn(3, 3, 224, 224)),
+    "siglip2-text": siglip2("text_model", "input_ids", torch.randint(9999, (2, 64)), torch.randint(256_000, (3, 64))),
 }
 
 
@@ -88,7 +108,7 @@ def trace(module: Outputs, recipe: Recipe) -> onnx.ModelProto:
             input_names=[recipe.input],
             output_names=recipe.outputs,
             dynamic_axes={recipe.input: recipe.axes} | {name: {0: "batch"} for name in recipe.outputs},
-            opset_version=OPSET,
+            opset_version=recipe.opset,
             dynamo=False,
             # Folding would make weights that the file does not have. ONNX Runtime folds when it loads.
             do_constant_folding=False,
@@ -96,13 +116,25 @@ def trace(module: Outputs, recipe: Recipe) -> onnx.ModelProto:
         return onnx.load(path)
 
 
+def remove_casts_after_softmax(model: onnx.ModelProto) -> None:
+    """Attention casts its weights to the type that they already have, which would take them out of FP16."""
+    producers = {name: node for node in model.graph.node for name in node.output}
+    for node in list(model.graph.node):
+        source = producers.get(node.input[0]) if node.op_type == "Cast" else None
+        if source is not None and source.op_type == "Softmax":
+            source.output[0] = node.output[0]
+            producers[node.output[0]] = source
+            model.graph.node.remove(node)
+
+
 def offsets_by_content(weights: bytes) -> dict[bytes, int]:
     """Where each tensor starts, by its hash. Names would not do, since transformers renames weights."""
     start = 8 + int.from_bytes(weights[:8], "little")
     header = json.loads(weights[8:start])
     header.pop("__metadata__", None)
+    view = memoryview(weights)
     spans = [(start + entry["data_offsets"][0], start + entry["data_offsets"][1]) for entry in header.values()]
-    return {hashlib.sha256(weights[first:end]).digest(): first for first, end in spans}
+    return {hashlib.sha256(view[first:end]).digest(): first for first, end in spans}
 
 
 def remove_weights(model: onnx.ModelProto, weights: bytes) -> None:
@@ -138,8 +170,9 @@ def main() -> None:
     weights = Path(huggingface_hub.hf_hub_download(recipe.repo, WEIGHTS, revision=recipe.commit)).read_bytes()
     model_class = getattr(transformers, recipe.model_class)
     model = model_class.from_pretrained(recipe.repo, revision=recipe.commit, attn_implementation="eager")
-    module = Outputs(model, recipe).eval()
+    module = Outputs(getattr(model, recipe.tower) if recipe.tower else model, recipe).eval()
     traced = trace(module, recipe)
+    remove_casts_after_softmax(traced)
     remove_weights(traced, weights)
     graph = traced.SerializeToString()
     difference = largest_difference(graph, weights, module, recipe)

@@ -25,7 +25,7 @@ pub struct Args {
 enum Command {
     /// Download models into the cache, and print their paths
     Fetch {
-        /// Built-in names, or hf://owner/name [default: the default model]
+        /// Built-in names, or hf://owner/name [default: the default detector]
         #[arg(value_name = "MODEL")]
         models: Vec<String>,
     },
@@ -78,7 +78,7 @@ fn source(name: &str) -> Result<ModelSource> {
         (Some(model), _) => Ok(ModelSource::BuiltIn(model)),
         (None, source @ ModelSource::Hub(_)) => Ok(source),
         (None, _) => {
-            let names: Vec<_> = BuiltIn::names().collect();
+            let names: Vec<_> = BUILT_INS.iter().map(|model| model.name).collect();
             bail!(
                 "unknown model {name:?}; expected {}, or hf://owner/name",
                 names.join(", ")
@@ -92,8 +92,8 @@ fn list() -> Result<Listing> {
         Ok(Entry {
             name: model.name,
             licence: model.licence,
-            bytes: model.file.bytes,
-            cached: model.file.cached()?.is_some(),
+            bytes: model.files().map(|file| file.bytes).sum(),
+            cached: model.is_cached()?,
             repository: model.file.repo,
             summary: model.summary,
         })

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use super::cascade::CascadeModel;
 use super::detect::Detect;
-use super::network::{NetworkModel, Purpose};
+use super::network::NetworkModel;
+use super::sessions::Purpose;
 use super::settings::{ModelSettings, cannot_use};
 use crate::backend::onnx::Provider;
 use crate::model::cascade::Cascade;

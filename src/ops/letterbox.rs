@@ -1,9 +1,9 @@
 //! Preprocessing for a network, in one pass over a decoded frame: resize, convert to RGB, pad and
 //! normalise.
 //!
-//! Resizing is bilinear between pixel centres. Chroma is upsampled by replication, as in the
-//! decoders that training images come through. RGB is clamped but not rounded. The back ends agree
-//! to a thousandth of a grey level.
+//! Resizing is between pixel centres. Chroma is upsampled by replication, as in the decoders that
+//! training images come through. RGB is clamped, and rounded only where [`Resampling`] says so. The
+//! back ends agree to a thousandth of a grey level before rounding.
 
 use bytemuck::NoUninit;
 
@@ -20,10 +20,49 @@ pub enum Fit {
     TopLeft,
     /// Keeps the aspect ratio, and pads equally on both sides.
     Centre,
+    /// Resizes the frame to more than the input, which takes its centre.
+    Crop(CentreCrop),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CentreCrop {
+    pub resized: Size,
+    /// One side then has the length in `resized`, and the other is longer.
+    pub keeps_aspect_ratio: bool,
+    /// torchvision rounds half a pixel of margin to even, and `transformers` rounds it down.
+    pub rounds_to_even: bool,
+}
+
+impl CentreCrop {
+    fn content(self, frame_size: Size, input_size: Size) -> Rect {
+        let mut size = self.resized;
+        if self.keeps_aspect_ratio {
+            let scaled = |side: u32, to: u32, from: u32| {
+                (u64::from(side) * u64::from(to) / u64::from(from)) as u32
+            };
+            size = size.max(Size::new(
+                scaled(frame_size.width, size.height, frame_size.height),
+                scaled(frame_size.height, size.width, frame_size.width),
+            ));
+        }
+        let start = |side: u32, kept: u32| {
+            let margin = (side as f32 - kept as f32) / 2.0;
+            if self.rounds_to_even {
+                -margin.round_ties_even()
+            } else {
+                -margin.floor()
+            }
+        };
+        Rect {
+            x: start(size.width, input_size.width),
+            y: start(size.height, input_size.height),
+            ..Rect::covering(size)
+        }
+    }
 }
 
 impl Fit {
-    /// The rectangle of the network's input that the frame covers, in whole pixels.
+    /// The rectangle that the frame covers, in whole pixels of the network's input.
     pub fn content(self, frame_size: Size, input_size: Size) -> Rect {
         let scale = frame_size.scale_to(input_size);
         let fitted = |side: u32, rounding: f32| {
@@ -34,6 +73,7 @@ impl Fit {
         let margin = |side: u32, used: f32| ((side as f32 - used) / 2.0).floor();
         match self {
             Self::Stretch => Rect::covering(input_size),
+            Self::Crop(crop) => crop.content(frame_size, input_size),
             Self::TopLeft => Rect::new(
                 0.0,
                 0.0,
@@ -56,11 +96,38 @@ impl Fit {
     }
 }
 
+/// The filter that a frame is resized with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resampling {
+    /// Between the four nearest pixels, as in OpenCV.
+    Bilinear,
+    /// Bilinear, with the filter widened when downscaling.
+    Antialiased,
+    /// As Pillow resizes an RGB image: antialiased, across and then down, with each pass rounded to
+    /// 8 bits. A classifier's close calls depend on that rounding.
+    PillowBilinear,
+    /// The same with Keys' cubic filter, for a = -0.5.
+    PillowBicubic,
+}
+
+impl Resampling {
+    pub fn bilinear(antialias: bool) -> Self {
+        if antialias {
+            Self::Antialiased
+        } else {
+            Self::Bilinear
+        }
+    }
+
+    pub(crate) fn is_rounded(self) -> bool {
+        matches!(self, Self::PillowBilinear | Self::PillowBicubic)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Params {
     pub fit: Fit,
-    /// Widens the filter when downscaling, as Pillow does and OpenCV does not.
-    pub antialias: bool,
+    pub resampling: Resampling,
     /// The planes are blue, green and red, instead of red, green and blue.
     pub bgr: bool,
     /// Each plane holds its colour, from 0 to 255, times `gain` plus `bias`.
@@ -74,7 +141,7 @@ impl Params {
     /// Stretched RGB from 0 to 255, without normalisation.
     pub const RGB: Self = Self {
         fit: Fit::Stretch,
-        antialias: false,
+        resampling: Resampling::Bilinear,
         bgr: false,
         gain: [1.0; 3],
         bias: [0.0; 3],
@@ -106,19 +173,37 @@ pub(crate) struct Axis {
     source_len: i32,
     /// Source pixels per output pixel.
     step: f32,
-    /// The radius of the triangle filter, in source pixels.
+    /// The radius of the filter, in source pixels.
     radius: f32,
+    /// 1 for the cubic filter, and 0 for the triangle.
+    is_cubic: u32,
 }
 
 impl Axis {
-    fn new(start: f32, len: f32, source_len: u32, antialias: bool) -> Self {
+    fn new(start: f32, len: f32, source_len: u32, resampling: Resampling) -> Self {
         let step = source_len as f32 / len;
         Self {
             start: start as i32,
             len: len as i32,
             source_len: source_len as i32,
             step,
-            radius: if antialias { step.max(1.0) } else { 1.0 },
+            radius: match resampling {
+                Resampling::Bilinear => 1.0,
+                Resampling::Antialiased | Resampling::PillowBilinear => step.max(1.0),
+                Resampling::PillowBicubic => 2.0 * step.max(1.0),
+            },
+            is_cubic: (resampling == Resampling::PillowBicubic).into(),
+        }
+    }
+
+    /// The filter at `distance` source pixels from its centre, up to a constant factor.
+    fn weight(&self, distance: f32) -> f32 {
+        if self.is_cubic == 0 {
+            return (self.radius - distance).max(0.0);
+        }
+        match (2.0 * distance / self.radius).min(2.0) {
+            x @ ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+            x => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
         }
     }
 
@@ -132,7 +217,7 @@ impl Axis {
         let centre = (position as f32 + 0.5) * self.step;
         let first = ((centre - self.radius + 0.5) as i32).max(0);
         let end = ((centre + self.radius + 0.5) as i32).min(self.source_len);
-        let weight = |tap: i32| (self.radius - (tap as f32 + 0.5 - centre).abs()).max(0.0);
+        let weight = |tap: i32| self.weight((tap as f32 + 0.5 - centre).abs());
         let total: f32 = (first..end).map(weight).sum();
         (first..end)
             .map(|tap| (tap as usize, weight(tap) / total))
@@ -155,25 +240,36 @@ impl Transform {
                 content.x,
                 content.width,
                 format.size.width,
-                params.antialias,
+                params.resampling,
             ),
             vertical: Axis::new(
                 content.y,
                 content.height,
                 format.size.height,
-                params.antialias,
+                params.resampling,
             ),
             padding: params.padding,
         }
     }
 
-    /// Converts filtered samples to the normalised value of one plane.
+    /// Converts filtered samples to the colour of each plane, which is not clamped.
     #[inline(always)]
-    pub(crate) fn value(&self, plane: usize, samples: [f32; 3]) -> f32 {
-        let [a, b, c, constant] = self.colour[plane];
-        let colour = a * samples[0] + b * samples[1] + c * samples[2] + constant;
+    pub(crate) fn colours(&self, samples: [f32; 3]) -> [f32; 3] {
+        self.colour
+            .map(|[a, b, c, constant]| a * samples[0] + b * samples[1] + c * samples[2] + constant)
+    }
+
+    #[inline(always)]
+    pub(crate) fn normalised(&self, plane: usize, colour: f32) -> f32 {
         colour.clamp(0.0, 255.0) * self.gain[plane] + self.bias[plane]
     }
+}
+
+/// Rounds a colour to 8 bits. Exact halves are common, and Pillow's fixed-point sums round them up,
+/// so a sum of floats that falls just short of a half rounds up too.
+#[inline(always)]
+pub(crate) fn rounded(colour: f32) -> u8 {
+    (colour + 0.5005) as u8
 }
 
 /// The affine map from a frame's samples to red, green and blue from 0 to 255.

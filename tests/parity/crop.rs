@@ -6,7 +6,7 @@ use fastrand::Rng;
 use sightd::internals::backend::cpu::Cpu;
 use sightd::internals::frame::{Depth, Format, Frame};
 use sightd::internals::geometry::{Rect, Size};
-use sightd::internals::ops::letterbox::{Fit, Params};
+use sightd::internals::ops::letterbox::{Fit, Params, Resampling};
 use sightd::internals::ops::luma_pyramid::{Job, Pyramid};
 use sightd::internals::ops::tensor::{Scalar, Tensor};
 use sightd::internals::ops::{Backend, DeviceFrame};
@@ -39,7 +39,7 @@ fn cropped(source: &Format, bytes: &[u8], rect: Rect, format: Format) -> Frame {
 fn model_inputs<B: Backend>(queue: &mut B, image: &DeviceFrame<B>) -> (Vec<f32>, Vec<u8>) {
     let params = Params {
         fit: Fit::Centre,
-        antialias: true,
+        resampling: Resampling::Antialiased,
         ..Params::RGB
     };
     let mut tensor = Tensor::zeroed(queue, Scalar::F32, &[1, 3, 20, 24]).unwrap();

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use sightd::internals::backend::cpu::Cpu;
 use sightd::internals::frame::{Depth, Format, Frame, Matrix, Range};
 use sightd::internals::geometry::Size;
-use sightd::internals::ops::letterbox::{Fit, Params};
+use sightd::internals::ops::letterbox::{Fit, Params, Resampling};
 use sightd::internals::ops::tensor::{Scalar, Tensor};
 use sightd::internals::ops::{Backend, DeviceFrame};
 
@@ -79,7 +79,7 @@ fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
     for (fit, antialias, scalar, tolerance) in cases {
         let params = Params {
             fit,
-            antialias,
+            resampling: Resampling::bilinear(antialias),
             bgr: !antialias,
             gain: [1.0, 0.5, -1.0],
             bias: [0.0, -3.0, 9.0],
@@ -135,7 +135,7 @@ fn a_frame_is_resized_between_pixel_centres_and_padded() {
     let first_plane = |fit, antialias| {
         let params = Params {
             fit,
-            antialias,
+            resampling: Resampling::bilinear(antialias),
             padding: 9.0,
             ..Params::RGB
         };

@@ -6,6 +6,7 @@
 pub mod camera;
 pub mod cascade;
 pub mod clip;
+pub mod image_models;
 pub mod messages;
 pub mod onnx;
 pub mod proxy;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use prost::encoding::{bytes, int64};
 
-const FLOAT: i64 = 1;
-const INT64: i64 = 7;
+pub(super) const FLOAT: i64 = 1;
+pub(super) const INT64: i64 = 7;
 const HALF: i64 = 10;
 
 /// The side of the input.
@@ -17,7 +17,7 @@ const STRIDES: [usize; 3] = [8, 16, 32];
 
 /// A Protocol Buffers message. The numbers are those of the fields in onnx.proto.
 #[derive(Clone, Default)]
-struct Message(Vec<u8>);
+pub(super) struct Message(Vec<u8>);
 
 impl Message {
     fn int(mut self, field: u32, value: i64) -> Self {
@@ -45,11 +45,11 @@ fn message() -> Message {
     Message::default()
 }
 
-fn ints(name: &str, values: &[i64]) -> Message {
+pub(super) fn ints(name: &str, values: &[i64]) -> Message {
     message().bytes(1, name).ints(8, values).int(20, 7)
 }
 
-fn int(name: &str, value: i64) -> Message {
+pub(super) fn int(name: &str, value: i64) -> Message {
     message().bytes(1, name).int(3, value).int(20, 2)
 }
 
@@ -97,14 +97,18 @@ pub struct Model {
 }
 
 impl Model {
-    fn new(batch: Option<usize>, half: bool) -> Self {
-        let mut model = Self {
+    pub(super) fn without_inputs(batch: Option<usize>, half: bool) -> Self {
+        Self {
             graph: message().bytes(2, "test"),
             notes: Vec::new(),
             batch: batch.map_or(-1, |batch| batch as i64),
             float: if half { HALF } else { FLOAT },
             names: 0,
-        };
+        }
+    }
+
+    fn new(batch: Option<usize>, half: bool) -> Self {
+        let mut model = Self::without_inputs(batch, half);
         model.port(11, "images", model.float, &[3, SIDE as i64, SIDE as i64]);
         model
     }
@@ -118,7 +122,7 @@ impl Model {
         format!("value{}", self.names)
     }
 
-    fn port(&mut self, field: u32, name: &str, kind: i64, shape: &[i64]) {
+    pub(super) fn port(&mut self, field: u32, name: &str, kind: i64, shape: &[i64]) {
         let axis = |&len: &i64| {
             if len < 0 {
                 message().bytes(2, "batch")
@@ -139,7 +143,7 @@ impl Model {
         );
     }
 
-    fn constant(&mut self, kind: i64, shape: &[i64], data: &[u8]) -> String {
+    pub(super) fn constant(&mut self, kind: i64, shape: &[i64], data: &[u8]) -> String {
         let name = self.name();
         self.add(
             5,
@@ -169,13 +173,18 @@ impl Model {
         self.add(1, node.bytes(2, output).bytes(3, output).bytes(4, operator));
     }
 
-    fn node(&mut self, operator: &str, inputs: &[&str], attributes: &[Message]) -> String {
+    pub(super) fn node(
+        &mut self,
+        operator: &str,
+        inputs: &[&str],
+        attributes: &[Message],
+    ) -> String {
         let output = self.name();
         self.named_node(&output, operator, inputs, attributes);
         output
     }
 
-    fn output(&mut self, name: &str, value: &str, kind: i64, shape: &[i64]) {
+    pub(super) fn output(&mut self, name: &str, value: &str, kind: i64, shape: &[i64]) {
         self.named_node(name, "Cast", &[value], &[int("to", kind)]);
         self.port(12, name, kind, shape);
     }

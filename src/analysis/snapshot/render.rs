@@ -9,7 +9,7 @@ use super::source::{LayerCopy, SnapshotSource};
 use crate::geometry::{Size, Vec2};
 use crate::ops::fast::Corner;
 use crate::ops::flow_field::{FlowVector, to_pixels};
-use crate::ops::letterbox::Params;
+use crate::ops::letterbox::{Params, Resampling};
 use crate::ops::tensor::{Scalar, Tensor};
 use crate::ops::{Backend, Element, ListReadback, Readback, Result};
 
@@ -17,7 +17,7 @@ use crate::ops::{Backend, Element, ListReadback, Readback, Result};
 const MAX_CANVASES: usize = 16;
 
 const PARAMS: Params = Params {
-    antialias: true,
+    resampling: Resampling::Antialiased,
     ..Params::RGB
 };
 

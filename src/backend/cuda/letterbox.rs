@@ -13,6 +13,8 @@ use crate::ops::{DeviceFrame, Result};
 
 static SOURCE: Source = source!("letterbox.cu");
 static LETTERBOX: Kernel<LetterboxJob> = Kernel::new(&SOURCE, c"letterbox", Size::new(32, 8));
+static LETTERBOX_ROUNDED: Kernel<LetterboxJob> =
+    Kernel::new(&SOURCE, c"letterbox_rounded", Size::new(32, 8));
 
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -32,6 +34,11 @@ impl Letterbox for Cuda {
         input: &mut Tensor<Self>,
     ) -> Result<()> {
         let input_size = checked_input_size(input, frames.len())?;
+        let kernel = if params.resampling.is_rounded() {
+            &LETTERBOX_ROUNDED
+        } else {
+            &LETTERBOX
+        };
         let jobs = frames.iter().enumerate().map(|(slot, frame)| {
             let job = LetterboxJob {
                 components: frame.samples()?,
@@ -40,10 +47,10 @@ impl Letterbox for Cuda {
                 width: input_size.width as u16,
                 height: input_size.height as u16,
             };
-            Ok((job, LETTERBOX.blocks_for(input_size)))
+            Ok((job, kernel.blocks_for(input_size)))
         });
         // SAFETY: `checked_input_size` found a slot of floats for each frame. The kernel clamps its
         // taps to the frame, whose samples lie inside its memory.
-        unsafe { self.launch(&LETTERBOX, &[], jobs) }
+        unsafe { self.launch(kernel, &[], jobs) }
     }
 }

@@ -21,7 +21,8 @@ pub struct OutputSpec {
 }
 
 impl OutputSpec {
-    pub fn of(name: &str, value: &DynValue, batch: usize) -> Result<Self> {
+    /// `expected` is what the network should be, such as "a detector".
+    pub fn of(name: &str, value: &DynValue, batch: usize, expected: &str) -> Result<Self> {
         let kind = value.dtype();
         let scalars = [Scalar::F32, Scalar::F16, Scalar::I64];
         let scalar = scalars
@@ -31,7 +32,7 @@ impl OutputSpec {
             .tensor_shape()
             .and_then(|shape| shape.strip_prefix(&[batch as i64]));
         let (scalar, shape) = scalar.zip(shape).with_context(|| {
-            format!("it is not a detector of a known family, as its output {name:?} is a {kind} for a batch of {batch}")
+            format!("it is not {expected} of a known family, as its output {name:?} is a {kind} for a batch of {batch}")
         })?;
         Ok(Self {
             name: name.into(),

@@ -11,8 +11,9 @@ mod library;
 mod node_placement;
 mod provider;
 mod tensorrt;
+mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ort::session::builder::SessionBuilder;
@@ -20,7 +21,7 @@ use ort::session::{IoBinding, RunOptions, Session};
 
 use super::cpu::Cpu;
 use crate::geometry::Size;
-use crate::model::network::{InputSpec, Network, SessionSource, TrialOutput};
+use crate::model::network::{ImageGraph, InputSpec, TrialOutput};
 use crate::ops::stage::{Stage, StageTimer};
 use crate::ops::tensor::{CudaStream, Tensor, TensorInterop};
 use crate::ops::{self, Error};
@@ -31,6 +32,7 @@ use node_placement::NodePlacement;
 use provider::Layout;
 pub use provider::Provider;
 use tensorrt::EngineCache;
+pub use text::TextSession;
 
 /// The first runs allocate, which a CUDA graph cannot capture.
 const WARM_UP_RUNS: usize = 3;
@@ -41,10 +43,10 @@ const MIN_FUSED_BATCH: usize = 8;
 
 /// A network, and where it is to run.
 pub struct SessionFactory {
-    pub network: Network,
-    pub provider: Provider,
+    network: ImageGraph,
+    provider: Provider,
     /// Where TensorRT's engines are kept.
-    pub cache: Option<PathBuf>,
+    cache: Option<PathBuf>,
 }
 
 /// What a trial run on a test pattern showed about the network.
@@ -75,6 +77,33 @@ pub struct Runner<Q: TensorInterop> {
 }
 
 impl SessionFactory {
+    /// `provider` defaults to the queue's own. TensorRT's engines are kept under `cache`.
+    pub fn new(
+        queue: &impl TensorInterop,
+        network: ImageGraph,
+        provider: Option<Provider>,
+        cache: Option<&Path>,
+    ) -> Result<Self> {
+        let provider = Provider::choose(provider, queue.cuda_stream()?.is_some())?;
+        Ok(Self {
+            network: if provider == Provider::Cpu {
+                network
+            } else {
+                network.for_gpu()
+            },
+            provider,
+            cache: cache.map(Path::to_owned),
+        })
+    }
+
+    pub fn provider(&self) -> Provider {
+        self.provider
+    }
+
+    pub fn fixed_batch(&self) -> Option<usize> {
+        self.network.fixed_batch()
+    }
+
     /// Runs the network once on a test pattern, and refuses it if a GPU provider leaves real work
     /// to the CPU.
     pub fn trial<Q: TensorInterop>(&self, queue: &Q, input_size: Size) -> Result<TrialRun> {
@@ -137,7 +166,7 @@ impl SessionFactory {
         let (mut specs, mut outputs) = (Vec::new(), Vec::new());
         for name in self.network.outputs() {
             let value = &values[name.as_str()];
-            let spec = OutputSpec::of(name, value, inputs[0].shape[0])?;
+            let spec = OutputSpec::of(name, value, inputs[0].shape[0], self.network.kind())?;
             outputs.push(spec.first_item(value)?);
             specs.push(spec);
         }
@@ -275,16 +304,8 @@ impl SessionFactory {
         unsafe { provider::on_gpu(builder, stream, tensorrt.transpose()?, layout) }
     }
 
-    fn commit(&self, mut builder: SessionBuilder) -> Result<Session> {
-        const EXTERNAL_DATA_FOLDER: &str = "session.model_external_initializers_file_folder_path";
-        let session = match self.network.session_source()? {
-            SessionSource::File(path) => builder.commit_from_file(path),
-            SessionSource::Memory { model, folder } => builder
-                .with_config_entry(EXTERNAL_DATA_FOLDER, folder.to_string_lossy())
-                .map_err(ort::Error::<()>::from)?
-                .commit_from_memory(&model),
-        };
-        session.context("ONNX Runtime refuses it")
+    fn commit(&self, builder: SessionBuilder) -> Result<Session> {
+        provider::commit(builder, self.network.session_source()?)
     }
 }
 

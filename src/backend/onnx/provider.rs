@@ -8,7 +8,7 @@ use ort::session::builder::{AutoDevicePolicy, SessionBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::{library, tensorrt};
-use crate::model::network::InputSpec;
+use crate::model::network::{InputSpec, SessionSource};
 use crate::ops::tensor::CudaStream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -75,6 +75,18 @@ pub fn builder(inputs: &[InputSpec]) -> Result<SessionBuilder> {
         Ok(builder)
     };
     Ok(configure(Session::builder(&library::environment()?)?)?)
+}
+
+pub fn commit(mut builder: SessionBuilder, source: SessionSource) -> Result<Session> {
+    const EXTERNAL_DATA_FOLDER: &str = "session.model_external_initializers_file_folder_path";
+    let session = match source {
+        SessionSource::File(path) => builder.commit_from_file(path),
+        SessionSource::Memory { model, folder } => builder
+            .with_config_entry(EXTERNAL_DATA_FOLDER, folder.to_string_lossy())
+            .map_err(ort::Error::<()>::from)?
+            .commit_from_memory(&model),
+    };
+    session.context("ONNX Runtime refuses it")
 }
 
 pub fn on_cpu(builder: SessionBuilder) -> ort::Result<SessionBuilder> {

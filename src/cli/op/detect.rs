@@ -50,7 +50,7 @@ pub struct Args {
     output: JsonOutput,
 }
 
-fn score(text: &str) -> Result<f32> {
+pub fn score(text: &str) -> Result<f32> {
     let score = text.parse()?;
     ensure!((0.0..=1.0).contains(&score), "it must be from 0 to 1");
     Ok(score)

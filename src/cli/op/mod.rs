@@ -1,8 +1,11 @@
 //! `sightd op`: runs one operator on image files, for tuning and for comparison.
 
 mod cascade;
+mod classify;
 mod colour_wheel;
+mod crops;
 mod detect;
+mod embed;
 mod fast;
 mod flow;
 mod frame;
@@ -40,6 +43,10 @@ enum Operator {
     Cascade(cascade::Args),
     /// Find objects with an ONNX network, and print them as JSON
     Detect(detect::Args),
+    /// Classify an image or boxes in it, with an ONNX network or by prompts, and print JSON
+    Classify(classify::Args),
+    /// Print the embeddings of images, of boxes in them, or of texts as JSON
+    Embed(embed::Args),
     /// Write a video's first frame in RGB, with the colour conversion that networks get
     Frame(frame::Args),
     /// Find FAST-9 corners, and print them as JSON
@@ -63,6 +70,8 @@ impl Operator {
         match self {
             Self::Cascade(args) => args.run(queue),
             Self::Detect(args) => args.run(queue),
+            Self::Classify(args) => args.run(queue),
+            Self::Embed(args) => args.run(queue),
             Self::Frame(args) => args.run(queue),
             Self::Fast(args) => args.run(queue),
             Self::Flow(args) => args.run(queue),

@@ -2,26 +2,20 @@
 //! in that order on one CUDA stream, with one wait for all three.
 
 mod head;
-mod preprocess;
-mod sessions;
 
 use std::path::Path;
-use std::sync::Mutex;
 
 use self::head::{BoxList, DetectionHead, HeadJob};
-use self::preprocess::Preprocessor;
-use self::sessions::Sessions;
 use super::cost::Cost;
 use super::detect::{Detect, Input, InputShape, ModelInfo};
+use super::preprocess::Preprocessor;
+use super::sessions::{BatchSizes, Purpose, Sessions, lock_loading};
 use crate::backend::onnx::{Provider, SessionFactory};
 use crate::geometry::Size;
 use crate::model::network::Network;
 use crate::object::{Detection, DetectorKind};
 use crate::ops::{Backend, Result, require};
-use crate::sync::lock;
 
-/// The sessions on a GPU, for a file with a dynamic batch size. The CPU gains nothing from batches.
-const BATCH_SIZES: [usize; 3] = [1, 4, 16];
 /// Most cameras have these proportions, which matter to a network whose input follows the image's.
 const DEFAULT_FRAME_SIZE: Size = Size::new(1920, 1080);
 /// How many input sizes get sessions. Images that want another size take the nearest of these.
@@ -30,19 +24,11 @@ const MAX_INPUT_SIZES: usize = 4;
 /// ratio only to within a pixel.
 const MAX_DISTORTION: f32 = 0.02;
 
-/// What a network is loaded for.
-#[derive(Clone, Copy, Debug)]
-pub enum Purpose {
-    /// Cameras.
-    Streams,
-    /// One image of this size.
-    SingleImage(Size),
-}
-
 pub(super) struct NetworkModel<B: Backend> {
     info: ModelInfo,
+    network: Network,
     factory: SessionFactory,
-    batch_sizes: Vec<usize>,
+    batch_sizes: BatchSizes,
     /// One for each input size, and at least one.
     pipelines: Vec<Pipeline<B>>,
     max_pipelines: usize,
@@ -67,31 +53,14 @@ impl<B: Backend> NetworkModel<B> {
         cache: Option<&Path>,
         purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        let provider = Provider::choose(provider, queue.cuda_stream()?.is_some())?;
-        let factory = SessionFactory {
-            network: if provider == Provider::Cpu {
-                network
-            } else {
-                network.for_gpu()
-            },
-            provider,
-            cache: cache.map(Path::to_owned),
+        let factory = SessionFactory::new(queue, network.graph.clone(), provider, cache)?;
+        let image_size = match purpose {
+            Purpose::Streams => DEFAULT_FRAME_SIZE,
+            Purpose::SingleImage(size) => size,
         };
-        let network = &factory.network;
-        let (image_size, is_batched) = match purpose {
-            Purpose::Streams => {
-                let is_on_gpu = provider != Provider::Cpu;
-                (DEFAULT_FRAME_SIZE, is_on_gpu)
-            }
-            Purpose::SingleImage(size) => (size, false),
-        };
-        let batch_sizes = match network.fixed_batch() {
-            Some(batch) => vec![batch],
-            None if is_batched => BATCH_SIZES.into(),
-            None => vec![1],
-        };
+        let batch_sizes = BatchSizes::new(&factory, purpose);
         let input_size = network.input_size(image_size);
-        let pipeline = Pipeline::new(queue, &factory, input_size, &batch_sizes)?;
+        let pipeline = Pipeline::new(queue, &network, &factory, input_size, &batch_sizes)?;
         let layout = pipeline.head.layout();
         let transposed = Size::new(image_size.height, image_size.width);
         let input = if network.input_size(transposed) == input_size {
@@ -104,18 +73,16 @@ impl<B: Backend> NetworkModel<B> {
             kind: DetectorKind::Network,
             labels: network.labels(layout)?,
             default_threshold: pipeline.default_threshold,
-            provider: provider.name(),
-            cost: Cost::of_network(network.file().metadata()?.len()),
+            provider: factory.provider().name(),
+            cost: Cost::of_network(network.graph.file().metadata()?.len()),
         };
-        // On a GPU, several runs of a small fixed batch share a wait. On the CPU that would only
-        // delay the first run's results.
-        let min_inputs = if is_batched { BATCH_SIZES[2] } else { 1 };
-        let outputs = (0..pipeline.sessions.max_batch().max(min_inputs))
+        let outputs = (0..batch_sizes.images_per_wait(&pipeline.sessions))
             .map(|_| BoxList::new(queue, layout))
             .collect::<Result<_>>()?;
         queue.wait()?;
         Ok(Self {
             info,
+            network,
             factory,
             batch_sizes,
             pipelines: vec![pipeline],
@@ -126,7 +93,7 @@ impl<B: Backend> NetworkModel<B> {
 
     /// The index of the pipeline for an image. A pipeline is made for the first image that needs it.
     fn pipeline_for(&mut self, queue: &mut B, image_size: Size) -> Result<usize> {
-        let wanted = self.factory.network.input_size(image_size);
+        let wanted = self.network.input_size(image_size);
         let distortion = |pipeline: &Pipeline<B>| {
             let scale = wanted.scale_to(pipeline.input_size());
             scale.x.ln().abs() + scale.y.ln().abs()
@@ -134,7 +101,13 @@ impl<B: Backend> NetworkModel<B> {
         let mut distortions = self.pipelines.iter().map(distortion);
         let is_new = distortions.all(|distortion| distortion > MAX_DISTORTION);
         if is_new && self.pipelines.len() < self.max_pipelines {
-            match Pipeline::new(queue, &self.factory, wanted, &self.batch_sizes) {
+            match Pipeline::new(
+                queue,
+                &self.network,
+                &self.factory,
+                wanted,
+                &self.batch_sizes,
+            ) {
                 Ok(pipeline) => self.pipelines.push(pipeline),
                 // Trying again for each frame would delay every other stream's detections.
                 Err(error) => {
@@ -192,15 +165,14 @@ impl<B: Backend> Detect<B> for NetworkModel<B> {
 impl<B: Backend> Pipeline<B> {
     fn new(
         queue: &mut B,
+        network: &Network,
         factory: &SessionFactory,
         input_size: Size,
-        batch_sizes: &[usize],
+        batch_sizes: &BatchSizes,
     ) -> anyhow::Result<Self> {
-        // Making a session can wait for the whole device, which is an error during another's capture.
-        static LOADING: Mutex<()> = Mutex::new(());
-        let _loading = lock(&LOADING);
+        let _loading = lock_loading();
         let trial = factory.trial(queue, input_size)?;
-        let interface = factory.network.interface(input_size, &trial.values)?;
+        let interface = network.interface(input_size, &trial.values)?;
         let sessions = Sessions::new(queue, factory, trial, batch_sizes)?;
         Ok(Self {
             preprocessor: Preprocessor {

@@ -1,10 +1,10 @@
-//! The models that have a name of their own. Each is one file on the Hugging Face Hub, pinned by its
-//! commit and its SHA-256.
+//! The models that have a name of their own. Their files are on the Hugging Face Hub, pinned by
+//! commit and SHA-256.
 
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::family::{Family, FamilyKind};
 use super::hub::PinnedFile;
@@ -12,7 +12,7 @@ use super::inputs::InputSizing;
 use super::labels::Labels;
 use super::pixels;
 use crate::geometry::Size;
-use crate::ops::letterbox;
+use crate::ops::letterbox::{self, Resampling};
 use crate::ops::nms::Scoring;
 
 pub struct BuiltIn {
@@ -23,7 +23,22 @@ pub struct BuiltIn {
     pub file: PinnedFile,
     /// From deploy/weightless-graph.py, for a repository that has no ONNX file.
     pub(super) graph: Option<&'static [u8]>,
-    detector: QueryDetector,
+    role: Role,
+}
+
+enum Role {
+    Detector(QueryDetector),
+    /// `graph` is the image tower's.
+    Embedding(Siglip),
+}
+
+/// A SigLIP 2, whose towers share one file of weights.
+pub(super) struct Siglip {
+    pub input_size: Size,
+    pub text_graph: &'static [u8],
+    pub tokenizer: PinnedFile,
+    /// The factor from a cosine to a logit, as it was learned in training.
+    pub logit_scale: f32,
 }
 
 /// A DETR of COCO's classes, numbered by their ids, that takes stretched and normalised RGB.
@@ -33,16 +48,19 @@ struct QueryDetector {
     antialias: bool,
 }
 
-const fn rf_detr(side: u32) -> QueryDetector {
-    QueryDetector {
+const fn rf_detr(side: u32) -> Role {
+    Role::Detector(QueryDetector {
         scoring: Scoring::Sigmoid,
         sizing: InputSizing::Fixed(Size::new(side, side)),
         antialias: false,
-    }
+    })
 }
 
-/// The first is the default.
-pub static BUILT_INS: [BuiltIn; 3] = [
+const SIGLIP_REPO: &str = "google/siglip2-base-patch16-224";
+const SIGLIP_COMMIT: &str = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2";
+
+/// The first is the default detector, and the last is the default embedding model.
+pub static BUILT_INS: [BuiltIn; 4] = [
     BuiltIn {
         name: "rf-detr-nano",
         summary: "RF-DETR Nano at 384x384; the default",
@@ -55,7 +73,7 @@ pub static BUILT_INS: [BuiltIn; 3] = [
             sha256: "9cbac6b11ce34a03034e4d5a24cfac5f18632fd6761d1311dd640232088d7fee",
         },
         graph: None,
-        detector: rf_detr(384),
+        role: rf_detr(384),
     },
     BuiltIn {
         name: "rf-detr-small",
@@ -69,7 +87,7 @@ pub static BUILT_INS: [BuiltIn; 3] = [
             sha256: "121cc1476a7b69d865ca4bdc2bca59a3239020d227e4c3f35a811bef81aeb7f1",
         },
         graph: None,
-        detector: rf_detr(512),
+        role: rf_detr(512),
     },
     BuiltIn {
         name: "detr",
@@ -83,14 +101,39 @@ pub static BUILT_INS: [BuiltIn; 3] = [
             sha256: "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
         },
         graph: Some(include_bytes!("graphs/detr.onnx.gz")),
-        detector: QueryDetector {
+        role: Role::Detector(QueryDetector {
             scoring: Scoring::Softmax,
             sizing: InputSizing::Edges {
                 shortest: 800,
                 longest: 1333,
             },
             antialias: true,
+        }),
+    },
+    BuiltIn {
+        name: "siglip2-base",
+        summary: "SigLIP 2 Base at 224x224; for search and prompts",
+        licence: "Apache-2.0",
+        file: PinnedFile {
+            repo: SIGLIP_REPO,
+            commit: SIGLIP_COMMIT,
+            name: "model.safetensors",
+            bytes: 1_500_800_904,
+            sha256: "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
         },
+        graph: Some(include_bytes!("graphs/siglip2-image.onnx.gz")),
+        role: Role::Embedding(Siglip {
+            input_size: Size::new(224, 224),
+            text_graph: include_bytes!("graphs/siglip2-text.onnx.gz"),
+            tokenizer: PinnedFile {
+                repo: SIGLIP_REPO,
+                commit: SIGLIP_COMMIT,
+                name: "tokenizer.json",
+                bytes: 34_363_039,
+                sha256: "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322",
+            },
+            logit_scale: 112.669,
+        }),
     },
 ];
 
@@ -99,12 +142,43 @@ impl BuiltIn {
         &BUILT_INS[0]
     }
 
+    pub fn default_embedding() -> &'static Self {
+        &BUILT_INS[BUILT_INS.len() - 1]
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         BUILT_INS.iter().find(|model| model.name == name)
     }
 
+    /// The detectors' names.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        BUILT_INS.iter().map(|model| model.name)
+        let detectors = BUILT_INS.iter().filter(|model| model.siglip().is_none());
+        detectors.map(|model| model.name)
+    }
+
+    pub fn embedding_names() -> impl Iterator<Item = &'static str> {
+        let models = BUILT_INS.iter().filter(|model| model.siglip().is_some());
+        models.map(|model| model.name)
+    }
+
+    pub(super) fn siglip(&self) -> Option<&Siglip> {
+        match &self.role {
+            Role::Embedding(siglip) => Some(siglip),
+            Role::Detector(_) => None,
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PinnedFile> {
+        std::iter::once(&self.file).chain(self.siglip().map(|siglip| &siglip.tokenizer))
+    }
+
+    pub fn is_cached(&self) -> Result<bool> {
+        for file in self.files() {
+            if file.cached()?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Known without a download.
@@ -112,8 +186,12 @@ impl BuiltIn {
         Labels::coco_by_id()
     }
 
-    /// Its file, downloaded first if it is not in the cache.
+    /// The file of its weights. Whatever is not in the cache is downloaded first.
     pub(super) fn fetch(&self) -> Result<PathBuf> {
+        if let Some(siglip) = self.siglip() {
+            siglip.tokenizer.fetch()?;
+            return self.file.fetch();
+        }
         self.file.fetch().map_err(|error| {
             let others: Vec<_> = Self::names().filter(|&name| name != self.name).collect();
             anyhow!(
@@ -123,17 +201,20 @@ impl BuiltIn {
         })
     }
 
-    pub(super) fn family(&self) -> Family {
+    pub(super) fn family(&self) -> Result<Family> {
+        let Role::Detector(detector) = &self.role else {
+            bail!("it is not a detector but an embedding model, for search and prompts");
+        };
         let preprocessing = letterbox::Params {
-            antialias: self.detector.antialias,
+            resampling: Resampling::bilinear(detector.antialias),
             ..pixels::imagenet()
         };
-        Family {
-            kind: FamilyKind::Queries(self.detector.scoring, preprocessing),
+        Ok(Family {
+            kind: FamilyKind::Queries(detector.scoring, preprocessing),
             outputs: vec!["logits".into(), "pred_boxes".into()],
-            sizing: self.detector.sizing,
+            sizing: detector.sizing,
             labels: Some(self.labels()),
-        }
+        })
     }
 }
 

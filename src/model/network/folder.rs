@@ -2,16 +2,23 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
 
 pub const CONFIG_FILES: [&str; 2] = ["config.json", "preprocessor_config.json"];
 /// Where exporters put the model in a folder that may hold other precisions too.
 pub const DEFAULT_FILES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+const MAX_JSON_BYTES: u64 = 16 << 20;
 
 /// A model's config files are beside it or one folder up.
 pub fn config_folder(model: &Path) -> Option<&Path> {
     let mut folders = model.ancestors().skip(1).take(2);
     folders.find(|folder| folder.join(CONFIG_FILES[0]).exists())
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = crate::text::read(path, MAX_JSON_BYTES)?;
+    serde_json::from_str(&text).with_context(|| format!("cannot understand {}", path.display()))
 }
 
 /// The names in a folder and in its `onnx` subfolder.
@@ -34,7 +41,7 @@ pub fn choose(names: &[String]) -> Result<&str> {
     ) {
         (Some(model), _) | (None, [model]) => Ok(model),
         (None, []) => bail!(
-            "it holds no ONNX file; deploy/export-detector.py makes one from a Hugging Face model"
+            "it holds no ONNX file; deploy/export-detector.py and deploy/export-classifier.py make one from a Hugging Face model"
         ),
         (None, _) => bail!(
             "it holds several ONNX files, so name one: {}",

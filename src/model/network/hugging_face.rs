@@ -5,18 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::family::{Family, FamilyKind};
-use super::folder::{CONFIG_FILES, config_folder};
+use super::folder::{CONFIG_FILES, config_folder, read_json};
 use super::inputs::InputSizing;
 use super::labels::Labels;
-use super::pixels::{IMAGENET, normalising};
+use super::pixels::{IMAGENET, PixelValues};
 use crate::geometry::Size;
-use crate::ops::letterbox::{self, Fit};
+use crate::ops::letterbox::{self, Fit, Resampling};
 use crate::ops::nms::Scoring;
-
-const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 struct Config {
@@ -30,11 +27,8 @@ struct Preprocessor {
     size: Option<SizeConfig>,
     /// Goes with a `size` that is one number.
     max_size: Option<u32>,
-    do_rescale: Option<bool>,
-    rescale_factor: Option<f32>,
-    do_normalize: Option<bool>,
-    image_mean: Option<[f32; 3]>,
-    image_std: Option<[f32; 3]>,
+    #[serde(flatten)]
+    values: PixelValues,
     pad_size: Option<Sides>,
 }
 
@@ -65,8 +59,8 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
         "its outputs are those of a Hugging Face detector, whose labels and preprocessing are in \
          config.json and preprocessor_config.json; put those beside it",
     )?;
-    let config: Config = read(&folder.join(CONFIG_FILES[0]))?;
-    let preprocessor: Preprocessor = read(&folder.join(CONFIG_FILES[1]))?;
+    let config: Config = read_json(&folder.join(CONFIG_FILES[0]))?;
+    let preprocessor: Preprocessor = read_json(&folder.join(CONFIG_FILES[1]))?;
 
     let model_type = config.model_type.as_str();
     let scoring = match model_type {
@@ -76,29 +70,18 @@ pub fn describe(file: &Path, outputs: Vec<String>) -> Result<Family> {
         other => bail!("its model_type is {other:?}, which is no detector that sightd knows"),
     };
     let (sizing, fit) = preprocessor.sizing();
+    let values = &preprocessor.values;
     let normalises = match model_type {
         // RF-DETR is always trained on normalised pixels. The repositories of onnx-community say
         // otherwise, since they took RT-DETR's preprocessor config.
         "rf_detr" => true,
-        "rt_detr" | "rt_detr_v2" | "d_fine" => preprocessor.do_normalize.unwrap_or(false),
-        _ => preprocessor.do_normalize.unwrap_or(true),
-    };
-    let (mean, deviation) = if normalises {
-        (
-            preprocessor.image_mean.unwrap_or(IMAGENET.0),
-            preprocessor.image_std.unwrap_or(IMAGENET.1),
-        )
-    } else {
-        ([0.0; 3], [1.0; 3])
-    };
-    let scale = match preprocessor.do_rescale {
-        Some(false) => 1.0,
-        _ => preprocessor.rescale_factor.unwrap_or(1.0 / 255.0),
+        "rt_detr" | "rt_detr_v2" | "d_fine" => values.do_normalize.unwrap_or(false),
+        _ => values.do_normalize.unwrap_or(true),
     };
     let preprocessing = letterbox::Params {
         fit,
-        antialias: model_type != "rf_detr",
-        ..normalising(scale, mean, deviation)
+        resampling: Resampling::bilinear(model_type != "rf_detr"),
+        ..values.params(normalises, IMAGENET)
     };
     Ok(Family {
         labels: Labels::numbered(config.id2label)?,
@@ -136,9 +119,4 @@ impl Preprocessor {
             (None, _) => edges(800, None),
         }
     }
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = crate::text::read(path, MAX_BYTES)?;
-    serde_json::from_str(&text).with_context(|| format!("cannot understand {}", path.display()))
 }

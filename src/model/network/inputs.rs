@@ -1,4 +1,4 @@
-//! A detector's inputs: which ones sightd can fill, and their sizes.
+//! An image network's inputs: which ones sightd can fill, and their sizes.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -40,8 +40,9 @@ pub struct InputSpec {
 pub struct Inputs(Vec<TensorInfo>);
 
 impl Inputs {
-    /// Puts the image first, and refuses inputs that sightd cannot fill.
-    pub fn new(mut inputs: Vec<TensorInfo>) -> Result<Self> {
+    /// Puts the image first, and refuses inputs that sightd cannot fill. `kind` is what the
+    /// network should be, such as "a detector".
+    pub fn new(mut inputs: Vec<TensorInfo>, kind: &str) -> Result<Self> {
         let is_known =
             |tensor: &TensorInfo| [MASK_INPUT, SIZES_INPUT].contains(&tensor.name.as_str());
         inputs.sort_by_key(is_known);
@@ -58,7 +59,7 @@ impl Inputs {
             _ => {
                 let inputs: Vec<_> = inputs.iter().map(ToString::to_string).collect();
                 bail!(
-                    "it is not a detector that takes floats of [batch, 3, height, width], as it takes {}",
+                    "it is not {kind} that takes floats of [batch, 3, height, width], as it takes {}",
                     inputs.join(" and ")
                 )
             }

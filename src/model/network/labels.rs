@@ -19,12 +19,15 @@ const COCO: &str = ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat
     couch,potted plant,bed,,dining table,,,toilet,,tv,laptop,mouse,remote,keyboard,cell phone,\
     microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,teddy bear,hair drier,toothbrush";
 
+/// The WordNet synonyms of the 1,000 classes of ImageNet, one class a line.
+const IMAGENET: &str = include_str!("imagenet.txt");
+
 /// A name for each class, by its number. One without a name is never reported.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labels(Vec<Option<Label>>);
 
 impl Labels {
-    fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let label = |name: &str| (!matches!(name, "" | "N/A")).then(|| name.into());
         Self(names.into_iter().map(str::trim).map(label).collect())
     }
@@ -35,6 +38,10 @@ impl Labels {
 
     pub(super) fn coco_by_id() -> Self {
         Self::new(COCO.split(','))
+    }
+
+    pub(super) fn imagenet() -> Self {
+        Self::new(IMAGENET.lines())
     }
 
     /// COCO's names, if there are as many classes as one of its two numberings has.
@@ -109,6 +116,23 @@ impl Labels {
         Ok(Some(Self::new(
             crate::text::read(file, MAX_BYTES)?.trim_end().lines(),
         )))
+    }
+
+    /// Fails unless there is a name for each of the `classes` of `model`. `origin` is where the
+    /// names are from.
+    pub(super) fn require_classes(&self, classes: usize, origin: &str, model: &Path) -> Result<()> {
+        let named = self.classes();
+        ensure!(
+            named == classes,
+            "it has {classes} classes, but {origin} names {named}; {}",
+            Self::how_to_name(model)
+        );
+        Ok(())
+    }
+
+    pub(super) fn how_to_name(model: &Path) -> String {
+        let [file, _] = Self::files_beside(model);
+        format!("list them, one a line, in {}", file.display())
     }
 
     /// Leaves the classes after the last name without one.

@@ -1,10 +1,15 @@
-//! An ONNX detector's files: which family it is of, what it takes, and what its outputs mean.
+//! The files of ONNX detectors, classifiers and embedding models: what each takes, and what its
+//! outputs mean.
 
 mod built_in;
+mod classifier;
+mod embedding;
 mod family;
 mod folder;
 mod hub;
 mod hugging_face;
+mod image_graph;
+mod image_processor;
 mod inputs;
 mod labels;
 mod onnx;
@@ -13,18 +18,20 @@ mod pixels;
 mod recognise;
 mod source;
 mod table;
+mod text_tower;
+mod vector_network;
 mod yolo;
-
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 pub use self::built_in::{BUILT_INS, BuiltIn};
+pub use self::embedding::{EmbeddingId, embedding_files};
 pub use self::family::Interface;
 use self::family::{Family, FamilyKind};
 pub use self::hub::{cache_folder, show_download_progress};
+pub use self::image_graph::ImageGraph;
+use self::inputs::InputSizing;
 pub use self::inputs::InputSpec;
-use self::inputs::{InputSizing, Inputs};
 pub use self::labels::{Labels, require_label};
 use self::onnx::Graph;
 pub use self::onnx::SessionSource;
@@ -33,34 +40,30 @@ pub use self::options::{
 };
 pub use self::source::ModelSource;
 pub use self::table::TrialOutput;
+pub use self::text_tower::{TextTower, logit_scale};
+pub use self::vector_network::{Meaning, VectorNetwork};
 use crate::geometry::Size;
 use crate::ops::nms::{OutputHead, Scoring};
 
 /// A detector whose files have been found and recognised. Nothing has been run.
 #[derive(Clone, Debug)]
 pub struct Network {
-    graph: Graph,
-    inputs: Inputs,
+    pub graph: ImageGraph,
     family: Family,
     options: ModelOptions,
     /// From a label file, which goes before any names in the model.
     file_labels: Option<Labels>,
-    is_built_in: bool,
-    has_own_nms: bool,
 }
 
 impl Network {
     /// Blocks while it downloads a model from the Hub.
     pub fn open(source: &ModelSource, options: ModelOptions) -> Result<Self> {
         let built_in = source.built_in();
-        let graph = Graph {
-            file: source.locate()?,
-            embedded: built_in.and_then(|model| model.graph),
-            converts_to_fp16: options.precision == Some(Precision::Fp16),
-        };
+        let known_family = built_in.map(BuiltIn::family).transpose()?;
+        let graph = Graph::new(source.locate()?, built_in.and_then(|model| model.graph));
         let info = graph.info()?;
-        let (mut family, file_labels) = match built_in {
-            Some(model) => (model.family(), None),
+        let (mut family, file_labels) = match known_family {
+            Some(family) => (family, None),
             None => (
                 recognise::family_of(&graph.file, &info, options.layout)?,
                 Labels::beside(&graph.file)?,
@@ -71,63 +74,30 @@ impl Network {
             "the names of its outputs give its layout, so remove `layout`"
         );
         family.sizing = options.input_size.map_or(family.sizing, InputSizing::Fixed);
+        let outputs = family.outputs.clone();
         let network = Self {
-            has_own_nms: info.operators.contains("NonMaxSuppression"),
-            is_built_in: built_in.is_some(),
-            inputs: Inputs::new(info.inputs)?,
-            graph,
+            graph: ImageGraph::new(
+                "a detector",
+                source,
+                graph,
+                info,
+                outputs,
+                options.precision,
+            )?,
             family,
             options,
             file_labels,
         };
         let input_size = network.input_size(Size::new(1, 1));
-        ensure!(
-            options.input_size.is_none_or(|stated| stated == input_size),
-            "its input is fixed at {input_size}, so remove `input_size`"
-        );
-        network.inputs(network.fixed_batch().unwrap_or(1), input_size)?;
+        network
+            .graph
+            .check_input_size(input_size, options.input_size)?;
         Ok(network)
-    }
-
-    /// On a GPU, a built-in model runs in FP16 unless a precision is stated.
-    pub fn for_gpu(mut self) -> Self {
-        self.graph.converts_to_fp16 |= self.is_built_in && self.options.precision.is_none();
-        self
-    }
-
-    /// The file that holds its weights.
-    pub fn file(&self) -> &Path {
-        &self.graph.file
-    }
-
-    pub fn session_source(&self) -> Result<SessionSource<'_>> {
-        self.graph.session_source()
-    }
-
-    /// An exported NMS is unrolled for the batch size that it was traced with, and silently gives
-    /// nothing for any further images.
-    pub fn fixed_batch(&self) -> Option<usize> {
-        self.inputs.fixed_batch().or(self.has_own_nms.then_some(1))
-    }
-
-    /// Whether every run does the same work, as a CUDA graph requires.
-    pub fn has_static_shapes(&self) -> bool {
-        !self.has_own_nms
     }
 
     /// The size of the input for an image of this size.
     pub fn input_size(&self, image: Size) -> Size {
-        self.inputs.size(self.family.sizing, image)
-    }
-
-    /// The inputs for a batch, the image first.
-    pub fn inputs(&self, batch: usize, input_size: Size) -> Result<Vec<InputSpec>> {
-        self.inputs.specs(batch, input_size)
-    }
-
-    /// The outputs that are read.
-    pub fn outputs(&self) -> &[String] {
-        &self.family.outputs
+        self.graph.input_size(self.family.sizing, image)
     }
 
     /// Completes the recognition, from what those outputs were in a trial run.
@@ -141,7 +111,7 @@ impl Network {
 
     pub fn labels(&self, head: &OutputHead) -> Result<Labels> {
         let classes = head.classes as usize;
-        let file = self.file().with_extension("labels.txt");
+        let file = self.graph.file();
         let (labels, origin) = match (&self.file_labels, &self.family.labels) {
             (Some(listed), _) => (listed.clone(), "the label file beside it"),
             // A fine-tuned RF-DETR has a spare class at the end.
@@ -152,18 +122,13 @@ impl Network {
             (None, None) => {
                 return Labels::coco(classes).with_context(|| {
                     format!(
-                        "its {classes} classes have no names; list them, one a line, in {}",
-                        file.display()
+                        "its {classes} classes have no names; {}",
+                        Labels::how_to_name(file)
                     )
                 });
             }
         };
-        let named = labels.classes();
-        ensure!(
-            named == classes,
-            "it has {classes} classes, but {origin} names {named}; list them, one a line, in {}",
-            file.display()
-        );
+        labels.require_classes(classes, origin, file)?;
         Ok(labels)
     }
 }

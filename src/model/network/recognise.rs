@@ -15,7 +15,7 @@ use super::options::Layout;
 use super::pixels::{self, IMAGENET};
 use super::yolo::{Clues, SUPPORTED_FAMILIES};
 use crate::geometry::Size;
-use crate::ops::letterbox;
+use crate::ops::letterbox::{self, Resampling};
 use crate::ops::nms::Scoring;
 
 const DEFAULT_SIZE: InputSizing = InputSizing::Fixed(Size::new(640, 640));
@@ -62,7 +62,6 @@ fn yolo(graph: &GraphInfo, stated: Option<Layout>) -> Result<Family> {
     // An exporter may leave the shape out.
     let is_table = |output: &&TensorInfo| matches!(output.shape.len(), 0 | 3);
     if !(matches!(tables.len(), 1 | 2) && tables.iter().all(is_table)) {
-        let outputs: Vec<_> = graph.outputs.iter().map(ToString::to_string).collect();
         let advice = if graph.operators.contains("NonMaxSuppression") {
             "export it without NMS (for YOLOv7, with --grid and without --end2end)"
         } else if tables.is_empty() {
@@ -72,13 +71,10 @@ fn yolo(graph: &GraphInfo, stated: Option<Layout>) -> Result<Family> {
         };
         bail!(
             "it is not a detector of a known family, as it gives {}; {advice}",
-            outputs.join(" and ")
+            graph.describe_outputs()
         );
     }
-    let sizing = match serde_json::from_str(graph.note("imgsz")) {
-        Ok::<[u32; 2], _>([height, width]) => InputSizing::Fixed(Size::new(width, height)),
-        Err(_) => DEFAULT_SIZE,
-    };
+    let sizing = graph.noted_size().map_or(DEFAULT_SIZE, InputSizing::Fixed);
     Ok(Family {
         kind: FamilyKind::Yolo(Clues::new(graph, stated)),
         outputs: tables.iter().map(|output| output.name.clone()).collect(),
@@ -107,7 +103,7 @@ fn listed(graph: &GraphInfo, outputs: Vec<String>) -> Result<Family> {
         kind: FamilyKind::Listed {
             classes: graph.bias_len(|name| name.contains("score_head")),
             preprocessing: letterbox::Params {
-                antialias: true,
+                resampling: Resampling::Antialiased,
                 ..pixels
             },
         },
@@ -125,7 +121,7 @@ fn rf_detr(graph: &GraphInfo, outputs: Vec<String>) -> Result<Family> {
     let mean = note.means.unwrap_or(IMAGENET.0);
     let deviation = note.stds.unwrap_or(IMAGENET.1);
     let preprocessing = letterbox::Params {
-        antialias: note.resize_antialias,
+        resampling: Resampling::bilinear(note.resize_antialias),
         ..pixels::normalising(1.0 / 255.0, mean, deviation)
     };
     Ok(Family {

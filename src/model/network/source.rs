@@ -25,6 +25,10 @@ impl Default for ModelSource {
 }
 
 impl ModelSource {
+    pub fn default_embedding() -> Self {
+        Self::BuiltIn(BuiltIn::default_embedding())
+    }
+
     /// A relative path starts at `base`. A path that exists goes before a built-in model's name.
     pub fn parse(text: &Path, base: &Path) -> Self {
         let (name, path) = (text.to_str().unwrap_or_default(), base.join(text));
@@ -63,7 +67,7 @@ impl ModelSource {
         Ok(match self {
             Self::Path(_) => false,
             Self::Hub(name) => !hub::is_cached(name)?,
-            Self::BuiltIn(model) => model.file.cached()?.is_none(),
+            Self::BuiltIn(model) => !model.is_cached()?,
         })
     }
 

@@ -208,6 +208,6 @@ fn progress_bar(name: &str, length: Option<u64>) -> Result<ProgressBar> {
         .with_finish(ProgressFinish::AndClear))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

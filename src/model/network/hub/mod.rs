@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use self::cache::{CommitFiles, RepoCache, is_hex};
-pub use self::client::show_download_progress;
 use self::client::{Client, Listing, RemoteFile};
+pub use self::client::{hex, show_download_progress};
 use self::settings::HubSettings;
 use super::folder::{CONFIG_FILES, DEFAULT_FILES, choose, file_names};
 

@@ -9,6 +9,7 @@ use prost::{DecodeError, Message};
 use super::proto::{
     self, DimensionProto, GraphProto, StringStringEntryProto, TensorProto, ValueInfoProto,
 };
+use crate::geometry::Size;
 use crate::ops::tensor::Scalar;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +32,16 @@ impl Dimension {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
     pub name: String,
-    /// `None` for a type that no detector here uses.
+    /// `None` for a type that no network here uses.
     pub scalar: Option<Scalar>,
     pub shape: Vec<Dimension>,
+}
+
+impl TensorInfo {
+    /// The length of the axis after the batch, if the file fixes it.
+    pub fn vector_len(&self) -> Option<usize> {
+        self.shape.get(1)?.fixed()
+    }
 }
 
 impl fmt::Display for TensorInfo {
@@ -51,6 +59,8 @@ pub struct GraphInfo {
     pub operators: BTreeSet<String>,
     /// The shape of each weight, by name.
     pub weights: BTreeMap<String, Vec<i64>>,
+    /// The other files that hold weights, by their names beside this one.
+    pub external_files: BTreeSet<String>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -59,10 +69,15 @@ impl GraphInfo {
         graph: GraphProto,
         notes: Vec<StringStringEntryProto>,
     ) -> Result<Self, DecodeError> {
-        let mut weights = BTreeMap::new();
+        let (mut weights, mut external_files) = (BTreeMap::new(), BTreeSet::new());
         for bytes in graph.initializer {
             let weight = TensorProto::decode(bytes)?;
             weights.insert(weight.name, weight.dims);
+            let locations = weight
+                .external_data
+                .into_iter()
+                .filter(|entry| entry.key == "location");
+            external_files.extend(locations.map(|entry| entry.value));
         }
         let tensors = |all: Vec<Bytes>| {
             let infos = all.into_iter().map(ValueInfoProto::decode);
@@ -82,12 +97,46 @@ impl GraphInfo {
                 .map(|note| (note.key, note.value))
                 .collect(),
             weights,
+            external_files,
         })
     }
 
     /// The value of a metadata key, or an empty text.
     pub fn note(&self, key: &str) -> &str {
         self.metadata.get(key).map_or("", String::as_str)
+    }
+
+    /// The input size in Ultralytics' metadata.
+    pub fn noted_size(&self) -> Option<Size> {
+        let [height, width]: [u32; 2] = serde_json::from_str(self.note("imgsz")).ok()?;
+        Some(Size::new(width, height))
+    }
+
+    /// The output that holds one vector for each item of a batch: the first of `names` that there
+    /// is, or else the only output.
+    pub fn vector_output(&self, names: &[&str]) -> Option<&TensorInfo> {
+        let named = |name: &&str| self.outputs.iter().find(|output| output.name == *name);
+        let only = self.outputs.first().filter(|_| self.outputs.len() == 1);
+        let output = names.iter().find_map(named).or(only)?;
+        // An exporter may leave the shape out, and a pooled convolution keeps two axes of length 1.
+        let is_vector = match &output.shape[..] {
+            [] | [_, _] => true,
+            [_, _, height, width] => [height, width] == [&Dimension::Fixed(1); 2],
+            _ => false,
+        };
+        (is_vector && output.scalar != Some(Scalar::I64)).then_some(output)
+    }
+
+    /// The size of its weights in FP32.
+    pub fn weight_bytes(&self) -> u64 {
+        let len = |shape: &Vec<i64>| shape.iter().map(|&len| len as f64).product::<f64>();
+        (4.0 * self.weights.values().map(len).sum::<f64>()) as u64
+    }
+
+    /// For a message.
+    pub fn describe_outputs(&self) -> String {
+        let outputs: Vec<_> = self.outputs.iter().map(ToString::to_string).collect();
+        outputs.join(" and ")
     }
 
     /// The length of the first bias whose name passes `is_wanted`.

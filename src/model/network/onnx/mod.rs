@@ -41,6 +41,14 @@ pub enum SessionSource<'a> {
 }
 
 impl Graph {
+    pub fn new(file: PathBuf, embedded: Option<&'static [u8]>) -> Self {
+        Self {
+            file,
+            embedded,
+            converts_to_fp16: false,
+        }
+    }
+
     pub fn info(&self) -> Result<GraphInfo> {
         let model = self.read()?;
         GraphInfo::new(model.graph.context(DAMAGED)?, model.metadata_props).context(DAMAGED)

@@ -1,9 +1,65 @@
 //! A network's ONNX Runtime sessions for one input size: one for each batch size.
 
+use std::sync::{Mutex, MutexGuard};
+
 use super::preprocess::Preprocessor;
-use crate::backend::onnx::{Runner, SessionFactory, TrialRun};
+use crate::backend::onnx::{Provider, Runner, SessionFactory, TrialRun};
+use crate::geometry::Size;
 use crate::ops::tensor::Tensor;
 use crate::ops::{Backend, DeviceFrame, Result};
+use crate::sync::lock;
+
+/// The sessions on a GPU, for a file with a dynamic batch size. The CPU gains nothing from batches.
+const GPU_BATCH_SIZES: [usize; 3] = [1, 4, 16];
+
+/// What a network is loaded for.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    /// Cameras.
+    Streams,
+    /// One image of this size.
+    SingleImage(Size),
+}
+
+/// The batch sizes that a network gets sessions for.
+pub(super) struct BatchSizes {
+    sizes: Vec<usize>,
+    is_batched: bool,
+}
+
+impl BatchSizes {
+    pub fn new(factory: &SessionFactory, purpose: Purpose) -> Self {
+        let is_batched = matches!(purpose, Purpose::Streams) && factory.provider() != Provider::Cpu;
+        let sizes = match factory.fixed_batch() {
+            Some(batch) => vec![batch],
+            None if is_batched => GPU_BATCH_SIZES.into(),
+            None => vec![1],
+        };
+        Self { sizes, is_batched }
+    }
+
+    pub fn smallest(&self) -> usize {
+        self.sizes[0]
+    }
+
+    /// On a GPU, several runs of a small fixed batch share a wait. On the CPU that would only delay
+    /// the first run's results.
+    pub fn images_per_wait<B: Backend>(&self, sessions: &Sessions<B>) -> usize {
+        let least = if self.is_batched {
+            GPU_BATCH_SIZES[2]
+        } else {
+            1
+        };
+        sessions.max_batch().max(least)
+    }
+}
+
+/// Held while sessions are made. Making one can wait for the whole device, which is an error during
+/// another's graph capture.
+pub(super) fn lock_loading() -> MutexGuard<'static, ()> {
+    static LOADING: Mutex<()> = Mutex::new(());
+    lock(&LOADING)
+}
 
 /// From the smallest batch size to the largest. There is at least one.
 pub(super) struct Sessions<B: Backend>(Vec<Session<B>>);
@@ -19,10 +75,10 @@ impl<B: Backend> Sessions<B> {
         queue: &mut B,
         factory: &SessionFactory,
         mut trial: TrialRun,
-        batch_sizes: &[usize],
+        batch_sizes: &BatchSizes,
     ) -> anyhow::Result<Self> {
         let mut sessions = Vec::new();
-        for &batch in batch_sizes {
+        for &batch in &batch_sizes.sizes {
             match factory.runner(queue, &mut trial, batch) {
                 Ok(runner) => sessions.push(Session {
                     runner,
