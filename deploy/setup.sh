@@ -11,7 +11,7 @@ BUILD_PACKAGES=(
   opencv-data
 )
 # shellcheck disable=SC2034
-TEST_PACKAGES=(libgstrtspserver-1.0-dev ffmpeg openssl prometheus mosquitto nats-server)
+TEST_PACKAGES=(libgstrtspserver-1.0-dev ffmpeg iproute2 openssl prometheus mosquitto nats-server)
 
 fail() {
   echo "error: $*" >&2

@@ -35,6 +35,7 @@ mod model;
 mod multipart;
 mod nats;
 mod object;
+mod onvif;
 mod ops;
 mod publish;
 mod rtsp_server;

@@ -15,7 +15,7 @@ const LAYERS: [&str; 15] = [
     "publish",
     "alerts engine evidence fleet",
     "analysis annotate ingest rtsp_server store",
-    "decode infer rules",
+    "decode infer onvif rules",
     "backend health metrics source track",
     "media model",
     "endpoint message ops seal",

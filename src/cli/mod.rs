@@ -3,6 +3,7 @@
 mod alerts;
 mod analyze;
 mod bench;
+mod cameras;
 mod check;
 mod completions;
 mod control;
@@ -38,6 +39,8 @@ enum Command {
     Reload(reload::Args),
     /// Check a config, its models, the GPU and the libraries, and say how to fix each problem
     Check(check::Args),
+    /// Find ONVIF cameras, or add cameras from a spreadsheet
+    Cameras(cameras::Args),
     /// Try the alerts of a config
     Alerts(alerts::Args),
     /// Inspect a fleet of servers that share their cameras
@@ -62,6 +65,7 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Reload(args) => reload::run(args),
             Self::Check(args) => check::run(args),
+            Self::Cameras(args) => cameras::run(args),
             Self::Alerts(args) => alerts::run(args),
             Self::Fleet(args) => fleet::run(args),
             Self::Analyze(args) => analyze::run(args),

@@ -32,6 +32,7 @@ pub(crate) use file::FileSource;
 pub use fingerprint::Fingerprint;
 pub use gop_ring::GopRing;
 pub(crate) use gop_ring::{Overrun, Read, RingReader};
+pub(crate) use http::PostClient;
 pub(crate) use output::SourceOutput;
 pub(crate) use settings::CameraSettings;
 pub use settings::{Auth, Transport};

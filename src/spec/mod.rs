@@ -32,6 +32,7 @@ pub use config::{Access, Config, Right, ServerSettings, StorageSettings, StreamC
 use errors::Scope;
 pub use errors::{ConfigErrors, Error};
 pub use files::stated_state_dir;
+pub use resolve::read_password_argument;
 pub use sensitive::Sensitive;
 pub use stream_detectors::detector_name;
 pub use types::Spec;

@@ -13,6 +13,7 @@ mod files;
 mod gpu;
 mod http;
 mod mock;
+mod onvif;
 mod pictures;
 mod pinned;
 mod pool;

@@ -50,16 +50,27 @@ impl Authenticator {
         let has_credentials = settings.username.is_some() || settings.password.is_some();
         let username = settings.username.clone().unwrap_or_default();
         let password = settings.password.clone().unwrap_or_else(|| Secret::new(""));
-        if username.contains(char::is_control) || password.expose().contains('\0') {
+        let credentials = has_credentials.then_some((username, password));
+        Self::with_login(&settings.url, credentials, settings.auth)
+    }
+
+    pub fn with_login(
+        url: &CameraUrl,
+        credentials: Option<(String, Secret)>,
+        auth: Auth,
+    ) -> Result<Self, DisconnectReason> {
+        if let Some((username, password)) = &credentials
+            && (username.contains(char::is_control) || password.expose().contains('\0'))
+        {
             let problem =
                 "the username or password holds a character that cannot be sent; change it";
             return Err(DisconnectReason::Unsupported(problem.into()));
         }
         Ok(Self {
-            address: settings.url.address(),
-            is_tls: settings.url.tls,
-            auth: settings.auth,
-            credentials: has_credentials.then_some((username, password)),
+            address: url.address(),
+            is_tls: url.tls,
+            auth,
+            credentials,
             is_redirected: false,
             login: None,
             is_accepted: false,

@@ -6,6 +6,7 @@
 mod body;
 mod flv;
 mod mjpeg;
+mod post;
 mod request;
 
 use std::io::{self, Read};
@@ -14,6 +15,7 @@ use std::thread::JoinHandle;
 
 use gio::prelude::*;
 
+pub use self::post::PostClient;
 use super::auth::Authenticator;
 use super::disconnect::DisconnectReason;
 use super::output::SourceOutput;

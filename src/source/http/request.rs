@@ -1,4 +1,4 @@
-//! Sends a GET, and repeats it for challenges and redirects.
+//! Sends a request, and repeats a GET for challenges and redirects.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -9,6 +9,7 @@ use crate::source::address::{CameraUrl, Protocol};
 use crate::source::auth::Authenticator;
 use crate::source::connect::connect;
 use crate::source::disconnect::DisconnectReason;
+use crate::source::fingerprint::Fingerprint;
 use crate::source::settings::{CameraSettings, USER_AGENT};
 use crate::source::status::Status;
 
@@ -30,19 +31,8 @@ pub(super) fn get(
 ) -> Result<Response, DisconnectReason> {
     let (mut url, mut redirects) = (settings.url.clone(), 0);
     loop {
-        let stream = connect(&url, settings.tls_fingerprint, cancellable)?;
-        // If this fails, so does the reading.
-        let _ = stream
-            .output_stream()
-            .write_all(&request(&url, &mut authenticator), Some(cancellable));
-        let mut input = Socket::reader(stream, cancellable.clone());
-        let head = Head::read(&mut input).ok_or_else(|| {
-            DisconnectReason::Unreachable(
-                "it does not answer in HTTP; check the port, and whether the URL should start \
-                 with https:// or rtsp://"
-                    .into(),
-            )
-        })?;
+        let pinned = settings.tls_fingerprint;
+        let (head, input) = send(&url, None, Some(&mut authenticator), pinned, cancellable)?;
         if authenticator.note_response(&head.status, &head.bytes("www-authenticate"))? {
             continue;
         }
@@ -62,21 +52,66 @@ pub(super) fn get(
     }
 }
 
-fn request(url: &CameraUrl, authenticator: &mut Authenticator) -> Vec<u8> {
+/// The body of a POST.
+pub(super) struct Content<'a> {
+    pub media_type: &'a str,
+    pub text: &'a str,
+}
+
+/// Sends one request on a new connection, and reads the head of its response. Without `content`,
+/// the request is a GET.
+pub(super) fn send(
+    url: &CameraUrl,
+    content: Option<Content>,
+    authenticator: Option<&mut Authenticator>,
+    pinned: Option<Fingerprint>,
+    cancellable: &gio::Cancellable,
+) -> Result<(Head, BufReader<Socket>), DisconnectReason> {
+    let stream = connect(url, pinned, cancellable)?;
+    // If this fails, so does the reading.
+    let _ = stream
+        .output_stream()
+        .write_all(&request(url, content, authenticator), Some(cancellable));
+    let mut input = Socket::reader(stream, cancellable.clone());
+    let head = Head::read(&mut input).ok_or_else(|| {
+        DisconnectReason::Unreachable(
+            "it does not answer in HTTP; check the port, and whether the URL should start \
+             with https:// or rtsp://"
+                .into(),
+        )
+    })?;
+    Ok((head, input))
+}
+
+fn request(
+    url: &CameraUrl,
+    content: Option<Content>,
+    authenticator: Option<&mut Authenticator>,
+) -> Vec<u8> {
     let (target, host) = (url.request_target(), url.host_and_port());
+    let method = if content.is_some() { "POST" } else { "GET" };
     let mut request = format!(
-        "GET {target} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: {USER_AGENT}\r\nAccept: */*\r\nConnection: close\r\n"
+        "{method} {target} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: {USER_AGENT}\r\nAccept: */*\r\nConnection: close\r\n"
     )
     .into_bytes();
-    if let Some(authorization) = authenticator.authorization("GET", target.as_bytes()) {
+    if let Some(authenticator) = authenticator
+        && let Some(authorization) = authenticator.authorization(method, target.as_bytes())
+    {
         request.extend([&b"Authorization: "[..], &authorization, b"\r\n"].concat());
     }
-    request.extend(b"\r\n");
+    let rest = match content {
+        Some(Content { media_type, text }) => {
+            let length = text.len();
+            format!("Content-Type: {media_type}\r\nContent-Length: {length}\r\n\r\n{text}")
+        }
+        None => "\r\n".to_owned(),
+    };
+    request.extend(rest.into_bytes());
     request
 }
 
-struct Head {
-    status: Status,
+pub(super) struct Head {
+    pub status: Status,
     headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -106,17 +141,17 @@ impl Head {
     }
 
     /// The values of the headers of this name, joined by commas.
-    fn bytes(&self, name: &str) -> Vec<u8> {
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
         let named = self.headers.iter().filter(|(own, _)| own == name);
         Vec::from_iter(named.map(|(_, value)| value.as_slice())).join(&b',')
     }
 
-    fn text(&self, name: &str) -> String {
+    pub fn text(&self, name: &str) -> String {
         String::from_utf8_lossy(&self.bytes(name)).into_owned()
     }
 
     /// A stated length is not enforced, since cameras invent one for an endless stream.
-    fn with_body(&self, input: BufReader<Socket>) -> Response {
+    pub fn with_body(&self, input: BufReader<Socket>) -> Response {
         let is_chunked = self
             .text("transfer-encoding")
             .eq_ignore_ascii_case("chunked");

@@ -27,6 +27,7 @@ use super::locations::KeyLocations;
 use super::parse::SpecFile;
 use super::{Config, MOTION, SecretFiles, Spec, is_plain};
 use resolver::Resolver;
+pub use secrets::read_password_argument;
 
 /// Resolves every table that has no error, and adds the errors of the others to `errors`.
 pub fn resolve(

@@ -100,6 +100,13 @@ fn read_password(folder: &Path, file: &Path) -> Result<Secret, String> {
     one_line(&text).map_err(|problem| format!("{} {problem}", path.display()))
 }
 
+/// The password in a file that a command's option names, which may be a pipe.
+pub fn read_password_argument(path: &Path) -> Result<Secret, String> {
+    let text = crate::text::read_argument(path, limits::PASSWORD_BYTES);
+    let text = text.map_err(|error| error.to_string())?;
+    one_line(&text).map_err(|problem| format!("{} {problem}", path.display()))
+}
+
 fn read_variable(name: &str) -> Result<Secret, String> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err("expected the name of an environment variable, without `$`".into());

@@ -1,6 +1,6 @@
 //! An HTTP camera, with or without TLS.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -17,7 +17,15 @@ pub fn serve(
     identity: Option<PathBuf>,
     respond: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
 ) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    serve_at("127.0.0.1", identity, respond)
+}
+
+pub fn serve_at(
+    ip: &str,
+    identity: Option<PathBuf>,
+    respond: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+) -> String {
+    let listener = TcpListener::bind((ip, 0)).unwrap();
     let scheme = if identity.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{}", listener.local_addr().unwrap());
     let respond = Arc::new(respond);
@@ -36,9 +44,10 @@ pub fn serve(
                         .unwrap()
                         .upcast();
                 }
-                if let Some(request) =
-                    Request::read(BufReader::new(stream.input_stream().into_read()))
-                {
+                let mut input = BufReader::new(stream.input_stream().into_read());
+                if let Some(mut request) = Request::read(&mut input) {
+                    let length = request.header("Content-Length").parse().unwrap_or(0);
+                    request.body = io::read_to_string(input.by_ref().take(length)).unwrap();
                     let _ = respond(&request, &mut stream.output_stream().into_write());
                 }
             });

@@ -2,15 +2,17 @@
 
 pub mod http;
 pub mod login;
+pub mod onvif;
 pub mod rtsp;
 pub mod video;
 
-/// A request's first line and headers.
 #[derive(Clone)]
 pub struct Request {
     pub method: String,
     pub target: String,
     lines: Vec<String>,
+    /// Only the HTTP camera reads it.
+    pub body: String,
 }
 
 impl Request {
@@ -21,6 +23,7 @@ impl Request {
             method: words.next()?,
             target: words.next()?,
             lines: lines[1..].to_vec(),
+            body: String::new(),
         })
     }
 
