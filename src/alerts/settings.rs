@@ -9,10 +9,8 @@ use wildmatch::WildMatch;
 
 use super::Window;
 use crate::attributes::AttributeFilter;
-use crate::message::{Body, Direction, EndReason, Kind, Message};
 
-/// The causes of a `stream_down` that sightd itself brings about, and that are no fault.
-const PLANNED_OUTAGES: [&str; 4] = ["stopped", "reconfigured", "handed_over", "rebalanced"];
+use crate::message::{Body, Direction, EndReason, Kind, Message, Outage};
 
 /// An empty list matches everything. A list says nothing about an event without that field.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,7 +78,7 @@ fn is_harmless(event: &Message) -> bool {
         )
     };
     match &event.body {
-        Body::StreamDown(event) => PLANNED_OUTAGES.contains(&event.detail.cause),
+        Body::StreamDown(event) => Outage::is_planned(event.detail.cause),
         Body::ZoneLeft(event) => is_planned(event.detail.reason),
         Body::TrackEnded(event) => is_planned(event.detail.reason),
         Body::CameraHealth(event) => !event.detail.active,

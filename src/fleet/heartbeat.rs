@@ -6,7 +6,7 @@ use std::time::Instant;
 use uuid::Uuid;
 
 use super::bucket::Bucket;
-use super::records::{Heartbeat, KvRecord, Write};
+use super::records::{Heartbeat, KvRecord, Write, node_key};
 use super::{Error, HEARTBEAT_INTERVAL, SILENT_AFTER};
 
 pub(super) struct HeartbeatWriter<'a> {
@@ -84,7 +84,7 @@ impl<'a> HeartbeatWriter<'a> {
 
     /// The revision of the node's key, and the session that has the name.
     async fn holder(&self) -> Result<(u64, Option<Uuid>), Error> {
-        let key = KvRecord::Node(self.name.into(), None).key();
+        let key = node_key(self.name);
         Ok(match self.bucket.read(&key).await? {
             (revision, Some(KvRecord::Node(_, Some(heartbeat)))) if !heartbeat.lost => {
                 (revision, Some(heartbeat.session))

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::cameras::CameraList;
 use super::mirror::KvMirror;
 use super::plan::AssignmentPlan;
+use super::roster::Roster;
 use super::records::{Entry, Heartbeat, KvRecord, Lease, Load, Write};
 use super::{Assignment, HEARTBEAT_INTERVAL, HeldLeases, LOST_AFTER, Overview, SILENT_AFTER};
 use crate::message::LeaseEpoch;
@@ -283,6 +284,16 @@ impl Member {
 
     pub fn assignments(&self) -> Vec<Assignment> {
         self.describe(Assignment::list)
+    }
+
+    /// `None` for a camera that neither this node's list nor a lease names.
+    pub fn assignment(&self, camera: &str) -> Option<Assignment> {
+        let assignment = Assignment::of(&self.view.mirror, camera);
+        (assignment.node.is_some() || self.cameras.contains(camera)).then_some(assignment)
+    }
+
+    pub fn roster(&self, since: Timestamp, trouble: Option<String>) -> Roster {
+        Roster::of(&self.view.mirror, &self.name, since, trouble)
     }
 
     /// Runs `describe` on the mirror, or on one of this node alone if it has not yet seen the

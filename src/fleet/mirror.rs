@@ -17,6 +17,8 @@ pub(super) struct NodeEntry {
 #[derive(Default)]
 pub(super) struct KvMirror {
     nodes: BTreeMap<String, NodeEntry>,
+    /// When each node that has deleted its heartbeat did so.
+    stopped: BTreeMap<String, Timestamp>,
     /// Each camera's lease with its revision. A deleted lease keeps its revision.
     leases: HashMap<String, (u64, Option<Lease>)>,
     latest: u64,
@@ -32,6 +34,7 @@ impl KvMirror {
         self.latest = revision;
         match record {
             Some(KvRecord::Node(name, Some(heartbeat))) => {
+                self.stopped.remove(&name);
                 self.nodes.insert(
                     name,
                     NodeEntry {
@@ -44,6 +47,7 @@ impl KvMirror {
             }
             Some(KvRecord::Node(name, None)) => {
                 self.nodes.remove(&name);
+                self.stopped.insert(name, written);
             }
             Some(KvRecord::Camera(name, lease)) => {
                 self.leases.insert(name, (revision, lease));
@@ -72,6 +76,12 @@ impl KvMirror {
     /// The nodes that are not lost, sorted by name.
     pub fn live(&self) -> impl Iterator<Item = (&str, &NodeEntry)> {
         self.nodes().filter(|(_, node)| !node.heartbeat.lost)
+    }
+
+    /// The nodes that were stopped and have not come back, each with the time at which it left.
+    pub fn stopped(&self) -> impl Iterator<Item = (&str, Timestamp)> {
+        let stopped = self.stopped.iter();
+        stopped.map(|(name, when)| (name.as_str(), *when))
     }
 
     pub fn heartbeat(&self, node: &str) -> Option<&Heartbeat> {

@@ -7,6 +7,7 @@
 mod bucket;
 mod cameras;
 mod change_log;
+mod failure;
 mod heartbeat;
 mod lease_file;
 mod member;
@@ -16,6 +17,8 @@ mod node;
 mod overview;
 mod plan;
 mod records;
+mod roster;
+mod rpc;
 mod server_error;
 mod shares;
 #[cfg(test)]
@@ -27,6 +30,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -39,6 +43,9 @@ use self::mirror::KvMirror;
 use self::node::{ConnectionState, Node};
 pub use self::overview::{Assignment, NodeState, Overview};
 pub use self::records::Load;
+pub use self::failure::Failure;
+pub use self::roster::Roster;
+pub use self::rpc::{Head, Reply, Rpc};
 use crate::endpoint::Endpoint;
 use crate::message::LeaseEpoch;
 use crate::secret::Secret;
@@ -90,6 +97,7 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Fleet {
     node: Arc<Node>,
+    rpc: Arc<Rpc>,
     leaving: CancellationToken,
     _tasks: Arc<JoinSet<()>>,
 }
@@ -133,6 +141,7 @@ impl Fleet {
         }
         Ok(Self {
             node,
+            rpc: Arc::new(Rpc::new(settings.clone())),
             leaving,
             _tasks: Arc::new(tasks),
         })
@@ -158,6 +167,20 @@ impl Fleet {
 
     pub fn assignments(&self) -> Vec<Assignment> {
         lock(&self.node.member).assignments()
+    }
+
+    /// `None` for a camera that the fleet does not know.
+    pub fn assignment(&self, camera: &str) -> Option<Assignment> {
+        lock(&self.node.member).assignment(camera)
+    }
+
+    /// The other nodes that run now, or ran after `since`.
+    pub fn roster(&self, since: Timestamp) -> Roster {
+        self.node.roster(since)
+    }
+
+    pub fn rpc(&self) -> &Arc<Rpc> {
+        &self.rpc
     }
 
     /// Resolves if another process turns out to have this node's name.

@@ -11,7 +11,7 @@ use async_nats::connection::State;
 use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind};
 use async_nats::jetstream::stream::{self, DiscardPolicy};
 use async_nats::jetstream::{self, ErrorCode, kv};
-use async_nats::{Client, ConnectError, ConnectErrorKind};
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions};
 use tracing::info;
 
 use super::server_error::{LastServerError, refused_login};
@@ -38,36 +38,45 @@ pub(super) fn unavailable(error: impl Display) -> Error {
     Error::Unavailable(format!("NATS does not serve the fleet's bucket: {error}"))
 }
 
+/// The login and the timeouts of each of a node's connections.
+pub(super) fn options(settings: &FleetSettings) -> ConnectOptions {
+    settings.servers[0]
+        .nats_options()
+        .name(format!("sightd {}", settings.node))
+        .connection_timeout(TIMEOUT)
+        .ping_interval(PING_INTERVAL)
+        .reconnect_delay_callback(|attempt| {
+            RECONNECT_BACKOFF.delay(attempt.saturating_sub(1) as u32)
+        })
+}
+
+pub(super) async fn connect(
+    settings: &FleetSettings,
+    options: ConnectOptions,
+) -> Result<Client, Error> {
+    let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
+    let servers = format!("NATS at {}", urls.join(", "));
+    let connected = options.connect(urls).await;
+    connected.map_err(|error| match error.kind() {
+        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+            refused_login(&servers)
+        }
+        _ if is_insecure(&error) => Error::Refused(format!(
+            "no secure connection to {servers}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
+        )),
+        _ => Error::Unavailable(format!("cannot reach {servers}: {error}")),
+    })
+}
+
 impl Nats {
     pub async fn connect(settings: &FleetSettings) -> Result<Self, Error> {
-        let urls: Vec<_> = settings.servers.iter().map(ToString::to_string).collect();
-        let servers = format!("NATS at {}", urls.join(", "));
         let server_error = LastServerError::default();
         let recorder = server_error.clone();
-        let options = settings.servers[0]
-            .nats_options()
-            .name(format!("sightd {}", settings.node))
-            .connection_timeout(TIMEOUT)
-            .ping_interval(PING_INTERVAL)
-            .event_callback(move |event| {
-                recorder.record(event);
-                async {}
-            })
-            .reconnect_delay_callback(|attempt| {
-                RECONNECT_BACKOFF.delay(attempt.saturating_sub(1) as u32)
-            });
-        let client = options
-            .connect(urls)
-            .await
-            .map_err(|error| match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    refused_login(&servers)
-                }
-                _ if is_insecure(&error) => Error::Refused(format!(
-                    "no secure connection to {servers}: {error}; see `url`, `ca_file` and `tls_certificate` in [fleet]"
-                )),
-                _ => Error::Unavailable(format!("cannot reach {servers}: {error}")),
-            })?;
+        let options = options(settings).event_callback(move |event| {
+            recorder.record(event);
+            async {}
+        });
+        let client = connect(settings, options).await?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
         Ok(Self {

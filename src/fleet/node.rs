@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,7 @@ use super::bucket::Bucket;
 use super::change_log::ChangeLog;
 use super::heartbeat::HeartbeatWriter;
 use super::member::Member;
+use super::roster::Roster;
 use super::records::Write;
 use super::{Error, FleetSettings, HEARTBEAT_INTERVAL, LEAVE_TIMEOUT, Overview, SILENT_AFTER};
 use crate::sync::lock;
@@ -74,18 +76,26 @@ impl Node {
     }
 
     pub fn overview(&self) -> Overview {
-        let state = self.state.borrow().clone();
         let member = lock(&self.member);
-        let trouble = match state {
+        Overview {
+            node: Some(self.settings.node.clone()),
+            trouble: self.trouble(&member),
+            ..member.overview()
+        }
+    }
+
+    pub fn roster(&self, since: Timestamp) -> Roster {
+        let member = lock(&self.member);
+        member.roster(since, self.trouble(&member))
+    }
+
+    /// Why the node is out of touch with the bucket.
+    fn trouble(&self, member: &Member) -> Option<String> {
+        match &*self.state.borrow() {
             ConnectionState::Disconnected(error) | ConnectionState::Ended(Some(error)) => {
                 Some(error.to_string())
             }
             _ => (!member.is_current()).then(|| "the node is catching up with the bucket".into()),
-        };
-        Overview {
-            node: Some(self.settings.node.clone()),
-            trouble,
-            ..member.overview()
         }
     }
 

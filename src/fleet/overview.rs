@@ -135,6 +135,15 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    pub(super) fn of(mirror: &KvMirror, camera: &str) -> Self {
+        let owner = mirror.owner(camera);
+        Self {
+            camera: camera.to_owned(),
+            node: owner.map(str::to_owned),
+            lease: owner.map(|_| mirror.revision_of(camera)),
+        }
+    }
+
     /// The listed cameras by name, and then those that only their owners list.
     pub(super) fn list(mirror: &KvMirror, cameras: &CameraList) -> Vec<Self> {
         let is_foreign =
@@ -145,14 +154,7 @@ impl Assignment {
             .filter(is_foreign)
             .collect();
         foreign.sort_unstable();
-        let assignment = |camera: &str| {
-            let owner = mirror.owner(camera);
-            Self {
-                camera: camera.to_owned(),
-                node: owner.map(str::to_owned),
-                lease: owner.map(|_| mirror.revision_of(camera)),
-            }
-        };
+        let assignment = |camera| Self::of(mirror, camera);
         cameras.names().chain(foreign).map(assignment).collect()
     }
 }

@@ -87,6 +87,11 @@ impl KvRecord {
     }
 }
 
+/// The key of a node's heartbeat. It is two tokens of a NATS subject, whatever the name.
+pub(super) fn node_key(name: &str) -> String {
+    KvRecord::Node(name.into(), None).key()
+}
+
 /// One change to the bucket. Revisions rise over all its keys together.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {

@@ -18,14 +18,14 @@ pub(super) struct LastServerError(Arc<Mutex<Option<(Error, Instant)>>>);
 
 impl LastServerError {
     pub fn record(&self, event: Event) {
-        let server_error = match event {
+        let server_error = match (&event, permission_violation(&event)) {
             // The client reports a failed reconnect only by the text of its kind.
-            Event::ClientError(ClientError::Other(kind))
-                if kind == ConnectErrorKind::AuthorizationViolation.to_string() =>
+            (Event::ClientError(ClientError::Other(kind)), _)
+                if *kind == ConnectErrorKind::AuthorizationViolation.to_string() =>
             {
                 refused_login("NATS")
             }
-            Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions") => {
+            (_, Some(text)) => {
                 Error::Refused(format!("NATS restricts this user too far: {text:?}"))
             }
             _ => return,
@@ -39,6 +39,16 @@ impl LastServerError {
             Some((server_error, when)) if when.elapsed() < MAX_AGE => server_error.clone(),
             _ => error,
         }
+    }
+}
+
+/// The server's text, if `event` says that it has denied a publication or a subscription.
+pub(super) fn permission_violation(event: &Event) -> Option<&str> {
+    match event {
+        Event::ServerError(ServerError::Other(text)) if text.starts_with("Permissions") => {
+            Some(text)
+        }
+        _ => None,
     }
 }
 

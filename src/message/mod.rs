@@ -346,6 +346,13 @@ pub struct Outage {
     pub detail: String,
 }
 
+impl Outage {
+    /// Whether sightd or its operator brought about an outage with this cause, so that it is no fault.
+    pub fn is_planned(cause: &str) -> bool {
+        ["stopped", "reconfigured", "handed_over", "rebalanced"].contains(&cause)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {

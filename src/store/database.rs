@@ -47,9 +47,10 @@ const ADDED_IN_FORMAT_2: &str = "
     CREATE TABLE open_tracks (track TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = 2;";
 
-/// Format 3 rewrites no event, so its migration needs disk space only for the counts. The topics of earlier
-/// events have no `rule` and no `direction`, and a search reads those from the events themselves.
-const ADDED_IN_FORMAT_3: &str = "
+/// Format 3 rewrites no event, so its migration needs disk space only for the counts and an index.
+/// The topics of earlier events have no `rule` and no `direction`, and a search reads those from the
+/// events themselves.
+const TABLES_OF_FORMAT_3: &str = "
     ALTER TABLE topics ADD COLUMN rule TEXT;
     ALTER TABLE topics ADD COLUMN direction TEXT;
     DROP INDEX topics_by_name;
@@ -66,6 +67,18 @@ const ADDED_IN_FORMAT_3: &str = "
     CREATE TABLE counts_size (bytes INTEGER NOT NULL);
     INSERT INTO counts_size VALUES (0);
     PRAGMA user_version = 3;";
+
+/// An event's `track_uuid`. A statement uses the index of tracks only if it has this very expression.
+/// It is a blob, since recovery would take an entry of text and a row's number for a sink's cursor.
+pub(super) const TRACK: &str = "CAST(iif(json_valid(json), json ->> 'track_uuid', NULL) AS BLOB)";
+
+fn added_in_format_3() -> String {
+    format!(
+        "{TABLES_OF_FORMAT_3}
+         CREATE INDEX events_by_id ON events (id);
+         CREATE INDEX events_by_track ON events ({TRACK}) WHERE {TRACK} IS NOT NULL;"
+    )
+}
 
 /// A commit is durable when it returns, so that a power cut loses no committed event.
 const SETTINGS: &str = "
@@ -155,7 +168,8 @@ fn format_of(connection: &Connection) -> rusqlite::Result<i64> {
 
 pub(super) fn create(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
-        "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} {ADDED_IN_FORMAT_3} COMMIT;"
+        "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} {} COMMIT;",
+ added_in_format_3()
     ))
 }
 
@@ -166,7 +180,7 @@ pub(super) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
         transaction.execute_batch(ADDED_IN_FORMAT_2)?;
         rows::measure_usage(&transaction)?;
     }
-    transaction.execute_batch(ADDED_IN_FORMAT_3)?;
+    transaction.execute_batch(&added_in_format_3())?;
     counts::backfill(&transaction)?;
     transaction.commit()
 }

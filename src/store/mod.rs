@@ -41,13 +41,13 @@ use crate::sync::lock;
 pub use alerts::{Cooldown, Cooldowns, FollowUps};
 use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
-pub use counts::{CountChanges, CountQuery, CountRow, Interval, Period};
+pub use counts::{CountChanges, CountQuery, CountRow, CountSums, Exclusions, Interval, Period};
 use cursors::Cursors;
 pub use folder::{FileId, create_private_folder, state_folder};
 
 use open_tracks::OpenTracks;
 pub use outbox::{EventBatch, Outbox};
-pub use query::{EventPage, EventQuery, EventRow};
+pub use query::{EventPage, EventQuery, EventRow, PageCursor};
 use readers::Readers;
 pub use watchdog::DiskWatchdog;
 use writer::Writer;
@@ -258,11 +258,18 @@ impl EventStore {
     }
 
     pub async fn query(&self, query: EventQuery) -> Result<EventPage> {
-        let search = self
-            .shared
-            .readers
-            .search(move |database| query.run(database));
-        let page = tokio::time::timeout(SEARCH_TIMEOUT, search).await;
-        page.context("the event store does not respond")?
+        self.search(move |database| query.run(database)).await
+    }
+
+    pub async fn event(&self, id: Uuid) -> Result<Option<EventRow>> {
+        self.search(move |database| query::find(database, id)).await
+    }
+
+    async fn search<T: Send + 'static>(
+        &self,
+        read: impl Fn(&mut rusqlite::Connection) -> rusqlite::Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let found = tokio::time::timeout(SEARCH_TIMEOUT, self.shared.readers.search(read)).await;
+        found.context("the event store does not respond")?
     }
 }

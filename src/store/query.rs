@@ -3,25 +3,39 @@
 //! The matching topics go through a k-way merge by time, with one index seek per topic and one per
 //! event of the page. So a search for something rare takes no longer than any other, in a store of
 //! any size. The exception is a search by rule or direction among events from before format 3,
-//! which reads each of them.
+//! or by an alert's name, which reads each of them. A track's few events have an index of their own.
 
 use std::collections::BinaryHeap;
 use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Result, Row, params};
+use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::alerts::{self, ALERT, FollowUps};
+use super::database::TRACK;
 use super::rows;
+use crate::text::eq_ignore_case;
+
+/// The conditions on a row of `events` that its topic does not settle.
+const CONDITIONS: &str = "time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
+    AND (?5 IS NULL OR ?5 = ifnull(json ->> 'line', json ->> 'zone'))
+    AND (?6 IS NULL OR ?6 = json ->> 'direction')
+    AND (?7 IS NULL OR ?7 = json ->> 'alert')";
 
 /// A field that is `None` or empty matches every event.
 #[derive(Clone, Debug)]
 pub struct EventQuery {
     pub stream: Option<String>,
     pub types: Vec<String>,
+    /// In any case.
     pub label: Option<String>,
+    /// A `track_uuid`.
+    pub track: Option<Uuid>,
+    /// The name of an alert.
+    pub alert: Option<String>,
     /// The name of a line or a zone.
     pub rule: Option<String>,
     pub direction: Option<String>,
@@ -41,6 +55,8 @@ impl Default for EventQuery {
             stream: None,
             types: Vec::new(),
             label: None,
+            track: None,
+            alert: None,
             rule: None,
             direction: None,
             since: None,
@@ -62,6 +78,7 @@ pub struct EventPage {
 #[derive(Debug)]
 pub struct EventRow {
     pub id: Uuid,
+    pub position: PageCursor,
     /// The message, as the sinks got it.
     pub json: String,
     /// Of an alert that has any.
@@ -69,10 +86,12 @@ pub struct EventRow {
 }
 
 /// A position in the order of a search, which new events and retention do not move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PageCursor {
-    time: i64,
-    number: i64,
+    /// The event's, in milliseconds since 1970.
+    pub time: i64,
+    /// Orders the events of one store that have the same time. It is above 0.
+    pub number: i64,
 }
 
 impl fmt::Display for PageCursor {
@@ -100,54 +119,66 @@ impl EventQuery {
     pub(super) fn run(&self, database: &mut Connection) -> Result<EventPage> {
         // A read transaction, so that retention cannot remove rows during the search.
         let transaction = database.transaction()?;
-        let mut seek = transaction.prepare_cached(
-            "SELECT time, number FROM events INDEXED BY events_by_topic
-             WHERE topic = ?1 AND time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
-                 AND (?5 IS NULL OR ?5 = ifnull(json ->> 'line', json ->> 'zone'))
-                 AND (?6 IS NULL OR ?6 = json ->> 'direction')
-             ORDER BY time DESC, number DESC LIMIT 1",
-        )?;
+        let limit = self.limit.clamp(1, Self::MAX_PAGE_SIZE);
+        // One more than the page holds tells whether there is a next page.
+        let mut positions = match self.track {
+            Some(track) => self.of_track(&transaction, track, limit + 1)?,
+            None => self.of_topics(&transaction, limit + 1)?,
+        };
+        let next = (positions.len() > limit).then(|| positions[limit - 1]);
+        positions.truncate(limit);
+        let events = positions.iter().map(|at| fetch(&transaction, at.number));
+        Ok(EventPage {
+            events: events.collect::<Result<_>>()?,
+            next,
+        })
+    }
+
+    /// The values of `?1`, which is `key`, and of the parameters of [`CONDITIONS`].
+    fn values<K: ToSql>(&self, key: K, before: PageCursor) -> impl Params {
         let since = self.since.map_or(i64::MIN, Timestamp::as_millisecond);
+        let (PageCursor { time, number }, alert) = (before, &self.alert);
+        (key, since, time, number, &self.rule, &self.direction, alert)
+    }
+
+    fn of_topics(&self, database: &Connection, count: usize) -> Result<Vec<PageCursor>> {
+        let mut seek = database.prepare_cached(&format!(
+            "SELECT time, number, topic FROM events INDEXED BY events_by_topic
+             WHERE topic = ?1 AND {CONDITIONS} ORDER BY time DESC, number DESC LIMIT 1"
+        ))?;
         let mut latest = |topic: i64, before: PageCursor| {
-            let PageCursor { time, number } = before;
-            let values = params![topic, since, time, number, self.rule, self.direction];
-            let found = seek.query_row(values, |row| {
-                let (time, number) = (row.get(0)?, row.get(1)?);
-                Ok((PageCursor { time, number }, topic))
-            });
+            let found = seek.query_row(self.values(topic, before), position_and_topic);
             found.optional()
         };
         let mut heads = BinaryHeap::new();
-        for topic in self.topics(&transaction)? {
+        for topic in self.topics(database)? {
             heads.extend(latest(topic, self.start())?);
         }
-
-        let mut fetch = transaction.prepare_cached(
-            "SELECT id, json, type FROM events CROSS JOIN topics USING (topic) WHERE number = ?",
-        )?;
-        let mut events = Vec::new();
-        let mut last = None;
-        while events.len() < self.limit.clamp(1, Self::MAX_PAGE_SIZE)
-            && let Some((cursor, topic)) = heads.pop()
+        let mut positions = Vec::new();
+        while positions.len() < count
+            && let Some((position, topic)) = heads.pop()
         {
-            events.push(fetch.query_row([cursor.number], |row| {
-                let id = Uuid::from_bytes(row.get(0)?);
-                let follow_ups = if row.get_ref(2)? == ALERT.into() {
-                    alerts::follow_ups(&transaction, id)?
-                } else {
-                    None
-                };
-                Ok(EventRow {
-                    id,
-                    follow_ups,
-                    json: rows::json(row, 1)?,
-                })
-            })?);
-            heads.extend(latest(topic, cursor)?);
-            last = Some(cursor);
+            positions.push(position);
+            heads.extend(latest(topic, position)?);
         }
-        let next = last.filter(|_| !heads.is_empty());
-        Ok(EventPage { events, next })
+        Ok(positions)
+    }
+
+    fn of_track(&self, database: &Connection, track: Uuid, count: usize) -> Result<Vec<PageCursor>> {
+        let topics = self.topics(database)?;
+        let mut select = database.prepare_cached(&format!(
+            "SELECT time, number, topic FROM events
+             WHERE {TRACK} = CAST(?1 AS BLOB) AND {CONDITIONS} ORDER BY time DESC, number DESC"
+        ))?;
+        let values = self.values(track.to_string(), self.start());
+        let mut positions = Vec::new();
+        for found in select.query_map(values, position_and_topic)? {
+            let (position, topic) = found?;
+            if positions.len() < count && topics.binary_search(&topic).is_ok() {
+                positions.push(position);
+            }
+        }
+        Ok(positions)
     }
 
     fn start(&self) -> PageCursor {
@@ -156,12 +187,11 @@ impl EventQuery {
         self.before.map_or(until, |before| before.min(until))
     }
 
+    /// In ascending order.
     fn topics(&self, database: &Connection) -> Result<Vec<i64>> {
-        let mut select = database.prepare_cached(
-            "SELECT * FROM topics
-             WHERE (?1 IS NULL OR stream = ?1) AND (?2 IS NULL OR label = ?2) ORDER BY topic",
-        )?;
-        let mut rows = select.query((&self.stream, &self.label))?;
+        let mut select = database
+            .prepare_cached("SELECT * FROM topics WHERE ?1 IS NULL OR stream = ?1 ORDER BY topic")?;
+        let mut rows = select.query([&self.stream])?;
         let mut topics = Vec::new();
         while let Some(row) = rows.next()? {
             if self.may_match(row)? {
@@ -181,9 +211,49 @@ impl EventQuery {
                 (Some(_), Err(_)) => is_old_with_field,
             }
         };
+        let has_label = |wanted: &String| {
+            let label = topic.get::<_, String>("label");
+            label.is_ok_and(|label| eq_ignore_case(&label, wanted))
+        };
         let is_crossing = kind == "line_crossed";
         Ok((self.types.is_empty() || self.types.contains(&kind))
+            && self.label.as_ref().is_none_or(has_label)
+            && (self.alert.is_none() || kind == ALERT)
             && agrees("rule", &self.rule, is_crossing || kind.starts_with("zone_"))
             && agrees("direction", &self.direction, is_crossing))
     }
+}
+
+fn position_and_topic(row: &Row) -> Result<(PageCursor, i64)> {
+    let (time, number, topic) = row.try_into()?;
+    Ok((PageCursor { time, number }, topic))
+}
+
+pub(super) fn find(database: &mut Connection, id: Uuid) -> Result<Option<EventRow>> {
+    let transaction = database.transaction()?;
+    let number = transaction
+        .prepare_cached("SELECT number FROM events WHERE id = ?")?
+        .query_row([id.as_bytes()], |row| row.get(0))
+        .optional()?;
+    number.map(|number| fetch(&transaction, number)).transpose()
+}
+
+fn fetch(database: &Connection, number: i64) -> Result<EventRow> {
+    let mut select = database.prepare_cached(
+        "SELECT id, json, type, time FROM events CROSS JOIN topics USING (topic) WHERE number = ?",
+    )?;
+    select.query_row([number], |row| {
+        let (id, time) = (Uuid::from_bytes(row.get(0)?), row.get(3)?);
+        let follow_ups = if row.get_ref(2)? == ALERT.into() {
+            alerts::follow_ups(database, id)?
+        } else {
+            None
+        };
+        Ok(EventRow {
+            id,
+            position: PageCursor { time, number },
+            follow_ups,
+            json: rows::json(row, 1)?,
+        })
+    })
 }

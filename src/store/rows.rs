@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::EventRecord;
 
-/// The bytes that an event takes besides its JSON, in its row and in the index.
+/// The bytes that an event takes besides its JSON, in its row and in the index of topics.
 const ROW_OVERHEAD: i64 = 64;
 /// The columns that [`Summary::from_row`] reads.
 pub(super) const SELECT_SUMMARIES: &str =

@@ -8,6 +8,7 @@ mod backfill;
 mod changes;
 mod period;
 mod query;
+mod sums;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub(super) use backfill::backfill;
 pub use changes::CountChanges;
 pub use period::Period;
 pub use query::{CountQuery, CountRow, Interval};
+pub use sums::{CountSums, Exclusions};
 use table::StoredPeriod;
 pub(super) use table::{bytes, maintain, measure, save};
 
@@ -44,13 +46,23 @@ impl EventStore {
 
     /// Includes all that was submitted so far. `None` if there are over [`CountQuery::MAX_ROWS`].
     pub async fn counts(&self, query: CountQuery) -> Result<Option<Vec<CountRow>>> {
+        let sums = self.count_sums(query.clone(), Exclusions::new()).await?;
+        Ok(tokio::task::spawn_blocking(move || query.rows(sums?)).await?)
+    }
+
+    /// The first step of [`Self::counts`], without the periods that `exclusions` names.
+    pub async fn count_sums(
+        &self,
+        query: CountQuery,
+        exclusions: Exclusions,
+    ) -> Result<Option<CountSums>> {
         let search = async {
             self.flush().await;
-            let readers = &self.shared.readers;
-            readers.search(move |database| query.run(database)).await
+            let read = move |database: &mut rusqlite::Connection| query.sums(database, &exclusions);
+            self.shared.readers.search(read).await
         };
-        let rows = timeout(SEARCH_TIMEOUT, search).await;
-        rows.context("the event store does not respond, or is still being migrated")?
+        let sums = timeout(SEARCH_TIMEOUT, search).await;
+        sums.context("the event store does not respond, or is still being migrated")?
     }
 
     /// The committed periods of `stream` in `since..until`, which are in milliseconds since 1970.
@@ -59,7 +71,7 @@ impl EventStore {
         let read = move |database: &mut rusqlite::Connection| {
             let mut periods = Vec::new();
             table::read(database, &stream, (since, until), |start, length, bytes| {
-                let period = table::decode(bytes);
+                let period = Period::decode(bytes);
                 periods.push(StoredPeriod {
                     start,
                     length,

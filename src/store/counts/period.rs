@@ -3,7 +3,9 @@
 //! A period is stored as a varint with its `watched_ms`, and then each [`Total`] as a length-delimited
 //! Protocol Buffers message, whose tags must not change. A query can so sum them without allocating.
 
+use gio::glib;
 use prost::Message;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The histogram of stays has this many bins for each doubling, so a bin's middle is off by at most 2.2%.
 const BINS_PER_OCTAVE: f64 = 16.0;
@@ -101,16 +103,41 @@ impl Period {
         bytes
     }
 
-    /// Adds an encoded period, as far as damage has left it readable. `scratch` lends its buffers.
-    pub(super) fn add_encoded(&mut self, mut bytes: &[u8], scratch: &mut Total) {
-        self.watched_ms += prost::decode_length_delimiter(&mut bytes).unwrap_or(0) as u64;
+    pub(super) fn decode(bytes: &[u8]) -> Self {
+        let mut period = Self::default();
+        period.add_encoded(bytes, &mut Total::default());
+        period
+    }
+
+    /// Adds an encoded period, as far as damage has left it readable, and returns the longest time
+    /// for which one of its rules was watched. `scratch` lends its buffers.
+    pub(super) fn add_encoded(&mut self, mut bytes: &[u8], scratch: &mut Total) -> u64 {
+        let of_all = prost::decode_length_delimiter(&mut bytes).unwrap_or(0) as u64;
+        self.watched_ms += of_all;
+        let mut longest = 0;
         while !bytes.is_empty() {
             scratch.clear();
             if scratch.merge_length_delimited(&mut bytes).is_err() || scratch.rule.is_empty() {
-                return;
+                break;
             }
             self.add_total(scratch);
+            longest = scratch.watched_ms.max(longest);
         }
+        of_all + longest
+    }
+}
+
+/// Nodes exchange a period in its stored form, as Base64.
+impl Serialize for Period {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&glib::base64_encode(&self.encode()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(from)?;
+        Ok(Self::decode(&glib::base64_decode(&text)))
     }
 }
 

@@ -10,13 +10,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::period::Total;
+use super::sums::{CountSums, Exclusions, Intervals, Spans, StreamSums};
 use super::{MINUTE_MS, Period, table};
+use crate::text::eq_ignore_case;
 
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 /// A longer run of intervals in which sightd did not run is left out, and a shorter one gets rows.
 const MAX_GAP: usize = 1000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Interval {
     Minute,
@@ -55,6 +57,7 @@ fn day_around(instant: Timestamp, timezone: &TimeZone) -> Option<(i64, i64)> {
 pub struct CountQuery {
     pub stream: Option<String>,
     pub rule: Option<String>,
+    /// In any case.
     pub label: Option<String>,
     pub by: Interval,
     pub timezone: TimeZone,
@@ -92,31 +95,46 @@ pub struct CountRow {
 
 /// A rule's name, whether it is a zone, and a label.
 type Series = (Arc<str>, bool, Option<Arc<str>>);
-/// Each interval's end and totals, by its start.
-type Intervals = BTreeMap<i64, (i64, Period)>;
 
 impl CountQuery {
     pub const MAX_ROWS: usize = 250_000;
 
-    /// The rows by stream, time, rule and label. `None` if there are over [`Self::MAX_ROWS`].
-    pub(super) fn run(&self, database: &mut Connection) -> Result<Option<Vec<CountRow>>> {
+    /// `None` if the sums make over [`Self::MAX_ROWS`] rows.
+    pub(super) fn sums(
+        &self,
+        database: &mut Connection,
+        exclusions: &Exclusions,
+    ) -> Result<Option<CountSums>> {
         // A read transaction, so that no minute is merged between the two parts of a read.
         let transaction = database.transaction()?;
         let streams = match &self.stream {
             Some(stream) => vec![stream.clone()],
             None => table::streams(&transaction)?,
         };
+        let (mut all, mut rows) = (CountSums::default(), 0);
+        for stream in streams {
+            let sums = self.sum(&transaction, &stream, exclusions.get(&stream))?;
+            let series = self.series(&sums.intervals).len();
+            rows += sums.intervals.len() * series;
+            if rows > Self::MAX_ROWS {
+                return Ok(None);
+            }
+            if series > 0 {
+                all.0.insert(stream, sums);
+            }
+        }
+        Ok(Some(all))
+    }
+
+    /// The rows by stream, time, rule and label. `None` if there are over [`Self::MAX_ROWS`].
+    pub fn rows(&self, sums: CountSums) -> Option<Vec<CountRow>> {
         let now = Timestamp::now().as_millisecond();
         let mut rows = Vec::new();
-        for stream in streams {
-            let mut intervals = self.sum(&transaction, &stream)?;
+        for (stream, StreamSums { mut intervals, .. }) in sums.0 {
             let series = self.series(&intervals);
-            if series.is_empty() {
-                continue;
-            }
             self.fill_gaps(&mut intervals);
             if rows.len() + intervals.len() * series.len() > Self::MAX_ROWS {
-                return Ok(None);
+                return None;
             }
             let stream: Arc<str> = stream.into();
             for (&start, (end, period)) in &intervals {
@@ -129,42 +147,62 @@ impl CountQuery {
                 );
             }
         }
-        Ok(Some(rows))
+        Some(rows)
     }
 
-    fn sum(&self, database: &Connection, stream: &str) -> Result<Intervals> {
+    fn sum(
+        &self,
+        database: &Connection,
+        stream: &str,
+        excluded: Option<&Spans>,
+    ) -> Result<StreamSums> {
         let around = |time| self.by.around(time, &self.timezone);
         let since = around(self.since.as_millisecond()).0;
         let until = around(self.until.as_millisecond() - 1).1;
-        let (mut intervals, mut current) = (Intervals::new(), (0_i64, 0_i64));
+        let (mut sums, mut current) = (StreamSums::default(), (0_i64, 0_i64));
         let mut scratch = Total::default();
         table::read(database, stream, (since, until), |start, length, bytes| {
+            let period_end = start + length;
+            if excluded.is_some_and(|spans| spans.covers(start, period_end)) {
+                return;
+            }
             if !(current.0..current.1).contains(&start) {
                 current = around(start);
             }
-            let (end, sum) = intervals.entry(current.0).or_default();
+            let (end, sum) = sums.intervals.entry(current.0).or_default();
             // A quarter-hour stays whole in a query by the minute.
-            *end = current.1.max(start + length).max(*end);
-            sum.add_encoded(bytes, &mut scratch);
+            *end = current.1.max(period_end).max(*end);
+            let watched_ms = sum.add_encoded(bytes, &mut scratch);
+            if watched_ms >= length as u64 {
+                sums.watched_whole.push(start, period_end);
+            } else if watched_ms > 0 {
+                sums.watched_partly.push(start, period_end);
+            }
         })?;
-        Ok(intervals)
+        sums.watched_whole.normalise();
+        sums.watched_partly.normalise();
+        if let Some(rule) = &self.rule {
+            for (_, period) in sums.intervals.values_mut() {
+                period.totals.retain(|total| total.rule == *rule);
+                period.totals.shrink_to_fit();
+            }
+        }
+        Ok(sums)
     }
 
     fn series(&self, intervals: &Intervals) -> Vec<Series> {
         let mut rules = BTreeMap::<(&str, bool), BTreeSet<&str>>::new();
         for total in intervals.values().flat_map(|(_, period)| &period.totals) {
-            if self.rule.as_ref().is_none_or(|rule| *rule == total.rule) {
-                let labels = rules
-                    .entry((total.rule.as_str(), total.is_zone))
-                    .or_default();
-                labels.insert(self.label.as_deref().unwrap_or(&total.label));
-            }
+            let labels = rules.entry((total.rule.as_str(), total.is_zone));
+            labels.or_default().insert(&total.label);
         }
+        let wanted = self.label.as_deref();
         let mut series = Vec::new();
         for ((rule, is_zone), mut labels) in rules {
             labels.remove("");
+            labels.retain(|label| wanted.is_none_or(|wanted| eq_ignore_case(wanted, label)));
             if labels.is_empty() {
-                series.push((Arc::from(rule), is_zone, None));
+                series.push((Arc::from(rule), is_zone, wanted.map(Arc::from)));
             }
             for label in labels {
                 series.push((Arc::from(rule), is_zone, Some(Arc::from(label))));

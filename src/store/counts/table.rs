@@ -2,7 +2,6 @@
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::period::Total;
 use super::{CountChanges, MINUTE_MS, MINUTES_KEPT, Period, QUARTER_MS};
 use crate::store::{ClockReading, Retention};
 
@@ -15,12 +14,6 @@ pub struct StoredPeriod {
     pub start: i64,
     pub length: i64,
     pub period: Period,
-}
-
-pub(super) fn decode(bytes: &[u8]) -> Period {
-    let mut period = Period::default();
-    period.add_encoded(bytes, &mut Total::default());
-    period
 }
 
 fn totals<'a>(row: &'a Row, column: usize) -> Result<&'a [u8]> {
@@ -81,7 +74,7 @@ fn add(
     let stored = database
         .prepare_cached("SELECT totals FROM counts WHERE stream = ? AND length = ? AND start = ?")?
         .query_row(params![stream, length, start], |row| {
-            totals(row, 0).map(decode)
+            totals(row, 0).map(Period::decode)
         });
     if let Some(stored) = stored.optional()? {
         period.add(&stored);
@@ -168,7 +161,7 @@ fn merge_minutes(database: &Connection, stream: &str, before: i64) -> Result<usi
     )?;
     let values = params![stream, MINUTE_MS, before, MAX_BATCH as i64];
     let minutes = select.query_map(values, |row| {
-        Ok((row.get::<_, i64>(0)?, decode(totals(row, 1)?)))
+        Ok((row.get::<_, i64>(0)?, Period::decode(totals(row, 1)?)))
     })?;
     let minutes: Vec<(i64, Period)> = minutes.collect::<Result<_>>()?;
     let count = minutes.len();
