@@ -18,6 +18,11 @@ pub type Label = Arc<str>;
 /// The labels that have a threshold of their own.
 pub type LabelThresholds = Arc<BTreeMap<Label, f32>>;
 
+/// Whether a user who types `wanted` means `label`: case does not matter.
+pub fn is_same_label(wanted: &str, label: &str) -> bool {
+    wanted == label || wanted.to_lowercase() == label.to_lowercase()
+}
+
 /// Why a track or a stay in a zone ended. With any reason but `left` and `lost`, the object may
 /// still be there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -82,11 +82,6 @@ fn read_utf8(source: impl Read, limit: u64) -> Result<String, Problem> {
     Ok(text)
 }
 
-/// Whether two names are the same but for their case, in any script.
-pub fn eq_ignore_case(one: &str, other: &str) -> bool {
-    one == other || one.to_lowercase() == other.to_lowercase()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,6 +17,7 @@ mod track_header;
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use clips::ClipSettings;
@@ -26,7 +27,8 @@ pub use main_stream::{Moment, is_usable, newest_frame};
 pub use recorder::ClipRecorder;
 pub use store::EvidenceStore;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Medium {
     Snapshot,
     /// The part of the snapshot around an alert's object.
@@ -35,7 +37,7 @@ pub enum Medium {
 }
 
 impl Medium {
-    const ALL: [Self; 3] = [Self::Snapshot, Self::Crop, Self::Clip];
+    pub const ALL: [Self; 3] = [Self::Snapshot, Self::Crop, Self::Clip];
 
     pub const PICTURES: [Self; 2] = [Self::Snapshot, Self::Crop];
 

@@ -20,6 +20,8 @@ pub enum Failure {
     Permission(String),
     #[error("the two nodes do not have the same `secret_file` in [fleet]")]
     Secret,
+    #[error("pictures cross NATS only sealed: give every node the same `secret_file` in [fleet]")]
+    NoSecret,
     #[error("{0}")]
     Nats(String),
     #[error("{0}")]
@@ -36,7 +38,7 @@ impl Failure {
             Self::Timeout => "timeout",
             Self::NotListening => "not_listening",
             Self::Permission(_) => "permission",
-            Self::Secret => "secret",
+            Self::Secret | Self::NoSecret => "secret",
             Self::Nats(_) => "nats",
             Self::Failed(_) => "failed",
         }

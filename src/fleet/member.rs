@@ -13,8 +13,8 @@ use uuid::Uuid;
 use super::cameras::CameraList;
 use super::mirror::KvMirror;
 use super::plan::AssignmentPlan;
-use super::roster::Roster;
 use super::records::{Entry, Heartbeat, KvRecord, Lease, Load, Write};
+use super::roster::Roster;
 use super::{Assignment, HEARTBEAT_INTERVAL, HeldLeases, LOST_AFTER, Overview, SILENT_AFTER};
 use crate::message::LeaseEpoch;
 

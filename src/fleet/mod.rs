@@ -38,12 +38,12 @@ use tracing::warn;
 
 use self::bucket::Bucket;
 pub use self::cameras::CameraList;
+pub use self::failure::Failure;
 use self::member::Member;
 use self::mirror::KvMirror;
 use self::node::{ConnectionState, Node};
-pub use self::overview::{Assignment, NodeState, Overview};
+pub use self::overview::{Assignment, NodeState, Overview, SHOW_LOST_FOR};
 pub use self::records::Load;
-pub use self::failure::Failure;
 pub use self::roster::Roster;
 pub use self::rpc::{Head, Reply, Rpc};
 use crate::endpoint::Endpoint;

@@ -18,8 +18,8 @@ use super::bucket::Bucket;
 use super::change_log::ChangeLog;
 use super::heartbeat::HeartbeatWriter;
 use super::member::Member;
-use super::roster::Roster;
 use super::records::Write;
+use super::roster::Roster;
 use super::{Error, FleetSettings, HEARTBEAT_INTERVAL, LEAVE_TIMEOUT, Overview, SILENT_AFTER};
 use crate::sync::lock;
 

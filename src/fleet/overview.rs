@@ -10,7 +10,7 @@ use super::plan::AssignmentPlan;
 use super::records::Load;
 
 /// A node that has been lost for longer is taken to be retired, and is no longer listed.
-const SHOW_LOST_FOR: SignedDuration = SignedDuration::from_hours(24);
+pub const SHOW_LOST_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Overview {

@@ -24,7 +24,10 @@ impl Roster {
             if node.heartbeat.lost {
                 (node.written >= since).then_some((name, Some(Failure::Lost)))
             } else {
-                Some((name, (node.missed >= SILENT_AFTER).then_some(Failure::Silent)))
+                Some((
+                    name,
+                    (node.missed >= SILENT_AFTER).then_some(Failure::Silent),
+                ))
             }
         });
         let stopped = mirror

@@ -1,94 +1,103 @@
-//! `/api/v1/events`: the stored events, and their evidence.
+//! Stored events: the filters of a search, an event's JSON, and `/api/v1/events/{id}`.
+
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Extension, Path, Query, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::http::StatusCode;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Api, ApiError, ApiState, file, messages};
+use super::event_pages::Position;
+use super::peers::{self, Question, Scope, ScopeQuery};
+use super::times::{given, parse_time, parse_timezone};
+use super::{Api, ApiError, ApiState, messages};
 use crate::evidence::{EvidenceStore, Medium};
-use crate::message::{Direction, Message};
+use crate::message::{Direction, Kind, Message, Outage};
 use crate::spec::Right;
 use crate::store::{self, EventRow};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = store::EventQuery::MAX_PAGE_SIZE;
 
-#[derive(Deserialize, JsonSchema)]
+/// An empty name or time is the same as none.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Search {
     /// Only this stream's.
     stream: Option<String>,
     /// Only these types, separated by commas.
     types: Option<String>,
-    /// Only those about an object with this label.
+    /// Only those about an object with this label, in any case.
     label: Option<String>,
+    /// Only those of the track with this `track_uuid`.
+    #[serde(alias = "track_uuid")]
+    track: Option<String>,
+    /// Only the alerts with this name.
+    alert: Option<String>,
     /// Only those of the line or the zone with this name.
     rule: Option<String>,
     /// Only crossings in this direction.
     direction: Option<Direction>,
-    /// Only those from this time on.
-    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
-    since: Option<Timestamp>,
+    /// Only those from this time on: RFC 3339, or a date or a time in `timezone`.
+    since: Option<String>,
     /// Only those before this time.
-    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
-    until: Option<Timestamp>,
+    until: Option<String>,
+    /// An IANA name; UTC by default.
+    timezone: Option<String>,
     /// The `next` of the page before.
     before: Option<String>,
     /// The most events in the page; 100 by default.
     #[schemars(range(min = 1, max = MAX_PAGE_SIZE))]
     limit: Option<usize>,
+    /// With `fleet`, the other nodes' too.
+    #[serde(default)]
+    pub scope: Scope,
 }
 
 impl Search {
-    fn into_query(self) -> Result<store::EventQuery, ApiError> {
-        let bad_request = |reason: &str| ApiError(StatusCode::BAD_REQUEST, reason.into());
+    /// The query for the store of `node`.
+    pub fn to_query(&self, node: Option<&String>) -> Result<store::EventQuery, ApiError> {
         let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&limit) {
-            return Err(bad_request(&format!(
-                "limit: expected 1 to {MAX_PAGE_SIZE}"
-            )));
+            let reason = format!("limit: expected 1 to {MAX_PAGE_SIZE}");
+            return Err(ApiError::bad_request(reason));
         }
-        let kinds = self
-            .types
-            .as_deref()
-            .map(messages::parse_kinds)
-            .transpose()?;
+        let kinds = given(&self.types).map(messages::parse_kinds).transpose()?;
         let types = kinds
             .into_iter()
             .flatten()
             .map(|kind| kind.name().to_owned());
-        let before = self.before.map(|cursor| cursor.parse()).transpose();
+        let before = given(&self.before).map(|text| {
+            let wrong = || ApiError::bad_request("before: expected the `next` of a page");
+            Position::parse(text).ok_or_else(wrong)
+        });
+        let track = given(&self.track).map(Uuid::parse_str).transpose();
+        let not_a_uuid = "track: expected a `track_uuid`, since the numbers of tracks repeat after a restart and on other nodes";
+        let timezone = parse_timezone(&self.timezone)?;
+        let name = |text| given(text).map(str::to_owned);
         Ok(store::EventQuery {
             types: types.collect(),
-            before: before.map_err(|_| bad_request("before: expected the `next` of a page"))?,
-            stream: self.stream,
-            label: self.label,
-            rule: self.rule,
+            before: before.transpose()?.map(|before| before.in_store_of(node)),
+            stream: name(&self.stream),
+            label: name(&self.label),
+            track: track.map_err(|_| ApiError::bad_request(not_a_uuid))?,
+            alert: name(&self.alert),
+            rule: name(&self.rule),
             direction: self.direction.map(|direction| direction.name().to_owned()),
-            since: self.since,
-            until: self.until,
+            since: parse_time("since", &self.since, &timezone)?,
+            until: parse_time("until", &self.until, &timezone)?,
             limit,
         })
     }
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct Page {
-    events: Vec<StoredEvent>,
-    /// The `before` that gives the next page. Absent on the last.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next: Option<String>,
-}
-
 /// An event as the sinks get it, and where its evidence is.
 #[derive(Serialize, JsonSchema)]
-struct StoredEvent {
+pub struct StoredEvent {
     #[serde(flatten)]
     #[schemars(with = "Message")]
     message: Value,
@@ -104,6 +113,9 @@ struct StoredEvent {
     /// The path of the part of an alert's picture around its object, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     crop: Option<String>,
+    /// Of a `stream_down`: whether sightd brought it about, as in a handover, so that it is no fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    planned: Option<bool>,
     /// Of an alert that other events have followed.
     #[serde(skip_serializing_if = "Option::is_none")]
     incident: Option<Incident>,
@@ -134,8 +146,12 @@ impl StoredEvent {
         let clip_offset = clip
             .as_ref()
             .and_then(|_| evidence_store.clip_offset(row.id));
+        let message: Value = serde_json::from_str(&row.json)?;
+        let is_down = message["type"] == Kind::StreamDown.name();
+        let cause = message["cause"].as_str().filter(|_| is_down);
         Ok(Self {
-            message: serde_json::from_str(&row.json)?,
+            planned: cause.map(Outage::is_planned),
+            message,
             crop: snapshot.as_ref().and_then(|_| link(Medium::Crop)),
             snapshot,
             clip,
@@ -148,62 +164,71 @@ impl StoredEvent {
     }
 }
 
-pub async fn list(
+/// Each row as the JSON of a [`StoredEvent`].
+pub async fn describe(
+    api: Arc<Api>,
+    rows: Vec<EventRow>,
+    right: Right,
+) -> Result<Vec<Value>, ApiError> {
+    // Checking for evidence files blocks on the disk.
+    let described = tokio::task::spawn_blocking(move || {
+        let describe =
+            |row| serde_json::to_value(StoredEvent::new(row, &api.deps.evidence_store, right)?);
+        rows.into_iter().map(describe).collect::<Result<_, _>>()
+    });
+    let events = described.await.map_err(ApiError::internal)?;
+    events.map_err(ApiError::internal)
+}
+
+/// Makes the paths of another node's event work on this node.
+pub fn link_through_fleet(event: &mut Value) {
+    for medium in Medium::ALL {
+        if let Some(Value::String(path)) = event.get_mut(medium.name()) {
+            path.push_str("?scope=fleet");
+        }
+    }
+}
+
+/// The time that a UUID of version 7 starts with, as the ids of the daemon's events and tracks do.
+pub fn time_of_id(id: Uuid) -> Option<Timestamp> {
+    let (seconds, _) = id.get_timestamp()?.to_unix();
+    Timestamp::from_second(seconds.try_into().ok()?).ok()
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GetEvent {
+    id: Uuid,
+    right: Right,
+}
+
+impl Question for GetEvent {
+    const NAME: &'static str = "event";
+    type Answer = Value;
+
+    async fn answer(self, api: Arc<Api>) -> Result<Value, ApiError> {
+        let row = api.deps.store.event(self.id).await;
+        let rows = Vec::from_iter(row.map_err(ApiError::internal)?);
+        let event = describe(api, rows, self.right).await?.pop();
+        event.ok_or_else(|| {
+            let reason = format!("there is no event {}, or it has expired", self.id);
+            ApiError(StatusCode::NOT_FOUND, reason)
+        })
+    }
+
+    fn created(&self) -> Option<Timestamp> {
+        time_of_id(self.id)
+    }
+}
+
+pub async fn get(
     State(api): ApiState,
     Extension(right): Extension<Right>,
-    Query(search): Query<Search>,
-) -> Result<Json<Page>, ApiError> {
-    let found = api.deps.store.query(search.into_query()?).await;
-    let store::EventPage { events, next } = found.map_err(ApiError::internal)?;
-    // Checking for evidence files blocks on the disk.
-    let linked = tokio::task::spawn_blocking(move || {
-        let link = |stored| StoredEvent::new(stored, &api.deps.evidence_store, right);
-        events.into_iter().map(link).collect::<Result<_, _>>()
-    });
-    let events = linked.await.map_err(ApiError::internal)?;
-    Ok(Json(Page {
-        events: events.map_err(ApiError::internal)?,
-        next: next.map(|cursor| cursor.to_string()),
-    }))
-}
-
-pub async fn snapshot(
-    State(api): ApiState,
     Path(id): Path<Uuid>,
-    headers: HeaderMap,
-) -> Result<Response, ApiError> {
-    evidence(&api, id, Medium::Snapshot, "image/jpeg", &headers).await
-}
-
-pub async fn crop(
-    State(api): ApiState,
-    Path(id): Path<Uuid>,
-    headers: HeaderMap,
-) -> Result<Response, ApiError> {
-    evidence(&api, id, Medium::Crop, "image/jpeg", &headers).await
-}
-
-pub async fn clip(
-    State(api): ApiState,
-    Path(id): Path<Uuid>,
-    headers: HeaderMap,
-) -> Result<Response, ApiError> {
-    evidence(&api, id, Medium::Clip, "video/mp4", &headers).await
-}
-
-pub(super) async fn evidence(
-    api: &Api,
-    id: Uuid,
-    medium: Medium,
-    media_type: &'static str,
-    headers: &HeaderMap,
-) -> Result<Response, ApiError> {
-    let missing = || ApiError(StatusCode::NOT_FOUND, format!("{id} has no such file"));
-    api.deps.evidence_store.wait_for_pictures(id).await;
-    let path = api.deps.evidence_store.path(id, medium);
-    let served = file::serve(&path, media_type, headers).await;
-    served.map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => missing(),
-        _ => ApiError::internal(error),
-    })
+    Query(ScopeQuery { scope }): Query<ScopeQuery>,
+) -> Result<Json<Value>, ApiError> {
+    let (node, mut event) = peers::ask_any(&api, scope, GetEvent { id, right }).await?;
+    if node != api.peers.node {
+        link_through_fleet(&mut event);
+    }
+    Ok(Json(event))
 }

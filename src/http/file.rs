@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use tokio::fs::File;
@@ -17,13 +17,11 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub async fn serve(
     path: &Path,
     media_type: &'static str,
-    request: &HeaderMap,
+    range: Option<&str>,
 ) -> io::Result<Response> {
     let mut file = File::open(path).await?;
     let len = file.metadata().await?.len();
-    let requested = request
-        .get(header::RANGE)
-        .and_then(|range| parse_range(range.to_str().ok()?, len));
+    let requested = range.and_then(|range| parse_range(range, len));
     if requested.as_ref().is_some_and(Range::is_empty) {
         let content_range = [(header::CONTENT_RANGE, format!("bytes */{len}"))];
         return Ok((StatusCode::RANGE_NOT_SATISFIABLE, content_range).into_response());

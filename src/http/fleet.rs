@@ -18,11 +18,13 @@ pub struct FleetResponse {
 }
 
 pub async fn overview(State(api): ApiState) -> Json<Option<FleetResponse>> {
-    let overview = api.view.borrow().fleet.as_ref().map(Fleet::overview);
-    Json(overview.map(|overview| FleetResponse {
-        warnings: overview.warnings(),
-        overview,
-    }))
+    let describe = |fleet: &Fleet| {
+        let overview = fleet.overview();
+        let mut warnings = overview.warnings();
+        warnings.extend(fleet.rpc().warning());
+        FleetResponse { overview, warnings }
+    };
+    Json(api.view.borrow().fleet.as_ref().map(describe))
 }
 
 pub async fn cameras(State(api): ApiState) -> Json<Vec<Assignment>> {

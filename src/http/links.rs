@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{ApiError, ApiState, events};
+use super::evidence::GetFile;
+use super::peers::Download;
+use super::{ApiError, ApiState};
 use crate::evidence::{self, Medium};
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,7 +41,7 @@ pub async fn picture(
     if !is_valid.map_err(ApiError::internal)? {
         return Err(refusal());
     }
-    events::evidence(&api, id, medium, "image/jpeg", &headers).await
+    GetFile::new(id, medium, &headers).respond(api).await
 }
 
 pub async fn test_picture() -> Result<impl IntoResponse, ApiError> {

@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use prometheus::IntGauge;
 use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::{ApiError, ApiState};
+use super::peers::{Download, Scope};
+use super::{Api, ApiError, ApiState, fleet_messages};
 use crate::message::Kind;
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::publish::{Bus, Filter, MessageReceiver, Rate, Subscription};
@@ -95,7 +96,7 @@ impl Drop for Subscriber {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
     /// Only these types, separated by commas.
@@ -105,6 +106,9 @@ pub struct Choice {
     /// At most this many `frame` messages a second, for each stream.
     #[schemars(with = "Option<f64>")]
     max_fps: Option<Rate>,
+    /// With `fleet`, the other nodes' too.
+    #[serde(default)]
+    scope: Scope,
 }
 
 pub fn parse_kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
@@ -119,23 +123,38 @@ pub fn parse_kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
 pub async fn subscribe(
     State(api): ApiState,
     Query(choice): Query<Choice>,
-) -> Result<impl IntoResponse, ApiError> {
-    let filter = Filter {
-        types: choice.types.as_deref().map(parse_kinds).transpose()?,
-        streams: choice
-            .streams
-            .map(|all| all.split(',').map(str::to_owned).collect()),
-        max_fps: choice.max_fps,
-    };
-    let subscriber = api.subscribers.try_subscribe(filter).ok_or_else(|| {
-        let reason = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
-        ApiError(StatusCode::SERVICE_UNAVAILABLE, reason)
-    })?;
-    let events = stream::unfold(subscriber, |mut subscriber| async {
-        Some((subscriber.next_event().await?, subscriber))
-    });
-    // A first comment tells the client at once that it is subscribed.
-    let events = stream::iter([Event::DEFAULT_KEEP_ALIVE]).chain(events);
-    let keep_alive = KeepAlive::new().interval(KEEP_ALIVE);
-    Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(keep_alive))
+) -> Result<Response, ApiError> {
+    let local = choice.clone().respond(api.clone()).await?;
+    Ok(match choice.scope {
+        Scope::Local => local,
+        Scope::Fleet => fleet_messages::merge(api, choice, local),
+    })
+}
+
+impl Download for Choice {
+    const NAME: &'static str = "messages";
+    const NEEDS_KEY: bool = false;
+
+    async fn respond(self, api: Arc<Api>) -> Result<Response, ApiError> {
+        let filter = Filter {
+            types: self.types.as_deref().map(parse_kinds).transpose()?,
+            streams: self
+                .streams
+                .map(|all| all.split(',').map(str::to_owned).collect()),
+            max_fps: self.max_fps,
+        };
+        let subscriber = api.subscribers.try_subscribe(filter).ok_or_else(|| {
+            let reason = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
+            ApiError(StatusCode::SERVICE_UNAVAILABLE, reason)
+        })?;
+        let events = stream::unfold(subscriber, |mut subscriber| async {
+            Some((subscriber.next_event().await?, subscriber))
+        });
+        // A first comment tells the client at once that it is subscribed.
+        let events = stream::iter([Event::DEFAULT_KEEP_ALIVE]).chain(events);
+        let keep_alive = KeepAlive::new().interval(KEEP_ALIVE);
+        Ok(Sse::new(events.map(Ok::<_, Infallible>))
+            .keep_alive(keep_alive)
+            .into_response())
+    }
 }

@@ -5,20 +5,26 @@ mod auth;
 mod clients;
 mod counts;
 mod dashboard;
+mod event_pages;
 mod events;
+mod evidence;
 mod file;
 mod fleet;
+mod fleet_messages;
 mod links;
 mod listener;
 mod messages;
 mod metrics;
 mod openapi;
+mod peers;
 mod probes;
 mod reload;
 mod routes;
 mod session;
+mod stream_list;
 mod streams;
 mod throttle;
+mod times;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -73,6 +79,7 @@ struct Api {
     subscribers: messages::Subscribers,
     renderings: Arc<Mutex<metrics::Renderings>>,
     throttle: throttle::TokenThrottle,
+    peers: peers::Peers,
 }
 
 type ApiState = State<Arc<Api>>;
@@ -87,6 +94,10 @@ impl IntoResponse for ApiError {
 }
 
 impl ApiError {
+    fn bad_request(reason: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, reason.into())
+    }
+
     fn internal(error: impl std::fmt::Display) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     }
@@ -118,12 +129,17 @@ impl Server {
             subscribers: messages::Subscribers::new(bus, &deps.metrics, closing.clone()),
             renderings: Arc::default(),
             throttle: throttle::TokenThrottle::default(),
+            peers: peers::Peers::new(config),
             view: view.subscribe(),
             access: access.subscribe(),
             deps,
         });
 
         let mut ports = JoinSet::new();
+        let answering = closing
+            .clone()
+            .run_until_cancelled_owned(peers::serve(api.clone()));
+        ports.spawn(async { answering.await.unwrap_or_default() });
         let (listener, address) = bind(settings.listen, "listen").await?;
         let router = routes::all(api.clone());
         let port = Port {

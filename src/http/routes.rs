@@ -8,11 +8,11 @@ use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Router, middleware};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::peers::ScopeQuery;
 use super::{
-    Api, ApiError, auth, counts, dashboard, events, fleet, links, messages, metrics, openapi,
-    probes, reload, session, streams,
+    Api, ApiError, auth, counts, dashboard, event_pages, events, evidence, fleet, links, messages,
+    metrics, openapi, probes, reload, session, stream_list, streams,
 };
-use crate::camera::Status;
 use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
 use crate::message::Message;
@@ -23,11 +23,15 @@ pub const JSON: &str = "application/json";
 const JPEG: &str = "image/jpeg";
 
 const NO_STREAM: (u16, &str) = (404, "There is no such stream.");
-const NO_FRAME: (u16, &str) = (503, "The stream is not up, or gave no frame in time.");
+const NO_FRAME: (u16, &str) = (
+    503,
+    "The stream is not up, or it or its node gave no frame in time.",
+);
 const NO_FILE: (u16, &str) = (
     404,
     "It was not asked for, is not finished, or has expired.",
 );
+const NODE_MISSING: (u16, &str) = (503, "A node of the fleet that may have it gave no answer.");
 const PARTIAL_CONTENT: (u16, &str) = (206, "The part that `Range` asked for.");
 const RANGE_NOT_SATISFIABLE: (u16, &str) = (416, "`Range` starts past the end.");
 
@@ -137,10 +141,11 @@ pub fn list() -> impl Iterator<Item = Route> {
             .needs(Right::Events)
             .responds_with(JSON, "What the caller may do.")
             .with_schema::<session::Session>(),
-        Route::new("/api/v1/streams", streams::list)
+        Route::new("/api/v1/streams", stream_list::list)
             .needs(Right::Events)
             .responds_with(JSON, "How each stream is doing.")
-            .with_schema::<Vec<Status>>(),
+            .with_query::<ScopeQuery>()
+            .with_schema::<stream_list::Streams>(),
         Route::new("/api/v1/streams/{name}/snapshot.jpg", streams::snapshot)
             .responds_with(JPEG, "The stream's next frame.")
             .with_query::<streams::Scale>()
@@ -159,17 +164,38 @@ pub fn list() -> impl Iterator<Item = Route> {
             .with_query::<messages::Choice>()
             .with_schema::<Message>()
             .with_responses(&[(503, "There are too many subscribers.")]),
-        Route::new("/api/v1/events", events::list)
+        Route::new("/api/v1/events", event_pages::list)
             .needs(Right::Events)
             .responds_with(JSON, "Stored events, from the newest.")
             .with_query::<events::Search>()
-            .with_schema::<events::Page>(),
-        Route::new("/api/v1/events/{id}/snapshot.jpg", events::snapshot)
+            .with_schema::<event_pages::Page>(),
+        Route::new("/api/v1/events/{id}", events::get)
+            .needs(Right::Events)
+            .responds_with(JSON, "One stored event.")
+            .with_query::<ScopeQuery>()
+            .with_schema::<events::StoredEvent>()
+            .with_responses(&[
+                (404, "There is no such event, or it has expired."),
+                NODE_MISSING,
+            ]),
+        Route::new("/api/v1/events/{id}/snapshot.jpg", evidence::snapshot)
             .responds_with(JPEG, "An event's snapshot.")
-            .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
-        Route::new("/api/v1/events/{id}/crop.jpg", events::crop)
+            .with_query::<ScopeQuery>()
+            .with_responses(&[
+                PARTIAL_CONTENT,
+                NO_FILE,
+                RANGE_NOT_SATISFIABLE,
+                NODE_MISSING,
+            ]),
+        Route::new("/api/v1/events/{id}/crop.jpg", evidence::crop)
             .responds_with(JPEG, "The part of an alert's snapshot around its object.")
-            .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
+            .with_query::<ScopeQuery>()
+            .with_responses(&[
+                PARTIAL_CONTENT,
+                NO_FILE,
+                RANGE_NOT_SATISFIABLE,
+                NODE_MISSING,
+            ]),
         Route::new("/links/{id}/{file}", links::picture)
             .responds_with(
                 JPEG,
@@ -179,9 +205,15 @@ pub fn list() -> impl Iterator<Item = Route> {
             .with_responses(&[(403, "The link is wrong or has expired."), NO_FILE]),
         Route::new(TEST_PICTURE_PATH, links::test_picture)
             .responds_with(JPEG, "The picture of `sightd alerts test`."),
-        Route::new("/api/v1/events/{id}/clip.mp4", events::clip)
+        Route::new("/api/v1/events/{id}/clip.mp4", evidence::clip)
             .responds_with("video/mp4", "An event's clip.")
-            .with_responses(&[PARTIAL_CONTENT, NO_FILE, RANGE_NOT_SATISFIABLE]),
+            .with_query::<ScopeQuery>()
+            .with_responses(&[
+                PARTIAL_CONTENT,
+                NO_FILE,
+                RANGE_NOT_SATISFIABLE,
+                NODE_MISSING,
+            ]),
         Route::new("/api/v1/counts", counts::list)
             .needs(Right::Events)
             .responds_with(

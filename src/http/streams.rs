@@ -1,19 +1,19 @@
-//! `/api/v1/streams`: the status of each stream, and its live snapshots.
+//! `/api/v1/streams/{name}/`: a stream's live snapshots.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::peers::{self, Download, Scope};
 use super::{Api, ApiError, ApiState};
 use crate::analysis::SnapshotRequest;
-use crate::camera::{CameraView, EncodedSnapshot, Status};
+use crate::camera::{CameraView, EncodedSnapshot};
 use crate::message::Frame;
 use crate::multipart::Form;
 
@@ -25,9 +25,12 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Scale {
     /// In pixels. The default, and the most, is the camera's own.
     width: Option<NonZeroU32>,
+    /// With `fleet`, the stream may be another node's.
+    #[serde(default)]
+    scope: Scope,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Layers {
     /// In pixels. The default, and the most, is the camera's own.
@@ -41,6 +44,8 @@ pub struct Layers {
     /// Keeps the stream awake for the next 5 s, as does any of the three above. Without that, an
     /// idle stream gives its latest decoded keyframe.
     wake: bool,
+    /// With `fleet`, the stream may be another node's.
+    scope: Scope,
 }
 
 /// The parts of a view, all of one frame.
@@ -82,28 +87,80 @@ impl Parts<'_> {
     }
 }
 
-pub async fn list(State(api): ApiState) -> Json<Vec<Status>> {
-    let view = api.view.borrow();
-    Json(view.streams.iter().map(|one| one.status.get()).collect())
-}
-
 pub async fn snapshot(
     State(api): ApiState,
-    Path(name): Path<String>,
-    Query(scale): Query<Scale>,
-) -> Result<impl IntoResponse, ApiError> {
-    let snapshot = next_snapshot(&api, &name, request_of_width(scale.width), false).await?;
-    Ok((
-        [(header::CONTENT_TYPE, "image/jpeg")],
-        snapshot.jpeg.clone(),
-    ))
+    Path(stream): Path<String>,
+    Query(Scale { width, scope }): Query<Scale>,
+) -> Result<Response, ApiError> {
+    let form = PictureForm::Jpeg { width };
+    ask_owner(&api, scope, LivePicture { stream, form }).await
 }
 
 pub async fn view(
     State(api): ApiState,
-    Path(name): Path<String>,
+    Path(stream): Path<String>,
     Query(layers): Query<Layers>,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
+    let (scope, form) = (layers.scope, PictureForm::View(layers));
+    ask_owner(&api, scope, LivePicture { stream, form }).await
+}
+
+async fn ask_owner(
+    api: &Arc<Api>,
+    scope: Scope,
+    picture: LivePicture,
+) -> Result<Response, ApiError> {
+    let name = &picture.stream;
+    if scope == Scope::Local || find(api, name).is_some() {
+        return picture.respond(api.clone()).await;
+    }
+    let fleet = api.view.borrow().fleet.clone();
+    match fleet.and_then(|fleet| fleet.assignment(name)) {
+        Some(assignment) => {
+            let node = assignment
+                .node
+                .ok_or_else(|| unavailable(name, "has no node"))?;
+            match peers::download(api, &node, picture.clone()).await {
+                Err(error) if error.0 == StatusCode::NOT_FOUND => {
+                    Err(unavailable(name, "is moving to another node"))
+                }
+                response => response,
+            }
+        }
+        None => picture.respond(api.clone()).await,
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LivePicture {
+    stream: String,
+    form: PictureForm,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum PictureForm {
+    Jpeg { width: Option<NonZeroU32> },
+    View(Layers),
+}
+
+impl Download for LivePicture {
+    const NAME: &'static str = "picture";
+
+    async fn respond(self, api: Arc<Api>) -> Result<Response, ApiError> {
+        let (api, name) = (&api, &self.stream);
+        let (media_type, body) = match self.form {
+            PictureForm::Jpeg { width } => {
+                let snapshot = next_snapshot(api, name, request_of_width(width), false).await?;
+                ("image/jpeg".to_owned(), snapshot.jpeg.clone())
+            }
+            PictureForm::View(layers) => next_view(api, name, layers).await?.finish(),
+        };
+        Ok(([(header::CONTENT_TYPE, media_type)], body).into_response())
+    }
+}
+
+async fn next_view(api: &Api, name: &str, layers: Layers) -> Result<Form, ApiError> {
     let request = SnapshotRequest {
         flow: layers.flow,
         mask: layers.mask,
@@ -111,7 +168,7 @@ pub async fn view(
         ..request_of_width(layers.width)
     };
     let wake = layers.wake || layers.flow || layers.mask || layers.corners;
-    let snapshot = next_snapshot(&api, &name, request, wake).await?;
+    let snapshot = next_snapshot(api, name, request, wake).await?;
     let parts = Parts {
         frame: &snapshot.frame,
         picture: &snapshot.jpeg,
@@ -119,8 +176,14 @@ pub async fn view(
         mask: snapshot.mask.as_deref(),
         corners: snapshot.corners.as_deref(),
     };
-    let (media_type, form) = parts.to_form().map_err(ApiError::internal)?.finish();
-    Ok(([(header::CONTENT_TYPE, media_type)], form))
+    parts.to_form().map_err(ApiError::internal)
+}
+
+fn unavailable(stream: &str, reason: &str) -> ApiError {
+    ApiError(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format!("{stream} {reason}"),
+    )
 }
 
 fn request_of_width(width: Option<NonZeroU32>) -> SnapshotRequest {
@@ -147,10 +210,8 @@ async fn next_snapshot(
         viewers,
         ..
     } = find(api, name).ok_or_else(unknown)?;
-    let unavailable =
-        |reason| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{name} {reason}"));
     if !status.is_up() {
-        return Err(unavailable("is not up"));
+        return Err(unavailable(name, "is not up"));
     }
     if !wake && let Some(kept) = viewers.kept(request) {
         return Ok(kept);
@@ -161,7 +222,7 @@ async fn next_snapshot(
     let snapshot = snapshot
         .ok()
         .flatten()
-        .ok_or_else(|| unavailable("gave no picture"))?;
+        .ok_or_else(|| unavailable(name, "gave no picture"))?;
     viewers.keep(request, &snapshot);
     Ok(snapshot)
 }

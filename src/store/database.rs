@@ -169,7 +169,7 @@ fn format_of(connection: &Connection) -> rusqlite::Result<i64> {
 pub(super) fn create(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(&format!(
         "PRAGMA auto_vacuum = FULL; BEGIN; {FORMAT_1} {ADDED_IN_FORMAT_2} {} COMMIT;",
- added_in_format_3()
+        added_in_format_3()
     ))
 }
 

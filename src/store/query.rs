@@ -6,8 +6,6 @@
 //! or by an alert's name, which reads each of them. A track's few events have an index of their own.
 
 use std::collections::BinaryHeap;
-use std::fmt;
-use std::str::FromStr;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
@@ -17,7 +15,7 @@ use uuid::Uuid;
 use super::alerts::{self, ALERT, FollowUps};
 use super::database::TRACK;
 use super::rows;
-use crate::text::eq_ignore_case;
+use crate::object::is_same_label;
 
 /// The conditions on a row of `events` that its topic does not settle.
 const CONDITIONS: &str = "time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
@@ -43,7 +41,7 @@ pub struct EventQuery {
     pub since: Option<Timestamp>,
     /// Events before this time.
     pub until: Option<Timestamp>,
-    /// The `next` of the previous page.
+    /// The position of the previous page's last event.
     pub before: Option<PageCursor>,
     /// The page size, clamped to between 1 and [`Self::MAX_PAGE_SIZE`].
     pub limit: usize,
@@ -71,8 +69,7 @@ impl Default for EventQuery {
 pub struct EventPage {
     /// The newest first, by their `time`.
     pub events: Vec<EventRow>,
-    /// None on the last page.
-    pub next: Option<PageCursor>,
+    pub has_more: bool,
 }
 
 #[derive(Debug)]
@@ -94,25 +91,6 @@ pub struct PageCursor {
     pub number: i64,
 }
 
-impl fmt::Display for PageCursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", self.time, self.number)
-    }
-}
-
-impl FromStr for PageCursor {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = || {
-            let (time, number) = text.split_once('_')?;
-            let (time, number) = (time.parse().ok()?, number.parse().ok()?);
-            Some(Self { time, number })
-        };
-        read().ok_or("expected the `next` of an earlier page")
-    }
-}
-
 impl EventQuery {
     pub const MAX_PAGE_SIZE: usize = 1000;
 
@@ -125,12 +103,12 @@ impl EventQuery {
             Some(track) => self.of_track(&transaction, track, limit + 1)?,
             None => self.of_topics(&transaction, limit + 1)?,
         };
-        let next = (positions.len() > limit).then(|| positions[limit - 1]);
+        let has_more = positions.len() > limit;
         positions.truncate(limit);
         let events = positions.iter().map(|at| fetch(&transaction, at.number));
         Ok(EventPage {
             events: events.collect::<Result<_>>()?,
-            next,
+            has_more,
         })
     }
 
@@ -164,7 +142,12 @@ impl EventQuery {
         Ok(positions)
     }
 
-    fn of_track(&self, database: &Connection, track: Uuid, count: usize) -> Result<Vec<PageCursor>> {
+    fn of_track(
+        &self,
+        database: &Connection,
+        track: Uuid,
+        count: usize,
+    ) -> Result<Vec<PageCursor>> {
         let topics = self.topics(database)?;
         let mut select = database.prepare_cached(&format!(
             "SELECT time, number, topic FROM events
@@ -189,8 +172,9 @@ impl EventQuery {
 
     /// In ascending order.
     fn topics(&self, database: &Connection) -> Result<Vec<i64>> {
-        let mut select = database
-            .prepare_cached("SELECT * FROM topics WHERE ?1 IS NULL OR stream = ?1 ORDER BY topic")?;
+        let mut select = database.prepare_cached(
+            "SELECT * FROM topics WHERE ?1 IS NULL OR stream = ?1 ORDER BY topic",
+        )?;
         let mut rows = select.query([&self.stream])?;
         let mut topics = Vec::new();
         while let Some(row) = rows.next()? {
@@ -213,7 +197,7 @@ impl EventQuery {
         };
         let has_label = |wanted: &String| {
             let label = topic.get::<_, String>("label");
-            label.is_ok_and(|label| eq_ignore_case(&label, wanted))
+            label.is_ok_and(|label| is_same_label(wanted, &label))
         };
         let is_crossing = kind == "line_crossed";
         Ok((self.types.is_empty() || self.types.contains(&kind))

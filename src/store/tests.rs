@@ -108,9 +108,11 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
         loop {
             let page = store.query(query.clone()).await.unwrap();
             assert!((1..=7).contains(&page.events.len()));
+            query.before = page.events.last().map(|event| event.position);
             found.extend(page.events.into_iter().map(|event| (event.id, event.json)));
-            let Some(next) = page.next else { break };
-            query.before = Some(next.to_string().parse().unwrap());
+            if !page.has_more {
+                break;
+            }
         }
         let expected: Vec<_> = expected.into_iter().map(|r| (r.id, r.json)).collect();
         assert_eq!(found, expected, "{query:?}");

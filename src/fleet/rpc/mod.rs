@@ -57,10 +57,14 @@ impl Rpc {
         self.settings.secret.is_some()
     }
 
-    /// The failure of every call, if this node's NATS user lacks the permissions for them.
-    pub fn denial(&self) -> Option<Failure> {
-        let failure = self.client().err();
-        failure.filter(|failure| matches!(failure, Failure::Permission(_)))
+    /// A sentence for the operator, if this node's NATS user lacks the permissions for calls.
+    pub fn warning(&self) -> Option<String> {
+        match self.client() {
+            Err(failure @ Failure::Permission(_)) => Some(format!(
+                "other nodes' cameras, events and counts cannot be shown here, since {failure}"
+            )),
+            _ => None,
+        }
     }
 
     /// Keeps the connection, which this node's own calls need too, and answers the other nodes.
@@ -74,15 +78,16 @@ impl Rpc {
             let served = denied.run_until_cancelled(self.serve(&handler, denied.clone()));
             let (failure, pause) = match served.await {
                 Some(Err(error)) => (Failure::Nats(error.to_string()), RETRY_INTERVAL),
-                None => {
-                    let failure = Failure::Permission(self.subject(">"));
-                    if self.denial().is_none() {
-                        warn!("scope=fleet reaches no other node, since {failure}");
-                    }
-                    (failure, DENIED_RETRY_INTERVAL)
-                }
+                None => (
+                    Failure::Permission(self.subject(">")),
+                    DENIED_RETRY_INTERVAL,
+                ),
             };
+            let is_new = self.warning().is_none();
             let _ = self.connection.send_replace(Err(failure));
+            if is_new && let Some(warning) = self.warning() {
+                warn!("{warning}");
+            }
             sleep(pause).await;
         }
     }
@@ -111,7 +116,7 @@ impl Rpc {
         // NATS acknowledges no subscription, so a request to this node itself tests the permissions.
         let probe = async {
             client::request(&client, own, Vec::new()).await?;
-            if self.denial().is_some() {
+            if self.warning().is_some() {
                 info!("NATS now lets this node reach the others");
             }
             let _ = self.connection.send_replace(Ok(client.clone()));

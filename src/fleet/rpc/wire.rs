@@ -37,6 +37,9 @@ pub struct Head {
     pub status: u32,
     #[prost(btree_map = "string, string", tag = "2")]
     pub headers: BTreeMap<String, String>,
+    /// The body is the reason, as one line of text.
+    #[prost(bool, tag = "3")]
+    pub is_refusal: bool,
 }
 
 /// The next part of a reply. It is empty if the node has nothing new yet.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::period::Total;
 use super::sums::{CountSums, Exclusions, Intervals, Spans, StreamSums};
 use super::{MINUTE_MS, Period, table};
-use crate::text::eq_ignore_case;
+use crate::object::is_same_label;
 
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 /// A longer run of intervals in which sightd did not run is left out, and a shorter one gets rows.
@@ -200,7 +200,7 @@ impl CountQuery {
         let mut series = Vec::new();
         for ((rule, is_zone), mut labels) in rules {
             labels.remove("");
-            labels.retain(|label| wanted.is_none_or(|wanted| eq_ignore_case(wanted, label)));
+            labels.retain(|label| wanted.is_none_or(|wanted| is_same_label(wanted, label)));
             if labels.is_empty() {
                 series.push((Arc::from(rule), is_zone, wanted.map(Arc::from)));
             }
