@@ -117,6 +117,10 @@ impl Path {
         {
             self.samples.pop_front();
         }
+        // An object that was hidden for longer than the window may have changed its speed since.
+        if self.samples.is_empty() {
+            self.motion.speed_kmh = None;
+        }
         let mut older = self.samples.iter();
         let start = older.rposition(|old| age(old) >= MIN_WINDOW && is_far(old));
         let start = start.unwrap_or(0);

@@ -107,3 +107,21 @@ fn an_object_that_stops_does_not_keep_its_speed() {
     assert_eq!(speed_after_stop(300, 4), Some(0.0), "on an idle camera");
     assert_eq!(speed_after_stop(10, 1), None, "at the frame's edge");
 }
+
+#[test]
+fn an_object_that_reappears_after_seconds_does_not_have_its_former_speed() {
+    let mut meter = SpeedMeter::new(fit(&CORNERS, &CORNERS).unwrap());
+    let mut speed_at = |tenths: u32, x: u32| {
+        meter.observe(Duration::from_millis(100) * tenths, SIZE, &person(x, 500));
+        meter.motion(1).speed_kmh
+    };
+    let before: Vec<_> = (0..=20)
+        .map(|step| speed_at(step, 100 + 20 * step))
+        .collect();
+    let after: Vec<_> = (0..=20)
+        .map(|step| speed_at(60 + step, 800 + 2 * step))
+        .collect();
+    assert_eq!(after[0], None);
+    let ratio = after[20].unwrap() / before[20].unwrap();
+    assert!((ratio - 0.1).abs() < 0.01, "{ratio}");
+}
