@@ -59,7 +59,7 @@ impl Policy {
         self.state = State::AwaitingKeyframe(SkipReason::Behind);
     }
 
-    pub(super) fn is_awaiting_keyframe(&self) -> bool {
+    pub fn is_awaiting_keyframe(&self) -> bool {
         matches!(self.state, State::AwaitingKeyframe(_))
     }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
+use super::decodable::DecodableFilter;
 use super::main_stream::{MAX_DISTANCE, Moment};
-use crate::decode::{Decision, Policy};
 use crate::geometry::Size;
 use crate::source::{EncodedFrame, GopRing, Read, RingReader};
 
@@ -58,8 +58,7 @@ struct Recording {
     video: Video,
     /// `None` once the video is complete.
     reader: Option<RingReader>,
-    /// Leaves out the frames that a player could not decode.
-    policy: Policy,
+    filter: DecodableFilter,
     /// When the first event's frame arrived in this ring.
     first_event: Instant,
     /// The ring has gone on past the clip's end.
@@ -71,7 +70,7 @@ impl Recording {
         Self {
             video: Video::default(),
             reader: Some(ring.reader_before(first_event, before)),
-            policy: Policy::from_next_keyframe(),
+            filter: DecodableFilter::new(),
             first_event,
             has_ended: false,
         }
@@ -85,7 +84,7 @@ impl Recording {
             let frame = match reader.read(Duration::ZERO) {
                 Read::Frame(frame) => frame,
                 Read::Missed(_) => {
-                    self.policy.note_overrun();
+                    self.filter.note_overrun();
                     continue;
                 }
                 Read::TimedOut | Read::Ended => return false,
@@ -95,7 +94,7 @@ impl Recording {
             if is_cut_off || is_past_end || video.bytes > MAX_CLIP_BYTES {
                 self.reader = None;
                 self.has_ended = is_past_end;
-            } else if self.policy.decide(&frame.info, Duration::ZERO) == Decision::Decode {
+            } else if let Some(frame) = self.filter.admit(frame) {
                 video.bytes += frame.bytes();
                 video.frames.push(frame);
             }

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
+use super::decodable::{DecodableFilter, unbroken_parts};
 use super::privacy::Rendering;
 use crate::analysis::settings::StreamSettings;
 use crate::analysis::{
     RawSnapshot, SnapshotRenderer, SnapshotRequest, SnapshotSource, StreamState,
 };
 use crate::backend::cpu::Cpu;
-use crate::decode::{Decision, Policy, decode_once, stated_picture_size};
+use crate::decode::{decode_once, stated_picture_size};
 use crate::frame::PictureSettings;
 use crate::geometry::Size;
 use crate::source::{EncodedFrame, GopRing, Read};
@@ -83,11 +84,9 @@ pub fn is_usable(frame: &EncodedFrame, picture: &PictureSettings, analysed: Size
 /// The decodable frames from the last keyframe that arrived by `time`.
 fn frames_from(ring: &GopRing, time: Instant) -> Vec<EncodedFrame> {
     let mut reader = ring.reader_before(time, Duration::ZERO);
-    let (mut policy, mut frames) = (Policy::from_next_keyframe(), Vec::new());
+    let (mut filter, mut frames) = (DecodableFilter::new(), Vec::new());
     while let Read::Frame(frame) = reader.read(Duration::ZERO) {
-        if policy.decide(&frame.info, Duration::ZERO) == Decision::Decode {
-            frames.push(frame);
-        }
+        frames.extend(filter.admit(frame));
     }
     frames
 }
@@ -126,7 +125,8 @@ fn up_to_nearest(mut frames: Vec<EncodedFrame>, moment: Moment) -> Option<Vec<En
     // In an open GOP, a frame that is shown before its keyframe needs the previous GOP. So does
     // one that an intra refresh has not completed.
     let pts = frames[nearest].info.pts;
-    let start = (0..=nearest).rfind(|&index| {
+    let after_last_gap = frames.len() - unbroken_parts(&frames).last()?.len();
+    let start = (after_last_gap..=nearest).rfind(|&index| {
         let info = &frames[index].info;
         info.starts_gop() && info.pts <= pts && index + info.recovery_frames as usize <= nearest
     })?;
@@ -162,6 +162,7 @@ pub(super) fn picture_of_last(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::Loss;
 
     const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -192,6 +193,33 @@ mod tests {
         assert_eq!(chosen(late, Some(Duration::ZERO), 50), Some([20, 25]));
         assert_eq!(chosen(late, None, 50), Some([10, 17]));
         assert_eq!(chosen(late, Some(hour), 50), Some([10, 17]));
+    }
+
+    #[test]
+    fn a_frame_that_an_intra_refresh_has_not_completed_since_a_loss_is_not_used() {
+        let start = Instant::now();
+        let frames_needed = |lost: Option<u32>, event: u32| {
+            let ring = GopRing::default();
+            ring.set_history(Duration::from_secs(60));
+            for number in 0..30 {
+                let is_keyframe = number % 10 == 0;
+                let mut frame = EncodedFrame::blank(10, is_keyframe, start + INTERVAL * number);
+                frame.info.recovery_frames = if is_keyframe { 5 } else { 0 };
+                if lost == Some(number) {
+                    frame.info.loss = Loss::Inside;
+                }
+                ring.push(frame);
+            }
+            let moment = Moment {
+                arrived: start + INTERVAL * event,
+                captured: None,
+                size: Size::default(),
+            };
+            up_to_nearest(frames_from(&ring, start), moment).map(|frames| frames.len())
+        };
+        assert_eq!(frames_needed(None, 22), Some(13));
+        assert_eq!(frames_needed(Some(17), 22), None);
+        assert_eq!(frames_needed(Some(17), 25), Some(6));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod background;
 mod clips;
+mod decodable;
 mod event_offsets;
 mod expected;
 mod file_follower;
