@@ -41,6 +41,7 @@ mod publish;
 mod rtsp_server;
 mod rules;
 mod seal;
+mod search;
 mod secret;
 mod source;
 mod spec;

@@ -13,7 +13,7 @@ const LAYERS: [&str; 15] = [
     "camera",
     "spec",
     "publish",
-    "alerts engine evidence fleet",
+    "alerts engine evidence fleet search",
     "analysis annotate ingest rtsp_server store",
     "decode infer onvif rules",
     "backend health metrics source track",

@@ -46,6 +46,7 @@ use crate::message::Owner;
 use crate::metrics::Metrics;
 use crate::ops;
 use crate::publish::Bus;
+use crate::search::Search;
 use crate::spec::{StreamChange, StreamConfig};
 use clock::{SystemClock, TaskClock};
 pub use down_reason::StopReason;
@@ -68,6 +69,7 @@ pub struct Services {
     pub bus: Bus,
     pub alerts: Alerts,
     pub evidence_store: EvidenceStore,
+    pub search: Search,
 }
 
 /// The resolved settings of one camera.

@@ -13,6 +13,7 @@ mod membership;
 mod process;
 mod reconciler;
 mod sampler;
+mod search;
 mod systemd;
 
 use std::path::PathBuf;
@@ -34,6 +35,7 @@ use crate::http::{DaemonView, Dependencies, Server};
 use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
+use crate::search::{Search, SearchModel};
 use crate::spec::{Config, StorageSettings, StreamConfig};
 use crate::store::{self, EventStore};
 pub use detectors::DetectorSet;
@@ -67,6 +69,7 @@ pub struct PreparedConfig {
     config: Config,
     detectors: DetectorSet,
     sinks: PreparedSinks,
+    search_model: Option<SearchModel>,
 }
 
 /// What to do about a stream that can never work.
@@ -88,11 +91,13 @@ impl Daemon {
             open_state(state.clone(), config.storage, metrics.clone()).await?;
         let bus = Bus::new(store.clone()).with_pictures(evidence_store.clone());
         metrics.export_stuck_teardowns(ingest::stuck_teardowns)?;
+        let search = Search::start(&state, store.clock(), metrics.search.clone())?;
         let dependencies = Dependencies {
             metrics: metrics.clone(),
             bus: bus.clone(),
             store: store.clone(),
             evidence_store: evidence_store.clone(),
+            search: search.clone(),
         };
         let server = Server::start(&config, dependencies).await?;
 
@@ -111,6 +116,7 @@ impl Daemon {
             bus: bus.clone(),
             alerts: Alerts::new(store.clone(), metrics.clone()),
             evidence_store,
+            search,
         };
         let node = config.fleet.as_ref().map(|fleet| fleet.node.as_str());
         let reconciler = Reconciler::new(services.clone(), server.view().clone(), node);
@@ -214,6 +220,7 @@ impl Daemon {
             return Err(error.into());
         }
         Ok(PreparedConfig {
+            search_model: search::open_model(&config).await?,
             sinks: self.sinks.prepare(&config.sinks)?,
             detectors,
             config,
@@ -223,6 +230,7 @@ impl Daemon {
     pub async fn apply(&mut self, prepared: PreparedConfig) {
         self.config = Arc::new(prepared.config);
         self.detectors = Arc::new(prepared.detectors);
+        search::configure(&self.services.search, prepared.search_model, &self.config);
         // The streams that a reload adds or removes must not move the others to another GPU.
         self.engine().pin_assignments();
         // A removed stream's last events must reach the sinks that had its first.
@@ -266,6 +274,7 @@ impl Daemon {
         let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
         let _ = tokio::join!(
             timeout(SINK_CLOSE_TIMEOUT, self.services.evidence_store.flush()),
+            timeout(STORE_FLUSH_TIMEOUT, self.services.search.flush()),
             self.sinks.close(SINK_CLOSE_TIMEOUT),
             self.server.close(SERVER_CLOSE_TIMEOUT),
         );

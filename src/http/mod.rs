@@ -49,6 +49,7 @@ use crate::evidence::EvidenceStore;
 use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::publish::Bus;
+use crate::search::Search;
 use crate::spec::{Access, Config};
 use crate::store::EventStore;
 
@@ -70,6 +71,7 @@ pub struct Dependencies {
     pub bus: Bus,
     pub store: EventStore,
     pub evidence_store: EvidenceStore,
+    pub search: Search,
 }
 
 struct Api {

@@ -41,7 +41,7 @@ pub use request::{ModelId, Request, Response};
 pub use sessions::Purpose;
 pub use settings::{CascadeSettings, ModelSettings, NetworkSettings, Regions};
 pub use text_model::{TextError, TextModel, check_text};
-pub use vectors::cosine;
+pub use vectors::{cosine, unit_length};
 pub use vote::{DEFAULT_MIN_PROBABILITY, Vote, vote};
 
 pub use crate::model::network::EmbeddingId;

@@ -6,7 +6,7 @@ pub fn cosine(first: &[f32], second: &[f32]) -> f32 {
 }
 
 /// `None` for a vector that has no direction: one of zeros, or one that is not finite.
-pub(super) fn unit_length(mut vector: Vec<f32>) -> Option<Vec<f32>> {
+pub fn unit_length(mut vector: Vec<f32>) -> Option<Vec<f32>> {
     let length = cosine(&vector, &vector).sqrt();
     for value in &mut vector {
         *value /= length;

@@ -11,6 +11,7 @@ mod fleet;
 mod gpu;
 mod log;
 mod pulled;
+mod search;
 pub(crate) mod series;
 mod sink;
 mod storage;
@@ -25,6 +26,7 @@ pub use alert::AlertMetrics;
 pub use decoders::DecoderUsage;
 pub use fleet::FleetStats;
 pub use log::DROPPED_LOG_LINES;
+pub use search::SearchMetrics;
 use series::registered;
 pub use sink::{SinkCounters, SinkMetrics};
 pub use storage::{EvidenceMetrics, StoreMetrics};
@@ -38,6 +40,7 @@ pub struct Metrics {
     alerts: alert::Families,
     pub store: StoreMetrics,
     pub evidence: EvidenceMetrics,
+    pub search: SearchMetrics,
     pub subscribers: IntGauge,
     reload_succeeded: IntGauge,
     reloads: IntCounter,
@@ -76,6 +79,7 @@ impl Metrics {
             alerts: alert::Families::new(&registry)?,
             store: StoreMetrics::new(&registry)?,
             evidence: EvidenceMetrics::new(&registry)?,
+            search: SearchMetrics::new(&registry)?,
             subscribers: registered(&registry, subscribers)?,
             reload_succeeded: registered(&registry, reload_succeeded)?,
             reloads: registered(&registry, reloads)?,

@@ -22,6 +22,7 @@ use crate::ingest::{Idle, Source, SourceSettings};
 use crate::object::Label;
 use crate::publish::SinkSettings;
 use crate::rules::RuleSettings;
+use crate::search::SearchSettings;
 use crate::secret::Secret;
 use crate::store::Retention;
 
@@ -37,6 +38,7 @@ pub struct Config {
     pub access: Access,
     pub compute: EngineSettings,
     pub fleet: Option<FleetSettings>,
+    pub search: SearchSettings,
     pub detectors: BTreeMap<String, DetectorSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
     pub sinks: BTreeMap<String, SinkSettings>,
@@ -57,6 +59,7 @@ impl Default for Config {
             access: Access::default(),
             compute: EngineSettings::default(),
             fleet: None,
+            search: SearchSettings::default(),
             detectors: [(MOTION.to_owned(), motion)].into(),
             streams: BTreeMap::new(),
             sinks: BTreeMap::new(),

@@ -204,6 +204,7 @@ impl Parser<'_> {
             server: self.section(&mut root, "server"),
             compute: self.section(&mut root, "compute"),
             fleet: self.section(&mut root, "fleet"),
+            search: self.section(&mut root, "search"),
             detectors: self.named_tables(&mut root, detectors, Self::detector),
             defaults: self.section(&mut root, "defaults"),
             streams: self.named_tables(&mut root, streams, Self::deserialize),

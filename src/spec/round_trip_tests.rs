@@ -92,6 +92,16 @@ const TABLES: &[(&str, Groups, Groups)] = &[
         ],
     ),
     (
+        "search",
+        &[],
+        &[
+            &["enabled = true"],
+            &["labels = ['person']"],
+            &["days = 0.5"],
+            &["megabytes = 9"],
+        ],
+    ),
+    (
         "compute",
         &[],
         &[
@@ -244,6 +254,7 @@ fn assert_same_settings(original: &str, written: &str) {
     assert_eq!(before.access.tokens, after.access.tokens);
     assert_eq!(before.storage, after.storage);
     assert_eq!(before.compute, after.compute);
+    assert_eq!(before.search, after.search);
     assert_eq!(before.fleet, after.fleet);
     assert_eq!(before.detectors, after.detectors);
     assert_eq!(before.streams, after.streams);

@@ -444,6 +444,7 @@ fn the_manual_has_every_key() {
         "[server]",
         "[storage]",
         "[compute]",
+        "[search]",
         "[detectors.a]\nkind = 'motion'",
         "[detectors.a]\nkind = 'cascade'\nmodel = 'model.onnx'",
         "[detectors.a]\nkind = 'onnx'\nmodel = 'model.onnx'",
@@ -479,6 +480,7 @@ fn the_manual_states_the_defaults() {
     let StorageSettings {
         events, evidence, ..
     } = StorageSettings::default();
+    let search = Config::default().search.retention;
     for (key, default) in [
         ("threshold", motion.threshold),
         ("min_area", motion.min_area),
@@ -488,6 +490,8 @@ fn the_manual_states_the_defaults() {
         ("events_megabytes", events.bytes as f32 / 1e6),
         ("evidence_days", evidence.age.as_secs_f32() / 86400.0),
         ("evidence_megabytes", evidence.bytes as f32 / 1e6),
+        ("days", search.age.as_secs_f32() / 86400.0),
+        ("megabytes", search.bytes as f32 / 1e6),
         ("hold_seconds", motion.hold.as_secs_f32()),
         ("priority", stream.analysis.priority as f32),
         ("packet_timeout_seconds", timeouts.packets.as_secs_f32()),

@@ -35,6 +35,7 @@ pub struct Spec {
     pub storage: Option<Box<StorageSpec>>,
     pub compute: Option<Box<ComputeSpec>>,
     pub fleet: Option<Box<FleetSpec>>,
+    pub search: Option<Box<SearchSpec>>,
     pub defaults: Option<Box<StreamSpec>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub detectors: BTreeMap<String, DetectorSpec>,
@@ -47,11 +48,12 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub(super) const SECTIONS: [&str; 9] = [
+    pub(super) const SECTIONS: [&str; 10] = [
         "server",
         "storage",
         "compute",
         "fleet",
+        "search",
         "defaults",
         "detectors",
         "streams",
@@ -122,6 +124,17 @@ pub struct ServerSpec {
     pub events_token_env: Option<String>,
     pub tls_certificate: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SearchSpec {
+    pub enabled: Option<bool>,
+    pub model: Option<PathBuf>,
+    pub provider: Option<Provider>,
+    pub labels: Option<Vec<String>>,
+    pub days: Option<f64>,
+    pub megabytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -391,7 +391,9 @@ fn services(state_folder: &TempDir) -> Services {
     let folder = state_folder.path();
     let events = EventStore::open(folder, retention, metrics.store.clone()).unwrap();
     let evidence = EvidenceStore::open(folder, retention, events.clock(), metrics.evidence.clone());
+    let search = crate::search::Search::start(folder, events.clock(), metrics.search.clone());
     Services {
+        search: search.unwrap(),
         engine: Engine::start(&settings, metrics.registry()).unwrap(),
         alerts: Alerts::new(events, metrics.clone()),
         decoders: Decoders::start(DecoderLimits::default(), false).unwrap(),

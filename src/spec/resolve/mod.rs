@@ -14,6 +14,7 @@ mod payload;
 mod picture;
 mod resolver;
 mod rules;
+mod search;
 mod secrets;
 mod service;
 mod sink;
@@ -49,6 +50,8 @@ pub fn resolve(
     let compute = tables.section("compute", |s| &s.compute, service::compute);
     config.compute = compute.unwrap_or_default();
     config.fleet = tables.section("fleet", |s| &s.fleet, fleet::resolve);
+    let search = tables.section("search", |s| &s.search, search::resolve);
+    config.search = search.unwrap_or_default();
 
     // A detector with an error keeps its name, so that the streams that list it get no second error.
     let mut detector_names: BTreeSet<&str> = locations.names("detectors").collect();

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
 
-use super::values::{self, megabytes, seconds, within};
+use super::values::{self, days, megabytes, seconds, within};
 use super::{Resolver, secrets};
 use crate::engine::{EngineSettings, Gpus};
 use crate::ingest::DecoderLimits;
@@ -105,10 +104,6 @@ pub fn storage(resolver: &mut Resolver, spec: &StorageSpec) -> Option<StorageSet
     let size = spec.counts_megabytes;
     resolver.set("counts_megabytes", &mut counts.bytes, size, megabytes);
     Some(settings)
-}
-
-fn days(days: f64) -> Result<Duration, String> {
-    Ok(DAY.mul_f64(within(0.0001..=36500.0)(days)?))
 }
 
 pub fn compute(resolver: &mut Resolver, spec: &ComputeSpec) -> Option<EngineSettings> {

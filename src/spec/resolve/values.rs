@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::spec::config::MEGABYTE;
+use crate::spec::config::{DAY, MEGABYTE};
 use crate::spec::{explain, limits};
 
 pub fn within<T: PartialOrd + Display>(
@@ -23,6 +23,10 @@ pub fn within<T: PartialOrd + Display>(
 pub fn seconds(range: RangeInclusive<f64>) -> impl Fn(f64) -> Result<Duration, String> {
     let check = within(range);
     move |seconds| check(seconds).map(Duration::from_secs_f64)
+}
+
+pub fn days(days: f64) -> Result<Duration, String> {
+    Ok(DAY.mul_f64(within(0.0001..=36500.0)(days)?))
 }
 
 /// Converts megabytes to bytes.
