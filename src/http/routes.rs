@@ -263,7 +263,7 @@ pub fn all(api: Arc<Api>) -> Router {
     });
     router(guarded)
         .route("/", get(dashboard::page))
-        .route("/assets/{file}", get(dashboard::asset))
+        .route("/assets/{*file}", get(dashboard::asset))
         .fallback(move || async move { ApiError(StatusCode::NOT_FOUND, hint.into()) })
         .layer(middleware::from_fn_with_state(api.clone(), auth::authorize))
         .layer(middleware::map_response(auth::add_security_headers))

@@ -1,0 +1,109 @@
+// What every page knows about the daemon, kept up to date by polling.
+
+import { EVERYWHERE, getJson, repeat } from "./api.js";
+import { storedToken } from "./login.js";
+
+const REFRESH_MS = 1000;
+const SLOW_REFRESH_MS = 3000;
+/** A long list of streams is fetched less often. */
+const REFRESH_MS_PER_STREAM = 3;
+/** A frozen daemon keeps its connections open, so only silence shows it. */
+const SILENCE_MS = 3000;
+/** A camera that no node reports on has only a name and a state. */
+const BLANK_STREAM = { source: "", fps: 0, objects: null, health: [], lines: [], zones: [], ignore: [], masks: [] };
+
+export const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+
+export const status = {
+  /** Why the rest is out of date, or null. */
+  offline: null,
+  session: null,
+  /** Null until the first answer. Disabled cameras are included, and "cam-2" comes before "cam-10". */
+  streams: null,
+  /** The nodes that did not report on their cameras. */
+  missing: [],
+  fleet: null,
+  reload: null,
+  config: null,
+  search: null,
+  choices: null,
+};
+
+export const may = (right) => status.session?.rights.includes(right) ?? false;
+
+export const streamNamed = (name) => status.streams?.find((stream) => stream.name === name);
+
+let changed = () => {};
+let running = null;
+const failures = { session: null, streams: null };
+
+function setFailure(poll, reason) {
+  failures[poll] = reason;
+  status.offline = failures.session ?? failures.streams;
+  changed();
+}
+
+const reasonOf = (error) => (error.status ? error.message : "no connection");
+
+async function refreshSession() {
+  const isAsking = () => document.querySelector("dialog.login");
+  const silence = setTimeout(() => isAsking() || setFailure("session", `no answer for ${SILENCE_MS / 1000} s`), SILENCE_MS);
+  const token = storedToken();
+  const failure = await getJson("/api/v1/session").then((session) => {
+    // An answer for the token before a sign-in must not replace that for the new one.
+    if (token === storedToken() || !status.session) status.session = session;
+    return null;
+  }, reasonOf);
+  clearTimeout(silence);
+  const hasRecovered = failures.session && !failure;
+  // Until the streams are fetched again, their states are those from before the silence.
+  if (hasRecovered) await refreshStreams();
+  setFailure("session", failure);
+}
+
+function listStreams() {
+  if (!running) return;
+  const disabled = (status.config?.streams ?? []).filter(({ enabled }) => !enabled).map(({ name }) => ({ name, state: "disabled" }));
+  const all = new Map([...disabled, ...running].map((stream) => [stream.name, { ...BLANK_STREAM, ...stream }]));
+  status.streams = [...all.values()].sort((a, b) => byName(a.name, b.name));
+}
+
+async function refreshStreams() {
+  try {
+    ({ streams: running, missing: status.missing } = await getJson("/api/v1/streams", EVERYWHERE));
+  } catch (error) {
+    return setFailure("streams", reasonOf(error));
+  }
+  listStreams();
+  setFailure("streams", null);
+}
+
+async function refreshRest() {
+  const routes = { fleet: "fleet", reload: "reload", ...(may("pictures") && { config: "config", search: "search/status", choices: "choices" }) };
+  for (const [key, route] of Object.entries(routes)) {
+    // The other polls report a daemon that does not answer.
+    status[key] = await getJson(`/api/v1/${route}`).catch(() => status[key]);
+  }
+  listStreams();
+  changed();
+}
+
+/** A form is built once, so it waits for what it offers. */
+export async function loadChoices() {
+  await Promise.all([status.streams ?? refreshStreams(), status.choices ?? refreshRest()]);
+}
+
+/** Fetches everything at once, as after a change. */
+export async function refreshStatus() {
+  await refreshSession();
+  await Promise.all([refreshStreams(), refreshRest()]);
+}
+
+export async function watchStatus(listener) {
+  changed = listener;
+  const forever = new AbortController().signal;
+  await refreshSession();
+  repeat(forever, refreshSession, () => REFRESH_MS);
+  repeat(forever, refreshStreams, () => Math.max(REFRESH_MS, REFRESH_MS_PER_STREAM * (running?.length ?? 0)));
+  repeat(forever, refreshRest, () => SLOW_REFRESH_MS);
+}
