@@ -13,6 +13,7 @@ mod events;
 mod health;
 mod hub;
 mod idle;
+mod image_models;
 mod libraries;
 mod motion;
 mod op;

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use sightd::internals::backend::cpu::Cpu;
 use sightd::internals::frame::{Depth, Format, Frame, Matrix, Range};
 use sightd::internals::geometry::Size;
-use sightd::internals::ops::letterbox::{Fit, Params, Resampling};
+use sightd::internals::ops::letterbox::{CentreCrop, Fit, Params, Resampling};
 use sightd::internals::ops::tensor::{Scalar, Tensor};
 use sightd::internals::ops::{Backend, DeviceFrame};
 
@@ -47,9 +47,7 @@ fn run_letterbox<B: Backend>(
     values
 }
 
-#[test]
-#[ignore = "needs a CUDA device"]
-fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
+fn noise_in_every_format() -> Vec<Frame> {
     let mut rng = Rng::with_seed(1);
     let mut frames = Vec::new();
     for size in ODD_SIZES {
@@ -70,6 +68,13 @@ fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
         }));
         frames.push(Frame::from_rgb(size, noise(&mut rng, 3 * size.area())).unwrap());
     }
+    frames
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
+    let frames = noise_in_every_format();
     // FP16 holds 255 to an eighth, and the back ends may round to either neighbour.
     let cases = [
         (Fit::Stretch, true, Scalar::F32, 1e-3),
@@ -92,6 +97,78 @@ fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
                 "{fit:?}: value {index} is {cuda}, not {cpu}"
             );
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn cuda_rounds_as_the_cpu_does_but_for_rare_ties() {
+    let frames = noise_in_every_format();
+    let crop = Fit::Crop(CentreCrop {
+        resized: Size::new(31, 25),
+        keeps_aspect_ratio: true,
+        rounds_to_even: true,
+    });
+    for resampling in [Resampling::PillowBilinear, Resampling::PillowBicubic] {
+        for fit in [Fit::Stretch, Fit::Centre, crop] {
+            let params = Params {
+                fit,
+                resampling,
+                padding: 114.0,
+                ..Params::RGB
+            };
+            let (cpu, cuda) = on_both!(
+                run_letterbox,
+                &frames,
+                params,
+                Scalar::F32,
+                Size::new(27, 20)
+            );
+            let differences = cpu.iter().zip(&cuda).map(|(cpu, cuda)| (cpu - cuda).abs());
+            let differences: Vec<f32> = differences
+                .filter(|&difference| difference != 0.0)
+                .collect();
+            assert!(
+                differences.len() <= cpu.len() / 1000
+                    && differences.iter().all(|&each| each == 1.0),
+                "{resampling:?} {fit:?}: {differences:?}"
+            );
+        }
+    }
+}
+
+/// The expected values are from Pillow 12.3, by `resize((3, 5), filter)`.
+#[test]
+fn a_frame_is_resized_exactly_as_by_pillow() {
+    let pixels = (0..21).map(|index| (index * index * 37 % 256) as u8);
+    let frames = [Frame::from_grey(Size::new(7, 3), pixels.collect()).unwrap()];
+    let cases: [(_, [u8; 15]); 2] = [
+        (
+            Resampling::PillowBilinear,
+            [
+                48, 97, 103, 58, 113, 124, 74, 136, 155, 82, 139, 145, 87, 141, 139,
+            ],
+        ),
+        (
+            Resampling::PillowBicubic,
+            [
+                43, 99, 97, 53, 116, 120, 70, 141, 154, 80, 142, 150, 85, 140, 143,
+            ],
+        ),
+    ];
+    for (resampling, expected) in cases {
+        let params = Params {
+            resampling,
+            ..Params::RGB
+        };
+        let planes = run_letterbox(
+            &mut Cpu::default(),
+            &frames,
+            params,
+            Scalar::F32,
+            Size::new(3, 5),
+        );
+        assert_eq!(planes[..15], expected.map(f32::from), "{resampling:?}");
     }
 }
 

@@ -1,6 +1,12 @@
 //! Checks each operator's CPU reference against its definition, and CUDA against that reference.
 
 mod harness;
+#[path = "../support/image_models.rs"]
+#[allow(dead_code)]
+mod image_models;
+#[path = "../support/onnx.rs"]
+#[allow(dead_code)]
+mod onnx;
 mod properties;
 
 mod analysis;
@@ -11,6 +17,7 @@ mod custom;
 mod fast;
 mod flow;
 mod hardware_flow;
+mod image_model;
 mod kernels;
 mod letterbox;
 mod lucas_kanade;

@@ -1,9 +1,5 @@
 //! The whole path of a neural detector, from a frame to labelled boxes.
 
-#[path = "../support/onnx.rs"]
-#[allow(dead_code)]
-mod onnx;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,7 +16,7 @@ use sightd::internals::object::Detection;
 use sightd::internals::ops::{self, Backend, DeviceFrame};
 
 use crate::harness::{cuda, draw};
-use onnx::{Family, Model, SIDE};
+use crate::onnx::{Family, Model, SIDE};
 
 fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
     NetworkSettings {
