@@ -2,7 +2,7 @@
 //! other users may not, whatever the umask.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -25,6 +25,23 @@ pub fn create_restricted(path: &Path) -> io::Result<File> {
         path,
         File::options().write(true).create(true).truncate(true),
     )
+}
+
+/// Replaces the file `name` of `folder` with one that only its owner may read. After a crash or a
+/// power cut, the file is either the old one or the new one.
+pub fn replace_private(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    let draft = folder.join(format!("{name}.new"));
+    let mut options = File::options();
+    let mut file = options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(draft, folder.join(name))?;
+    File::open(folder)?.sync_all()
 }
 
 /// Creates `path` and its missing parents. Folders that exist keep their permissions.

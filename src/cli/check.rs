@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rustix::fs::Access;
@@ -15,11 +16,11 @@ use crate::backend::cuda::{self, Nvrtc};
 use crate::backend::{BackendChoice, onnx};
 use crate::daemon::{self, DetectorSet};
 use crate::engine::Engine;
-use crate::fleet;
+use crate::fleet::{self, SharedConfig, SharedContent};
 use crate::ingest::{self, Decode, Headroom, PipelineCost, Source};
 use crate::libraries;
 use crate::publish::FileSettings;
-use crate::spec::{Config, SecretFiles};
+use crate::spec::{Config, FileConfig, Records, SecretFiles, Section};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,12 +83,27 @@ impl Report {
 
 /// Returns the parts of the config that have no error.
 fn check_config(path: &Path, report: &mut Report) -> Config {
-    let (mut config, errors) = Config::load_leniently(path, SecretFiles::Read);
+    let (files, errors) = FileConfig::load_leniently(path, SecretFiles::Read);
+    let records = files.stored_records().unwrap_or_else(|error| {
+        report.failed(error);
+        Records::default()
+    });
+    let mut config = files.with_records(Arc::new(records));
     config
         .streams
         .retain(|_, stream| stream.source.config_error.is_none());
-    for error in errors.iter() {
+    let beyond_files = config.problems.iter().skip(files.config().problems.len());
+    for error in errors.iter().chain(beyond_files) {
         report.failed(error);
+    }
+    for warning in &config.warnings {
+        report.note(warning);
+    }
+    if !config.records.is_empty() {
+        let [streams, alerts] = Section::ALL.map(|section| config.records.count(section));
+        report.note(format_args!(
+            "stored through the API: streams: {streams}, alerts: {alerts}"
+        ));
     }
     if report.failures == 0 {
         let (streams, sinks) = (config.streams.len(), config.sinks.len());
@@ -290,6 +306,15 @@ async fn check_fleet(config: &Config, report: &mut Report) {
                 "fleet: NATS has JetStream, and no bucket yet, for which a cluster needs 3 servers up; node: {}",
                 settings.node
             )),
+            Err(error) => return report.failed(format_args!("fleet: {error}")),
+        }
+        match SharedConfig::new(settings.clone()).read().await {
+            Ok((_, SharedContent::Unreadable { reason, .. })) => {
+                report.failed(format_args!("fleet: {reason}"))
+            }
+            Ok(_) if config.access.allows_writing() && settings.secret.is_none() => report
+                .note("fleet: the API cannot write until every node has the same `secret_file`"),
+            Ok(_) => {}
             Err(error) => report.failed(format_args!("fleet: {error}")),
         }
     }

@@ -8,6 +8,7 @@ mod check;
 mod completions;
 mod control;
 mod exit;
+mod export;
 mod fleet;
 mod log_queue;
 mod logging;
@@ -41,6 +42,8 @@ enum Command {
     Check(check::Args),
     /// Find ONVIF cameras, or add cameras from a spreadsheet
     Cameras(cameras::Args),
+    /// Print the cameras, rules and alerts that the API has stored, as TOML
+    Export(export::Args),
     /// Try the alerts of a config
     Alerts(alerts::Args),
     /// Inspect a fleet of servers that share their cameras
@@ -66,6 +69,7 @@ impl Command {
             Self::Reload(args) => reload::run(args),
             Self::Check(args) => check::run(args),
             Self::Cameras(args) => cameras::run(args),
+            Self::Export(args) => export::run(args),
             Self::Alerts(args) => alerts::run(args),
             Self::Fleet(args) => fleet::run(args),
             Self::Analyze(args) => analyze::run(args),

@@ -83,10 +83,14 @@ impl DetectorSet {
             .collect()
     }
 
+    pub(super) fn get(&self, key: &str) -> Option<&Detector> {
+        Some(&self.0.get(key)?.detector)
+    }
+
     /// Those of the stream's detectors that are loaded, in its order.
     pub fn of(&self, stream: &StreamConfig) -> impl Iterator<Item = &Detector> {
         let names = stream.detectors.iter();
-        names.filter_map(|name| Some(&self.0.get(name)?.detector))
+        names.filter_map(|name| self.get(name))
     }
 
     /// Fails if a rule of the config's stream `name` names a label that its detectors never report,
@@ -100,6 +104,7 @@ impl DetectorSet {
                 config
                     .locations
                     .error("streams", name, format!("`thresholds`: {error}"))
+                    .in_field(&["thresholds"])
             })
     }
 

@@ -4,6 +4,7 @@
 //! [`Daemon::apply`] cannot fail: `diff` says what each stream needs, and `reconciler` does it.
 
 mod alert_labels;
+mod choices;
 pub mod control;
 mod detectors;
 mod diff;
@@ -12,10 +13,13 @@ mod heap;
 mod membership;
 mod process;
 mod reconciler;
+mod record_store;
 mod sampler;
 mod search;
 mod systemd;
+mod writes;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +28,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::alerts::Alerts;
 use crate::camera::Services;
@@ -36,7 +40,7 @@ use crate::ingest;
 use crate::metrics::Metrics;
 use crate::publish::{Bus, PreparedSinks, Sinks};
 use crate::search::{Search, SearchModel};
-use crate::spec::{Config, StorageSettings, StreamConfig};
+use crate::spec::{Config, StorageSettings};
 use crate::store::{self, EventStore};
 pub use detectors::DetectorSet;
 pub use heap::{reexec_without_gslice, spawn_trim_thread};
@@ -78,7 +82,7 @@ enum OnStreamError {
     Fail,
     /// At the start, where an error in the table of a detector is still fatal.
     StreamDown,
-    /// After a download, when other streams are running already.
+    /// After a download or a write, when other streams are running already.
     KeepRunning,
 }
 
@@ -195,29 +199,28 @@ impl Daemon {
             let Err(error) = loaded.await else {
                 continue;
             };
-            let is_fatal = match on_error {
-                OnStreamError::Fail => true,
-                OnStreamError::StreamDown => Config::stream_of_detector(&key).is_none(),
-                OnStreamError::KeepRunning => false,
-            };
+            let is_fatal = !matches!(on_error, OnStreamError::KeepRunning)
+                && Config::stream_of_detector(&key).is_none();
             if is_fatal {
                 return Err(error.into());
             }
-            config.withdraw_detector(&key, &error);
+            let errors = config.withdraw_detector(&key, &error);
+            config.problems.extend(errors);
         }
         let errors = detectors.stream_errors(self.engine(), &config, &self.config);
         for (name, error) in errors.await {
-            match on_error {
-                OnStreamError::Fail => return Err(error.into()),
-                OnStreamError::StreamDown | OnStreamError::KeepRunning => {
-                    config
-                        .streams
-                        .insert(name, StreamConfig::misconfigured(&error));
-                }
-            }
+            config.keep_down(&name, error);
         }
-        if let Some(error) = detectors.alert_errors(&config).next() {
-            return Err(error.into());
+        for error in Vec::from_iter(detectors.alert_errors(&config)) {
+            config
+                .alerts
+                .retain(|name, _| error.table() != Some(("alerts", name)));
+            config.problems.push(error);
+        }
+        match on_error {
+            OnStreamError::Fail => config.check_reload_of(&self.config)?,
+            OnStreamError::StreamDown => config.check_alerts_of_files()?,
+            OnStreamError::KeepRunning => {}
         }
         Ok(PreparedConfig {
             search_model: search::open_model(&config).await?,
@@ -228,6 +231,7 @@ impl Daemon {
     }
 
     pub async fn apply(&mut self, prepared: PreparedConfig) {
+        log_new_findings(&prepared.config, &self.config);
         self.config = Arc::new(prepared.config);
         self.detectors = Arc::new(prepared.detectors);
         search::configure(&self.services.search, prepared.search_model, &self.config);
@@ -251,6 +255,8 @@ impl Daemon {
         self.server.view().send_modify(|view| {
             view.engine = Some(self.engine().clone());
             view.fleet = self.fleet().cloned();
+            view.config = config.clone();
+            view.choices = Arc::new(self.detectors.choices(config));
         });
         self.metrics().config_loaded();
         for name in config.unused_alerts() {
@@ -280,6 +286,25 @@ impl Daemon {
         );
         // A second flush saves the cursors that the sinks have reached.
         let _ = timeout(STORE_FLUSH_TIMEOUT, self.store.flush()).await;
+    }
+}
+
+/// Each write gives a new config, so only what the `earlier` one did not have is logged.
+fn log_new_findings(config: &Config, earlier: &Config) {
+    let problems =
+        |config: &Config| Vec::from_iter(config.problems.iter().map(ToString::to_string));
+    let mut known = BTreeSet::from_iter(problems(earlier));
+    for problem in problems(config) {
+        if known.insert(problem.clone()) {
+            error!("{problem}");
+        }
+    }
+    for warning in config
+        .warnings
+        .iter()
+        .filter(|one| !earlier.warnings.contains(one))
+    {
+        warn!("{warning}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! The daemon as a process: its signals, its limits and its exit.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -11,10 +12,12 @@ use tracing::{error, info, warn};
 
 use super::control::ReloadRequests;
 use super::downloads::Downloads;
+use super::record_store::RecordStore;
+use super::writes::Writes;
 use super::{Daemon, OnStreamError, PreparedConfig, heap, systemd};
 use crate::fleet::Fleet;
 use crate::http::ReloadResult;
-use crate::spec::{Config, SecretFiles};
+use crate::spec::{Config, FileConfig, Records, SecretFiles};
 use crate::store;
 
 /// Longer than an orderly stop can take.
@@ -30,11 +33,15 @@ pub async fn serve(path: &Path) -> Result<()> {
     heap::spawn_trim_thread()?;
 
     let start = async {
-        let config = load_at_start(path).await?;
+        let (config, records) = load_at_start(path).await?;
         let downloads = Downloads::start(&config).await?;
-        anyhow::Ok((Daemon::start(downloads.hold_back(config)).await?, downloads))
+        anyhow::Ok((
+            Daemon::start(downloads.hold_back(config)).await?,
+            downloads,
+            records,
+        ))
     };
-    let (mut daemon, mut downloads) = tokio::select! {
+    let (mut daemon, mut downloads, records) = tokio::select! {
         started = systemd::extending_timeout(start) => started?,
         () = stop.received() => return Ok(()),
     };
@@ -42,13 +49,14 @@ pub async fn serve(path: &Path) -> Result<()> {
     let state = store::state_folder(daemon.config.server.state_dir.as_deref())?;
     let api = daemon.server.local_router();
     reloads.listen(state, path, api).await;
+    let mut writes = Writes::new(records, daemon.server.accept_writes(), &daemon);
     announce(&daemon, "ready");
 
     let ended = loop {
         let change = tokio::select! {
             biased;
             ended = wait_for_stop(&mut stop, &daemon) => break ended,
-            change = next_change(&mut reloads, path, &daemon, &mut downloads) => change,
+            change = next_change(&mut reloads, path, &daemon, &mut downloads, &mut writes) => change,
         };
         match change {
             Change::Reload(prepared) => {
@@ -58,6 +66,11 @@ pub async fn serve(path: &Path) -> Result<()> {
                 daemon.metrics().reloaded(result.accepted);
                 reloads.answer(result);
             }
+            Change::Write(Some(prepared)) => {
+                daemon.apply(prepared).await;
+                writes.answer(&daemon.config);
+            }
+            Change::Write(None) => {}
             Change::Download(Ok(prepared)) => daemon.apply(prepared).await,
             Change::Download(Err(error)) => {
                 error!("the streams that waited for a model stay down: {error:#}")
@@ -70,27 +83,30 @@ pub async fn serve(path: &Path) -> Result<()> {
 }
 
 /// There is no earlier config to fall back on, so an error in a stream takes down that stream alone.
-async fn load_at_start(path: &Path) -> Result<Config> {
+async fn load_at_start(path: &Path) -> Result<(Config, RecordStore)> {
     let path = path.to_owned();
-    let load = move || Config::load_leniently(&path, SecretFiles::Read);
-    let (config, errors) = tokio::task::spawn_blocking(load).await?;
+    let load = move || FileConfig::load_leniently(&path, SecretFiles::Read);
+    let (files, errors) = tokio::task::spawn_blocking(load).await?;
     if let Some(fatal) = errors.fatal() {
         return Err(fatal.clone().into());
     }
-    for error in errors.iter() {
-        error!("{error}");
-    }
-    Ok(config)
+    let (store, records) = RecordStore::open(files.config()).await?;
+    let config = tokio::task::spawn_blocking(move || files.with_records(records)).await?;
+    config.check_alerts_of_files()?;
+    Ok((config, store))
 }
 
-async fn load(path: &Path) -> Result<Config> {
+async fn load(path: &Path, records: Arc<Records>) -> Result<Config> {
     let path = path.to_owned();
-    Ok(tokio::task::spawn_blocking(move || Config::load(&path, SecretFiles::Read)).await??)
+    let load =
+        move || FileConfig::load(&path, SecretFiles::Read).map(|files| files.with_records(records));
+    Ok(tokio::task::spawn_blocking(load).await??)
 }
 
 enum Change {
     Reload(Result<PreparedConfig>),
     Download(Result<PreparedConfig>),
+    Write(Option<PreparedConfig>),
 }
 
 async fn next_change(
@@ -98,11 +114,15 @@ async fn next_change(
     path: &Path,
     daemon: &Daemon,
     downloads: &mut Downloads,
+    writes: &mut Writes,
 ) -> Change {
     tokio::select! {
         () = reloads.next() => {
             systemd::reloading();
             Change::Reload(systemd::extending_timeout(prepare_reload(path, daemon, downloads)).await)
+        }
+        () = writes.wait(&daemon.config.records) => {
+            Change::Write(writes.prepare(daemon, downloads).await)
         }
         config = downloads.next_config() => {
             Change::Download(daemon.prepare_with(config, OnStreamError::KeepRunning).await)
@@ -115,7 +135,7 @@ async fn prepare_reload(
     daemon: &Daemon,
     downloads: &mut Downloads,
 ) -> Result<PreparedConfig> {
-    let config = load(path).await?;
+    let config = load(path, daemon.config.records.clone()).await?;
     let prepared = daemon.prepare(downloads.hold_back(config.clone())).await?;
     downloads.set_config(config);
     Ok(prepared)

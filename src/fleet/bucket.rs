@@ -88,6 +88,16 @@ impl Bucket {
 
     /// The key's current revision and value. It asks the leader, since a replica may be behind.
     pub async fn read(&self, key: &str) -> Result<(u64, Option<KvRecord>), Error> {
+        let (revision, value) = self.read_value(key).await?;
+        Ok((
+            revision,
+            KvRecord::parse(key, &value).filter(|_| revision > 0),
+        ))
+    }
+
+    /// The value of a key that is missing or deleted is empty.
+    pub async fn read_value(&self, key: &str) -> Result<(u64, Vec<u8>), Error> {
+        self.nats.require_connection()?;
         let subject = format!("{}{key}", self.store.prefix);
         match self
             .store
@@ -95,8 +105,10 @@ impl Bucket {
             .get_last_raw_message_by_subject(&subject)
             .await
         {
-            Ok(message) => Ok((message.sequence, KvRecord::parse(key, &message.payload))),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok((0, None)),
+            Ok(message) => Ok((message.sequence, message.payload.into())),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {
+                Ok((0, Vec::new()))
+            }
             Err(error) => Err(self.nats.explain(error)),
         }
     }
@@ -118,6 +130,28 @@ impl Bucket {
                 deleted.await.map(|()| revision + 1)
             }
         };
+        self.outcome(written)
+    }
+
+    /// Like [`Self::write`], for a value of any size.
+    pub async fn write_value(
+        &self,
+        key: &str,
+        value: Vec<u8>,
+        revision: u64,
+    ) -> Result<Option<u64>, Error> {
+        const HEADER_BYTES: usize = 256;
+        self.nats.require_connection()?;
+        let (size, limit) = (value.len() + HEADER_BYTES, self.nats.max_payload());
+        if size > limit {
+            return Err(Error::Refused(format!(
+                "this needs a message of {size} bytes, and NATS takes {limit}; raise its `max_payload`"
+            )));
+        }
+        self.outcome(self.store.update(key, value.into(), revision).await)
+    }
+
+    fn outcome(&self, written: Result<u64, kv::UpdateError>) -> Result<Option<u64>, Error> {
         match written {
             Ok(revision) => Ok(Some(revision)),
             Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),

@@ -1,6 +1,5 @@
 //! Saves the node's leases in its state folder, for a start while NATS is unreachable.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::{HEARTBEAT_INTERVAL, HeldLeases};
+use crate::files;
 use crate::log_throttle::LogThrottle;
 
 const FILE: &str = "leases.json";
@@ -55,11 +55,11 @@ pub(super) async fn save_changes(folder: PathBuf, mut held_leases: watch::Receiv
 }
 
 fn save(folder: &Path, held_leases: &HeldLeases) -> Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(held_leases)?)?;
-    file.as_file().sync_all()?;
-    file.persist(folder.join(FILE))?;
-    Ok(())
+    Ok(files::replace_private(
+        folder,
+        FILE,
+        &serde_json::to_vec(held_leases)?,
+    )?)
 }
 
 #[cfg(test)]

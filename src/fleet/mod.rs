@@ -20,6 +20,7 @@ mod records;
 mod roster;
 mod rpc;
 mod server_error;
+mod shared_config;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,7 @@ pub use self::overview::{Assignment, NodeState, Overview, SHOW_LOST_FOR};
 pub use self::records::Load;
 pub use self::roster::Roster;
 pub use self::rpc::{Head, Reply, Rpc};
+pub use self::shared_config::{SharedConfig, SharedContent};
 use crate::endpoint::Endpoint;
 use crate::message::LeaseEpoch;
 use crate::secret::Secret;
@@ -113,6 +115,7 @@ impl Fleet {
         let node = Arc::new(Node {
             member: Mutex::new(Member::new(&settings.node, cameras, settings.capacity)),
             state: watch::Sender::new(ConnectionState::Joining),
+            other_changes: watch::Sender::default(),
             settings: settings.clone(),
         });
         let leaving = CancellationToken::new();
@@ -149,6 +152,13 @@ impl Fleet {
 
     pub fn held_leases(&self) -> watch::Receiver<HeldLeases> {
         lock(&self.node.member).held_leases()
+    }
+
+    /// Marked as changed at first, and whenever the [`SharedConfig`] may have changed.
+    pub fn shared_config_changes(&self) -> watch::Receiver<()> {
+        let mut changes = self.node.other_changes.subscribe();
+        changes.mark_changed();
+        changes
     }
 
     pub fn configure(&self, cameras: Arc<CameraList>, capacity: Option<u32>) {

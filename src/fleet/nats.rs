@@ -105,6 +105,11 @@ impl Nats {
         }
     }
 
+    /// The size of the largest message that the server takes, with its headers.
+    pub fn max_payload(&self) -> usize {
+        self.client.server_info().max_payload
+    }
+
     pub async fn find(&self) -> Result<Option<kv::Store>, Error> {
         self.require_connection()?;
         let error = match self.jetstream.get_key_value(&self.bucket).await {

@@ -52,6 +52,8 @@ pub(super) struct Node {
     pub settings: FleetSettings,
     pub member: Mutex<Member>,
     pub state: watch::Sender<ConnectionState>,
+    /// Signals a change, or a possible one, to a key that is neither a heartbeat nor a lease.
+    pub other_changes: watch::Sender<()>,
 }
 
 impl Node {
@@ -207,10 +209,14 @@ impl Node {
             Err(error) => return bucket.restore().await.and(Err(error)),
         };
         lock(&self.member).reset_view();
+        self.other_changes.send_replace(());
         unread_heartbeats.store(0, Ordering::Relaxed);
         let read = async {
             while let Some(entry) = entries.try_next().await? {
                 unread_heartbeats.store(0, Ordering::Relaxed);
+                if entry.record.is_none() {
+                    self.other_changes.send_replace(());
+                }
                 lock(&self.member).apply(entry);
             }
             Err(Error::Unavailable("the watch has ended".into()))

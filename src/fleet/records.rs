@@ -98,7 +98,7 @@ pub(super) struct Entry {
     pub revision: u64,
     /// When it was written, by the NATS server's clock.
     pub written: Timestamp,
-    /// `None` for a key that is not sightd's.
+    /// `None` for a key that is neither a heartbeat nor a lease.
     pub record: Option<KvRecord>,
 }
 

@@ -18,13 +18,16 @@ pub struct FleetResponse {
 }
 
 pub async fn overview(State(api): ApiState) -> Json<Option<FleetResponse>> {
+    let view = api.view.borrow();
+    let unreadable = view.config.records.unreadable.as_ref();
     let describe = |fleet: &Fleet| {
         let overview = fleet.overview();
         let mut warnings = overview.warnings();
         warnings.extend(fleet.rpc().warning());
+        warnings.extend(unreadable.map(|one| one.reason.clone()));
         FleetResponse { overview, warnings }
     };
-    Json(api.view.borrow().fleet.as_ref().map(describe))
+    Json(view.fleet.as_ref().map(describe))
 }
 
 pub async fn cameras(State(api): ApiState) -> Json<Vec<Assignment>> {

@@ -3,6 +3,7 @@
 
 mod auth;
 mod clients;
+mod config;
 mod counts;
 mod dashboard;
 mod event_pages;
@@ -18,6 +19,7 @@ mod metrics;
 mod openapi;
 mod peers;
 mod probes;
+mod refusal;
 mod reload;
 mod routes;
 mod session;
@@ -25,6 +27,7 @@ mod stream_list;
 mod streams;
 mod throttle;
 mod times;
+mod writes;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -36,13 +39,15 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
+pub use self::config::{Choices, DetectorChoice};
 use self::listener::Port;
 pub use self::reload::ReloadResult;
+pub use self::writes::{WriteRequest, Written};
 use crate::camera::CameraView;
 use crate::engine::Engine;
 use crate::evidence::EvidenceStore;
@@ -59,6 +64,10 @@ pub struct DaemonView {
     /// Set once the back end and the models are loaded.
     pub engine: Option<Engine>,
     pub fleet: Option<Fleet>,
+    pub config: Arc<Config>,
+    pub choices: Arc<Choices>,
+    /// Set once the daemon takes writes.
+    pub writes: Option<mpsc::Sender<WriteRequest>>,
     /// Sorted by name.
     pub streams: Vec<CameraView>,
     /// The latest reload, if there has been one.
@@ -179,6 +188,13 @@ impl Server {
 
     pub fn view(&self) -> &watch::Sender<DaemonView> {
         &self.view
+    }
+
+    /// Returns the API's requests to write. Until this is called, they are refused.
+    pub fn accept_writes(&self) -> mpsc::Receiver<WriteRequest> {
+        let (sender, requests) = mpsc::channel(writes::QUEUE_LEN);
+        self.view.send_modify(|view| view.writes = Some(sender));
+        requests
     }
 
     /// The API for the control socket, whose clients count as coming from loopback.

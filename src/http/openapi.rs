@@ -1,11 +1,13 @@
 //! The OpenAPI document, made from the routes and their types.
 
 use axum::Json;
+use axum::http::Method;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::auth;
+use super::refusal::Refusal;
 use super::routes::{self, JSON, Route, TEXT};
 
 pub async fn serve() -> Json<Value> {
@@ -73,6 +75,17 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         operation["responses"][status.to_string()] =
             json!({ "description": meaning, "content": { media_type: {} } });
     }
+    for (status, meaning) in route.refusals {
+        let body = json!({ "schema": schemas.subschema_for::<Refusal>() });
+        operation["responses"][status.to_string()] =
+            json!({ "description": meaning, "content": { JSON: body } });
+    }
+    if route.method == Method::DELETE
+        && let Some(responses) = operation["responses"].as_object_mut()
+    {
+        responses.remove("200");
+        responses["204"]["content"] = json!({});
+    }
     operation
 }
 
@@ -95,5 +108,11 @@ fn parameters(route: &Route) -> Vec<Value> {
     let in_query = fields.flatten().map(|(name, schema)| {
         json!({ "name": name, "in": "query", "description": schema["description"], "schema": schema })
     });
-    in_path.chain(in_query).collect()
+    let is_conditional = matches!(route.method, Method::PUT | Method::DELETE);
+    let in_headers = ["If-Match", "If-None-Match"]
+        .into_iter()
+        .filter(|_| is_conditional);
+    let in_headers = in_headers
+        .map(|name| json!({ "name": name, "in": "header", "schema": { "type": "string" } }));
+    in_path.chain(in_query).chain(in_headers).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::{DefaultBodyLimit, Extension};
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodRouter, delete, get, post, put};
@@ -10,13 +11,13 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::peers::ScopeQuery;
 use super::{
-    Api, ApiError, auth, counts, dashboard, event_pages, events, evidence, fleet, links, messages,
-    metrics, openapi, probes, reload, session, stream_list, streams,
+    Api, ApiError, auth, config, counts, dashboard, event_pages, events, evidence, fleet, links,
+    messages, metrics, openapi, probes, reload, session, stream_list, streams, writes,
 };
 use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
 use crate::message::Message;
-use crate::spec::Right;
+use crate::spec::{Keys, Right, Section, TableView, limits};
 
 pub const TEXT: &str = "text/plain";
 pub const JSON: &str = "application/json";
@@ -34,6 +35,16 @@ const NO_FILE: (u16, &str) = (
 const NODE_MISSING: (u16, &str) = (503, "A node of the fleet that may have it gave no answer.");
 const PARTIAL_CONTENT: (u16, &str) = (206, "The part that `Range` asked for.");
 const RANGE_NOT_SATISFIABLE: (u16, &str) = (416, "`Range` starts past the end.");
+const NO_TABLE: (u16, &str) = (404, "Nothing has this name.");
+const OF_FILE: (u16, &str) = (409, "Only a config file can make this change.");
+const STALE: (u16, &str) = (412, "`If-Match` or `If-None-Match` does not hold.");
+const TOO_LARGE: (u16, &str) = (413, "The body is too large.");
+const INVALID: (u16, &str) = (
+    422,
+    "A key is wrong, or the change would break another stream or alert.",
+);
+const NO_PRECONDITION: (u16, &str) = (428, "It exists, and there is no `If-Match`.");
+const NOT_STORED: (u16, &str) = (503, "The change cannot be stored at present.");
 
 type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 
@@ -50,6 +61,8 @@ pub struct Route {
     pub body: Option<SchemaFn>,
     /// The responses besides 200, those of authorisation, and the 400 for an invalid query.
     pub other_responses: &'static [(u16, &'static str)],
+    /// The responses whose body is a [`Refusal`](super::refusal::Refusal).
+    pub refusals: &'static [(u16, &'static str)],
     handler: MethodRouter<Arc<Api>>,
 }
 
@@ -82,6 +95,7 @@ impl Route {
             query: None,
             body: None,
             other_responses: &[],
+            refusals: &[],
             handler,
         }
     }
@@ -109,6 +123,11 @@ impl Route {
 
     fn with_query<T: JsonSchema>(mut self) -> Self {
         self.query = Some(T::json_schema);
+        self
+    }
+
+    fn with_refusals(mut self, refusals: &'static [(u16, &'static str)]) -> Self {
+        self.refusals = refusals;
         self
     }
 
@@ -240,7 +259,63 @@ pub fn list() -> impl Iterator<Item = Route> {
             .needs(Right::Events)
             .responds_with(JSON, "This document."),
     ];
-    probe_routes().into_iter().chain(api)
+    probe_routes().into_iter().chain(api).chain(config_routes())
+}
+
+/// The routes that read and write streams and alerts.
+fn config_routes() -> impl Iterator<Item = Route> {
+    let others = [
+        Route::post(
+            "/api/v1/streams",
+            writes::add_streams.layer(DefaultBodyLimit::max(limits::BYTES as usize)),
+        )
+        .responds_with(JSON, "Adds many streams: all of them, or none.")
+        .with_query::<writes::Options>()
+        .with_body::<writes::NewStreams>()
+        .with_schema::<writes::AddedStreams>()
+        .with_refusals(&[TOO_LARGE, INVALID, NOT_STORED]),
+        Route::new("/api/v1/config", config::names)
+            .responds_with(JSON, "The name and the source of every stream and alert.")
+            .with_schema::<config::Names>(),
+        Route::new("/api/v1/config.toml", config::export)
+            .needs(Right::Write)
+            .responds_with(config::TOML, "What the API has stored, without passwords."),
+        Route::new("/api/v1/choices", config::choices)
+            .responds_with(JSON, "What the keys of a stream or an alert may name.")
+            .with_schema::<config::Choices>(),
+    ];
+    let streams = table_routes("/api/v1/streams/{name}", Section::Streams);
+    let alerts = table_routes("/api/v1/alerts/{name}", Section::Alerts);
+    streams.into_iter().chain(alerts).chain(others)
+}
+
+fn table_routes(path: &'static str, section: Section) -> [Route; 3] {
+    let section = Extension(section);
+    [
+        Route::new(path, writes::get.layer(section))
+            .responds_with(JSON, "Its keys, with an `ETag`.")
+            .with_schema::<TableView>()
+            .with_refusals(&[NO_TABLE]),
+        Route::put(path, writes::put.layer(section))
+            .responds_with(JSON, "Creates it, or with `If-Match` replaces it.")
+            .with_query::<writes::Options>()
+            .with_body::<Keys>()
+            .with_schema::<TableView>()
+            .with_responses(&[(201, "It was created.")])
+            .with_refusals(&[
+                OF_FILE,
+                STALE,
+                TOO_LARGE,
+                INVALID,
+                NO_PRECONDITION,
+                NOT_STORED,
+            ]),
+        Route::delete(path, writes::delete.layer(section))
+            .responds_with(TEXT, "Deletes what the API has stored under this name.")
+            .with_query::<writes::Options>()
+            .with_responses(&[(204, "It was deleted.")])
+            .with_refusals(&[NO_TABLE, OF_FILE, STALE, INVALID, NOT_STORED]),
+    ]
 }
 
 fn router(routes: impl IntoIterator<Item = Route>) -> Router<Arc<Api>> {

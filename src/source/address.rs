@@ -64,7 +64,7 @@ impl Source {
         if text.contains(char::is_control) {
             return Err(SourceError::Control);
         }
-        let Some((scheme, rest)) = text.split_once("://") else {
+        let Some((scheme, _)) = text.split_once("://") else {
             return if is_path(text, base) {
                 Ok(Self::File(base.join(text)))
             } else {
@@ -78,11 +78,34 @@ impl Source {
                 .filter(|path| is_path(&path.to_string_lossy(), base))
                 .map(Self::File)
                 .ok_or(SourceError::FileUrl),
-            scheme => {
-                let (protocol, tls) = scheme_named(scheme).ok_or(SourceError::Scheme)?;
-                CameraUrl::parse(rest, protocol, tls).map(Self::Camera)
-            }
+            _ => text.parse().map(Self::Camera),
         }
+    }
+}
+
+impl Source {
+    /// A camera's URL without its login, or a file's path. It may hold a password all the same.
+    pub fn without_login(&self) -> String {
+        match self {
+            Self::Camera(url) => url.without_login(),
+            Self::File(path) => path.display().to_string(),
+        }
+    }
+}
+
+/// Unlike [`Source::parse`], it refuses a file without looking for it.
+impl std::str::FromStr for CameraUrl {
+    type Err = SourceError;
+
+    fn from_str(text: &str) -> Result<Self, SourceError> {
+        let text = text.trim();
+        if text.contains(char::is_control) {
+            return Err(SourceError::Control);
+        }
+        let (scheme, rest) = text.split_once("://").ok_or(SourceError::Scheme)?;
+        let (protocol, tls) =
+            scheme_named(&scheme.to_ascii_lowercase()).ok_or(SourceError::Scheme)?;
+        Self::parse(rest, protocol, tls)
     }
 }
 
@@ -161,6 +184,21 @@ impl CameraUrl {
             (Protocol::Http, true) => 443,
         };
         format!("{address}:{default_port}")
+    }
+
+    /// The whole URL but for its login, in one spelling. Its path may hold a password.
+    pub fn without_login(&self) -> String {
+        let host_and_port = self.address();
+        Self {
+            host_and_port,
+            ..self.clone()
+        }
+        .location()
+    }
+
+    pub fn is_same_rtsp_server(&self, other: &Self) -> bool {
+        let server = |url: &Self| (url.protocol, url.tls, url.address());
+        self.protocol == Protocol::Rtsp && server(self) == server(other)
     }
 
     pub(super) fn host_and_port(&self) -> &str {

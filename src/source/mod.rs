@@ -24,7 +24,7 @@ mod settings;
 mod status;
 mod writer;
 
-pub use address::{CameraUrl, Source};
+pub use address::{CameraUrl, Source, SourceError};
 pub(crate) use camera::CameraSession;
 pub use disconnect::{ConnectionPhase, DisconnectReason, Limit};
 pub(crate) use encoded::{EncodedFrame, FrameInfo, Loss, StreamFormat};

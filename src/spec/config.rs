@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio_rustls::rustls::ServerConfig;
 
 use super::locations::KeyLocations;
-use super::{Error, MOTION, detector_name, explain};
+use super::{Error, FileConfig, MOTION, Records, detector_name, explain};
 use crate::alerts::AlertSettings;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings, StreamSettings};
 use crate::engine::EngineSettings;
@@ -44,6 +44,14 @@ pub struct Config {
     pub sinks: BTreeMap<String, SinkSettings>,
     pub alerts: BTreeMap<String, AlertSettings>,
     pub locations: KeyLocations,
+    /// The files that it was made from, if any.
+    pub files: Option<Arc<FileConfig>>,
+    /// What the API has added to them.
+    pub records: Arc<Records>,
+    /// The errors that keep a stream down or an alert off.
+    pub problems: Vec<Error>,
+    /// What an operator should know about the records.
+    pub warnings: Vec<String>,
 }
 
 impl Default for Config {
@@ -65,11 +73,30 @@ impl Default for Config {
             sinks: BTreeMap::new(),
             alerts: BTreeMap::new(),
             locations: KeyLocations::default(),
+            files: None,
+            records: Arc::default(),
+            problems: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }
 
 impl Config {
+    pub fn files(&self) -> &Arc<FileConfig> {
+        static NO_FILES: LazyLock<Arc<FileConfig>> = LazyLock::new(Arc::default);
+        self.files.as_ref().unwrap_or_else(|| &NO_FILES)
+    }
+
+    /// Keeps the stream `name` down because of `error`. Its first error is the cause that it shows.
+    pub fn keep_down(&mut self, name: &str, error: Error) {
+        let stream = self.streams.get(name);
+        if stream.is_none_or(|stream| stream.source.config_error.is_none()) {
+            self.streams
+                .insert(name.to_owned(), StreamConfig::misconfigured(&error));
+        }
+        self.problems.push(error);
+    }
+
     /// The stream called `name`, or the only one there is.
     pub fn stream(&self, name: Option<&str>) -> Result<(&String, &StreamConfig), Error> {
         if let Some(name) = name {
@@ -118,7 +145,10 @@ impl Config {
         match wanted.find(|label| !given.contains(label.as_str())) {
             Some(label) => {
                 let problem = explain::unknown("label", label, given.iter().copied());
-                Err(self.locations.error("alerts", name, problem))
+                Err(self
+                    .locations
+                    .error("alerts", name, problem)
+                    .in_field(&["labels"]))
             }
             None => Ok(()),
         }
@@ -147,7 +177,14 @@ impl Config {
             Some((rule, label)) => {
                 let problem = explain::unknown("label", label, given());
                 let problem = format!("rule `{rule}`: {problem}");
-                Err(self.locations.error("streams", name, problem))
+                let rules = &self.streams[name].rules;
+                let table = match rule {
+                    _ if rules.lines.contains_key(rule) => "lines",
+                    _ if rules.zones.contains_key(rule) => "zones",
+                    _ => "ignore",
+                };
+                let error = self.locations.error("streams", name, problem);
+                Err(error.in_field(&[table, rule, "labels"]))
             }
             None => Ok(()),
         }

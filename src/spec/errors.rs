@@ -10,12 +10,58 @@ pub const MAX_ERRORS_PER_TABLE: usize = 32;
 
 /// One line: the file, the line, the key, what is wrong and the likely fix.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[error("{text}")]
+pub struct Error {
+    text: String,
+    /// The key at fault, from its section on. It is empty if there is none.
+    key: Vec<String>,
+    problem: String,
+}
 
 impl Error {
     pub(super) fn new(message: impl Display) -> Self {
-        Self(message.to_string())
+        let text = message.to_string();
+        Self {
+            problem: text.clone(),
+            key: Vec::new(),
+            text,
+        }
+    }
+
+    /// Records the key and the problem that the text names.
+    pub(super) fn about(self, key: &[&str], problem: impl Display) -> Self {
+        Self {
+            key: key.iter().map(|&part| part.to_owned()).collect(),
+            problem: problem.to_string(),
+            text: self.text,
+        }
+    }
+
+    /// Says which key of its table is at fault, and leaves the text as it is.
+    pub fn in_field(mut self, field: &[&str]) -> Self {
+        self.key.truncate(2);
+        self.key.extend(field.iter().map(|&part| part.to_owned()));
+        self
+    }
+
+    /// The section and the name of the table at fault.
+    pub fn table(&self) -> Option<(&str, &str)> {
+        Some((self.key.first()?, self.key.get(1)?))
+    }
+
+    /// The key inside [`Self::table`].
+    pub fn field(&self) -> &[String] {
+        self.key.get(2..).unwrap_or_default()
+    }
+
+    /// What is wrong, without the file and the key.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+
+    pub fn without_location(&self) -> String {
+        let key = Vec::from_iter(self.key.iter().map(String::as_str));
+        explain::at_key(&key, &self.problem)
     }
 }
 

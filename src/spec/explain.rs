@@ -29,6 +29,14 @@ pub fn dotted(key: &[&str]) -> String {
     parts.join(".")
 }
 
+/// Puts `key` before `problem`, unless it is empty or cannot be shown.
+pub fn at_key(key: &[&str], problem: &str) -> String {
+    if key.is_empty() || !key.iter().all(|part| is_printable(part)) {
+        return problem.to_owned();
+    }
+    format!("{}: {problem}", dotted(key))
+}
+
 pub fn missing(key: &str) -> String {
     format!("`{key}` is missing")
 }

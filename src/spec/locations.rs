@@ -12,22 +12,37 @@ use super::{Error, explain};
 #[derive(Clone, Debug)]
 pub struct Location {
     pub file: Arc<Path>,
-    pub line: usize,
+    /// `None` for a table that came through the API, which `file` then describes.
+    pub line: Option<usize>,
 }
 
 impl Location {
+    pub fn api() -> Self {
+        Self {
+            file: Path::new("the API").into(),
+            line: None,
+        }
+    }
+
+    /// Of a table of a `file` to which the API has added keys.
+    pub fn api_over(file: &Self) -> Self {
+        Self {
+            file: Path::new(&format!("{file} and the API")).into(),
+            line: None,
+        }
+    }
+
     /// An error about `key`, which is written here. The key of a file's root is empty.
     pub fn error(&self, key: &[&str], problem: impl Display) -> Error {
-        if key.is_empty() || !key.iter().all(|part| explain::is_printable(part)) {
-            return Error::new(format_args!("{self}: {problem}"));
-        }
-        Error::new(format_args!("{self}: {}: {problem}", explain::dotted(key)))
+        let problem = problem.to_string();
+        Error::new(format_args!("{self}: {}", explain::at_key(key, &problem))).about(key, problem)
     }
 }
 
 impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file.display(), self.line)
+        write!(f, "{}", self.file.display())?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }
 
@@ -40,7 +55,8 @@ impl KeyLocations {
     pub fn error(&self, section: &str, name: &str, problem: impl Display) -> Error {
         match self.get(&[section, name]) {
             Some(location) => location.error(&[section, name], format_args!("{problem:#}")),
-            None => Error::new(format_args!("{section}.{name}: {problem:#}")),
+            None => Error::new(format_args!("{section}.{name}: {problem:#}"))
+                .about(&[section, name], format_args!("{problem:#}")),
         }
     }
 

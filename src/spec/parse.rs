@@ -35,12 +35,23 @@ pub struct SpecFile {
     /// Without the keys and tables that did not deserialise.
     pub spec: Spec,
     path: Arc<Path>,
-    lines: KeyLines,
+    /// `None` for the API.
+    lines: Option<KeyLines>,
     /// The tables from which a key was removed because of an error.
     incomplete: BTreeSet<Vec<String>>,
 }
 
 impl SpecFile {
+    /// Stands for the API when one of its tables is resolved.
+    pub fn of_api(folder: &Path) -> Self {
+        Self {
+            spec: Spec::default(),
+            path: folder.join("api").into(),
+            lines: None,
+            incomplete: BTreeSet::new(),
+        }
+    }
+
     /// Where the file's relative paths start.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
@@ -63,9 +74,12 @@ impl SpecFile {
     }
 
     fn location(&self, key: &[&str]) -> Location {
+        let Some(lines) = &self.lines else {
+            return Location::api();
+        };
         Location {
             file: self.path.clone(),
-            line: self.lines.line(key).unwrap_or(1),
+            line: lines.line(key).or(Some(1)),
         }
     }
 }
@@ -106,7 +120,7 @@ pub fn parse(
             Ok(root) => root.into_inner(),
             Err(error) => {
                 let offset = error.span().map_or(0, |span| span.start);
-                let (file, line) = (path.clone(), starts.line(offset));
+                let (file, line) = (path.clone(), Some(starts.line(offset)));
                 let problem = explain::syntax(error.message(), &text, offset);
                 let scope = file_scope();
                 is_complete &= scope != Scope::Config;
@@ -117,7 +131,7 @@ pub fn parse(
         let file = SpecFile {
             spec: Spec::default(),
             path: path.clone(),
-            lines: KeyLines::of(&root, &starts),
+            lines: Some(KeyLines::of(&root, &starts)),
             incomplete: BTreeSet::new(),
         };
         let section_errors = remove_invalid_sections(&file, &mut root);
@@ -361,7 +375,7 @@ impl Parser<'_> {
     fn report_at(&mut self, offset: usize, key: &[&str], problem: String) {
         let location = Location {
             file: self.file.path.clone(),
-            line: self.starts.line(offset),
+            line: Some(self.starts.line(offset)),
         };
         let error = location.error(key, problem);
         self.errors.add(Scope::of_key(key), error);

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::errors::ConfigErrors;
 use super::tests::{SAMPLE, folder_with_named_files, load, sample_with_examples};
 use super::*;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 ///
 /// `Debug` shows a mask, and there is no `Display`. It serialises as `{ redacted = true }`, which
 /// does not deserialise, so a redacted config cannot be run with the mask for a password. Only
-/// [`Spec::to_toml_with_secrets`](super::Spec::to_toml_with_secrets) writes the text.
+/// [`Spec::to_toml_with_secrets`](super::Spec::to_toml_with_secrets) and the API's records hold the text.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
 pub struct Sensitive {

@@ -99,13 +99,26 @@ impl Config {
     }
 
     /// Removes the detector `key`, and keeps the streams that use it down, with `error` as the cause.
-    pub fn withdraw_detector(&mut self, key: &str, error: &Error) {
+    /// It returns that error for each of them.
+    pub fn withdraw_detector(&mut self, key: &str, error: &Error) -> Vec<Error> {
         self.detectors.remove(key);
-        for stream in self.streams.values_mut() {
+        let field = if detector_name(key) == DETECT {
+            DETECT
+        } else {
+            "detectors"
+        };
+        let mut errors = Vec::new();
+        for (name, stream) in &mut self.streams {
             if stream.detectors.iter().any(|used| used == key) {
                 *stream = super::StreamConfig::misconfigured(error);
+                errors.push(
+                    error
+                        .clone()
+                        .about(&["streams", name, field], error.problem()),
+                );
             }
         }
+        errors
     }
 }
 

@@ -351,7 +351,8 @@ fn a_table_that_lost_a_key_is_not_used() {
                 [streams.a]\nurl = 'a.mp4'\nflow.gird = 1\n[streams.b]\nurl = 'b.mp4'";
     let folder = folder(&[("main.toml", main)]);
     let path = folder.path().join("main.toml");
-    let (config, errors) = Config::load_leniently(&path, SecretFiles::Read);
+    let (files, errors) = FileConfig::load_leniently(&path, SecretFiles::Read);
+    let config = files.config();
     assert_eq!(errors.iter().count(), 3);
     assert!(config.fleet.is_none() && config.detectors.is_empty());
     let is_down = |name: &str| config.streams[name].source.config_error.is_some();
@@ -362,7 +363,8 @@ fn a_table_that_lost_a_key_is_not_used() {
 fn a_mask_under_a_misspelt_stream_stops_the_start() {
     let mask = "[streams.gtae.masks.window]\npoints = [[0, 0], [1, 0], [1, 1]]";
     let folder = folder(&[("main.toml", &format!("{GATE}{mask}"))]);
-    let (_, errors) = Config::load_leniently(&folder.path().join("main.toml"), SecretFiles::Read);
+    let (_, errors) =
+        FileConfig::load_leniently(&folder.path().join("main.toml"), SecretFiles::Read);
     let fatal = errors.fatal().unwrap().to_string();
     assert!(fatal.contains("belong to no camera"), "{fatal}");
 }

@@ -63,10 +63,6 @@ impl Spec {
 
     /// TOML that deserialises to this spec. Every other way to serialise it redacts the passwords
     /// and the URLs.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "no command writes a config yet")
-    )]
     pub fn to_toml_with_secrets(&self) -> Result<Sensitive, toml::ser::Error> {
         let mut revealed = self.clone();
         for value in revealed.sensitive_values() {
@@ -78,9 +74,7 @@ impl Spec {
     fn sensitive_values(&mut self) -> Vec<&mut Sensitive> {
         let mut values = Vec::new();
         for stream in self.streams.values_mut().chain(&mut self.defaults) {
-            values.extend(&mut stream.url);
-            values.extend(&mut stream.evidence_url);
-            values.extend(&mut stream.password);
+            values.extend(stream.sensitive_values());
         }
         if let Some(fleet) = &mut self.fleet {
             values.extend(fleet.url.as_mut_slice());
@@ -214,6 +208,14 @@ pub struct StreamSpec {
     pub ignore: BTreeMap<String, IgnoreSpec>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub masks: BTreeMap<String, MaskSpec>,
+}
+
+impl StreamSpec {
+    pub(super) fn sensitive_values(&mut self) -> impl Iterator<Item = &mut Sensitive> {
+        [&mut self.url, &mut self.evidence_url, &mut self.password]
+            .into_iter()
+            .flatten()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

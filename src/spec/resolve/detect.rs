@@ -50,6 +50,10 @@ impl DetectKeys {
         keys
     }
 
+    pub fn model(&self) -> &ModelSource {
+        &self.model
+    }
+
     /// Reports the keys of a stream's own table that would have no effect.
     pub fn check_used(
         &self,

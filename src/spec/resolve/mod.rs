@@ -20,6 +20,7 @@ mod service;
 mod sink;
 mod stream;
 mod values;
+mod with_records;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,16 +30,17 @@ use super::parse::SpecFile;
 use super::{Config, MOTION, SecretFiles, Spec, is_plain};
 use resolver::Resolver;
 pub use secrets::read_password_argument;
+pub use with_records::FileConfig;
 
-/// Resolves every table that has no error, and adds the errors of the others to `errors`.
+/// Resolves every table but the alerts that has no error, and adds the errors of the others to `errors`.
 pub fn resolve(
-    files: &[SpecFile],
+    files: Vec<SpecFile>,
     locations: KeyLocations,
     secret_files: SecretFiles,
     errors: &mut ConfigErrors,
-) -> Config {
+) -> FileConfig {
     let mut tables = Tables {
-        files,
+        files: &files,
         secret_files,
         errors,
     };
@@ -93,23 +95,11 @@ pub fn resolve(
         |s| &s.sinks,
         |resolver, spec| sink::resolve(resolver, spec, node),
     );
-    let has_bad_stream = tables
-        .errors
-        .scoped()
-        .any(|(scope, _)| *scope != Scope::Config);
-    let known = alert::Known {
-        sinks: locations.names("sinks").collect(),
-        streams: (!has_bad_stream).then_some(&config.streams),
-    };
-    config.alerts = tables.named(
-        "alerts",
-        |s| &s.alerts,
-        |resolver, spec| alert::resolve(resolver, spec, &known),
-    );
     config.locations = locations;
     check_sinks_apart(&config, errors);
-    check_masks_have_streams(files, errors);
-    config
+    check_masks_have_streams(&files, errors);
+    config.add_misconfigured_streams(errors);
+    FileConfig::new(config, files, defaults, detect)
 }
 
 /// A mask under a misspelt stream name would leave the real camera unmasked, so it stops the start.
@@ -175,7 +165,7 @@ impl<'a> Tables<'a> {
 }
 
 /// The names of streams, detectors and sinks go into URLs, topics and file names.
-fn check_name(name: &str) -> Result<(), String> {
+pub fn check_name(name: &str) -> Result<(), String> {
     values::check_printable(name)?;
     if !is_plain(name) {
         return Err("a name may hold only letters, digits, `-` and `_`".into());

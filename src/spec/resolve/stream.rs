@@ -18,17 +18,18 @@ use crate::spec::types::StreamSpec;
 use crate::spec::{StreamConfig, explain, limits};
 
 /// What all the streams of a config are resolved against.
-pub struct Defaults<'a> {
+#[derive(Clone)]
+pub struct Defaults {
     /// Its source is a placeholder.
     stream: StreamConfig,
-    detector_names: BTreeSet<&'a str>,
+    detector_names: BTreeSet<String>,
 }
 
-impl<'a> Defaults<'a> {
-    pub fn new(detector_names: BTreeSet<&'a str>) -> Self {
+impl Defaults {
+    pub fn new(detector_names: BTreeSet<&str>) -> Self {
         Self {
             stream: StreamConfig::new(Source::File(PathBuf::new())),
-            detector_names,
+            detector_names: detector_names.into_iter().map(String::from).collect(),
         }
     }
 
@@ -62,6 +63,33 @@ impl<'a> Defaults<'a> {
             resolver.report_table(explain::missing("url"));
         }
         has_source.then_some(stream)
+    }
+
+    /// For a camera of the API, whose address must not get the login of `[defaults]`.
+    pub fn resolve_without_login<'s>(
+        &self,
+        resolver: &mut Resolver<'s>,
+        spec: &'s StreamSpec,
+    ) -> Option<StreamConfig> {
+        let mut defaults = self.clone();
+        defaults.stream.source.username = None;
+        defaults.stream.source.password = None;
+        defaults.resolve(resolver, spec)
+    }
+
+    /// For a file's camera to which the API has added keys. Its connection and its kernel stay as
+    /// they were `loaded`, and `spec` is [`without_local_files`].
+    pub fn resolve_again<'s>(
+        &self,
+        resolver: &mut Resolver<'s>,
+        spec: &'s StreamSpec,
+        loaded: &StreamConfig,
+    ) -> StreamConfig {
+        let mut stream = self.overwritten(resolver, spec, None);
+        stream.source.clone_from(&loaded.source);
+        stream.evidence_source.clone_from(&loaded.evidence_source);
+        stream.analysis.kernel.clone_from(&loaded.analysis.kernel);
+        stream
     }
 
     /// The main stream has the settings of the `analysed` one, but for a login in that one's URL.
@@ -118,7 +146,7 @@ impl<'a> Defaults<'a> {
     fn detectors(&self, names: &[String]) -> Result<Vec<String>, String> {
         for (index, name) in names.iter().enumerate() {
             if !self.detector_names.contains(name.as_str()) {
-                let known = self.detector_names.iter().copied();
+                let known = self.detector_names.iter().map(String::as_str);
                 return Err(explain::unknown("detector", name, known));
             }
             if names[..index].contains(name) {
@@ -126,6 +154,16 @@ impl<'a> Defaults<'a> {
             }
         }
         Ok(names.to_vec())
+    }
+}
+
+pub fn without_local_files(spec: StreamSpec) -> StreamSpec {
+    StreamSpec {
+        password: None,
+        password_file: None,
+        password_env: None,
+        kernel: None,
+        ..spec
     }
 }
 

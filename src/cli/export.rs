@@ -1,0 +1,33 @@
+//! `sightd export`: the streams and alerts that the API has stored, as TOML.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::control::SYSTEM_CONFIG;
+use super::output;
+use crate::spec::{self, Passwords, Records};
+use crate::store;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The daemon's config, which says where its state folder is
+    #[arg(short, long, value_name = "FILE", default_value = SYSTEM_CONFIG)]
+    config: PathBuf,
+    /// Write the passwords and the whole URLs too, so that the result can be run
+    #[arg(long)]
+    with_passwords: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let folder = store::state_folder(spec::stated_state_dir(&args.config)?.as_deref())?;
+    let passwords = if args.with_passwords {
+        Passwords::Include
+    } else {
+        Passwords::Hide
+    };
+    let mut out = output::open(None)?;
+    out.write_all(Records::read(&folder)?.to_toml(passwords)?.as_bytes())?;
+    Ok(out.flush()?)
+}

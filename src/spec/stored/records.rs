@@ -1,0 +1,236 @@
+//! All the records, their file in the state folder, and how two copies of them are merged.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Keys;
+
+pub const RECORDS_FILE: &str = "records.json";
+const FORMAT: u32 = 1;
+/// How many deletions of each section a fleet remembers, for nodes that were away.
+const MAX_DELETIONS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Section {
+    Streams,
+    Alerts,
+}
+
+impl Section {
+    pub const ALL: [Self; 2] = [Self::Streams, Self::Alerts];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Streams => "streams",
+            Self::Alerts => "alerts",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    /// How often the name has been written.
+    version: u64,
+    /// Unique to this write, and ordered by time.
+    pub id: Uuid,
+    /// `None` marks a deletion.
+    keys: Option<Keys>,
+    /// Where the file's camera was when its masks were stored, so that they follow it to a new name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+}
+
+/// Without the address, which may hold a password.
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.id, self.keys)
+    }
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+type Table = BTreeMap<String, Arc<Record>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Records {
+    format: u32,
+    streams: Table,
+    alerts: Table,
+    #[serde(skip)]
+    pub unreadable: Option<Unreadable>,
+}
+
+/// The fleet has records that this node cannot open.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unreadable {
+    pub reason: String,
+    /// The streams to which they give privacy masks. The node must not run those.
+    pub masked: Vec<String>,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            streams: Table::new(),
+            alerts: Table::new(),
+            unreadable: None,
+        }
+    }
+}
+
+impl Records {
+    /// Reads the file in the state `folder`, which need not exist.
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        let path = folder.join(RECORDS_FILE);
+        match std::fs::read(&path).and_then(|json| Self::from_json(&json)) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Self::default()),
+            read => read.map_err(|error| {
+                let path = path.display();
+                let message = format!(
+                    "cannot read {path}, with the cameras, rules and privacy masks that the API stored: {error}"
+                );
+                io::Error::new(error.kind(), message)
+            }),
+        }
+    }
+
+    pub fn from_json(json: &[u8]) -> io::Result<Self> {
+        match serde_json::from_slice::<Self>(json) {
+            Ok(records) if records.format == FORMAT => Ok(records),
+            Ok(_) => Err(io::Error::other("a later release of sightd wrote it")),
+            // Serde's own message may repeat a password.
+            Err(error) => Err(io::Error::other(format!(
+                "it is damaged at column {}; restore it from a backup, or delete it to do without them",
+                error.column()
+            ))),
+        }
+    }
+
+    /// It holds the URLs and the passwords.
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("every key of a record is a string")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        Section::ALL.iter().all(|&section| self.count(section) == 0)
+    }
+
+    pub fn count(&self, section: Section) -> usize {
+        self.iter(section).count()
+    }
+
+    /// Whether there is a record of this name in the section that has this name.
+    pub fn contains(&self, section: &str, name: &str) -> bool {
+        let mut sections = Section::ALL.into_iter();
+        sections.any(|one| one.name() == section && self.keys(one, name).is_some())
+    }
+
+    pub fn masked_streams(&self) -> Vec<String> {
+        let streams = self.iter(Section::Streams);
+        let masked = streams.filter(|(_, keys, _)| keys.contains_key("masks"));
+        masked.map(|(name, ..)| name.clone()).collect()
+    }
+
+    /// The records that are not deleted.
+    pub(in crate::spec) fn iter(
+        &self,
+        section: Section,
+    ) -> impl Iterator<Item = (&String, &Keys, &Record)> {
+        let records = self.table(section).iter();
+        records.filter_map(|(name, record)| Some((name, record.keys.as_ref()?, &**record)))
+    }
+
+    pub(super) fn keys(&self, section: Section, name: &str) -> Option<&Keys> {
+        self.table(section).get(name)?.keys.as_ref()
+    }
+
+    pub(super) fn id(&self, section: Section, name: &str) -> Option<Uuid> {
+        let record = self.table(section).get(name)?;
+        record.keys.as_ref().map(|_| record.id)
+    }
+
+    /// Writes a record, or with no `keys` deletes it.
+    pub(super) fn set(
+        &mut self,
+        section: Section,
+        name: &str,
+        keys: Option<Keys>,
+        address: Option<String>,
+    ) {
+        let table = self.table_mut(section);
+        let record = Record {
+            version: table.get(name).map_or(0, |old| old.version) + 1,
+            id: Uuid::now_v7(),
+            keys,
+            address,
+        };
+        table.insert(name.to_owned(), Arc::new(record));
+    }
+
+    /// Takes each of `other`'s records that is later than its own. The order in which copies are
+    /// merged does not matter, so the nodes of a fleet agree again after NATS has lost its data.
+    pub fn merge(&mut self, other: &Self) {
+        for section in Section::ALL {
+            let table = self.table_mut(section);
+            for (name, theirs) in other.table(section) {
+                let own = table.get(name).map(|own| (own.version, own.id));
+                if own < Some((theirs.version, theirs.id)) {
+                    table.insert(name.clone(), theirs.clone());
+                }
+            }
+        }
+        self.forget_deletions(true);
+    }
+
+    /// Only a fleet needs to remember deletions, and only the latest.
+    pub fn forget_deletions(&mut self, is_shared: bool) {
+        let kept = if is_shared { MAX_DELETIONS } else { 0 };
+        for section in Section::ALL {
+            let table = self.table_mut(section);
+            let deletions = table.values().filter(|record| record.keys.is_none());
+            let mut ids: Vec<_> = deletions.map(|record| record.id).collect();
+            ids.sort_unstable();
+            if let Some(&last) = ids.iter().rev().nth(kept) {
+                table.retain(|_, record| record.keys.is_some() || record.id > last);
+            }
+        }
+    }
+
+    /// The section and the name of each record that `earlier` does not have.
+    pub fn changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (Section, &'a String)> {
+        Section::ALL.into_iter().flat_map(move |section| {
+            let records = self.table(section).iter();
+            let changed = records
+                .filter(move |&(name, record)| earlier.table(section).get(name) != Some(record));
+            changed.map(move |(name, _)| (section, name))
+        })
+    }
+
+    fn table(&self, section: Section) -> &Table {
+        match section {
+            Section::Streams => &self.streams,
+            Section::Alerts => &self.alerts,
+        }
+    }
+
+    fn table_mut(&mut self, section: Section) -> &mut Table {
+        match section {
+            Section::Streams => &mut self.streams,
+            Section::Alerts => &mut self.alerts,
+        }
+    }
+}
