@@ -23,6 +23,15 @@ const CONDITIONS: &str = "time BETWEEN ?2 AND ?3 AND (time < ?3 OR number < ?4)
     AND (?6 IS NULL OR ?6 = json ->> 'direction')
     AND (?7 IS NULL OR ?7 = json ->> 'alert')";
 
+pub(super) const SELECT_BY_ID: &str = "SELECT number FROM events WHERE id = ?";
+
+pub(super) fn select_by_track() -> String {
+    format!(
+        "SELECT time, number, topic FROM events
+         WHERE {TRACK} = CAST(?1 AS BLOB) AND {CONDITIONS} ORDER BY time DESC, number DESC"
+    )
+}
+
 /// A field that is `None` or empty matches every event.
 #[derive(Clone, Debug)]
 pub struct EventQuery {
@@ -149,10 +158,7 @@ impl EventQuery {
         count: usize,
     ) -> Result<Vec<PageCursor>> {
         let topics = self.topics(database)?;
-        let mut select = database.prepare_cached(&format!(
-            "SELECT time, number, topic FROM events
-             WHERE {TRACK} = CAST(?1 AS BLOB) AND {CONDITIONS} ORDER BY time DESC, number DESC"
-        ))?;
+        let mut select = database.prepare_cached(&select_by_track())?;
         let values = self.values(track.to_string(), self.start());
         let mut positions = Vec::new();
         for found in select.query_map(values, position_and_topic)? {
@@ -216,7 +222,7 @@ fn position_and_topic(row: &Row) -> Result<(PageCursor, i64)> {
 pub(super) fn find(database: &mut Connection, id: Uuid) -> Result<Option<EventRow>> {
     let transaction = database.transaction()?;
     let number = transaction
-        .prepare_cached("SELECT number FROM events WHERE id = ?")?
+        .prepare_cached(SELECT_BY_ID)?
         .query_row([id.as_bytes()], |row| row.get(0))
         .optional()?;
     number.map(|number| fetch(&transaction, number)).transpose()

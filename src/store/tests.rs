@@ -119,6 +119,22 @@ async fn the_pages_of_a_search_hold_each_match_once_and_the_newest_first() {
     }
 }
 
+#[test]
+fn an_event_and_a_track_are_found_by_an_index() {
+    let connection = rusqlite::Connection::open_in_memory().unwrap();
+    database::create(&connection).unwrap();
+    for (select, index) in [
+        (query::SELECT_BY_ID.to_owned(), "events_by_id"),
+        (query::select_by_track(), "events_by_track"),
+    ] {
+        let explain = connection.prepare(&format!("EXPLAIN QUERY PLAN {select}"));
+        let mut explain = explain.unwrap();
+        let mut steps = explain.raw_query();
+        let step: String = steps.next().unwrap().unwrap().get("detail").unwrap();
+        assert!(step.starts_with("SEARCH") && step.contains(index), "{step}");
+    }
+}
+
 #[tokio::test]
 async fn a_new_sink_starts_at_the_latest_event_and_a_cursor_is_kept_while_it_has_a_backlog() {
     let folder = TempDir::new().unwrap();

@@ -108,6 +108,11 @@ impl Broker {
         format!("tls_certificate = '{folder}/cert.pem'\ntls_key = '{folder}/key.pem'\n")
     }
 
+    /// `more` is added to the server's config.
+    pub fn nats_with(more: &str) -> Self {
+        Self::new("nats-server").started_as_nats(&format!("{JETSTREAM}{more}\n"))
+    }
+
     pub fn nats_without_jetstream() -> Self {
         Self::new("nats-server").started_as_nats("")
     }
@@ -192,9 +197,13 @@ impl Broker {
     }
 
     pub fn change_password(&self) {
+        self.change_config(PASSWORD, "changed");
+    }
+
+    pub fn change_config(&self, old: &str, new: &str) {
         let path = self.folder.path().join("config");
         let config = std::fs::read_to_string(&path).unwrap();
-        std::fs::write(path, config.replace(PASSWORD, "changed")).unwrap();
+        std::fs::write(path, config.replace(old, new)).unwrap();
         self.signal(Signal::HUP);
     }
 

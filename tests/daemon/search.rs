@@ -1,10 +1,12 @@
 //! Stored events and their evidence, through the API.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use serde_json::Value;
 
-use crate::rig::{Daemon, WHOLE_FRAME, Workspace, stream};
+use crate::brokers::json;
+use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::{wait_for, wait_until};
 
 fn page(daemon: &Daemon, query: &str) -> (Vec<Value>, Option<String>) {
@@ -33,6 +35,7 @@ fn events_are_searched_and_paged() {
     assert_eq!(paged, all);
     assert_eq!(count("stream=a&types=stream_up,stream_down"), 2);
     assert_eq!(count("label=motion"), all.len() - 4);
+    assert_eq!(count("label=MoTion&stream=&since="), all.len() - 4);
     assert_eq!(count("label=%27%20OR%201"), 0);
     let time = all[2]["time"].as_str().unwrap();
     let (later, earlier) = (
@@ -40,7 +43,42 @@ fn events_are_searched_and_paged() {
         count(&format!("until={time}")),
     );
     assert!(later >= 1 && earlier >= 1 && later + earlier == all.len());
+    let [first, last] = [all.last().unwrap(), &all[0]].map(|event| {
+        let time: jiff::Timestamp = event["time"].as_str().unwrap().parse().unwrap();
+        let zone = jiff::tz::TimeZone::get("Pacific/Kiritimati").unwrap();
+        zone.to_datetime(time).date()
+    });
+    let in_zone = |range: String| count(&format!("{range}&timezone=Pacific/Kiritimati"));
+    let next_day = last.tomorrow().unwrap();
+    assert_eq!(
+        in_zone(format!("since={first}&until={next_day}")),
+        all.len()
+    );
+    assert_eq!(in_zone(format!("until={first}")), 0);
+    assert_eq!(in_zone(format!("since={next_day}")), 0);
+
+    for event in &all {
+        let path = format!("/api/v1/events/{}", event["id"].as_str().unwrap());
+        assert_eq!(&json(&daemon.bytes(&path)), event);
+        let is_down = event["type"] == "stream_down";
+        assert_eq!(event["planned"].as_bool(), is_down.then_some(true));
+    }
+    // Both streams have a track with the number 1.
+    let first_tracks = all.iter().filter(|event| event["track"] == 1);
+    let uuids: BTreeSet<_> = first_tracks.map(|e| e["track_uuid"].as_str()).collect();
+    assert_eq!(uuids.len(), 2);
+    for uuid in uuids.into_iter().flatten() {
+        let mut expected = all.clone();
+        expected.retain(|event| event["track_uuid"] == uuid);
+        assert_eq!(page(&daemon, &format!("track={uuid}")).0, expected);
+        assert_eq!(count(&format!("track_uuid={uuid}&types=track_ended")), 1);
+        let (newest, next) = page(&daemon, &format!("track={uuid}&limit=1"));
+        let (rest, _) = page(&daemon, &format!("track={uuid}&before={}", next.unwrap()));
+        assert_eq!([newest, rest].concat(), expected);
+    }
     for query in [
+        "track=1",
+        "timezone=Mars",
         "limit=0",
         "limit=1001",
         "types=crossed",
@@ -82,4 +120,16 @@ fn evidence_is_linked_and_served_in_parts() {
     assert_eq!(part("4-7"), (206, b"ftyp".to_vec()));
     assert_eq!(part("100-"), (206, whole[100..].to_vec()));
     assert_eq!(part(&format!("{}-", whole.len())).0, 416);
+}
+
+#[test]
+fn alerts_are_found_by_name_and_an_outage_is_not_planned() {
+    let alert = |name| format!("[alerts.{name}]\ntypes = ['stream_down']\nto = ['log']\n");
+    let (one, two) = (alert("one"), alert("two"));
+    let lost = stream("lost", "missing.mkv");
+    let daemon = Workspace::new("cpu").start(&format!("{SINK}{lost}{one}{two}"));
+    wait_until("two alerts", || page(&daemon, "types=alert").0.len() == 2);
+    let (found, _) = page(&daemon, "alert=two");
+    assert!(matches!(&found[..], [alert] if alert["alert"] == "two"));
+    assert_eq!(page(&daemon, "types=stream_down").0[0]["planned"], false);
 }

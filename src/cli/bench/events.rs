@@ -70,7 +70,7 @@ impl Args {
             "{location} did not take all the events"
         );
         let mut searches = Vec::new();
-        for (by, query) in queries(time_of(self.count / 2)) {
+        for (by, query) in queries(self.count / 2) {
             searches.push(search(&store, by, query).await?);
         }
         let megabytes = metrics.bytes.get() as f64 / 1e6;
@@ -95,10 +95,16 @@ fn time_of(index: u32) -> Timestamp {
     Timestamp::UNIX_EPOCH + Duration::from_secs(index.into())
 }
 
+/// A track has five events.
+fn track_of(index: u32) -> Uuid {
+    Uuid::from_u128((index / 5).into())
+}
+
 async fn fill(store: &EventStore, count: u32) {
     const FLUSH_EVERY: u32 = 10_000;
     let (mut random, bar) = (fastrand::Rng::with_seed(1), ProgressBar::new(count.into()));
     for index in 0..count {
+        let json = format!(r#"{{"track_uuid":"{}"}}"#, track_of(index));
         store.submit(EventRecord {
             id: Uuid::now_v7(),
             stream: random.u32(..STREAMS).to_string().into(),
@@ -108,7 +114,7 @@ async fn fill(store: &EventStore, count: u32) {
             rule: None,
             direction: None,
             time: time_of(index),
-            json: " ".repeat(JSON_BYTES),
+            json: format!("{json:JSON_BYTES$}"),
         });
         if index % FLUSH_EVERY == 0 {
             store.flush().await;
@@ -119,7 +125,8 @@ async fn fill(store: &EventStore, count: u32) {
     bar.finish_and_clear();
 }
 
-fn queries(middle: Timestamp) -> [(&'static str, EventQuery); 7] {
+fn queries(middle: u32) -> [(&'static str, EventQuery); 8] {
+    let (middle, track) = (time_of(middle), Some(track_of(middle)));
     let with = |stream: Option<&str>, kind: Option<Kind>, label: Option<&str>, until| EventQuery {
         stream: stream.map(str::to_owned),
         types: Vec::from_iter(kind.map(|kind| kind.name().to_owned())),
@@ -135,6 +142,13 @@ fn queries(middle: Timestamp) -> [(&'static str, EventQuery); 7] {
         ("label", with(None, None, label, None)),
         ("time", with(None, None, None, Some(middle))),
         ("all four", with(stream, kind, label, Some(middle))),
+        (
+            "track",
+            EventQuery {
+                track,
+                ..EventQuery::default()
+            },
+        ),
         ("a label never seen", with(None, None, Some("cat"), None)),
     ]
 }

@@ -109,18 +109,7 @@ pub async fn download_any<D: Download>(
     Ok(response)
 }
 
-pub async fn ask<Q: Question>(
-    api: &Arc<Api>,
-    node: &str,
-    question: Q,
-) -> Result<Q::Answer, ApiError> {
-    if api.peers.node.as_deref() == Some(node) {
-        return question.answer(api.clone()).await;
-    }
-    let outcome = ask_remote(api, node, &question).await;
-    outcome.map_err(|failure| vec![Missing::new(node, &failure)])?
-}
-
+/// From `node`, which may be this one.
 pub async fn download<D: Download>(
     api: &Arc<Api>,
     node: &str,

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-pub use self::asking::{ask, ask_all, ask_any, download, download_any, open, roster};
+pub use self::asking::{ask_all, ask_any, download, download_any, open, roster};
 pub use self::requests::serve;
 use super::{Api, ApiError};
 use crate::fleet::Failure;

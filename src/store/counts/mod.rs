@@ -9,6 +9,8 @@ mod changes;
 mod period;
 mod query;
 mod sums;
+#[cfg(test)]
+mod sums_tests;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -22,12 +22,19 @@ fn a_token_logs_in() {
     assert_shares_and_hands_over(&fleet);
 }
 
+pub fn documented_permissions() -> &'static str {
+    let mut blocks = include_str!("../../../docs/guide/fleet.md").split("```\n");
+    blocks.find(|text| text.starts_with("permissions")).unwrap()
+}
+
+pub fn nats_with_permissions(permissions: &str) -> Broker {
+    let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions}\n}}]");
+    Broker::nats_authorizing(&user)
+}
+
 #[test]
 fn the_documented_permissions_are_enough() {
-    let mut blocks = include_str!("../../../docs/guide/fleet.md").split("```\n");
-    let permissions = blocks.find(|text| text.starts_with("permissions")).unwrap();
-    let user = format!("users: [{{ user: {USER}, password: {PASSWORD}\n{permissions} }}]");
-    let nats = Broker::nats_authorizing(&user);
+    let nats = nats_with_permissions(documented_permissions());
     let fleet = FleetConfig::new(&[&nats], 2);
     assert_shares_and_hands_over(&fleet);
 

@@ -3,6 +3,7 @@
 mod logins;
 mod outages;
 mod refusals;
+mod scope;
 mod sharing;
 mod sinks;
 
