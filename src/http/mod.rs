@@ -22,6 +22,7 @@ mod probes;
 mod refusal;
 mod reload;
 mod routes;
+mod search;
 mod session;
 mod stream_list;
 mod streams;

@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use super::peers::ScopeQuery;
 use super::{
     Api, ApiError, auth, config, counts, dashboard, event_pages, events, evidence, fleet, links,
-    messages, metrics, openapi, probes, reload, session, stream_list, streams, writes,
+    messages, metrics, openapi, probes, reload, search, session, stream_list, streams, writes,
 };
 use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
@@ -241,6 +241,31 @@ pub fn list() -> impl Iterator<Item = Route> {
             )
             .with_query::<counts::Choice>()
             .with_schema::<counts::Counts>(),
+        Route::new("/api/v1/search", search::find)
+            .responds_with(JSON, "Past tracks that match a text or an example.")
+            .with_query::<search::Parameters>()
+            .with_schema::<search::SearchResults>()
+            .with_responses(&[
+                (404, "`like` names no event and no searchable track."),
+                (409, "Search is off, or the example is of another model."),
+                (422, "The event has no track, or its track no embedding."),
+                (429, "Too many searches are running."),
+                (
+                    503,
+                    "Search is not ready, or the example's node is missing.",
+                ),
+            ]),
+        Route::new("/api/v1/search/status", search::status)
+            .needs(Right::Events)
+            .responds_with(JSON, "Whether this node can search.")
+            .with_schema::<search::SearchStatus>(),
+        Route::new(
+            "/api/v1/tracks/{track_uuid}/thumbnail.jpg",
+            search::thumbnail,
+        )
+        .responds_with(JPEG, "The view of a track that search keeps.")
+        .with_query::<ScopeQuery>()
+        .with_responses(&[(404, "Search does not have the track."), NODE_MISSING]),
         Route::new("/api/v1/fleet", fleet::overview)
             .needs(Right::Events)
             .responds_with(

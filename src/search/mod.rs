@@ -11,6 +11,8 @@ mod query;
 mod retention;
 mod salvage;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod vector;
 mod writer;
 
@@ -86,13 +88,6 @@ pub enum SearchError {
     Unavailable(String),
     #[error(transparent)]
     Text(#[from] TextError),
-}
-
-pub struct SearchStatus {
-    /// `None` while search is off.
-    pub model: Option<EmbeddingId>,
-    pub is_ready: bool,
-    pub tracks: u64,
 }
 
 /// What a config asks of the store.
@@ -246,21 +241,36 @@ impl Search {
         let _ = flushed.await;
     }
 
-    pub fn status(&self) -> SearchStatus {
-        let model = self.model().ok().map(|model| model.id);
-        SearchStatus {
-            is_ready: model.is_some() && self.shared.state.borrow().readiness == Readiness::Ready,
-            model,
-            tracks: self.shared.metrics.tracks.get() as u64,
-        }
+    pub fn is_ready(&self) -> bool {
+        self.model().is_ok() && self.shared.state.borrow().readiness == Readiness::Ready
+    }
+
+    /// How many tracks a search can find.
+    pub fn tracks(&self) -> u64 {
+        self.shared.metrics.tracks.get() as u64
     }
 
     /// Fails while search is off, or sightd is starting.
-    pub fn model(&self) -> Result<SearchModel, SearchError> {
-        let state = self.shared.state.borrow();
+    fn setup(&self) -> Result<(Arc<Setup>, SearchModel), SearchError> {
         let starting = || SearchError::Unavailable("sightd is starting; try again".into());
-        let setup = state.setup.as_ref().ok_or_else(starting)?;
-        setup.model.clone().ok_or(SearchError::Off)
+        let setup = self
+            .shared
+            .state
+            .borrow()
+            .setup
+            .clone()
+            .ok_or_else(starting)?;
+        let model = setup.model.clone().ok_or(SearchError::Off)?;
+        Ok((setup, model))
+    }
+
+    pub fn model(&self) -> Result<SearchModel, SearchError> {
+        Ok(self.setup()?.1)
+    }
+
+    /// How long tracks are kept.
+    pub fn max_age(&self) -> Result<Duration, SearchError> {
+        Ok(self.setup()?.0.retention.age)
     }
 
     /// The first call loads the text model.

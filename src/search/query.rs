@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::index::Index;
 use super::vector;
 use crate::infer::cosine;
+use crate::object::is_same_label;
 
 /// The most embeddings that one search reads from the disk.
 const MAX_CANDIDATES: usize = 2000;
@@ -39,7 +40,7 @@ pub struct Filter {
 
 impl Filter {
     pub fn has_group(&self, stream: &str, label: &str) -> bool {
-        let is_label = |wanted: &String| wanted.eq_ignore_ascii_case(label);
+        let is_label = |wanted: &String| is_same_label(wanted, label);
         (self.streams.is_empty() || self.streams.iter().any(|wanted| wanted == stream))
             && (self.labels.is_empty() || self.labels.iter().any(is_label))
     }

@@ -5,6 +5,7 @@ mod delivery;
 mod events;
 mod fleet;
 mod ops;
+mod search;
 mod streams;
 
 use anyhow::Result;
@@ -29,6 +30,8 @@ enum Subject {
     Ops(ops::Args),
     /// Time the event store, on a temporary one
     Events(events::Args),
+    /// Time searches of many tracks, and compare their results with exact ones
+    Search(search::Args),
     /// Check that a webhook and NATS get a steady rate of events, each camera's in order
     Delivery(delivery::Args),
     /// Time how a fleet distributes its leases, on a temporary bucket and without cameras
@@ -47,6 +50,7 @@ pub fn run(Args { subject, json }: Args) -> Result<()> {
         },
         Subject::Ops(args) => output::report(&args.run()?, json),
         Subject::Events(args) => output::report(&super::block_on(args.run())?, json),
+        Subject::Search(args) => output::report(&super::block_on(args.run())?, json),
         Subject::Delivery(args) => {
             let report = super::block_on(args.run())?;
             output::report(&report, json)?;

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Download, Question, blocking};
 use crate::fleet::{Failure, Head, Reply};
+use crate::http::search::questions::{ByExample, ByText, GetExample, GetThumbnail};
 use crate::http::{
     Api, ApiError, counts, event_pages, events, evidence, messages, stream_list, streams,
 };
@@ -30,6 +31,10 @@ async fn respond(name: &str, request: Request) -> Result<Response, ApiError> {
         events::GetEvent::NAME => request.answer::<events::GetEvent>().await,
         evidence::GetFile::NAME => request.download::<evidence::GetFile>().await,
         counts::SumCounts::NAME => request.answer::<counts::SumCounts>().await,
+        ByText::NAME => request.answer::<ByText>().await,
+        ByExample::NAME => request.answer::<ByExample>().await,
+        GetExample::NAME => request.answer::<GetExample>().await,
+        GetThumbnail::NAME => request.download::<GetThumbnail>().await,
         _ => Err(not_understood(format_args!("{name:?}"))),
     }
 }
