@@ -11,11 +11,12 @@ pub enum Stage {
     Kernel,
     Cascade,
     Network,
+    Views,
 }
 
 impl Stage {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Upload,
         Self::Prepare,
         Self::CameraMotion,
@@ -25,6 +26,7 @@ impl Stage {
         Self::Kernel,
         Self::Cascade,
         Self::Network,
+        Self::Views,
     ];
 
     pub fn name(self) -> &'static str {
@@ -38,6 +40,7 @@ impl Stage {
             Self::Kernel => "kernel",
             Self::Cascade => "cascade",
             Self::Network => "network",
+            Self::Views => "views",
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::geometry::{Size, Vec2};
 use crate::message;
 
 const JPEG_QUALITY: u8 = 82;
+/// Search keeps a thumbnail of every track.
+const THUMBNAIL_QUALITY: u8 = 75;
 
 /// The speed, in image widths per second, at which flow has its full colour.
 const FULL_COLOUR_SPEED: f32 = 0.06;
@@ -34,7 +36,11 @@ impl EncodedSnapshot {
     pub(super) fn encode(raw: RawSnapshot, frame: message::Frame) -> Result<Self> {
         let flow = raw.flow.as_ref().map(|SnapshotLayer { size, values }| {
             let colours = values.iter().map(|&vector| colour(raw.velocity(vector)));
-            jpeg(*size, colours.collect::<Vec<_>>().as_flattened())
+            jpeg(
+                *size,
+                colours.collect::<Vec<_>>().as_flattened(),
+                JPEG_QUALITY,
+            )
         });
         Ok(Self {
             frame,
@@ -63,7 +69,19 @@ pub(super) fn to_image(raw: &RawSnapshot) -> RgbImage {
 }
 
 pub(super) fn encode_jpeg(image: &RgbImage) -> Result<Vec<u8>> {
-    jpeg(Size::new(image.width(), image.height()), image)
+    jpeg(
+        Size::new(image.width(), image.height()),
+        image,
+        JPEG_QUALITY,
+    )
+}
+
+pub(super) fn encode_thumbnail(image: &RgbImage) -> Result<Vec<u8>> {
+    jpeg(
+        Size::new(image.width(), image.height()),
+        image,
+        THUMBNAIL_QUALITY,
+    )
 }
 
 /// Rightward is red, and the hue turns clockwise through green and blue.
@@ -74,9 +92,9 @@ fn colour(velocity: Vec2) -> [u8; 3] {
         .map(|primary| (((angle - primary).cos() + 0.5).clamp(0.0, 1.0) * brightness) as u8)
 }
 
-fn jpeg(Size { width, height }: Size, rgb: &[u8]) -> Result<Vec<u8>> {
+fn jpeg(Size { width, height }: Size, rgb: &[u8], quality: u8) -> Result<Vec<u8>> {
     let mut file = Vec::new();
-    let mut encoder = jpeg_encoder::Encoder::new(&mut file, JPEG_QUALITY);
+    let mut encoder = jpeg_encoder::Encoder::new(&mut file, quality);
     encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
     encoder.encode(rgb, width.try_into()?, height.try_into()?, ColorType::Rgb)?;
     Ok(file)

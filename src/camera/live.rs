@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::clock::TaskClock;
 use super::diagnosis::Diagnosis;
-use super::down_reason::DownReason;
+use super::down_reason::{DownReason, StopReason};
 use super::evidence_trigger::{AnalysedFrame, EvidenceTrigger};
 use super::frame_source::FrameSource;
 use super::main_stream::MainStream;
@@ -32,11 +32,13 @@ use crate::message::{Body, Clock, Message, Outage};
 use crate::metrics::{CameraState, StreamMetrics};
 use crate::ops;
 use crate::publish::Bus;
+use crate::search::Search;
 
 /// How often the task checks for a stall and updates the statistics that change slowly.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// An idle camera's connection reports its frames up to this much later.
 const IDLE_REPORT_DELAY: Duration = Duration::from_secs(3);
+const LAST_VIEWS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct LiveCamera {
     spec: CameraSpec,
@@ -55,6 +57,7 @@ pub struct LiveCamera {
     drop_log: DropLog,
     clock: Arc<dyn TaskClock>,
     bus: Bus,
+    search: Search,
     metrics: StreamMetrics,
 }
 
@@ -69,6 +72,8 @@ impl LiveCamera {
     ) -> Self {
         let mut processor = CameraProcessor::new(name, &spec.config, Timing::Live, last_track);
         processor.set_owner(spec.owner.clone());
+        let view_models = spec.view_models.clone();
+        processor.set_view_models(&spec.config, view_models, Some(&services.search));
         let snapshots = SnapshotService::default();
         let evidence_store = services.evidence_store.for_stream(name);
         let status = SharedStatus::new(name, &spec.config, clock.wall_time());
@@ -92,6 +97,7 @@ impl LiveCamera {
             drop_log: DropLog::new(),
             clock,
             bus: services.bus.clone(),
+            search: services.search.clone(),
             metrics: services.metrics.export_stream(name, read_stats),
         }
     }
@@ -138,6 +144,17 @@ impl LiveCamera {
         self.evidence_trigger.recorder.poll();
     }
 
+    /// Waits briefly for the last views of the camera's tracks to reach search, once it has stopped.
+    pub async fn finish_views(&mut self, reason: StopReason) {
+        let mut tasks = self.processor.take_last_views();
+        // A handover must not wait, and the process lives on after it.
+        if reason == StopReason::Stopped {
+            let all = async { while tasks.join_next().await.is_some() {} };
+            let _ = tokio::time::timeout(LAST_VIEWS_TIMEOUT, all).await;
+        }
+        tasks.detach_all();
+    }
+
     pub fn spec(&self) -> &CameraSpec {
         &self.spec
     }
@@ -165,10 +182,13 @@ impl LiveCamera {
         self.status.lock().next_attempt = time;
     }
 
-    /// Applies new rules, evidence settings and ownership. Tracks continue.
+    /// Applies new rules, classifiers, evidence settings and ownership. Tracks continue.
     pub fn set_spec(&mut self, spec: CameraSpec) {
         self.processor.set_owner(spec.owner.clone());
         self.processor.set_rules(&spec.config);
+        let view_models = spec.view_models.clone();
+        self.processor
+            .set_view_models(&spec.config, view_models, Some(&self.search));
         self.evidence_trigger.configure(&spec.config);
         self.main_stream
             .configure(spec.config.evidence_source.as_ref());

@@ -4,6 +4,7 @@
 //! - `task` is the event loop. It owns the connection and the analyser.
 //! - `live` owns the camera's state, and has the one `reset`.
 //! - `processor` turns a frame into messages. `sightd analyze` uses it too.
+//! - `views` has classifiers and search look at each track.
 //! - `reconnect` decides when to try again after a failure.
 
 mod activity;
@@ -31,6 +32,7 @@ mod tests;
 mod to_message;
 mod update;
 mod viewers;
+mod views;
 
 use std::sync::Arc;
 
@@ -59,6 +61,7 @@ pub use status::{SharedStatus, Status};
 use task::CameraTask;
 use update::UpdateSlot;
 pub use viewers::Viewers;
+pub use views::ViewModels;
 
 /// What all the cameras of a daemon share.
 #[derive(Clone)]
@@ -77,6 +80,7 @@ pub struct Services {
 pub struct CameraSpec {
     pub config: StreamConfig,
     pub detectors: Vec<Detector>,
+    pub view_models: ViewModels,
     /// In a fleet, the node and the lease that the camera's messages name.
     pub owner: Option<Owner>,
 }

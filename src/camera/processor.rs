@@ -1,17 +1,19 @@
-//! Turns a camera's frames into messages: analysis, tracking, rules and camera health. The daemon
-//! and `sightd analyze` share it.
+//! Turns a camera's frames into messages: analysis, tracking, attributes, rules and camera health.
+//! The daemon and `sightd analyze` share it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::activity::ActivityMonitor;
 use super::gap::GapDetector;
 use super::ids::IdGenerator;
 use super::to_message;
-use crate::engine::Analyser;
+use super::views::{ViewModels, ViewUsers, Views};
+use crate::engine::{Analyser, Urgency};
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
 use crate::ingest::{self, Activity, DecodedFrame, Role};
@@ -22,6 +24,7 @@ use crate::object::{EndReason, MAX_OBJECTS, Observations};
 use crate::ops;
 use crate::ops::blobs::MAX_COMPONENTS;
 use crate::rules::{self, EventKind, Rules};
+use crate::search::Search;
 use crate::spec::StreamConfig;
 use crate::track::{EndedTrack, Track, Tracker};
 
@@ -37,6 +40,7 @@ pub enum Timing {
 /// The tracks, stays and health of one camera. It outlives connections, so no id is used twice.
 pub struct CameraProcessor {
     tracker: Tracker,
+    views: Views,
     rules: Rules,
     health: HealthMonitor,
     watched_conditions: Vec<Condition>,
@@ -65,6 +69,10 @@ impl CameraProcessor {
         health.set_picture(&config.analysis.picture);
         Self {
             tracker: Tracker::default(),
+            views: Views::new(match timing {
+                Timing::Live => Urgency::Low,
+                Timing::Recorded { .. } => Urgency::Offline,
+            }),
             rules: Rules::new(&config.rules),
             health,
             watched_conditions: config.health.clone(),
@@ -100,6 +108,7 @@ impl CameraProcessor {
         let (time, clock) = self.time_of(&decoded);
         analyser.set_rule_bounds(self.rules.bounds());
         analyser.set_catching_up(decoded.role == Role::Late);
+        analyser.keep_frames(self.views.frames_to_keep());
         let boxes = self.tracker.boxes();
         let mut observations = analyser.analyse(decoded.frame, decoded.time, boxes).await?;
         self.is_idle = decoded.role == Role::IdleKeyframe;
@@ -114,7 +123,14 @@ impl CameraProcessor {
         self.origin.time = time;
         self.origin.clock = clock;
         self.frames += 1;
-        self.observe(observations);
+        self.observe(&mut observations);
+        let (tracks, now) = (self.tracker.tracks(), (self.time, self.origin.time));
+        self.views
+            .cut(analyser, &observations, now, tracks, &self.ids);
+        if matches!(self.timing, Timing::Recorded { .. }) {
+            // Each answer then belongs to the same frame on every run.
+            self.views.wait().await;
+        }
         let has_targets = !self.tracker.boxes().is_empty();
         let (tracks, is_timing) = (self.tracker.tracks(), self.health.is_timing());
         self.activity
@@ -138,7 +154,7 @@ impl CameraProcessor {
             analyser.reset();
         } else if let Some(gap) = self.gaps.gap_before(decoded.time) {
             let ended = self.tracker.skip(gap);
-            self.emit_track_ends(&ended);
+            self.end_tracks(ended, self.time);
             if gap > self.gaps.max_age() {
                 analyser.reset();
             } else {
@@ -167,11 +183,11 @@ impl CameraProcessor {
         (time.unwrap_or(Timestamp::MAX), clock)
     }
 
-    fn observe(&mut self, mut observations: Observations) {
+    fn observe(&mut self, observations: &mut Observations) {
         self.size = observations.size;
         self.has_failing_detector = !observations.failing_detectors.is_empty();
-        self.rules.drop_ignored(&mut observations);
-        let changes = self.tracker.step(self.time, &observations);
+        self.rules.drop_ignored(observations);
+        let changes = self.tracker.step(self.time, observations);
         if observations.truncated || self.tracker.is_full() {
             self.count_object_limit();
         }
@@ -186,18 +202,20 @@ impl CameraProcessor {
             let object = self.object(track);
             self.emit(Body::TrackStarted, object);
         }
+        let released = self.update_attributes();
         let tracks = self.tracker.tracks();
         let frame = message::Frame {
             origin: self.origin.clone(),
             picture: to_message::picture(observations.size),
             objects: tracks.iter().map(|track| self.object(track)).collect(),
-            values: observations.values,
+            values: std::mem::take(&mut observations.values),
         };
         self.messages.push(Body::Frame(frame).into());
+        self.emit_late_events(released);
         self.replay(changes.history, &changes.started);
         let events = self.rules.step(self.time, self.size, self.tracker.tracks());
         self.emit_rule_events(events);
-        self.emit_track_ends(&changes.ended);
+        self.end_tracks(changes.ended, self.time);
         let statistics = &observations.statistics;
         for change in self
             .health
@@ -211,7 +229,6 @@ impl CameraProcessor {
     /// events carry the times of those positions, and the boxes that the `started` tracks have in
     /// this frame.
     fn replay(&mut self, history: Vec<(Duration, Track)>, started: &[Track]) {
-        let now = self.origin.time;
         for (time, track) in history {
             let mut events = self.rules.step(time, self.size, &[track]);
             for event in &mut events {
@@ -219,11 +236,36 @@ impl CameraProcessor {
                     event.track.clone_from(present);
                 }
             }
+            self.emit_late_events(events.into_iter().map(|event| (time, event)));
+        }
+    }
+
+    /// Emits events with the times of the earlier frames that they happened in.
+    fn emit_late_events(&mut self, events: impl IntoIterator<Item = (Duration, rules::Event)>) {
+        let now = self.origin.time;
+        for (time, event) in events {
             let age = self.time.saturating_sub(time);
             self.origin.time = now.checked_sub(age).unwrap_or(now);
-            self.emit_rule_events(events);
+            self.emit_rule_events([event]);
         }
         self.origin.time = now;
+    }
+
+    /// Emits a `track_updated` for each track whose attributes have changed, and returns the events
+    /// of rules that waited for those.
+    fn update_attributes(&mut self) -> Vec<(Duration, rules::Event)> {
+        let mut released = Vec::new();
+        for (last_detected, attributes) in self.views.advance(self.time) {
+            if attributes != self.rules.attributes(last_detected.id) {
+                let mut in_view = self.tracker.tracks().iter();
+                let present = in_view.find(|track| track.id == last_detected.id);
+                let track = present.unwrap_or(&last_detected);
+                released.extend(self.rules.set_attributes(track, attributes));
+                let object = self.object(track);
+                self.emit(Body::TrackUpdated, object);
+            }
+        }
+        released
     }
 
     fn count_object_limit(&mut self) {
@@ -242,8 +284,10 @@ impl CameraProcessor {
     pub fn reset(&mut self, reason: EndReason) {
         self.gaps.restart();
         self.activity = ActivityMonitor::default();
+        let released = self.update_attributes();
+        self.emit_late_events(released);
         let ended = self.tracker.finish(reason);
-        self.emit_track_ends(&ended);
+        self.end_tracks(ended, Duration::MAX);
         for change in self.health.interrupt() {
             self.emit(Body::CameraHealth, change);
         }
@@ -259,6 +303,22 @@ impl CameraProcessor {
         self.health.set_picture(&config.analysis.picture);
         let events = self.rules.update(&config.rules);
         self.emit_rule_events(events);
+    }
+
+    /// Replaces the classifiers and the model of search, whose views go to `search`. Tracks continue.
+    pub fn set_view_models(
+        &mut self,
+        config: &StreamConfig,
+        models: ViewModels,
+        search: Option<&Search>,
+    ) {
+        let users = ViewUsers::new(&self.origin.stream, config, models, search);
+        self.views.set_users(users);
+    }
+
+    /// See [`Views::take_last_views`].
+    pub(super) fn take_last_views(&mut self) -> JoinSet<()> {
+        self.views.take_last_views()
     }
 
     /// The messages that have not been taken yet.
@@ -335,10 +395,19 @@ impl CameraProcessor {
         self.messages.push(kind(event).into());
     }
 
-    fn emit_track_ends(&mut self, ended: &[EndedTrack]) {
-        let events = self.rules.end(self.time, self.size, ended);
+    /// Ends the stays of tracks. Their `track_ended` follows once their classifiers have answered, or
+    /// have run out of time by the video time `until`.
+    fn end_tracks(&mut self, ended: Vec<EndedTrack>, until: Duration) {
+        let events = self.rules.end(self.time, self.size, &ended);
         self.emit_rule_events(events);
-        for EndedTrack { track, reason, .. } in ended {
+        if !ended.is_empty() {
+            for track in ended {
+                self.views.end(self.time, track);
+            }
+            let released = self.update_attributes();
+            self.emit_late_events(released);
+        }
+        for EndedTrack { track, reason, .. } in &self.views.take_ended(until) {
             let detail = message::EndedTrack {
                 object: self.object(track),
                 seconds: to_message::seconds(track.last_seen.saturating_sub(track.started)),
@@ -350,7 +419,7 @@ impl CameraProcessor {
         }
     }
 
-    fn emit_rule_events(&mut self, events: Vec<rules::Event>) {
+    fn emit_rule_events(&mut self, events: impl IntoIterator<Item = rules::Event>) {
         for event in events {
             let visit = Visit {
                 object: self.object(&event.track),

@@ -60,6 +60,9 @@ impl<S: FrameSource> CameraTask<S> {
             let Err(reason) = attempt.await.unwrap_or(Err(DownReason::Panic));
             let was_up = self.camera.is_up();
             self.camera.reset(&reason);
+            if let DownReason::Stop(reason) = reason {
+                self.camera.finish_views(reason).await;
+            }
             self.prepare_retry(&reason, was_up);
             let timer = match self.backoff.end_attempt(&reason, was_up) {
                 Retry::After(delay) => {

@@ -14,7 +14,7 @@ use rustix::fs::Access;
 use crate::analysis::settings::DetectorMethod;
 use crate::backend::cuda::{self, Nvrtc};
 use crate::backend::{BackendChoice, onnx};
-use crate::daemon::{self, DetectorSet};
+use crate::daemon::{self, ClassifierSet, DetectorSet};
 use crate::engine::Engine;
 use crate::fleet::{self, SharedConfig, SharedContent};
 use crate::ingest::{self, Decode, Headroom, PipelineCost, Source};
@@ -176,7 +176,9 @@ fn check_onnx_runtime(config: &Config, report: &mut Report) {
     let is_needed = config
         .detectors
         .values()
-        .any(|d| matches!(d.method, DetectorMethod::Network(_)));
+        .any(|d| matches!(d.method, DetectorMethod::Network(_)))
+        || !config.classifiers.is_empty()
+        || config.search.model.is_some();
     match onnx::check() {
         Ok(path) => report.ok(format_args!("ONNX Runtime: {}", path.display())),
         Err(error) => report.missing(is_needed, error),
@@ -277,6 +279,25 @@ async fn check_engine(config: &Config, report: &mut Report) {
             Ok(()) => report.ok(format_args!("detector: {name}")),
             Err(error) => report.failed(error),
         }
+    }
+    let errors;
+    (detectors.classifiers, errors) =
+        ClassifierSet::load_all(&engine, config, &none.classifiers).await;
+    for classifier in detectors.classifiers.iter() {
+        let (name, classes) = (classifier.name(), classifier.classes().count());
+        report.ok(format_args!("classifier: {name}; classes: {classes}"));
+    }
+    if let Some(model) = &config.search.model
+        && errors.iter().all(|(classifier, _)| classifier.is_some())
+    {
+        report.ok(format_args!("search: {model}"));
+    }
+    let errors = errors.into_iter().map(|(_, error)| error);
+    for error in errors.chain(detectors.classifier_errors(config)) {
+        report.failed(error);
+    }
+    for name in config.unused_classifiers() {
+        report.note(format_args!("classifier: no stream lists {name}"));
     }
     for error in detectors.alert_errors(config) {
         report.failed(error);

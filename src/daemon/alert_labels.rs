@@ -1,28 +1,46 @@
-//! Checks the labels of alerts, which are known only once the models are loaded.
+//! Checks the labels and attributes of alerts and classifiers, which are known only once the models are loaded.
 
 use std::collections::BTreeSet;
 
 use super::DetectorSet;
-use crate::alerts::AlertSettings;
-use crate::spec::{self, Config};
+use crate::spec::{self, Config, StreamConfig, explain};
 
 impl DetectorSet {
-    /// An error for each alert that names a label which none of its streams reports.
+    /// An error for each alert that names a label which none of its streams reports, or attributes
+    /// that can never match.
     pub fn alert_errors(&self, config: &Config) -> impl Iterator<Item = spec::Error> {
         config.alerts.iter().filter_map(|(name, alert)| {
-            let labels = self.labels_for(config, alert)?;
+            if let Err(problem) = self.classifiers.check_alert(config, alert) {
+                let error = config.locations.error("alerts", name, problem);
+                return Some(error.in_field(&["attributes"]));
+            }
+            let labels = self.labels_of(config.streams_of(alert).map(|(_, stream)| stream))?;
             config.check_alert_labels(name, &labels).err()
         })
     }
 
+    /// An error for each classifier that looks at none of the labels that its streams report.
+    pub fn classifier_errors(&self, config: &Config) -> impl Iterator<Item = spec::Error> {
+        config.classifiers.iter().filter_map(|(name, classifier)| {
+            let reported = self.labels_of(config.users_of_classifier(name))?;
+            if reported
+                .iter()
+                .any(|label| classifier.labels.matches(label))
+            {
+                return None;
+            }
+            let problem = explain::unknown("label", classifier.labels.0.first()?, reported);
+            Some(config.locations.error("classifiers", name, problem))
+        })
+    }
+
     /// `None` if the labels are unknown: a stream or a detector has an error, or there is none.
-    fn labels_for<'a>(
+    fn labels_of<'a>(
         &'a self,
-        config: &'a Config,
-        alert: &'a AlertSettings,
+        streams: impl Iterator<Item = &'a StreamConfig>,
     ) -> Option<BTreeSet<&'a str>> {
         let mut labels = BTreeSet::new();
-        for (_, stream) in config.streams_of(alert) {
+        for stream in streams {
             let is_loaded = self.of(stream).count() == stream.detectors.len();
             if stream.source.config_error.is_some() || !is_loaded {
                 return None;

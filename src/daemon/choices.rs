@@ -1,7 +1,8 @@
 //! Lists what the keys of a stream or of an alert may name, for the API's editors.
 
 use super::DetectorSet;
-use crate::http::{Choices, DetectorChoice};
+use crate::engine::Classifier;
+use crate::http::{Choices, ClassifierChoice, DetectorChoice};
 use crate::message::Kind;
 use crate::model::network::BuiltIn;
 use crate::object::Label;
@@ -17,11 +18,17 @@ impl DetectorSet {
                 labels: self.get(name)?.labels().to_vec(),
             })
         };
+        let classifier = |classifier: &Classifier| ClassifierChoice {
+            name: classifier.name().clone(),
+            labels: classifier.settings().labels.0.clone(),
+            classes: classifier.classes().cloned().collect(),
+        };
         let events = Kind::EVENTS.into_iter().filter(|kind| *kind != Kind::Alert);
         Choices {
             labels: self.default_labels(config).unwrap_or_default(),
             models: BuiltIn::names().collect(),
             detectors: with_tables.filter_map(detector).collect(),
+            classifiers: self.classifiers.iter().map(classifier).collect(),
             sinks: config.sinks.keys().cloned().collect(),
             event_types: events.map(Kind::name).collect(),
         }

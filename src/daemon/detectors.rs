@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::classifiers::ClassifierSet;
 use super::diff::ModelVersion;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 use crate::engine::{Detector, Engine, Model};
@@ -13,7 +14,11 @@ use crate::ops;
 use crate::spec::{self, Config, StreamConfig};
 
 #[derive(Default)]
-pub struct DetectorSet(BTreeMap<String, LoadedDetector>);
+pub struct DetectorSet {
+    loaded: BTreeMap<String, LoadedDetector>,
+    /// The stage that follows the detectors.
+    pub classifiers: ClassifierSet,
+}
 
 #[derive(Clone)]
 struct LoadedDetector {
@@ -37,7 +42,7 @@ impl DetectorSet {
         let loaded = loaded
             .await
             .map_err(|error| config.detector_error(name, error))?;
-        self.0.insert(name.to_owned(), loaded);
+        self.loaded.insert(name.to_owned(), loaded);
         Ok(())
     }
 
@@ -49,7 +54,7 @@ impl DetectorSet {
         earlier: &Self,
     ) -> Result<LoadedDetector> {
         let version = settings.model().map(version_of);
-        if let Some(unchanged) = earlier.0.get(name)
+        if let Some(unchanged) = earlier.loaded.get(name)
             && unchanged.settings == *settings
             && unchanged.version == version
         {
@@ -70,21 +75,21 @@ impl DetectorSet {
     }
 
     fn model(&self, version: &ModelVersion) -> Option<&Model> {
-        let mut detectors = self.0.values();
+        let mut detectors = self.loaded.values();
         let user = detectors.find(|loaded| loaded.version.as_ref() == Some(version))?;
         user.detector.model()
     }
 
     /// The model of each detector that has one.
     pub(super) fn model_versions(&self) -> BTreeMap<String, ModelVersion> {
-        let detectors = self.0.iter();
+        let detectors = self.loaded.iter();
         detectors
             .filter_map(|(name, loaded)| Some((name.clone(), loaded.version.clone()?)))
             .collect()
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&Detector> {
-        Some(&self.0.get(key)?.detector)
+        Some(&self.loaded.get(key)?.detector)
     }
 
     /// Those of the stream's detectors that are loaded, in its order.
@@ -93,12 +98,13 @@ impl DetectorSet {
         names.filter_map(|name| self.get(name))
     }
 
-    /// Fails if a rule of the config's stream `name` names a label that its detectors never report,
-    /// or if a threshold names one that their models lack.
+    /// Fails if a rule of the config's stream `name` names a label that its detectors never report or
+    /// a class that its classifier lacks, or if a threshold names one that their models lack.
     pub fn check_labels(&self, config: &Config, name: &str) -> Result<(), spec::Error> {
         let detectors = self.of(&config.streams[name]);
         let labels: Vec<_> = detectors.flat_map(|detector| detector.labels()).collect();
         config.check_labels(name, &labels)?;
+        self.classifiers.check_rules(config, name)?;
         self.check_thresholds(&config.streams[name])
             .map_err(|error| {
                 config
@@ -110,7 +116,11 @@ impl DetectorSet {
 
     fn check_thresholds(&self, stream: &StreamConfig) -> Result<()> {
         let (mut known, mut named) = (Vec::new(), Vec::new());
-        for loaded in stream.detectors.iter().filter_map(|key| self.0.get(key)) {
+        for loaded in stream
+            .detectors
+            .iter()
+            .filter_map(|key| self.loaded.get(key))
+        {
             if let Some((network, model)) = loaded.settings.network().zip(loaded.detector.model()) {
                 let renamed = |label| network.rename.get(label).map_or(label, String::as_str);
                 known.extend(model.labels().map(renamed));
@@ -163,12 +173,8 @@ impl DetectorSet {
 }
 
 fn version_of(settings: ModelSettings) -> ModelVersion {
-    let files = settings.local_files().into_iter();
-    let modified = files.map(|file| file.metadata().ok()?.modified().ok());
-    ModelVersion {
-        modified: modified.collect(),
-        settings,
-    }
+    let files = settings.local_files();
+    ModelVersion::new(settings, &files)
 }
 
 /// Opens an analyser with `settings`, and returns why the engine refuses them, if it does.

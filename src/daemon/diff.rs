@@ -1,11 +1,13 @@
 //! The difference between what a node runs and what it should run. Nothing here has side effects.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
+use super::classifiers::ClassifierSet;
 use crate::analysis::settings::StreamSettings;
 use crate::camera::StopReason;
 use crate::fleet::{FleetSettings, HeldLeases};
@@ -15,10 +17,22 @@ use crate::spec::{Config, StreamChange, StreamConfig};
 
 /// What identifies a loaded model.
 #[derive(Clone, PartialEq)]
-pub struct ModelVersion {
-    pub settings: ModelSettings,
+pub struct ModelVersion<S = ModelSettings> {
+    pub settings: S,
     /// When its files were modified, so that a reload sees a file that was replaced under its name.
     pub modified: Vec<Option<SystemTime>>,
+}
+
+impl<S> ModelVersion<S> {
+    pub fn new(settings: S, files: &[PathBuf]) -> Self {
+        let modified = files
+            .iter()
+            .map(|file| file.metadata().ok()?.modified().ok());
+        Self {
+            settings,
+            modified: modified.collect(),
+        }
+    }
 }
 
 /// All that decides which streams a node runs, and how.
@@ -27,6 +41,7 @@ pub struct Workload {
     pub config: Arc<Config>,
     /// By the name of the detector. A motion detector has none.
     pub models: Arc<BTreeMap<String, ModelVersion>>,
+    pub classifiers: ClassifierSet,
     /// In a fleet, only the streams with a lease run.
     pub leases: Option<HeldLeases>,
 }
@@ -84,7 +99,9 @@ pub fn diff(running: &Workload, wanted: &Workload) -> Difference {
             continue;
         };
         let mut change = own_change(old, new).max(detectors_change(running, old, wanted, new));
-        if running.lease(name) != wanted.lease(name) {
+        if running.lease(name) != wanted.lease(name)
+            || running.classifiers.of(old) != wanted.classifiers.of(new)
+        {
             change = change.max(StreamChange::Rules);
         }
         if change != StreamChange::None {
@@ -103,6 +120,7 @@ fn own_change(old: &StreamConfig, new: &StreamConfig) -> StreamChange {
         evidence_source,
         analysis,
         detectors: _,
+        classifiers: _,
         rules,
         clip,
         idle,
@@ -214,7 +232,7 @@ mod tests {
         Workload {
             models: Arc::new(models.collect()),
             config: Arc::new(config),
-            leases: None,
+            ..Workload::default()
         }
     }
 

@@ -9,6 +9,7 @@ use tracing::error;
 
 use crate::analysis::settings::DetectorSettings;
 use crate::backoff::ExponentialBackoff;
+use crate::infer::ImageTask;
 use crate::model::network::ModelSource;
 use crate::spec::{Config, StreamConfig};
 
@@ -33,12 +34,23 @@ fn source_of(detector: &DetectorSettings) -> Option<&ModelSource> {
     detector.network().map(|network| &network.model)
 }
 
+/// The models that `config` names. An embedding model on the Hub has many files, and only its loading
+/// knows which.
+fn sources_of(config: &Config) -> impl Iterator<Item = &ModelSource> {
+    let classifiers = config.classifiers.values().map(|one| &one.model);
+    let of_views = classifiers.chain(&config.search.model).filter(|model| {
+        model.task == ImageTask::Classify || matches!(model.source, ModelSource::BuiltIn(_))
+    });
+    let of_detectors = config.detectors.values().filter_map(source_of);
+    of_detectors.chain(of_views.map(|model| &model.source))
+}
+
 impl Downloads {
     /// Waits for the downloads instead, and fails if one does, where no stream could run meanwhile.
     /// So it does in a fleet, where this node would take leases on streams that it cannot run.
     pub async fn start(config: &Config) -> Result<Self> {
         let mut downloads = Self::default();
-        for source in config.detectors.values().filter_map(source_of) {
+        for source in sources_of(config) {
             // Loading the model reports an error in its name.
             if downloads.position(source).is_none() && source.needs_download().unwrap_or(false) {
                 downloads.missing.push(MissingModel {
@@ -74,7 +86,7 @@ impl Downloads {
         Ok(downloads)
     }
 
-    /// `config` without the detectors whose models are missing.
+    /// `config` without the detectors, the classifiers and the search whose models are missing.
     pub fn hold_back(&self, mut config: Config) -> Config {
         let mut waiting = Vec::new();
         for (key, detector) in &config.detectors {
@@ -86,14 +98,22 @@ impl Downloads {
         for (key, error) in waiting {
             config.withdraw_detector(&key, &error);
         }
+        for (name, classifier) in config.classifiers.clone() {
+            if let Some(index) = self.position(&classifier.model.source) {
+                let cause = &self.missing[index].cause;
+                let error = config.locations.error("classifiers", &name, cause);
+                config.withdraw_classifier(&name, &error);
+            }
+        }
+        let search = &mut config.search.model;
+        search.take_if(|model| self.position(&model.source).is_some());
         config
     }
 
     /// For a reload that has been accepted. A model that it no longer names is not tried again.
     pub fn set_config(&mut self, config: Config) {
-        let sources = || config.detectors.values().filter_map(source_of);
         self.missing
-            .retain(|model| sources().any(|source| *source == model.source));
+            .retain(|model| sources_of(&config).any(|source| *source == model.source));
         self.wanted = config;
     }
 

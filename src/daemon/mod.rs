@@ -5,6 +5,7 @@
 
 mod alert_labels;
 mod choices;
+mod classifiers;
 pub mod control;
 mod detectors;
 mod diff;
@@ -42,6 +43,7 @@ use crate::publish::{Bus, PreparedSinks, Sinks};
 use crate::search::{Search, SearchModel};
 use crate::spec::{Config, StorageSettings};
 use crate::store::{self, EventStore};
+pub use classifiers::ClassifierSet;
 pub use detectors::DetectorSet;
 pub use heap::{reexec_without_gslice, spawn_trim_thread};
 use membership::Membership;
@@ -207,6 +209,28 @@ impl Daemon {
             let errors = config.withdraw_detector(&key, &error);
             config.problems.extend(errors);
         }
+        let earlier = &self.detectors.classifiers;
+        let (classifiers, errors) = ClassifierSet::load_all(self.engine(), &config, earlier).await;
+        detectors.classifiers = classifiers;
+        for (classifier, error) in errors {
+            match (on_error, classifier) {
+                (OnStreamError::KeepRunning, Some(name)) => {
+                    config.withdraw_classifier(&name, &error);
+                }
+                (OnStreamError::KeepRunning, None) => {
+                    tracing::error!("search stays off: {error}");
+                    config.search.model = None;
+                }
+                _ => return Err(error.into()),
+            }
+        }
+        for error in detectors.classifier_errors(&config) {
+            // Once the API has changed the streams, the files may not be at fault.
+            if config.records.is_empty() && !matches!(on_error, OnStreamError::KeepRunning) {
+                return Err(error.into());
+            }
+            warn!("{error}");
+        }
         let errors = detectors.stream_errors(self.engine(), &config, &self.config);
         for (name, error) in errors.await {
             config.keep_down(&name, error);
@@ -223,7 +247,7 @@ impl Daemon {
             OnStreamError::KeepRunning => {}
         }
         Ok(PreparedConfig {
-            search_model: search::open_model(&config).await?,
+            search_model: search::model(&config, &detectors.classifiers),
             sinks: self.sinks.prepare(&config.sinks)?,
             detectors,
             config,
@@ -261,6 +285,9 @@ impl Daemon {
         self.metrics().config_loaded();
         for name in config.unused_alerts() {
             warn!("the alert `{name}` matches no stream");
+        }
+        for name in config.unused_classifiers() {
+            warn!("no stream lists the classifier `{name}` in its `classifiers`");
         }
         for name in config.unused_detectors() {
             warn!("no stream lists the detector `{name}` in its `detectors`");

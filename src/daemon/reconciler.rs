@@ -63,6 +63,7 @@ impl Reconciler {
         let wanted = Workload {
             config,
             models: Arc::new(detectors.model_versions()),
+            classifiers: detectors.classifiers.clone(),
             leases: self.running.leases.clone(),
         };
         self.detectors = detectors;
@@ -73,6 +74,7 @@ impl Reconciler {
         let wanted = Workload {
             config: self.running.config.clone(),
             models: self.running.models.clone(),
+            classifiers: self.running.classifiers.clone(),
             leases: Some(leases),
         };
         self.reconcile(wanted, async {}).await;
@@ -130,6 +132,7 @@ impl Reconciler {
         let lease = self.node.clone().zip(self.running.lease(name));
         CameraSpec {
             detectors: self.detectors.of(&config).cloned().collect(),
+            view_models: self.running.classifiers.of(&config),
             owner: lease.map(|(node, epoch)| Owner { node, epoch }),
             config,
         }

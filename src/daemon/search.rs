@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use tokio::task::spawn_blocking;
-
-use crate::infer::{ImageModelFiles, TextModel};
+use super::ClassifierSet;
+use crate::infer::TextModel;
 use crate::search::{Search, SearchModel};
 use crate::spec::Config;
 
 /// `None` while search is off.
-pub async fn open_model(config: &Config) -> Result<Option<SearchModel>> {
-    let Some(settings) = config.search.model.clone() else {
-        return Ok(None);
-    };
-    let text = Arc::new(TextModel::new(settings.source.clone()));
-    let files = spawn_blocking(move || ImageModelFiles::open(&settings)).await?;
-    let files = files.context("cannot use the `model` of [search]")?;
-    let id = files.embedding_id().cloned();
-    Ok(id.map(|id| SearchModel { id, text }))
+pub fn model(config: &Config, loaded: &ClassifierSet) -> Option<SearchModel> {
+    let source = config.search.model.as_ref()?.source.clone();
+    Some(SearchModel {
+        id: loaded.search_model()?.embedding_id()?.clone(),
+        text: Arc::new(TextModel::new(source)),
+    })
 }
 
 pub fn configure(search: &Search, model: Option<SearchModel>, config: &Config) {

@@ -14,11 +14,14 @@ use super::detector::Detector;
 use super::detector_runs::{CompletedRun, DetectorRuns, FailedRuns, FrameStamp, worker_stopped};
 use super::frame_worker::{FrameOutputs, InferenceRequest, StreamMessage};
 use super::snapshot_worker::PendingSnapshots;
+use super::view_pool::View;
+use super::view_worker::CutRequest;
 use super::workers::FrameSender;
 use crate::analysis::settings::Pacing;
 use crate::analysis::{BoxMeasurement, FrameInput, FrameResult, SnapshotRequest};
 use crate::frame::{Frame, GpuTarget, PictureSettings};
 use crate::geometry::Rect;
+use crate::metrics::views::{ShedReason, ViewMetrics};
 use crate::object::{BoxMotion, Detection, DetectorRun, MAX_OBJECTS, Measurement, Observations};
 use crate::ops::Result;
 use crate::ops::box_flow::BoxQuery;
@@ -32,22 +35,41 @@ const MIN_MOVING_FRACTION: f32 = 0.0005;
 /// A stream is falling behind when its frames take more than this share of the time between them.
 const MAX_LOAD: f32 = 0.8;
 
+/// Above this share it gets no views, so they are shed before its detector runs are.
+const MAX_LOAD_FOR_VIEWS: f32 = 0.6;
+
+/// Which frames the device keeps until their runs' results have been seen, to cut views from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeptFrames {
+    #[default]
+    None,
+    /// Those that cascades and networks see, which are copied anyway.
+    OfModels,
+    /// Also the next one that a motion detector sees, which costs a copy.
+    All,
+}
+
 /// A stream's connection to its GPU.
 pub(super) struct StreamHandle {
     pub gpu_index: usize,
     pub sender: Box<dyn FrameSender>,
     pub target: Option<GpuTarget>,
     pub picture: PictureSettings,
+    pub metrics: ViewMetrics,
 }
 
 pub struct Analyser {
     stream: StreamHandle,
     runs: DetectorRuns,
+    pacing: Pacing,
     latest: Option<FrameStamp>,
     /// A moving average of the time that a frame takes, divided by the time between frames.
     load: f32,
     snapshot_requests: Vec<SnapshotRequest>,
     snapshots: PendingSnapshots,
+    kept_frames: KeptFrames,
+    /// The number of the frame of each of the latest observations' runs, as far as they are kept.
+    run_frames: Vec<u64>,
 }
 
 impl Analyser {
@@ -60,10 +82,13 @@ impl Analyser {
         Self {
             runs: DetectorRuns::new(detectors, stream.gpu_index, pacing, phase),
             stream,
+            pacing,
             latest: None,
             load: 0.0,
             snapshot_requests: Vec::new(),
             snapshots: PendingSnapshots::default(),
+            kept_frames: KeptFrames::None,
+            run_frames: Vec::new(),
         }
     }
 
@@ -151,6 +176,56 @@ impl Analyser {
         pending
     }
 
+    /// Applies from the next frame on.
+    pub fn keep_frames(&mut self, kept_frames: KeptFrames) {
+        self.kept_frames = kept_frames;
+    }
+
+    /// Whether views can be cut from the frame of run `run` of the latest observations.
+    pub fn has_frame_of(&self, run: usize) -> bool {
+        run < self.run_frames.len()
+    }
+
+    /// Asks for a view of each of `regions` of that frame. The channel of a view that is shed closes
+    /// without a value.
+    pub fn cut_views(&self, run: usize, regions: &[Rect]) -> Vec<oneshot::Receiver<View>> {
+        let with_channel = |&region| {
+            let (reply, view) = oneshot::channel();
+            ((region, reply), view)
+        };
+        let (views, receivers) = regions.iter().map(with_channel).unzip();
+        if self.pacing == Pacing::Live && self.load > MAX_LOAD_FOR_VIEWS {
+            let metrics = &self.stream.metrics;
+            metrics.shed(ShedReason::Overload, regions.len());
+        } else if let Some(&number) = self.run_frames.get(run) {
+            let gpu_index = self.stream.gpu_index;
+            let message = StreamMessage::Cut(number, CutRequest { gpu_index, views });
+            self.stream.sender.send(message);
+        }
+        receivers
+    }
+
+    /// Notes the frames of the runs that `now` will report, and returns those that must be kept.
+    fn frames_to_keep(
+        &mut self,
+        completed: &[CompletedRun],
+        motion_runs: usize,
+        now: FrameStamp,
+    ) -> Vec<u64> {
+        self.run_frames.clear();
+        if self.kept_frames == KeptFrames::None {
+            return Vec::new();
+        }
+        let numbers = completed.iter().map(|run| run.frame.number);
+        self.run_frames.extend(numbers);
+        if self.kept_frames == KeptFrames::All {
+            let numbers = std::iter::repeat_n(now.number, motion_runs);
+            self.run_frames.extend(numbers);
+        }
+        let reported = self.run_frames.iter().copied();
+        reported.chain(self.runs.pending_frames()).collect()
+    }
+
     /// `time` is video time, and `boxes` are where the tracks were in the previous frame.
     pub async fn analyse(
         &mut self,
@@ -211,15 +286,18 @@ impl Analyser {
             queries.extend(tracks.map(|&rect| BoxQuery { rect, frames: 1 }));
         }
 
+        let kept = self.frames_to_keep(&completed, due.motion.len(), now);
         let input = FrameInput {
             frame,
             time,
             elapsed,
             queries,
             appearance_count: detection_count,
-            wants_copy: !due.inferences.is_empty(),
+            wants_copy: !due.inferences.is_empty() || kept.contains(&now.number),
         };
-        let result = self.send_frame(input, due.inferences).await?;
+        let result = self
+            .send_frame(input, now.number, due.inferences, kept)
+            .await?;
         let (of_detections, of_tracks) = result.boxes.split_at(detection_count);
         let mut runs = self.propagate(completed, of_detections, now);
         runs.extend(self.motion_runs(&result.objects, &due.motion, now));
@@ -243,7 +321,9 @@ impl Analyser {
     async fn send_frame(
         &mut self,
         input: FrameInput,
+        number: u64,
         inferences: Vec<InferenceRequest>,
+        kept: Vec<u64>,
     ) -> Result<FrameResult> {
         let started = Instant::now();
         let interval = input.elapsed.filter(|interval| !interval.is_zero());
@@ -254,6 +334,8 @@ impl Analyser {
         let outputs = FrameOutputs {
             inferences,
             snapshots,
+            number,
+            kept,
             reply,
         };
         let message = StreamMessage::Analyse(Box::new(input), outputs);

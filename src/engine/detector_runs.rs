@@ -162,6 +162,11 @@ impl DetectorRuns {
         }
     }
 
+    /// The numbers of the frames whose results have not been collected.
+    pub fn pending_frames(&self) -> impl Iterator<Item = u64> {
+        self.pending.iter().map(|run| run.frame.number)
+    }
+
     pub fn failed(&self) -> Option<&FailedRuns> {
         self.failed.as_ref()
     }

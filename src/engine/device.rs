@@ -134,6 +134,8 @@ pub(super) trait Hardware: Send + Sync + 'static {
     const FRAME_GATHER_TIMEOUT: Duration;
     /// How long after one batch of a model began the next gathers, unless it is full sooner.
     const DETECTOR_GATHER_TIMEOUT: Duration;
+    /// The same for a model that runs on views, whose answers are less urgent.
+    const VIEW_GATHER_TIMEOUT: Duration;
     /// How many threads a worker's operators may use; 0 is one for each core.
     const THREADS: usize;
     /// The niceness of the inference and snapshot workers.
@@ -153,6 +155,7 @@ impl Hardware for Host {
     const BATCHES_IN_FLIGHT: usize = 1;
     const FRAME_GATHER_TIMEOUT: Duration = Duration::from_micros(500);
     const DETECTOR_GATHER_TIMEOUT: Duration = Duration::ZERO;
+    const VIEW_GATHER_TIMEOUT: Duration = Duration::ZERO;
     const THREADS: usize = 0;
     const NICENESS: i32 = 4;
 
@@ -168,6 +171,7 @@ impl Hardware for cuda::Device {
     const BATCHES_IN_FLIGHT: usize = 2;
     const FRAME_GATHER_TIMEOUT: Duration = Duration::from_millis(3);
     const DETECTOR_GATHER_TIMEOUT: Duration = Duration::from_millis(15);
+    const VIEW_GATHER_TIMEOUT: Duration = Duration::from_millis(100);
     const THREADS: usize = 1;
     const NICENESS: i32 = 0;
 

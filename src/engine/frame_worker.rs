@@ -14,6 +14,7 @@ use super::fair_queue::{FairQueue, StreamId};
 use super::inference_worker::InferenceJob;
 use super::snapshot_worker::{FrameSnapshots, SnapshotJob, SnapshotSender};
 use super::spare_time::SpareTime;
+use super::view_worker::{CutJob, CutRequest};
 use super::watchdog::BatchTimer;
 use crate::analysis::settings::MotionSettings;
 use crate::analysis::{BatchItem, FrameInput, FrameResult, StreamState, queue_batch};
@@ -39,6 +40,7 @@ pub(super) enum Message<B: Backend> {
     Close(StreamId),
     AddModel(ModelId, Sender<InferenceJob<B>>),
     RemoveModel(ModelId),
+    AddViewWorker(Sender<CutJob<B>>),
 }
 
 /// What an open stream can ask for.
@@ -46,6 +48,8 @@ pub(super) enum StreamMessage {
     Analyse(Box<FrameInput>, FrameOutputs),
     /// Snapshots of a frame, with no analysis.
     Snapshot(Frame, FrameSnapshots),
+    /// Views of the kept frame with this number.
+    Cut(u64, CutRequest),
     SetPriority(u32),
     /// As many as the stream was opened with.
     SetMotions(Vec<MotionSettings>),
@@ -55,6 +59,9 @@ pub(super) enum StreamMessage {
 pub(super) struct FrameOutputs {
     pub inferences: Vec<InferenceRequest>,
     pub snapshots: Option<FrameSnapshots>,
+    pub number: u64,
+    /// The numbers of the frames, this one included, whose copies are kept for views.
+    pub kept: Vec<u64>,
     pub reply: oneshot::Sender<Result<FrameResult>>,
 }
 
@@ -72,6 +79,8 @@ pub(super) struct InferenceRequest {
 struct Stream<B: Backend> {
     priority: u32,
     state: StreamState<B>,
+    /// Copies of pictures that views may still be cut from, with their numbers.
+    kept: Vec<(u64, Arc<DeviceFrame<B>>)>,
 }
 
 struct InFlightFrame<B: Backend> {
@@ -99,6 +108,8 @@ pub(super) struct FrameWorker<H: Hardware> {
     streams: HashMap<StreamId, Stream<H::CommandQueue>>,
     models: HashMap<ModelId, Sender<InferenceJob<H::CommandQueue>>>,
     snapshots: SnapshotSender<H::CommandQueue>,
+    /// `None` until a model needs views.
+    views: Option<Sender<CutJob<H::CommandQueue>>>,
     waiting: FairQueue<(StreamId, Box<FrameInput>, FrameOutputs)>,
     /// The frames of [`StreamMessage::Snapshot`] that wait for an idle queue.
     snapshot_frames: Vec<(StreamId, Frame, FrameSnapshots)>,
@@ -130,6 +141,7 @@ impl<H: Hardware> FrameWorker<H> {
             streams: HashMap::new(),
             models: HashMap::new(),
             snapshots,
+            views: None,
             waiting: FairQueue::default(),
             snapshot_frames: Vec::new(),
             idle: queues.into_iter().map(slot).collect(),
@@ -197,7 +209,15 @@ impl<H: Hardware> FrameWorker<H> {
                 priority,
                 state,
             } => {
-                self.streams.insert(stream, Stream { priority, state });
+                let kept = Vec::new();
+                self.streams.insert(
+                    stream,
+                    Stream {
+                        priority,
+                        state,
+                        kept,
+                    },
+                );
             }
             Message::Stream(id, message) => self.accept_from_stream(id, message),
             Message::Close(id) => {
@@ -209,6 +229,7 @@ impl<H: Hardware> FrameWorker<H> {
             Message::RemoveModel(id) => {
                 self.models.remove(&id);
             }
+            Message::AddViewWorker(worker) => self.views = Some(worker),
         }
     }
 
@@ -218,12 +239,22 @@ impl<H: Hardware> FrameWorker<H> {
         };
         match message {
             StreamMessage::Analyse(input, outputs) => {
+                stream.kept.retain(|(number, _)| {
+                    outputs.kept.contains(number) && *number != outputs.number
+                });
                 self.waiting
                     .push(id, stream.priority, 1, (id, input, outputs));
             }
             StreamMessage::Snapshot(frame, wanted) => {
                 self.snapshot_frames.push((id, frame, wanted));
                 self.copy_snapshot_frames();
+            }
+            StreamMessage::Cut(number, request) => {
+                let kept = stream.kept.iter().find(|(kept, _)| *kept == number);
+                if let Some(((_, frame), worker)) = kept.zip(self.views.as_ref()) {
+                    let frame = frame.clone();
+                    let _ = worker.send(CutJob { frame, request });
+                }
             }
             StreamMessage::SetPriority(priority) => stream.priority = priority,
             StreamMessage::SetMotions(motions) => stream.state.set_motions(motions),
@@ -310,6 +341,9 @@ impl<H: Hardware> FrameWorker<H> {
                     if let Some(worker) = self.models.get(&job.request.model) {
                         let _ = worker.send(job);
                     }
+                }
+                if outputs.kept.contains(&outputs.number) {
+                    stream.kept.push((outputs.number, copy));
                 }
             }
             let result = item.finish(&slot.queue, &mut stream.state);
@@ -405,6 +439,7 @@ mod tests {
                 sender: Box::new(TestSender(stream, sender.clone())),
                 target: None,
                 picture: Default::default(),
+                metrics: worker.metrics.views.clone(),
             };
             Analyser::new(handle, Vec::new(), Pacing::Live)
         });

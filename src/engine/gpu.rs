@@ -10,14 +10,17 @@ use prometheus::Registry;
 use super::device::{Device, Host};
 use super::load_balancer::LoadBalancer;
 use super::model::Model;
+use super::view_model::ViewModel;
 use super::watchdog::Watchdog;
 use super::workers::{AnyWorkers, Workers};
-use crate::infer::{ModelFiles, ModelSettings};
+use crate::infer::{ImageModelFiles, ImageModelSettings, ModelFiles, ModelSettings};
 use crate::metrics::device::{DeviceMetrics, DeviceUsage};
+use crate::metrics::views::ViewMetrics;
 
 pub(super) struct Gpu {
     pub device: Device,
     pub workers: Arc<dyn AnyWorkers>,
+    pub view_metrics: ViewMetrics,
 }
 
 /// What an engine's devices share.
@@ -45,13 +48,18 @@ impl Gpu {
             pinned_bytes: memory_usage.pinned.load(Ordering::Relaxed),
         };
         let metrics = DeviceMetrics::new(services.registry, backend, name, gpu, usage)?;
+        let view_metrics = metrics.views.clone();
         let cache = services.cache.clone();
         let watchdog = services.watchdog.of_gpu(gpu);
         let workers: Arc<dyn AnyWorkers> = match device.clone() {
             Device::Cpu => Arc::new(Workers::start(Host, cache, watchdog, metrics)?),
             Device::Cuda { gpu, .. } => Arc::new(Workers::start(gpu, cache, watchdog, metrics)?),
         };
-        Ok(Self { device, workers })
+        Ok(Self {
+            device,
+            workers,
+            view_metrics,
+        })
     }
 }
 
@@ -80,4 +88,12 @@ pub(super) fn load_on_each(gpus: &[Gpu], settings: ModelSettings) -> Result<Mode
     }
     let info = info.context("there is no device")?;
     Ok(Model::new(settings, info, handles))
+}
+
+/// Fails if any GPU does not take the model, since every stream's views must reach it.
+pub(super) fn load_for_views(gpus: &[Gpu], settings: &ImageModelSettings) -> Result<ViewModel> {
+    let files = ImageModelFiles::open(settings)?;
+    let load = |gpu: &Gpu| gpu.workers.load_for_views(files.clone());
+    let workers = gpus.iter().map(load).collect::<Result<_>>()?;
+    Ok(ViewModel::new(&files, workers))
 }

@@ -1,10 +1,12 @@
 //! Runs the analysis of many streams. Each device has a frame worker, a snapshot worker, and an
 //! inference worker for each model: each a thread with its own CUDA streams. A watchdog times them.
+//! Classifiers and search add a worker that cuts views, and one for each model that runs on them.
 //!
 //! All that is generic over the back end lives on the workers' threads. The handles in front of them
 //! hold only channels, so dropping one never blocks.
 
 mod analyser;
+mod classifier;
 mod crop_queue;
 mod detector;
 mod detector_runs;
@@ -12,6 +14,7 @@ mod device;
 mod fair_queue;
 mod frame_worker;
 mod gpu;
+mod image_worker;
 mod inference_worker;
 mod kernel_cache;
 mod load_balancer;
@@ -20,6 +23,10 @@ mod schedule;
 mod snapshot_worker;
 mod spare_time;
 mod threads;
+mod view_model;
+mod view_pool;
+mod view_queue;
+mod view_worker;
 mod watchdog;
 mod workers;
 
@@ -30,24 +37,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use prometheus::Registry;
 
-pub use self::analyser::Analyser;
 use self::analyser::StreamHandle;
+pub use self::analyser::{Analyser, KeptFrames};
+pub use self::classifier::{Classifier, ClassifierSettings};
 pub use self::detector::Detector;
 pub use self::device::{Device, Gpus};
 use self::gpu::{Gpu, GpuServices};
+pub use self::image_worker::{ViewOutput, ViewRequest};
 pub use self::load_balancer::GpuAssignment;
 use self::load_balancer::LoadBalancer;
 pub use self::model::Model;
 pub use self::snapshot_worker::PendingSnapshots;
-use self::threads::run_on_thread;
-pub use self::threads::wait_for_workers;
+pub use self::threads::{run_on_thread, wait_for_workers};
+pub use self::view_model::ViewModel;
+pub use self::view_pool::View;
+pub use self::view_queue::Urgency;
 pub use self::watchdog::DeviceFault;
 use self::watchdog::Watchdog;
 use crate::analysis::settings::{DetectorSettings, Pacing, StreamSettings};
 pub use crate::backend::BackendChoice;
-use crate::infer::ModelSettings;
+use crate::infer::{ImageModelSettings, ModelSettings, Prompts};
 use crate::ingest::DecoderLimits;
 use crate::metrics::detector::DetectorFamilies;
+use crate::metrics::views::ClassifierFamilies;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EngineSettings {
@@ -80,6 +92,7 @@ pub struct Engine {
     balancer: LoadBalancer,
     watchdog: Watchdog,
     metrics: Arc<DetectorFamilies>,
+    classifier_metrics: Arc<ClassifierFamilies>,
 }
 
 impl Engine {
@@ -104,6 +117,7 @@ impl Engine {
             balancer,
             watchdog,
             metrics: Arc::new(DetectorFamilies::new(registry)?),
+            classifier_metrics: Arc::new(ClassifierFamilies::new(registry)?),
         })
     }
 
@@ -139,6 +153,26 @@ impl Engine {
         let provider = detector.provider();
         tracing::info!(detector = name, provider, "loaded a detector");
         Ok(detector)
+    }
+
+    /// Loads a classifier's network or an embedding model on every GPU, as [`Self::load_model`] does.
+    pub async fn load_view_model(&self, settings: &ImageModelSettings) -> Result<ViewModel> {
+        let (gpus, wanted) = (self.gpus.clone(), settings.clone());
+        let model = run_on_thread(move || gpu::load_for_views(&gpus, &wanted)).await?;
+        tracing::info!(model = %settings, "loaded a model");
+        Ok(model)
+    }
+
+    /// Makes a classifier without touching a device. `model` and `prompts` are those of `settings`.
+    pub fn classifier(
+        &self,
+        name: &str,
+        settings: &ClassifierSettings,
+        model: ViewModel,
+        prompts: Option<Prompts>,
+    ) -> Result<Classifier> {
+        let metrics = self.classifier_metrics.classifier(name);
+        Classifier::new(name, settings, model, prompts, metrics)
     }
 
     /// Makes a detector that has a model of its own.
@@ -186,7 +220,11 @@ impl Engine {
         detectors: Vec<Detector>,
         pacing: Pacing,
     ) -> Result<Analyser> {
-        let Gpu { device, workers } = &self.gpus[assignment.gpu_index()];
+        let Gpu {
+            device,
+            workers,
+            view_metrics,
+        } = &self.gpus[assignment.gpu_index()];
         let workers = workers.clone();
         let settings = settings.clone();
         let motions = detectors.iter().filter_map(Detector::motion).collect();
@@ -195,6 +233,7 @@ impl Engine {
             picture: settings.picture.clone(),
             sender: run_on_thread(move || workers.open(settings, motions)).await?,
             target: device.target(),
+            metrics: view_metrics.clone(),
         };
         Ok(Analyser::new(stream, detectors, pacing))
     }

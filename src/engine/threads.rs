@@ -52,7 +52,7 @@ pub(super) fn spawn(
 
 /// Runs blocking work on a new thread. Unlike `spawn_blocking`, it never delays the runtime's
 /// shutdown.
-pub(super) async fn run_on_thread<T: Send + 'static>(
+pub async fn run_on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (done, result) = tokio::sync::oneshot::channel();

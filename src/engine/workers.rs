@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
@@ -10,21 +11,24 @@ use crossbeam_channel::Sender;
 use super::device::Hardware;
 use super::fair_queue::StreamId;
 use super::frame_worker::{FrameWorker, Message, StreamMessage};
+use super::image_worker::{ImageJob, ImageServices, ImageWorker};
 use super::inference_worker::InferenceWorker;
 use super::kernel_cache::KernelCache;
 use super::snapshot_worker::SnapshotWorker;
 use super::spare_time::SpareTime;
 use super::threads::spawn;
+use super::view_queue::ViewBudget;
+use super::view_worker::ViewWorker;
 use super::watchdog::{BatchTimer, Watchdog};
 use crate::analysis::settings::{MotionSettings, StreamSettings};
 use crate::backend::cuda::Priority;
-use crate::infer::{ModelFiles, ModelId, ModelInfo};
+use crate::infer::{ImageModelFiles, ModelFiles, ModelId, ModelInfo, Purpose};
 use crate::metrics::device::DeviceMetrics;
 use crate::ops;
 use crate::ops::stage::StageTimer;
 use crate::sync::lock;
 
-/// [`Workers`] without the type of the back end. Both calls block.
+/// [`Workers`] without the type of the back end. Every call blocks.
 pub(super) trait AnyWorkers: Send + Sync {
     fn open(
         self: Arc<Self>,
@@ -34,6 +38,9 @@ pub(super) trait AnyWorkers: Send + Sync {
 
     /// Starts a worker for the model.
     fn load(self: Arc<Self>, files: ModelFiles) -> Result<(Box<dyn ModelHandle>, ModelInfo)>;
+
+    /// Starts a worker for a model that runs on views. It stops when the sender is dropped.
+    fn load_for_views(&self, files: ImageModelFiles) -> Result<Sender<ImageJob>>;
 }
 
 /// A stream's channel to the frame worker. Dropping it frees the stream's device memory.
@@ -58,6 +65,8 @@ pub(super) struct Workers<H: Hardware> {
     frame_worker: Sender<Message<H::CommandQueue>>,
     kernel_cache: Mutex<KernelCache<H::CommandQueue>>,
     next_id: AtomicU64,
+    view_budget: Arc<Mutex<ViewBudget>>,
+    has_view_worker: Mutex<bool>,
 }
 
 impl<H: Hardware> Workers<H> {
@@ -98,7 +107,29 @@ impl<H: Hardware> Workers<H> {
             frame_worker,
             kernel_cache: Mutex::default(),
             next_id: AtomicU64::new(0),
+            view_budget: Arc::new(Mutex::new(ViewBudget::new(Instant::now()))),
+            has_view_worker: Mutex::new(false),
         })
+    }
+
+    /// Starts the worker that cuts views, unless it runs already.
+    fn start_view_worker(&self) -> Result<()> {
+        let mut is_running = lock(&self.has_view_worker);
+        if !*is_running {
+            let worker = ViewWorker::new(self.low_priority_queue()?, self.metrics.clone())?;
+            let (sender, jobs) = crossbeam_channel::unbounded();
+            let work = move || worker.run(&jobs, H::DETECTOR_GATHER_TIMEOUT);
+            spawn(
+                "views",
+                H::THREADS,
+                H::NICENESS,
+                self.watchdog.clone(),
+                work,
+            )?;
+            self.send(Message::AddViewWorker(sender));
+            *is_running = true;
+        }
+        Ok(())
     }
 
     fn low_priority_queue(&self) -> ops::Result<(H::CommandQueue, BatchTimer)> {
@@ -167,6 +198,33 @@ impl<H: Hardware> AnyWorkers for Workers<H> {
         let id = ModelId(self.next_id.fetch_add(1, Ordering::Relaxed));
         self.send(Message::AddModel(id, job_sender));
         Ok((Box::new(OpenModel { workers: self, id }), info))
+    }
+
+    fn load_for_views(&self, files: ImageModelFiles) -> Result<Sender<ImageJob>> {
+        self.start_view_worker()?;
+        let (job_sender, jobs) = crossbeam_channel::unbounded();
+        let (report, outcome) = crossbeam_channel::bounded(1);
+        let (mut queue, timer) = self.low_priority_queue()?;
+        let cache = self.cache.clone();
+        let services = ImageServices {
+            metrics: self.metrics.clone(),
+            spare_time: self.spare_time.clone(),
+            budget: self.view_budget.clone(),
+        };
+        let work = move || match files.load(&mut queue, cache.as_deref(), Purpose::Streams) {
+            Ok(model) => {
+                let _ = report.send(Ok(()));
+                let worker = ImageWorker::new(model, (queue, timer), services);
+                worker.run(&jobs, H::VIEW_GATHER_TIMEOUT);
+            }
+            Err(error) => {
+                let _ = report.send(Err(error));
+            }
+        };
+        let watchdog = self.watchdog.clone();
+        spawn("view-model", H::THREADS, H::NICENESS, watchdog, work)?;
+        outcome.recv().context("the model's worker has stopped")??;
+        Ok(job_sender)
     }
 }
 

@@ -99,7 +99,7 @@ pub struct Format {
 
 impl Format {
     /// Rows without padding, of one grey byte a pixel or of three in RGB order.
-    fn packed(size: Size, matrix: Matrix) -> Self {
+    pub(crate) fn packed(size: Size, matrix: Matrix) -> Self {
         let step = if matrix == Matrix::Rgb { 3 } else { 1 };
         let components = std::array::from_fn(|index| Component {
             offset: index % step,

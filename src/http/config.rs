@@ -33,6 +33,7 @@ pub struct Choices {
     /// The built-in models.
     pub models: Vec<&'static str>,
     pub detectors: Vec<DetectorChoice>,
+    pub classifiers: Vec<ClassifierChoice>,
     pub sinks: Vec<String>,
     /// For an alert's `types`.
     pub event_types: Vec<&'static str>,
@@ -43,6 +44,15 @@ pub struct DetectorChoice {
     pub name: String,
     /// The labels that it reports.
     pub labels: Vec<Label>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ClassifierChoice {
+    pub name: Label,
+    /// Of the tracks that it looks at. Empty for all.
+    pub labels: Vec<String>,
+    /// The answers that it can give, for `attributes`.
+    pub classes: Vec<Label>,
 }
 
 impl Api {

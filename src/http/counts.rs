@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::peers::{self, Answers, Missing, Question, Scope};
 use super::times::{given, parse_time, parse_timezone};
 use super::{Api, ApiError, ApiState};
+use crate::attributes::AttributeFilter;
 use crate::store::{CountQuery, CountRow, CountSums, Exclusions, Interval};
 
 const COLUMNS: [&str; 12] = [
@@ -42,6 +43,10 @@ pub struct Choice {
     rule: Option<String>,
     /// Only those of objects with this label, in any case.
     label: Option<String>,
+    /// Only those of tracks whose latest attributes are these: `helmet:bare,colour:red,colour:blue`.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    attributes: AttributeFilter,
     /// The interval of a row; an hour by default.
     by: Option<Interval>,
     /// RFC 3339, or a date or a time in `timezone`. By default the range has 24 hours.
@@ -94,6 +99,7 @@ impl Choice {
             stream: name(&self.stream),
             rule: name(&self.rule),
             label: name(&self.label),
+            attributes: self.attributes.clone(),
             by: self.by.unwrap_or_default(),
             since: since
                 .unwrap_or(Timestamp::from_millisecond(day_before).unwrap_or(Timestamp::MIN)),

@@ -15,6 +15,7 @@ use super::event_pages::Position;
 use super::peers::{self, Question, Scope, ScopeQuery};
 use super::times::{given, parse_time, parse_timezone};
 use super::{Api, ApiError, ApiState, messages};
+use crate::attributes::AttributeFilter;
 use crate::evidence::{EvidenceStore, Medium};
 use crate::message::{Direction, Kind, Message, Outage};
 use crate::spec::Right;
@@ -33,6 +34,10 @@ pub struct Search {
     types: Option<String>,
     /// Only those about an object with this label, in any case.
     label: Option<String>,
+    /// Only those of tracks whose latest attributes are these: `helmet:bare,colour:red,colour:blue`.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    attributes: AttributeFilter,
     /// Only those of the track with this `track_uuid`.
     #[serde(alias = "track_uuid")]
     track: Option<String>,
@@ -84,6 +89,7 @@ impl Search {
             before: before.transpose()?.map(|before| before.in_store_of(node)),
             stream: name(&self.stream),
             label: name(&self.label),
+            attributes: self.attributes.clone(),
             track: track.map_err(|_| ApiError::bad_request(not_a_uuid))?,
             alert: name(&self.alert),
             rule: name(&self.rule),
@@ -146,7 +152,11 @@ impl StoredEvent {
         let clip_offset = clip
             .as_ref()
             .and_then(|_| evidence_store.clip_offset(row.id));
-        let message: Value = serde_json::from_str(&row.json)?;
+        let mut message: Value = serde_json::from_str(&row.json)?;
+        // A `track_updated` is the record of what was known at its time.
+        if !row.attributes.is_empty() && message["type"] != Kind::TrackUpdated.name() {
+            message["attributes"] = serde_json::to_value(&row.attributes)?;
+        }
         let is_down = message["type"] == Kind::StreamDown.name();
         let cause = message["cause"].as_str().filter(|_| is_down);
         Ok(Self {

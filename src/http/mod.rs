@@ -45,7 +45,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
-pub use self::config::{Choices, DetectorChoice};
+pub use self::config::{Choices, ClassifierChoice, DetectorChoice};
 use self::listener::Port;
 pub use self::reload::ReloadResult;
 pub use self::writes::{WriteRequest, Written};

@@ -18,11 +18,15 @@ pub enum SkipReason {
     Stale,
 }
 
-/// Hands out the same series while a reload has both the old and the new detector of one name.
-struct Pool<K, V>(Mutex<HashMap<K, Weak<V>>>);
+/// Hands out the same series while a reload has both the old and the new owner of one name.
+pub(super) struct Pool<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K: std::hash::Hash + Eq, V> Pool<K, V> {
-    fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let mut pool = lock(&self.0);
         pool.retain(|_, value| value.strong_count() > 0);
         let value = pool
@@ -78,8 +82,8 @@ impl DetectorFamilies {
                 "Crops that were planned but not run, for lack of spare capacity.",
                 &["detector"],
             )?,
-            infos: Pool(Mutex::default()),
-            counters: Pool(Mutex::default()),
+            infos: Pool::new(),
+            counters: Pool::new(),
         })
     }
 

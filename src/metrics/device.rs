@@ -9,12 +9,14 @@ use prometheus::{
 
 use super::pulled::{self, GaugeSpec};
 use super::series::registered;
+use super::views::ViewMetrics;
 use crate::stage::Stage;
 
 #[derive(Clone, Copy)]
 pub enum WorkerKind {
     Frame,
     Detector,
+    View,
 }
 
 pub struct DeviceUsage {
@@ -52,7 +54,8 @@ pub struct DeviceMetrics {
     /// By [`Stage`].
     stages: [Histogram; Stage::ALL.len()],
     /// By [`WorkerKind`].
-    batches: [Histogram; 2],
+    batches: [Histogram; 3],
+    pub views: ViewMetrics,
 }
 
 impl DeviceMetrics {
@@ -94,12 +97,18 @@ impl DeviceMetrics {
         )?;
         Ok(Self {
             stages: Stage::ALL.map(|stage| stages.with_label_values(&[stage.name()])),
-            batches: ["frame", "detector"].map(|worker| batches.with_label_values(&[worker])),
+            batches: ["frame", "detector", "view"]
+                .map(|worker| batches.with_label_values(&[worker])),
+            views: ViewMetrics::new(registry, opts)?,
         })
     }
 
     pub fn batch(&self, worker: WorkerKind, frames: usize, timings: &[(Stage, Duration)]) {
         self.batches[worker as usize].observe(frames as f64);
+        self.stages(timings);
+    }
+
+    pub fn stages(&self, timings: &[(Stage, Duration)]) {
         for (stage, time) in timings {
             self.stages[*stage as usize].observe(time.as_secs_f64());
         }

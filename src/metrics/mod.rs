@@ -16,6 +16,7 @@ pub(crate) mod series;
 mod sink;
 mod storage;
 mod stream;
+pub(crate) mod views;
 
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{

@@ -273,7 +273,7 @@ pub(crate) fn rounded(colour: f32) -> u8 {
 }
 
 /// The affine map from a frame's samples to red, green and blue from 0 to 255.
-fn to_rgb(format: &Format) -> [[f32; 4]; 3] {
+pub(super) fn to_rgb(format: &Format) -> [[f32; 4]; 3] {
     let level = (1u32 << (format.depth.bits() - 8)) as f32;
     let (black, luma_span, chroma_span) = match format.range {
         Range::Limited => (16.0 * level, 219.0 * level, 224.0 * level),

@@ -28,6 +28,7 @@ pub mod sparse_flow;
 pub mod stage;
 pub mod statistics;
 pub mod tensor;
+pub mod view;
 pub mod warp;
 
 pub use crop::Crop;
@@ -67,4 +68,5 @@ backend! {
     box_flow::BoxFlow,
     custom::CustomStage,
     statistics::TileStatistics,
+    view::CutViews,
 }

@@ -21,7 +21,31 @@ pub struct RuleSettings {
     pub plain_snapshots: bool,
 }
 
+/// What a line or a zone selects tracks by.
+pub struct RuleFilter<'a> {
+    /// `lines` or `zones`.
+    pub table: &'static str,
+    pub name: &'a str,
+    pub labels: &'a Labels,
+    pub attributes: &'a AttributeFilter,
+}
+
 impl RuleSettings {
+    pub fn filters(&self) -> impl Iterator<Item = RuleFilter<'_>> {
+        let lines = self.lines.iter().map(|(name, line)| RuleFilter {
+            table: "lines",
+            name,
+            labels: &line.labels,
+            attributes: &line.attributes,
+        });
+        lines.chain(self.zones.iter().map(|(name, zone)| RuleFilter {
+            table: "zones",
+            name,
+            labels: &zone.labels,
+            attributes: &zone.attributes,
+        }))
+    }
+
     /// Each (rule name, label) pair, to be checked against the labels of the stream's detectors.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let lines = self.lines.iter().map(|(name, rule)| (name, &rule.labels));

@@ -4,8 +4,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StreamChange {
     None,
-    /// New lines, zones, ignored regions, health conditions, clip lengths, main stream or lease.
-    /// Tracks go on.
+    /// New lines, zones, ignored regions, health conditions, clip lengths, main stream, classifiers
+    /// or lease. Tracks go on.
     Rules,
     /// A new threshold, rate or label list for the same models, or a new priority. Tracks go on.
     Tuning,

@@ -14,7 +14,7 @@ use super::locations::KeyLocations;
 use super::{Error, FileConfig, MOTION, Records, detector_name, explain};
 use crate::alerts::AlertSettings;
 use crate::analysis::settings::{DetectorMethod, DetectorSettings, MotionSettings, StreamSettings};
-use crate::engine::EngineSettings;
+use crate::engine::{ClassifierSettings, EngineSettings};
 use crate::evidence::ClipSettings;
 use crate::fleet::{CameraList, FleetSettings};
 use crate::health::Condition;
@@ -40,6 +40,7 @@ pub struct Config {
     pub fleet: Option<FleetSettings>,
     pub search: SearchSettings,
     pub detectors: BTreeMap<String, DetectorSettings>,
+    pub classifiers: BTreeMap<String, ClassifierSettings>,
     pub streams: BTreeMap<String, StreamConfig>,
     pub sinks: BTreeMap<String, SinkSettings>,
     pub alerts: BTreeMap<String, AlertSettings>,
@@ -69,6 +70,7 @@ impl Default for Config {
             fleet: None,
             search: SearchSettings::default(),
             detectors: [(MOTION.to_owned(), motion)].into(),
+            classifiers: BTreeMap::new(),
             streams: BTreeMap::new(),
             sinks: BTreeMap::new(),
             alerts: BTreeMap::new(),
@@ -167,6 +169,33 @@ impl Config {
         let used: BTreeSet<_> = keys.map(|key| detector_name(key)).collect();
         let names = self.detectors.keys();
         names.filter(move |name| *name != MOTION && !used.contains(detector_name(name)))
+    }
+
+    /// The streams that list the classifier `name`.
+    pub fn users_of_classifier(&self, name: &str) -> impl Iterator<Item = &StreamConfig> {
+        let streams = self.streams.values();
+        streams.filter(move |stream| stream.classifiers.iter().any(|listed| listed == name))
+    }
+
+    /// Whether there is a table for the classifier `name`, even one that has an error.
+    pub fn defines_classifier(&self, name: &str) -> bool {
+        self.locations.get(&["classifiers", name]).is_some()
+    }
+
+    pub fn unused_classifiers(&self) -> impl Iterator<Item = &String> {
+        let names = self.classifiers.keys();
+        names.filter(|name| self.users_of_classifier(name).next().is_none())
+    }
+
+    /// Removes the classifier `name`, and keeps the streams that list it down, with `error` as the
+    /// cause. Their rules and alerts would otherwise miss events without a word.
+    pub fn withdraw_classifier(&mut self, name: &str, error: &Error) {
+        self.classifiers.remove(name);
+        for stream in self.streams.values_mut() {
+            if stream.classifiers.iter().any(|listed| listed == name) {
+                *stream = StreamConfig::misconfigured(error);
+            }
+        }
     }
 
     /// Fails if a rule of the stream `name` names a label that is not among those `given`.
@@ -276,6 +305,8 @@ pub struct StreamConfig {
     pub analysis: StreamSettings,
     /// Keys of [`Config::detectors`].
     pub detectors: Vec<String>,
+    /// Keys of [`Config::classifiers`].
+    pub classifiers: Vec<String>,
     pub rules: RuleSettings,
     pub clip: ClipSettings,
     pub idle: Idle,
@@ -292,6 +323,7 @@ impl StreamConfig {
             evidence_source: None,
             analysis: StreamSettings::default(),
             detectors: vec![MOTION.to_owned()],
+            classifiers: Vec::new(),
             rules: RuleSettings::default(),
             clip: ClipSettings::default(),
             idle: Idle::default(),

@@ -5,6 +5,9 @@ pub const BYTES: u64 = 16 << 20;
 /// For a whole fleet, since every node lists all the streams.
 pub const STREAMS: usize = 16_384;
 pub const DETECTORS: usize = 64;
+pub const CLASSIFIERS: usize = 64;
+/// Of one classifier.
+pub const PROMPTS: usize = 256;
 pub const SINKS: usize = 64;
 pub const ALERTS: usize = 256;
 pub const TEMPLATE_BYTES: usize = 64 << 10;

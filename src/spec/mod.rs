@@ -12,7 +12,7 @@ mod change;
 mod classifier_types;
 mod config;
 mod errors;
-mod explain;
+pub mod explain;
 mod files;
 pub mod limits;
 mod load;

@@ -23,8 +23,9 @@ use super::{explain, limits};
 type Value<'t> = Spanned<DeValue<'t>>;
 
 /// The sections that hold named tables, which may be spread over several files, and their limits.
-const NAMED_SECTIONS: [(&str, usize); 4] = [
+const NAMED_SECTIONS: [(&str, usize); 5] = [
     ("detectors", limits::DETECTORS),
+    ("classifiers", limits::CLASSIFIERS),
     ("streams", limits::STREAMS),
     ("sinks", limits::SINKS),
     ("alerts", limits::ALERTS),
@@ -212,7 +213,7 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn parse(mut self, mut root: DeTable) -> SpecFile {
-        let [detectors, streams, sinks, alerts] = NAMED_SECTIONS;
+        let [detectors, classifiers, streams, sinks, alerts] = NAMED_SECTIONS;
         self.file.spec = Spec {
             storage: self.section(&mut root, "storage"),
             server: self.section(&mut root, "server"),
@@ -220,6 +221,7 @@ impl Parser<'_> {
             fleet: self.section(&mut root, "fleet"),
             search: self.section(&mut root, "search"),
             detectors: self.named_tables(&mut root, detectors, Self::detector),
+            classifiers: self.named_tables(&mut root, classifiers, Self::deserialize),
             defaults: self.section(&mut root, "defaults"),
             streams: self.named_tables(&mut root, streams, Self::deserialize),
             sinks: self.named_tables(&mut root, sinks, Self::sink),

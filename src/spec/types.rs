@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sensitive;
 use super::alert_types::AlertSpec;
-use super::classifier_types::AttributesSpec;
+use super::classifier_types::{AttributesSpec, ClassifierSpec};
 use crate::analysis::settings::FlowEngine;
 use crate::backend::BackendChoice;
 use crate::backend::onnx::Provider;
@@ -40,6 +40,8 @@ pub struct Spec {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub detectors: BTreeMap<String, DetectorSpec>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub classifiers: BTreeMap<String, ClassifierSpec>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub streams: BTreeMap<String, Box<StreamSpec>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sinks: BTreeMap<String, SinkSpec>,
@@ -48,7 +50,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub(super) const SECTIONS: [&str; 10] = [
+    pub(super) const SECTIONS: [&str; 11] = [
         "server",
         "storage",
         "compute",
@@ -56,6 +58,7 @@ impl Spec {
         "search",
         "defaults",
         "detectors",
+        "classifiers",
         "streams",
         "sinks",
         "alerts",
@@ -171,6 +174,7 @@ pub struct StreamSpec {
     pub evidence_url: Option<Sensitive>,
     pub enabled: Option<bool>,
     pub detectors: Option<Vec<String>>,
+    pub classifiers: Option<Vec<String>>,
     pub detect: Option<Vec<String>>,
     pub model: Option<PathBuf>,
     pub threshold: Option<f32>,

@@ -53,6 +53,9 @@ const ADDED_IN_FORMAT_2: &str = "
 const TABLES_OF_FORMAT_3: &str = "
     ALTER TABLE topics ADD COLUMN rule TEXT;
     ALTER TABLE topics ADD COLUMN direction TEXT;
+    ALTER TABLE events ADD COLUMN attributes TEXT;
+    CREATE INDEX events_with_attributes ON events (topic, time, number, attributes)
+        WHERE attributes IS NOT NULL;
     DROP INDEX topics_by_name;
     CREATE INDEX topics_by_name ON topics (stream, type, label, rule, direction);
     ALTER TABLE destinations ADD COLUMN former_names TEXT;

@@ -4,6 +4,7 @@
 //! get it once it is committed, or from memory if the write fails or the disk does not respond.
 
 mod alerts;
+mod attributes;
 mod buffer;
 mod clock;
 mod counts;

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use tracing::warn;
 
 use super::EventRecord;
+use crate::attributes::Attributes;
 
 #[derive(Default, Serialize, Deserialize)]
 struct OpenTrack {
@@ -23,6 +24,9 @@ struct OpenTrack {
     frame: u64,
     time: Timestamp,
     stored: i64,
+    /// Those of its latest `track_updated`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attributes: Option<Attributes>,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +35,8 @@ struct TrackFields {
     track_uuid: String,
     frame: u64,
     zone: Option<String>,
+    #[serde(default)]
+    attributes: Attributes,
 }
 
 pub(super) struct OpenTracks {
@@ -105,6 +111,7 @@ impl OpenTracks {
         }
         match (&*record.kind, fields.zone) {
             ("track_started", _) => track.started = Some(record.json.clone()),
+            ("track_updated", _) => track.attributes = Some(fields.attributes),
             ("track_ended", _) => *track = OpenTrack::default(),
             ("zone_entered", Some(zone)) => {
                 track.stays.insert(zone, record.json.clone());
@@ -176,6 +183,12 @@ impl OpenTrack {
         event["seconds"] = (milliseconds as f64 / 1000.0).into();
         if let Some(occupancy) = event.get_mut("occupancy") {
             *occupancy = 0.into();
+        }
+        if let Some(attributes) = &self.attributes {
+            event.as_object_mut()?.remove("attributes");
+            if !attributes.is_empty() {
+                event["attributes"] = json!(attributes);
+            }
         }
         event["reason"] = "crashed".into();
         EventRecord::parse(&event.to_string())

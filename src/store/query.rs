@@ -3,9 +3,10 @@
 //! The matching topics go through a k-way merge by time, with one index seek per topic and one per
 //! event of the page. So a search for something rare takes no longer than any other, in a store of
 //! any size. The exception is a search by rule or direction among events from before format 3,
-//! or by an alert's name, which reads each of them. A track's few events have an index of their own.
+//! or by an alert's name, which reads each of them. One by attributes reads an index of the events
+//! that have any. A track's few events have an index of their own.
 
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, ToSql};
@@ -14,7 +15,8 @@ use uuid::Uuid;
 
 use super::alerts::{self, ALERT, FollowUps};
 use super::database::TRACK;
-use super::rows;
+use super::{attributes, rows};
+use crate::attributes::{AttributeFilter, Attributes, Match};
 use crate::object::is_same_label;
 
 /// The conditions on a row of `events` that its topic does not settle.
@@ -27,7 +29,7 @@ pub(super) const SELECT_BY_ID: &str = "SELECT number FROM events WHERE id = ?";
 
 pub(super) fn select_by_track() -> String {
     format!(
-        "SELECT time, number, topic FROM events
+        "SELECT time, number, topic, events.* FROM events
          WHERE {TRACK} = CAST(?1 AS BLOB) AND {CONDITIONS} ORDER BY time DESC, number DESC"
     )
 }
@@ -39,6 +41,8 @@ pub struct EventQuery {
     pub types: Vec<String>,
     /// In any case.
     pub label: Option<String>,
+    /// Of the latest attributes of the event's track.
+    pub attributes: AttributeFilter,
     /// A `track_uuid`.
     pub track: Option<Uuid>,
     /// The name of an alert.
@@ -62,6 +66,7 @@ impl Default for EventQuery {
             stream: None,
             types: Vec::new(),
             label: None,
+            attributes: AttributeFilter::default(),
             track: None,
             alert: None,
             rule: None,
@@ -87,6 +92,8 @@ pub struct EventRow {
     pub position: PageCursor,
     /// The message, as the sinks got it.
     pub json: String,
+    /// The latest of its track, which `json` may not have.
+    pub attributes: Attributes,
     /// Of an alert that has any.
     pub follow_ups: Option<FollowUps>,
 }
@@ -129,13 +136,25 @@ impl EventQuery {
     }
 
     fn of_topics(&self, database: &Connection, count: usize) -> Result<Vec<PageCursor>> {
+        let source = if self.attributes.is_empty() {
+            "FROM events INDEXED BY events_by_topic WHERE"
+        } else {
+            ", attributes FROM events INDEXED BY events_with_attributes
+             WHERE attributes IS NOT NULL AND"
+        };
         let mut seek = database.prepare_cached(&format!(
-            "SELECT time, number, topic FROM events INDEXED BY events_by_topic
-             WHERE topic = ?1 AND {CONDITIONS} ORDER BY time DESC, number DESC LIMIT 1"
+            "SELECT time, number, topic {source} topic = ?1 AND {CONDITIONS}
+             ORDER BY time DESC, number DESC"
         ))?;
-        let mut latest = |topic: i64, before: PageCursor| {
-            let found = seek.query_row(self.values(topic, before), position_and_topic);
-            found.optional()
+        let mut tested = HashMap::new();
+        let mut latest = |topic: i64, before: PageCursor| -> Result<_> {
+            let mut rows = seek.query(self.values(topic, before))?;
+            while let Some(row) = rows.next()? {
+                if self.has_attributes(row, &mut tested)? {
+                    return position_and_topic(row).map(Some);
+                }
+            }
+            Ok(None)
         };
         let mut heads = BinaryHeap::new();
         for topic in self.topics(database)? {
@@ -160,14 +179,33 @@ impl EventQuery {
         let topics = self.topics(database)?;
         let mut select = database.prepare_cached(&select_by_track())?;
         let values = self.values(track.to_string(), self.start());
-        let mut positions = Vec::new();
-        for found in select.query_map(values, position_and_topic)? {
-            let (position, topic) = found?;
-            if positions.len() < count && topics.binary_search(&topic).is_ok() {
+        let (mut positions, mut tested) = (Vec::new(), HashMap::new());
+        let mut rows = select.query(values)?;
+        while positions.len() < count
+            && let Some(row) = rows.next()?
+        {
+            let (position, topic) = position_and_topic(row)?;
+            if topics.binary_search(&topic).is_ok() && self.has_attributes(row, &mut tested)? {
                 positions.push(position);
             }
         }
         Ok(positions)
+    }
+
+    /// Whether the attributes in `row` match. `tested` saves parsing them again.
+    fn has_attributes(&self, row: &Row, tested: &mut HashMap<String, bool>) -> Result<bool> {
+        if self.attributes.is_empty() {
+            return Ok(true);
+        }
+        let Ok(text) = row.get_ref("attributes")?.as_str() else {
+            return Ok(false);
+        };
+        if let Some(&matches) = tested.get(text) {
+            return Ok(matches);
+        }
+        let matches = self.attributes.test(&attributes::from_text(text)) == Match::Yes;
+        tested.insert(text.to_owned(), matches);
+        Ok(matches)
     }
 
     fn start(&self) -> PageCursor {
@@ -230,7 +268,8 @@ pub(super) fn find(database: &mut Connection, id: Uuid) -> Result<Option<EventRo
 
 fn fetch(database: &Connection, number: i64) -> Result<EventRow> {
     let mut select = database.prepare_cached(
-        "SELECT id, json, type, time FROM events CROSS JOIN topics USING (topic) WHERE number = ?",
+        "SELECT id, json, type, time, events.* FROM events CROSS JOIN topics USING (topic)
+         WHERE number = ?",
     )?;
     select.query_row([number], |row| {
         let (id, time) = (Uuid::from_bytes(row.get(0)?), row.get(3)?);
@@ -239,7 +278,13 @@ fn fetch(database: &Connection, number: i64) -> Result<EventRow> {
         } else {
             None
         };
+        // The column is missing until the migration.
+        let attributes = row.get::<_, String>("attributes").ok();
         Ok(EventRow {
+            attributes: attributes
+                .as_deref()
+                .map(attributes::from_text)
+                .unwrap_or_default(),
             id,
             position: PageCursor { time, number },
             follow_ups,

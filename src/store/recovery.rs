@@ -158,6 +158,7 @@ fn copy(source: &DatabaseFiles, target: &Path, identity: Option<&str>) -> Result
         copy_record(&transaction, rowid, &values, &mut counts, &mut usage)?;
     }
     usage.save(&transaction)?;
+    super::attributes::restore(&transaction)?;
     super::counts::measure(&transaction)?;
     if let Some(identity) = identity {
         transaction.execute("UPDATE identity SET value = ?", [identity])?;
@@ -186,6 +187,7 @@ fn copy_record(
                 Integer(stored),
                 Blob(_),
                 Text(json),
+                ..,
             ],
         ) => {
             // The JSON has all that the other columns have, and parsing it shows that it is whole.

@@ -94,7 +94,10 @@ pub(super) fn insert(
     let (topic, time) = (topic(database, record)?, record.time.as_millisecond());
     let id = record.id.as_bytes();
     let inserted = database
-        .prepare_cached("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)")?
+        .prepare_cached(
+            r#"INSERT OR IGNORE INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6,
+                   iif(instr(?6, '"attributes":{') AND json_valid(?6), ?6 -> 'attributes', NULL))"#,
+        )?
         .execute(params![number, topic, time, stored, id, record.json])?;
     if inserted > 0 {
         usage.add(&record.stream, 1, record.json.len() as i64 + ROW_OVERHEAD);

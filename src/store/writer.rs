@@ -16,7 +16,7 @@ use super::folder::FolderLock;
 use super::open_tracks::OpenTracks;
 use super::recovery::{self, Cause};
 use super::rows::{self, Summary, UsageChanges};
-use super::{CountChanges, Retention, Shared, alerts, counts, retention};
+use super::{CountChanges, Retention, Shared, alerts, attributes, counts, retention};
 use crate::log_throttle::LogThrottle;
 use crate::sync::lock;
 
@@ -275,6 +275,10 @@ impl Writer {
             )?;
             alerts::save_cooldown(&transaction, &entry.record)?;
             count_changes.add_event(&entry.record, now, 0);
+            if &*entry.record.kind == attributes::TRACK_UPDATED {
+                let json = &entry.record.json;
+                attributes::refile(&transaction, entry.number, json, &mut count_changes)?;
+            }
         }
         counts::save(&transaction, &mut count_changes)?;
         alerts::save_follow_ups(&transaction, &follow_ups, clock.cutoff(self.retention.age))?;

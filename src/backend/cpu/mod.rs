@@ -30,6 +30,7 @@ mod nms;
 mod sparse_flow;
 mod statistics;
 mod tensor;
+mod view;
 mod warp;
 
 pub use queue::Cpu;

@@ -33,6 +33,7 @@ mod nms;
 mod sparse_flow;
 mod statistics;
 mod tensor;
+mod view;
 mod warp;
 
 #[cfg(feature = "internals")]

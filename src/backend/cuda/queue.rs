@@ -40,6 +40,16 @@ pub struct Pixels {
     surface: Option<Frame>,
 }
 
+impl Pixels {
+    /// Bytes that something else keeps alive.
+    pub(super) fn at(address: u64) -> Self {
+        Self {
+            address,
+            ..Self::default()
+        }
+    }
+}
+
 pub struct Cuda {
     device: Device,
     stream: usize,
@@ -240,11 +250,7 @@ impl CommandQueue for Cuda {
     }
 
     fn alias(pixels: &Pixels) -> Pixels {
-        Pixels {
-            address: pixels.address,
-            own: None,
-            surface: None,
-        }
+        Pixels::at(pixels.address)
     }
 
     fn unload(device_frame: &mut DeviceFrame<Self>) {

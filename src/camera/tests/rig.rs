@@ -176,6 +176,7 @@ impl Rig {
         let spec = CameraSpec {
             config,
             detectors: vec![detector.unwrap()],
+            view_models: Default::default(),
             owner: None,
         };
 

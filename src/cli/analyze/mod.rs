@@ -11,8 +11,8 @@ use anyhow::{Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::analysis::settings::Pacing;
-use crate::camera::{CameraProcessor, Timing, unless_failed};
-use crate::daemon::DetectorSet;
+use crate::camera::{CameraProcessor, Timing, ViewModels, unless_failed};
+use crate::daemon::{ClassifierSet, DetectorSet};
 use crate::engine::{Analyser, BackendChoice, Device, Engine, Gpus};
 use crate::ingest::{self, Connection, Decode, DisconnectReason, Feedback, Idle, ReadMode, Source};
 use crate::model::network::ModelSource;
@@ -24,7 +24,7 @@ use results::Results;
 pub struct Args {
     /// The video file
     video: PathBuf,
-    /// Take the detectors, the rules and all else but the URL from a stream of this config.
+    /// Take the detectors, classifiers, rules and all else but the URL from a stream of this config.
     /// Without one, or --detect, the motion detector runs
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -99,7 +99,7 @@ async fn analyze(args: &Args) -> Result<()> {
     ingest::first_frame(&args.video)?;
     let engine = Engine::start(&config.compute, &prometheus::Registry::new())?;
     let pacing = Pacing::Lag(Duration::from_millis(args.lag));
-    let mut analyser = open(&engine, &config, &name, pacing).await?;
+    let (mut analyser, view_models) = open(&engine, &config, &name, pacing).await?;
     let connection = Connection::open(&stream.source, analyser.target(), ReadMode::Offline);
     connection.tell(Feedback::Settings {
         idle: args.idle,
@@ -110,6 +110,7 @@ async fn analyze(args: &Args) -> Result<()> {
 
     let seed = seed(&name, &args.video);
     let mut processor = CameraProcessor::new(&name, stream, Timing::Recorded { seed }, 0);
+    processor.set_view_models(stream, view_models, None);
     let mut results = Results::open(args, &stream.analysis.picture, connection.duration())?;
     let started = Instant::now();
     let mut next = Ok(first);
@@ -185,6 +186,10 @@ fn settings(args: &Args) -> Result<(Config, String)> {
         Some(number) => Gpus::Listed(vec![number]),
         None => config.compute.gpus.first_only(),
     };
+    config
+        .classifiers
+        .retain(|name, _| stream.classifiers.contains(name));
+    config.search.model = None;
     config.streams = [(name.clone(), stream)].into();
     if !args.detect.is_empty() || args.model.is_some() {
         let labels: Vec<_> = args
@@ -202,18 +207,29 @@ fn settings(args: &Args) -> Result<(Config, String)> {
     Ok((config, name))
 }
 
-async fn open(engine: &Engine, config: &Config, name: &str, pacing: Pacing) -> Result<Analyser> {
+async fn open(
+    engine: &Engine,
+    config: &Config,
+    name: &str,
+    pacing: Pacing,
+) -> Result<(Analyser, ViewModels)> {
     let stream = &config.streams[name];
     let (mut detectors, none) = (DetectorSet::default(), DetectorSet::default());
     for detector in &stream.detectors {
         detectors.load(engine, config, detector, &none).await?;
     }
+    let errors;
+    (detectors.classifiers, errors) =
+        ClassifierSet::load_all(engine, config, &none.classifiers).await;
+    if let Some((_, error)) = errors.into_iter().next() {
+        return Err(error.into());
+    }
     detectors.check_labels(config, name)?;
+    let view_models = detectors.classifiers.of(stream);
     let detectors: Vec<_> = detectors.of(stream).cloned().collect();
     let assignment = engine.assign_gpu(&stream.analysis, &detectors)?;
-    engine
-        .open(&assignment, &stream.analysis, detectors, pacing)
-        .await
+    let analyser = engine.open(&assignment, &stream.analysis, detectors, pacing);
+    Ok((analyser.await?, view_models))
 }
 
 /// The seed of the event ids. It differs between recordings, so their events can share a table.

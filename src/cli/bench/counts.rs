@@ -45,6 +45,7 @@ pub async fn fill(store: &EventStore, streams: u32) {
 pub async fn time_a_year(store: &EventStore) -> Result<(usize, f64)> {
     let until = Timestamp::now();
     let query = CountQuery {
+        attributes: Default::default(),
         stream: Some("7".into()),
         rule: None,
         label: None,

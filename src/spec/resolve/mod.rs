@@ -3,6 +3,7 @@
 
 mod alert;
 mod attributes;
+mod classifier;
 mod detect;
 mod detector;
 mod endpoint;
@@ -63,7 +64,15 @@ pub fn resolve(
     let detectors = tables.named("detectors", |s| &s.detectors, detector::resolve);
     config.detectors.extend(detectors);
 
+    let search_model = config.search.model.as_ref();
+    config.classifiers = tables.named(
+        "classifiers",
+        |s| &s.classifiers,
+        |resolver, spec| classifier::resolve(resolver, spec, search_model),
+    );
+
     let mut defaults = stream::Defaults::new(detector_names);
+    defaults.classifier_names = locations.names("classifiers").map(String::from).collect();
     let mut detect = detect::DetectKeys::default();
     tables.section(
         "defaults",

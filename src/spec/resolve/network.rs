@@ -72,7 +72,7 @@ pub fn thresholds(
     })
 }
 
-fn normalization(written: Normalization) -> Result<Normalization, String> {
+pub fn normalization(written: Normalization) -> Result<Normalization, String> {
     if let Normalization::Custom { mean, std } = written {
         for value in mean {
             within(0.0..=255.0)(value)?;
@@ -87,7 +87,7 @@ fn normalization(written: Normalization) -> Result<Normalization, String> {
     Ok(written)
 }
 
-fn input_size(sides: &[u32]) -> Result<Size, String> {
+pub fn input_size(sides: &[u32]) -> Result<Size, String> {
     match *sides {
         [width @ 32..=4096, height @ 32..=4096] => Ok(Size::new(width, height)),
         _ => Err("expected [width, height], each from 32 to 4096".into()),

@@ -86,7 +86,12 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn report(&mut self, key: &str, problem: impl Display) {
-        let key = [&self.table[..], &[key]].concat();
+        self.report_at(&[key], problem);
+    }
+
+    /// Reports a problem of a key of an inner table.
+    pub fn report_at(&mut self, key: &[&str], problem: impl Display) {
+        let key = [&self.table[..], key].concat();
         let error = self.file.error(&key, problem);
         self.add(error);
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::values::{self, seconds, within};
-use super::{Resolver, picture, rules, secrets};
+use super::{Resolver, attributes, picture, rules, secrets};
 use crate::analysis::settings::{KernelSource, StreamSettings};
 use crate::evidence::ClipSettings;
 use crate::frame::MAX_SIDE;
@@ -23,6 +23,7 @@ pub struct Defaults {
     /// Its source is a placeholder.
     stream: StreamConfig,
     detector_names: BTreeSet<String>,
+    pub classifier_names: BTreeSet<String>,
 }
 
 impl Defaults {
@@ -30,6 +31,7 @@ impl Defaults {
         Self {
             stream: StreamConfig::new(Source::File(PathBuf::new())),
             detector_names: detector_names.into_iter().map(String::from).collect(),
+            classifier_names: BTreeSet::new(),
         }
     }
 
@@ -62,6 +64,7 @@ impl Defaults {
         if spec.url.is_none() {
             resolver.report_table(explain::missing("url"));
         }
+        attributes::check_listed(resolver, &stream, &self.classifier_names);
         has_source.then_some(stream)
     }
 
@@ -128,7 +131,11 @@ impl Defaults {
         }
         let names = spec.detectors.as_deref();
         resolver.set("detectors", &mut stream.detectors, names, |names| {
-            self.detectors(names)
+            listed("detector", names, &self.detector_names)
+        });
+        let names = spec.classifiers.as_deref();
+        resolver.set("classifiers", &mut stream.classifiers, names, |names| {
+            listed("classifier", names, &self.classifier_names)
         });
         set_connection(resolver, &mut stream.source, spec);
         set_analysis(resolver, &mut stream.analysis, spec);
@@ -142,19 +149,19 @@ impl Defaults {
         }
         stream
     }
+}
 
-    fn detectors(&self, names: &[String]) -> Result<Vec<String>, String> {
-        for (index, name) in names.iter().enumerate() {
-            if !self.detector_names.contains(name.as_str()) {
-                let known = self.detector_names.iter().map(String::as_str);
-                return Err(explain::unknown("detector", name, known));
-            }
-            if names[..index].contains(name) {
-                return Err(format!("`{name}` is listed twice"));
-            }
+fn listed(what: &str, names: &[String], known: &BTreeSet<String>) -> Result<Vec<String>, String> {
+    for (index, name) in names.iter().enumerate() {
+        if !known.contains(name.as_str()) {
+            let known = known.iter().map(String::as_str);
+            return Err(explain::unknown(what, name, known));
         }
-        Ok(names.to_vec())
+        if names[..index].contains(name) {
+            return Err(format!("`{name}` is listed twice"));
+        }
     }
+    Ok(names.to_vec())
 }
 
 pub fn without_local_files(spec: StreamSpec) -> StreamSpec {

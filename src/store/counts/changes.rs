@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{MINUTE_MS, Period, QUARTER_MS};
+use crate::attributes::Attributes;
 use crate::object::EndReason;
-use crate::store::EventRecord;
+use crate::store::{EventRecord, attributes};
 
 /// An event whose camera's clock is further than this from the server's counts at the server's time.
 const MAX_CLOCK_ERROR_MS: u64 = 120_000;
@@ -17,6 +18,8 @@ const MAX_CLOCK_ERROR_MS: u64 = 120_000;
 pub struct CountChanges {
     /// By stream, length and start.
     pub(super) periods: BTreeMap<(Arc<str>, i64, i64), Period>,
+    /// What is to be taken from the parts of some of those periods. Only the store's writer has any.
+    pub(super) retracted: BTreeMap<(Arc<str>, i64, i64), Period>,
     /// What happened before this goes straight into quarter-hours.
     quarters_before: i64,
 }
@@ -27,6 +30,8 @@ struct Details {
     seconds: Option<f64>,
     reason: Option<EndReason>,
     occupancy: Option<u64>,
+    #[serde(default)]
+    attributes: Attributes,
 }
 
 impl CountChanges {
@@ -34,8 +39,8 @@ impl CountChanges {
     pub fn of_past(now: i64) -> Self {
         let cutoff = now - super::MINUTES_KEPT.as_millis() as i64;
         Self {
-            periods: BTreeMap::new(),
             quarters_before: cutoff - cutoff.rem_euclid(QUARTER_MS),
+            ..Self::default()
         }
     }
 
@@ -81,34 +86,85 @@ impl CountChanges {
     /// Counts a crossing, an entry or an exit that was stored at the time `stored`, and ignores any
     /// other event. `occupancy` stands in for that of an event which has none.
     pub(in crate::store) fn add_event(&mut self, event: &EventRecord, stored: i64, occupancy: u64) {
+        let Some(counted) = Counted::of(event, stored) else {
+            return;
+        };
+        let period = self.at(&event.stream, counted.time);
+        counted.add_to(period);
+        if let Some(attributes) = attributes::to_text(&counted.details.attributes) {
+            counted.add_to(period.with_attributes(&attributes));
+        }
+        if counted.is_zone {
+            let after = counted.details.occupancy.unwrap_or(occupancy);
+            let zone = period.total(counted.rule, true, "");
+            zone.peak = zone.peak.max(after + u64::from(!counted.is_inward));
+        }
+    }
+
+    /// Moves an event that has been counted from the `old` attributes of its track to the `new` ones.
+    pub(in crate::store) fn move_event(
+        &mut self,
+        event: &EventRecord,
+        stored: i64,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) {
+        let Some(counted) = Counted::of(event, stored) else {
+            return;
+        };
+        let period = self.at(&event.stream, counted.time);
+        if let Some(new) = new {
+            counted.add_to(period.with_attributes(new));
+        }
+        if let Some(old) = old {
+            let (length, start) = self.bounds(counted.time);
+            let retracted = self.retracted.entry((event.stream.clone(), length, start));
+            counted.add_to(retracted.or_default().with_attributes(old));
+        }
+    }
+}
+
+/// A crossing, an entry or an exit.
+struct Counted<'a> {
+    rule: &'a str,
+    label: &'a str,
+    is_zone: bool,
+    is_inward: bool,
+    time: i64,
+    details: Details,
+}
+
+impl<'a> Counted<'a> {
+    fn of(event: &'a EventRecord, stored: i64) -> Option<Self> {
         let (is_zone, is_inward) = match &*event.kind {
             "line_crossed" => (false, event.direction.as_deref() == Some("in")),
             "zone_entered" => (true, true),
             "zone_left" => (true, false),
-            _ => return,
-        };
-        let (Some(rule), Some(label)) = (&event.rule, &event.label) else {
-            return;
+            _ => return None,
         };
         let details: Details = serde_json::from_str(&event.json).unwrap_or_default();
-        let time = details.time(event, stored);
-        let period = self.at(&event.stream, time);
-        let total = period.total(rule, is_zone, label);
-        if is_inward {
+        Some(Self {
+            rule: event.rule.as_deref()?,
+            label: event.label.as_deref()?,
+            is_zone,
+            is_inward,
+            time: details.time(event, stored),
+            details,
+        })
+    }
+
+    fn add_to(&self, period: &mut Period) {
+        let total = period.total(self.rule, self.is_zone, self.label);
+        if self.is_inward {
             total.inward += 1;
         } else {
             total.outward += 1;
         }
         // A stay that an outage or a reload cut short has no known length.
         if let (Some(seconds), None | Some(EndReason::Left | EndReason::Lost)) =
-            (details.seconds, details.reason)
+            (self.details.seconds, self.details.reason)
         {
             total.add_stay(seconds);
-        }
-        if is_zone {
-            let after = details.occupancy.unwrap_or(occupancy);
-            let zone = period.total(rule, true, "");
-            zone.peak = zone.peak.max(after + u64::from(!is_inward));
         }
     }
 }

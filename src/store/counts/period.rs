@@ -3,6 +3,8 @@
 //! A period is stored as a varint with its `watched_ms`, and then each [`Total`] as a length-delimited
 //! Protocol Buffers message, whose tags must not change. A query can so sum them without allocating.
 
+use std::collections::BTreeMap;
+
 use gio::glib;
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -17,6 +19,8 @@ pub struct Period {
     pub watched_ms: u64,
     /// Sorted by [`Total::key`].
     pub totals: Vec<Total>,
+    /// The part of `totals` that is of the tracks with each set of attributes, by its JSON.
+    classified: BTreeMap<String, Period>,
 }
 
 /// Of one rule and one label. The total with the empty label has `peak` and `watched_ms`, which are
@@ -44,6 +48,9 @@ pub struct Total {
     bins: Vec<u32>,
     #[prost(uint64, repeated, tag = "10")]
     stays: Vec<u64>,
+    /// Only while it is encoded: its key in [`Period::classified`].
+    #[prost(string, tag = "11")]
+    attributes: String,
 }
 
 impl Period {
@@ -79,6 +86,42 @@ impl Period {
         for more in &other.totals {
             self.add_total(more);
         }
+        for (attributes, more) in &other.classified {
+            self.with_attributes(attributes).add(more);
+        }
+    }
+
+    /// The part that is of the tracks with `attributes`, which is JSON. It is added if it is missing.
+    pub(super) fn with_attributes(&mut self, attributes: &str) -> &mut Self {
+        self.classified.entry(attributes.to_owned()).or_default()
+    }
+
+    /// Takes back what the parts of `other` have added to those of this period.
+    pub(super) fn subtract_classified(&mut self, other: &Self) {
+        for (attributes, less) in &other.classified {
+            let part = self.with_attributes(attributes);
+            for less in &less.totals {
+                part.total(&less.rule, less.is_zone, &less.label)
+                    .subtract(less);
+            }
+            part.totals.retain(|total| total.inward + total.outward > 0);
+        }
+        self.classified.retain(|_, part| !part.totals.is_empty());
+    }
+
+    /// Drops its parts. With `is_wanted`, its totals become the sum of the parts that this accepts.
+    pub(super) fn select(&mut self, is_wanted: Option<impl Fn(&str) -> bool>) {
+        let parts = std::mem::take(&mut self.classified);
+        let Some(is_wanted) = is_wanted else {
+            return;
+        };
+        // A label whose tracks have other attributes keeps its row, with zeros.
+        for total in &mut self.totals {
+            total.subtract(&total.clone());
+        }
+        for (_, part) in parts.iter().filter(|(attributes, _)| is_wanted(attributes)) {
+            self.add(part);
+        }
     }
 
     fn add_total(&mut self, more: &Total) {
@@ -100,6 +143,15 @@ impl Period {
         for total in &self.totals {
             let _ = total.encode_length_delimited(&mut bytes);
         }
+        for (attributes, part) in &self.classified {
+            for total in &part.totals {
+                let total = Total {
+                    attributes: attributes.clone(),
+                    ..total.clone()
+                };
+                let _ = total.encode_length_delimited(&mut bytes);
+            }
+        }
         bytes
     }
 
@@ -120,7 +172,10 @@ impl Period {
             if scratch.merge_length_delimited(&mut bytes).is_err() || scratch.rule.is_empty() {
                 break;
             }
-            self.add_total(scratch);
+            match scratch.attributes.as_str() {
+                "" => self.add_total(scratch),
+                attributes => self.with_attributes(attributes).add_total(scratch),
+            }
             longest = scratch.watched_ms.max(longest);
         }
         of_all + longest
@@ -151,6 +206,24 @@ impl Total {
         let bin = (milliseconds.max(1.0).log2() * BINS_PER_OCTAVE).round() as u32;
         self.stay_ms += milliseconds as u64;
         self.add_to_bin(bin, 1);
+    }
+
+    /// Takes back the crossings, entries, exits and stays of `less`.
+    fn subtract(&mut self, less: &Self) {
+        self.inward = self.inward.saturating_sub(less.inward);
+        self.outward = self.outward.saturating_sub(less.outward);
+        self.stay_ms = self.stay_ms.saturating_sub(less.stay_ms);
+        for (bin, &count) in less.bins.iter().zip(&less.stays) {
+            let Ok(index) = self.bins.binary_search(bin) else {
+                continue;
+            };
+            if self.stays[index] > count {
+                self.stays[index] -= count;
+            } else {
+                self.bins.remove(index);
+                self.stays.remove(index);
+            }
+        }
     }
 
     fn add_to_bin(&mut self, bin: u32, count: u64) {

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::period::Total;
 use super::sums::{CountSums, Exclusions, Intervals, Spans, StreamSums};
 use super::{MINUTE_MS, Period, table};
+use crate::attributes::{AttributeFilter, Match};
 use crate::object::is_same_label;
+use crate::store::attributes;
 
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 /// A longer run of intervals in which sightd did not run is left out, and a shorter one gets rows.
@@ -59,6 +61,8 @@ pub struct CountQuery {
     pub rule: Option<String>,
     /// In any case.
     pub label: Option<String>,
+    /// Of the latest attributes of each track.
+    pub attributes: AttributeFilter,
     pub by: Interval,
     pub timezone: TimeZone,
     /// Every interval that overlaps `since..until` is given whole.
@@ -181,6 +185,11 @@ impl CountQuery {
         })?;
         sums.watched_whole.normalise();
         sums.watched_partly.normalise();
+        let is_wanted =
+            |text: &str| self.attributes.test(&attributes::from_text(text)) == Match::Yes;
+        for (_, period) in sums.intervals.values_mut() {
+            period.select((!self.attributes.is_empty()).then_some(is_wanted));
+        }
         if let Some(rule) = &self.rule {
             for (_, period) in sums.intervals.values_mut() {
                 period.totals.retain(|total| total.rule == *rule);

@@ -57,8 +57,10 @@ pub(in crate::store) fn save(database: &Connection, changes: &mut CountChanges) 
         return Ok(());
     }
     with_accounting(database, || {
-        for ((stream, length, start), period) in std::mem::take(&mut changes.periods) {
-            add(database, &stream, length, start, period)?;
+        for (key, period) in std::mem::take(&mut changes.periods) {
+            let retracted = changes.retracted.remove(&key).unwrap_or_default();
+            let (stream, length, start) = key;
+            add(database, &stream, length, start, period, &retracted)?;
         }
         Ok(())
     })
@@ -70,6 +72,7 @@ fn add(
     length: i64,
     start: i64,
     mut period: Period,
+    retracted: &Period,
 ) -> Result<()> {
     let stored = database
         .prepare_cached("SELECT totals FROM counts WHERE stream = ? AND length = ? AND start = ?")?
@@ -79,6 +82,7 @@ fn add(
     if let Some(stored) = stored.optional()? {
         period.add(&stored);
     }
+    period.subtract_classified(retracted);
     database
         .prepare_cached("REPLACE INTO counts VALUES (?, ?, ?, ?)")?
         .execute(params![stream, length, start, period.encode()])?;
@@ -170,7 +174,14 @@ fn merge_minutes(database: &Connection, stream: &str, before: i64) -> Result<usi
     for (start, period) in minutes {
         delete.execute(params![stream, MINUTE_MS, start])?;
         let quarter = start - start.rem_euclid(QUARTER_MS);
-        add(database, stream, QUARTER_MS, quarter, period)?;
+        add(
+            database,
+            stream,
+            QUARTER_MS,
+            quarter,
+            period,
+            &Period::default(),
+        )?;
     }
     Ok(count)
 }

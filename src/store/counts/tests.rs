@@ -27,6 +27,7 @@ fn crossing(time: Timestamp) -> EventRecord {
 
 async fn rows(store: &EventStore, by: Interval, timezone: &str) -> Vec<CountRow> {
     let query = CountQuery {
+        attributes: Default::default(),
         stream: None,
         rule: None,
         label: None,

@@ -161,7 +161,8 @@ fn filled_store(workspace: &Workspace, groups: &[(&str, i64, i64)]) -> Vec<BTree
                 id.as_bytes(),
                 event.to_string()
             ];
-            let insert = "INSERT INTO events VALUES (NULL, ?1, ?2, ?2, ?3, ?4)";
+            let insert =
+                "INSERT INTO events (topic, time, stored, id, json) VALUES (?1, ?2, ?2, ?3, ?4)";
             store.execute(insert, row).unwrap();
             events.push(event);
         }
