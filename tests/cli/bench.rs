@@ -1,4 +1,4 @@
-//! The result and exit status of `sightd bench streams`.
+//! The result and exit status of `sightd bench`.
 
 use crate::support::{clip, sightd};
 
@@ -38,4 +38,17 @@ fn a_cycle_is_compared_with_a_trial_that_never_idles() {
     assert_eq!(report["analysing"]["streams_by_decoder"]["software"], 2);
     assert!(report["crossings"]["expected"].is_number(), "{report}");
     assert_eq!(report["holds"], output.status.success());
+}
+
+#[test]
+fn searches_of_several_shards_have_the_recall_that_the_benchmark_states() {
+    let mut command = sightd();
+    command.args("bench search --json --tracks 40000 --thumbnail-bytes 10".split(' '));
+    let report = crate::support::succeeds(&mut command);
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let searches = report["searches"].as_array().unwrap();
+    assert_eq!(searches.len(), 10);
+    for search in searches {
+        assert!(search["recall_at_10"].as_f64() >= Some(0.95), "{search}");
+    }
 }

@@ -14,6 +14,7 @@ mod cuda;
 mod delivery;
 mod devices;
 mod end_to_end;
+mod event_queries;
 mod evidence;
 mod fleet;
 mod http_limits;

@@ -3,6 +3,7 @@
 mod access;
 mod history;
 mod missing;
+mod search;
 
 use std::io::Read;
 
