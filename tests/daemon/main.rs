@@ -41,3 +41,4 @@ mod steady;
 mod storage;
 mod systemd;
 mod tuning;
+mod writes;

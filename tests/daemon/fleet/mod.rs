@@ -6,6 +6,7 @@ mod refusals;
 mod scope;
 mod sharing;
 mod sinks;
+mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
