@@ -21,6 +21,9 @@ impl Secret {
             let mut secrets = lock(&SECRETS);
             if secrets.len() == secrets.capacity() {
                 secrets.retain(|secret| secret.strong_count() > 0);
+                // Otherwise a nearly full list would be swept again for each short-lived secret.
+                let live = secrets.len();
+                secrets.reserve(live);
             }
             secrets.push(Arc::downgrade(&text));
         }

@@ -16,6 +16,8 @@ use crate::spec::{self, Config, StreamConfig};
 #[derive(Default)]
 pub struct DetectorSet {
     loaded: BTreeMap<String, LoadedDetector>,
+    /// The models whose files are not looked at again.
+    kept: Vec<ModelVersion>,
     /// The stage that follows the detectors.
     pub classifiers: ClassifierSet,
 }
@@ -29,6 +31,11 @@ struct LoadedDetector {
 }
 
 impl DetectorSet {
+    /// Makes [`Self::load`] use the models of `earlier`, even if their files have changed.
+    pub(super) fn keep_models_of(&mut self, earlier: &Self) {
+        self.kept = earlier.model_versions().into_values().collect();
+    }
+
     /// Adds the config's detector `name`. Its model is loaded only if no detector of this set or of
     /// `earlier` has it.
     pub async fn load(
@@ -53,7 +60,10 @@ impl DetectorSet {
         settings: &DetectorSettings,
         earlier: &Self,
     ) -> Result<LoadedDetector> {
-        let version = settings.model().map(version_of);
+        let version = settings.model().map(|model| {
+            let kept = self.kept.iter().find(|kept| kept.settings == model);
+            kept.cloned().unwrap_or_else(|| version_of(model))
+        });
         if let Some(unchanged) = earlier.loaded.get(name)
             && unchanged.settings == *settings
             && unchanged.version == version

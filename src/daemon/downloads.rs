@@ -64,13 +64,14 @@ impl Downloads {
         if downloads.missing.is_empty() {
             return Ok(downloads);
         }
-        if config.fleet.is_some()
-            || !downloads
+        // Only a running daemon lets the API's records be corrected.
+        let is_of_use = !config.records.is_empty()
+            || downloads
                 .hold_back(config.clone())
                 .streams
                 .values()
-                .any(can_run)
-        {
+                .any(can_run);
+        if config.fleet.is_some() || !is_of_use {
             for model in downloads.missing {
                 let (source, result) = attempt(model.source, Duration::ZERO).await;
                 result.with_context(|| format!("cannot use the model {source}"))?;

@@ -158,6 +158,7 @@ impl Daemon {
             daemon.membership = Some(join.await?);
         }
         daemon.apply(prepared).await;
+        daemon.metrics().config_loaded();
         Ok(daemon)
     }
 
@@ -195,7 +196,12 @@ impl Daemon {
         mut config: Config,
         on_error: OnStreamError,
     ) -> Result<PreparedConfig> {
+        // Only a reload takes up a model's file that has been replaced or removed.
+        let keeps_models = matches!(on_error, OnStreamError::KeepRunning);
         let mut detectors = DetectorSet::default();
+        if keeps_models {
+            detectors.keep_models_of(&self.detectors);
+        }
         for key in Vec::from_iter(config.detectors.keys().cloned()) {
             let loaded = detectors.load(self.engine(), &config, &key, &self.detectors);
             let Err(error) = loaded.await else {
@@ -210,7 +216,14 @@ impl Daemon {
             config.problems.extend(errors);
         }
         let earlier = &self.detectors.classifiers;
-        let (classifiers, errors) = ClassifierSet::load_all(self.engine(), &config, earlier).await;
+        let (classifiers, errors) = if keeps_models
+            && config.classifiers == self.config.classifiers
+            && config.search == self.config.search
+        {
+            (earlier.clone(), Vec::new())
+        } else {
+            ClassifierSet::load_all(self.engine(), &config, earlier).await
+        };
         detectors.classifiers = classifiers;
         for (classifier, error) in errors {
             match (on_error, classifier) {
@@ -282,7 +295,6 @@ impl Daemon {
             view.config = config.clone();
             view.choices = Arc::new(self.detectors.choices(config));
         });
-        self.metrics().config_loaded();
         for name in config.unused_alerts() {
             warn!("the alert `{name}` matches no stream");
         }

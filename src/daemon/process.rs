@@ -145,6 +145,7 @@ async fn finish_reload(daemon: &mut Daemon, prepared: Result<PreparedConfig>) ->
     match prepared {
         Ok(prepared) => {
             daemon.apply(prepared).await;
+            daemon.metrics().config_loaded();
             announce(daemon, "reloaded");
             ReloadResult::new(None)
         }

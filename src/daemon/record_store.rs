@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tracing::{debug, error};
 
 use crate::fleet::{SharedConfig, SharedContent};
+use crate::log_throttle::LogThrottle;
 use crate::spec::{Config, RECORDS_FILE, Records, Unreadable, limits};
 use crate::{files, store};
 
@@ -21,6 +22,7 @@ pub struct RecordStore {
     has_secret: bool,
     /// The revision in NATS that was read last.
     revision: u64,
+    failure_log: LogThrottle,
 }
 
 impl RecordStore {
@@ -38,6 +40,7 @@ impl RecordStore {
                 .as_ref()
                 .is_some_and(|fleet| fleet.secret.is_some()),
             revision: 0,
+            failure_log: LogThrottle::per_minute(),
         };
         let records = match store.read_shared(&saved).await {
             Ok((merged, _)) => Arc::new(merged),
@@ -89,7 +92,9 @@ impl RecordStore {
 
     /// Saves records that are already in force, so a failure is only logged.
     pub async fn save_copy(&mut self, records: &Arc<Records>) {
-        if let Err(error) = self.save(records).await {
+        if let Err(error) = self.save(records).await
+            && self.failure_log.allows()
+        {
             error!("{error:#}");
         }
     }

@@ -57,6 +57,7 @@ pub(super) fn folder_with_named_files(main: &str) -> TempDir {
         ("haarcascade_frontalface_default.xml", ""),
         ("cameras.password", "tulip\n"),
         ("api.token", "crocus\n"),
+        ("admin.token", "aster\n"),
         ("broker.password", "rose\n"),
         ("webhook.secret", "iris\n"),
     ])

@@ -18,7 +18,9 @@ fn workspace(secret: &str) -> Workspace {
 
 #[track_caller]
 fn wait_for_status(node: &Daemon, path: &str, status: u16) {
-    wait_until(&format!("{status} for {path}"), || read(node, path).status == status);
+    wait_until(&format!("{status} for {path}"), || {
+        read(node, path).status == status
+    });
 }
 
 fn shared_value(nats: &Broker) -> Option<Vec<u8>> {
@@ -32,15 +34,19 @@ fn shared_value(nats: &Broker) -> Option<Vec<u8>> {
 fn a_camera_added_on_one_node_is_known_to_all_and_sealed_in_nats() {
     let (mut nats, camera) = (Broker::nats(false), Camera::start(64, 48));
     let fleet = FleetConfig::new(&[&nats], 0);
-    let config = |node, capacity| fleet.config(node, &format!("{SECRET_FILE}\ncapacity = {capacity}"));
+    let config =
+        |node, capacity| fleet.config(node, &format!("{SECRET_FILE}\ncapacity = {capacity}"));
     let a = workspace(SECRET).start(&config("a", 0));
-    let keys = json!({ "url": camera.url(), "username": "of-the-camera", "password": "Xv3planted" });
+    let keys =
+        json!({ "url": camera.url(), "username": "of-the-camera", "password": "Xv3planted" });
     let created = create(&a, GATE, keys);
     let b = workspace(SECRET).start(&config("b", 1));
     wait_for_split([&a, &b], [0, 1]);
 
     let winner = race(&[a.port, b.port, a.port, b.port], &created);
-    wait_until("the winner's line", || running(&b, "gate", "lines") == [winner.clone()]);
+    wait_until("the winner's line", || {
+        running(&b, "gate", "lines") == [winner.clone()]
+    });
     let night = "/api/v1/alerts/night";
     create(&b, night, json!({ "to": ["log"] }));
     wait_for_status(&a, night, 200);
@@ -49,7 +55,9 @@ fn a_camera_added_on_one_node_is_known_to_all_and_sealed_in_nats() {
         assert!(!readable.contains(text), "{text}");
     }
 
-    wait_until("the saved lease", || b.workspace.path("state/leases.json").exists());
+    wait_until("the saved lease", || {
+        b.workspace.path("state/leases.json").exists()
+    });
     nats.stop();
     let b = crash(b).start(&config("b", 1));
     b.wait_for_frames("gate", 1);
@@ -76,15 +84,22 @@ fn a_node_without_the_secret_says_so_and_takes_no_masked_camera() {
     assert!(refusal.expect(503).text.contains("secret_file"));
 
     let a = workspace(SECRET).start(&fleet.config("a", &format!("{SECRET_FILE}\ncapacity = 0")));
-    edit(&a, "/api/v1/streams/c0", |keys| keys["masks"]["window"] = corner()).expect(200);
+    edit(&a, "/api/v1/streams/c0", |keys| {
+        keys["masks"]["window"] = corner()
+    })
+    .expect(200);
     keyless.wait_for_log(&["WARN", "has no `secret_file`"]);
-    wait_until("the masked camera to stop", || watched(&keyless) == ["c1".to_owned()].into());
+    wait_until("the masked camera to stop", || {
+        watched(&keyless) == ["c1".to_owned()].into()
+    });
 
     let wrong = workspace(&SECRET.to_uppercase()).start(&fleet.config("wrong", SECRET_FILE));
     let cause = "is not the one that sealed them";
     assert!(api(&wrong, "fleet")["warnings"].to_string().contains(cause));
     assert!(fails(&mut wrong.workspace.command("check")).contains(cause));
-    let refusal = edit(&wrong, "/api/v1/streams/c1", |keys| keys["priority"] = json!(2));
+    let refusal = edit(&wrong, "/api/v1/streams/c1", |keys| {
+        keys["priority"] = json!(2)
+    });
     assert!(refusal.expect(503).text.contains(cause));
 
     assert!(a.reload(&fleet.config("a", SECRET_FILE)));

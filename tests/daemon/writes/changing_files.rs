@@ -45,7 +45,9 @@ fn a_files_camera_takes_rules_and_a_mask_which_follows_it_to_a_new_name() {
     assert_eq!(running(&daemon, "gate", "lines"), ["door", "exit"]);
     delete(&daemon, GATE).expect(204);
     daemon.wait_for_log(&["WARN", "removed a privacy mask"]);
-    wait_until("the file's line alone", || running(&daemon, "gate", "lines") == ["door"]);
+    wait_until("the file's line alone", || {
+        running(&daemon, "gate", "lines") == ["door"]
+    });
 }
 
 #[test]
@@ -53,10 +55,19 @@ fn a_record_that_names_what_the_files_have_dropped_stops_a_reload_but_not_the_st
     let (closed, yard) = (ClosedPort::new(), stream("yard", "ball.mkv"));
     let whole = format!("{SINK}[detectors.slow]\nkind = 'motion'\n{yard}");
     let mut daemon = writable().with_ball().start(&whole);
-    create(&daemon, GATE, json!({ "url": closed.url(), "detectors": ["slow"] }));
+    create(
+        &daemon,
+        GATE,
+        json!({ "url": closed.url(), "detectors": ["slow"] }),
+    );
     create(&daemon, "/api/v1/alerts/night", json!({ "to": ["log"] }));
     assert!(!daemon.reload(&yard));
     daemon.wait_for_log(&["the API: streams.gate.detectors", "`slow`"]);
+    edit(&daemon, GATE, |keys| keys["priority"] = json!(2)).expect(200);
+    assert_eq!(
+        daemon.metric("sightd_config_last_reload_successful", ""),
+        0.0
+    );
     daemon.stop();
 
     let daemon = daemon.take_workspace().start(&yard);
@@ -64,14 +75,24 @@ fn a_record_that_names_what_the_files_have_dropped_stops_a_reload_but_not_the_st
     daemon.wait_for_log(&["the API: alerts.night.to", "unknown sink `log`"]);
     wait_until("the cause", || daemon.status("gate")["cause"] == "config");
     let names = read(&daemon, "/api/v1/config").json();
-    assert!(names["streams"][0]["problem"].is_string() && names["alerts"][0]["problem"].is_string());
+    assert!(
+        names["streams"][0]["problem"].is_string() && names["alerts"][0]["problem"].is_string()
+    );
     let report = fails(&mut daemon.workspace.command("check"));
-    assert!(report.contains("streams.gate") && report.contains("alerts.night"), "{report}");
+    assert!(
+        report.contains("streams.gate") && report.contains("alerts.night"),
+        "{report}"
+    );
 
     // What is broken already blocks neither a reload nor another write.
     assert!(daemon.reload(&yard));
-    edit(&daemon, "/api/v1/streams/yard", |keys| keys["priority"] = json!(2)).expect(200);
+    edit(&daemon, "/api/v1/streams/yard", |keys| {
+        keys["priority"] = json!(2)
+    })
+    .expect(200);
     edit(&daemon, GATE, |_| {}).expect(422);
     edit(&daemon, GATE, |keys| keys["detectors"] = Value::Null).expect(200);
-    wait_until("a connection", || daemon.status("gate")["cause"] == "unreachable");
+    wait_until("a connection", || {
+        daemon.status("gate")["cause"] == "unreachable"
+    });
 }

@@ -31,7 +31,10 @@ fn a_camera_with_its_rules_and_alert_outlives_a_reload_a_crash_and_a_restart() {
     daemon.wait_for_messages("gate", "alert", 1);
     assert_eq!(read(&daemon, GATE).etag, etag);
     let records = daemon.workspace.path("state/records.json");
-    assert_eq!(records.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        records.metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     let report = succeeds(&mut daemon.workspace.command("check"));
     assert!(report.contains("streams: 1, alerts: 1"), "{report}");
     let export = succeeds(&mut daemon.workspace.command("export --with-passwords"));
@@ -63,7 +66,9 @@ fn two_editors_cannot_overwrite_each_other() {
     send(daemon.port, &format!("PUT {GATE}"), &only_new, &keys).expect(412);
 
     let winner = race(&[daemon.port; 6], &created);
-    wait_until("the winner's line", || running(&daemon, "gate", "lines") == [winner.clone()]);
+    wait_until("the winner's line", || {
+        running(&daemon, "gate", "lines") == [winner.clone()]
+    });
     let stale = format!("{}If-Match: {}\r\n", bearer(ADMIN), created.etag);
     send(daemon.port, &format!("DELETE {GATE}"), &stale, &Value::Null).expect(412);
     delete(&daemon, GATE).expect(204);
@@ -86,7 +91,10 @@ fn a_refusal_names_the_field_and_changes_nothing() {
     ] {
         let mut keys = json!({ "url": closed.url() });
         keys[key] = value;
-        assert_eq!(as_admin(&daemon, "PUT", GATE, &keys).expect(422).json()["field"], field);
+        assert_eq!(
+            as_admin(&daemon, "PUT", GATE, &keys).expect(422).json()["field"],
+            field
+        );
     }
     let keys = json!({ "url": closed.url() });
     as_admin(&daemon, "PUT", "/api/v1/streams/..%2Fgate", &keys).expect(422);
@@ -98,8 +106,16 @@ fn a_refusal_names_the_field_and_changes_nothing() {
     assert_eq!(read(&daemon, "/api/v1/config").json(), nothing);
 
     let choices = read(&daemon, "/api/v1/choices").json();
-    assert!(choices["labels"].as_array().unwrap().contains(&json!("person")));
-    assert_eq!((&choices["sinks"], &choices["detectors"][0]["name"]), (&json!(["log"]), &json!("motion")));
+    assert!(
+        choices["labels"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("person"))
+    );
+    assert_eq!(
+        (&choices["sinks"], &choices["detectors"][0]["name"]),
+        (&json!(["log"]), &json!("motion"))
+    );
 }
 
 #[test]
@@ -122,6 +138,9 @@ fn a_write_that_cannot_be_stored_is_not_applied_and_a_damaged_file_stops_the_sta
     std::fs::write(&records, &whole[..whole.len() / 2]).unwrap();
     for command in ["check", "run"] {
         let error = fails(&mut daemon.workspace.command(command));
-        assert!(error.contains("records.json") && error.contains("damaged"), "{error}");
+        assert!(
+            error.contains("records.json") && error.contains("damaged"),
+            "{error}"
+        );
     }
 }

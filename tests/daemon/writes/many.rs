@@ -30,23 +30,48 @@ fn a_thousand_streams_are_added_together_or_not_at_all() {
     wrong[999]["name"] = json!("c0");
     let refusal = add(&daemon, "", &wrong, false).expect(422).json();
     let errors = refusal["errors"].as_array().unwrap().iter();
-    let mut found: Vec<_> = errors.map(|one| (one["index"].as_u64().unwrap(), one["field"].as_str().unwrap())).collect();
+    let mut found: Vec<_> = errors
+        .map(|one| {
+            (
+                one["index"].as_u64().unwrap(),
+                one["field"].as_str().unwrap(),
+            )
+        })
+        .collect();
     found.sort();
-    assert_eq!(found, [(3, "url"), (20, "priority"), (500, "url"), (999, "name")]);
-    assert_eq!(count(&add(&daemon, "?dry_run=true", &right, false).json()["created"]), 1000);
+    assert_eq!(
+        found,
+        [(3, "url"), (20, "priority"), (500, "url"), (999, "name")]
+    );
+    assert_eq!(
+        count(&add(&daemon, "?dry_run=true", &right, false).json()["created"]),
+        1000
+    );
     assert_eq!(stored(&daemon), 0);
 
     add(&daemon, "", &right, false).expect(200);
     let daemon = crash(daemon).start("");
-    assert_eq!(count(&read(&daemon, "/api/v1/config").json()["streams"]), 1000);
+    assert_eq!(
+        count(&read(&daemon, "/api/v1/config").json()["streams"]),
+        1000
+    );
 
     // A repeated or changed list keeps what was drawn since.
     let first = "/api/v1/streams/c0";
     edit(&daemon, first, |keys| keys["masks"]["window"] = corner()).expect(200);
-    assert_eq!(count(&add(&daemon, "", &right, false).json()["unchanged"]), 1000);
+    assert_eq!(
+        count(&add(&daemon, "", &right, false).json()["unchanged"]),
+        1000
+    );
     let changed = [json!({ "name": "c0", "priority": 5 })];
     add(&daemon, "", &changed, false).expect(422);
-    assert_eq!(add(&daemon, "", &changed, true).json()["replaced"], json!(["c0"]));
+    assert_eq!(
+        add(&daemon, "", &changed, true).json()["replaced"],
+        json!(["c0"])
+    );
     let keys = read(&daemon, first).json();
-    assert_eq!((&keys["priority"], &keys["masks"]["window"]), (&json!(5), &corner()));
+    assert_eq!(
+        (&keys["priority"], &keys["masks"]["window"]),
+        (&json!(5), &corner())
+    );
 }

@@ -46,7 +46,11 @@ impl Answer {
 
 /// Sends a request such as `PUT /path`. A `body` that is null is left out.
 pub fn send(port: u16, request: &str, headers: &str, body: &Value) -> Answer {
-    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let body = if body.is_null() {
+        String::new()
+    } else {
+        body.to_string()
+    };
     let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let length = body.len();
@@ -68,7 +72,12 @@ pub fn bearer(token: &str) -> String {
 }
 
 pub fn as_admin(daemon: &Daemon, method: &str, path: &str, body: &Value) -> Answer {
-    send(daemon.port, &format!("{method} {path}"), &bearer(ADMIN), body)
+    send(
+        daemon.port,
+        &format!("{method} {path}"),
+        &bearer(ADMIN),
+        body,
+    )
 }
 
 pub fn read(daemon: &Daemon, path: &str) -> Answer {
@@ -103,7 +112,10 @@ pub fn race(ports: &[u16], before: &Answer) -> String {
     let write = |editor: usize| {
         let (mut keys, name) = (before.json(), format!("editor {editor}"));
         keys["lines"] = json!({ &name: line() });
-        (put_if_match(ports[editor], GATE, &before.etag, &keys).status, name)
+        (
+            put_if_match(ports[editor], GATE, &before.etag, &keys).status,
+            name,
+        )
     };
     let mut results: Vec<_> = std::thread::scope(|scope| {
         let editors = (0..ports.len()).map(|editor| scope.spawn(move || write(editor)));
@@ -112,7 +124,10 @@ pub fn race(ports: &[u16], before: &Answer) -> String {
     });
     results.sort();
     let (status, winner) = results.remove(0);
-    assert!(status == 200 && results.iter().all(|(status, _)| *status == 412), "{status} {results:?}");
+    assert!(
+        status == 200 && results.iter().all(|(status, _)| *status == 412),
+        "{status} {results:?}"
+    );
     winner
 }
 
@@ -133,5 +148,7 @@ pub fn corner() -> Value {
 pub fn running(daemon: &Daemon, stream: &str, table: &str) -> Vec<String> {
     let status = daemon.status(stream);
     let entries = status[table].as_array().into_iter().flatten();
-    entries.map(|one| one["name"].as_str().unwrap().to_owned()).collect()
+    entries
+        .map(|one| one["name"].as_str().unwrap().to_owned())
+        .collect()
 }

@@ -29,7 +29,10 @@ fn writing_is_off_until_there_is_an_admin_token_even_on_loopback() {
     let mut workspace = writable();
     let server_keys = std::mem::take(&mut workspace.server_keys);
     let mut daemon = workspace.start("");
-    let (port, keys) = (daemon.port, json!({ "url": "rtsp://gate.example", "enabled": false }));
+    let (port, keys) = (
+        daemon.port,
+        json!({ "url": "rtsp://gate.example", "enabled": false }),
+    );
     let put = |headers: &str| send(port, &format!("PUT {GATE}"), headers, &keys);
     for headers in [String::new(), bearer(ADMIN)] {
         assert!(put(&headers).expect(403).text.contains("admin_token_file"));
@@ -38,7 +41,8 @@ fn writing_is_off_until_there_is_an_admin_token_even_on_loopback() {
 
     daemon.workspace.server_keys = server_keys;
     assert!(daemon.reload(""));
-    let local = json!({ "rights": ["events", "pictures"], "signed_in": false, "writing_enabled": true });
+    let local =
+        json!({ "rights": ["events", "pictures"], "signed_in": false, "writing_enabled": true });
     assert_eq!(session(&daemon, ""), local);
     put("").expect(401);
     put(&bearer("a-guess")).expect(401);
@@ -48,7 +52,11 @@ fn writing_is_off_until_there_is_an_admin_token_even_on_loopback() {
 
 #[test]
 fn each_route_needs_its_right_and_the_events_token_leads_to_no_picture() {
-    let config = format!("{SINK}{}{}[alerts.any]\n", zone("snapshot = true"), stream("gate", "ball.mkv"));
+    let config = format!(
+        "{SINK}{}{}[alerts.any]\n",
+        zone("snapshot = true"),
+        stream("gate", "ball.mkv")
+    );
     let mut daemon = writable().with_ball().start(&config);
     evidence(&daemon, "gate", "alert", "jpg");
     daemon.stop();
@@ -83,14 +91,30 @@ fn each_route_needs_its_right_and_the_events_token_leads_to_no_picture() {
 
     let alert = wait_for("an alert with its picture", || {
         let page = call("GET /api/v1/events?types=alert", &reader).json();
-        page["events"].as_array()?.iter().find(|one| one["snapshot"].is_string()).cloned()
+        page["events"]
+            .as_array()?
+            .iter()
+            .find(|one| one["snapshot"].is_string())
+            .cloned()
     });
-    let (id, snapshot) = (alert["id"].as_str().unwrap(), alert["snapshot"].as_str().unwrap());
+    let (id, snapshot) = (
+        alert["id"].as_str().unwrap(),
+        alert["snapshot"].as_str().unwrap(),
+    );
     call(&format!("GET {snapshot}"), &reader).expect(200);
     call(&format!("GET {snapshot}"), &counter).expect(403);
-    for path in ["events?types=alert", "events?types=alert&scope=fleet", &format!("events/{id}")] {
-        let text = call(&format!("GET /api/v1/{path}"), &counter).expect(200).text;
-        assert!(text.contains(id) && !text.contains(".jpg") && !text.contains("/links/"), "{text}");
+    for path in [
+        "events?types=alert",
+        "events?types=alert&scope=fleet",
+        &format!("events/{id}"),
+    ] {
+        let text = call(&format!("GET /api/v1/{path}"), &counter)
+            .expect(200)
+            .text;
+        assert!(
+            text.contains(id) && !text.contains(".jpg") && !text.contains("/links/"),
+            "{text}"
+        );
     }
 
     daemon.workspace.write("read.token", ADMIN);
