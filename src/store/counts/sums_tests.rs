@@ -17,6 +17,7 @@ async fn rows_of_nodes(watches: &[(i64, i64)]) -> Vec<CountRow> {
         stream: None,
         rule: None,
         label: Some("PERSON".into()),
+        attributes: crate::attributes::AttributeFilter::default(),
         by: Interval::Hour,
         timezone: TimeZone::UTC,
         since: Timestamp::from_millisecond(hour).unwrap(),
