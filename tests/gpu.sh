@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
 #
-#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, idle, peers or soak;
-#                                       all but the last by default
+#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, search, idle, peers
+#                                       or soak; all but the last by default
 #
 # The GPU host needs no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
@@ -51,6 +51,11 @@ streams() {
   step "${bench[@]}" "$folder/small.mp4" --streams 600 --fps 2 --max-latency 2500 --no-baseline
 }
 
+# It needs siglip2-base in the Hub's cache, or access to the Hub.
+search() {
+  step "${bench[@]}" "$folder/h264.mp4" --streams 178 --max-latency 100 --no-baseline --search
+}
+
 idle() {
   step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
 }
@@ -65,13 +70,14 @@ soak() {
 }
 
 step nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
-(($#)) || set -- tests sanitizer ops streams idle peers
+(($#)) || set -- tests sanitizer ops streams search idle peers
 for part in "$@"; do
   case $part in
   tests) tests ;;
   sanitizer) sanitizer ;;
   ops) ops ;;
   streams) streams ;;
+  search) search ;;
   idle) idle ;;
   peers) peers ;;
   soak) soak ;;

@@ -9,6 +9,8 @@
 
 mod alert_types;
 mod change;
+#[cfg(test)]
+mod classifier_tests;
 mod classifier_types;
 mod config;
 mod errors;

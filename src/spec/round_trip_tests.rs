@@ -144,6 +144,18 @@ const TABLES: &[(&str, Groups, Groups)] = &[
         ],
     ),
     (
+        "classifiers.helmet",
+        &[&[
+            "prompts = { worn = 'a hard hat', 'no hat' = 'a \"bare\" head' }",
+            "model = 'yolox_nano.onnx'\nclasses = ['worn', 'bare']\ninput_size = [64, 128]",
+        ]],
+        &[
+            &["labels = ['person']"],
+            &["threshold = 0.75"],
+            &["provider = 'cpu'"],
+        ],
+    ),
+    (
         "detectors.faces",
         &[
             &["kind = 'cascade'"],

@@ -451,6 +451,7 @@ fn the_manual_has_every_key() {
         "[detectors.a]\nkind = 'motion'",
         "[detectors.a]\nkind = 'cascade'\nmodel = 'model.onnx'",
         "[detectors.a]\nkind = 'onnx'\nmodel = 'model.onnx'",
+        "[classifiers.a]\nmodel = 'model.onnx'",
         GATE,
         "[fleet]\nurl = 'nats://broker.example'",
         "[defaults.flow]",

@@ -4,6 +4,8 @@
 //! get it once it is committed, or from memory if the write fails or the disk does not respond.
 
 mod alerts;
+#[cfg(test)]
+mod attribute_tests;
 mod attributes;
 mod buffer;
 mod clock;

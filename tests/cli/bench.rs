@@ -52,3 +52,24 @@ fn searches_of_several_shards_have_the_recall_that_the_benchmark_states() {
         assert!(search["recall_at_10"].as_f64() >= Some(0.95), "{search}");
     }
 }
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn with_search_on_the_views_are_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let video = folder.path().join("clip.mkv");
+    crate::support::squares::write(&video, 5, 6);
+    let model = crate::support::image_models::colour_embedder(folder.path());
+
+    let mut command = sightd();
+    command.args("bench streams --json --backend cpu --streams 1 --no-baseline".split(' '));
+    command.args(["--seconds", "8", "--settle", "0"]);
+    command.arg(format!("--search={}", model.display()));
+    let output = command.arg(&video).output().unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let rate = |name: &str| report["analysing"]["analysis"][name].as_f64().unwrap();
+    assert!(rate("tracks_per_second") > 0.0, "{report}");
+    // A loaded machine may shed them.
+    let views = rate("view_runs_per_second") + rate("views_shed_per_second");
+    assert!(views > 0.0, "{report}");
+}

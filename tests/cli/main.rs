@@ -4,6 +4,7 @@
 mod support;
 
 mod analyze;
+mod attributes;
 mod bench;
 mod check;
 mod crops;

@@ -92,10 +92,14 @@ pub fn assert_documented(scrape: &str) {
         let needs_nvml = name.starts_with("sightd_gpu_");
         let needs_gpu = name == "sightd_stream_device_info" && scrape.contains("backend=\"cpu\"");
         let needs_fleet = name.starts_with("sightd_fleet_") && !scrape.contains("sightd_fleet_");
-        // The tests of alerts and of `evidence_url` read these.
-        let needs_feature = ["sightd_alert", "sightd_evidence_stream_"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix));
+        // The tests of alerts, of classifiers and of `evidence_url` read these.
+        let needs_feature = [
+            "sightd_alert",
+            "sightd_classifier_",
+            "sightd_evidence_stream_",
+        ]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
         assert!(
             needs_nvml
                 || needs_gpu

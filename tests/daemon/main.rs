@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod api;
+mod attributes;
 mod basic_auth;
 mod brokers;
 mod cameras;

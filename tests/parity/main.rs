@@ -29,4 +29,5 @@ mod nms;
 mod queue;
 mod scene;
 mod snapshot;
+mod view;
 mod warp;

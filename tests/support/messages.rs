@@ -37,7 +37,7 @@ pub fn assert_consistent(messages: &[Value]) {
             "track_ended" => tracks.remove(&track),
             "zone_entered" => tracks.contains(&track) && stays.insert((track, &message["zone"])),
             "zone_left" => tracks.contains(&track) && stays.remove(&(track, &message["zone"])),
-            "line_crossed" | "zone_dwell" => tracks.contains(&track),
+            "track_updated" | "line_crossed" | "zone_dwell" => tracks.contains(&track),
             "stream_down" => !tracks.iter().any(|(stream, _)| *stream == track.0),
             _ => true,
         };

@@ -10,6 +10,7 @@ pub mod image_models;
 pub mod messages;
 pub mod onnx;
 pub mod proxy;
+pub mod squares;
 pub mod tools;
 pub mod visits;
 

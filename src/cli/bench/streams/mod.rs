@@ -25,7 +25,7 @@ use self::trial::{Trial, Work};
 use crate::analysis::settings::{DetectorMethod, DetectorSettings};
 use crate::backend::BackendChoice;
 use crate::daemon;
-use crate::infer::{NetworkSettings, Regions};
+use crate::infer::{ImageModelSettings, ImageTask, NetworkSettings, Regions};
 use crate::ingest::{Decode, Idle, Source, SourceSettings};
 use crate::model::network::ModelSource;
 use crate::rtsp_server::ClipServer;
@@ -53,8 +53,8 @@ pub struct Args {
     /// How many cameras run without idling, to give the crossings that are expected
     #[arg(long, value_name = "N", default_value_t = 150, requires = "quiet", value_parser = count)]
     reference_streams: usize,
-    /// Take the detectors, the rules and the rest from a stream of this config. Without one, the
-    /// motion detector runs
+    /// Take the detectors, the classifiers, the rules and the rest from a stream of this config, and
+    /// its [search]. Without one, the motion detector runs
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Which stream of the config, if it has more than one
@@ -69,6 +69,14 @@ pub struct Args {
     /// Whether the model also runs on crops
     #[arg(long, value_enum, default_value = "auto", requires = "model")]
     regions: Regions,
+    /// Turn search on, with this embedding model [default: siglip2-base]
+    #[arg(
+        long,
+        value_name = "MODEL",
+        conflicts_with = "config",
+        require_equals = true
+    )]
+    search: Option<Option<PathBuf>>,
     /// Where to compute [default: the config's choice, or auto]
     #[arg(long)]
     backend: Option<BackendChoice>,
@@ -238,6 +246,7 @@ impl Args {
             let own = Config::load(path, SecretFiles::Skip)?;
             template = own.stream(self.stream.as_deref())?.1.clone();
             (config.compute, config.detectors) = (own.compute, own.detectors);
+            (config.classifiers, config.search) = (own.classifiers, own.search);
             // The copies are spread over the GPUs.
             template.analysis.gpu = None;
         }
@@ -258,6 +267,16 @@ impl Args {
         config
             .detectors
             .retain(|name, _| template.detectors.contains(name));
+        config
+            .classifiers
+            .retain(|name, _| template.classifiers.contains(name));
+        if let Some(model) = &self.search {
+            let parse = |model: &PathBuf| ModelSource::parse(model, Path::new(""));
+            let source = model
+                .as_ref()
+                .map_or_else(ModelSource::default_embedding, parse);
+            config.search.model = Some(ImageModelSettings::new(ImageTask::Embed, source));
+        }
         config.compute.backend = self.backend.unwrap_or(config.compute.backend);
         config.server.listen = self.listen;
         if self.quiet.is_some() && template.rules.lines.is_empty() {

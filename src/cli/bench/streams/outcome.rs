@@ -55,6 +55,11 @@ pub struct Analysis {
     /// Whole frames and crops.
     pub images_per_second: f64,
     pub crops_per_second: f64,
+    /// The crops of tracks that were cut, that a model ran on, and that were shed.
+    pub views_cut_per_second: f64,
+    pub view_runs_per_second: f64,
+    pub views_shed_per_second: f64,
+    pub tracks_per_second: f64,
     pub idle_streams: f64,
     pub frames_decoded_per_second: f64,
     pub wakes: BTreeMap<String, f64>,

@@ -163,6 +163,16 @@ impl Report {
         let Some(analysis) = &self.analysing.analysis else {
             return Ok(());
         };
+        if analysis.views_cut_per_second + analysis.views_shed_per_second > 0.0 {
+            for (name, rate) in [
+                ("new tracks", analysis.tracks_per_second),
+                ("crops cut as views", analysis.views_cut_per_second),
+                ("crops through a model", analysis.view_runs_per_second),
+                ("views shed", analysis.views_shed_per_second),
+            ] {
+                row(format!("{name} a second"), format!("{rate:.1}"))?;
+            }
+        }
         for (cause, wakes) in &analysis.wakes {
             row(format!("wakes on {cause}"), format!("{wakes:.0}"))?;
         }

@@ -320,6 +320,10 @@ fn analysis(period: &MeasuredPeriod, devices: usize) -> Analysis {
         images_per_second: crops_per_second
             + (end.runs_of(super::NETWORK) - start.runs_of(super::NETWORK)) / period.seconds(),
         crops_per_second,
+        views_cut_per_second: per_second("sightd_views_cut_total"),
+        view_runs_per_second: per_second("sightd_view_runs_total"),
+        views_shed_per_second: per_second("sightd_views_shed_total"),
+        tracks_per_second: per_second("sightd_tracks_started_total"),
         idle_streams: idle.sum::<f64>() / period.samples.len() as f64,
         frames_decoded_per_second: per_second("sightd_frames_decoded_total"),
         wakes: counts_by("sightd_stream_wakes_total", "cause"),
