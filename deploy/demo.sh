@@ -66,6 +66,7 @@ config() {
 [server]
 listen = "127.0.0.1:$port"
 state_dir = "state"
+admin_token_file = "admin.token"
 
 [storage]
 events_megabytes = 100
@@ -137,10 +138,14 @@ sightd=${SIGHTD_BIN:-$(built --release)}
 
 folder=$CACHE/demo
 mkdir -p "$folder"
+# It is kept, so that a browser stays signed in when the demo is restarted.
+[[ -s $folder/admin.token ]] || (umask 077 && python3 -c 'import secrets; print(secrets.token_hex(32))' >"$folder/admin.token")
 # A copy of what the demo last wrote shows whether the config has been edited since.
 written=$folder/.written.toml
 if [[ -e $folder/sightd.toml && -e $written ]] && ! cmp --silent "$folder/sightd.toml" "$written"; then
   echo "Keeping your edits to $folder/sightd.toml, with its model and its port. Delete it to start afresh."
+  grep --quiet admin_token "$folder/sightd.toml" ||
+    echo 'To edit cameras and rules in the dashboard, add admin_token_file = "admin.token" to its [server].'
   port=$(sed -n 's/^ *listen *= *.*:\([0-9]\+\)["'\''].*/\1/p' "$folder/sightd.toml")
   port=${port:-9750}
 else
@@ -151,12 +156,15 @@ fi
 : >"$folder/detections.jsonl"
 cat <<END
 
-  Open the dashboard:  http://127.0.0.1:$port/
+  Open the dashboard:  http://127.0.0.1:$port/#token=$(<"$folder/admin.token")
+
+  That address signs you in. The cameras and rules that you add, and their counts, are kept for the next run.
 
   Streams   curl http://127.0.0.1:$port/api/v1/streams
   Messages  curl -N http://127.0.0.1:$port/api/v1/messages
   Metrics   curl http://127.0.0.1:$port/metrics
   Config    $folder/sightd.toml
+  Reload    $sightd reload --config $folder/sightd.toml
   Log       $folder/detections.jsonl
   A video   $sightd analyze $CACHE/footage/vtest.avi --config $folder/sightd.toml --stream campus --annotate tracks.mp4 --out tracks.jsonl
   On a GPU  sudo $PROJECT/deploy/sightd-install-libraries, then this demo again

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use tracing::warn;
 
-const FILE_MODE: u32 = 0o640;
+pub const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
 const OTHERS: u32 = 0o007;
 

@@ -49,6 +49,16 @@ pub fn read_argument(path: &Path, limit: u64) -> Result<String, Error> {
     read_opened(File::open(path).map_err(Problem::Io), path, limit)
 }
 
+/// [`read_argument`] for a file whose encoding the caller knows.
+pub fn read_argument_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+    let file = File::open(path).map_err(Problem::Io);
+    let bytes = file.and_then(|file| read_bytes(file, limit));
+    bytes.map_err(|problem| Error {
+        path: path.to_owned(),
+        problem,
+    })
+}
+
 fn open_regular(path: &Path) -> Result<File, Problem> {
     // Without this flag, opening a named pipe waits for a writer.
     let mut options = File::options();
@@ -70,11 +80,16 @@ fn read_opened(file: Result<File, Problem>, path: &Path, limit: u64) -> Result<S
     })
 }
 
-fn read_utf8(source: impl Read, limit: u64) -> Result<String, Problem> {
+fn read_bytes(source: impl Read, limit: u64) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(Problem::TooLarge(limit));
     }
+    Ok(bytes)
+}
+
+fn read_utf8(source: impl Read, limit: u64) -> Result<String, Problem> {
+    let bytes = read_bytes(source, limit)?;
     let mut text = String::from_utf8(bytes).map_err(|e| Problem::NotUtf8(e.into_bytes()))?;
     if text.starts_with('\u{feff}') {
         text.remove(0);

@@ -9,6 +9,7 @@
 
 mod activity;
 mod clock;
+mod connection_test;
 mod diagnosis;
 mod down_reason;
 mod encoded_snapshot;
@@ -51,6 +52,7 @@ use crate::publish::Bus;
 use crate::search::Search;
 use crate::spec::{StreamChange, StreamConfig};
 use clock::{SystemClock, TaskClock};
+pub use connection_test::ConnectionTest;
 pub use down_reason::StopReason;
 pub use encoded_snapshot::EncodedSnapshot;
 use frame_source::{Connect, FrameSource};

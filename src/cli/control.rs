@@ -31,6 +31,7 @@ pub fn chosen_config(option: Option<PathBuf>) -> Option<PathBuf> {
 
 pub struct RunningDaemon {
     pub config: PathBuf,
+    pub state_folder: PathBuf,
     client: Client,
     _socket: SocketPath,
 }
@@ -83,6 +84,7 @@ impl RunningDaemon {
         };
         let mut daemon = Self {
             config: PathBuf::new(),
+            state_folder: folder.to_owned(),
             client: Client::builder().unix_socket(socket.get()).build()?,
             _socket: socket,
         };

@@ -34,7 +34,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the daemon. SIGHUP reloads its config, and SIGTERM stops it
+    /// Run the daemon. `sightd reload` or SIGHUP reloads its config, and SIGTERM stops it
     Run(run::Args),
     /// Have the running daemon reread its config, and say whether it took it
     Reload(reload::Args),

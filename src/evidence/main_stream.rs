@@ -14,7 +14,7 @@ use crate::analysis::{
 };
 use crate::backend::cpu::Cpu;
 use crate::decode::{decode_once, stated_picture_size};
-use crate::frame::PictureSettings;
+use crate::frame::{Frame, PictureSettings};
 use crate::geometry::Size;
 use crate::source::{EncodedFrame, GopRing, Read};
 
@@ -148,13 +148,22 @@ pub(super) fn picture_of_last(
         }
     })?;
     let frame = latest.context("none of its frames could be decoded")?;
+    render(&frame, &rendering.picture, SnapshotRequest::FULL)
+}
+
+/// The picture of a frame in host memory, turned and masked on the CPU. Blocks.
+pub fn render(
+    frame: &Frame,
+    picture: &PictureSettings,
+    request: SnapshotRequest,
+) -> Result<RawSnapshot> {
     let settings = StreamSettings {
-        picture: rendering.picture.clone(),
+        picture: picture.clone(),
         ..StreamSettings::default()
     };
     let mut stream = StreamState::new(settings, Vec::new(), None);
     let (queue, mut source) = (&mut Cpu::default(), SnapshotSource::default());
-    source.copy_frame(queue, &mut stream, &frame, &[SnapshotRequest::FULL]);
+    source.copy_frame(queue, &mut stream, frame, &[request]);
     let mut snapshots = SnapshotRenderer::default().render(queue, &source)?;
     Ok(snapshots.pop().context("it was not rendered")??)
 }

@@ -24,7 +24,7 @@ use uuid::Uuid;
 pub use clips::ClipSettings;
 pub use file_follower::{FileFollower, FilePosition};
 pub use links::{LinkSigner, TEST_PICTURE_PATH, test_picture};
-pub use main_stream::{Moment, is_usable, newest_frame};
+pub use main_stream::{Moment, is_usable, newest_frame, render};
 pub use recorder::ClipRecorder;
 pub use store::EvidenceStore;
 

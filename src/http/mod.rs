@@ -4,6 +4,7 @@
 mod auth;
 mod clients;
 mod config;
+mod connection_test;
 mod counts;
 mod dashboard;
 mod event_pages;

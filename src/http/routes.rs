@@ -11,9 +11,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::peers::ScopeQuery;
 use super::{
-    Api, ApiError, auth, config, counts, dashboard, event_pages, events, evidence, fleet, links,
-    messages, metrics, openapi, probes, reload, search, session, stream_list, streams, writes,
+    Api, ApiError, auth, config, connection_test, counts, dashboard, event_pages, events, evidence,
+    fleet, links, messages, metrics, openapi, probes, reload, search, session, stream_list,
+    streams, writes,
 };
+use crate::camera::ConnectionTest;
 use crate::evidence::TEST_PICTURE_PATH;
 use crate::fleet::Assignment;
 use crate::message::Message;
@@ -290,6 +292,13 @@ pub fn list() -> impl Iterator<Item = Route> {
 /// The routes that read and write streams and alerts.
 fn config_routes() -> impl Iterator<Item = Route> {
     let others = [
+        Route::post("/api/v1/connection-test", connection_test::run)
+            .responds_with(JSON, "Connects to a camera once, and stores nothing.")
+            .with_query::<connection_test::Subject>()
+            .with_body::<Keys>()
+            .with_schema::<ConnectionTest>()
+            .with_responses(&[(429, "Too many tests are running.")])
+            .with_refusals(&[TOO_LARGE, INVALID]),
         Route::post(
             "/api/v1/streams",
             writes::add_streams.layer(DefaultBodyLimit::max(limits::BYTES as usize)),

@@ -168,6 +168,11 @@ impl Connection {
         self.state.phase()
     }
 
+    /// The encoded frames since the latest keyframe.
+    pub fn ring(&self) -> &GopRing {
+        self.state.source.ring()
+    }
+
     /// Known from the first frame on.
     pub fn decoder(&self) -> Option<Decoder> {
         self.state.decoder.status().decoder

@@ -166,7 +166,10 @@ fn read_match(node: Node, sender: IpAddr, interface: &Ifv4Addr) -> Option<(Ident
     // HTTP comes before HTTPS, whose certificate is rarely one that this machine trusts.
     let mut stated = urls
         .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .min_by_key(|url| (!is_sender(url), !is_on_link(url), url.scheme() != "http"))?;
+        .min_by_key(|url| {
+            let is_elsewhere = (!is_sender(url), !is_on_link(url), ip_of(url).is_none());
+            (is_elsewhere, url.scheme() != "http")
+        })?;
     stated.set_username("").ok()?;
     stated.set_password(None).ok()?;
     let mut at_sender = stated.clone();

@@ -175,7 +175,7 @@ impl CameraUrl {
     }
 
     /// The host and port, in one spelling for each camera.
-    pub(super) fn address(&self) -> String {
+    pub fn address(&self) -> String {
         let address = self.host_and_port.to_lowercase();
         let default_port = match (self.protocol, self.tls) {
             _ if split_port(&address).1.is_some() => return address,

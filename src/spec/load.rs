@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use super::errors::{self, ConfigErrors, Error, Scope};
+use super::files::TextFile;
 use super::{Config, FileConfig, Records, SecretFiles, StreamConfig, files, parse, resolve};
 use crate::store;
 
@@ -23,6 +24,27 @@ impl FileConfig {
     pub fn load_leniently(path: &Path, secret_files: SecretFiles) -> (Arc<Self>, ConfigErrors) {
         let mut errors = ConfigErrors::default();
         let texts = files::read(path, &mut errors);
+        Self::of_texts(texts, secret_files, errors)
+    }
+
+    /// The errors that the config at `path`, or an empty one, would have with `text` as one more file.
+    pub fn errors_with(path: Option<&Path>, text: &str) -> ConfigErrors {
+        let mut errors = ConfigErrors::default();
+        let mut texts = path.map_or(Some(Vec::new()), |path| files::read(path, &mut errors));
+        if let Some(texts) = &mut texts {
+            texts.push(TextFile {
+                path: "the new file".into(),
+                text: text.to_owned(),
+            });
+        }
+        Self::of_texts(texts, SecretFiles::Skip, errors).1
+    }
+
+    fn of_texts(
+        texts: Option<Vec<TextFile>>,
+        secret_files: SecretFiles,
+        mut errors: ConfigErrors,
+    ) -> (Arc<Self>, ConfigErrors) {
         let parsed = texts.and_then(|texts| parse::parse(texts, &mut errors));
         let (files, locations) = parsed.unwrap_or_default();
         let files = resolve::resolve(files, locations, secret_files, &mut errors);

@@ -34,8 +34,7 @@ pub use change::StreamChange;
 pub use config::{Access, Config, Right, ServerSettings, StorageSettings, StreamConfig};
 pub use errors::Error;
 pub use files::stated_state_dir;
-pub use resolve::FileConfig;
-pub use resolve::read_password_argument;
+pub use resolve::{FileConfig, check_name, read_password_argument};
 pub use sensitive::Sensitive;
 pub use stored::{
     Action, Change, Edit, EditError, Edited, Keys, Passwords, Precondition, RECORDS_FILE, Records,

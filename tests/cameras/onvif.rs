@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::mock::http;
 use crate::mock::login::PASSWORD;
 use crate::mock::onvif::{Device, Generation, Login};
-use crate::support::tools::openssl;
+use crate::support::tools::{NEW_KEY, openssl};
 use crate::support::{fails, sightd, succeeds};
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -232,9 +232,8 @@ fn a_recorder_behind_nat_gives_a_row_for_each_channel_that_import_accepts() {
 #[test]
 fn a_certificate_is_accepted_only_by_its_fingerprint() {
     let account = Account::new(PASSWORD);
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera \
-                   -keyout key -out cert";
-    openssl(account.0.path(), request);
+    let request = format!("{NEW_KEY} -x509 -subj /CN=camera -keyout key -out cert");
+    openssl(account.0.path(), &request);
     let device = Device {
         identity: Some(account.0.path().to_owned()),
         ..with_login(Login::Token)

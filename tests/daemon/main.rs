@@ -28,6 +28,7 @@ mod mistakes;
 mod mistyped;
 mod models;
 mod monitoring;
+mod onboarding;
 mod overload;
 mod passwords;
 mod pictures;

@@ -65,7 +65,7 @@ impl FileConfig {
     }
 
     /// Whether the config names its state folder, or lets the API write.
-    pub(in crate::spec) fn may_have_records(&self) -> bool {
+    pub fn may_have_records(&self) -> bool {
         let mut servers = self
             .files
             .iter()

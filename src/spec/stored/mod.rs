@@ -6,6 +6,7 @@
 mod edit;
 mod export;
 mod file_camera;
+mod import;
 mod keys;
 mod login;
 mod records;
