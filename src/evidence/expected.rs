@@ -1,4 +1,4 @@
-//! The events whose pictures are being made, so that a reader can wait for them.
+//! The events whose files are being made, so that a reader can wait for them.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,16 +14,16 @@ use crate::sync::lock;
 const MAX_WAIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Default)]
-pub(super) struct ExpectedPictures(Arc<Mutex<HashMap<Uuid, (CancellationToken, Instant)>>>);
+pub(super) struct ExpectedFiles(Arc<Mutex<HashMap<Uuid, (CancellationToken, Instant)>>>);
 
-/// Dropping it says that the pictures of its events are whole, or will never come.
+/// Dropping it says that the files of its events are whole, or will never come.
 pub(super) struct Expectation {
-    expected: ExpectedPictures,
+    expected: ExpectedFiles,
     events: Vec<Uuid>,
     settled: CancellationToken,
 }
 
-impl ExpectedPictures {
+impl ExpectedFiles {
     pub fn add(&self, events: Vec<Uuid>) -> Expectation {
         let (settled, deadline) = (CancellationToken::new(), Instant::now() + MAX_WAIT);
         let entries = events.iter().map(|&id| (id, (settled.clone(), deadline)));
@@ -33,6 +33,10 @@ impl ExpectedPictures {
             events,
             settled,
         }
+    }
+
+    pub fn contains(&self, event: Uuid) -> bool {
+        lock(&self.0).contains_key(&event)
     }
 
     pub async fn wait_for(&self, event: Uuid) {

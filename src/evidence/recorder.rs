@@ -1,5 +1,6 @@
 //! Records one stream's clips, and takes the snapshots of its main stream.
 
+use std::collections::HashMap;
 use std::io::{self, Seek};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -8,6 +9,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::clips::{Clip, ClipCutter, ClipSettings, Video};
+use super::expected::Expectation;
 use super::main_stream::{self, Moment};
 use super::privacy::{PictureHistory, Rendering};
 use super::store::EvidenceStore;
@@ -26,6 +28,8 @@ static SNAPSHOT_LOG: LogThrottle = LogThrottle::per_minute();
 #[derive(Clone)]
 pub struct ClipRecorder {
     cutter: Arc<Mutex<ClipCutter>>,
+    /// By the events of the open clips.
+    expectations: Arc<Mutex<HashMap<Uuid, Expectation>>>,
     pictures: PictureHistory,
     store: EvidenceStore,
 }
@@ -34,6 +38,7 @@ impl ClipRecorder {
     pub fn new(store: EvidenceStore) -> Self {
         Self {
             cutter: Arc::default(),
+            expectations: Arc::default(),
             pictures: PictureHistory::default(),
             store,
         }
@@ -100,6 +105,7 @@ impl ClipRecorder {
 
     /// Gives a clip to an event `at` that moment.
     pub fn add_event(&self, event: Uuid, at: Moment) {
+        lock(&self.expectations).insert(event, self.store.expect_clip(event));
         self.cutter().add_event(event, at);
     }
 
@@ -132,21 +138,24 @@ impl ClipRecorder {
             });
             let video = main.unwrap_or(clip.analysed);
             let rendering = rendering_of(&video);
+            let expectation = |event| lock(&self.expectations).remove(event);
+            let expectations = clip.events.iter().filter_map(expectation).collect();
+            let store = self.store.holding(expectations);
             if rendering.has_masks() {
-                self.reencode(clip.events, video, rendering);
+                Self::reencode(store, clip.events, video, rendering);
             } else {
-                self.remux(clip.events, video, rendering);
+                Self::remux(&store, clip.events, video, rendering);
             }
         }
     }
 
-    fn remux(&self, events: Vec<Uuid>, video: Video, rendering: Rendering) {
+    fn remux(store: &EvidenceStore, events: Vec<Uuid>, video: Video, rendering: Rendering) {
         let stated = video
             .frames
             .first()
             .map_or(Orientation::UPRIGHT, |frame| orientation_of(&frame.format));
         let orientation = stated.then(rendering.picture.rotation);
-        let store = self.store.rendered_as(rendering);
+        let store = store.rendered_as(rendering);
         store.save(Medium::Clip, events, video.bytes, move |file| {
             mp4::write(&video.frames, orientation, file)?;
             event_offsets::append(file, &video.offsets)
@@ -154,13 +163,13 @@ impl ClipRecorder {
     }
 
     /// The unmasked frames never reach the disk: if this fails, there is no clip.
-    fn reencode(&self, events: Vec<Uuid>, video: Video, rendering: Rendering) {
-        let (store, saved_events) = (self.store.clone(), events.clone());
-        let reencoded = self.store.encoding.run(video.bytes, move || {
+    fn reencode(store: EvidenceStore, events: Vec<Uuid>, video: Video, rendering: Rendering) {
+        let (saver, saved_events) = (store.clone(), events.clone());
+        let reencoded = store.encoding.run(video.bytes, move || {
             let rendering = rendering.refreshed();
             let mut encoded = reencode::masked_clip(&video.frames, &rendering)?;
             let bytes = encoded.metadata()?.len() as usize;
-            let store = store.rendered_as(rendering);
+            let store = saver.rendered_as(rendering);
             store.save(Medium::Clip, saved_events, bytes, move |mut file| {
                 encoded.rewind()?;
                 io::copy(&mut encoded, &mut file)?;
@@ -168,7 +177,6 @@ impl ClipRecorder {
             });
             Ok(())
         });
-        let store = self.store.clone();
         tokio::spawn(async move {
             if let Err(error) = reencoded.await {
                 let error = error.context("it cannot be re-encoded with its privacy masks");

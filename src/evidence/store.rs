@@ -12,7 +12,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::background::BackgroundQueue;
-use super::expected::{Expectation, ExpectedPictures};
+use super::expected::{Expectation, ExpectedFiles};
 use super::files::EvidenceFiles;
 use super::privacy::Rendering;
 use super::{LinkSigner, Medium, event_offsets};
@@ -37,7 +37,7 @@ struct WriteJob {
     events: Vec<Uuid>,
     write: WriteFn,
     _permit: OwnedSemaphorePermit,
-    _expectation: Option<Arc<Expectation>>,
+    _expectations: Arc<[Expectation]>,
 }
 
 /// A handle to the evidence store. Its thread ends when the last clone is dropped.
@@ -50,8 +50,9 @@ pub struct EvidenceStore {
     jobs: Sender<WriteJob>,
     queue_space: Arc<Semaphore>,
     link_signer: LinkSigner,
-    expected: ExpectedPictures,
-    expectation: Option<Arc<Expectation>>,
+    expected_pictures: ExpectedFiles,
+    expected_clips: ExpectedFiles,
+    expectations: Arc<[Expectation]>,
     /// How the files that this handle saves were masked.
     rendering: Option<Rendering>,
     /// Re-encodes the clips of streams that have privacy masks.
@@ -90,8 +91,9 @@ impl EvidenceStore {
             jobs,
             queue_space: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
             link_signer: LinkSigner::new(state),
-            expected: ExpectedPictures::default(),
-            expectation: None,
+            expected_pictures: ExpectedFiles::default(),
+            expected_clips: ExpectedFiles::default(),
+            expectations: Arc::new([]),
             rendering: None,
             encoding: BackgroundQueue::new("clips"),
             decoding: BackgroundQueue::new("main-snapshots"),
@@ -110,10 +112,25 @@ impl EvidenceStore {
     /// A handle for saving the pictures of `events`. [`Self::wait_for_pictures`] waits until it is
     /// dropped, and all that it has queued is written.
     pub fn expecting(&self, events: Vec<Uuid>) -> Self {
+        self.holding(vec![self.expected_pictures.add(events)])
+    }
+
+    /// A handle that keeps `expectations` until it is dropped, and all that it has queued is written.
+    pub(super) fn holding(&self, expectations: Vec<Expectation>) -> Self {
         Self {
-            expectation: Some(Arc::new(self.expected.add(events))),
+            expectations: expectations.into(),
             ..self.clone()
         }
+    }
+
+    pub(super) fn expect_clip(&self, event: Uuid) -> Expectation {
+        self.expected_clips.add(vec![event])
+    }
+
+    /// Whether the event's clip is being recorded or written. Once it is not, the clip exists or
+    /// never will.
+    pub fn is_clip_pending(&self, event: Uuid) -> bool {
+        self.expected_clips.contains(event)
     }
 
     /// A handle whose files are dropped if the masks of `rendering` change before they are written.
@@ -126,7 +143,7 @@ impl EvidenceStore {
 
     /// Waits while an event's pictures are being made, but only until a few seconds after it.
     pub async fn wait_for_pictures(&self, event: Uuid) {
-        self.expected.wait_for(event).await;
+        self.expected_pictures.wait_for(event).await;
     }
 
     pub fn link_signer(&self) -> LinkSigner {
@@ -174,7 +191,7 @@ impl EvidenceStore {
                 events,
                 write: Box::new(write_if_masks_hold),
                 _permit: permit,
-                _expectation: self.expectation.clone(),
+                _expectations: self.expectations.clone(),
             };
             if self.jobs.send(job).is_ok() {
                 return;
@@ -191,7 +208,7 @@ impl EvidenceStore {
 
     /// Waits until every queued file has been written.
     pub async fn flush(&self) {
-        self.expected.wait_for_all().await;
+        self.expected_pictures.wait_for_all().await;
         self.encoding.flush().await;
         let _ = self.queue_space.acquire_many(QUEUE_BYTES).await;
     }

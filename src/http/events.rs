@@ -113,6 +113,9 @@ pub struct StoredEvent {
     /// The path of its clip, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     clip: Option<String>,
+    /// True while its clip is still being recorded or written, and else absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clip_pending: Option<bool>,
     /// How far into that clip the event is.
     #[serde(skip_serializing_if = "Option::is_none")]
     clip_offset_seconds: Option<f64>,
@@ -148,6 +151,8 @@ impl StoredEvent {
             exists.then(|| medium.api_path(row.id))
         };
         let snapshot = link(Medium::Snapshot);
+        // This is read first, so that a clip that is finished meanwhile is one or the other.
+        let is_pending = right >= Right::Pictures && evidence_store.is_clip_pending(row.id);
         let clip = link(Medium::Clip);
         let clip_offset = clip
             .as_ref()
@@ -164,6 +169,7 @@ impl StoredEvent {
             message,
             crop: snapshot.as_ref().and_then(|_| link(Medium::Crop)),
             snapshot,
+            clip_pending: (is_pending && clip.is_none()).then_some(true),
             clip,
             clip_offset_seconds: clip_offset.map(|offset| offset.as_secs_f64()),
             incident: row.follow_ups.map(|follow_ups| Incident {

@@ -1,6 +1,6 @@
 //! `/api/v1/messages?scope=fleet`: the server-sent events of all nodes, in one stream.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,19 +65,21 @@ fn running_nodes(api: &Api) -> Roster {
 }
 
 async fn follow_all(api: &Api, choice: &Choice, sender: &Sender<Bytes>) -> Infallible {
-    let (mut followed, mut followers) = (BTreeSet::new(), FuturesUnordered::new());
+    // Whether each node that has had a follower has one now.
+    let (mut followed, mut followers) = (BTreeMap::new(), FuturesUnordered::new());
     let (mut ticks, mut is_out_of_touch) = (interval(RETRY_INTERVAL), false);
     loop {
         tokio::select! {
             Some(node) = followers.next() => {
-                followed.remove(&node);
+                followed.insert(node, false);
             }
             _ = ticks.tick() => {}
         }
         let Roster { trouble, nodes } = running_nodes(api);
         for (node, _) in nodes {
-            if followed.insert(node.clone()) {
-                followers.push(follow(api, node, choice, sender));
+            let earlier = followed.insert(node.clone(), true);
+            if earlier != Some(true) {
+                followers.push(follow(api, node, earlier.is_some(), choice, sender));
             }
         }
         if trouble.is_some() != is_out_of_touch {
@@ -94,9 +96,14 @@ async fn follow_all(api: &Api, choice: &Choice, sender: &Sender<Bytes>) -> Infal
     }
 }
 
-/// Returns `node` once it is stopped or lost.
-async fn follow(api: &Api, node: String, choice: &Choice, sender: &Sender<Bytes>) -> String {
-    let mut is_missing = false;
+/// Returns `node` once it is stopped or lost. `is_missing` says that the client was told so.
+async fn follow(
+    api: &Api,
+    node: String,
+    mut is_missing: bool,
+    choice: &Choice,
+    sender: &Sender<Bytes>,
+) -> String {
     while running_nodes(api).nodes.iter().any(|one| one.0 == node) {
         let failure = match peers::open(api, &node, choice).await {
             Ok(reply) => {

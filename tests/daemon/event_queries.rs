@@ -133,3 +133,21 @@ fn alerts_are_found_by_name_and_an_outage_is_not_planned() {
     assert!(matches!(&found[..], [alert] if alert["alert"] == "two"));
     assert_eq!(page(&daemon, "types=stream_down").0[0]["planned"], false);
 }
+
+#[test]
+fn a_clip_is_pending_until_it_is_saved() {
+    let zone =
+        format!("clip_after_seconds = 60\n[streams.a.zones.all]\n{WHOLE_FRAME}\nclip = true");
+    let config = stream("a", "ball.mkv") + &zone;
+    let daemon = Workspace::new("cpu").with_ball().start(&config);
+    let first = |kind: &str| page(&daemon, &format!("types={kind}")).0.pop();
+    let entry = wait_for("an entry", || first("zone_entered"));
+    assert!(entry["clip_pending"] == true && entry["clip"].is_null());
+    assert!(first("track_started").unwrap()["clip_pending"].is_null());
+    // A stream that stops saves its open clips.
+    assert!(daemon.reload(""));
+    let entry = wait_for("the clip", || {
+        first("zone_entered").filter(|entry| entry["clip_pending"].is_null())
+    });
+    assert!(entry["clip"].is_string());
+}

@@ -10,6 +10,7 @@ mod wire;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use anyhow::{bail, ensure};
 use async_nats::{Client, Event};
 use futures_util::stream::BoxStream;
 use prost::bytes::Bytes;
@@ -115,7 +116,8 @@ impl Rpc {
         let requests = client.subscribe(own.clone()).await?;
         // NATS acknowledges no subscription, so a request to this node itself tests the permissions.
         let probe = async {
-            client::request(&client, own, Vec::new()).await?;
+            let reply = client::request(&client, own, Vec::new()).await;
+            ensure!(reply.is_ok(), "NATS does not deliver this node's requests");
             if self.warning().is_some() {
                 info!("NATS now lets this node reach the others");
             }
@@ -125,7 +127,7 @@ impl Rpc {
         tokio::select! {
             failed = probe => failed,
             () = server::serve(self, &client, requests, handler) => {
-                anyhow::bail!("the connection to NATS is closed")
+                bail!("the connection to NATS is closed")
             }
         }
     }

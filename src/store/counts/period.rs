@@ -5,9 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use gio::glib;
 use prost::Message;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The histogram of stays has this many bins for each doubling, so a bin's middle is off by at most 2.2%.
 const BINS_PER_OCTAVE: f64 = 16.0;
@@ -179,20 +177,6 @@ impl Period {
             longest = scratch.watched_ms.max(longest);
         }
         of_all + longest
-    }
-}
-
-/// Nodes exchange a period in its stored form, as Base64.
-impl Serialize for Period {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&glib::base64_encode(&self.encode()))
-    }
-}
-
-impl<'de> Deserialize<'de> for Period {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(from)?;
-        Ok(Self::decode(&glib::base64_decode(&text)))
     }
 }
 

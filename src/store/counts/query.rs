@@ -117,13 +117,14 @@ impl CountQuery {
         };
         let (mut all, mut rows) = (CountSums::default(), 0);
         for stream in streams {
-            let sums = self.sum(&transaction, &stream, exclusions.get(&stream))?;
-            let series = self.series(&sums.intervals).len();
-            rows += sums.intervals.len() * series;
+            let (intervals, mut sums) = self.sum(&transaction, &stream, exclusions.get(&stream))?;
+            let series = self.series(&intervals).len();
+            rows += intervals.len() * series;
             if rows > Self::MAX_ROWS {
                 return Ok(None);
             }
             if series > 0 {
+                sums.add_intervals(&intervals);
                 all.0.insert(stream, sums);
             }
         }
@@ -134,7 +135,8 @@ impl CountQuery {
     pub fn rows(&self, sums: CountSums) -> Option<Vec<CountRow>> {
         let now = Timestamp::now().as_millisecond();
         let mut rows = Vec::new();
-        for (stream, StreamSums { mut intervals, .. }) in sums.0 {
+        for (stream, sums) in sums.0 {
+            let mut intervals = sums.into_intervals();
             let series = self.series(&intervals);
             self.fill_gaps(&mut intervals);
             if rows.len() + intervals.len() * series.len() > Self::MAX_ROWS {
@@ -154,17 +156,18 @@ impl CountQuery {
         Some(rows)
     }
 
+    /// The stream's intervals, and sums that so far have only the times for which it was watched.
     fn sum(
         &self,
         database: &Connection,
         stream: &str,
         excluded: Option<&Spans>,
-    ) -> Result<StreamSums> {
+    ) -> Result<(Intervals, StreamSums)> {
         let around = |time| self.by.around(time, &self.timezone);
         let since = around(self.since.as_millisecond()).0;
         let until = around(self.until.as_millisecond() - 1).1;
         let (mut sums, mut current) = (StreamSums::default(), (0_i64, 0_i64));
-        let mut scratch = Total::default();
+        let (mut intervals, mut scratch) = (Intervals::new(), Total::default());
         table::read(database, stream, (since, until), |start, length, bytes| {
             let period_end = start + length;
             if excluded.is_some_and(|spans| spans.covers(start, period_end)) {
@@ -173,7 +176,7 @@ impl CountQuery {
             if !(current.0..current.1).contains(&start) {
                 current = around(start);
             }
-            let (end, sum) = sums.intervals.entry(current.0).or_default();
+            let (end, sum) = intervals.entry(current.0).or_default();
             // A quarter-hour stays whole in a query by the minute.
             *end = current.1.max(period_end).max(*end);
             let watched_ms = sum.add_encoded(bytes, &mut scratch);
@@ -187,16 +190,15 @@ impl CountQuery {
         sums.watched_partly.normalise();
         let is_wanted =
             |text: &str| self.attributes.test(&attributes::from_text(text)) == Match::Yes;
-        for (_, period) in sums.intervals.values_mut() {
+        for (_, period) in intervals.values_mut() {
             period.select((!self.attributes.is_empty()).then_some(is_wanted));
         }
         if let Some(rule) = &self.rule {
-            for (_, period) in sums.intervals.values_mut() {
+            for (_, period) in intervals.values_mut() {
                 period.totals.retain(|total| total.rule == *rule);
-                period.totals.shrink_to_fit();
             }
         }
-        Ok(sums)
+        Ok((intervals, sums))
     }
 
     fn series(&self, intervals: &Intervals) -> Vec<Series> {

@@ -2,12 +2,36 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use gio::glib;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Period;
+use super::period::Total;
 
 /// Each interval's end and totals, by its start.
 pub(super) type Intervals = BTreeMap<i64, (i64, Period)>;
+
+/// A period in its stored form, which takes far less memory. Nodes exchange it as Base64.
+struct EncodedPeriod(Box<[u8]>);
+
+impl EncodedPeriod {
+    fn new(period: &Period) -> Self {
+        Self(period.encode().into())
+    }
+}
+
+impl Serialize for EncodedPeriod {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&glib::base64_encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for EncodedPeriod {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(from)?;
+        Ok(Self(glib::base64_decode(&text).into()))
+    }
+}
 
 /// Ranges of time, each from its start until before its end, in milliseconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +42,8 @@ pub type Exclusions = BTreeMap<String, Spans>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StreamSums {
-    pub intervals: Intervals,
+    /// The start, the end and the totals of each interval, once for each store that has it.
+    intervals: Vec<(i64, i64, EncodedPeriod)>,
     /// The stored periods in which the stream was watched all the time, and some of the time.
     pub watched_whole: Spans,
     pub watched_partly: Spans,
@@ -27,6 +52,25 @@ pub(super) struct StreamSums {
 /// By stream. Unlike rows, these can be added without losing the percentiles of stays.
 #[derive(Default, Serialize, Deserialize)]
 pub struct CountSums(pub(super) BTreeMap<String, StreamSums>);
+
+impl StreamSums {
+    pub fn add_intervals(&mut self, intervals: &Intervals) {
+        let encoded = intervals.iter();
+        let encoded =
+            encoded.map(|(start, (end, period))| (*start, *end, EncodedPeriod::new(period)));
+        self.intervals.extend(encoded);
+    }
+
+    pub fn into_intervals(self) -> Intervals {
+        let (mut intervals, mut scratch) = (Intervals::new(), Total::default());
+        for (start, end, period) in self.intervals {
+            let (latest_end, sum) = intervals.entry(start).or_default();
+            *latest_end = end.max(*latest_end);
+            sum.add_encoded(&period.0, &mut scratch);
+        }
+        intervals
+    }
+}
 
 impl Spans {
     pub(super) fn push(&mut self, start: i64, end: i64) {
@@ -69,12 +113,8 @@ impl Spans {
 impl CountSums {
     pub fn add(&mut self, other: Self) {
         for (stream, sums) in other.0 {
-            let intervals = &mut self.0.entry(stream).or_default().intervals;
-            for (start, (end, period)) in sums.intervals {
-                let (total_end, total) = intervals.entry(start).or_insert((end, Period::default()));
-                *total_end = end.max(*total_end);
-                total.add(&period);
-            }
+            let total = self.0.entry(stream).or_default();
+            total.intervals.extend(sums.intervals);
         }
     }
 

@@ -16,7 +16,7 @@ fn a_token_without_pictures_gets_none_from_another_node() {
     guarded.write("events", "aster");
     let b = site.fleet.start("b");
     let a = guarded.start(&site.fleet.config("a", "capacity = 0"));
-    let id = crossing(&b, "c0")["id"].as_str().unwrap().to_owned();
+    let id = crossing(&b, "b")["id"].as_str().unwrap().to_owned();
     let get = |path: &str, token: &str| {
         let bearer = format!("Authorization: Bearer {token}\r\n");
         fetch(&a, &format!("/api/v1/{path}?scope=fleet"), &bearer)
@@ -107,7 +107,7 @@ fn without_a_secret_lists_cross_nats_and_pictures_do_not() {
     let b = site.start_with_secret("b", None);
     wait_for_split([&b], [1]);
     let a = site.start_with_secret("a", None);
-    let event = crossing(&a, "c0");
+    let event = crossing(&a, "b");
     let heard = overhear(&nats, || {
         assert_eq!(ask(&a, WALL)["streams"][0]["state"], "up");
         let live = "/api/v1/streams/c0/snapshot.jpg?scope=fleet";

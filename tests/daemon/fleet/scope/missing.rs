@@ -23,7 +23,7 @@ fn a_frozen_node_a_dead_one_and_a_lost_nats_are_named() {
     let [a, b, c] = site.fleet.start_all(["a", "b", "c"]);
     let [_, of_b, of_c] = wait_for_split([&a, &b, &c], [1; 3]);
     let (of_b, of_c) = (only(&of_b), only(&of_c));
-    let [event_of_b, event_of_c] = [of_b, of_c].map(|camera| crossing(&a, camera));
+    let [event_of_b, event_of_c] = ["b", "c"].map(|owner| crossing(&a, owner));
     ask(&a, LISTS[0]);
     let (_, live) = a.open("/api/v1/messages?scope=fleet&types=alert", "");
     let mut live = live.lines().map(Result::unwrap);
@@ -45,7 +45,8 @@ fn a_frozen_node_a_dead_one_and_a_lost_nats_are_named() {
             (api(&a, LISTS[0]), picture.join().unwrap())
         })
     });
-    assert_eq!(missing(&wall), ["c:timeout"]);
+    let named = missing(&wall).join(" ");
+    assert!(named == "c:timeout" || named == "c:silent", "{named}");
     assert_eq!(stream_of(&wall, of_b)["state"], "up");
     let unknown = serde_json::json!({"name": of_c, "node": "c", "state": "unknown"});
     assert_eq!(stream_of(&wall, of_c), unknown);

@@ -80,12 +80,14 @@ fn ask(node: &Daemon, path: &str) -> Value {
     ask_until(node, path, &[])
 }
 
-/// The oldest crossing of `camera`, once it has its clip.
-fn crossing(node: &Daemon, camera: &str) -> Value {
-    let path = format!("events?scope=fleet&types=line_crossed&stream={camera}");
+/// A crossing that `owner` has stored with its evidence, as `node` shows it.
+fn crossing(node: &Daemon, owner: &str) -> Value {
+    let is_whole = |event: &&Value| {
+        event["node"] == owner && event["clip"].is_string() && event["snapshot"].is_string()
+    };
     wait_for("a crossing with a clip", || {
-        let oldest = list(&api(node, &path), "events").last()?.clone();
-        (oldest["clip"].is_string() && oldest["snapshot"].is_string()).then_some(oldest)
+        let page = api(node, "events?scope=fleet&types=line_crossed");
+        list(&page, "events").iter().find(is_whole).cloned()
     })
 }
 
@@ -131,9 +133,10 @@ fn any_node_shows_the_cameras_pictures_events_and_clips_of_all() {
         seen.len() == 2
     }));
 
-    let event = crossing(&a, far);
+    let event = crossing(&a, "b.example");
     let id = event["id"].as_str().unwrap();
     assert_eq!(api(&a, &format!("events/{id}?scope=fleet")), event);
+    assert!(event["clip_offset_seconds"].is_number());
     assert_eq!(refusal(&a, &format!("/api/v1/events/{id}")).0, 404);
     let unknown = format!("/api/v1/events/{}?scope=fleet", uuid::Uuid::nil());
     assert_eq!(refusal(&a, &unknown).0, 404);
