@@ -15,6 +15,9 @@ use super::{Api, ApiError, ApiState};
 use crate::camera::Status;
 use crate::fleet::{Assignment, Fleet, SHOW_LOST_FOR};
 
+/// A [`Status`] as its node gave it, which may run another release.
+type StatusJson = Map<String, Value>;
+
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Streams {
@@ -39,8 +42,7 @@ pub struct FleetStream {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Report {
-    /// As its node gave it, which may run another release.
-    Status(#[schemars(with = "Status")] Map<String, Value>),
+    Status(#[schemars(with = "Status")] StatusJson),
     /// Of a camera that no node has reported on.
     None {
         name: String,
@@ -55,7 +57,7 @@ pub struct ListStreams {}
 
 impl Question for ListStreams {
     const NAME: &'static str = "streams";
-    type Answer = Vec<Map<String, Value>>;
+    type Answer = Vec<StatusJson>;
 
     async fn answer(self, api: Arc<Api>) -> Result<Self::Answer, ApiError> {
         let json = serde_json::to_vec(&statuses(&api)).map_err(ApiError::internal)?;
@@ -88,7 +90,7 @@ pub async fn list(
 
 /// Each camera once, sorted by name. While two nodes run one, the owner of its lease is shown.
 fn merge(
-    answers: Vec<(Option<String>, Vec<Map<String, Value>>)>,
+    answers: Vec<(Option<String>, Vec<StatusJson>)>,
     assignments: Vec<Assignment>,
     missing: &[Missing],
 ) -> Vec<FleetStream> {

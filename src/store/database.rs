@@ -73,7 +73,9 @@ const TABLES_OF_FORMAT_3: &str = "
 
 /// An event's `track_uuid`. A statement uses the index of tracks only if it has this very expression.
 /// It is a blob, since recovery would take an entry of text and a row's number for a sink's cursor.
-pub(super) const TRACK: &str = "CAST(iif(json_valid(json), json ->> 'track_uuid', NULL) AS BLOB)";
+/// With `->>` in its schema, a user's SQLite before 3.38 could not open the file.
+pub(super) const TRACK: &str =
+    "CAST(iif(json_valid(json), json_extract(json, '$.track_uuid'), NULL) AS BLOB)";
 
 fn added_in_format_3() -> String {
     format!(
