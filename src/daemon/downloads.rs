@@ -106,8 +106,11 @@ impl Downloads {
                 config.withdraw_classifier(&name, &error);
             }
         }
-        let search = &mut config.search.model;
-        search.take_if(|model| self.position(&model.source).is_some());
+        let model = config.search.model.as_ref();
+        if let Some(index) = model.and_then(|model| self.position(&model.source)) {
+            config.search.model = None;
+            config.search.download = Some(self.missing[index].cause.clone());
+        }
         config
     }
 

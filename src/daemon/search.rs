@@ -19,5 +19,5 @@ pub fn model(config: &Config, loaded: &ClassifierSet) -> Option<SearchModel> {
 pub fn configure(search: &Search, model: Option<SearchModel>, config: &Config) {
     let streams = config.streams.iter();
     let pictures = streams.map(|(name, stream)| (name, &stream.analysis.picture));
-    search.configure(model, config.search.retention, pictures);
+    search.configure(model, &config.search, pictures);
 }

@@ -93,6 +93,7 @@ pub enum SearchError {
 /// What a config asks of the store.
 struct Setup {
     model: Option<SearchModel>,
+    download: Option<String>,
     retention: Retention,
     /// Of the streams that have any.
     masks: BTreeMap<String, Masks>,
@@ -193,7 +194,7 @@ impl Search {
     pub fn configure<'a>(
         &self,
         model: Option<SearchModel>,
-        retention: Retention,
+        settings: &SearchSettings,
         pictures: impl IntoIterator<Item = (&'a String, &'a PictureSettings)>,
     ) {
         let masked = pictures
@@ -206,7 +207,8 @@ impl Search {
         self.shared.state.send_replace(State {
             setup: Some(Arc::new(Setup {
                 model,
-                retention,
+                download: settings.download.clone(),
+                retention: settings.retention,
                 masks: masks.collect(),
             })),
             readiness: Readiness::Pending,
@@ -250,7 +252,7 @@ impl Search {
         self.shared.metrics.tracks.get() as u64
     }
 
-    /// Fails while search is off, or sightd is starting.
+    /// Fails while search is off, sightd is starting, or the model is being downloaded.
     fn setup(&self) -> Result<(Arc<Setup>, SearchModel), SearchError> {
         let starting = || SearchError::Unavailable("sightd is starting; try again".into());
         let setup = self
@@ -260,6 +262,9 @@ impl Search {
             .setup
             .clone()
             .ok_or_else(starting)?;
+        if let Some(download) = &setup.download {
+            return Err(SearchError::Unavailable(download.clone()));
+        }
         let model = setup.model.clone().ok_or(SearchError::Off)?;
         Ok((setup, model))
     }

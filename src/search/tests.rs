@@ -57,8 +57,12 @@ impl Rig {
             text: Arc::new(TextModel::new(ModelSource::Path("missing".into()))),
         });
         let (stream, picture) = (STREAMS[0].to_owned(), masked(masks));
+        let settings = SearchSettings {
+            retention,
+            ..SearchSettings::default()
+        };
         self.search
-            .configure(model, retention, [(&stream, &picture)]);
+            .configure(model, &settings, [(&stream, &picture)]);
         self.search.flush().await;
     }
 

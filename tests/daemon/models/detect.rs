@@ -155,3 +155,19 @@ fn a_failed_download_that_every_stream_needs_ends_the_start() {
     let log = fails(&mut command);
     assert!(log.contains("503 Service Unavailable"), "{log}");
 }
+
+#[test]
+fn cameras_run_while_the_model_of_search_is_downloaded_and_a_search_says_so() {
+    let (workspace, mut command) = (workspace(), sightd());
+    let (address, _never_answers) = hub(Vec::new());
+    use_hub(&mut command, &workspace, &address);
+    let config = camera("yard", "") + "[search]\nenabled = true";
+    let daemon = workspace.start_with(&config, &mut command);
+    daemon.wait_for_frames("yard", 2);
+    let (status, body) = daemon.open("/api/v1/search?text=a+van", "");
+    let body = std::io::read_to_string(body).unwrap();
+    assert!(
+        status == 503 && body.contains("is being downloaded"),
+        "{body}"
+    );
+}

@@ -19,7 +19,9 @@ use crate::infer::{TextModel, cosine};
 use crate::message::Subject;
 use crate::metrics::Metrics;
 use crate::model::network::ModelSource;
-use crate::search::{Embedding, Filter, QUEUE_LENGTH, Query, Search, SearchModel, TrackView};
+use crate::search::{
+    Embedding, Filter, QUEUE_LENGTH, Query, Search, SearchModel, SearchSettings, TrackView,
+};
 use crate::store::{EventStore, Retention, RetentionClock};
 use data::{DIMENSIONS, Generator, LABELS, STREAMS};
 use report::{Outcome, Report};
@@ -182,7 +184,11 @@ async fn open(folder: &Path, clock: RetentionClock, metrics: &Metrics) -> Result
         // It is never loaded, since the queries are vectors.
         text: Arc::new(TextModel::new(ModelSource::default_embedding())),
     };
-    search.configure(Some(model), EVERYTHING, []);
+    let settings = SearchSettings {
+        retention: EVERYTHING,
+        ..SearchSettings::default()
+    };
+    search.configure(Some(model), &settings, []);
     search.flush().await;
     Ok(search)
 }
