@@ -11,18 +11,26 @@ struct Axis {
 
 // The filter's taps for one output pixel, along one axis.
 struct Taps {
-    float centre, radius;
+    float radius, unit;
     int first, end;
+    // Positions in units of 1 / (2 * len) source pixels, where they are exact. They may wrap around, as
+    // only their small differences are used.
+    u32 len, exact_centre;
 
-    INLINE Taps(const Axis& axis, int position) : centre((position - axis.start + 0.5f) * axis.step), radius(axis.radius) {
+    INLINE Taps(const Axis& axis, int position) : radius(axis.radius), unit(0.5f / axis.len), len(axis.len) {
+        const int index = position - axis.start;
+        const float centre = (index + 0.5f) * axis.step;
         first = max((int)(centre - radius + 0.5f), 0);
         end = min((int)(centre + radius + 0.5f), axis.source_len);
+        exact_centre = (2u * index + 1u) * axis.source_len;
     }
 
-    INLINE float triangle(int tap) const { return fmaxf(radius - fabsf(tap + 0.5f - centre), 0.0f); }
+    INLINE float distance(int tap) const { return fabsf((float)(int)((2u * tap + 1u) * len - exact_centre)) * unit; }
+
+    INLINE float triangle(int tap) const { return fmaxf(radius - distance(tap), 0.0f); }
 
     INLINE float cubic(int tap) const {
-        const float x = fminf(fabsf(tap + 0.5f - centre) * (2.0f / radius), 2.0f);
+        const float x = fminf(distance(tap) * (2.0f / radius), 2.0f);
         return x < 1.0f ? (1.5f * x - 2.5f) * x * x + 1.0f : ((-0.5f * x + 2.5f) * x - 4.0f) * x + 2.0f;
     }
 };
@@ -80,7 +88,7 @@ template <class Sample> INLINE void filter(const LetterboxJob& job, const Taps& 
 }
 
 // Mirrors `rounded` in src/ops/letterbox.rs.
-INLINE float rounded(float colour) { return clamp(floorf(colour + 0.5005f), 0.0f, 255.0f); }
+INLINE float rounded(float colour) { return clamp(floorf(colour + 0.50005f), 0.0f, 255.0f); }
 
 // Each thread repeats the horizontal pass for its own rows, which saves a second launch and its scratch image.
 template <class Sample>

@@ -10,6 +10,7 @@
 #   active.mp4, quiet.mp4, small.mp4       more of its clips
 #   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
 #   pets/vtest.avi                         from the data set
+# The Hub's cache must hold siglip2-base, or the host must reach the Hub.
 set -uo pipefail
 folder=$(realpath "${1:?usage: tests/gpu.sh FOLDER [PART ...]}")
 shift
@@ -40,7 +41,7 @@ sanitizer() {
 }
 
 ops() {
-  step "$SIGHTD_BIN" bench ops "$folder/h264.mp4" --cascade "$folder/cascade.xml"
+  step "$SIGHTD_BIN" bench ops "$folder/h264.mp4" --cascade "$folder/cascade.xml" --embedding-model siglip2-base
 }
 
 bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 60)

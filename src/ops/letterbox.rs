@@ -217,7 +217,12 @@ impl Axis {
         let centre = (position as f32 + 0.5) * self.step;
         let first = ((centre - self.radius + 0.5) as i32).max(0);
         let end = ((centre + self.radius + 0.5) as i32).min(self.source_len);
-        let weight = |tap: i32| self.weight((tap as f32 + 0.5 - centre).abs());
+        // In integers, since the rounding error of `centre` would grow with the position.
+        let odd_multiple = |index: i32, len: i32| (2 * i64::from(index) + 1) * i64::from(len);
+        let weight = |tap: i32| {
+            let offset = odd_multiple(tap, self.len) - odd_multiple(position, self.source_len);
+            self.weight(offset.abs() as f32 * (0.5 / self.len as f32))
+        };
         let total: f32 = (first..end).map(weight).sum();
         (first..end)
             .map(|tap| (tap as usize, weight(tap) / total))
@@ -269,7 +274,7 @@ impl Transform {
 /// so a sum of floats that falls just short of a half rounds up too.
 #[inline(always)]
 pub(crate) fn rounded(colour: f32) -> u8 {
-    (colour + 0.5005) as u8
+    (colour + 0.50005) as u8
 }
 
 /// The affine map from a frame's samples to red, green and blue from 0 to 255.
