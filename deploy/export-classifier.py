@@ -3,7 +3,7 @@
 # requires-python = ">=3.10"
 # dependencies = ["onnx", "pillow", "timm", "torch", "torchvision", "transformers"]
 # ///
-"""Turns an image classifier of timm or transformers, or a SigLIP or CLIP, into a folder that sightd loads."""
+"""Turns an image classifier of timm or transformers, or a SigLIP 2, into a folder that sightd loads."""
 
 import argparse
 import json
@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 OPSET = 17
-EMBEDDING_MODELS = {"siglip", "clip"}
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -113,7 +112,7 @@ def export(name: str, out: Path) -> str:
     """Returns the operator that runs the model."""
     config = read_config(name)
     is_classifier = any("Classification" in kind for kind in config.get("architectures") or [])
-    is_embedding_model = config.get("model_type") in EMBEDDING_MODELS and not is_classifier
+    is_embedding_model = config.get("model_type") == "siglip" and not is_classifier
     out.mkdir(parents=True, exist_ok=True)
     # Export to a temporary folder, so that a failure leaves an earlier export intact.
     with tempfile.TemporaryDirectory(dir=out) as scratch:

@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 # /// script
-# dependencies = ["onnx", "pillow", "timm", "torch", "torchvision", "transformers"]
+# dependencies = ["onnx", "pillow", "timm", "torch", "torchvision", "transformers", "ultralytics"]
 # ///
 """Compares `sightd op embed` and `sightd op classify` with the makers' code, on COCO's labelled boxes.
 
-All weights are the published ones. Both sides read the same crops from PNG files, since JPEG decoders
-differ. As a control, each measure is also taken with sightd's results in the wrong order, and must fail.
+Ultralytics' classifier has random weights, and the others their published ones. Both sides read the
+same crops from PNG files, since JPEG decoders differ. As a control, each measure is also taken with
+sightd's results in the wrong order, and must fail.
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import math
@@ -23,11 +25,13 @@ import numpy as np
 import timm
 import torch
 import transformers
+from detector_families import enliven
 from PIL import Image
 
 EXPORT = Path(__file__).parents[2] / "deploy/export-classifier.py"
 SIGLIP = "google/siglip2-base-patch16-224"
 CLASSIFIERS = ["timm/resnet18.a1_in1k", "microsoft/resnet-50"]
+ULTRALYTICS = "yolo11n-cls.yaml"
 TEXTS = [
     "a man in a red jacket",
     "A White VAN, parked by the gate!",
@@ -43,8 +47,10 @@ MOST_PROBABILITY_DIFFERENCE = 0.02
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--boxes", type=int, help="take a seeded sample of this many [default: all]")
-    parser.add_argument("--classifiers", nargs="*", default=CLASSIFIERS, metavar="NAME", help="names on the Hub")
-    parser.add_argument("--embedding-model", default=SIGLIP, metavar="NAME", help="a SigLIP or CLIP; '' for none")
+    parser.add_argument(
+        "--classifiers", nargs="*", default=CLASSIFIERS, metavar="NAME", help=f"names on the Hub, or {ULTRALYTICS}"
+    )
+    parser.add_argument("--embedding-model", default=SIGLIP, metavar="NAME", help="a SigLIP 2; '' for none")
     parser.add_argument("--cache", type=Path, help="keep the exports and the makers' results in this folder")
     parser.add_argument("--options", default="--backend cpu", help="for sightd [default: %(default)s]")
     return parser.parse_args()
@@ -119,7 +125,25 @@ def makers_embeddings(pictures, name, texts):
     }
 
 
-def makers_probabilities(pictures, name):
+def ultralytics_results(crops, folder):
+    """An exported classifier, and what its makers' code makes of the crops."""
+    from ultralytics import YOLO
+    from ultralytics.data.augment import classify_transforms
+
+    torch.manual_seed(0)
+    yolo, pictures = YOLO(ULTRALYTICS), [Image.open(crop) for crop in crops]
+    yolo.model.transforms = classify_transforms(224)
+    enliven(yolo.model, pictures[:32])
+    # With a larger gain, one class stands out.
+    yolo.model.model[-1].linear.weight *= 30
+    results = [yolo.predict(picture, imgsz=224, verbose=False)[0] for picture in pictures]
+    probabilities = torch.stack([result.probs.data for result in results]).numpy()
+    with contextlib.chdir(folder):
+        file = Path(yolo.export(format="onnx", imgsz=224, dynamic=True, simplify=False)).resolve()
+    return file, {"probabilities": probabilities, "names": np.array(list(results[0].names.values()))}
+
+
+def makers_probabilities(pictures, name, backend):
     if name.startswith("timm/"):
         model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -127,7 +151,7 @@ def makers_probabilities(pictures, name):
         names = [timm.data.ImageNetInfo().index_to_description(index) for index in range(1000)]
     else:
         model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
-        processor = transformers.AutoImageProcessor.from_pretrained(name)
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend=backend)
         logits = [model(**processor(images=picture, return_tensors="pt")).logits for picture in pictures]
         names = [model.config.id2label[index] for index in range(model.config.num_labels)]
     return {"probabilities": torch.cat(logits).softmax(1).numpy(), "names": names}
@@ -206,8 +230,15 @@ def compare_prompts(comparison, theirs, names):
 
 
 def compare_classifier(comparison, name):
-    theirs = comparison.reference(makers_probabilities, name)
-    answers = comparison.sightd("classify", *comparison.crops, "--top=1", "--model", comparison.exported(name))
+    if name == ULTRALYTICS:
+        model, theirs = ultralytics_results(comparison.crops, comparison.cache)
+    else:
+        model, theirs = comparison.exported(name), comparison.reference(makers_probabilities, name, "pil")
+    if "/" in name and not name.startswith("timm/"):
+        other = comparison.reference(makers_probabilities, name, "torchvision")
+        count = (other["probabilities"].argmax(1) != theirs["probabilities"].argmax(1)).sum()
+        print(f"{name}: top classes on which the two image back ends of transformers differ: {count}")
+    answers = comparison.sightd("classify", *comparison.crops, "--top=1", "--model", model)
     best = [answer["classes"][0] for answer in answers]
     comparison.check(
         f"{name}: of {len(best)} top classes, those that differ",

@@ -15,12 +15,11 @@ use crate::ops::tensor::Scalar;
 const IDS_INPUT: &str = "input_ids";
 const MASK_INPUT: &str = "attention_mask";
 const SIGLIP_CONTEXT: usize = 64;
-const CLIP_CONTEXT: usize = 77;
 const MAX_CONTEXT: usize = 8192;
 const MAX_TOKENIZER_BYTES: u64 = 128 << 20;
 
-/// The factor from a cosine to a logit. An exported tower does not hold its own, but CLIP's training
-/// ends at 100, and SigLIP's close to that.
+/// The factor from a cosine to a logit. An exported tower does not hold its own, so it gets a round
+/// figure near the built-in model's.
 pub fn logit_scale(source: &ModelSource) -> f32 {
     let siglip = source.built_in().and_then(|model| model.siglip());
     siglip.map_or(100.0, |siglip| siglip.logit_scale)
@@ -44,7 +43,6 @@ struct TextFormat {
 
 #[derive(Deserialize)]
 struct Config {
-    model_type: Option<String>,
     text_config: Option<TextConfig>,
 }
 
@@ -70,21 +68,14 @@ impl TextFormat {
     fn read(folder: &Path) -> Result<Self> {
         let config: Config = read_json(&folder.join(CONFIG_FILES[0]))?;
         let tokenizer: TokenizerConfig = read_json(&folder.join(TOKENIZER_FILES[1]))?;
-        let is_siglip = config
-            .model_type
-            .is_some_and(|name| name.starts_with("siglip"));
         let stated = config
             .text_config
             .and_then(|text| text.max_position_embeddings);
         let (TokenConfig::Text(pad_token) | TokenConfig::Table { content: pad_token }) =
             tokenizer.pad_token;
         Ok(Self {
-            context: stated.unwrap_or(if is_siglip {
-                SIGLIP_CONTEXT
-            } else {
-                CLIP_CONTEXT
-            }),
-            is_lower_case: tokenizer.do_lower_case.unwrap_or(is_siglip),
+            context: stated.unwrap_or(SIGLIP_CONTEXT),
+            is_lower_case: tokenizer.do_lower_case.unwrap_or(true),
             pad_token,
         })
     }
