@@ -6,6 +6,7 @@ import os
 import shutil
 import unittest
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 from servers import TIMEOUT_SECONDS, TOKENS, wait_for
@@ -41,6 +42,7 @@ def new_page(**options):
     page = chromium().new_page(permissions=["clipboard-read", "clipboard-write"], locale="en-GB", **options)
     page.set_default_timeout(TIMEOUT_SECONDS * 1000)
     if os.environ.get("DASHBOARD_FROM_DISK"):
+        page.route(lambda url: urlsplit(url).path == "/", lambda route: route.fulfill(response=route.fetch(), path=FILES / "index.html"))
         page.route("**/assets/**", lambda route: route.fulfill(path=FILES / route.request.url.split("/assets/")[1]))
     return page
 

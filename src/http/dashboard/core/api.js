@@ -14,6 +14,11 @@ export const LONG_TIMEOUT_MS = 600_000;
 /** Every node of a fleet, or else this server. */
 export const EVERYWHERE = { scope: "fleet" };
 
+let lastAnswer = 0;
+
+/** How long ago sightd last answered any request, in ms. */
+export const sinceLastAnswer = () => performance.now() - lastAnswer;
+
 async function refusal(response) {
   const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
   const body = isJson ? await response.json() : { error: (await response.text()).trim() };
@@ -31,6 +36,7 @@ export async function request(path, { query, signal, method = "GET", headers, js
       headers: { ...headers, ...type, ...authorization(token) },
       signal: AbortSignal.any([signal, AbortSignal.timeout(timeoutMs)].filter(Boolean)),
     });
+    lastAnswer = performance.now();
     if (response.ok) return response;
     if (response.status !== 401 || method !== "GET") throw await refusal(response);
     if (token !== storedToken()) continue;

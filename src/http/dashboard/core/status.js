@@ -1,6 +1,6 @@
 // What every page knows about the daemon, kept up to date by polling.
 
-import { EVERYWHERE, getJson, repeat } from "./api.js";
+import { EVERYWHERE, getJson, repeat, sinceLastAnswer } from "./api.js";
 import { storedToken } from "./login.js";
 
 const REFRESH_MS = 1000;
@@ -46,15 +46,17 @@ function setFailure(poll, reason) {
 const reasonOf = (error) => (error.status ? error.message : "no connection");
 
 async function refreshSession() {
-  const isAsking = () => document.querySelector("dialog.login");
-  const silence = setTimeout(() => isAsking() || setFailure("session", `no answer for ${SILENCE_MS / 1000} s`), SILENCE_MS);
+  const asked = performance.now();
+  // This request may only be waiting for the user, or for a free connection.
+  const isSilent = () => Math.min(performance.now() - asked, sinceLastAnswer()) > SILENCE_MS && !document.querySelector("dialog.login");
+  const silence = setInterval(() => !failures.session && isSilent() && setFailure("session", "timeout"), SILENCE_MS / 10);
   const token = storedToken();
   const failure = await getJson("/api/v1/session").then((session) => {
     // An answer for the token before a sign-in must not replace that for the new one.
     if (token === storedToken() || !status.session) status.session = session;
     return null;
   }, reasonOf);
-  clearTimeout(silence);
+  clearInterval(silence);
   const hasRecovered = failures.session && !failure;
   // Until the streams are fetched again, their states are those from before the silence.
   if (hasRecovered) await refreshStreams();

@@ -107,8 +107,8 @@ export class Draft {
   /** The edited keys, with null for each that was removed, since a file's key that is left out stays. */
   get body() {
     const { name: _, ...body } = structuredClone(this.value);
-    const isWhole = (path) => path.length === 1 || (path.length === 2 && SHAPE_TABLES.includes(path[0]));
-    for (const path of differences(this.base, body)) if (isWhole(path) && valueAt(body, path) === undefined) setAt(body, path, null);
+    const rules = SHAPE_TABLES.flatMap((table) => Object.keys(this.base[table] ?? {}).map((rule) => [table, rule]));
+    for (const path of [...Object.keys(this.base).map((key) => [key]), ...rules]) if (valueAt(body, path) === undefined) setAt(body, path, null);
     return body;
   }
 

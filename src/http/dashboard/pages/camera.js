@@ -3,7 +3,7 @@
 import { button, callout, fact, fill, link, make, notice, panel, text, tools } from "../core/dom.js";
 import { missingNodes } from "../core/notices.js";
 import { address, changeQuery } from "../core/router.js";
-import { may, streamNamed } from "../core/status.js";
+import { may, status, streamNamed } from "../core/status.js";
 import { formatTime } from "../core/time.js";
 import { attributesOf, capitalise, nextAttempt, problemOf } from "../core/words.js";
 import { cameraHead, liveViewer } from "../live/camera-head.js";
@@ -31,7 +31,7 @@ function layerSwitches(viewer) {
 
 /** What is wrong with a camera or its main stream, what to do, and when sightd tries again. */
 function outage(connection, title) {
-  const { state, source, advice, detail } = connection;
+  const { name, state, source, advice, detail } = connection;
   const problem = state !== "up" && problemOf(connection);
   if (!problem) return [];
   return [
@@ -39,6 +39,7 @@ function outage(connection, title) {
     advice && text("p", advice),
     source && text("p.quiet", [source, nextAttempt(connection)].filter(Boolean).join(" · ")),
     detail && make("details", {}, text("summary", "Technical details"), text("pre", detail)),
+    name && may("write") && ["down", "disabled"].includes(state) && link("Open its settings", address("/camera/settings", { name }), "a.more"),
   ];
 }
 
@@ -79,7 +80,8 @@ export function cameraPage(signal, { name = "" }) {
     panel("Now", now),
     panel("Recent events", events, link("All events of this camera", address("/events", { stream: name }), "a.more")),
   );
-  const body = make("div.camera", {}, make("div.stage", {}, ...outages, viewer.element, may("pictures") && switches.element), aside);
+  const screen = make("div.stage", {}, viewer.element, may("pictures") && switches.element);
+  const body = make("div.camera", {}, make("div.stage", {}, ...outages, screen), aside);
   const unknown = notice("No such camera", text("p", "sightd has no camera of this name."));
   body.hidden = unknown.hidden = true;
   let rows = null;
@@ -90,6 +92,7 @@ export function cameraPage(signal, { name = "" }) {
     heading.update();
     if (!stream) return;
     viewer.update(stream);
+    screen.hidden = stream.state !== "up" && Boolean(problemOf(stream)) && !stream.width;
     outages[0].className = `callout ${stream.state === "disabled" ? "idle" : "bad"}`;
     fill(outages[0], ...outage(stream, ""));
     fill(outages[1], ...(stream.evidence ? outage(stream.evidence, "Main stream: ") : []));
@@ -100,6 +103,7 @@ export function cameraPage(signal, { name = "" }) {
   watchToday(signal, name, (latest, missed) => {
     rows = latest.get(name) ?? [];
     fill(missing, missingNodes(missed, "counts"));
+    if (status.streams) update();
   });
   const show = ({ layers }) => switches.show(layers ?? DEFAULT_LAYERS);
   return { title: name, element: make("div", {}, heading.element, body, unknown), update, show };

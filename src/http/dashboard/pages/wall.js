@@ -105,6 +105,8 @@ export function wallPage(signal) {
   let [query, tiles, today, isList, isFew] = [{}, new Map(), null, false, false];
   /** What the grid was last made from. The status changes more often than its streams do. */
   let drawnFrom = [];
+  /** The nodes whose part of today's counts is missing. */
+  let uncounted = [];
 
   function matches(stream) {
     const isFound = `${stream.name} ${stream.source}`.toLowerCase().includes((query.q ?? "").toLowerCase());
@@ -126,8 +128,10 @@ export function wallPage(signal) {
     grid.className = isList ? "wall list" : `wall ${isFew ? "few" : "many"}`;
     arrange(grid, shown.map(({ name }) => tiles.get(name).element));
     fill(summary, ...totals(status.streams, today));
-    // A node that left in order has handed its cameras over.
-    fill(missing, missingNodes(status.missing.filter(({ reason }) => reason !== "stopped"), "cameras"));
+    // A node that left in order has handed its cameras over, but not its part of today's counts.
+    const silent = status.missing.filter(({ reason }) => reason !== "stopped");
+    const others = uncounted.filter(({ node }) => !silent.some((each) => each.node === node));
+    fill(missing, missingNodes(silent, "cameras"), missingNodes(others, "counts"));
     fill(empty, shown.length === 0 && emptyNotice());
   }
 
@@ -139,10 +143,10 @@ export function wallPage(signal) {
     filters.show(query);
   }
 
-  watchToday(signal, null, (latest) => {
-    today = latest;
+  watchToday(signal, null, (latest, missed) => {
+    [today, uncounted] = [latest, missed];
     update();
   });
   const add = may("pictures") && make("a.button.primary", { href: "#/camera/new" }, icon("add"), "Add camera");
-  return { title: "Cameras", element: make("div", {}, head("Cameras", add), missing, summary, filters.element, grid, empty), show, update };
+  return { title: "Cameras", element: make("div.cameras", {}, head("Cameras", add), missing, summary, filters.element, grid, empty), show, update };
 }
