@@ -32,7 +32,7 @@ export const badge = ({ words, tone }) => text(`span.badge.${tone}`, words);
 /** A row of a `dl`. */
 export const fact = (label, value, tone = "plain") => make("div", {}, text(`dt.${tone}`, label), make("dd", {}, value));
 
-/** A paragraph of text in which the parts between backticks are code. It is not for users' text. */
+/** A paragraph of text in which the parts between backticks are code. */
 export const prose = (words, kind = "p") => make(kind, {}, ...words.split("`").map((part, at) => (at % 2 ? text("code", part) : part)));
 
 let ids = 0;

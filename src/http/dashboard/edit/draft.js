@@ -122,8 +122,9 @@ export class Draft {
       else this.discard();
       return name;
     } catch (error) {
-      if (error.status !== 412) throw error;
-      if (!this.name) throw Object.assign(error, { errors: [{ section: this.section, name, field: "name", message: `another ${this.noun} has this name` }] });
+      const isTaken = !this.name && [409, 412].includes(error.status);
+      if (isTaken) error.errors = [{ section: this.section, name, field: "name", message: `another ${this.noun} has this name` }];
+      if (isTaken || error.status !== 412) throw error;
       await this.#rebase();
       return null;
     }

@@ -18,6 +18,12 @@ function valueWords(value) {
   return words.length > MAX_VALUE_LENGTH ? `${words.slice(0, MAX_VALUE_LENGTH)}…` : words;
 }
 
+/** An error of a whole table may start with the key that causes it. One of no key may be about the name. */
+function fieldOf({ field, message }) {
+  const [, key] = message.match(/^`(\w+)`/) ?? [];
+  return [field, key].filter(Boolean).join(".") || (/\bname\b/.test(message) ? "name" : "");
+}
+
 function conflictNotice(draft, rebuild) {
   const { changed, clashes } = draft.conflict;
   const clash = (path) => {
@@ -95,10 +101,10 @@ export function editor(signal, draft, view) {
   /** Shows a refusal at its fields, and whatever has no field in the bar. */
   function showRefusal({ errors = [], message, status }, lead = "Not saved") {
     clearErrors(form);
-    const isOwn = (error) => error.field && error.section === draft.section && (!draft.name || error.name === draft.name);
+    const isOwn = (error) => error.section === draft.section && (!draft.name || error.name === draft.name);
     const first = errors.find(isOwn);
-    if (first) view.reveal?.(first.field);
-    const places = errors.map((error) => isOwn(error) && showError(content, error.field, error.message));
+    if (first) view.reveal?.(fieldOf(first));
+    const places = errors.map((error) => isOwn(error) && showError(content, fieldOf(error), error.message));
     const unplaced = errors.filter((_, at) => !places[at]).map((error) => `${[error.section, error.name, error.field].filter(Boolean).join(".")}: ${error.message}`);
     const reason = errors.length === 0 ? message : unplaced.join("; ") || "see the marked field";
     say(status ? `${lead}: ${reason}` : "sightd did not answer, so it may not have the change. Your edits are still here.", "error");

@@ -1,6 +1,6 @@
 // Form controls that are bound to a path in a draft. An empty control removes its key.
 
-import { button, make, suggestionsFor, text, uniqueId } from "../core/dom.js";
+import { button, make, prose, suggestionsFor, text, uniqueId } from "../core/dom.js";
 import { capitalise } from "../core/words.js";
 import { valueAt } from "./merge.js";
 
@@ -27,7 +27,7 @@ export function showError(root, field, message) {
   const places = [...root.querySelectorAll("[data-path]")].filter((place) => !place.closest("[hidden]") && isWithin(field, place.dataset.path));
   const place = places.toSorted((a, b) => b.dataset.path.length - a.dataset.path.length)[0];
   if (!place) return null;
-  const shown = place.appendChild(make("p.field-error", { id: uniqueId(), role: "alert" }, capitalise(message)));
+  const shown = Object.assign(place.appendChild(prose(capitalise(message), "p.field-error")), { id: uniqueId(), role: "alert" });
   place.closest("details")?.setAttribute("open", "");
   const control = place.matches(".field") && place.querySelector("input, select");
   if (control) {

@@ -2,7 +2,7 @@
 
 import { button, link, make, panel, text, tools } from "../core/dom.js";
 import { address, go } from "../core/router.js";
-import { may, status } from "../core/status.js";
+import { may, status, streamNamed } from "../core/status.js";
 import { capitalise, spaced } from "../core/words.js";
 import { cameraHead } from "../live/camera-head.js";
 import { connectionTest } from "./connection-test.js";
@@ -25,7 +25,7 @@ function connection(draft, fields, test) {
   return panel(
     "Connection",
     !name && fields.input(["name"], "Name", { required: true, maxLength: 128, placeholder: "gate", hint: "Letters, digits, - and _. It cannot be changed later." }),
-    fields.input(["url"], "Address", { required: true, inputMode: "url", placeholder: "rtsp://192.168.1.20/stream2", hint: addressHint }),
+    fields.input(["url"], "Address", { required: true, inputMode: "url", placeholder: (isFixed && streamNamed(name)?.source) || "rtsp://192.168.1.20/stream2", hint: addressHint }),
     !isFixed && row(fields.input(["username"], "Username"), fields.input(["password"], "Password", password)),
     !isFixed &&
       more(

@@ -38,10 +38,10 @@ export class Surface {
   constructor(draft, scene) {
     this.#draft = draft;
     this.#scene = scene;
-    this.element.onpointerdown = (event) => event.button === 0 && this.#press(event);
+    this.element.addEventListener("pointerdown", (event) => event.button === 0 && this.#press(event));
     this.element.onpointermove = (event) => this.#drag?.(event);
     this.element.onlostpointercapture = () => (this.#drag = null);
-    this.element.onkeydown = (event) => this.#key(event) && event.preventDefault();
+    this.element.addEventListener("keydown", (event) => this.#key(event) && event.preventDefault());
   }
 
   get #size() {

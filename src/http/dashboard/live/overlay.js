@@ -40,15 +40,15 @@ function tag({ context, width, height, fontSize }, words, [x, y], colour) {
 
 const step = ([x, y], length, angle) => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
 
-function arrow(pen, from, tip, colour) {
+function arrow(pen, from, tip, colour, headLength) {
   const back = Math.atan2(from[1] - tip[1], from[0] - tip[0]);
-  trace(pen, [from, tip, step(tip, 8, back + 0.6), tip, step(tip, 8, back - 0.6)], colour);
+  trace(pen, [from, tip, step(tip, headLength, back + 0.6), tip, step(tip, headLength, back - 0.6)], colour);
 }
 
 /** Draws an arrow across a line's first segment, in the direction of "in". */
 function inwardArrow(pen, [[x0, y0], [x1, y1]], colour) {
   const middle = [(x0 + x1) / 2, (y0 + y1) / 2];
-  arrow(pen, middle, step(middle, pen.isSmall ? 18 : 26, Math.atan2(x0 - x1, y1 - y0)), colour);
+  arrow(pen, middle, step(middle, pen.isSmall ? 18 : 26, Math.atan2(x0 - x1, y1 - y0)), colour, 8);
 }
 
 export function drawPicture({ context, width, height }, picture, opacity) {
@@ -66,7 +66,7 @@ export function drawShapes(pen, shapes) {
     pen.context.lineWidth = isSelected ? lineWidth * 1.6 : lineWidth;
     trace(pen, corners, colour, kind !== "lines");
     if (kind === "lines" && corners.length > 1) inwardArrow(pen, corners, colour);
-    if (direction) arrow(pen, ...inPixels(pen, direction), colour);
+    if (direction) arrow(pen, ...inPixels(pen, direction), colour, 20);
     // A selected shape has a handle on its first point.
     const gap = isSelected ? 9 : 0;
     tag(pen, name, [corners[0][0] + gap, corners[0][1] - gap], colour);

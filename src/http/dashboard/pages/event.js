@@ -1,16 +1,14 @@
 // One event and its evidence, in a dialog above any page. The address names it as `event`.
 
-import { EVERYWHERE, getBlob, getJson, repeat, saveFile, streamPath } from "../core/api.js";
+import { EVERYWHERE, getBlob, getJson, repeat, saveFile } from "../core/api.js";
 import { blobAddress, button, copyButton, fact, fill, latestOnly, link, make, showDialog, text, tools } from "../core/dom.js";
 import { address, changeQuery } from "../core/router.js";
-import { may, status } from "../core/status.js";
+import { status } from "../core/status.js";
 import { formatTime } from "../core/time.js";
 import { attributesOf, cameraLink, capitalise, describe } from "../core/words.js";
 import { clipPlayer } from "./clip.js";
 
 const REFRESH_MS = 1500;
-/** A clip that has not come this long after its event will not come. */
-const CLIP_WAIT_MS = 300_000;
 const FILES = { snapshot: ["Save picture", "jpg"], crop: ["Save crop", "crop.jpg"], clip: ["Save clip", "mp4"] };
 
 function facts(event) {
@@ -24,14 +22,6 @@ function facts(event) {
     attributesOf(event).length > 0 && fact("Attributes", attributesOf(event).join(", ")),
     cause.detail && fact("Technical details", cause.detail),
   ];
-}
-
-/** Whether the event's rule is set to save clips. */
-async function savesClips({ stream, line, zone, type }, signal) {
-  if (!may("pictures") || type === "zone_left" || !(line ?? zone)) return false;
-  const keys = await getJson(streamPath(stream), {}, signal).catch(() => null);
-  const rule = (from) => (line ? from?.lines?.[line] : from?.zones?.[zone]);
-  return Boolean(rule(keys)?.clip ?? rule(keys?.info.inherited)?.clip);
 }
 
 /** The picture stays until the user asks for the clip. */
@@ -53,10 +43,9 @@ function evidence(signal) {
     }
   }
 
-  function show(latest, expectsClip) {
+  function show(latest) {
     event = latest;
-    const isWaiting = expectsClip && !event.clip && Date.now() - Date.parse(event.time) < CLIP_WAIT_MS;
-    waiting.textContent = isWaiting ? "The clip is still being recorded…" : "";
+    waiting.textContent = event.clip_pending ? "The clip is still being recorded…" : "";
     for (const [medium, tab] of Object.entries(tabs)) tab.hidden = !event[medium];
     const first = Object.keys(tabs).find((medium) => event[medium]);
     if (first && !chosen) choose(first);
@@ -84,17 +73,16 @@ function open(id, leave) {
   const heading = make("div.head", {}, title, tools(button("Close", leave)));
   const dialog = showDialog("dialog.evidence", "Event", heading, media.screen, make("div.about", {}, media.switches, problem, list, buttons));
   dialog.onclose = () => signal.aborted || leave();
-  dialog.onclick = ({ target }) => target === dialog && leave();
+  dialog.addEventListener("click", ({ target }) => target === dialog && leave());
   const showError = (error) => (problem.textContent = capitalise(error.message));
-  let [expectsClip, offered] = [null, null];
+  let offered = null;
 
   async function refresh() {
     try {
       const event = await getJson(`/api/v1/events/${encodeURIComponent(id)}`, EVERYWHERE, signal);
-      expectsClip ??= !event.clip && (await savesClips(event, signal));
       if (title.textContent !== describe(event).sentence) problem.textContent = "";
       title.textContent = describe(event).sentence;
-      media.show(event, expectsClip);
+      media.show(event);
       fill(list, ...facts(event));
       const offer = [event.snapshot, event.crop, event.clip, status.search?.enabled].join();
       if (offer !== offered) fill(buttons, ...actions(event, signal, showError));
