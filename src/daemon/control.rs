@@ -55,6 +55,7 @@ impl SocketPath {
 
 /// Dropping it closes the socket.
 pub(super) struct ReloadRequests {
+    config: PathBuf,
     hangup: Signal,
     sender: mpsc::Sender<Reply>,
     queued: mpsc::Receiver<Reply>,
@@ -65,9 +66,10 @@ pub(super) struct ReloadRequests {
 
 impl ReloadRequests {
     /// From now on, SIGHUP no longer ends the process.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(config: &Path) -> io::Result<Self> {
         let (sender, queued) = mpsc::channel(MAX_QUEUED_RELOADS);
         Ok(Self {
+            config: std::path::absolute(config)?,
             hangup: signal(SignalKind::hangup())?,
             sender,
             queued,
@@ -76,10 +78,10 @@ impl ReloadRequests {
         })
     }
 
-    /// Opens the control socket. The daemon must hold the lock on `state_folder`.
-    pub async fn listen(&mut self, state_folder: PathBuf, config: &Path, api: Router) {
-        let config = std::path::absolute(config).unwrap_or_else(|_| config.to_owned());
-        let config = config.into_os_string().into_vec();
+    /// Opens the control socket. The daemon must hold the lock on `state_folder`. A reload that is
+    /// requested while it is still starting waits, as SIGHUP does.
+    pub async fn listen(&mut self, state_folder: PathBuf, api: Router) {
+        let config = self.config.clone().into_os_string().into_vec();
         let router = Router::new()
             .route(
                 CONFIG_ROUTE,

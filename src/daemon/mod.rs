@@ -44,6 +44,7 @@ use crate::search::{Search, SearchModel};
 use crate::spec::{Config, StorageSettings};
 use crate::store::{self, EventStore};
 pub use classifiers::ClassifierSet;
+use control::ReloadRequests;
 pub use detectors::DetectorSet;
 pub use heap::{reexec_without_gslice, spawn_trim_thread};
 use membership::Membership;
@@ -91,6 +92,10 @@ enum OnStreamError {
 impl Daemon {
     /// Returns once the back end and the models are loaded, whatever the cameras do.
     pub async fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, None).await
+    }
+
+    async fn start_with(config: Config, reloads: Option<&mut ReloadRequests>) -> Result<Self> {
         let metrics = Arc::new(Metrics::new()?);
         let state = store::state_folder(config.server.state_dir.as_deref())?;
         let (store, evidence_store) =
@@ -106,6 +111,9 @@ impl Daemon {
             search: search.clone(),
         };
         let server = Server::start(&config, dependencies).await?;
+        if let Some(reloads) = reloads {
+            reloads.listen(state.clone(), server.local_router()).await;
+        }
 
         info!("keeping events and evidence in {}", state.display());
 

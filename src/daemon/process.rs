@@ -18,7 +18,6 @@ use super::{Daemon, OnStreamError, PreparedConfig, heap, systemd};
 use crate::fleet::Fleet;
 use crate::http::ReloadResult;
 use crate::spec::{Config, FileConfig, Records, SecretFiles};
-use crate::store;
 
 /// Longer than an orderly stop can take.
 const KILL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -26,7 +25,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 /// Runs the config at `path` until a signal or a fault stops it, and reloads it on request.
 pub async fn serve(path: &Path) -> Result<()> {
     let mut stop = StopSignals::new()?;
-    let mut reloads = ReloadRequests::new()?;
+    let mut reloads = ReloadRequests::new(path)?;
     // Without a handler for SIGXFSZ, a write past `ulimit -f` kills the process instead of failing.
     let _too_large = signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?;
     raise_descriptor_limit();
@@ -36,7 +35,7 @@ pub async fn serve(path: &Path) -> Result<()> {
         let (config, records) = load_at_start(path).await?;
         let downloads = Downloads::start(&config).await?;
         anyhow::Ok((
-            Daemon::start(downloads.hold_back(config)).await?,
+            Daemon::start_with(downloads.hold_back(config), Some(&mut reloads)).await?,
             downloads,
             records,
         ))
@@ -46,9 +45,6 @@ pub async fn serve(path: &Path) -> Result<()> {
         () = stop.received() => return Ok(()),
     };
     tokio::spawn(systemd::feed_watchdog(daemon.engine().clone()));
-    let state = store::state_folder(daemon.config.server.state_dir.as_deref())?;
-    let api = daemon.server.local_router();
-    reloads.listen(state, path, api).await;
     let mut writes = Writes::new(records, daemon.server.accept_writes(), &daemon);
     announce(&daemon, "ready");
 

@@ -5,34 +5,17 @@ use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use image::RgbImage;
 use serde_json::{Value, json};
 
-use super::{TOKEN, with_admin_token};
 use crate::passwords::{PASSWORD, camera};
 use crate::relay::{ClosedPort, MutePort};
 use crate::rig::{Daemon, stream};
 use crate::support::camera::{Camera, H264};
+use crate::writes::{GATE, as_admin, create, send, writable};
 
 const ROUTE: &str = "/api/v1/connection-test";
 
-/// The status of a request with `token` and a JSON body, and its answer if that is JSON.
-fn send(daemon: &Daemon, method: &str, path: &str, token: &str, body: &Value) -> (u16, Value) {
-    let url = format!("http://127.0.0.1:{}{path}", daemon.port);
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    let request = client
-        .request(method.parse().unwrap(), url)
-        .bearer_auth(token);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    runtime.unwrap().block_on(async {
-        let response = request.body(body.to_string()).send().await.unwrap();
-        let status = response.status().as_u16();
-        let body = response.bytes().await.unwrap();
-        (status, serde_json::from_slice(&body).unwrap_or_default())
-    })
-}
-
 fn test(daemon: &Daemon, query: &str, keys: Value) -> (u16, Value) {
-    send(daemon, "POST", &format!("{ROUTE}{query}"), TOKEN, &keys)
+    let answer = as_admin(daemon, "POST", &format!("{ROUTE}{query}"), &keys);
+    (answer.status, serde_json::from_str(&answer.text).unwrap_or_default())
 }
 
 fn picture(answer: &Value) -> RgbImage {
@@ -43,7 +26,7 @@ fn picture(answer: &Value) -> RgbImage {
 #[test]
 fn a_test_gives_the_format_and_a_picture_or_else_the_cause() {
     let (camera, closed) = (camera(RTSPAuthMethod::Digest), ClosedPort::new());
-    let daemon = with_admin_token().start("");
+    let daemon = writable().start("");
     let keys =
         json!({"url": camera.url(), "username": "viewer", "password": PASSWORD, "rotate": 90});
     let (status, answer) = test(&daemon, "", keys.clone());
@@ -88,21 +71,18 @@ fn a_test_gives_the_format_and_a_picture_or_else_the_cause() {
         .0,
         422
     );
-    assert_eq!(send(&daemon, "POST", ROUTE, "another-token", &keys).0, 401);
+    send(daemon.port, &format!("POST {ROUTE}"), "", &keys).expect(401);
 }
 
 #[test]
 fn a_stored_password_goes_only_to_its_own_address() {
     let [own, other] = [(); 2].map(|()| camera(RTSPAuthMethod::Basic));
-    let daemon = with_admin_token().start(&format!(
+    let daemon = writable().start(&format!(
         "[defaults]\nusername = 'viewer'\npassword = '{PASSWORD}'"
     ));
     let keys =
         json!({"url": own.url(), "username": "viewer", "password": PASSWORD, "enabled": false});
-    assert_eq!(
-        send(&daemon, "PUT", "/api/v1/streams/gate", TOKEN, &keys).0,
-        201
-    );
+    create(&daemon, GATE, keys);
 
     let works = |query, url| {
         let (status, answer) = test(&daemon, query, json!({"url": url, "username": "viewer"}));
@@ -122,7 +102,7 @@ fn a_preview_never_shows_what_a_mask_hides() {
     let white = "videotestsrc is-live=true pattern=white ! video/x-raw,format=I420,width=64,height=48,framerate=15/1";
     let camera = Camera::launch(&format!("{white} ! {H264}"));
     let left_half = "masks.window.points = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]";
-    let daemon = with_admin_token().start(&format!(
+    let daemon = writable().start(&format!(
         "{}enabled = false\n{left_half}",
         stream("gate", &camera.url())
     ));
@@ -144,7 +124,7 @@ fn a_preview_never_shows_what_a_mask_hides() {
 
 #[test]
 fn tests_of_a_silent_camera_end_and_are_limited_in_number() {
-    let (mute, daemon) = (MutePort::new(), with_admin_token().start(""));
+    let (mute, daemon) = (MutePort::new(), writable().start(""));
     let run = || test(&daemon, "", json!({"url": mute.url()}));
     let answers = std::thread::scope(|scope| {
         let tests = [(); 5].map(|()| scope.spawn(run));

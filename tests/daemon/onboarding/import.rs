@@ -6,11 +6,11 @@ use std::process::Command;
 use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use serde_json::Value;
 
-use super::with_admin_token;
 use crate::passwords::{PASSWORD, camera};
 use crate::relay::ClosedPort;
 use crate::rig::{Daemon, Workspace, stream};
 use crate::support::{fails, succeeds};
+use crate::writes::writable;
 
 fn import(workspace: &Workspace, csv: impl AsRef<[u8]>, options: &str) -> Command {
     let path = workspace.path("cameras.csv");
@@ -89,7 +89,7 @@ fn every_mistake_is_reported_by_its_row_and_nothing_is_imported() {
          {login}10,swapped\n"
     );
     let config = stream("dock", &format!("{url}0"));
-    let daemon = with_admin_token().start(&config);
+    let daemon = writable().start(&config);
     let offline = Workspace::new("cpu");
     offline.configure(&config);
     for workspace in [&daemon.workspace, &offline] {
@@ -125,7 +125,7 @@ fn every_mistake_is_reported_by_its_row_and_nothing_is_imported() {
 #[test]
 fn cameras_go_through_the_api_once_and_are_replaced_only_on_request() {
     let (camera, port) = (camera(RTSPAuthMethod::Digest), ClosedPort::new());
-    let mut daemon = with_admin_token().start("[defaults]\npassword = 'of-the-defaults'");
+    let mut daemon = writable().start("[defaults]\npassword = 'of-the-defaults'");
     let csv = format!(
         "name,url,username,password,priority\ngate,{},viewer,{PASSWORD},2\n",
         camera.url()
@@ -197,7 +197,7 @@ fn without_the_api_cameras_go_into_new_files_and_a_refused_one_is_removed() {
 
 #[test]
 fn thousands_of_rows_are_imported_in_one_step() {
-    let (port, daemon) = (ClosedPort::new(), with_admin_token().start(""));
+    let (port, daemon) = (ClosedPort::new(), writable().start(""));
     let rows = (0..2000).map(|number| format!("c{number},{}{number},FALSE\n", port.url()));
     let csv = format!("name,url,enabled\n{}", String::from_iter(rows));
     assert_eq!(
