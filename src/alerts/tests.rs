@@ -221,3 +221,14 @@ fn another_class_or_a_late_answer_raises_no_alert() {
         assert_eq!(state.configured["watch"].1.unanswered.get(), unanswered);
     }
 }
+
+#[test]
+fn an_alert_on_updates_is_raised_once_by_the_update_that_completes_its_attributes() {
+    let mut rig = Rig::new(AlertSettings {
+        types: [Kind::TrackUpdated].into(),
+        ..needing("helmet:bare")
+    });
+    assert!(rig.alerts(100, update(&[("vest", "none")])).is_empty());
+    let both = [("helmet", "bare"), ("vest", "none")];
+    assert_eq!(rig.alerts(101, update(&both)).len(), 1);
+}

@@ -111,6 +111,8 @@ impl AlertTrigger {
         let (event, stayed) = (cause.event, cause.stayed);
         match self.alerts.raise(alert, cause, now) {
             Outcome::Raised(message) => return Some(*message),
+            // The next update is an event of its own.
+            Outcome::Unanswered(_) if matches!(event.body, Body::TrackUpdated(_)) => {}
             Outcome::Unanswered(wait) => self.unanswered.push(Unanswered {
                 alert: alert.clone(),
                 event: event.clone(),

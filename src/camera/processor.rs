@@ -13,6 +13,7 @@ use super::gap::GapDetector;
 use super::ids::IdGenerator;
 use super::to_message;
 use super::views::{ViewModels, ViewUsers, Views};
+use crate::attributes::Attributes;
 use crate::engine::{Analyser, Urgency};
 use crate::geometry::Size;
 use crate::health::{Condition, HealthMonitor};
@@ -345,6 +346,10 @@ impl CameraProcessor {
     /// The objects in view, under the tracker's own ids.
     pub fn tracks(&self) -> &[Track] {
         self.tracker.tracks()
+    }
+
+    pub fn attributes(&self, track: &Track) -> Attributes {
+        self.rules.attributes(track.id)
     }
 
     /// Each zone's name and count of objects. The count is unknown before the first frame, after

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use super::ids::IdGenerator;
 use crate::attributes::Attributes;
 use crate::engine::{Analyser, KeptFrames, Urgency};
-use crate::object::{EndReason, Observations};
+use crate::object::{DetectorKind, EndReason, Observations};
 use crate::track::{EndedTrack, Track};
 use framing::Framing;
 use track::{TrackViews, ViewOrigin};
@@ -102,7 +102,10 @@ impl Views {
         if self.tracks.values().any(TrackViews::is_cutting) {
             return;
         }
-        self.wants_motion_frame = false;
+        let mut runs = observations.runs.iter();
+        if runs.any(|run| run.kind == DetectorKind::Motion) {
+            self.wants_motion_frame = false;
+        }
         for (index, run) in observations.runs.iter().enumerate() {
             let mut wanted = Vec::new();
             for track in tracks.iter().filter(|track| self.users.want(&track.label)) {
@@ -156,7 +159,12 @@ impl Views {
                 EndReason::Stopped => Urgency::Last,
                 _ => Urgency::Low,
             });
-            if self.users.classifiers_of(&ended.track.label).count() > 0 {
+            if self
+                .users
+                .classifiers_of(&ended.track.label)
+                .next()
+                .is_some()
+            {
                 until = time + END_WAIT;
             }
         }

@@ -64,6 +64,8 @@ pub struct TrackViews {
     picture: Arc<PictureSettings>,
     choice: ViewChoice<(View, ViewOrigin)>,
     pending: Option<Pending>,
+    /// [`Self::wait`] has seen the reply to `pending`.
+    has_reply: bool,
     votes: Vec<Votes>,
     /// What search was last given.
     entry: Option<SearchEntry>,
@@ -80,6 +82,7 @@ impl TrackViews {
             picture: users.picture.clone(),
             choice: ViewChoice::default(),
             pending: None,
+            has_reply: false,
             votes: Vec::new(),
             entry: None,
             end_urgency: None,
@@ -174,14 +177,19 @@ impl TrackViews {
                     output.await;
                 }
             }
-            None => {}
+            None => return,
         }
+        self.has_reply = true;
     }
 
     /// Takes in the engine's reply if it has come, and gives the models a view if one is due, with
     /// at least `urgency`. Never blocks.
     pub fn advance(&mut self, time: Duration, users: &ViewUsers, urgency: Urgency) {
-        if self.is_pending() && self.wait().now_or_never().is_none() {
+        // Offline, a reply counts only once it has been waited for, however soon it came.
+        if urgency != Urgency::Offline {
+            self.wait().now_or_never();
+        }
+        if self.is_pending() && !std::mem::take(&mut self.has_reply) {
             return;
         }
         match self.pending.take() {

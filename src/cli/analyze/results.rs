@@ -54,7 +54,9 @@ impl Results {
     ) -> Result<()> {
         self.write(processor).context(CANNOT_WRITE)?;
         if let Some((annotator, trails)) = &mut self.annotation {
-            annotator.write(frame, time, &trails.annotations(time, processor.tracks()))?;
+            let tracks = processor.tracks().iter();
+            let tracks: Vec<_> = tracks.map(|track| with_classes(track, processor)).collect();
+            annotator.write(frame, time, &trails.annotations(time, &tracks))?;
         }
         self.progress.set_position(time.as_millis() as u64);
         Ok(())
@@ -80,6 +82,17 @@ impl Results {
             annotator.finish()?;
         }
         Ok(())
+    }
+}
+
+/// `track`, with the classes of its attributes after its label.
+fn with_classes(track: &Track, processor: &CameraProcessor) -> Track {
+    let attributes = processor.attributes(track);
+    let mut words = vec![&*track.label];
+    words.extend(attributes.iter().map(|(_, class)| class));
+    Track {
+        label: words.join(" ").into(),
+        ..track.clone()
     }
 }
 
