@@ -66,6 +66,14 @@ impl Vec2 {
         self.x.hypot(self.y)
     }
 
+    /// From the nearest point between `start` and `end` to this one.
+    pub fn offset_from_segment(self, start: Self, end: Self) -> Self {
+        let dot = |a: Self, b: Self| a.x * b.x + a.y * b.y;
+        let (along, offset) = (end - start, self - start);
+        let fraction = dot(along, offset) / dot(along, along).max(f32::EPSILON);
+        offset - along * fraction.clamp(0.0, 1.0)
+    }
+
     /// Multiplies each axis by its own factor.
     pub fn scaled(self, by: Self) -> Self {
         Self::new(self.x * by.x, self.y * by.y)

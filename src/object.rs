@@ -38,6 +38,8 @@ pub enum EndReason {
     Reconfigured,
     /// This node of a fleet no longer has the camera's lease.
     HandedOver,
+    /// The stream moved to a GPU with less load.
+    Rebalanced,
     /// sightd was stopped, a reload removed the stream, or `analyze` read its last frame.
     Stopped,
     /// sightd was killed or crashed, and sent this message at its next start.

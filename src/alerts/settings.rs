@@ -74,7 +74,10 @@ fn is_harmless(event: &Message) -> bool {
     let is_planned = |reason| {
         matches!(
             reason,
-            EndReason::Stopped | EndReason::Reconfigured | EndReason::HandedOver
+            EndReason::Stopped
+                | EndReason::Reconfigured
+                | EndReason::HandedOver
+                | EndReason::Rebalanced
         )
     };
     match &event.body {

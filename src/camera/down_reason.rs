@@ -50,7 +50,8 @@ impl DownReason {
     /// The `reason` of the tracks and stays that end with the camera going down.
     pub fn end_reason(&self) -> EndReason {
         match self {
-            Self::Source(_) | Self::Engine(_) | Self::Panic | Self::Rebalanced => EndReason::Outage,
+            Self::Source(_) | Self::Engine(_) | Self::Panic => EndReason::Outage,
+            Self::Rebalanced => EndReason::Rebalanced,
             Self::Reconfigured(_) => EndReason::Reconfigured,
             Self::Stop(StopReason::HandedOver) => EndReason::HandedOver,
             Self::Stop(StopReason::Stopped) => EndReason::Stopped,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
+use super::control::SYSTEM_CONFIG;
 use crate::alerts;
 use crate::secret::redact;
 use crate::spec::{Config, SecretFiles};
@@ -27,7 +28,7 @@ enum Action {
             short,
             long,
             value_name = "FILE",
-            default_value = "/etc/sightd/sightd.toml"
+            default_value = SYSTEM_CONFIG
         )]
         config: PathBuf,
     },

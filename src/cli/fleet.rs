@@ -10,6 +10,7 @@ use clap::Subcommand;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use super::control::SYSTEM_CONFIG;
 use super::output;
 use crate::fleet::{self, Assignment, FleetSettings, NodeState, Overview};
 use crate::spec::{Config, SecretFiles};
@@ -29,7 +30,7 @@ enum Action {
             short,
             long,
             value_name = "FILE",
-            default_value = "/etc/sightd/sightd.toml"
+            default_value = SYSTEM_CONFIG
         )]
         config: PathBuf,
         /// Print JSON instead of tables

@@ -127,10 +127,6 @@ fn side(a: Vec2, b: Vec2, point: Vec2) -> f32 {
 }
 
 fn distance(edges: impl Iterator<Item = (Vec2, Vec2)>, point: Vec2) -> f32 {
-    let to_edge = |(a, b): (Vec2, Vec2)| {
-        let (edge, offset) = (b - a, point - a);
-        let along = (offset.x * edge.x + offset.y * edge.y) / edge.length().powi(2);
-        (offset - edge * along.clamp(0.0, 1.0)).length()
-    };
+    let to_edge = |(start, end)| point.offset_from_segment(start, end).length();
     edges.map(to_edge).fold(f32::INFINITY, f32::min)
 }

@@ -6,7 +6,6 @@
 //! rules a pair out.
 
 use super::target::Target;
-use crate::geometry::Vec2;
 
 /// The distance from the lost object's predicted path, in box sizes, just after it was lost.
 const MAX_DISTANCE: f32 = 1.2;
@@ -51,7 +50,10 @@ fn cost(lost: &Target, new: &Target) -> Option<f32> {
         .as_ref()?
         .similarity_to_model(new.appearance.as_ref()?);
     let (last, predicted) = (lost.stopped_filter()?.rect(), lost.rect());
-    let offset = offset_from_segment(new.rect().centre(), last.centre(), predicted.centre());
+    let offset = new
+        .rect()
+        .centre()
+        .offset_from_segment(last.centre(), predicted.centre());
     let distance = offset.x.hypot(VERTICAL_WEIGHT * offset.y) / lost.filter().size();
     let differences = [
         distance / (MAX_DISTANCE + DISTANCE_GROWTH * seconds.sqrt()),
@@ -60,11 +62,4 @@ fn cost(lost: &Target, new: &Target) -> Option<f32> {
     ];
     let cost: f32 = differences.iter().map(|part| part.powi(2)).sum();
     (cost < 1.0).then_some(cost)
-}
-
-fn offset_from_segment(point: Vec2, start: Vec2, end: Vec2) -> Vec2 {
-    let dot = |a: Vec2, b: Vec2| a.x * b.x + a.y * b.y;
-    let (along, offset) = (end - start, point - start);
-    let fraction = dot(along, offset) / dot(along, along).max(f32::EPSILON);
-    offset - along * fraction.clamp(0.0, 1.0)
 }

@@ -11,12 +11,12 @@ const MIN_CHANGE: i16 = 2;
 const DEVIATIONS: i16 = 4;
 
 #[derive(Default)]
-pub(super) struct ChangeDetector {
+pub(super) struct MotionFinder {
     /// Each pixel as it was when it last counted as changed, so that slow motion adds up.
     reference: Vec<i16>,
 }
 
-impl ChangeDetector {
+impl MotionFinder {
     /// The cells of `frame` that have changed, apart from a change of exposure.
     pub fn update(&mut self, thumbnail: &[u8], size: Size, frame: Size) -> Vec<Rect> {
         if self.reference.len() != thumbnail.len() || thumbnail.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::change::ChangeDetector;
+use super::change::MotionFinder;
 use super::merge::{RegionDetection, merge};
 use super::pyramid::{Crop, Pyramid};
 use super::tiles::Tiles;
@@ -38,7 +38,7 @@ const TURNS: [Purpose; 8] = {
 pub struct CropPlanner {
     pyramid: Pyramid,
     tiles: Tiles,
-    change: ChangeDetector,
+    change: MotionFinder,
     /// The cells that have changed since the last plan.
     changed: Vec<Rect>,
     /// The crops that were run, newest first.
@@ -70,7 +70,7 @@ impl CropPlanner {
         Some(Self {
             tiles: Tiles::new(&pyramid),
             pyramid,
-            change: ChangeDetector::default(),
+            change: MotionFinder::default(),
             changed: Vec::new(),
             recent: VecDeque::new(),
             cut_boxes: Vec::new(),
