@@ -72,7 +72,7 @@ fn every_mistake_is_reported_by_its_row_and_nothing_is_imported() {
     let port = ClosedPort::new();
     let (url, login) = (port.url(), port.url().replace("://", "://viewer:canary@"));
     let csv = format!(
-        "name,url,password,rotate,priority,evidence_url\n\
+        "name,url,password,rotate,priority,evidence_url,detect\n\
          good,{url}1,canary\n\
          \n\
          good,{url}2\n\
@@ -84,9 +84,11 @@ fn every_mistake_is_reported_by_its_row_and_nothing_is_imported() {
          typo,rtsp:/viewer:canary@camera\n\
          word,canary\n\
          both,{url}7,,45,canary\n\
-         shifted,{url}8,canary,,,,canary\n\
+         shifted,{url}8,canary,,,,,canary\n\
          space,{url}9,canary \n\
-         {login}10,swapped\n"
+         {login}10,swapped\n\
+         label,{url}11,,,,,canary\n\
+         late,{url}12,,,,,{login}\n"
     );
     let config = stream("dock", &format!("{url}0"));
     let daemon = writable().start(&config);
@@ -109,6 +111,8 @@ fn every_mistake_is_reported_by_its_row_and_nothing_is_imported() {
             "row 14: password: it starts or ends with a space",
             "row 15: name: ",
             "row 15: url: ",
+            "row 16: detect: cannot use the model",
+            "row 17: detect: it holds a URL",
             "error: ",
         ];
         assert_eq!(error.lines().count(), expected.len(), "{error}");

@@ -66,7 +66,7 @@ pub async fn add(
     };
     let problems = Vec::from_iter(refusal.errors.iter().filter_map(|error| {
         let camera = cameras.get(error.index?)?;
-        Some(Problem::new(camera.row, &error.field, &error.message))
+        Some(camera.problem(&error.field, &error.message))
     }));
     if problems.is_empty() {
         bail!("the daemon refused the import: {}", refusal.error);

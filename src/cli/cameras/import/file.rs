@@ -25,17 +25,12 @@ pub fn to_toml(cameras: &[Camera]) -> Result<String> {
 
 /// The mistakes that the config would have with `toml` as one more file.
 pub fn check(target: &Installation, cameras: &[Camera], toml: &str) -> Result<Vec<Problem>> {
-    let rows: HashMap<_, _> = cameras
-        .iter()
-        .map(|one| (one.name.as_str(), one.row))
-        .collect();
+    let by_name: HashMap<_, _> = cameras.iter().map(|one| (one.name.as_str(), one)).collect();
     let errors = FileConfig::errors_with(target.config_path.as_deref(), toml);
     let problem = |error: &spec::Error| match error.table() {
-        Some(("streams", name)) if rows.contains_key(name) => Ok(Problem::new(
-            rows[name],
-            &error.field().join("."),
-            error.problem(),
-        )),
+        Some(("streams", name)) if by_name.contains_key(name) => {
+            Ok(by_name[name].problem(&error.field().join("."), error.problem()))
+        }
         _ => bail!("nothing was imported, since the config would not load: {error}"),
     };
     errors.iter().map(problem).collect()

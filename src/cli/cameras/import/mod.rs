@@ -96,7 +96,13 @@ pub async fn run(args: Args) -> Result<()> {
             }
         }
     };
-    let lines = [Some(plan.summary(args.dry_run)), outcome];
+    let is_installed = args.out.is_none() && target.config_path.is_some();
+    let verb = if is_installed {
+        "Imported"
+    } else {
+        "Converted"
+    };
+    let lines = [Some(plan.summary(verb, args.dry_run)), outcome];
     let mut out: Box<dyn Write> = match &args.out {
         Some(path) if path == file::STANDARD_OUTPUT => Box::new(io::stderr()),
         _ => Box::new(io::stdout()),
@@ -240,12 +246,12 @@ impl Plan {
         )
     }
 
-    fn summary(&self, is_dry_run: bool) -> String {
+    fn summary(&self, verb: &str, is_dry_run: bool) -> String {
         let new = counted(self.cameras.len() - self.replaced, "camera");
         let mut text = if is_dry_run {
             format!("No mistakes. This dry run changed nothing; an import would add {new}")
         } else {
-            format!("Imported {new}")
+            format!("{verb} {new}")
         };
         for (count, what) in [
             (self.replaced, "replaced"),

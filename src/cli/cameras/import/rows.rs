@@ -35,6 +35,21 @@ impl Problem {
 }
 
 impl Camera {
+    /// A mistake that the config or the daemon has found in `key`. Their `message` may quote the value,
+    /// which in a shifted row is a password. So that is masked, unless it is the typo of a known word.
+    pub fn problem(&self, key: &str, message: &str) -> Problem {
+        let (fact, fix) = message.split_at(message.find("; ").unwrap_or(message.len()));
+        let values = match self.keys.get(key) {
+            _ if fix.contains("did you mean") => &[],
+            Some(Value::Array(values)) => values.as_slice(),
+            Some(value) => std::slice::from_ref(value),
+            None => &[],
+        };
+        let words = values.iter().filter_map(Value::as_str);
+        let fact = words.fold(fact.to_owned(), |fact, word| fact.replace(word, "***"));
+        Problem::new(self.row, key, fact + fix)
+    }
+
     pub fn source(&self, key: &str) -> Option<Source> {
         Source::parse(self.keys.get(key)?.as_str()?, Path::new("")).ok()
     }
@@ -125,6 +140,10 @@ fn read_row(sheet: &Sheet, row: &Row, folder: &Path, problems: &mut Vec<Problem>
 
 /// Checks a name or a URL, and makes a path absolute, since the config is in another folder.
 fn checked(column: &Column, value: Value, folder: &Path) -> Result<Value, String> {
+    let may_hold_url = ["url", "evidence_url", "model", "password"].contains(&column.key);
+    if !may_hold_url && value.to_string().contains("://") {
+        return Err("it holds a URL; are the cells in the right columns?".into());
+    }
     let Some(text) = value.as_str() else {
         return Ok(value);
     };
