@@ -34,6 +34,7 @@ use crate::geometry::Rect;
 use crate::infer::{EmbeddingId, TextError, TextModel, unit_length};
 use crate::message::Subject;
 use crate::metrics::SearchMetrics;
+use crate::model::network::ModelSource;
 use crate::store::{Retention, RetentionClock};
 use index::Index;
 use masks::Masks;
@@ -70,7 +71,22 @@ pub struct TrackView {
 #[derive(Clone)]
 pub struct SearchModel {
     pub id: EmbeddingId,
-    pub text: Arc<TextModel>,
+    source: ModelSource,
+    text: Arc<TextModel>,
+}
+
+impl SearchModel {
+    /// The text model is not loaded until a text is embedded.
+    pub fn new(id: EmbeddingId, source: ModelSource) -> Self {
+        let text = Arc::new(TextModel::new(source.clone()));
+        Self { id, source, text }
+    }
+}
+
+impl PartialEq for SearchModel {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.source == other.source
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +107,7 @@ pub enum SearchError {
 }
 
 /// What a config asks of the store.
+#[derive(PartialEq)]
 struct Setup {
     model: Option<SearchModel>,
     download: Option<String>,
@@ -203,15 +220,21 @@ impl Search {
         let masks = masked.map(|(name, picture)| (name.clone(), Masks::of(picture)));
         // An unchanged model keeps its text model, which may be loaded.
         let running = self.model().ok();
-        let model = model.map(|model| running.filter(|old| old.id == model.id).unwrap_or(model));
-        self.shared.state.send_replace(State {
-            setup: Some(Arc::new(Setup {
-                model,
-                download: settings.download.clone(),
-                retention: settings.retention,
-                masks: masks.collect(),
-            })),
-            readiness: Readiness::Pending,
+        let model = model.map(|model| running.filter(|old| *old == model).unwrap_or(model));
+        let setup = Some(Arc::new(Setup {
+            model,
+            download: settings.download.clone(),
+            retention: settings.retention,
+            masks: masks.collect(),
+        }));
+        self.shared.state.send_if_modified(|state| {
+            // A store that has failed is tried again at once.
+            let changes = state.setup != setup || matches!(state.readiness, Readiness::Failed(_));
+            if changes {
+                state.setup = setup;
+                state.readiness = Readiness::Pending;
+            }
+            changes
         });
         self.wake_writer();
     }

@@ -11,7 +11,6 @@ use crate::frame::{Orientation, PrivacyMask};
 use crate::geometry::Vec2;
 use crate::infer::cosine;
 use crate::metrics::Metrics;
-use crate::model::network::ModelSource;
 use crate::store::{ClockReading, EventStore};
 
 /// Not a multiple of 8, which the index has to pad.
@@ -52,10 +51,8 @@ impl Rig {
 
     /// `masks` are those of the stream `gate`.
     async fn configure(&self, model: Option<&str>, retention: Retention, masks: &[Rect]) {
-        let model = model.map(|id| SearchModel {
-            id: id.to_owned().into(),
-            text: Arc::new(TextModel::new(ModelSource::Path("missing".into()))),
-        });
+        let model = model
+            .map(|id| SearchModel::new(id.to_owned().into(), ModelSource::default_embedding()));
         let (stream, picture) = (STREAMS[0].to_owned(), masked(masks));
         let settings = SearchSettings {
             retention,
@@ -250,7 +247,8 @@ fn the_codes_are_those_of_the_stored_format() {
     let ramp = unit_length((0..16).map(|at| at as f32 - 5.0).collect()).unwrap();
     let code = index.encode(&[&ramp]).unwrap().remove(0);
     let (bits, scale) = index::split_code(&code, 16).unwrap();
-    assert_eq!((bits, (1e3 * scale).round()), (&[0; 8][..], 0.0));
+    assert_eq!(bits, [161, 174, 136, 45, 51, 195, 103, 84]);
+    assert!((scale - 0.985).abs() < 1e-3, "{scale}");
 }
 
 #[tokio::test]
@@ -331,7 +329,8 @@ async fn at_its_size_the_busiest_stream_loses_its_oldest_tracks() {
     assert_eq!(kept, Vec::from_iter([1, 2].into_iter().chain(newest)));
     assert_eq!(rig.metrics.evicted.get(), 1002 - kept.len() as u64);
     wait_until(|| !rig.files_hold(b"picture 00003")).await;
-    assert!(rig.path().metadata().unwrap().len() <= small.bytes);
+    // The file shrinks at the next checkpoint.
+    wait_until(|| rig.path().metadata().unwrap().len() <= small.bytes).await;
 }
 
 #[tokio::test]

@@ -4,7 +4,6 @@ mod data;
 mod report;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +14,7 @@ use uuid::Uuid;
 
 use crate::frame::PictureSettings;
 use crate::geometry::Rect;
-use crate::infer::{TextModel, cosine};
+use crate::infer::cosine;
 use crate::message::Subject;
 use crate::metrics::Metrics;
 use crate::model::network::ModelSource;
@@ -179,11 +178,8 @@ impl Args {
 /// Returns once the store can be searched.
 async fn open(folder: &Path, clock: RetentionClock, metrics: &Metrics) -> Result<Search> {
     let search = Search::start(folder, clock, metrics.search.clone())?;
-    let model = SearchModel {
-        id: MODEL.to_owned().into(),
-        // It is never loaded, since the queries are vectors.
-        text: Arc::new(TextModel::new(ModelSource::default_embedding())),
-    };
+    // The text model is never loaded, since the queries are vectors.
+    let model = SearchModel::new(MODEL.to_owned().into(), ModelSource::default_embedding());
     let settings = SearchSettings {
         retention: EVERYTHING,
         ..SearchSettings::default()
