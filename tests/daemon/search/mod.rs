@@ -13,11 +13,12 @@ use crate::rig::{Daemon, Workspace, stream};
 use crate::support::image_models::colour_embedder_with;
 use crate::support::{clip, fails, test_data, wait_for, wait_until};
 
-/// Writes video in which a square of `colour` crosses a grey picture every 4 s, as a new track.
+/// Writes video in which a square of `colour` crosses a grey picture every 7 s, as a new track.
+/// Its frame rate is low, since views are shed while a busy machine falls behind with the frames.
 pub fn write_visits(path: &Path, colour: &str) {
     let graph = format!(
-        "color=gray:s=160x120:r=10:d=40[scene];color={colour}:s=40x40:r=10:d=40[square];\
-         [scene][square]overlay=mod(t\\,4)*80-100:60"
+        "color=gray:s=160x120:r=4:d=42[scene];color={colour}:s=40x40:r=4:d=42[square];\
+         [scene][square]overlay=mod(t\\,7)*36-45:60"
     );
     clip::write_drawn(path, &graph);
 }
