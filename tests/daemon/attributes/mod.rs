@@ -4,11 +4,12 @@ mod engine;
 
 use serde_json::Value;
 
+use crate::evidence::marks::decode;
 use crate::rig::{Daemon, SINK, WHOLE_FRAME, Workspace, stream};
 use crate::support::image_models::colour_embedder;
 use crate::support::messages::{assert_consistent, select};
 use crate::support::squares::{self, attributes_of, colour_of};
-use crate::support::{wait_for, wait_until};
+use crate::support::{clip, wait_for, wait_until};
 
 /// A workspace with the squares, and the tables of their classifiers.
 fn site(backend: &'static str, fps: u32) -> (Workspace, String) {
@@ -206,6 +207,36 @@ fn search_and_all_prompts_share_one_run_of_each_view() {
     });
     assert!(runs <= 3.0 * daemon.metric("sightd_tracks_started_total", ""));
     assert_eq!(daemon.log().matches("loaded a model").count(), 1);
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn the_thumbnail_is_the_best_view_even_if_a_stop_ends_its_track() {
+    let workspace = Workspace::new("cpu");
+    // Every 15 s, a square grows from about 20 pixels to 100 as it crosses the picture.
+    let scene = "color=gray:s=400x160:r=5:d=120[scene];\
+                 color=red:s=64x64:r=5:d=120,scale=w=16+6*mod(t\\,15):h=ow:eval=frame[square];\
+                 [scene][square]overlay=mod(t\\,15)*28-40:20";
+    clip::write_drawn(&workspace.path("squares.mkv"), scene);
+    let model = colour_embedder(&workspace.path(""));
+    let search = format!("[search]\nenabled = true\nmodel = {model:?}\n");
+    let mut daemon = workspace.start(&(search.clone() + &gate("")));
+    let track = wait_for("a large square", || {
+        let messages = daemon.messages();
+        let object = &select(&messages, "gate", "frame").pop()?["objects"][0];
+        let is_large = (70..85).contains(&object["box"][3].as_u64()?);
+        is_large.then(|| object["track_uuid"].as_str().unwrap().to_owned())
+    });
+    let path = format!("/api/v1/tracks/{track}/thumbnail.jpg");
+    assert!(decode(&daemon.bytes(&path)).height() < 50);
+    daemon.stop();
+
+    let daemon = daemon.take_workspace().start(&search);
+    let thumbnail = decode(&daemon.bytes(&path));
+    let (width, height) = thumbnail.dimensions();
+    assert!(height >= 55, "{height}");
+    let [red, green, _] = thumbnail.get_pixel(width / 2, height / 2).0;
+    assert!(red > 200 && green < 60);
 }
 
 #[test]
