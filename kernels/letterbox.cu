@@ -9,29 +9,48 @@ struct Axis {
     INLINE bool covers(int position) const { return (u32)(position - start) < (u32)len; }
 };
 
-// The filter's taps for one output pixel, along one axis.
+// The triangle filter's taps for one output pixel, along one axis.
 struct Taps {
-    float radius, unit;
+    float centre, radius;
     int first, end;
-    // Positions in units of 1 / (2 * len) source pixels, where they are exact. They may wrap around, as
-    // only their small differences are used.
-    u32 len, exact_centre;
 
-    INLINE Taps(const Axis& axis, int position) : radius(axis.radius), unit(0.5f / axis.len), len(axis.len) {
-        const int index = position - axis.start;
-        const float centre = (index + 0.5f) * axis.step;
+    INLINE Taps(const Axis& axis, int position) : centre((position - axis.start + 0.5f) * axis.step), radius(axis.radius) {
         first = max((int)(centre - radius + 0.5f), 0);
         end = min((int)(centre + radius + 0.5f), axis.source_len);
-        exact_centre = (2u * index + 1u) * axis.source_len;
     }
 
-    INLINE float distance(int tap) const { return fabsf((float)(int)((2u * tap + 1u) * len - exact_centre)) * unit; }
+    INLINE float weight(int tap) const { return fmaxf(radius - fabsf(tap + 0.5f - centre), 0.0f); }
+};
 
-    INLINE float triangle(int tap) const { return fmaxf(radius - distance(tap), 0.0f); }
+constexpr int WEIGHT_BITS = 22;
 
-    INLINE float cubic(int tap) const {
-        const float x = fminf(distance(tap) * (2.0f / radius), 2.0f);
-        return x < 1.0f ? (1.5f * x - 2.5f) * x * x + 1.0f : ((-0.5f * x + 2.5f) * x - 4.0f) * x + 2.0f;
+// The same taps with Pillow's filters and fixed-point weights. Mirrors `Axis::fixed_point_taps`.
+struct FixedPointTaps {
+    double centre, inverse_width, gain;
+    int first, end;
+    bool is_cubic;
+
+    INLINE FixedPointTaps(const Axis& axis, int position) : is_cubic(axis.is_cubic) {
+        const Taps taps(axis, position);
+        first = taps.first;
+        end = taps.end;
+        const double step = (double)axis.source_len / axis.len;
+        centre = (position - axis.start + 0.5) * step;
+        inverse_width = step > 1.0 ? 1.0 / step : 1.0;
+        double total = 0.0;
+        for (int tap = first; tap < end; tap++) total += filter(tap);
+        gain = (1 << WEIGHT_BITS) / total;
+    }
+
+    INLINE double filter(int tap) const {
+        const double x = fabs(tap + 0.5 - centre) * inverse_width;
+        if (x < 1.0) return is_cubic ? (1.5 * x - 2.5) * x * x + 1.0 : 1.0 - x;
+        return is_cubic && x < 2.0 ? ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0 : 0.0;
+    }
+
+    INLINE int weight(int tap) const {
+        const double exact = filter(tap) * gain;
+        return (int)(exact < 0.0 ? exact - 0.5 : exact + 0.5);
     }
 };
 
@@ -40,11 +59,6 @@ struct Transform {
     float gain[3], bias[3];
     Axis horizontal, vertical;
     float padding;
-
-    INLINE float colour_of(int plane, const float (&samples)[3]) const {
-        const float* row = colour[plane];
-        return fmaf(row[0], samples[0], fmaf(row[1], samples[1], fmaf(row[2], samples[2], row[3])));
-    }
 };
 
 struct LetterboxJob {
@@ -54,58 +68,58 @@ struct LetterboxJob {
     u16 width, height;
 };
 
-// Adds the samples under one row's taps to `sums`, and their weights to `total`.
-template <class Sample, class Weight>
-INLINE void add_row(const LetterboxJob& job, const Taps& horizontal, int y, Weight weight_of, float (&sums)[3], float& total) {
-    const u8* rows[3];
-#pragma unroll
-    for (int c = 0; c < 3; c++) rows[c] = job.components[c].bytes + (y >> job.components[c].shift_y) * job.components[c].pitch;
-    for (int x = horizontal.first; x < horizontal.end; x++) {
-        const float weight = weight_of(x);
-        total += weight;
-#pragma unroll
-        for (int c = 0; c < 3; c++) {
-            const Samples& component = job.components[c];
-            sums[c] = fmaf(weight, __ldg((const Sample*)(rows[c] + (x >> component.shift_x) * component.step)), sums[c]);
-        }
-    }
-}
-
-INLINE void divide(float (&sums)[3], float total) {
-    const float inverse_total = 1.0f / total;
-    for (float& sum : sums) sum *= inverse_total;
-}
-
 template <class Sample> INLINE void filter(const LetterboxJob& job, const Taps& horizontal, const Taps& vertical, float (&colours)[3]) {
     float means[3] = {}, total = 0.0f;
     for (int y = vertical.first; y < vertical.end; y++) {
-        const float row_weight = vertical.triangle(y);
-        add_row<Sample>(job, horizontal, y, [&](int x) { return row_weight * horizontal.triangle(x); }, means, total);
-    }
-    divide(means, total);
+        const u8* rows[3];
 #pragma unroll
-    for (int plane = 0; plane < 3; plane++) colours[plane] = clamp(job.transform.colour_of(plane, means), 0.0f, 255.0f);
+        for (int c = 0; c < 3; c++) rows[c] = job.components[c].bytes + (y >> job.components[c].shift_y) * job.components[c].pitch;
+        const float row_weight = vertical.weight(y);
+        for (int x = horizontal.first; x < horizontal.end; x++) {
+            const float weight = row_weight * horizontal.weight(x);
+            total += weight;
+#pragma unroll
+            for (int c = 0; c < 3; c++) {
+                const Samples& component = job.components[c];
+                means[c] = fmaf(weight, __ldg((const Sample*)(rows[c] + (x >> component.shift_x) * component.step)), means[c]);
+            }
+        }
+    }
+    const float inverse_total = 1.0f / total;
+    for (float& mean : means) mean *= inverse_total;
+#pragma unroll
+    for (int plane = 0; plane < 3; plane++) {
+        const float* row = job.transform.colour[plane];
+        colours[plane] = clamp(fmaf(row[0], means[0], fmaf(row[1], means[1], fmaf(row[2], means[2], row[3]))), 0.0f, 255.0f);
+    }
 }
 
-// Mirrors `rounded` in src/ops/letterbox.rs.
-INLINE float rounded(float colour) { return clamp(floorf(colour + 0.50005f), 0.0f, 255.0f); }
+// One plane's colour as a byte. The operations are not fused, so that it rounds as on the CPU.
+INLINE int colour_byte(const float (&row)[4], const float (&samples)[3]) {
+    return clamp((int)(row[0] * samples[0] + row[1] * samples[1] + row[2] * samples[2] + row[3] + 0.5f), 0, 255);
+}
+
+INLINE int rounded(int sum) { return clamp((sum + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS, 0, 255); }
 
 // Each thread repeats the horizontal pass for its own rows, which saves a second launch and its scratch image.
-template <class Sample>
-INLINE void filter_in_rounded_passes(const LetterboxJob& job, const Taps& horizontal, const Taps& vertical, float (&colours)[3]) {
-    const bool is_cubic = job.transform.horizontal.is_cubic;
-    float total = 0.0f;
+INLINE void filter_in_rounded_passes(const LetterboxJob& job, const FixedPointTaps& horizontal, const FixedPointTaps& vertical, float (&colours)[3]) {
+    int down[3] = {};
     for (int y = vertical.first; y < vertical.end; y++) {
-        float means[3] = {}, row_total = 0.0f;
-        add_row<Sample>(job, horizontal, y, [&](int x) { return is_cubic ? horizontal.cubic(x) : horizontal.triangle(x); }, means, row_total);
-        divide(means, row_total);
-        const float weight = is_cubic ? vertical.cubic(y) : vertical.triangle(y);
-        total += weight;
+        int across[3] = {};
+        for (int x = horizontal.first; x < horizontal.end; x++) {
+            float samples[3];
 #pragma unroll
-        for (int plane = 0; plane < 3; plane++) colours[plane] = fmaf(weight, rounded(job.transform.colour_of(plane, means)), colours[plane]);
+            for (int c = 0; c < 3; c++) samples[c] = job.components[c].clamped(x >> job.components[c].shift_x, y >> job.components[c].shift_y);
+            const int weight = horizontal.weight(x);
+#pragma unroll
+            for (int plane = 0; plane < 3; plane++) across[plane] += weight * colour_byte(job.transform.colour[plane], samples);
+        }
+        const int weight = vertical.weight(y);
+#pragma unroll
+        for (int plane = 0; plane < 3; plane++) down[plane] += weight * rounded(across[plane]);
     }
-    divide(colours, total);
-    for (float& colour : colours) colour = rounded(colour);
+#pragma unroll
+    for (int plane = 0; plane < 3; plane++) colours[plane] = rounded(down[plane]);
 }
 
 template <bool IS_ROUNDED> INLINE void write_pixel(const LetterboxJob& job) {
@@ -115,12 +129,11 @@ template <bool IS_ROUNDED> INLINE void write_pixel(const LetterboxJob& job) {
 
     const bool inside = transform.horizontal.covers(x) && transform.vertical.covers(y);
     float colours[3] = {};
-    if (inside) {
+    if (inside && IS_ROUNDED) {
+        filter_in_rounded_passes(job, FixedPointTaps(transform.horizontal, x), FixedPointTaps(transform.vertical, y), colours);
+    } else if (inside) {
         const Taps horizontal(transform.horizontal, x), vertical(transform.vertical, y);
-        const bool has_bytes = job.components[0].bits == 8;
-        if (IS_ROUNDED && has_bytes) filter_in_rounded_passes<u8>(job, horizontal, vertical, colours);
-        else if (IS_ROUNDED) filter_in_rounded_passes<u16>(job, horizontal, vertical, colours);
-        else if (has_bytes) filter<u8>(job, horizontal, vertical, colours);
+        if (job.components[0].bits == 8) filter<u8>(job, horizontal, vertical, colours);
         else filter<u16>(job, horizontal, vertical, colours);
     }
 #pragma unroll

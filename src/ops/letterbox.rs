@@ -3,7 +3,7 @@
 //!
 //! Resizing is between pixel centres. Chroma is upsampled by replication, as in the decoders that
 //! training images come through. RGB is clamped, and rounded only where [`Resampling`] says so. The
-//! back ends agree to a thousandth of a grey level before rounding.
+//! back ends agree on a rounded colour exactly, and on any other to a thousandth of a grey level.
 
 use bytemuck::NoUninit;
 
@@ -103,8 +103,8 @@ pub enum Resampling {
     Bilinear,
     /// Bilinear, with the filter widened when downscaling.
     Antialiased,
-    /// As Pillow resizes an RGB image: antialiased, across and then down, with each pass rounded to
-    /// 8 bits. A classifier's close calls depend on that rounding.
+    /// Bit for bit as Pillow resizes an RGB image: antialiased, across and then down, with each pass
+    /// rounded to 8 bits. A classifier's close calls depend on that rounding.
     PillowBilinear,
     /// The same with Keys' cubic filter, for a = -0.5.
     PillowBicubic,
@@ -163,6 +163,9 @@ pub(crate) struct Transform {
     pub(crate) padding: f32,
 }
 
+/// Pillow's precision, at which a weighted sum of bytes still fits 32 bits.
+pub(crate) const WEIGHT_BITS: u32 = 22;
+
 /// The resize along one axis.
 #[derive(Clone, Copy, NoUninit)]
 #[repr(C)]
@@ -196,17 +199,6 @@ impl Axis {
         }
     }
 
-    /// The filter at `distance` source pixels from its centre, up to a constant factor.
-    fn weight(&self, distance: f32) -> f32 {
-        if self.is_cubic == 0 {
-            return (self.radius - distance).max(0.0);
-        }
-        match (2.0 * distance / self.radius).min(2.0) {
-            x @ ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
-            x => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
-        }
-    }
-
     /// The filter taps of one output pixel: source positions, with weights that sum to 1. A padding
     /// pixel has none.
     pub(crate) fn taps(&self, position: usize) -> Vec<(usize, f32)> {
@@ -217,16 +209,28 @@ impl Axis {
         let centre = (position as f32 + 0.5) * self.step;
         let first = ((centre - self.radius + 0.5) as i32).max(0);
         let end = ((centre + self.radius + 0.5) as i32).min(self.source_len);
-        // In integers, since the rounding error of `centre` would grow with the position.
-        let odd_multiple = |index: i32, len: i32| (2 * i64::from(index) + 1) * i64::from(len);
-        let weight = |tap: i32| {
-            let offset = odd_multiple(tap, self.len) - odd_multiple(position, self.source_len);
-            self.weight(offset.abs() as f32 * (0.5 / self.len as f32))
-        };
+        let weight = |tap: i32| (self.radius - (tap as f32 + 0.5 - centre).abs()).max(0.0);
         let total: f32 = (first..end).map(weight).sum();
         (first..end)
             .map(|tap| (tap as usize, weight(tap) / total))
             .collect()
+    }
+
+    /// The same with Pillow's filters, whose weights have [`WEIGHT_BITS`] after the point. They take
+    /// doubles to compute: with floats, some would round the other way.
+    pub(crate) fn fixed_point_taps(&self, position: usize) -> Vec<(usize, i32)> {
+        let taps: Vec<_> = self.taps(position).iter().map(|&(tap, _)| tap).collect();
+        let step = f64::from(self.source_len) / f64::from(self.len);
+        let centre = (position as f64 - f64::from(self.start) + 0.5) * step;
+        let weight = |tap: usize| match (tap as f64 + 0.5 - centre).abs() / step.max(1.0) {
+            x if self.is_cubic == 0 => (1.0 - x).max(0.0),
+            x @ ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+            x @ ..2.0 => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
+            _ => 0.0,
+        };
+        let gain = f64::from(1 << WEIGHT_BITS) / taps.iter().copied().map(weight).sum::<f64>();
+        let fixed = |tap| (tap, (weight(tap) * gain).round() as i32);
+        taps.into_iter().map(fixed).collect()
     }
 }
 
@@ -268,13 +272,6 @@ impl Transform {
     pub(crate) fn normalised(&self, plane: usize, colour: f32) -> f32 {
         colour.clamp(0.0, 255.0) * self.gain[plane] + self.bias[plane]
     }
-}
-
-/// Rounds a colour to 8 bits. Exact halves are common, and Pillow's fixed-point sums round them up,
-/// so a sum of floats that falls just short of a half rounds up too.
-#[inline(always)]
-pub(crate) fn rounded(colour: f32) -> u8 {
-    (colour + 0.50005) as u8
 }
 
 /// The affine map from a frame's samples to red, green and blue from 0 to 255.

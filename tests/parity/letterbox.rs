@@ -102,7 +102,7 @@ fn cuda_equals_the_cpu_to_a_thousandth_of_a_grey_level() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn cuda_rounds_as_the_cpu_does_but_for_rare_ties() {
+fn cuda_resizes_as_pillow_exactly_as_the_cpu_does() {
     let frames = noise_in_every_format();
     let crop = Fit::Crop(CentreCrop {
         resized: Size::new(31, 25),
@@ -124,15 +124,8 @@ fn cuda_rounds_as_the_cpu_does_but_for_rare_ties() {
                 Scalar::F32,
                 Size::new(27, 20)
             );
-            let differences = cpu.iter().zip(&cuda).map(|(cpu, cuda)| (cpu - cuda).abs());
-            let differences: Vec<f32> = differences
-                .filter(|&difference| difference != 0.0)
-                .collect();
-            assert!(
-                differences.len() <= cpu.len() / 1000
-                    && differences.iter().all(|&each| each == 1.0),
-                "{resampling:?} {fit:?}: {differences:?}"
-            );
+            let differences = cpu.iter().zip(&cuda).filter(|(cpu, cuda)| cpu != cuda);
+            assert_eq!(differences.count(), 0, "{resampling:?} {fit:?}");
         }
     }
 }
