@@ -157,17 +157,17 @@ fn a_failed_download_that_every_stream_needs_ends_the_start() {
 }
 
 #[test]
-fn cameras_run_while_the_model_of_search_is_downloaded_and_a_search_says_so() {
+fn cameras_run_without_the_model_of_search_and_a_search_says_why_it_is_missing() {
     let (workspace, mut command) = (workspace(), sightd());
-    let (address, _never_answers) = hub(Vec::new());
+    let (address, _) = hub(b"not the model".to_vec());
     use_hub(&mut command, &workspace, &address);
     let config = camera("yard", "") + "[search]\nenabled = true";
     let daemon = workspace.start_with(&config, &mut command);
     daemon.wait_for_frames("yard", 2);
-    let (status, body) = daemon.open("/api/v1/search?text=a+van", "");
-    let body = std::io::read_to_string(body).unwrap();
-    assert!(
-        status == 503 && body.contains("is being downloaded"),
-        "{body}"
-    );
+    wait_until("the state of the download", || {
+        let (status, body) = daemon.open("/api/v1/search?text=a+van", "");
+        let body = std::io::read_to_string(body).unwrap();
+        assert_eq!(status, 503, "{body}");
+        body.contains("will retry")
+    });
 }

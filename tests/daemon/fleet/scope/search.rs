@@ -93,5 +93,5 @@ fn without_a_secret_texts_cross_the_fleet_and_pictures_and_their_embeddings_do_n
         "search?scope=fleet&like={}",
         near["track_uuid"].as_str().unwrap()
     );
-    assert_eq!(missing(&api(&a, &like)), ["b:key"]);
+    assert_eq!(missing(&api(&a, &like)), ["b:secret"]);
 }
