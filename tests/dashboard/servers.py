@@ -82,7 +82,7 @@ class Daemon:
         self.start()
 
     def run(self, *command):
-        return subprocess.run([SIGHTD, *command, "--config", self.config], capture_output=True, text=True)
+        return subprocess.run([SIGHTD, *command, "--config", self.config], capture_output=True, check=False)
 
     def api(self, path, method="GET", body=None, headers=None):
         headers = {"Authorization": f"Bearer {TOKENS['admin']}", "Content-Type": "application/json"} | (headers or {})

@@ -243,7 +243,10 @@ class Editing(BrowserTest):
         points = [(0.2, 0.3), (0.8, 0.6)]
         for point in points:
             self.page.touchscreen.tap(*self.place(*point))
+        self.page.touchscreen.tap(*self.place(0.5, 0.45))
+        expect(self.page.locator(".handle.points")).to_have_count(3)
         self.screenshot("drawn")
+        self.button("Remove the filled point").tap()
         self.button("Swap in and out").tap()
         self.save()
         self.assert_near(self.keys()["lines"]["line-1"]["points"], points[::-1])
@@ -291,7 +294,7 @@ class Editing(BrowserTest):
         expect(self.error_at("Name")).to_contain_text("Another alert has this name")
         self.field("Name").fill("visitor")
         self.press("Add alert")
-        expect(self.page.locator(".window .field-error")).to_be_visible()
+        expect(self.error_at("Time zone")).to_be_visible()
         self.screenshot("form")
         self.field("Time zone").fill("UTC")
         self.press("Add alert")

@@ -39,7 +39,7 @@ class Search(BrowserTest):
         for colour in ["blue", "red"]:
             self.field("Description").fill(f"a {colour} square")
             self.field("Description").press("Enter")
-            self.until(f"a {colour} result", lambda: best.locator("canvas.loaded").evaluate(COUNT_COLOUR, LEVELS[colour]) > 1000)
+            self.until(f"a {colour} result", lambda colour=colour: best.locator("canvas.loaded").evaluate(COUNT_COLOUR, LEVELS[colour]) > 1000)
         self.screenshot("text")
         self.field("Camera").fill("north")
         expect(self.page.locator(".result", has_text="south")).to_have_count(0)

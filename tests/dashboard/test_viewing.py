@@ -197,8 +197,9 @@ class Viewing(BrowserTest):
         [event] = self.until("a crossing", lambda: [each for each in self.daemon.events("types=line_crossed&limit=1") if "clip" not in each])
         self.go(f"events?types=line_crossed&event={event['id']}")
         picture = self.page.get_by_alt_text("The event's picture")
+        picture.evaluate("image => image.decode()")
         for marked, colour in {"the object": [235, 45, 45], "the line": [240, 210, 50]}.items():
-            self.until(marked, lambda: picture.evaluate("image => image.complete") and picture.evaluate(COUNT_COLOUR, colour) > 20)
+            self.assertGreater(picture.evaluate(COUNT_COLOUR, colour), 20, f"{marked} is not marked")
         expect(self.button("Clip")).to_be_visible()
         expect(picture).to_be_visible()
         self.screenshot("picture")
@@ -207,15 +208,15 @@ class Viewing(BrowserTest):
         video = self.page.locator("video")
         self.until("the clip to play", lambda: video.evaluate("video => video.currentTime > 0 && !video.paused"))
         self.press("Go to the moment of the event")
-        self.until("the seek", lambda: video.evaluate("video => !video.seeking && video.readyState > 1"))
-        self.screenshot("clip")
         left_edge = """video => {
             const context = new OffscreenCanvas(160, 120).getContext("2d");
             context.drawImage(video, 0, 0);
             return Math.min(...context.getImageData(0, 0, 160, 120).data.reduce((xs, level, at) => (at % 4 === 0 && level > 200 && xs.push((at / 4) % 160), xs), []));
         }"""
         # The square moves by 11 pixels a frame there.
-        self.assertAlmostEqual(video.evaluate(left_edge), event["box"][0], delta=16)
+        self.until("the event's frame", lambda: abs(video.evaluate(left_edge) - event["box"][0]) < 8)
+        self.assertTrue(video.evaluate("video => video.paused"))
+        self.screenshot("clip")
 
         self.press("Copy link")
         address = self.page.evaluate("navigator.clipboard.readText()")

@@ -81,7 +81,7 @@ function render(route, scrollPosition) {
     if (before.page) main.focus({ preventScroll: true });
     scrollTo(0, scrollPosition ?? 0);
   }
-  showEvent(event, Boolean(before.page));
+  showEvent(event, isSamePage && wanted.query === before.query);
 }
 
 function sectionLink([section, [name, isOffered]]) {

@@ -9,7 +9,7 @@ import { capitalise } from "./words.js";
 export function missingNodes(missing, what) {
   if (!missing?.length) return null;
   const title = (node) => (node ? `The ${what} of node ${node} are missing.` : `The ${what} of the other nodes are missing.`);
-  const lines = missing.map(({ node, detail }) => make("p", {}, text("strong", title(node)), " ", capitalise(detail)));
+  const lines = missing.map(({ node, detail }) => make("p", {}, text("strong", title(node)), ` ${capitalise(detail).replace(/\.?$/, ".")}`));
   return callout(missing.every(({ reason }) => reason === "stopped") ? "idle" : "warn", ...lines);
 }
 

@@ -4,7 +4,8 @@ import { EVERYWHERE, getJson, repeat, sinceLastAnswer } from "./api.js";
 import { storedToken } from "./login.js";
 
 const REFRESH_MS = 1000;
-const SLOW_REFRESH_MS = 3000;
+/** What rarely changes is fetched this many times less often than the streams. */
+const SLOW_FACTOR = 3;
 /** A long list of streams is fetched less often. */
 const REFRESH_MS_PER_STREAM = 3;
 /** A frozen daemon keeps its connections open, so only silence shows it. */
@@ -65,7 +66,7 @@ async function refreshSession() {
 
 function listStreams() {
   if (!running) return;
-  const disabled = (status.config?.streams ?? []).filter(({ enabled }) => !enabled).map(({ name }) => ({ name, state: "disabled" }));
+  const disabled = (status.config?.streams ?? []).filter(({ enabled, defined_by: source }) => !enabled && source !== "none").map(({ name }) => ({ name, state: "disabled" }));
   const all = new Map([...disabled, ...running].map((stream) => [stream.name, { ...BLANK_STREAM, ...stream }]));
   status.streams = [...all.values()].sort((a, b) => byName(a.name, b.name));
 }
@@ -106,6 +107,7 @@ export async function watchStatus(listener) {
   const forever = new AbortController().signal;
   await refreshSession();
   repeat(forever, refreshSession, () => REFRESH_MS);
-  repeat(forever, refreshStreams, () => Math.max(REFRESH_MS, REFRESH_MS_PER_STREAM * (running?.length ?? 0)));
-  repeat(forever, refreshRest, () => SLOW_REFRESH_MS);
+  const delay = () => Math.max(REFRESH_MS, REFRESH_MS_PER_STREAM * (running?.length ?? 0));
+  repeat(forever, refreshStreams, delay);
+  repeat(forever, refreshRest, () => SLOW_FACTOR * delay());
 }

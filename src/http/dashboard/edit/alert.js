@@ -45,7 +45,10 @@ function schedule(draft, fields, rebuild) {
     );
   };
   const add = button(windows.length > 0 ? "Add more hours" : "Limit to certain hours", () => change([...windows, { from: "22:00", to: "06:00", timezone }]));
-  return placeOf(["schedule"], make("div.stack", {}, windows.length === 0 && text("p.quiet", "At any time."), ...windows.map(window), tools(add)));
+  const element = make("div.stack", {}, windows.length === 0 && text("p.quiet", "At any time."), ...windows.map(window), tools(add));
+  // An error does not say which window it is in, so only a single window can show it at its field.
+  if (windows.length === 1) for (const { dataset } of element.querySelectorAll("[data-path]")) dataset.path = dataset.path.replace(".0.", ".");
+  return placeOf(["schedule"], element);
 }
 
 function delivery(draft, fields) {

@@ -3,6 +3,7 @@
 import { request } from "../core/api.js";
 import { blobAddress, button, callout, latestOnly, make, text } from "../core/dom.js";
 import { capitalise } from "../core/words.js";
+import { isSame } from "./merge.js";
 
 const TIMEOUT_MS = 40_000;
 /** A mistake in any other key must not fail the test. */
@@ -31,6 +32,16 @@ function refusal({ problem, advice, source, detail, tls_fingerprint: fingerprint
 export function connectionTest(signal, draft, { onRefusal, onTrust }) {
   const [result, nextSignal] = [make("div", { role: "status" }), latestOnly(signal)];
 
+  const keys = () => Object.fromEntries(Object.entries(draft.body).filter(([key]) => KEYS.includes(key)));
+  let tested = null;
+
+  /** A result says nothing about other keys than those that were tested. */
+  function forgetIfChanged() {
+    if (!tested || isSame(tested, keys())) return;
+    nextSignal();
+    result.replaceChildren();
+  }
+
   function trust(fingerprint) {
     draft.set(["tls_fingerprint"], fingerprint);
     onTrust();
@@ -41,8 +52,8 @@ export function connectionTest(signal, draft, { onRefusal, onTrust }) {
     const until = nextSignal();
     result.replaceChildren(callout("idle", text("p", "Connecting, and waiting for a picture…")));
     try {
-      const json = Object.fromEntries(Object.entries(draft.body).filter(([key]) => KEYS.includes(key)));
-      const response = await request("/api/v1/connection-test", { method: "POST", query: { stream: draft.name }, json, signal: until, timeoutMs: TIMEOUT_MS });
+      tested = keys();
+      const response = await request("/api/v1/connection-test", { method: "POST", query: { stream: draft.name }, json: tested, signal: until, timeoutMs: TIMEOUT_MS });
       const answer = await response.json();
       result.replaceChildren(answer.ok ? success(answer, until) : refusal(answer, trust));
     } catch (error) {
@@ -52,5 +63,5 @@ export function connectionTest(signal, draft, { onRefusal, onTrust }) {
       if (hasFields) onRefusal(error);
     }
   }
-  return { start: button("Test connection", run), result };
+  return { start: button("Test connection", run), result, forgetIfChanged };
 }

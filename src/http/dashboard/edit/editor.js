@@ -82,12 +82,15 @@ export function editor(signal, draft, view) {
     discard.disabled = !draft.isChanged;
     view.changed?.();
   }
+  /** The control in the same position gets the focus, since the old one is gone. */
   function rebuild() {
+    const focused = [...form.elements].indexOf(document.activeElement);
     const problem = draft.info.problem && callout("bad", text("strong", "What was saved here has an error."), text("p", capitalise(draft.info.problem)));
     notices.replaceChildren(...[draft.conflict && conflictNotice(draft, rebuild), problem, !may("write") && howToWrite()].filter(Boolean));
     content.replaceChildren(view.build());
     bar.hidden = !may("write") || Boolean(view.isReadOnly?.());
     changed();
+    form.elements[focused]?.focus({ preventScroll: true });
   }
   async function load() {
     try {

@@ -53,6 +53,7 @@ export function rulesPage(signal, { name = "" }) {
       showDetails();
     },
     cancel: () => scene.remove(),
+    removePoint: () => surface.removeMarkedPoint(),
     remove() {
       const path = pathOf(scene.selected());
       isDrawing = false;
@@ -141,7 +142,7 @@ export function rulesPage(signal, { name = "" }) {
   }
 
   const stage = make("div.stage", {}, make("div.tools", { role: "group", ariaLabel: "Draw" }, ...starters.map(([, starter]) => starter)), viewer.element, make("div.hint", {}, hint, drawingTools));
-  const body = make("div.camera.rules", {}, stage, make("aside", {}, details, panel("On this camera", list), source));
+  const body = make("div.camera.rules", {}, stage, make("aside", {}, panel("On this camera", list), details, source));
   const form = editor(signal, draft, {
     changed,
     build() {

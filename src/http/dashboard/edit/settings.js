@@ -91,6 +91,7 @@ export function settingsPage(signal, { name }) {
   test.start.addEventListener("click", () => clearErrors(form.element));
   const form = editor(signal, draft, {
     build: () => make("fieldset.stack", { disabled: !may("write") }, sourceNotice(draft), connection(draft, fields, test), detection(draft, fields), operation(fields), removal(draft, form)),
+    changed: test.forgetIfChanged,
     saved: (savedAs) => name || go(address("/camera", { name: savedAs }), { replace: true }),
   });
   const heading = name ? cameraHead(name) : { element: make("div.head", {}, link("Cameras", "#/", "a.back"), text("h1", "Add a camera")) };

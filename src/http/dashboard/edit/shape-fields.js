@@ -5,7 +5,7 @@ import { distinct } from "../core/filters.js";
 import { may, status } from "../core/status.js";
 import { capitalise } from "../core/words.js";
 import { Fields, more, placeOf, row } from "./fields.js";
-import { KINDS, clamp, pathOf, splicePoints } from "./shapes.js";
+import { KINDS, clamp, pathOf } from "./shapes.js";
 import { toToml } from "./toml.js";
 
 const ANCHORS = [["centre", "Its centre"], ["bottom", "Its feet or wheels"], ["top", "Its top"]];
@@ -84,12 +84,10 @@ function tomlSection(draft, shape) {
 }
 
 function actions(draft, shape, scene) {
-  const points = () => scene.selected().points;
-  const swap = () => draft.set([...pathOf(shape), "points"], points().toReversed());
-  const dropLast = () => splicePoints(draft, shape, points().length - 1, 1);
+  const swap = () => draft.set([...pathOf(shape), "points"], scene.selected().points.toReversed());
   return tools(
     shape.kind === "lines" && button("Swap in and out", swap),
-    shape.points.length > KINDS[shape.kind].least && button("Remove last point", dropLast),
+    shape.points.length > KINDS[shape.kind].least && button("Remove the filled point", scene.removePoint),
     !shape.isInherited && button(`Delete ${KINDS[shape.kind].noun}`, scene.remove, "button.danger"),
   );
 }

@@ -30,6 +30,8 @@ export class Surface {
   #midpoints = make("div");
   element = make("div.surface", { tabIndex: 0, role: "application", ariaLabel: "Drawing area" }, this.#cursor, this.#points, this.#midpoints);
   #cursorAt = [0.5, 0.5];
+  /** The index of the point that was last pressed or focused. */
+  #marked = 0;
   /** Takes the pointer's position while it is held. */
   #drag = null;
   #draft;
@@ -39,6 +41,7 @@ export class Surface {
     this.#draft = draft;
     this.#scene = scene;
     this.element.addEventListener("pointerdown", (event) => event.button === 0 && this.#press(event));
+    this.#points.addEventListener("focusin", ({ target: { dataset } }) => this.#mark(dataset.key, Number(dataset.at)));
     this.element.onpointermove = (event) => this.#drag?.(event);
     this.element.onlostpointercapture = () => (this.#drag = null);
     this.element.addEventListener("keydown", (event) => this.#key(event) && event.preventDefault());
@@ -93,9 +96,21 @@ export class Surface {
     if (shape.points.length > least) splicePoints(this.#draft, shape, at, 1);
   }
 
+  #mark(key, at) {
+    if (key === "points") this.#marked = at;
+    this.update();
+  }
+
+  removeMarkedPoint() {
+    this.#removePoint(this.#marked);
+  }
+
   #press(event) {
     const { key, at } = event.target.dataset;
-    const dragPoint = (list, index) => this.#startDrag(event, (moved) => this.#movePoint(list, index, this.#position(moved)));
+    const dragPoint = (list, index) => {
+      this.#mark(list, index);
+      this.#startDrag(event, (moved) => this.#movePoint(list, index, this.#position(moved)));
+    };
     if (this.#scene.isDrawing()) {
       // A press on the first point closes an area, as does a second press on the last.
       const isEnd = key && [0, this.#shape.points.length - 1].includes(Number(at)) && !KINDS[this.#shape.kind].complete;
@@ -163,12 +178,14 @@ export class Surface {
       const handle = parent.children[index] ?? parent.appendChild(make("button", { type: "button" }));
       Object.assign(handle, { className: `handle ${key}`, ariaLabel: label, textContent: caption });
       Object.assign(handle.dataset, { key, at });
+      handle.classList.toggle("marked", key === "points" && at === this.#marked);
       place(handle, point);
     });
   }
 
   update() {
     const [shape, isDrawing] = [this.#shape, this.#scene.isDrawing()];
+    if (shape) this.#marked = Math.min(this.#marked, Math.max(0, shape.points.length - 1));
     const where = ([x, y]) => `${Math.round(100 * x)}% from the left, ${Math.round(100 * y)}% from the top`;
     const corner = (point, at) => ({ key: "points", at, point, label: `Point ${at + 1}, ${where(point)}`, caption: shape.kind === "ground" ? at + 1 : "" });
     const arrowEnd = (point, at) => ({ key: "direction", at, point, label: `${at === 0 ? "Start" : "Tip"} of the arrow, ${where(point)}` });

@@ -1,7 +1,7 @@
 // Counts over a range of time: a table of all cameras, or a chart for each line and zone of one.
 
 import { EVERYWHERE, getJson, repeat, saveFile } from "../core/api.js";
-import { arrange, button, fill, head, latestOnly, link, make, notice, text, total } from "../core/dom.js";
+import { arrange, button, callout, fill, head, latestOnly, link, make, notice, text, total } from "../core/dom.js";
 import { attributeFilter, cameraNames, filterBar, labelNames, rangeFilters, textFilter } from "../core/filters.js";
 import { failure, missingNodes } from "../core/notices.js";
 import { addressWith } from "../core/router.js";
@@ -33,6 +33,12 @@ function forTable(chosen) {
   return chosen.since && isMidnight(chosen.since) && isMidnight(chosen.until) ? { ...chosen, by: "day" } : chosen;
 }
 
+/** Says so if the whole intervals go beyond a range that the user has entered. */
+function widening(rows, { by, since, until }) {
+  const isWider = rows.some(({ start, end }) => Date.parse(start) < Date.parse(since) || Date.parse(end) > Date.parse(until));
+  return isWider && callout("idle", text("p", `The range is widened to whole ${by}s.`));
+}
+
 const byRule = (rows) => Map.groupBy(rows, ({ stream, kind, rule }) => JSON.stringify([stream, kind, rule]));
 
 function table(rules) {
@@ -60,9 +66,10 @@ export function countsPage(signal) {
   const nextSignal = latestOnly(signal);
   let [query, charts] = [{}, new Map()];
 
-  function draw({ counts, missing }, { stream, by, since }) {
-    const rules = byRule(counts);
-    fill(remark, missingNodes(missing, "counts"), counts.length === 0 && notice("No counts", text("p", "sightd counts what crosses a camera's lines and enters its zones.")));
+  function draw({ counts, missing }, chosen) {
+    const [{ stream, by, since }, rules] = [chosen, byRule(counts)];
+    const empty = counts.length === 0 && notice("No counts", text("p", "sightd counts what crosses a camera's lines and enters its zones."));
+    fill(remark, missingNodes(missing, "counts"), (query.since || query.until) && widening(counts, chosen), empty);
     fill(totals, ...(stream ? [...rules.values()].map(ruleTotal) : allTotals(counts)));
     fill(overview, !stream && counts.length > 0 && table([...rules.values()]));
     charts = new Map(stream ? [...rules.keys()].map((key) => [key, charts.get(key) ?? new Chart()]) : []);

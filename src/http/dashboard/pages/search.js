@@ -8,7 +8,7 @@ import { failure, missingNodes } from "../core/notices.js";
 import { address, addressWith, changeQuery } from "../core/router.js";
 import { status } from "../core/status.js";
 import { formatTime, timeRange } from "../core/time.js";
-import { attributesOf, capitalise, pluralise } from "../core/words.js";
+import { capitalise, pluralise } from "../core/words.js";
 import { thumbnail } from "./thumbnail.js";
 
 const PAGE_SIZE = 48;
@@ -25,7 +25,7 @@ function card(result, watch) {
     "li.result",
     {},
     events,
-    make("p", {}, text("strong", name), ...attributesOf(result).map((words) => text("span.chip", words))),
+    text("strong", name),
     text("p.quiet", stream),
     make("time.quiet", { dateTime: time }, formatTime(time)),
     link("More like this", addressWith({ like: uuid, text: null, limit: null }), "a.more"),
