@@ -18,7 +18,7 @@ use tokio::time::{interval, sleep};
 use super::Api;
 use super::messages::Choice;
 use super::peers::{self, Missing, Scope};
-use crate::fleet::{Failure, Roster};
+use crate::fleet::{Failure, Roster, SHOW_LOST_FOR};
 
 /// How soon a new node is followed, and a failed one tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -65,8 +65,17 @@ fn running_nodes(api: &Api) -> Roster {
 }
 
 async fn follow_all(api: &Api, choice: &Choice, sender: &Sender<Bytes>) -> Infallible {
-    // Whether each node that has had a follower has one now.
+    // Whether each node that was followed or named as missing has a follower now.
     let (mut followed, mut followers) = (BTreeMap::new(), FuturesUnordered::new());
+    // A lost node gets no follower, but may only be cut off, and still be running its cameras.
+    let since = Timestamp::now() - SHOW_LOST_FOR;
+    for (node, failure) in peers::roster(api, Scope::Fleet, since).nodes {
+        if failure == Some(Failure::Lost) {
+            let missing = json!(Missing::new(&node, &Failure::Lost));
+            let _ = sender.send(notice("missing", missing)).await;
+            followed.insert(node, false);
+        }
+    }
     let (mut ticks, mut is_out_of_touch) = (interval(RETRY_INTERVAL), false);
     loop {
         tokio::select! {

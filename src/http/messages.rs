@@ -133,7 +133,7 @@ pub async fn subscribe(
 
 impl Download for Choice {
     const NAME: &'static str = "messages";
-    const NEEDS_KEY: bool = false;
+    const NEEDS_SECRET: bool = false;
 
     async fn respond(self, api: Arc<Api>) -> Result<Response, ApiError> {
         let filter = Filter {

@@ -181,7 +181,7 @@ fn unreadable(error: impl std::fmt::Display) -> Failure {
 
 async fn ask_remote<Q: Question>(api: &Api, node: &str, question: &Q) -> Outcome<Q::Answer> {
     let asked = async {
-        let json = match call(api, node, (Q::NAME, Q::NEEDS_KEY), question).await? {
+        let json = match call(api, node, (Q::NAME, Q::NEEDS_SECRET), question).await? {
             Ok(reply) => read(reply).await?,
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -193,7 +193,7 @@ async fn ask_remote<Q: Question>(api: &Api, node: &str, question: &Q) -> Outcome
 }
 
 async fn start_download<D: Download>(api: &Api, node: &str, download: &D) -> Outcome<Reply> {
-    let called = call(api, node, (D::NAME, D::NEEDS_KEY), download);
+    let called = call(api, node, (D::NAME, D::NEEDS_SECRET), download);
     let outcome = timeout(DOWNLOAD_TIMEOUT, called).await;
     outcome.unwrap_or(Err(Failure::Timeout))
 }
@@ -214,14 +214,14 @@ async fn download_remote<D: Download>(api: &Api, node: &str, download: &D) -> Ou
 async fn call(
     api: &Api,
     node: &str,
-    (name, needs_key): (&str, bool),
+    (name, needs_secret): (&str, bool),
     request: &impl Serialize,
 ) -> Outcome<Reply> {
     let fleet = api.view.borrow().fleet.clone();
     let fleet = fleet.ok_or_else(|| Failure::Nats("this node is starting or stopping".into()))?;
     let rpc = fleet.rpc().clone();
     drop(fleet);
-    if needs_key && !rpc.is_sealed() {
+    if needs_secret && !rpc.is_sealed() {
         return Err(Failure::NoSecret);
     }
     let body = serde_json::to_vec(request).map_err(|error| Failure::Failed(error.to_string()))?;

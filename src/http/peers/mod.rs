@@ -50,7 +50,7 @@ pub trait Question: Serialize + DeserializeOwned + Clone + Send + Sync + 'static
     /// Nodes of different releases know a request by it.
     const NAME: &'static str;
     /// Whether it may cross NATS only sealed, as anything made from pictures.
-    const NEEDS_KEY: bool = false;
+    const NEEDS_SECRET: bool = false;
     /// For a node that is slow. One that is dead or frozen fails sooner.
     const TIMEOUT: Duration = Duration::from_secs(10);
     type Answer: Serialize + DeserializeOwned + Send + 'static;
@@ -66,7 +66,7 @@ pub trait Question: Serialize + DeserializeOwned + Clone + Send + Sync + 'static
 /// A request whose response, of any size, the asking node passes on.
 pub trait Download: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {
     const NAME: &'static str;
-    const NEEDS_KEY: bool = true;
+    const NEEDS_SECRET: bool = true;
 
     fn respond(self, api: Arc<Api>) -> impl Future<Output = Result<Response, ApiError>> + Send;
 

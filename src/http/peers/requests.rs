@@ -63,8 +63,8 @@ fn not_understood(what: impl std::fmt::Display) -> ApiError {
 }
 
 impl Request {
-    fn parse<T: DeserializeOwned>(&self, needs_key: bool) -> Result<T, ApiError> {
-        if needs_key && !self.is_sealed {
+    fn parse<T: DeserializeOwned>(&self, needs_secret: bool) -> Result<T, ApiError> {
+        if needs_secret && !self.is_sealed {
             return Err(ApiError(
                 StatusCode::FORBIDDEN,
                 Failure::NoSecret.to_string(),
@@ -74,7 +74,7 @@ impl Request {
     }
 
     async fn answer<Q: Question>(self) -> Result<Response, ApiError> {
-        let question: Q = self.parse(Q::NEEDS_KEY)?;
+        let question: Q = self.parse(Q::NEEDS_SECRET)?;
         let turn = self.api.peers.answering.clone().acquire_owned().await;
         let answer = question.answer(self.api).await?;
         let json = blocking(move || serde_json::to_vec(&answer)).await;
@@ -88,7 +88,7 @@ impl Request {
     }
 
     async fn download<D: Download>(self) -> Result<Response, ApiError> {
-        let download: D = self.parse(D::NEEDS_KEY)?;
+        let download: D = self.parse(D::NEEDS_SECRET)?;
         download.respond(self.api).await
     }
 }

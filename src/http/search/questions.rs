@@ -32,7 +32,7 @@ pub struct ByExample(pub Query);
 
 impl Question for ByExample {
     const NAME: &'static str = "search_by_example";
-    const NEEDS_KEY: bool = true;
+    const NEEDS_SECRET: bool = true;
     type Answer = Vec<Match>;
 
     async fn answer(self, api: Arc<Api>) -> Result<Vec<Match>, ApiError> {
@@ -47,7 +47,7 @@ pub struct GetExample(pub Uuid);
 
 impl Question for GetExample {
     const NAME: &'static str = "search_example";
-    const NEEDS_KEY: bool = true;
+    const NEEDS_SECRET: bool = true;
     type Answer = (Uuid, Embedding);
 
     async fn answer(self, api: Arc<Api>) -> Result<Self::Answer, ApiError> {

@@ -58,6 +58,9 @@ fn a_frozen_node_a_dead_one_and_a_lost_nats_are_named() {
     for path in LISTS {
         ask_until(&a, path, &["c:lost"]);
     }
+    let (_, late) = a.open("/api/v1/messages?scope=fleet&types=alert", "");
+    let notice = events(late).next().unwrap();
+    assert_eq!([&notice["node"], &notice["reason"]], ["c", "lost"]);
     a.bytes(event_of_b["clip"].as_str().unwrap());
     let (status, text) = refusal(&a, event_of_c["clip"].as_str().unwrap());
     assert!(status == 503 && text.contains("node c"), "{text}");
