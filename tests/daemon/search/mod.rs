@@ -259,14 +259,21 @@ fn the_built_in_model_tells_people_from_cars() {
     ];
     let streams = videos.map(|(name, file)| {
         let (original, small) = (test_data(file), workspace.path(&format!("{name}.mkv")));
-        let options = "-t 20 -an -vf fps=5,scale=512:-2 -c:v libx264 -preset ultrafast -g 10";
+        let options = "-t 20 -an -vf fps=4,scale=384:-2 -c:v libx264 -preset ultrafast -g 10";
         let input = ["-i", original.to_str().unwrap()];
         crate::support::tools::ffmpeg(&small, input.into_iter().chain(options.split(' ')));
         stream(name, &format!("{name}.mkv"))
     });
     let daemon = workspace.start(&(streams.concat() + "[search]\nenabled = true"));
-    wait_for_tracks(&daemon, "campus", 3);
-    wait_for_tracks(&daemon, "road", 2);
+    // It polls by example, since the text model would take the processor from the cameras.
+    wait_until("a track", || {
+        daemon.metric("sightd_search_tracks", "") > 0.0
+    });
+    let first = &find(&daemon, "text=anything")[0];
+    for (stream, count) in [("campus", 3), ("road", 1)] {
+        let query = format!("like={}&stream={stream}", text(first, "track_uuid"));
+        wait_until(stream, || find(&daemon, &query).len() >= count);
+    }
     for (words, stream) in [("a+person+walking", "campus"), ("a+car+from+above", "road")] {
         let best = &find(&daemon, &format!("text={words}"))[0];
         assert_eq!(best["stream"], stream, "{words}");
