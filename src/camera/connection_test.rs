@@ -173,6 +173,17 @@ fn preview_settings(
         stream.source.source.without_login(),
         address_of(&stream.source),
     );
+    let withheld = |other: &str| {
+        Err(format!(
+            "There is no preview, because `{other}` at this address has privacy masks, which may \
+             not fit this stream."
+        ))
+    };
+    if let Some(address) = &address
+        && let Some(other) = config.misconfigured_masked_stream_at(address)
+    {
+        return withheld(other);
+    }
     let has_url = |other: &StreamConfig| other.source.source.without_login() == url;
     let is_known = config.streams.values().any(has_url);
     let mut settings = stream.analysis.picture.clone();
@@ -181,10 +192,7 @@ fn preview_settings(
             continue;
         }
         if !is_known && other.sources().any(|source| address_of(source) == address) {
-            return Err(format!(
-                "There is no preview, because `{other_name}` at this address has privacy masks, \
-                 which may not fit this stream."
-            ));
+            return withheld(other_name);
         }
         if other_name == name || has_url(other) {
             settings.add_masks_of(&other.analysis.picture);

@@ -98,6 +98,11 @@ impl FileConfig {
         }
     }
 
+    /// What could be read of a stream's table, even if it has an error.
+    pub(in crate::spec) fn written_stream(&self, name: &str) -> Option<&StreamSpec> {
+        Some(&self.files[*self.stream_files.get(name)?].spec.streams[name])
+    }
+
     /// The table of a stream that has no error, and the folder of its file.
     pub(in crate::spec) fn stream(&self, name: &str) -> Option<(&Path, &StreamSpec)> {
         let file = &self.files[*self.stream_files.get(name)?];

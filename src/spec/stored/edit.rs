@@ -365,7 +365,7 @@ impl<'a> Draft<'a> {
 
 impl Config {
     /// The names of the streams at each address.
-    fn camera_addresses(&self) -> HashMap<String, BTreeSet<&str>> {
+    pub fn camera_addresses(&self) -> HashMap<String, BTreeSet<&str>> {
         let mut addresses: HashMap<_, BTreeSet<_>> = HashMap::new();
         for (name, stream) in &self.streams {
             for settings in stream.sources() {

@@ -120,6 +120,10 @@ fn a_preview_never_shows_what_a_mask_hides() {
     let (_, answer) = test(&daemon, "", json!({"url": camera.url() + "?main"}));
     assert_eq!((&answer["ok"], answer.get("picture")), (&json!(true), None));
     assert!(answer["no_picture"].as_str().unwrap().contains("`gate`"));
+
+    let mistake = format!("{}rotate = 45\n{left_half}", stream("gate", &camera.url()));
+    let (_, answer) = test(&writable().start(&mistake), "", json!({"url": camera.url()}));
+    assert_eq!((&answer["ok"], answer.get("picture")), (&json!(true), None));
 }
 
 #[test]

@@ -9,7 +9,6 @@ mod file;
 mod rows;
 mod sheet;
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -178,15 +177,7 @@ impl Installation {
 
 impl Plan {
     fn new(cameras: Vec<Camera>, problems: Vec<Problem>, existing: &Config, replace: bool) -> Self {
-        let mut users = HashMap::<_, Vec<_>>::new();
-        for (name, stream) in &existing.streams {
-            for settings in stream.sources() {
-                users
-                    .entry(settings.source.without_login())
-                    .or_default()
-                    .push(name);
-            }
-        }
+        let users = existing.camera_addresses();
         let mut plan = Self {
             problems,
             ..Self::default()
@@ -208,12 +199,16 @@ impl Plan {
                     );
                     problems.push(Problem::new(camera.row, "name", text));
                 }
+                Some(_) if existing.would_lose_password(&camera.name, &camera.keys) => {
+                    let text = "the stored one is not sent to a new URL; give it in the row";
+                    problems.push(Problem::new(camera.row, "password", text));
+                }
                 _ => {}
             }
             for (key, address) in camera.addresses() {
                 let names = users
                     .get(&address)
-                    .filter(|names| !names.contains(&&camera.name));
+                    .filter(|names| !names.contains(camera.name.as_str()));
                 if let Some(other) = names.and_then(|names| names.first()) {
                     let text = format!("duplicate: the camera `{other}` has the same address");
                     problems.push(Problem::new(camera.row, key, text));
