@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::cost::Cost;
 use super::preprocess::Preprocessor;
 use super::sessions::{BatchSizes, Purpose, Sessions, lock_loading};
 use super::settings::cannot_use;
 use super::vectors::{softmax, unit_length};
 use crate::backend::onnx::{Provider, SessionFactory};
-use crate::geometry::Size;
 use crate::model::network::{
     EmbeddingId, Labels, Meaning, ModelOptions, ModelSource, VectorNetwork, embedding_files,
 };
@@ -112,19 +110,11 @@ impl ImageModelFiles {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct ImageModelInfo {
-    /// The length of each vector.
-    pub outputs: usize,
-    pub input_size: Size,
-    pub provider: &'static str,
-    pub cost: Cost,
-}
-
 /// An image model on one device. Every call takes the queue that it was loaded with, on the thread
 /// that loaded it: ONNX Runtime keeps its CUDA state for each thread.
 pub struct ImageModel<B: Backend> {
-    info: ImageModelInfo,
+    provider: Provider,
+    vector_len: usize,
     preprocessor: Preprocessor,
     sessions: Sessions<B>,
     activation: Activation,
@@ -158,12 +148,8 @@ impl<B: Backend> ImageModel<B> {
             .collect::<Result<_>>()?;
         queue.wait()?;
         Ok(Self {
-            info: ImageModelInfo {
-                outputs: len,
-                input_size: network.input_size,
-                provider: factory.provider().name(),
-                cost: Cost::of_network(network.weight_bytes),
-            },
+            provider: factory.provider(),
+            vector_len: len,
             preprocessor: Preprocessor {
                 params: network.preprocessing,
                 input_size: network.input_size,
@@ -175,8 +161,8 @@ impl<B: Backend> ImageModel<B> {
         })
     }
 
-    pub fn info(&self) -> &ImageModelInfo {
-        &self.info
+    pub fn provider(&self) -> &'static str {
+        self.provider.name()
     }
 
     /// The most images that one call takes.
@@ -190,7 +176,7 @@ impl<B: Backend> ImageModel<B> {
         require(images.len() <= self.max_batch(), || {
             format!("a network cannot take {} images at once", images.len())
         })?;
-        let len = self.info.outputs;
+        let len = self.vector_len;
         let (mut rest, mut readbacks) = (images, Vec::new());
         for copy in &mut self.outputs {
             if rest.is_empty() {

@@ -32,7 +32,7 @@ pub use cost::Cost;
 pub use crops::{CropPlan, CropPlanner, MAX_CROPS, RegionDetection};
 pub use detect::{Detect, Input, InputShape, ModelInfo};
 pub use filter::Filter;
-pub use image_model::{ImageModel, ImageModelFiles, ImageModelInfo, ImageModelSettings, ImageTask};
+pub use image_model::{ImageModel, ImageModelFiles, ImageModelSettings, ImageTask};
 pub use model::ModelFiles;
 pub use prompts::Prompts;
 #[cfg(test)]
@@ -42,6 +42,6 @@ pub use sessions::Purpose;
 pub use settings::{CascadeSettings, ModelSettings, NetworkSettings, Regions};
 pub use text_model::{TextError, TextModel, check_text};
 pub use vectors::{cosine, unit_length};
-pub use vote::{DEFAULT_MIN_PROBABILITY, Vote, vote};
+pub use vote::{DEFAULT_MIN_PROBABILITY, vote};
 
 pub use crate::model::network::EmbeddingId;

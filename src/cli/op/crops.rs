@@ -75,7 +75,7 @@ impl CropArgs {
             _ => Purpose::Streams,
         };
         let mut model = files.load(queue, cache_dir().as_deref(), purpose)?;
-        tracing::info!(provider = model.info().provider, "the network is loaded");
+        tracing::info!(provider = model.provider(), "the network is loaded");
 
         let (mut results, mut frame) = (Vec::new(), DeviceFrame::default());
         for path in &self.images {

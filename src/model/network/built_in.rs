@@ -156,11 +156,6 @@ impl BuiltIn {
         detectors.map(|model| model.name)
     }
 
-    pub fn embedding_names() -> impl Iterator<Item = &'static str> {
-        let models = BUILT_INS.iter().filter(|model| model.siglip().is_some());
-        models.map(|model| model.name)
-    }
-
     pub(super) fn siglip(&self) -> Option<&Siglip> {
         match &self.role {
             Role::Embedding(siglip) => Some(siglip),

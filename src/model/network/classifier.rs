@@ -19,7 +19,6 @@ const KIND: &str = "an image classifier";
 
 pub struct Classifier {
     pub graph: ImageGraph,
-    pub weight_bytes: u64,
     pub processor: ImageProcessor,
     /// The length of the output, if the file fixes it.
     pub classes: Option<usize>,
@@ -78,7 +77,7 @@ impl Classifier {
                 Labels::how_to_name(&file)
             ),
         };
-        let (weight_bytes, classes) = (info.weight_bytes(), output.vector_len());
+        let classes = output.vector_len();
         Ok(Self {
             graph: ImageGraph::new(
                 KIND,
@@ -88,7 +87,6 @@ impl Classifier {
                 vec![output.name],
                 options.precision,
             )?,
-            weight_bytes,
             processor: own.processor,
             classes,
             labels,

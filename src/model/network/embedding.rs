@@ -149,7 +149,6 @@ pub fn embedding_output<'a>(tower: &str, info: &'a GraphInfo) -> Result<&'a Tens
 
 pub struct ImageTower {
     pub graph: ImageGraph,
-    pub weight_bytes: u64,
     pub processor: ImageProcessor,
     pub id: EmbeddingId,
 }
@@ -176,7 +175,6 @@ impl ImageTower {
         }
         let outputs = vec![embedding_output("image", &info)?.name.clone()];
         Ok(Self {
-            weight_bytes: info.weight_bytes(),
             graph: ImageGraph::new(KIND, source, graph, info, outputs, precision)?,
             processor,
             id,

@@ -23,8 +23,6 @@ pub struct VectorNetwork {
     pub input_size: Size,
     pub preprocessing: Params,
     pub meaning: Meaning,
-    /// The size of the weights that a run reads.
-    pub weight_bytes: u64,
 }
 
 /// What a network's vector holds.
@@ -58,7 +56,6 @@ impl VectorNetwork {
         }
         Self::new(
             found.graph,
-            found.weight_bytes,
             found.processor,
             meaning,
             options,
@@ -79,7 +76,6 @@ impl VectorNetwork {
         let meaning = Meaning::Embedding(found.id);
         Self::new(
             found.graph,
-            found.weight_bytes,
             found.processor,
             meaning,
             options,
@@ -88,7 +84,6 @@ impl VectorNetwork {
 
     fn new(
         graph: ImageGraph,
-        weight_bytes: u64,
         processor: ImageProcessor,
         meaning: Meaning,
         options: ModelOptions,
@@ -101,7 +96,6 @@ impl VectorNetwork {
             graph,
             input_size,
             meaning,
-            weight_bytes,
         })
     }
 

@@ -79,7 +79,7 @@ fn time<B: Backend>(
     Ok(Throughput {
         crops_per_second: crops as f64 / start.elapsed().as_secs_f64(),
         model: settings.to_string(),
-        provider: model.info().provider,
+        provider: model.provider(),
         batch: images.len(),
     })
 }

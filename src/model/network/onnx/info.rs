@@ -127,12 +127,6 @@ impl GraphInfo {
         (is_vector && output.scalar != Some(Scalar::I64)).then_some(output)
     }
 
-    /// The size of its weights in FP32.
-    pub fn weight_bytes(&self) -> u64 {
-        let len = |shape: &Vec<i64>| shape.iter().map(|&len| len as f64).product::<f64>();
-        (4.0 * self.weights.values().map(len).sum::<f64>()) as u64
-    }
-
     /// For a message.
     pub fn describe_outputs(&self) -> String {
         let outputs: Vec<_> = self.outputs.iter().map(ToString::to_string).collect();
