@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import shutil
+import time
 import unittest
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -39,6 +40,8 @@ def chromium():
 
 
 def new_page(**options):
+    # Where it is about noon, so that no test of today's totals runs across midnight.
+    options.setdefault("timezone_id", f"Etc/GMT{time.gmtime().tm_hour - 12:+}")
     page = chromium().new_page(permissions=["clipboard-read", "clipboard-write"], locale="en-GB", **options)
     page.set_default_timeout(TIMEOUT_SECONDS * 1000)
     if os.environ.get("DASHBOARD_FROM_DISK"):

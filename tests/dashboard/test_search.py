@@ -70,7 +70,7 @@ class Search(BrowserTest):
         self.screenshot("live")
         self.follow("Events")
         self.field("Attribute").select_option("colour: blue")
-        expect(self.page.locator(".events li", has_text=re.compile("north|west"))).to_have_count(0)
+        self.until("only the blue camera's events", lambda: set(self.page.locator(".events .quiet a").all_text_contents()) == {"south"})
         expect(self.page.locator(".events .chip").first).to_have_text("colour: blue")
         self.screenshot("events")
         self.follow("Counts")

@@ -18,7 +18,7 @@ const DELAY_MS = { few: 100, many: 500 };
 const isTroubled = ({ state, health }) => (state === "up" ? health.length > 0 : state !== "disabled");
 
 const SHOWN = new Map([
-  ["", ["All cameras", () => true]],
+  ["", ["All", () => true]],
   ["attention", ["Need attention", isTroubled]],
   ["busy", ["With objects in view", ({ objects }) => objects > 0]],
   ["disabled", ["Disabled", ({ state }) => state === "disabled"]],
@@ -98,7 +98,7 @@ export function wallPage(signal) {
   const filters = filterBar(
     textFilter("q", "Search cameras", "Name or address"),
     selectFilter("show", "Show", () => [...SHOWN].map(([key, [words]]) => [key, words])),
-    selectFilter("node", "Node", () => [["", "All nodes"], ...(status.fleet?.nodes ?? []).map(({ name }) => [name, name])]),
+    selectFilter("node", "Node", () => [["", "All"], ...(status.fleet?.nodes ?? []).map(({ name }) => [name, name])]),
     selectFilter("view", "View", () => (may("pictures") ? [["", "Pictures"], ["list", "List"]] : [["", "List"]])),
   );
   const watch = whileVisible(signal);
