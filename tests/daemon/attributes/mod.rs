@@ -221,13 +221,19 @@ fn the_thumbnail_is_the_best_view_even_if_a_stop_ends_its_track() {
     let model = colour_embedder(&workspace.path(""));
     let search = format!("[search]\nenabled = true\nmodel = {model:?}\n");
     let mut daemon = workspace.start(&(search.clone() + &gate("")));
-    let track = wait_for("a large square", || {
+    let mut shed_while_small = None;
+    // A loaded machine sheds views, and the test then waits for the next square.
+    let path = wait_for("a square that has grown with no view shed", || {
         let messages = daemon.messages();
         let object = &select(&messages, "gate", "frame").pop()?["objects"][0];
-        let is_large = (70..85).contains(&object["box"][3].as_u64()?);
-        is_large.then(|| object["track_uuid"].as_str().unwrap().to_owned())
+        let (track, height) = (object["track_uuid"].as_str()?, object["box"][3].as_u64()?);
+        let path = format!("/api/v1/tracks/{track}/thumbnail.jpg");
+        let shed = (path.clone(), daemon.metric("sightd_views_shed_total", ""));
+        if height < 45 && daemon.open(&path, "").0 == 200 {
+            shed_while_small = Some(shed.clone());
+        }
+        ((70..85).contains(&height) && shed_while_small == Some(shed)).then_some(path)
     });
-    let path = format!("/api/v1/tracks/{track}/thumbnail.jpg");
     assert!(decode(&daemon.bytes(&path)).height() < 50);
     daemon.stop();
 
