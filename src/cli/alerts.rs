@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use super::control::SYSTEM_CONFIG;
+use crate::store::SYSTEM_CONFIG;
 use crate::alerts;
 use crate::secret::redact;
 use crate::spec::{Config, SecretFiles};

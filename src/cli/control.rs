@@ -13,11 +13,7 @@ use reqwest::{Client, Method, RequestBuilder};
 use crate::daemon::control::{CONFIG_ROUTE, RELOAD_ROUTE, SocketPath};
 use crate::http::ReloadResult;
 use crate::spec;
-use crate::store::{self, FileId};
-
-/// The config and the state folder of the systemd unit.
-pub const SYSTEM_CONFIG: &str = "/etc/sightd/sightd.toml";
-const SYSTEM_STATE_FOLDER: &str = "/var/lib/sightd";
+use crate::store::{self, FileId, SYSTEM_CONFIG, SYSTEM_STATE_FOLDER};
 
 /// How long the daemon may take to say which config it runs.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);

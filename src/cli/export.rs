@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::control::SYSTEM_CONFIG;
 use super::output;
 use crate::spec::{self, Passwords, Records};
-use crate::store;
+use crate::store::{self, SYSTEM_CONFIG};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +20,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let folder = store::state_folder(spec::stated_state_dir(&args.config)?.as_deref())?;
+    let stated = spec::stated_state_dir(&args.config)?;
+    let folder = store::state_folder_of(&args.config, stated.as_deref())?;
     let passwords = if args.with_passwords {
         Passwords::Include
     } else {

@@ -10,7 +10,7 @@ use clap::Subcommand;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use super::control::SYSTEM_CONFIG;
+use crate::store::SYSTEM_CONFIG;
 use super::output;
 use crate::fleet::{self, Assignment, FleetSettings, NodeState, Overview};
 use crate::spec::{Config, SecretFiles};

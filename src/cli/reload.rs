@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::control::{RunningDaemon, SYSTEM_CONFIG, chosen_config};
+use super::control::{RunningDaemon, chosen_config};
+use crate::store::SYSTEM_CONFIG;
 use crate::spec::{Config, SecretFiles};
 
 #[derive(clap::Args)]

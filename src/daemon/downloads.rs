@@ -47,7 +47,8 @@ fn sources_of(config: &Config) -> impl Iterator<Item = &ModelSource> {
 
 impl Downloads {
     /// Waits for the downloads instead, and fails if one does, where no stream could run meanwhile.
-    /// So it does in a fleet, where this node would take leases on streams that it cannot run.
+    /// So it does in a fleet, where this node would take leases on streams that it cannot run. A model
+    /// that only the API's records name never stops the start.
     pub async fn start(config: &Config) -> Result<Self> {
         let mut downloads = Self::default();
         for source in sources_of(config) {
@@ -72,11 +73,15 @@ impl Downloads {
                 .values()
                 .any(can_run);
         if config.fleet.is_some() || !is_of_use {
-            for model in downloads.missing {
-                let (source, result) = attempt(model.source, Duration::ZERO).await;
-                result.with_context(|| format!("cannot use the model {source}"))?;
+            for model in std::mem::take(&mut downloads.missing) {
+                let (source, result) = attempt(model.source.clone(), Duration::ZERO).await;
+                let is_of_files = sources_of(config.files().config()).any(|one| *one == source);
+                if result.is_err() && !is_of_files {
+                    downloads.missing.push(model);
+                } else {
+                    result.with_context(|| format!("cannot use the model {source}"))?;
+                }
             }
-            return Ok(Self::default());
         }
         for model in &downloads.missing {
             downloads

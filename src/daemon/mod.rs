@@ -247,7 +247,12 @@ impl Daemon {
         }
         for error in detectors.classifier_errors(&config) {
             // Once the API has changed the streams, the files may not be at fault.
-            if config.records.is_empty() && !matches!(on_error, OnStreamError::KeepRunning) {
+            let is_fatal = match on_error {
+                OnStreamError::Fail => config.records.is_empty(),
+                OnStreamError::StreamDown => !config.api_may_change_streams(),
+                OnStreamError::KeepRunning => false,
+            };
+            if is_fatal {
                 return Err(error.into());
             }
             warn!("{error}");

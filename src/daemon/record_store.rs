@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tracing::{debug, error};
+use tracing::{debug, error, warn};
 
 use crate::fleet::{SharedConfig, SharedContent};
 use crate::log_throttle::LogThrottle;
@@ -43,7 +43,16 @@ impl RecordStore {
             failure_log: LogThrottle::per_minute(),
         };
         let records = match store.read_shared(&saved).await {
-            Ok((merged, _)) => Arc::new(merged),
+            Ok((merged, _)) => {
+                for (section, name) in saved.local_ones_replaced_in(&merged) {
+                    warn!(
+                        "the fleet's {}.{name} replaces the one that was stored on a single server, \
+                         with its rules and masks",
+                        section.name()
+                    );
+                }
+                Arc::new(merged)
+            }
             // Joining the fleet reports it.
             Err(error) => {
                 debug!("starting with this node's copy of the API's records: {error:#}");

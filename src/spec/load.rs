@@ -54,7 +54,7 @@ impl FileConfig {
     /// The records in the state folder, for a command that is not the daemon.
     pub fn stored_records(&self) -> Result<Records, Error> {
         let state_dir = self.config().server.state_dir.as_deref();
-        let Ok(folder) = store::state_folder(state_dir) else {
+        let Ok(folder) = store::state_folder_of(self.main_path(), state_dir) else {
             return Ok(Records::default());
         };
         match Records::read(&folder) {
@@ -82,6 +82,12 @@ impl Config {
         Ok(config)
     }
 
+    /// Whether the API may have added, changed or deleted a stream, here or on another node.
+    pub fn api_may_change_streams(&self) -> bool {
+        let shares_records = self.fleet.iter().any(|fleet| fleet.secret.is_some());
+        !self.records.is_empty() || self.access.allows_writing() || shares_records
+    }
+
     /// Fails if an alert of the files has an error that the API's records cannot have caused.
     pub fn check_alerts_of_files(&self) -> Result<(), Error> {
         const KEYS_ABOUT_STREAMS: [&str; 5] = ["streams", "lines", "zones", "labels", "attributes"];
@@ -91,7 +97,7 @@ impl Config {
                 .first()
                 .is_some_and(|key| KEYS_ABOUT_STREAMS.contains(&key.as_str()));
             matches!(error.table(), Some(("alerts", name)) if self.files().defines(super::Section::Alerts, name))
-                && (self.records.is_empty() || !is_about_streams)
+                && !(is_about_streams && self.api_may_change_streams())
         };
         self.problems
             .iter()

@@ -35,7 +35,7 @@ const NAMED_SECTIONS: [(&str, usize); 5] = [
 pub struct SpecFile {
     /// Without the keys and tables that did not deserialise.
     pub spec: Spec,
-    path: Arc<Path>,
+    pub(super) path: Arc<Path>,
     /// `None` for the API.
     lines: Option<KeyLines>,
     /// The tables from which a key was removed because of an error.

@@ -10,6 +10,9 @@ use anyhow::{Context, Result, bail};
 /// Only the owner has access, since the folder holds images of people.
 const PRIVATE: u32 = 0o700;
 const LOCK_FILE: &str = "lock";
+/// The config and the state folder of the systemd unit.
+pub const SYSTEM_CONFIG: &str = "/etc/sightd/sightd.toml";
+pub const SYSTEM_STATE_FOLDER: &str = "/var/lib/sightd";
 
 /// The `configured` state folder, or else that of the systemd unit, or else the user's.
 pub fn state_folder(configured: Option<&Path>) -> Result<PathBuf> {
@@ -23,6 +26,15 @@ pub fn state_folder(configured: Option<&Path>) -> Result<PathBuf> {
         .or_else(of_unit)
         .or_else(of_user)
         .context("this user has no home folder to keep events in; set `state_dir` in [server]")
+}
+
+/// The state folder of the daemon that runs `config`, for a command. Unlike that daemon, a command
+/// gets no folder from systemd.
+pub fn state_folder_of(config: &Path, configured: Option<&Path>) -> Result<PathBuf> {
+    let of_unit = Path::new(SYSTEM_STATE_FOLDER);
+    let is_of_unit = of_unit.is_dir()
+        && FileId::at(config).is_some_and(|id| FileId::at(Path::new(SYSTEM_CONFIG)) == Some(id));
+    state_folder(configured.or(is_of_unit.then_some(of_unit)))
 }
 
 pub fn create_private_folder(folder: &Path) -> io::Result<()> {

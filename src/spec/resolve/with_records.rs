@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use super::detect::DetectKeys;
 use super::{Resolver, Tables, alert, picture, stream};
+use crate::alerts::AlertSettings;
 use crate::frame::{PictureSettings, PrivacyMask};
 use crate::model::network::ModelSource;
 use crate::spec::alert_types::AlertSpec;
 use crate::spec::errors::ConfigErrors;
 use crate::spec::locations::Location;
 use crate::spec::parse::SpecFile;
-use crate::spec::stored::{Keys, Records, Section, effective_keys};
+use crate::spec::stored::{Keys, MaskedPicture, Record, Records, Section, effective_keys, rotation};
 use crate::spec::types::StreamSpec;
 use crate::spec::{Config, Error, SecretFiles, StreamConfig, limits};
 
@@ -132,20 +133,18 @@ impl FileConfig {
             records: records.clone(),
             ..self.config.clone()
         };
-        let mut orphans = Vec::new();
         for (name, keys, record) in records.iter(Section::Streams) {
             if keys.contains_key("url") || self.defines(Section::Streams, name) {
-                self.add_stream(&mut config, name, keys);
+                self.add_stream(&mut config, name, keys, record);
             } else {
                 config.warnings.push(format!(
                     "the API has stored rules or masks for `{name}`, which no config file defines any \
                      longer; they apply again if one does, until DELETE /api/v1/streams/{name}"
                 ));
-                orphans.extend(record.address.as_ref().map(|address| (name, keys, address)));
             }
         }
-        for (name, keys, address) in orphans {
-            self.carry_masks(&mut config, name, keys, address);
+        for (name, keys, record) in records.iter(Section::Streams) {
+            self.carry_masks(&mut config, name, keys, record);
         }
         if let Some(unreadable) = &records.unreadable {
             config.warnings.push(unreadable.reason.clone());
@@ -165,14 +164,14 @@ impl FileConfig {
         config
     }
 
-    fn add_stream(&self, config: &mut Config, name: &str, record: &Keys) {
+    fn add_stream(&self, config: &mut Config, name: &str, keys: &Keys, record: &Record) {
         let key = ["streams", name];
         let location = match self.config.locations.get(&key) {
             Some(file) => Location::api_over(file),
             None => Location::api(),
         };
         if self.defines(Section::Streams, name) {
-            if record.contains_key("url") {
+            if keys.contains_key("url") {
                 config.warnings.push(format!(
                     "a config file now defines the camera `{name}`, and its connection wins; the API's \
                      other keys still apply, until DELETE /api/v1/streams/{name}"
@@ -184,7 +183,17 @@ impl FileConfig {
             }
         }
         config.locations.insert(&key, location);
-        match self.resolve_stream(config, name, record) {
+        if let Some(MaskedPicture { rotate, .. }) = record.masked
+            && rotate != rotation(self, name, keys)
+        {
+            let problem = format!(
+                "the privacy masks that the API stored were drawn with `rotate = {rotate}`, and would \
+                 move; remove them through the API first, and draw them again afterwards"
+            );
+            let error = config.locations.error("streams", name, problem);
+            return config.keep_down(name, error.in_field(&["rotate"]));
+        }
+        match self.resolve_stream(config, name, keys) {
             Ok((mut stream, detect)) => {
                 detect.apply(name, &mut stream, config);
                 config.streams.insert(name.to_owned(), stream);
@@ -226,17 +235,29 @@ impl FileConfig {
         })
     }
 
-    /// Gives the masks that were stored for the camera `name` to the cameras that are now at its
-    /// `address`, so that renaming it in its file uncovers nothing.
-    fn carry_masks(&self, config: &mut Config, name: &str, keys: &Keys, address: &str) {
+    /// If the file's camera `name` is no longer where its masks were drawn, gives them to the cameras
+    /// that are there now. So renaming it uncovers nothing, even if another camera takes its name.
+    fn carry_masks(&self, config: &mut Config, name: &str, keys: &Keys, record: &Record) {
+        let Some(MaskedPicture {
+            address: Some(address),
+            rotate,
+        }) = &record.masked
+        else {
+            return;
+        };
+        let is_there = |stream: &StreamConfig| stream.source.source.without_login() == *address;
+        let has_error = self.defines(Section::Streams, name) && self.stream(name).is_none();
+        if has_error || self.config.streams.get(name).is_some_and(is_there) {
+            return;
+        }
         let masks = self.masks_of(name, keys);
-        let streams = config.streams.iter();
-        let at_address =
-            streams.filter(|(_, stream)| stream.source.source.without_login() == address);
+        let at_address = config.streams.iter().filter(|(_, stream)| is_there(stream));
         for renamed in Vec::from_iter(at_address.map(|(name, _)| name.clone())) {
             config.warnings.push(format!(
                 "`{renamed}` has the address that `{name}` had, so the masks stored for `{name}` cover it too"
             ));
+            let its_keys = config.records.keys(Section::Streams, &renamed).cloned();
+            let is_turned = *rotate != rotation(self, &renamed, &its_keys.unwrap_or_default());
             let Some(stream) = config.streams.get_mut(&renamed) else {
                 continue;
             };
@@ -245,9 +266,9 @@ impl FileConfig {
                 name: format!("{} (of {name})", mask.name),
                 points: mask.points.clone(),
             }));
-            if masks.is_none() || own.len() > limits::MASKS {
+            if is_turned || masks.is_none() || own.len() > limits::MASKS {
                 let problem =
-                    format!("it cannot take the masks stored for `{name}`, which had its address");
+                    format!("it cannot take the masks stored for `{name}`, which had its address and `rotate = {rotate}`");
                 config.keep_down(
                     &renamed,
                     config.locations.error("streams", &renamed, problem),
@@ -268,10 +289,7 @@ impl FileConfig {
     }
 
     fn add_alerts(&self, config: &mut Config, records: &Records) {
-        let known = alert::Known {
-            sinks: self.config.locations.names("sinks").collect(),
-            streams: config.problems.is_empty().then_some(&config.streams),
-        };
+        let known = self.known(config.problems.is_empty().then_some(&config.streams));
         let mut errors = ConfigErrors::default();
         let mut tables = Tables {
             files: &self.files,
@@ -284,7 +302,6 @@ impl FileConfig {
             |resolver, spec| alert::resolve(resolver, spec, &known),
         );
         let mut problems = Vec::from_iter(errors.iter().cloned());
-        let table = SpecFile::of_api(self.main_folder());
         for (name, keys, _) in records.iter(Section::Alerts) {
             if self.defines(Section::Alerts, name) {
                 config.warnings.push(format!(
@@ -293,21 +310,47 @@ impl FileConfig {
                 continue;
             }
             config.locations.insert(&["alerts", name], Location::api());
-            let spec = keys
-                .to_spec(Section::Alerts, name)
-                .map_err(|error| vec![error]);
-            let resolved = spec.and_then(|spec| {
-                resolve_table(&table, ["alerts", name], |resolver| {
-                    alert::resolve(resolver, &spec, &known)
-                })
-            });
-            match resolved {
+            match self.resolve_alert(name, keys, &known) {
                 Ok(alert) => alerts.extend([(name.clone(), alert)]),
                 Err(errors) => problems.extend(errors),
             }
         }
         config.alerts = alerts;
         config.problems.extend(problems);
+    }
+
+    /// The errors of the stored alert `name`, if there is one. While a stream has an error,
+    /// [`Self::with_records`] checks no alert's names, but a write must still not store a wrong one.
+    pub(in crate::spec) fn check_stored_alert(&self, config: &Config, name: &str) -> Vec<Error> {
+        let known = self.known(Some(&config.streams));
+        let keys = config.records.keys(Section::Alerts, name);
+        let errors = keys.and_then(|keys| self.resolve_alert(name, keys, &known).err());
+        errors.unwrap_or_default()
+    }
+
+    fn known<'a>(&'a self, streams: Option<&'a BTreeMap<String, StreamConfig>>) -> alert::Known<'a> {
+        let sinks = self.config.locations.names("sinks").collect();
+        alert::Known { sinks, streams }
+    }
+
+    fn resolve_alert(
+        &self,
+        name: &str,
+        keys: &Keys,
+        known: &alert::Known,
+    ) -> Result<AlertSettings, Vec<Error>> {
+        let spec: AlertSpec = keys
+            .to_spec(Section::Alerts, name)
+            .map_err(|error| vec![error])?;
+        let table = SpecFile::of_api(self.main_folder());
+        resolve_table(&table, ["alerts", name], |resolver| {
+            alert::resolve(resolver, &spec, known)
+        })
+    }
+
+    /// The main config file, unless it could not be read.
+    pub(in crate::spec) fn main_path(&self) -> &Path {
+        self.files.first().map_or(Path::new(""), |file| &file.path)
     }
 
     fn main_folder(&self) -> &Path {

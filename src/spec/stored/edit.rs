@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::file_camera::{difference, file_keys, flattened};
 use super::keys::error_at;
-use super::{Keys, Records, Section, effective_keys, login};
+use super::records::MaskedPicture;
+use super::{Keys, Records, Section, effective_keys, login, rotation};
 use crate::spec::alert_types::AlertSpec;
 use crate::spec::resolve::check_name;
 use crate::spec::types::StreamSpec;
@@ -221,6 +222,12 @@ impl<'a> Draft<'a> {
                 self.errors.push(error("name", problem));
                 continue;
             }
+            let rotation_with = |keys: &Keys| rotation(self.config.files(), name, keys);
+            let keeps_masks = keys.contains_key("masks") && !given.contains_key("masks");
+            if keeps_masks && record.as_ref().map(rotation_with) != stored.map(rotation_with) {
+                let problem = "it would move the camera's privacy masks; change both together";
+                self.errors.push(error("rotate", problem));
+            }
             for key in login::URL_KEYS {
                 let Some(url) = record.as_ref().and_then(|keys| login::camera_at(keys, key)) else {
                     continue;
@@ -325,12 +332,14 @@ impl<'a> Draft<'a> {
             removed: before.into_keys().collect(),
         });
         if action != Action::Unchanged {
-            let has_masks = record
-                .as_ref()
-                .is_some_and(|keys| keys.contains_key("masks"));
-            let camera = files.config().streams.get(name).filter(|_| has_masks);
-            let address = camera.map(|stream| stream.source.source.without_login());
-            self.records.set(section, name, record, address);
+            let with_masks = record.as_ref().filter(|keys| keys.contains_key("masks"));
+            let camera = files.config().streams.get(name);
+            let masked = with_masks.map(|keys| MaskedPicture {
+                address: camera.map(|stream| stream.source.source.without_login()),
+                rotate: rotation(files, name, keys),
+            });
+            let is_shared = self.config.fleet.is_some();
+            self.records.set(section, name, record, masked, is_shared);
         }
     }
 
@@ -339,6 +348,11 @@ impl<'a> Draft<'a> {
         let config = self.config.files().with_records(Arc::new(self.records));
         self.errors
             .extend(config.problems_of(&self.changes, self.config));
+        for change in &self.changes {
+            if change.section == Section::Alerts && self.errors.is_empty() {
+                self.errors = config.files().check_stored_alert(&config, &change.name);
+            }
+        }
         let mut created = self
             .changes
             .iter()

@@ -64,6 +64,15 @@ pub fn effective_keys(files: &FileConfig, name: &str, record: &Keys) -> Keys {
     keys
 }
 
+/// The `rotate` with which the stream `name` runs, given the keys of its `record`.
+pub fn rotation(files: &FileConfig, name: &str, record: &Keys) -> i64 {
+    let own = match files.stream(name) {
+        Some((_, spec)) => spec.rotate,
+        None => record.get("rotate").and_then(Value::as_i64),
+    };
+    own.or(files.default_keys().rotate).unwrap_or(0)
+}
+
 /// The record that gives a camera with the keys `file` the keys `wanted`. `written` is `wanted` with
 /// its nulls, each of which removes something of the file's.
 pub fn difference(

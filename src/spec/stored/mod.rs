@@ -16,7 +16,8 @@ mod view;
 
 pub use edit::{Action, Change, Edit, EditError, Edited, Precondition};
 pub use export::Passwords;
-pub(super) use file_camera::effective_keys;
+pub(super) use file_camera::{effective_keys, rotation};
 pub use keys::Keys;
+pub(super) use records::{MaskedPicture, Record};
 pub use records::{RECORDS_FILE, Records, Section, Unreadable};
 pub use view::{Summary, TableView};

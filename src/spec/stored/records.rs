@@ -12,6 +12,8 @@ use super::Keys;
 
 pub const RECORDS_FILE: &str = "records.json";
 const FORMAT: u32 = 1;
+/// The version of what a single server writes, which never replaces a record of a fleet.
+const LOCAL: u64 = 0;
 /// How many deletions of each section a fleet remembers, for nodes that were away.
 const MAX_DELETIONS: usize = 4096;
 
@@ -34,15 +36,23 @@ impl Section {
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
-    /// How often the name has been written.
+    /// How often the name has been written in a fleet; [`LOCAL`] if a single server wrote it last.
     version: u64,
     /// Unique to this write, and ordered by time.
     pub id: Uuid,
     /// `None` marks a deletion.
     keys: Option<Keys>,
-    /// Where the file's camera was when its masks were stored, so that they follow it to a new name.
+    /// Set if `keys` has masks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masked: Option<MaskedPicture>,
+}
+
+/// The picture on which a record's masks were drawn. A config file may change it later.
+#[derive(Serialize, Deserialize)]
+pub struct MaskedPicture {
+    /// That of a file's camera, so that the masks follow it to a new name.
     pub address: Option<String>,
+    pub rotate: i64,
 }
 
 /// Without the address, which may hold a password.
@@ -151,7 +161,7 @@ impl Records {
         records.filter_map(|(name, record)| Some((name, record.keys.as_ref()?, &**record)))
     }
 
-    pub(super) fn keys(&self, section: Section, name: &str) -> Option<&Keys> {
+    pub(in crate::spec) fn keys(&self, section: Section, name: &str) -> Option<&Keys> {
         self.table(section).get(name)?.keys.as_ref()
     }
 
@@ -166,31 +176,42 @@ impl Records {
         section: Section,
         name: &str,
         keys: Option<Keys>,
-        address: Option<String>,
+        masked: Option<MaskedPicture>,
+        is_shared: bool,
     ) {
         let table = self.table_mut(section);
+        let next = table.get(name).map_or(LOCAL, |old| old.version) + 1;
         let record = Record {
-            version: table.get(name).map_or(0, |old| old.version) + 1,
+            version: if is_shared { next } else { LOCAL },
             id: Uuid::now_v7(),
             keys,
-            address,
+            masked,
         };
         table.insert(name.to_owned(), Arc::new(record));
     }
 
-    /// Takes each of `other`'s records that is later than its own. The order in which copies are
-    /// merged does not matter, so the nodes of a fleet agree again after NATS has lost its data.
+    /// Takes each of `other`'s records that is later than its own, so that the nodes of a fleet agree
+    /// again after NATS has lost its data. What it wrote as a single server always gives way.
     pub fn merge(&mut self, other: &Self) {
         for section in Section::ALL {
             let table = self.table_mut(section);
             for (name, theirs) in other.table(section) {
-                let own = table.get(name).map(|own| (own.version, own.id));
-                if own < Some((theirs.version, theirs.id)) {
+                let own = table.get(name).filter(|own| own.version != LOCAL);
+                if own.map(|own| (own.version, own.id)) < Some((theirs.version, theirs.id)) {
                     table.insert(name.clone(), theirs.clone());
                 }
             }
         }
         self.forget_deletions(true);
+    }
+
+    /// The section and the name of each record of a single server that `merged` has replaced.
+    pub fn local_ones_replaced_in<'a>(
+        &'a self,
+        merged: &'a Self,
+    ) -> impl Iterator<Item = (Section, &'a String)> {
+        let changed = self.changed_since(merged);
+        changed.filter(|&(section, name)| self.table(section)[name].version == LOCAL)
     }
 
     /// Only a fleet needs to remember deletions, and only the latest.

@@ -227,6 +227,86 @@ fn no_mask_is_lost_when_the_files_change() {
 }
 
 #[test]
+fn masks_follow_a_camera_whose_name_another_has_taken() {
+    let body = json!({ "masks": { "window": mask(0.5) } });
+    let records = put(&config(GATE), body).unwrap().records;
+    let file = GATE.replace("streams.gate", "streams.entrance")
+        + "[streams.gate]\nurl = 'rtsp://yard.example'";
+    let renumbered = load(&file, &records);
+    assert_eq!(masks(&renumbered, "entrance"), ["window (of gate)"]);
+    assert_eq!(masks(&renumbered, "gate"), ["window"]);
+    assert_eq!(renumbered.warnings.len(), 1);
+}
+
+#[test]
+fn a_rotation_that_would_move_stored_masks_is_refused() {
+    let body = json!({ "masks": { "window": mask(0.5) } });
+    let running = put(&config(GATE), body).unwrap();
+    for file in [
+        format!("{GATE}rotate = 90"),
+        format!("[defaults]\nrotate = 90\n{GATE}"),
+        GATE.replace("streams.gate", "streams.entrance") + "rotate = 90",
+    ] {
+        let turned = load(&file, &running.records);
+        let error = turned.check_reload_of(&running).unwrap_err();
+        assert!(error.problem().contains("`rotate = 0`"), "{error}");
+    }
+    let turned = load(&format!("{GATE}rotate = 90"), &running.records);
+    let redrawn = put(&turned, json!({ "masks": { "window": mask(0.2) } }));
+    assert_eq!(masks(&redrawn.unwrap(), "gate"), ["window"]);
+
+    let whole = json!({ "url": "rtsp://gate.example", "masks": { "window": mask(0.5) } });
+    let import = Edit::Many {
+        streams: vec![("gate".into(), keys(json!({ "rotate": 90 })))],
+        replace: true,
+    };
+    let imported = put(&config(""), whole).unwrap().edited(&import);
+    assert!(matches!(imported, Err(EditError::Invalid(errors)) if errors[0].field() == ["rotate"]));
+}
+
+#[test]
+fn an_alert_is_checked_while_a_stream_has_an_error() {
+    let folder = folder(&[("main.toml", &format!("{GATE}[streams.yard]\n"))]);
+    let (files, _) =
+        FileConfig::load_leniently(&folder.path().join("main.toml"), SecretFiles::Read);
+    let config = files.with_records(Arc::default());
+    assert_eq!(config.problems.len(), 1);
+    let alert = |stream| write(&config, Section::Alerts, "a", json!({ "streams": [stream] }));
+    assert_eq!(alert("gaet").unwrap_err(), "streams");
+    assert!(alert("yard").is_ok());
+}
+
+#[test]
+fn an_alert_that_names_a_deleted_camera_of_the_api_does_not_stop_the_start() {
+    let alert = format!("{GATE}[alerts.night]\nstreams = ['yard']\n");
+    let starts = |server: &str| {
+        let text = format!("{server}{alert}");
+        let folder = folder(&[("main.toml", &text), ("admin", &"a".repeat(32))]);
+        Config::load(&folder.path().join("main.toml"), SecretFiles::Read).is_ok()
+    };
+    assert!(starts("[server]\nstate_dir = 's'\nadmin_token_file = 'admin'\n"));
+    assert!(!starts(""));
+}
+
+#[test]
+fn a_server_that_joins_a_fleet_replaces_none_of_its_records() {
+    let camera = |priority| json!({ "url": "rtsp://gate.example", "priority": priority });
+    let fleet = config("[fleet]\nurl = 'nats://broker.example'\nnode = 'a'");
+    // The second stands for a record that an earlier single server has brought.
+    for theirs in [fleet, config("")] {
+        let theirs = put(&theirs, camera(1)).unwrap().records;
+        let alone = put(&put(&config(""), camera(2)).unwrap(), camera(3)).unwrap();
+        let alone = write(&alone, Section::Streams, "yard", camera(1)).unwrap();
+        let mut merged = Records::clone(&alone.records);
+        merged.merge(&theirs);
+        let names = |changed: Vec<(Section, &String)>| json!(Vec::from_iter(changed.iter().map(|one| one.1)));
+        assert_eq!(names(merged.changed_since(&theirs).collect()), json!(["yard"]));
+        let replaced = alone.records.local_ones_replaced_in(&merged);
+        assert_eq!(names(replaced.collect()), json!(["gate"]));
+    }
+}
+
+#[test]
 fn a_write_may_not_break_an_alert() {
     let zone = json!({ "zones": { "fence": mask(0.0) } });
     let with_zone = put(&config(GATE), zone).unwrap();

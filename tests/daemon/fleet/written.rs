@@ -5,6 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::delivery::crash;
 use crate::support::camera::Camera;
+use crate::support::sightd;
 use crate::writes::{GATE, as_admin, corner, create, delete, edit, race, read, running, writable};
 
 const SECRET: &str = "the-secret-that-the-nodes-of-this-fleet-share";
@@ -104,4 +105,25 @@ fn a_node_without_the_secret_says_so_and_takes_no_masked_camera() {
 
     assert!(a.reload(&fleet.config("a", SECRET_FILE)));
     wait_until("the mask", || running(&a, "c0", "masks") == ["window"]);
+}
+
+#[test]
+fn a_model_that_only_a_record_names_does_not_stop_a_nodes_start() {
+    let nats = Broker::nats(false);
+    let (fleet, workspace) = (FleetConfig::new(&[&nats], 1), workspace(SECRET));
+    let keys = json!({ "url": "rtsp://gate.example", "detect": ["car"] });
+    let gate = json!({ "version": 1, "id": uuid::Uuid::nil(), "keys": keys });
+    let records = json!({ "format": 1, "streams": { "gate": gate }, "alerts": {} });
+    std::fs::create_dir_all(workspace.path("state")).unwrap();
+    workspace.write("state/records.json", &records.to_string());
+    let (mut command, hub) = (sightd(), crate::relay::ClosedPort::new());
+    command
+        .env("HF_HUB_CACHE", workspace.path("hub"))
+        .env("HF_ENDPOINT", hub.url().replace("rtsp:", "http:"))
+        .env("NO_PROXY", "127.0.0.1")
+        .env_remove("HF_HUB_OFFLINE");
+    let a = workspace.start_with(&fleet.config("a", SECRET_FILE), &mut command);
+    wait_for_split([&a], [2]);
+    a.wait_for_log(&["cannot use the model", "will retry"]);
+    delete(&a, GATE).expect(204);
 }
