@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use crate::store::SYSTEM_CONFIG;
 use crate::alerts;
 use crate::secret::redact;
 use crate::spec::{Config, SecretFiles};
+use crate::store::SYSTEM_CONFIG;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use tracing::warn;
 
 use super::output;
 use crate::spec::{self, Passwords, Records};
@@ -27,7 +28,11 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         Passwords::Hide
     };
+    let records = Records::read(&folder)?;
+    if records.is_empty() {
+        warn!("the API has stored nothing in {}", folder.display());
+    }
     let mut out = output::open(None)?;
-    out.write_all(Records::read(&folder)?.to_toml(passwords)?.as_bytes())?;
+    out.write_all(records.to_toml(passwords)?.as_bytes())?;
     Ok(out.flush()?)
 }

@@ -10,10 +10,10 @@ use clap::Subcommand;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use crate::store::SYSTEM_CONFIG;
 use super::output;
 use crate::fleet::{self, Assignment, FleetSettings, NodeState, Overview};
 use crate::spec::{Config, SecretFiles};
+use crate::store::SYSTEM_CONFIG;
 
 #[derive(clap::Args)]
 pub struct Args {

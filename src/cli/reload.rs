@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::control::{RunningDaemon, chosen_config};
-use crate::store::SYSTEM_CONFIG;
 use crate::spec::{Config, SecretFiles};
+use crate::store::SYSTEM_CONFIG;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
 use super::Api;
-use super::messages::Choice;
+use super::messages::Subscribe;
 use super::peers::{self, Missing, Scope};
 use crate::fleet::{Failure, Roster, SHOW_LOST_FOR};
 
@@ -26,14 +26,14 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUE_CHUNKS: usize = 16;
 
 /// Adds the other nodes' events to the `local` response. The result ends when that does.
-pub fn merge(api: Arc<Api>, choice: Choice, local: Response) -> Response {
+pub fn merge(api: Arc<Api>, request: Subscribe, local: Response) -> Response {
     let (head, body) = local.into_parts();
     let (sender, receiver) = mpsc::channel(QUEUE_CHUNKS);
     let mut task = JoinSet::new();
     task.spawn(async move {
         tokio::select! {
             _ = relay(body.into_data_stream(), &sender) => {}
-            never = follow_all(&api, &choice, &sender) => match never {},
+            never = follow_all(&api, &request, &sender) => match never {},
         }
     });
     let chunks = stream::unfold((receiver, task), |(mut receiver, task)| async move {
@@ -64,7 +64,7 @@ fn running_nodes(api: &Api) -> Roster {
     peers::roster(api, Scope::Fleet, Timestamp::MAX)
 }
 
-async fn follow_all(api: &Api, choice: &Choice, sender: &Sender<Bytes>) -> Infallible {
+async fn follow_all(api: &Api, request: &Subscribe, sender: &Sender<Bytes>) -> Infallible {
     // Whether each node that was followed or named as missing has a follower now.
     let (mut followed, mut followers) = (BTreeMap::new(), FuturesUnordered::new());
     // A lost node gets no follower, but may only be cut off, and still be running its cameras.
@@ -88,7 +88,7 @@ async fn follow_all(api: &Api, choice: &Choice, sender: &Sender<Bytes>) -> Infal
         for (node, _) in nodes {
             let earlier = followed.insert(node.clone(), true);
             if earlier != Some(true) {
-                followers.push(follow(api, node, earlier.is_some(), choice, sender));
+                followers.push(follow(api, node, earlier.is_some(), request, sender));
             }
         }
         if trouble.is_some() != is_out_of_touch {
@@ -110,11 +110,11 @@ async fn follow(
     api: &Api,
     node: String,
     mut is_missing: bool,
-    choice: &Choice,
+    request: &Subscribe,
     sender: &Sender<Bytes>,
 ) -> String {
     while running_nodes(api).nodes.iter().any(|one| one.0 == node) {
-        let failure = match peers::open(api, &node, choice).await {
+        let failure = match peers::open(api, &node, request).await {
             Ok(reply) => {
                 if std::mem::take(&mut is_missing) {
                     let _ = sender

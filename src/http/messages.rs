@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Query, State};
+use axum::extract::{Extension, Query, State};
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
@@ -14,14 +14,17 @@ use prometheus::IntGauge;
 use schemars::JsonSchema;
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::peers::{Download, Scope};
 use super::{Api, ApiError, ApiState, fleet_messages};
+use crate::evidence::Medium;
 use crate::message::Kind;
 use crate::metrics::{Metrics, SinkCounters, SinkMetrics};
 use crate::publish::{Bus, Filter, MessageReceiver, Rate, Subscription};
+use crate::spec::Right;
 
 const MAX_SUBSCRIBERS: usize = 128;
 /// The capacity of each subscriber's queue.
@@ -49,7 +52,7 @@ impl Subscribers {
         }
     }
 
-    fn try_subscribe(&self, filter: Filter) -> Option<Subscriber> {
+    fn try_subscribe(&self, filter: Filter, right: Right) -> Option<Subscriber> {
         let slot = self.slots.clone().try_acquire_owned().ok()?;
         let counters = self.metrics.counters();
         let (subscription, receiver) = self.bus.subscribe(filter, QUEUE_BYTES, counters.clone());
@@ -57,6 +60,7 @@ impl Subscribers {
         Some(Subscriber {
             subscription: Some(subscription),
             receiver,
+            right,
             counters,
             closing: self.closing.clone(),
             count: self.count.clone(),
@@ -68,6 +72,7 @@ impl Subscribers {
 struct Subscriber {
     subscription: Option<Subscription>,
     receiver: MessageReceiver,
+    right: Right,
     counters: SinkCounters,
     closing: CancellationToken,
     count: IntGauge,
@@ -86,8 +91,20 @@ impl Subscriber {
             message = self.receiver.next() => message,
         }?;
         self.counters.delivered.inc();
+        if message.kind == Kind::Alert && self.right < Right::Pictures {
+            return Some(Event::default().data(without_pictures(&message.json)));
+        }
         Some(Event::default().data(&message.json))
     }
+}
+
+/// An alert's message without the paths of its pictures.
+fn without_pictures(alert: &str) -> String {
+    let mut fields: Map<String, Value> = serde_json::from_str(alert).unwrap_or_default();
+    for medium in Medium::PICTURES {
+        fields.remove(medium.name());
+    }
+    Value::Object(fields).to_string()
 }
 
 impl Drop for Subscriber {
@@ -111,6 +128,12 @@ pub struct Choice {
     scope: Scope,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Subscribe {
+    choice: Choice,
+    right: Right,
+}
+
 pub fn parse_kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
     let kind = |word| Kind::deserialize(StrDeserializer::new(word));
     types
@@ -122,31 +145,37 @@ pub fn parse_kinds(types: &str) -> Result<BTreeSet<Kind>, ApiError> {
 
 pub async fn subscribe(
     State(api): ApiState,
+    Extension(right): Extension<Right>,
     Query(choice): Query<Choice>,
 ) -> Result<Response, ApiError> {
-    let local = choice.clone().respond(api.clone()).await?;
-    Ok(match choice.scope {
+    let request = Subscribe { choice, right };
+    let local = request.clone().respond(api.clone()).await?;
+    Ok(match request.choice.scope {
         Scope::Local => local,
-        Scope::Fleet => fleet_messages::merge(api, choice, local),
+        Scope::Fleet => fleet_messages::merge(api, request, local),
     })
 }
 
-impl Download for Choice {
+impl Download for Subscribe {
     const NAME: &'static str = "messages";
     const NEEDS_SECRET: bool = false;
 
     async fn respond(self, api: Arc<Api>) -> Result<Response, ApiError> {
+        let Self { choice, right } = self;
         let filter = Filter {
-            types: self.types.as_deref().map(parse_kinds).transpose()?,
-            streams: self
+            types: choice.types.as_deref().map(parse_kinds).transpose()?,
+            streams: choice
                 .streams
                 .map(|all| all.split(',').map(str::to_owned).collect()),
-            max_fps: self.max_fps,
+            max_fps: choice.max_fps,
         };
-        let subscriber = api.subscribers.try_subscribe(filter).ok_or_else(|| {
-            let reason = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
-            ApiError(StatusCode::SERVICE_UNAVAILABLE, reason)
-        })?;
+        let subscriber = api
+            .subscribers
+            .try_subscribe(filter, right)
+            .ok_or_else(|| {
+                let reason = format!("the limit of {MAX_SUBSCRIBERS} subscribers is reached");
+                ApiError(StatusCode::SERVICE_UNAVAILABLE, reason)
+            })?;
         let events = stream::unfold(subscriber, |mut subscriber| async {
             Some((subscriber.next_event().await?, subscriber))
         });

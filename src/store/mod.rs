@@ -46,7 +46,10 @@ use buffer::Buffer;
 pub use clock::{ClockReading, RetentionClock};
 pub use counts::{CountChanges, CountQuery, CountRow, CountSums, Exclusions, Interval, Period};
 use cursors::Cursors;
-pub use folder::{FileId, SYSTEM_CONFIG, SYSTEM_STATE_FOLDER, create_private_folder, state_folder, state_folder_of};
+pub use folder::{
+    FileId, SYSTEM_CONFIG, SYSTEM_STATE_FOLDER, create_private_folder, state_folder,
+    state_folder_of,
+};
 
 use open_tracks::OpenTracks;
 pub use outbox::{EventBatch, Outbox};

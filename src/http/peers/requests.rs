@@ -26,7 +26,7 @@ async fn respond(name: &str, request: Request) -> Result<Response, ApiError> {
     match name {
         stream_list::ListStreams::NAME => request.answer::<stream_list::ListStreams>().await,
         streams::LivePicture::NAME => request.download::<streams::LivePicture>().await,
-        messages::Choice::NAME => request.download::<messages::Choice>().await,
+        messages::Subscribe::NAME => request.download::<messages::Subscribe>().await,
         event_pages::FindEvents::NAME => request.answer::<event_pages::FindEvents>().await,
         events::GetEvent::NAME => request.answer::<events::GetEvent>().await,
         evidence::GetFile::NAME => request.download::<evidence::GetFile>().await,

@@ -54,12 +54,7 @@ impl VectorNetwork {
         if let Some(classes) = found.classes {
             meaning.check_len(classes, found.graph.file())?;
         }
-        Self::new(
-            found.graph,
-            found.processor,
-            meaning,
-            options,
-        )
+        Self::new(found.graph, found.processor, meaning, options)
     }
 
     /// Blocks while it downloads a model from the Hub.
@@ -74,12 +69,7 @@ impl VectorNetwork {
         );
         let found = ImageTower::open(source, options.precision)?;
         let meaning = Meaning::Embedding(found.id);
-        Self::new(
-            found.graph,
-            found.processor,
-            meaning,
-            options,
-        )
+        Self::new(found.graph, found.processor, meaning, options)
     }
 
     fn new(

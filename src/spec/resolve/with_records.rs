@@ -17,7 +17,9 @@ use crate::spec::alert_types::AlertSpec;
 use crate::spec::errors::ConfigErrors;
 use crate::spec::locations::Location;
 use crate::spec::parse::SpecFile;
-use crate::spec::stored::{Keys, MaskedPicture, Record, Records, Section, effective_keys, rotation};
+use crate::spec::stored::{
+    Keys, MaskedPicture, Record, Records, Section, effective_keys, rotation,
+};
 use crate::spec::types::StreamSpec;
 use crate::spec::{Config, Error, SecretFiles, StreamConfig, limits};
 
@@ -267,8 +269,9 @@ impl FileConfig {
                 points: mask.points.clone(),
             }));
             if is_turned || masks.is_none() || own.len() > limits::MASKS {
-                let problem =
-                    format!("it cannot take the masks stored for `{name}`, which had its address and `rotate = {rotate}`");
+                let problem = format!(
+                    "it cannot take the masks stored for `{name}`, which had its address and `rotate = {rotate}`"
+                );
                 config.keep_down(
                     &renamed,
                     config.locations.error("streams", &renamed, problem),
@@ -328,7 +331,10 @@ impl FileConfig {
         errors.unwrap_or_default()
     }
 
-    fn known<'a>(&'a self, streams: Option<&'a BTreeMap<String, StreamConfig>>) -> alert::Known<'a> {
+    fn known<'a>(
+        &'a self,
+        streams: Option<&'a BTreeMap<String, StreamConfig>>,
+    ) -> alert::Known<'a> {
         let sinks = self.config.locations.names("sinks").collect();
         alert::Known { sinks, streams }
     }

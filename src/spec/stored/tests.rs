@@ -271,7 +271,14 @@ fn an_alert_is_checked_while_a_stream_has_an_error() {
         FileConfig::load_leniently(&folder.path().join("main.toml"), SecretFiles::Read);
     let config = files.with_records(Arc::default());
     assert_eq!(config.problems.len(), 1);
-    let alert = |stream| write(&config, Section::Alerts, "a", json!({ "streams": [stream] }));
+    let alert = |stream| {
+        write(
+            &config,
+            Section::Alerts,
+            "a",
+            json!({ "streams": [stream] }),
+        )
+    };
     assert_eq!(alert("gaet").unwrap_err(), "streams");
     assert!(alert("yard").is_ok());
 }
@@ -284,7 +291,9 @@ fn an_alert_that_names_a_deleted_camera_of_the_api_does_not_stop_the_start() {
         let folder = folder(&[("main.toml", &text), ("admin", &"a".repeat(32))]);
         Config::load(&folder.path().join("main.toml"), SecretFiles::Read).is_ok()
     };
-    assert!(starts("[server]\nstate_dir = 's'\nadmin_token_file = 'admin'\n"));
+    assert!(starts(
+        "[server]\nstate_dir = 's'\nadmin_token_file = 'admin'\n"
+    ));
     assert!(!starts(""));
 }
 
@@ -299,8 +308,13 @@ fn a_server_that_joins_a_fleet_replaces_none_of_its_records() {
         let alone = write(&alone, Section::Streams, "yard", camera(1)).unwrap();
         let mut merged = Records::clone(&alone.records);
         merged.merge(&theirs);
-        let names = |changed: Vec<(Section, &String)>| json!(Vec::from_iter(changed.iter().map(|one| one.1)));
-        assert_eq!(names(merged.changed_since(&theirs).collect()), json!(["yard"]));
+        let names = |changed: Vec<(Section, &String)>| {
+            json!(Vec::from_iter(changed.iter().map(|one| one.1)))
+        };
+        assert_eq!(
+            names(merged.changed_since(&theirs).collect()),
+            json!(["yard"])
+        );
         let replaced = alone.records.local_ones_replaced_in(&merged);
         assert_eq!(names(replaced.collect()), json!(["gate"]));
     }

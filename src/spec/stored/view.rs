@@ -134,6 +134,9 @@ impl Config {
     fn summary(&self, section: Section, name: &str, problem: Option<&Error>) -> Summary {
         let record = self.records.keys(section, name);
         let is_whole = |keys: &Keys| section == Section::Alerts || keys.contains_key("url");
+        let is_of_file_alone = section == Section::Streams
+            && self.files().defines(section, name)
+            && (record.is_none() || self.files().stream(name).is_none());
         Summary {
             name: name.to_owned(),
             defined_by: match record {
@@ -146,7 +149,13 @@ impl Config {
                 Section::Streams => self.streams.get(name).is_some_and(|stream| stream.enabled),
                 Section::Alerts => self.alerts.contains_key(name),
             },
-            problem: problem.map(Error::without_location),
+            problem: problem.map(|error| {
+                // A mistake in a file's own table may name a password file, a kernel or a model.
+                if is_of_file_alone {
+                    return "its config file has a mistake, which `sightd check` describes".into();
+                }
+                error.without_location()
+            }),
         }
     }
 

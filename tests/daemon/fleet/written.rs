@@ -41,7 +41,15 @@ fn a_camera_added_on_one_node_is_known_to_all_and_sealed_in_nats() {
     let keys =
         json!({ "url": camera.url(), "username": "of-the-camera", "password": "Xv3planted" });
     let created = create(&a, GATE, keys);
-    let b = workspace(SECRET).start(&config("b", 1));
+    let mut alone = workspace(SECRET).start("");
+    let own = json!({ "url": "rtsp://own.example", "enabled": false });
+    create(&alone, "/api/v1/streams/own", own.clone());
+    create(&alone, GATE, own);
+    edit(&alone, GATE, |keys| keys["priority"] = json!(2)).expect(200);
+    alone.stop();
+    let b = alone.take_workspace().start(&config("b", 1));
+    b.wait_for_log(&["the fleet's streams.gate replaces"]);
+    wait_for_status(&a, "/api/v1/streams/own", 200);
     wait_for_split([&a, &b], [0, 1]);
 
     let winner = race(&[a.port, b.port, a.port, b.port], &created);

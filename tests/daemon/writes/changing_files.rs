@@ -4,7 +4,7 @@ use super::*;
 use crate::masks::{assert_scene, write_scene};
 use crate::relay::ClosedPort;
 use crate::rig::{SINK, stream};
-use crate::support::{fails, wait_until};
+use crate::support::{cascade, fails, wait_until};
 
 #[track_caller]
 fn assert_live(daemon: &Daemon, name: &str, is_masked: bool) {
@@ -40,6 +40,14 @@ fn a_files_camera_takes_rules_and_a_mask_which_follows_it_to_a_new_name() {
     let daemon = daemon.take_workspace().start(&file("entrance"));
     assert_live(&daemon, "entrance", true);
     daemon.wait_for_log(&["WARN", "masks stored for `gate`"]);
+
+    std::fs::copy(
+        daemon.workspace.path("scene.mkv"),
+        daemon.workspace.path("other.mkv"),
+    )
+    .unwrap();
+    assert!(daemon.reload(&(file("entrance") + &stream("gate", "other.mkv"))));
+    assert_live(&daemon, "entrance", true);
 
     assert!(daemon.reload(&file("gate")));
     assert_eq!(running(&daemon, "gate", "lines"), ["door", "exit"]);
@@ -91,8 +99,24 @@ fn a_record_that_names_what_the_files_have_dropped_stops_a_reload_but_not_the_st
     })
     .expect(200);
     edit(&daemon, GATE, |_| {}).expect(422);
+    let alert = json!({ "streams": ["yard"], "zones": ["none"] });
+    as_admin(&daemon, "PUT", "/api/v1/alerts/day", &alert).expect(422);
     edit(&daemon, GATE, |keys| keys["detectors"] = Value::Null).expect(200);
     wait_until("a connection", || {
         daemon.status("gate")["cause"] == "unreachable"
+    });
+}
+
+#[test]
+fn a_write_chooses_a_detector_and_leaves_its_model_as_it_was_loaded() {
+    let workspace = writable().with_ball();
+    workspace.write("model.xml", &cascade::finding_everything());
+    let own =
+        "[detectors.own]\nkind = 'cascade'\nmodel = 'model.xml'\nmin_size = 60\nlabel = 'thing'\n";
+    let daemon = workspace.start(&format!("{SINK}{own}{}", stream("gate", "ball.mkv")));
+    std::fs::remove_file(daemon.workspace.path("model.xml")).unwrap();
+    edit(&daemon, GATE, |keys| keys["detectors"] = json!(["own"])).expect(200);
+    wait_until("the cascade's object", || {
+        daemon.messages().iter().any(|one| one["label"] == "thing")
     });
 }

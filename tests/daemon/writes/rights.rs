@@ -2,12 +2,12 @@
 
 use super::*;
 use crate::evidence::{evidence, zone};
-use crate::rig::{SINK, stream};
+use crate::rig::{SINK, events, stream};
 use crate::support::{fails, wait_for};
 
 const TOKENS: &str = "admin_token_file = 'admin.token'\ntoken_file = 'read.token'\nevents_token_file = 'events.token'";
 /// All that the token without pictures may call. A new route has to be added here on purpose.
-const WITHOUT_PICTURES: [&str; 10] = [
+const WITHOUT_PICTURES: [&str; 11] = [
     "/metrics",
     "/api/v1/counts",
     "/api/v1/events",
@@ -16,6 +16,7 @@ const WITHOUT_PICTURES: [&str; 10] = [
     "/api/v1/fleet/cameras",
     "/api/v1/messages",
     "/api/v1/openapi.json",
+    "/api/v1/search/status",
     "/api/v1/session",
     "/api/v1/streams",
 ];
@@ -53,7 +54,7 @@ fn writing_is_off_until_there_is_an_admin_token_even_on_loopback() {
 #[test]
 fn each_route_needs_its_right_and_the_events_token_leads_to_no_picture() {
     let config = format!(
-        "{SINK}{}{}[alerts.any]\n",
+        "{SINK}{}{}lines.middle.points = [[0.5, 0], [0.5, 1]]\n[alerts.any]\ncooldown_seconds = 0\n",
         zone("snapshot = true"),
         stream("gate", "ball.mkv")
     );
@@ -115,6 +116,15 @@ fn each_route_needs_its_right_and_the_events_token_leads_to_no_picture() {
             text.contains(id) && !text.contains(".jpg") && !text.contains("/links/"),
             "{text}"
         );
+    }
+
+    for scope in ["local", "fleet"] {
+        let path = format!("/api/v1/messages?types=alert&scope={scope}");
+        let [mut counted, mut seen] =
+            [&counter, &reader].map(|token| events(daemon.open(&path, token).1));
+        let with_picture = seen.find(|one| one["snapshot"].is_string()).unwrap();
+        let same = counted.find(|one| one["id"] == with_picture["id"]).unwrap();
+        assert!(!same.to_string().contains(".jpg"), "{same}");
     }
 
     daemon.workspace.write("read.token", ADMIN);
