@@ -44,6 +44,9 @@ impl Keys {
         section: Section,
         name: &str,
     ) -> Result<T, Error> {
+        if let Some(field) = field_of_huge_number(&self.0) {
+            return Err(error_at(section, name, &field, "this number is too large"));
+        }
         let mut keys = self.0.clone();
         remove_nulls(&mut keys);
         serde_path_to_error::deserialize(Value::Object(keys)).map_err(|error| {
@@ -96,6 +99,22 @@ pub(super) fn error_at(
     problem: impl fmt::Display,
 ) -> Error {
     Location::api().error(&[&[section.name(), name], field].concat(), problem)
+}
+
+/// A number that no `f32` holds would become infinite, which JSON writes as null.
+fn field_of_huge_number(keys: &Map<String, Value>) -> Option<Vec<&str>> {
+    fn find(value: &Value) -> Option<Vec<&str>> {
+        match value {
+            Value::Object(keys) => field_of_huge_number(keys),
+            Value::Array(values) => values.iter().find_map(find),
+            _ => (value.as_f64()?.abs() > f64::from(f32::MAX)).then(Vec::new),
+        }
+    }
+    keys.iter().find_map(|(key, value)| {
+        let mut field = find(value)?;
+        field.insert(0, key.as_str());
+        Some(field)
+    })
 }
 
 fn remove_nulls(keys: &mut Map<String, Value>) {

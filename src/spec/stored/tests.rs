@@ -138,6 +138,8 @@ fn a_mistake_names_its_field() {
         ("detectors", json!(["none"]), "detectors"),
         ("prority", json!(1), "prority"),
         ("priority", json!("high"), "priority"),
+        ("threshold", json!(1e300), "threshold"),
+        ("thresholds", json!({ "car": -1e300 }), "thresholds.car"),
         (
             "lines",
             json!({ "a": { "points": [[0, 0]] } }),
