@@ -46,6 +46,16 @@ pub struct Written {
 pub struct Options {
     /// Checks the request and answers as usual, but changes nothing.
     dry_run: bool,
+    #[serde(rename = "scope")]
+    #[schemars(skip)]
+    _scope: Option<WriteScope>,
+}
+
+/// A write always reaches the whole fleet. A client may say so, but may not ask for less.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum WriteScope {
+    Fleet,
 }
 
 pub async fn get(

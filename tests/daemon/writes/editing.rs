@@ -100,6 +100,10 @@ fn a_refusal_names_the_field_and_changes_nothing() {
     as_admin(&daemon, "PUT", "/api/v1/streams/..%2Fgate", &keys).expect(422);
     as_admin(&daemon, "PUT", GATE, &json!([1])).expect(400);
     as_admin(&daemon, "PUT", &format!("{GATE}?dry_run=true"), &keys).expect(201);
+    for (scope, status) in [("fleet", 201), ("local", 400)] {
+        let path = format!("{GATE}?dry_run=true&scope={scope}");
+        as_admin(&daemon, "PUT", &path, &keys).expect(status);
+    }
     let refusal = as_admin(&daemon, "PUT", NIGHT, &json!({ "to": ["chat"] }));
     assert_eq!(refusal.expect(422).json()["field"], "to");
     let nothing = json!({ "streams": [], "alerts": [], "warnings": [] });
