@@ -43,9 +43,15 @@ pub async fn run(
         }
         unused
     });
-    let stream = match config.resolve_unsaved(&name, keys) {
-        Ok(stream) => stream,
-        Err(errors) => return Refusal::from(errors).into_response(),
+    // This resolves every stream that the API has stored.
+    let resolve = {
+        let (config, name) = (config.clone(), name.clone());
+        move || config.resolve_unsaved(&name, keys)
+    };
+    let stream = match tokio::task::spawn_blocking(resolve).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(errors)) => return Refusal::from(errors).into_response(),
+        Err(error) => return ApiError::internal(error).into_response(),
     };
     let test = ConnectionTest::run(&name, &stream, &config).await;
     info!(source = test.source, ok = test.ok, "connection test");
