@@ -88,6 +88,11 @@ const ALIASES: [(&str, &str); 8] = [
     ("pwd", "password"),
 ];
 
+/// What a spreadsheet saves for a failed lookup, or for a password that it took for a formula.
+const FORMULA_ERRORS: [&str; 10] = [
+    "#NAME?", "#N/A", "#REF!", "#VALUE!", "#ERROR!", "#NV", "#BEZUG!", "#WERT!", "#NOM?", "#NAAM?",
+];
+
 /// A heading without its case, its spaces and its punctuation.
 fn letters(heading: &str) -> String {
     let letters = heading
@@ -143,6 +148,13 @@ impl Column {
             || (cell.contains('\n') && !self.is_list())
         {
             return Err("it holds a line break or an invisible control character; type it again");
+        }
+        let is_rounded = self.kind == Kind::Text && cell.contains("E+") && number(cell).is_ok();
+        if is_rounded || FORMULA_ERRORS.contains(&cell) {
+            return Err(
+                "the spreadsheet has turned it into a formula's error or a rounded number; \
+                 format the column as text, and type it again",
+            );
         }
         let choice = |word: &str| Value::from(word.to_lowercase().replace(' ', "_"));
         Ok(match self.kind {
@@ -281,6 +293,9 @@ mod tests {
             ("enabled", "maybe"),
             ("max_size", "960"),
             ("password", "gr\u{fffd}n"),
+            ("password", "#NAME?"),
+            ("password", "1,23457E+11"),
+            ("username", "#N/A"),
             ("name", "a\0"),
         ] {
             assert!(value(heading, cell).is_err(), "{cell}");
