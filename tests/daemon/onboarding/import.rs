@@ -65,6 +65,9 @@ fn each_way_of_saving_a_list_gives_the_same_cameras() {
     assert_eq!(toml(typed.as_bytes(), ""), expected);
     let error = fails(&mut import(&workspace, ansi, ""));
     assert!(error.contains("row 4: name: it is not UTF-8"), "{error}");
+    let inventory = "Name,URL,Model\ngate,rtsp://127.0.0.1/1,Dome 4\n";
+    let error = fails(&mut import(&workspace, inventory, ""));
+    assert!(error.contains("the camera's model, rename it"), "{error}");
 }
 
 #[test]

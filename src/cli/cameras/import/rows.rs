@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::columns::{Column, Kind, trim};
 use super::sheet::{Row, Sheet};
 use crate::ingest::Source;
+use crate::model::network::ModelSource;
 use crate::spec::{self, Keys};
 
 pub struct Camera {
@@ -157,7 +158,14 @@ fn checked(column: &Column, value: Value, folder: &Path) -> Result<Value, String
             }),
             Err(error) => Err(error.to_string()),
         },
-        "model" => Ok(existing(&folder.join(text)).unwrap_or(value)),
+        "model" => match ModelSource::parse(Path::new(text), folder) {
+            ModelSource::Path(path) => existing(&path).ok_or_else(|| {
+                "it is neither a built-in detection model nor a file that exists; \
+                 if the column holds the camera's model, rename it"
+                    .into()
+            }),
+            ModelSource::Hub(_) | ModelSource::BuiltIn(_) => Ok(value),
+        },
         _ if column.kind == Kind::Path => {
             existing(&folder.join(text)).ok_or_else(|| "there is no such file".into())
         }
