@@ -96,6 +96,9 @@ fn check_config(path: &Path, report: &mut Report) -> Config {
     for error in errors.iter().chain(beyond_files) {
         report.failed(error);
     }
+    if let Err(error) = config.check_records_can_be_shared() {
+        report.failed(error);
+    }
     for warning in &config.warnings {
         report.note(warning);
     }

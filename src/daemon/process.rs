@@ -89,6 +89,7 @@ async fn load_at_start(path: &Path) -> Result<(Config, RecordStore)> {
     let (store, records) = RecordStore::open(files.config()).await?;
     let config = tokio::task::spawn_blocking(move || files.with_records(records)).await?;
     config.check_alerts_of_files()?;
+    config.check_records_can_be_shared()?;
     Ok((config, store))
 }
 

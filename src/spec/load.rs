@@ -88,6 +88,19 @@ impl Config {
         !self.records.is_empty() || self.access.allows_writing() || shares_records
     }
 
+    /// Fails if this node has records that it cannot give to its fleet, whose other nodes would run
+    /// those cameras without their masks. If the fleet has records of its own, a warning says so.
+    pub fn check_records_can_be_shared(&self) -> Result<(), Error> {
+        let lacks_secret = self.fleet.iter().any(|fleet| fleet.secret.is_none());
+        if lacks_secret && !self.records.is_empty() && self.records.unreadable.is_none() {
+            return Err(Error::new(
+                "the API has stored cameras, rules or masks on this server, which the fleet's other \
+                 nodes get only sealed; give every node the same `secret_file` in [fleet]",
+            ));
+        }
+        Ok(())
+    }
+
     /// Fails if an alert of the files has an error that the API's records cannot have caused.
     pub fn check_alerts_of_files(&self) -> Result<(), Error> {
         const KEYS_ABOUT_STREAMS: [&str; 5] = ["streams", "lines", "zones", "labels", "attributes"];

@@ -116,6 +116,21 @@ fn a_node_without_the_secret_says_so_and_takes_no_masked_camera() {
 }
 
 #[test]
+fn a_server_with_a_stored_mask_joins_no_fleet_without_a_secret() {
+    let (nats, closed) = (Broker::nats(false), crate::relay::ClosedPort::new());
+    let mut alone = writable().start("");
+    let keys = json!({ "url": closed.url(), "masks": { "window": corner() } });
+    create(&alone, GATE, keys);
+    alone.stop();
+    let workspace = alone.take_workspace();
+    workspace.configure(&FleetConfig::new(&[&nats], 0).config("a", ""));
+    for command in ["check", "run"] {
+        let error = fails(&mut workspace.command(command));
+        assert!(error.contains("the same `secret_file`"), "{error}");
+    }
+}
+
+#[test]
 fn a_model_that_only_a_record_names_does_not_stop_a_nodes_start() {
     let nats = Broker::nats(false);
     let (fleet, workspace) = (FleetConfig::new(&[&nats], 1), workspace(SECRET));
