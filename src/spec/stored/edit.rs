@@ -333,14 +333,37 @@ impl<'a> Draft<'a> {
         });
         if action != Action::Unchanged {
             let with_masks = record.as_ref().filter(|keys| keys.contains_key("masks"));
-            let camera = files.config().streams.get(name);
-            let masked = with_masks.map(|keys| MaskedPicture {
-                address: camera.map(|stream| stream.source.source.without_login()),
-                rotate: rotation(files, name, keys),
-            });
+            let masked = with_masks.map(|keys| self.masked_picture(name, keys));
             let is_shared = self.config.fleet.is_some();
             self.records.set(section, name, record, masked, is_shared);
         }
+    }
+
+    /// The picture on which the masks of `keys` were drawn. While a stored mask stays as it is, a
+    /// write must not hide that a config file has since turned its camera or renamed it.
+    fn masked_picture(&self, name: &str, keys: &Keys) -> MaskedPicture {
+        let files = self.config.files();
+        let cameras = &files.config().streams;
+        let address_of = |stream: &StreamConfig| stream.source.source.without_login();
+        let mut picture = MaskedPicture {
+            address: cameras.get(name).map(address_of),
+            rotate: rotation(files, name, keys),
+        };
+        let Some((stored, earlier)) = self.config.records.masked_stream(name) else {
+            return picture;
+        };
+        let mut masks = stored.entries("masks");
+        if !masks.any(|(mask, value)| keys.entry_of("masks", mask) == Some(value)) {
+            return picture;
+        }
+        if rotation(files, name, stored) == picture.rotate {
+            picture.rotate = earlier.rotate;
+        }
+        let is_there = |stream: &StreamConfig| Some(address_of(stream)) == earlier.address;
+        if earlier.address != picture.address && cameras.values().any(is_there) {
+            picture.address.clone_from(&earlier.address);
+        }
+        picture
     }
 
     fn finish(mut self) -> Result<Edited, Vec<Error>> {

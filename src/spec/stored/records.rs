@@ -165,6 +165,12 @@ impl Records {
         self.table(section).get(name)?.keys.as_ref()
     }
 
+    /// The keys of a stream that has masks, and the picture on which they were drawn.
+    pub(super) fn masked_stream(&self, name: &str) -> Option<(&Keys, &MaskedPicture)> {
+        let record = self.streams.get(name)?;
+        record.keys.as_ref().zip(record.masked.as_ref())
+    }
+
     pub(super) fn id(&self, section: Section, name: &str) -> Option<Uuid> {
         let record = self.table(section).get(name)?;
         record.keys.as_ref().map(|_| record.id)

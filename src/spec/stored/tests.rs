@@ -238,6 +238,11 @@ fn masks_follow_a_camera_whose_name_another_has_taken() {
     assert_eq!(masks(&renumbered, "entrance"), ["window (of gate)"]);
     assert_eq!(masks(&renumbered, "gate"), ["window"]);
     assert_eq!(renumbered.warnings.len(), 1);
+
+    let mut body = get(&renumbered);
+    body["priority"] = json!(2);
+    let edited = put(&renumbered, body).unwrap();
+    assert_eq!(masks(&edited, "entrance"), ["window (of gate)"]);
 }
 
 #[test]
@@ -254,6 +259,9 @@ fn a_rotation_that_would_move_stored_masks_is_refused() {
         assert!(error.problem().contains("`rotate = 0`"), "{error}");
     }
     let turned = load(&format!("{GATE}rotate = 90"), &running.records);
+    let mut body = get(&turned);
+    body["priority"] = json!(2);
+    assert_eq!(put(&turned, body).unwrap_err(), "rotate");
     let redrawn = put(&turned, json!({ "masks": { "window": mask(0.2) } }));
     assert_eq!(masks(&redrawn.unwrap(), "gate"), ["window"]);
 
