@@ -1,7 +1,5 @@
 //! What the API may not name or show, and when a stream keeps its stored URLs and password.
 
-use serde_json::Value;
-
 use super::keys::error_at;
 use super::{Keys, Section};
 use crate::model::network::BuiltIn;
@@ -91,6 +89,15 @@ pub fn keep_stored(name: &str, keys: &mut Keys, stored: &Keys) -> Result<(), Err
         keys.entry("url").or_insert(masked(&url).into());
     }
     let [keeps_url, keeps_evidence_url] = URL_KEYS.map(|key| is_same_url(keys, stored, key));
+    let removes_password = keys.text("password") == Some("");
+    // A GET without the right to write has no `username`, and may be sent back too.
+    if let Some(username) = stored.get("username")
+        && keeps_url
+        && has_password(stored)
+        && !removes_password
+    {
+        keys.entry("username").or_insert(username.clone());
+    }
     let mut keeps_password = false;
     for (key, is_kept) in URL_KEYS.into_iter().zip([keeps_url, keeps_evidence_url]) {
         let kept = camera_at(stored, key).filter(|_| is_kept);
@@ -136,7 +143,7 @@ pub fn keep_stored(name: &str, keys: &mut Keys, stored: &Keys) -> Result<(), Err
         let problem = "the stored password is not sent to a new `tls_fingerprint`; give it again";
         return Err(error("password", problem));
     }
-    if keys.get("password") == Some(&Value::from("")) {
+    if removes_password {
         keys.remove("password");
     }
     Ok(())

@@ -122,6 +122,21 @@ fn a_stored_password_goes_only_to_its_address() {
 }
 
 #[test]
+fn a_username_that_is_left_out_stays_with_its_password() {
+    let camera = json!({ "url": "rtsp://gate.example", "username": "viewer", "password": "one" });
+    let stored = put(&config(""), camera).unwrap();
+    for (body, username) in [
+        (json!({}), json!("viewer")),
+        (json!({ "password": "two" }), json!("viewer")),
+        (json!({ "username": "other" }), json!("other")),
+        (json!({ "password": "" }), Value::Null),
+        (json!({ "url": "rtsp://other.example" }), Value::Null),
+    ] {
+        assert_eq!(get(&put(&stored, body).unwrap())["username"], username);
+    }
+}
+
+#[test]
 fn a_mistake_names_its_field() {
     let empty = config("");
     for (key, value, field) in [
