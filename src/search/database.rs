@@ -37,6 +37,7 @@ const SCHEMA: &str = "
         stored INTEGER NOT NULL, bytes INTEGER NOT NULL, uuid BLOB NOT NULL UNIQUE,
         track INTEGER NOT NULL, region BLOB NOT NULL, code BLOB NOT NULL);
     CREATE INDEX tracks_by_source ON tracks (source);
+    CREATE INDEX tracks_by_age ON tracks (stored);
     CREATE TABLE vectors (number INTEGER PRIMARY KEY, vector BLOB NOT NULL);
     CREATE TABLE thumbnails (number INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
     CREATE TRIGGER track_added AFTER INSERT ON tracks BEGIN

@@ -25,25 +25,21 @@ pub fn budget(path: &Path, limit: u64) -> Result<u64> {
     Ok(limit.min(available.saturating_sub(reserve)))
 }
 
-/// The oldest tracks that are older than `age`.
+/// The oldest tracks that are older than `age`. Those that a clock stamped while it was ahead start
+/// to age now.
 pub fn expired(database: &Database, clock: ClockReading, age: Duration) -> Result<Vec<i64>> {
-    let database = &database.connection;
-    let mut oldest =
-        database.prepare_cached("SELECT number, stored FROM tracks ORDER BY number LIMIT ?")?;
-    let mut numbers = Vec::new();
-    for track in oldest.query_map([MAX_BATCH as i64], |row| row.try_into())? {
-        let (number, stored): (i64, i64) = track?;
-        if clock.is_future(stored) {
-            // It was stamped by a clock that was ahead, and would hold up all later tracks.
-            let restamp = "UPDATE tracks SET stored = ?1 WHERE stored > ?1";
-            database.execute(restamp, [clock.now])?;
-        }
-        if stored >= clock.cutoff(age) {
-            break;
-        }
-        numbers.push(number);
+    let (database, batch) = (&database.connection, MAX_BATCH as i64);
+    let mut latest = database.prepare_cached("SELECT max(stored) FROM tracks")?;
+    let latest: Option<i64> = latest.query_row([], |row| row.get(0))?;
+    if latest.is_some_and(|stored| clock.is_future(stored)) {
+        let restamp = "UPDATE tracks SET stored = ?1 WHERE number IN
+            (SELECT number FROM tracks WHERE stored > ?1 ORDER BY stored DESC LIMIT ?2)";
+        database.execute(restamp, [clock.now, batch])?;
     }
-    Ok(numbers)
+    let mut oldest = database
+        .prepare_cached("SELECT number FROM tracks WHERE stored < ? ORDER BY stored LIMIT ?")?;
+    let numbers = oldest.query_map([clock.cutoff(age), batch], |row| row.get(0))?;
+    Ok(numbers.collect::<Result<_, _>>()?)
 }
 
 /// Up to about `excess` bytes of the oldest tracks of the stream that holds the most.

@@ -367,6 +367,17 @@ async fn a_stamp_in_the_future_does_not_keep_a_track_for_ever() {
 }
 
 #[tokio::test]
+async fn a_stamp_in_the_future_does_not_keep_the_tracks_after_it() {
+    let mut rig = Rig::with((0..3).map(view)).await;
+    rig.restart().await;
+    let database = Database::open(rig.path()).unwrap();
+    let stamps = "UPDATE tracks SET stored = iif(number = 1, 9000000, number)";
+    database.connection.execute(stamps, []).unwrap();
+    let expired = retention::expired(&database, ClockReading::at(3_700_000), LARGE.age);
+    assert_eq!(expired.unwrap(), [2, 3]);
+}
+
+#[tokio::test]
 async fn a_new_mask_removes_the_tracks_that_show_a_part_of_it() {
     let (top_left, elsewhere) = (Rect::new(0.1, 0.1, 0.2, 0.2), Rect::new(0.6, 0.1, 0.2, 0.2));
     let mask = [Rect::new(0.0, 0.0, 0.15, 0.15)];
