@@ -141,7 +141,8 @@ impl Database {
             connection,
             path: path.to_owned(),
             file: FileId::at(path),
-            removed_at: None,
+            // A crash may have come between a removal and its checkpoint.
+            removed_at: Some(Instant::now()),
         })
     }
 

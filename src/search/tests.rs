@@ -420,6 +420,20 @@ async fn a_new_mask_removes_the_tracks_that_show_a_part_of_it() {
 }
 
 #[tokio::test]
+async fn a_new_mask_erases_a_view_that_was_replaced() {
+    let rig = Rig::with([view(0)]).await;
+    let later = TrackView {
+        region: Rect::new(0.6, 0.6, 0.2, 0.2),
+        thumbnail: vec![1],
+        ..view(0)
+    };
+    rig.store([later]).await;
+    rig.configure(Some("a"), LARGE, &[view(0).region]).await;
+    assert_eq!(rig.all().await, [0]);
+    assert!(!rig.files_hold(b"picture 00000"));
+}
+
+#[tokio::test]
 async fn damage_costs_only_the_tracks_on_the_damaged_pages() {
     let mut rig = Rig::with((0..2000).map(view)).await;
     rig.restart().await;

@@ -232,7 +232,7 @@ impl Writer {
             return Ok(());
         }
         let counter = self.shared.metrics.masked.clone();
-        let mut removed = 0;
+        let (mut removed, mut has_new_mask) = (0, false);
         for (stream, masks) in &setup.masks {
             for (source, respected) in retention::sources_of(self.database()?, stream)? {
                 let Some(area) = masks.added_since(&respected) else {
@@ -244,10 +244,14 @@ impl Writer {
                 }
                 retention::set_masks(self.database()?, source, &respected.union(masks))?;
                 removed += numbers.len();
+                has_new_mask = true;
             }
         }
-        if removed > 0 {
+        // Even if no track was removed, the files may hold a view that a later one has replaced.
+        if has_new_mask {
             self.database()?.checkpoint()?;
+        }
+        if removed > 0 {
             info!("removed {removed} tracks from search, which a new privacy mask touches");
         }
         Ok(())
