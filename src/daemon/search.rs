@@ -1,7 +1,7 @@
 //! Gives the search store its model, its limits and the streams' masks.
 
 use super::ClassifierSet;
-use crate::search::{Search, SearchModel};
+use crate::search::{CameraId, Search, SearchModel, StreamMasks};
 use crate::spec::Config;
 
 /// `None` while search is off.
@@ -12,7 +12,11 @@ pub fn model(config: &Config, loaded: &ClassifierSet) -> Option<SearchModel> {
 }
 
 pub fn configure(search: &Search, model: Option<SearchModel>, config: &Config) {
-    let streams = config.streams.iter();
-    let pictures = streams.map(|(name, stream)| (name, &stream.analysis.picture));
-    search.configure(model, &config.search, pictures);
+    let mut masks = StreamMasks::default();
+    for (name, stream) in &config.streams {
+        let is_valid = stream.source.config_error.is_none();
+        let camera = is_valid.then(|| CameraId::of(&stream.source.source));
+        masks.insert(name, camera, &stream.analysis.picture);
+    }
+    search.configure(model, &config.search, masks);
 }

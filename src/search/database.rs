@@ -10,6 +10,7 @@ use rusqlite::{Connection, Error, ErrorCode, OpenFlags, OptionalExtension, param
 use uuid::Uuid;
 
 use super::index::{Code, Entry, Index, SHARD_SIZE, split_code};
+use super::masks::CameraId;
 use crate::geometry::Rect;
 use crate::store::{FileId, create_private_folder};
 
@@ -29,7 +30,7 @@ const SCHEMA: &str = "
     BEGIN;
     CREATE TABLE sources (
         source INTEGER PRIMARY KEY, stream TEXT NOT NULL, label TEXT NOT NULL, model TEXT NOT NULL,
-        dimensions INTEGER NOT NULL, masks TEXT NOT NULL,
+        dimensions INTEGER NOT NULL, masks TEXT NOT NULL, camera INTEGER NOT NULL,
         tracks INTEGER NOT NULL DEFAULT 0, bytes INTEGER NOT NULL DEFAULT 0);
     CREATE INDEX sources_by_name ON sources (stream, label);
     CREATE TABLE tracks (
@@ -66,6 +67,7 @@ const SETTINGS: &str = "
 /// All that is stored of a track.
 pub struct Row {
     pub stream: String,
+    pub camera: CameraId,
     pub label: String,
     pub model: String,
     pub dimensions: usize,
@@ -279,16 +281,24 @@ fn insert(database: &Connection, row: &Row) -> Result<i64> {
 
 fn source_of(database: &Connection, row: &Row) -> Result<i64> {
     let dimensions = row.dimensions as i64;
-    let key = params![row.stream, row.label, row.model, dimensions, row.masks];
+    let key = params![
+        row.stream,
+        row.label,
+        row.model,
+        dimensions,
+        row.masks,
+        row.camera.0
+    ];
     let mut select = database.prepare_cached(
         "SELECT source FROM sources
-         WHERE stream = ? AND label = ? AND model = ? AND dimensions = ? AND masks = ?",
+         WHERE stream = ? AND label = ? AND model = ? AND dimensions = ? AND masks = ? AND camera = ?",
     )?;
     if let Some(source) = select.query_row(key, |row| row.get(0)).optional()? {
         return Ok(source);
     }
     let mut insert = database.prepare_cached(
-        "INSERT INTO sources (stream, label, model, dimensions, masks) VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO sources (stream, label, model, dimensions, masks, camera)
+         VALUES (?, ?, ?, ?, ?, ?)",
     )?;
     Ok(insert.insert(key)?)
 }

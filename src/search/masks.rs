@@ -3,13 +3,54 @@
 //! Masks and regions are both kept in fractions of the picture before the stream's `rotate`, so
 //! that they stay comparable when that changes.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::frame::{Orientation, PictureSettings, PrivacyMask};
 use crate::geometry::{Rect, Size, Vec2};
+use crate::source::Source;
 
 /// A region counts as touched within one cell of this grid.
 const GRID: Size = Size::new(256, 256);
+
+/// Recognises a camera under another name. It is a digest, since an address may hold a password.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CameraId(pub(super) i64);
+
+impl CameraId {
+    pub fn of(source: &Source) -> Self {
+        let digest = Sha256::digest(source.without_login());
+        Self(i64::from_le_bytes(std::array::from_fn(|at| digest[at])))
+    }
+}
+
+/// The masks of all the streams of a config.
+#[derive(Default, PartialEq)]
+pub struct StreamMasks {
+    streams: BTreeMap<String, (Option<CameraId>, Masks)>,
+}
+
+impl StreamMasks {
+    /// `camera` is `None` if an error in the stream's config leaves it unknown.
+    pub fn insert(&mut self, stream: &str, camera: Option<CameraId>, picture: &PictureSettings) {
+        let masks = Masks::of(picture);
+        self.streams.insert(stream.to_owned(), (camera, masks));
+    }
+
+    /// The masks for the tracks that `camera` saw under the name `stream`: those of that stream,
+    /// and if it no longer has the camera, also those of the streams that do.
+    pub(super) fn covering(&self, stream: &str, camera: CameraId) -> Masks {
+        let own = match self.streams.get(stream) {
+            Some((now, masks)) if now.is_none_or(|now| now == camera) => return masks.clone(),
+            Some((_, masks)) => masks.clone(),
+            None => Masks::default(),
+        };
+        let renamed = self.streams.values().filter(|one| one.0 == Some(camera));
+        renamed.fold(own, |all, (_, masks)| all.union(masks))
+    }
+}
 
 /// The polygons of a stream's masks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,6 @@ mod tests;
 mod vector;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -37,7 +36,7 @@ use crate::metrics::SearchMetrics;
 use crate::model::network::ModelSource;
 use crate::store::{Retention, RetentionClock};
 use index::Index;
-use masks::Masks;
+pub use masks::{CameraId, StreamMasks};
 pub use query::{Embedding, Filter, Match, Query};
 pub use settings::SearchSettings;
 use writer::{Command, Writer};
@@ -55,6 +54,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// What search keeps of a track.
 pub struct TrackView {
     pub stream: Arc<str>,
+    pub camera: CameraId,
     pub subject: Subject,
     /// Of the view's frame.
     pub time: Timestamp,
@@ -112,8 +112,7 @@ struct Setup {
     model: Option<SearchModel>,
     download: Option<String>,
     retention: Retention,
-    /// Of the streams that have any.
-    masks: BTreeMap<String, Masks>,
+    masks: StreamMasks,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -206,18 +205,13 @@ impl Search {
         })
     }
 
-    /// Takes effect for every later search. Without a `model`, search is off. `pictures` are the
-    /// settings of all streams, by their names.
-    pub fn configure<'a>(
+    /// Takes effect for every later search. Without a `model`, search is off.
+    pub fn configure(
         &self,
         model: Option<SearchModel>,
         settings: &SearchSettings,
-        pictures: impl IntoIterator<Item = (&'a String, &'a PictureSettings)>,
+        masks: StreamMasks,
     ) {
-        let masked = pictures
-            .into_iter()
-            .filter(|(_, picture)| !picture.masks.is_empty());
-        let masks = masked.map(|(name, picture)| (name.clone(), Masks::of(picture)));
         // An unchanged model keeps its text model, which may be loaded.
         let running = self.model().ok();
         let model = model.map(|model| running.filter(|old| *old == model).unwrap_or(model));
@@ -225,7 +219,7 @@ impl Search {
             model,
             download: settings.download.clone(),
             retention: settings.retention,
-            masks: masks.collect(),
+            masks,
         }));
         self.shared.state.send_if_modified(|state| {
             // A store that has failed is tried again at once.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rusqlite::{OptionalExtension, params};
 
 use super::database::{Database, region_of, wal_path};
-use super::masks::{MaskedArea, Masks};
+use super::masks::{CameraId, MaskedArea, Masks};
 use crate::store::ClockReading;
 
 /// The most tracks that one transaction removes, which bounds the write-ahead log.
@@ -63,12 +63,25 @@ pub fn evictable(database: &Database, excess: u64) -> Result<Vec<i64>> {
     Ok(numbers.collect::<Result<_, _>>()?)
 }
 
-/// The sources of `stream`, each with the masks that its tracks are known to respect.
-pub fn sources_of(database: &Database, stream: &str) -> Result<Vec<(i64, Masks)>> {
-    let sources = "SELECT source, masks FROM sources WHERE stream = ?";
+/// A row of `sources`, as far as masks concern it.
+pub struct TrackSource {
+    pub number: i64,
+    pub stream: String,
+    pub camera: CameraId,
+    /// The masks that its tracks are known to respect.
+    pub masks: Masks,
+}
+
+pub fn sources(database: &Database) -> Result<Vec<TrackSource>> {
+    let sources = "SELECT source, stream, camera, masks FROM sources";
     let mut select = database.connection.prepare_cached(sources)?;
-    let sources = select.query_map([stream], |row| {
-        Ok((row.get(0)?, Masks::from_json(&row.get::<_, String>(1)?)))
+    let sources = select.query_map([], |row| {
+        Ok(TrackSource {
+            number: row.get(0)?,
+            stream: row.get(1)?,
+            camera: CameraId(row.get(2)?),
+            masks: Masks::from_json(&row.get::<_, String>(3)?),
+        })
     })?;
     Ok(sources.collect::<Result<_, _>>()?)
 }

@@ -11,6 +11,7 @@ use rusqlite::{Connection, OptionalExtension};
 use uuid::Uuid;
 
 use super::database::{Row, open_reader, region_of, wal_path};
+use super::masks::CameraId;
 
 pub fn damaged_path(path: &Path) -> PathBuf {
     path.with_file_name("damaged.db")
@@ -83,6 +84,7 @@ fn read(database: &Connection, number: i64) -> rusqlite::Result<Row> {
     select.query_row([number], |row| {
         Ok(Row {
             stream: row.get("stream")?,
+            camera: CameraId(row.get("camera")?),
             label: row.get("label")?,
             model: row.get("model")?,
             dimensions: row.get::<_, u32>("dimensions")? as usize,

@@ -51,15 +51,19 @@ impl Rig {
 
     /// `masks` are those of the stream `gate`.
     async fn configure(&self, model: Option<&str>, retention: Retention, masks: &[Rect]) {
+        let mut streams = StreamMasks::default();
+        streams.insert(STREAMS[0], Some(CameraId(0)), &masked(masks));
+        self.apply(model, retention, streams).await;
+    }
+
+    async fn apply(&self, model: Option<&str>, retention: Retention, masks: StreamMasks) {
         let model = model
             .map(|id| SearchModel::new(id.to_owned().into(), ModelSource::default_embedding()));
-        let (stream, picture) = (STREAMS[0].to_owned(), masked(masks));
         let settings = SearchSettings {
             retention,
             ..SearchSettings::default()
         };
-        self.search
-            .configure(model, &settings, [(&stream, &picture)]);
+        self.search.configure(model, &settings, masks);
         self.search.flush().await;
     }
 
@@ -141,6 +145,7 @@ fn second(second: u64) -> Timestamp {
 fn view(track: u64) -> TrackView {
     TrackView {
         stream: STREAMS[track as usize % 3].into(),
+        camera: CameraId(track as i64 % 3),
         subject: Subject {
             track,
             track_uuid: uuid(track),
@@ -417,6 +422,26 @@ async fn a_new_mask_removes_the_tracks_that_show_a_part_of_it() {
     rig.configure(Some("a"), LARGE, &[]).await;
     assert_eq!(rig.all().await, [1, 9, 12]);
     assert_eq!(rig.metrics.masked.get(), 4);
+}
+
+#[tokio::test]
+async fn a_mask_covers_the_tracks_that_its_camera_saw_under_another_name() {
+    let rig = Rig::with((0..3).map(view)).await;
+    let (open, covered) = (masked(&[]), masked(&[view(0).region]));
+    let mut masks = StreamMasks::default();
+    masks.insert("renamed gate", Some(CameraId(0)), &covered);
+    // Two streams of one camera each have their own masks.
+    masks.insert(STREAMS[1], Some(CameraId(1)), &open);
+    masks.insert("public yard", Some(CameraId(1)), &covered);
+    // Another camera has taken this name.
+    masks.insert(STREAMS[2], Some(CameraId(7)), &open);
+    masks.insert("moved", Some(CameraId(2)), &covered);
+    rig.apply(Some("a"), LARGE, masks).await;
+    assert_eq!(rig.all().await, [1]);
+
+    // These were on their way during the reload.
+    rig.store((3..6).map(view)).await;
+    assert_eq!(rig.all().await, [1, 4]);
 }
 
 #[tokio::test]

@@ -233,19 +233,18 @@ impl Writer {
         }
         let counter = self.shared.metrics.masked.clone();
         let (mut removed, mut has_new_mask) = (0, false);
-        for (stream, masks) in &setup.masks {
-            for (source, respected) in retention::sources_of(self.database()?, stream)? {
-                let Some(area) = masks.added_since(&respected) else {
-                    continue;
-                };
-                let numbers = retention::touching(self.database()?, source, &area)?;
-                for batch in numbers.chunks(MAX_BATCH) {
-                    self.remove(batch, &counter)?;
-                }
-                retention::set_masks(self.database()?, source, &respected.union(masks))?;
-                removed += numbers.len();
-                has_new_mask = true;
+        for source in retention::sources(self.database()?)? {
+            let masks = setup.masks.covering(&source.stream, source.camera);
+            let Some(area) = masks.added_since(&source.masks) else {
+                continue;
+            };
+            let numbers = retention::touching(self.database()?, source.number, &area)?;
+            for batch in numbers.chunks(MAX_BATCH) {
+                self.remove(batch, &counter)?;
             }
+            retention::set_masks(self.database()?, source.number, &source.masks.union(&masks))?;
+            removed += numbers.len();
+            has_new_mask = true;
         }
         // Even if no track was removed, the files may hold a view that a later one has replaced.
         if has_new_mask {
@@ -284,8 +283,8 @@ impl Writer {
                 .as_mut()
                 .filter(|index| index.model() == view.model.as_str());
             let embedding = unit_length(std::mem::take(&mut view.embedding));
-            let masks = setup.masks.get(&*view.stream);
-            let added = masks.and_then(|masks| masks.added_since(&Masks::of(&view.picture)));
+            let masks = setup.masks.covering(&view.stream, view.camera);
+            let added = masks.added_since(&Masks::of(&view.picture));
             if added.is_some_and(|area| area.touches(unturned(view.region, view.picture.rotation)))
             {
                 metrics.masked.inc();
@@ -315,6 +314,7 @@ impl Writer {
         let stored = self.clock.read().now;
         let row = |(view, code): (&TrackView, _)| Row {
             stream: view.stream.to_string(),
+            camera: view.camera,
             label: view.subject.label.to_string(),
             model: view.model.to_string(),
             dimensions: view.embedding.len(),

@@ -10,7 +10,7 @@ use crate::engine::{Classifier, ViewModel};
 use crate::frame::PictureSettings;
 use crate::geometry::Rect;
 use crate::message::Subject;
-use crate::search::{Search, SearchSettings, TrackView};
+use crate::search::{CameraId, Search, SearchSettings, TrackView};
 use crate::spec::StreamConfig;
 
 /// The loaded models that a camera's views go to.
@@ -35,6 +35,7 @@ struct SearchUser {
     settings: Arc<SearchSettings>,
     store: Search,
     stream: Arc<str>,
+    camera: CameraId,
 }
 
 /// A track's best view, as search keeps it.
@@ -85,6 +86,7 @@ impl ViewUsers {
                 settings,
                 store: store.clone(),
                 stream: stream.clone(),
+                camera: CameraId::of(&config.source.source),
             }),
         }
     }
@@ -122,6 +124,7 @@ impl ViewUsers {
         if let Some((search, model)) = self.search.as_ref().zip(entry.model.embedding_id()) {
             search.store.submit(TrackView {
                 stream: search.stream.clone(),
+                camera: search.camera,
                 subject: subject.clone(),
                 time: entry.time,
                 region: entry.region,

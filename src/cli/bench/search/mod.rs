@@ -19,7 +19,8 @@ use crate::message::Subject;
 use crate::metrics::Metrics;
 use crate::model::network::ModelSource;
 use crate::search::{
-    Embedding, Filter, QUEUE_LENGTH, Query, Search, SearchModel, SearchSettings, TrackView,
+    CameraId, Embedding, Filter, QUEUE_LENGTH, Query, Search, SearchModel, SearchSettings,
+    StreamMasks, TrackView,
 };
 use crate::store::{EventStore, Retention, RetentionClock};
 use data::{DIMENSIONS, Generator, LABELS, STREAMS};
@@ -160,6 +161,7 @@ impl Args {
         let track = generator.track(index);
         TrackView {
             stream: track.stream.to_string().into(),
+            camera: CameraId::default(),
             subject: Subject {
                 track: index.into(),
                 track_uuid: Uuid::now_v7(),
@@ -184,7 +186,7 @@ async fn open(folder: &Path, clock: RetentionClock, metrics: &Metrics) -> Result
         retention: EVERYTHING,
         ..SearchSettings::default()
     };
-    search.configure(Some(model), &settings, []);
+    search.configure(Some(model), &settings, StreamMasks::default());
     search.flush().await;
     Ok(search)
 }
