@@ -13,6 +13,7 @@ pub fn model(config: &Config, loaded: &ClassifierSet) -> Option<SearchModel> {
 
 pub fn configure(search: &Search, model: Option<SearchModel>, config: &Config) {
     let mut masks = StreamMasks::default();
+    masks.unknown = config.streams_with_unknown_masks();
     for (name, stream) in &config.streams {
         let is_valid = stream.source.config_error.is_none();
         let camera = is_valid.then(|| CameraId::of(&stream.source.source));

@@ -1,7 +1,7 @@
 //! The index in memory: 4-bit TurboQuant codes of one model's embeddings, which a search scans in
 //! full, with the fields that it filters by. Its scores are estimates, which `query` corrects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use rayon::ThreadPool;
@@ -50,6 +50,8 @@ pub struct Index {
     shards: Vec<Shard>,
     /// The shard and the slot of each track, by its number.
     slots: HashMap<i64, (u32, u32)>,
+    /// The streams whose tracks nobody may find or see.
+    pub withheld: BTreeSet<String>,
     pool: ThreadPool,
 }
 
@@ -96,6 +98,7 @@ impl Index {
             groups: HashMap::new(),
             shards: Vec::new(),
             slots: HashMap::new(),
+            withheld: BTreeSet::new(),
             pool: pool.build()?,
         })
     }
@@ -216,7 +219,8 @@ impl Index {
         let query = padded(&[vector], self.row_length()?);
         let mut has_group = vec![false; self.groups.len()];
         for ((stream, label), &group) in &self.groups {
-            has_group[group as usize] = filter.has_group(stream, label);
+            has_group[group as usize] =
+                filter.has_group(stream, label) && !self.withheld.contains(stream);
         }
         let times = filter.milliseconds();
         let passes = |entry: &Entry| has_group[entry.group as usize] && times.contains(&entry.time);

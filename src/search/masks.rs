@@ -3,7 +3,7 @@
 //! Masks and regions are both kept in fractions of the picture before the stream's `rotate`, so
 //! that they stay comparable when that changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -30,6 +30,8 @@ impl CameraId {
 #[derive(Default, PartialEq)]
 pub struct StreamMasks {
     streams: BTreeMap<String, (Option<CameraId>, Masks)>,
+    /// The streams that may have more masks than are known. Their tracks are withheld.
+    pub unknown: BTreeSet<String>,
 }
 
 impl StreamMasks {

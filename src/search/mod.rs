@@ -330,12 +330,14 @@ impl Search {
     }
 
     pub async fn embedding_of(&self, track: Uuid) -> Result<Option<Embedding>, SearchError> {
-        let read = move |_: &Index, database: &Connection| query::embedding_of(database, track);
+        let read =
+            move |index: &Index, database: &Connection| query::embedding_of(index, database, track);
         self.read(&self.lookups, read).await
     }
 
     pub async fn thumbnail_of(&self, track: Uuid) -> Result<Option<Vec<u8>>, SearchError> {
-        let read = move |_: &Index, database: &Connection| query::thumbnail_of(database, track);
+        let read =
+            move |index: &Index, database: &Connection| query::thumbnail_of(index, database, track);
         self.read(&self.lookups, read).await
     }
 

@@ -145,19 +145,39 @@ fn describe(database: &Connection, number: i64, score: f32) -> Result<Option<Mat
     Ok(found.optional()?)
 }
 
-pub(super) fn embedding_of(database: &Connection, track: Uuid) -> Result<Option<Embedding>> {
-    let select = "SELECT model, vector FROM tracks JOIN sources USING (source)
-        JOIN vectors USING (number) WHERE uuid = ?";
+/// The number and the model of a track, unless it is withheld.
+fn visible(index: &Index, database: &Connection, track: Uuid) -> Result<Option<(i64, String)>> {
+    let select =
+        "SELECT number, model, stream FROM tracks JOIN sources USING (source) WHERE uuid = ?";
     let found = database.query_row(select, [track.as_bytes()], |row| row.try_into());
-    let embedding = |(model, bytes): (String, Vec<u8>)| {
-        let vector = vector::from_bytes(&bytes)?;
-        Some(Embedding { model, vector })
-    };
-    Ok(found.optional()?.and_then(embedding))
+    let found: Option<(i64, String, String)> = found.optional()?;
+    let found = found.filter(|(_, _, stream)| !index.withheld.contains(stream));
+    Ok(found.map(|(number, model, _)| (number, model)))
 }
 
-pub(super) fn thumbnail_of(database: &Connection, track: Uuid) -> Result<Option<Vec<u8>>> {
-    let select = "SELECT jpeg FROM tracks JOIN thumbnails USING (number) WHERE uuid = ?";
-    let jpeg = database.query_row(select, [track.as_bytes()], |row| row.get(0));
+pub(super) fn embedding_of(
+    index: &Index,
+    database: &Connection,
+    track: Uuid,
+) -> Result<Option<Embedding>> {
+    // One snapshot, since a later view of the track may be of another model.
+    let database = database.unchecked_transaction()?;
+    let Some((number, model)) = visible(index, &database, track)? else {
+        return Ok(None);
+    };
+    let vector = vector_of(&database, number)?;
+    Ok(vector.map(|vector| Embedding { model, vector }))
+}
+
+pub(super) fn thumbnail_of(
+    index: &Index,
+    database: &Connection,
+    track: Uuid,
+) -> Result<Option<Vec<u8>>> {
+    let Some((number, _)) = visible(index, database, track)? else {
+        return Ok(None);
+    };
+    let select = "SELECT jpeg FROM thumbnails WHERE number = ?";
+    let jpeg = database.query_row(select, [number], |row| row.get(0));
     Ok(jpeg.optional()?)
 }

@@ -445,6 +445,20 @@ async fn a_mask_covers_the_tracks_that_its_camera_saw_under_another_name() {
 }
 
 #[tokio::test]
+async fn tracks_are_withheld_while_their_streams_masks_are_unknown() {
+    let rig = Rig::with((0..3).map(view)).await;
+    let mut masks = StreamMasks::default();
+    masks.unknown.insert(STREAMS[0].to_owned());
+    rig.apply(Some("a"), LARGE, masks).await;
+    assert_eq!(rig.all().await, [1, 2]);
+    assert!(rig.search.thumbnail_of(uuid(0)).await.unwrap().is_none());
+    assert!(rig.search.embedding_of(uuid(0)).await.unwrap().is_none());
+
+    rig.configure(Some("a"), LARGE, &[]).await;
+    assert_eq!(rig.all().await, [0, 1, 2]);
+}
+
+#[tokio::test]
 async fn a_new_mask_erases_a_view_that_was_replaced() {
     let rig = Rig::with([view(0)]).await;
     let later = TrackView {

@@ -187,6 +187,12 @@ impl Writer {
                 *self.shared.index_mut() = Some(index);
             }
         }
+        if let Some(index) = self.shared.index_mut().as_mut() {
+            for stream in setup.masks.unknown.difference(&index.withheld) {
+                warn!("search leaves out the stream `{stream}` until its privacy masks are known");
+            }
+            index.withheld.clone_from(&setup.masks.unknown);
+        }
         self.applied = Some(setup.clone());
         self.failures = 0;
         self.shared.metrics.up.set(1);

@@ -127,6 +127,17 @@ impl FileConfig {
         self.default_keys.masks.contains_key(name)
     }
 
+    /// Whether the files give the stream `name` masks, or may do so in a part that cannot be read.
+    pub(in crate::spec) fn may_mask(&self, name: &str) -> bool {
+        let of_table = match self.stream_files.get(name).map(|&index| &self.files[index]) {
+            Some(file) => {
+                !file.spec.streams[name].masks.is_empty() || file.has_errors_in(&["streams", name])
+            }
+            None => self.defines(Section::Streams, name),
+        };
+        of_table || !self.default_keys.masks.is_empty()
+    }
+
     /// The config to run. A stream with an error is down and an alert with one is left out; both are
     /// in [`Config::problems`].
     pub fn with_records(self: &Arc<Self>, records: Arc<Records>) -> Config {

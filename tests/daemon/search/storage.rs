@@ -78,6 +78,25 @@ fn a_new_mask_removes_the_tracks_that_it_would_have_hidden() {
 }
 
 #[test]
+#[ignore = "needs ONNX Runtime"]
+fn a_mask_on_a_stream_with_an_error_hides_its_tracks() {
+    let (workspace, streams, search) = site();
+    let mut daemon = workspace.start(&(streams + &search));
+    wait_for_tracks(&daemon, "red", 1);
+    wait_for_tracks(&daemon, "blue", 1);
+    let red = find(&daemon, "text=red&stream=red");
+    daemon.stop();
+
+    let broken = ["red", "blue"].map(|name| stream(name, "gopher://camera.example"));
+    let mask = "[streams.red.masks.path]\npoints = [[0, 0.4], [1, 0.4], [1, 1], [0, 1]]\n";
+    let config = broken.concat() + mask + &search;
+    let daemon = daemon.take_workspace().start(&config);
+    wait_for_tracks(&daemon, "blue", 1);
+    assert!(find(&daemon, "text=red&stream=red").is_empty());
+    assert_eq!(daemon.open(text(&red[0], "thumbnail"), "").0, 404);
+}
+
+#[test]
 #[ignore = "needs ONNX Runtime and root"]
 fn search_gives_up_its_space_before_the_disk_is_full() {
     let (workspace, streams, search) = site();
