@@ -114,7 +114,7 @@ impl Downloads {
         let model = config.search.model.as_ref();
         if let Some(index) = model.and_then(|model| self.position(&model.source)) {
             config.search.model = None;
-            config.search.download = Some(self.missing[index].cause.clone());
+            config.search.unavailable = Some(self.missing[index].cause.clone());
         }
         config
     }

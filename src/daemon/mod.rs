@@ -239,8 +239,10 @@ impl Daemon {
                     config.withdraw_classifier(&name, &error);
                 }
                 (OnStreamError::KeepRunning, None) => {
-                    tracing::error!("search stays off: {error}");
+                    tracing::error!("search is unavailable: {error}");
                     config.search.model = None;
+                    config.search.unavailable =
+                        Some("the model of [search] cannot be loaded; the log says why".into());
                 }
                 _ => return Err(error.into()),
             }

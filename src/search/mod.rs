@@ -110,7 +110,7 @@ pub enum SearchError {
 #[derive(PartialEq)]
 struct Setup {
     model: Option<SearchModel>,
-    download: Option<String>,
+    unavailable: Option<String>,
     retention: Retention,
     masks: StreamMasks,
 }
@@ -217,7 +217,7 @@ impl Search {
         let model = model.map(|model| running.filter(|old| *old == model).unwrap_or(model));
         let setup = Some(Arc::new(Setup {
             model,
-            download: settings.download.clone(),
+            unavailable: settings.unavailable.clone(),
             retention: settings.retention,
             masks,
         }));
@@ -269,7 +269,7 @@ impl Search {
         self.shared.metrics.tracks.get() as u64
     }
 
-    /// Fails while search is off, sightd is starting, or the model is being downloaded.
+    /// Fails while search is off, sightd is starting, or the model is unavailable.
     fn setup(&self) -> Result<(Arc<Setup>, SearchModel), SearchError> {
         let starting = || SearchError::Unavailable("sightd is starting; try again".into());
         let setup = self
@@ -279,8 +279,8 @@ impl Search {
             .setup
             .clone()
             .ok_or_else(starting)?;
-        if let Some(download) = &setup.download {
-            return Err(SearchError::Unavailable(download.clone()));
+        if let Some(cause) = &setup.unavailable {
+            return Err(SearchError::Unavailable(cause.clone()));
         }
         let model = setup.model.clone().ok_or(SearchError::Off)?;
         Ok((setup, model))

@@ -9,8 +9,8 @@ use crate::store::Retention;
 pub struct SearchSettings {
     /// `None` while search is off.
     pub model: Option<ImageModelSettings>,
-    /// Set in place of `model` while that is being downloaded: the state of the download.
-    pub download: Option<String>,
+    /// Set in place of `model` while that is being downloaded or cannot be loaded: the cause.
+    pub unavailable: Option<String>,
     /// Empty for every label.
     pub labels: Vec<String>,
     /// It also applies while search is off, to what was stored before.
@@ -21,7 +21,7 @@ impl Default for SearchSettings {
     fn default() -> Self {
         Self {
             model: None,
-            download: None,
+            unavailable: None,
             labels: Vec::new(),
             retention: Retention {
                 age: Duration::from_secs(14 * 24 * 3600),
