@@ -299,6 +299,9 @@ async fn check_engine(config: &Config, report: &mut Report) {
     for error in errors.chain(detectors.classifier_errors(config)) {
         report.failed(error);
     }
+    for warning in detectors.search_warnings(config) {
+        report.note(format_args!("{warning}"));
+    }
     for name in config.unused_classifiers() {
         report.note(format_args!("classifier: no stream lists {name}"));
     }

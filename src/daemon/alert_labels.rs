@@ -34,6 +34,22 @@ impl DetectorSet {
         })
     }
 
+    /// A warning for each label of `[search]` that no stream reports. It is no error, since a camera
+    /// that is added later may.
+    pub fn search_warnings(&self, config: &Config) -> Vec<String> {
+        let reported = self.labels_of(config.streams.values());
+        let Some(reported) = reported.filter(|_| config.search.model.is_some()) else {
+            return Vec::new();
+        };
+        let labels = config.search.labels.iter();
+        let unknown = labels.filter(|label| !reported.contains(label.as_str()));
+        let warning = |label: &String| {
+            let problem = explain::unknown("label", label, reported.iter().copied());
+            format!("search.labels: {problem}")
+        };
+        unknown.map(warning).collect()
+    }
+
     /// `None` if the labels are unknown: a stream or a detector has an error, or there is none.
     fn labels_of<'a>(
         &'a self,

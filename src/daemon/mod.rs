@@ -269,6 +269,8 @@ impl Daemon {
                 .retain(|name, _| error.table() != Some(("alerts", name)));
             config.problems.push(error);
         }
+        let warnings = detectors.search_warnings(&config);
+        config.warnings.extend(warnings);
         match on_error {
             OnStreamError::Fail => config.check_reload_of(&self.config)?,
             OnStreamError::StreamDown => config.check_alerts_of_files()?,

@@ -165,6 +165,7 @@ fn tracks_are_found_by_text_and_by_example_and_lead_to_their_events() {
 fn a_wrong_query_is_refused_with_its_reason() {
     let (workspace, streams, search) = site();
     let daemon = workspace.start(&format!("{streams}{search}labels = ['car']"));
+    daemon.wait_for_log(&["search.labels: unknown label `car`"]);
     let [of_stream, of_track] = ["stream_up", "track_ended"].map(|kind| {
         wait_for(kind, || {
             let page = get(&daemon, &format!("/api/v1/events?types={kind}"));
