@@ -260,6 +260,11 @@ impl Search {
         let _ = flushed.await;
     }
 
+    /// The store's file.
+    pub fn path(&self) -> &Path {
+        &self.shared.path
+    }
+
     pub fn is_ready(&self) -> bool {
         self.model().is_ok() && self.shared.state.borrow().readiness == Readiness::Ready
     }

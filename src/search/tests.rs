@@ -85,7 +85,7 @@ impl Rig {
     }
 
     fn path(&self) -> &Path {
-        &self.search.shared.path
+        self.search.path()
     }
 
     async fn find(&self, query: Query) -> Vec<u64> {

@@ -47,7 +47,7 @@ fn searches_of_several_shards_have_the_recall_that_the_benchmark_states() {
     let report = crate::support::succeeds(&mut command);
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     let searches = report["searches"].as_array().unwrap();
-    assert_eq!(searches.len(), 10);
+    assert_eq!(searches.len(), 20);
     for search in searches {
         assert!(search["recall_at_10"].as_f64() >= Some(0.95), "{search}");
     }

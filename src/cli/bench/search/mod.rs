@@ -3,12 +3,14 @@
 mod data;
 mod report;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
+use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
 use uuid::Uuid;
 
@@ -96,7 +98,10 @@ impl Args {
             "{} did not take all the tracks",
             self.folder.display()
         );
+        // It stays open, since closing it would release SQLite's locks.
+        let file = File::open(search.path())?;
         drop(search);
+        uncache(&file)?;
 
         let start = Instant::now();
         let search = open(folder.path(), clock, &metrics).await?;
@@ -104,7 +109,10 @@ impl Args {
         let mut searches = Vec::new();
         for probes in probes.chunk_by(|a, b| a.by == b.by) {
             for filter in 0..filters.len() {
-                searches.push(measure(&search, probes, &filters, filter).await?);
+                uncache(&file)?;
+                for is_cached in [false, true] {
+                    searches.push(measure(&search, probes, &filters, filter, is_cached).await?);
+                }
             }
         }
         Ok(Report {
@@ -177,6 +185,12 @@ impl Args {
     }
 }
 
+/// Drops `file` from the page cache, which on a busy server holds little of a store.
+fn uncache(file: &File) -> Result<()> {
+    file.sync_all()?;
+    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
+}
+
 /// Returns once the store can be searched.
 async fn open(folder: &Path, clock: RetentionClock, metrics: &Metrics) -> Result<Search> {
     let search = Search::start(folder, clock, metrics.search.clone())?;
@@ -216,6 +230,7 @@ async fn measure(
     probes: &[Probe],
     filters: &Filters,
     filter: usize,
+    is_cached: bool,
 ) -> Result<Outcome> {
     let (mut times, mut wanted, mut found) = (Vec::new(), 0, 0);
     let cpu_before = cpu_seconds();
@@ -241,6 +256,7 @@ async fn measure(
     Ok(Outcome {
         by: probes[0].by,
         filter: filters[filter].0,
+        is_cached,
         recall_at_10: (wanted > 0).then(|| f64::from(found) / f64::from(wanted)),
         median_ms: times[times.len() / 2],
         slowest_ms: times[times.len() - 1],

@@ -12,7 +12,7 @@ pub struct Report {
     pub dimensions: usize,
     pub megabytes: f64,
     pub stored_per_second: f64,
-    /// From opening the full store until it can be searched.
+    /// From opening the full store, which is not in the page cache, until it can be searched.
     pub start_up_seconds: f64,
     /// Of the whole process, after the searches.
     pub resident_megabytes: f64,
@@ -23,6 +23,8 @@ pub struct Report {
 pub struct Outcome {
     pub by: &'static str,
     pub filter: &'static str,
+    /// Whether the same searches have just been made. If not, they read from the disk.
+    pub is_cached: bool,
     /// `None` if no track passes the filter.
     pub recall_at_10: Option<f64>,
     pub median_ms: f64,
@@ -45,15 +47,16 @@ impl fmt::Display for Report {
         )?;
         writeln!(
             f,
-            "by       filter            recall at 10  median ms  slowest ms  CPU ms"
+            "by       filter            cached recall at 10  median ms  slowest ms  CPU ms"
         )?;
         for search in &self.searches {
             let recall = search
                 .recall_at_10
                 .map_or("-".into(), |recall| format!("{recall:.3}"));
+            let cached = if search.is_cached { "yes" } else { "no" };
             writeln!(
                 f,
-                "{:<8} {:<17} {recall:>12} {:>10.1} {:>11.1} {:>7.1}",
+                "{:<8} {:<17} {cached:<6} {recall:>12} {:>10.1} {:>11.1} {:>7.1}",
                 search.by, search.filter, search.median_ms, search.slowest_ms, search.cpu_ms
             )?;
         }
