@@ -54,6 +54,14 @@ fn searches_of_several_shards_have_the_recall_that_the_benchmark_states() {
 }
 
 #[test]
+fn more_tracks_than_the_disk_holds_are_refused_at_once() {
+    let mut command = sightd();
+    command.args("bench search --tracks 100000000 --thumbnail-bytes 65535".split(' '));
+    let refusal = crate::support::fails(&mut command);
+    assert!(refusal.contains("fewer --tracks"), "{refusal}");
+}
+
+#[test]
 #[ignore = "needs ONNX Runtime"]
 fn with_search_on_the_views_are_reported() {
     let folder = tempfile::tempdir().unwrap();

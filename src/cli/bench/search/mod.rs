@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use rustix::fs::{Advice, fadvise};
@@ -31,6 +31,8 @@ use report::{Outcome, Report};
 const MODEL: &str = "synthetic";
 /// Recall is that of this many results.
 const RESULTS: usize = 10;
+/// About what a track takes in the store, besides its thumbnail.
+const BYTES_PER_TRACK: u64 = 3000;
 const EVERYTHING: Retention = Retention {
     age: Duration::from_secs(24 * 3600),
     bytes: u64::MAX,
@@ -85,6 +87,25 @@ fn filters(tracks: u32) -> [(&'static str, Filter); 5] {
 
 impl Args {
     pub async fn run(self) -> Result<Report> {
+        let name = self.folder.display();
+        let disk = rustix::fs::statvfs(&self.folder);
+        let disk = disk.with_context(|| format!("cannot use the folder {name}"))?;
+        let free = disk.f_bavail * disk.f_frsize;
+        let needed = u64::from(self.tracks) * (BYTES_PER_TRACK + u64::from(self.thumbnail_bytes));
+        ensure!(
+            needed <= free,
+            "the tracks need {} MB, and {name} has {} MB free; give another --folder or fewer --tracks",
+            needed / 1_000_000,
+            free / 1_000_000
+        );
+        // An interrupt would otherwise leave gigabytes behind.
+        tokio::select! {
+            report = self.run_in_temporary_folder() => report,
+            _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        }
+    }
+
+    async fn run_in_temporary_folder(&self) -> Result<Report> {
         let folder = tempfile::tempdir_in(&self.folder)?;
         let metrics = Metrics::new()?;
         let clock = EventStore::open(folder.path(), EVERYTHING, metrics.store.clone())?.clock();
