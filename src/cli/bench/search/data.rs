@@ -75,8 +75,8 @@ impl Generator {
         direction(&self.spectrum, INDIVIDUAL + u64::from(individual))
     }
 
-    /// The same for the same `index`. Two tracks have a cosine of about 0.65, and two of one
-    /// individual on one camera about 0.93.
+    /// The same for the same `index`. Two tracks have a cosine of about 0.7. With one label on one
+    /// camera it is about 0.9, as with SigLIP 2 on a real one, and for one individual 0.96.
     pub fn track(&self, index: u32) -> Track {
         let mut random = Rng::with_seed(Rng::with_seed(index.into()).u64(..));
         let individual = (f64::from(self.individuals) * random.f64().powi(2)) as u32;
@@ -90,11 +90,11 @@ impl Generator {
             label,
             individual,
             embedding: mix(&[
-                (0.77, &self.common),
+                (0.8, &self.common),
                 (0.35, &self.labels[label]),
-                (0.3, &self.streams[stream as usize]),
-                (0.35, &self.individual(individual)),
-                (0.26, &view),
+                (0.37, &self.streams[stream as usize]),
+                (0.25, &self.individual(individual)),
+                (0.2, &view),
             ]),
         }
     }
