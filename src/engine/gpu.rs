@@ -95,5 +95,6 @@ pub(super) fn load_for_views(gpus: &[Gpu], settings: &ImageModelSettings) -> Res
     let files = ImageModelFiles::open(settings)?;
     let load = |gpu: &Gpu| gpu.workers.load_for_views(files.clone());
     let workers = gpus.iter().map(load).collect::<Result<_>>()?;
-    Ok(ViewModel::new(&files, workers))
+    let (embedding_id, classes) = (files.embedding_id().cloned(), files.labels().cloned());
+    Ok(ViewModel::new(embedding_id, classes, workers))
 }

@@ -18,6 +18,8 @@ mod image_worker;
 mod inference_worker;
 mod kernel_cache;
 mod load_balancer;
+#[cfg(test)]
+pub mod mock_views;
 mod model;
 mod schedule;
 mod snapshot_worker;

@@ -7,7 +7,7 @@ use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
 use super::image_worker::{ImageJob, ViewOutput, ViewRequest};
-use crate::infer::{EmbeddingId, ImageModelFiles};
+use crate::infer::EmbeddingId;
 use crate::model::network::Labels;
 
 /// Cheap to clone. The model is unloaded when the last clone is dropped. Only clones are equal.
@@ -22,10 +22,14 @@ struct Shared {
 }
 
 impl ViewModel {
-    pub(super) fn new(files: &ImageModelFiles, workers: Vec<Sender<ImageJob>>) -> Self {
+    pub(super) fn new(
+        embedding_id: Option<EmbeddingId>,
+        classes: Option<Labels>,
+        workers: Vec<Sender<ImageJob>>,
+    ) -> Self {
         Self(Arc::new(Shared {
-            embedding_id: files.embedding_id().cloned(),
-            classes: files.labels().cloned(),
+            embedding_id,
+            classes,
             workers,
         }))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::framing::Framing;
 
-const MAX_VIEWS: u32 = 3;
+pub const MAX_VIEWS: u32 = 3;
 /// A candidate must be this many times as good as the one that it replaces, or as the best view.
 const MIN_GAIN: f32 = 1.15;
 /// A candidate with this gain over the best view is taken soon after the track's best moment.

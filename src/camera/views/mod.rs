@@ -8,6 +8,8 @@
 
 mod choice;
 mod framing;
+#[cfg(test)]
+mod tests;
 mod track;
 mod users;
 

@@ -1,6 +1,5 @@
 //! One track's views on their way through the engine, and what the models have said of them.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use futures_util::future::{MaybeDone, maybe_done};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::choice::{Candidate, Demand, ViewChoice};
+use super::choice::{Candidate, Demand, MAX_VIEWS, ViewChoice};
 use super::framing::Framing;
 use super::users::{SearchEntry, ViewUsers};
 use crate::attributes::Attributes;
@@ -46,12 +45,14 @@ struct Run {
     /// In fractions of the picture.
     region: Rect,
     time: Timestamp,
+    /// Of the models whose replies have not been taken in.
     outputs: Vec<(ViewModel, Reply<ViewOutput>)>,
+    was_seen: bool,
 }
 
 struct Votes {
     classifier: Classifier,
-    /// The quality and the probabilities of each view.
+    /// The quality and the probabilities of each of the best views.
     views: Vec<(f32, Vec<f32>)>,
     answer: Option<Label>,
 }
@@ -64,8 +65,6 @@ pub struct TrackViews {
     picture: Arc<PictureSettings>,
     choice: ViewChoice<(View, ViewOrigin)>,
     pending: Option<Pending>,
-    /// [`Self::wait`] has seen the reply to `pending`.
-    has_reply: bool,
     votes: Vec<Votes>,
     /// What search was last given.
     entry: Option<SearchEntry>,
@@ -82,7 +81,6 @@ impl TrackViews {
             picture: users.picture.clone(),
             choice: ViewChoice::default(),
             pending: None,
-            has_reply: false,
             votes: Vec::new(),
             entry: None,
             end_urgency: None,
@@ -112,12 +110,20 @@ impl TrackViews {
         let search = users.search_model(&self.track.label);
         self.entry
             .take_if(|entry| search.is_some_and(|model| *model != entry.model));
-        let mut classifiers = users.classifiers_of(&self.track.label);
-        if classifiers.any(|one| self.votes_of(one).is_none())
-            || (search.is_some() && self.entry.is_none())
-        {
+        if self.is_unseen(users) {
             self.choice = ViewChoice::default();
         }
+    }
+
+    /// Whether search or a classifier has yet to see the track.
+    fn is_unseen(&self, users: &ViewUsers) -> bool {
+        let is_searched = users.search_model(&self.track.label).is_some();
+        self.lacks_vote(users) || (is_searched && self.entry.is_none())
+    }
+
+    fn lacks_vote(&self, users: &ViewUsers) -> bool {
+        let mut classifiers = users.classifiers_of(&self.track.label);
+        classifiers.any(|one| self.votes_of(one).is_none())
     }
 
     fn votes_of(&self, classifier: &Classifier) -> Option<&Votes> {
@@ -125,13 +131,18 @@ impl TrackViews {
         votes.find(|votes| votes.classifier == *classifier)
     }
 
+    fn has_answer_of(&self, classifier: &Classifier) -> bool {
+        self.votes_of(classifier)
+            .is_some_and(|votes| votes.answer.is_some())
+    }
+
     fn demand(&self, users: &ViewUsers) -> Demand {
         let mut demand = Demand::BestView;
         for classifier in users.classifiers_of(&self.track.label) {
-            match self.votes_of(classifier) {
-                Some(votes) if votes.answer.is_some() => demand = Demand::Votes,
-                _ => return Demand::Answer,
+            if !self.has_answer_of(classifier) {
+                return Demand::Answer;
             }
+            demand = Demand::Votes;
         }
         demand
     }
@@ -168,7 +179,7 @@ impl TrackViews {
         self.end_urgency = Some(urgency);
     }
 
-    /// Waits until [`Self::advance`] has a reply to take in, if one is pending.
+    /// Waits for every pending reply, which [`Self::advance`] then takes in.
     pub async fn wait(&mut self) {
         match &mut self.pending {
             Some(Pending::Cut(_, _, view)) => view.await,
@@ -177,32 +188,44 @@ impl TrackViews {
                     output.await;
                 }
             }
-            None => return,
+            None => {}
         }
-        self.has_reply = true;
     }
 
-    /// Takes in the engine's reply if it has come, and gives the models a view if one is due, with
+    /// Receives each reply that has come, so that a slow model does not delay a fast one's answer.
+    fn poll(&mut self) {
+        match &mut self.pending {
+            Some(Pending::Cut(_, _, view)) => {
+                view.now_or_never();
+            }
+            Some(Pending::Run(run)) => {
+                for (_, output) in &mut run.outputs {
+                    output.now_or_never();
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// Takes in the engine's replies that have come, and gives the models a view if one is due, with
     /// at least `urgency`. Never blocks.
     pub fn advance(&mut self, time: Duration, users: &ViewUsers, urgency: Urgency) {
         // Offline, a reply counts only once it has been waited for, however soon it came.
         if urgency != Urgency::Offline {
-            self.wait().now_or_never();
-        }
-        if self.is_pending() && !std::mem::take(&mut self.has_reply) {
-            return;
+            self.poll();
         }
         match self.pending.take() {
-            Some(Pending::Cut(framing, origin, mut reply)) => match received(&mut reply) {
-                Some(view) => {
-                    let (sharpness, demand) = (view.sharpness, self.demand(users));
-                    let cut = ((view, origin), sharpness);
-                    self.choice.offer(origin.asked, &framing, cut, demand);
-                }
-                None => self.choice.record_loss(time),
-            },
-            Some(Pending::Run(run)) => self.complete(time, run, users),
-            None => {}
+            Some(Pending::Cut(framing, origin, MaybeDone::Done(Ok(view)))) => {
+                let (sharpness, demand) = (view.sharpness, self.demand(users));
+                let cut = ((view, origin), sharpness);
+                self.choice.offer(origin.asked, &framing, cut, demand);
+            }
+            Some(Pending::Cut(_, _, MaybeDone::Done(Err(_)))) => self.choice.record_loss(time),
+            Some(Pending::Run(run)) => self.take_outputs(time, run, users),
+            waiting => self.pending = waiting,
+        }
+        if self.is_pending() {
+            return;
         }
         let demand = self.demand(users);
         let candidate = if self.end_urgency.is_some() {
@@ -253,34 +276,45 @@ impl TrackViews {
             region: view.region.scaled(origin.size.scale_to(Size::new(1, 1))),
             time: origin.time,
             outputs,
+            was_seen: false,
         }));
     }
 
-    fn complete(&mut self, time: Duration, run: Run, users: &ViewUsers) {
-        let mut was_seen = false;
-        for (model, mut reply) in run.outputs {
-            let Some(ViewOutput { values, thumbnail }) = received(&mut reply) else {
-                continue;
-            };
-            was_seen = true;
-            let label = self.track.label.clone();
-            for classifier in users.classifiers_of(&label) {
-                if *classifier.model() == model {
-                    self.add_vote(classifier, run.quality, &values);
+    /// `run` stays pending until each of its models has replied or shed the view.
+    fn take_outputs(&mut self, time: Duration, mut run: Run, users: &ViewUsers) {
+        for (model, reply) in std::mem::take(&mut run.outputs) {
+            match reply {
+                MaybeDone::Done(Ok(output)) => {
+                    run.was_seen = true;
+                    self.add_output(&run, model, output, users);
                 }
-            }
-            let shown = (run.region, run.time);
-            let entry = thumbnail
-                .and_then(|image| SearchEntry::new(model, values, &image, run.quality, shown));
-            if let Some(entry) = entry {
-                users.submit(&self.subject, &self.picture, &entry);
-                self.entry = Some(entry);
+                MaybeDone::Done(Err(_)) => {}
+                waiting => run.outputs.push((model, waiting)),
             }
         }
-        if was_seen {
+        if !run.outputs.is_empty() {
+            self.pending = Some(Pending::Run(run));
+        } else if run.was_seen && !self.is_unseen(users) {
             self.choice.record_view(run.began, run.quality);
         } else {
             self.choice.record_loss(time);
+        }
+    }
+
+    fn add_output(&mut self, run: &Run, model: ViewModel, output: ViewOutput, users: &ViewUsers) {
+        let ViewOutput { values, thumbnail } = output;
+        let label = self.track.label.clone();
+        for classifier in users.classifiers_of(&label) {
+            if *classifier.model() == model {
+                self.add_vote(classifier, run.quality, &values);
+            }
+        }
+        let shown = (run.region, run.time);
+        let entry =
+            thumbnail.and_then(|image| SearchEntry::new(model, values, &image, run.quality, shown));
+        if let Some(entry) = entry {
+            users.submit(&self.subject, &self.picture, &entry);
+            self.entry = Some(entry);
         }
     }
 
@@ -297,6 +331,9 @@ impl TrackViews {
         let votes = &mut self.votes[index];
         let probabilities = classifier.probabilities(output);
         votes.views.push((quality, probabilities));
+        // A view that another model shed is taken again, however often.
+        votes.views.sort_by(|a, b| b.0.total_cmp(&a.0));
+        votes.views.truncate(MAX_VIEWS as usize);
         votes.answer = classifier.vote(&votes.views);
         self.has_new_answers = true;
     }
@@ -307,9 +344,4 @@ impl TrackViews {
         let answers = self.votes.iter().filter_map(answer);
         std::mem::take(&mut self.has_new_answers).then(|| answers.collect())
     }
-}
-
-/// The value of a reply that has been waited for; `None` if the work was shed.
-fn received<T>(reply: &mut Reply<T>) -> Option<T> {
-    Pin::new(reply).take_output()?.ok()
 }
