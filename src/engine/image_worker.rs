@@ -113,9 +113,8 @@ impl<B: Backend> ImageWorker<B> {
         let metrics = &self.services.metrics.views;
         metrics.shed(ShedReason::Stale, stale.len());
         let level = self.services.spare_time.level();
-        if self.waiting.urgency() < Some(Urgency::Last)
-            && !lock(&self.services.budget).allows(now, level)
-        {
+        let urgency = self.waiting.urgency().unwrap_or(Urgency::Low);
+        if !lock(&self.services.budget).allows(now, level, urgency) {
             return false;
         }
         let jobs = self.waiting.take(self.model.max_batch()).into_iter();

@@ -40,8 +40,14 @@ impl ViewBudget {
     }
 
     /// `spare_level` is that of [`SpareTime`](super::spare_time::SpareTime).
-    pub fn allows(&self, now: Instant, spare_level: f32) -> bool {
-        spare_level >= MIN_SPARE_LEVEL || self.paid_at <= now + BURST.div_f32(RESERVED_SHARE)
+    pub fn allows(&self, now: Instant, spare_level: f32, urgency: Urgency) -> bool {
+        let burst = match urgency {
+            Urgency::Low => BURST,
+            // Each model has its own queue, so only this puts first answers before search.
+            Urgency::Unanswered => 2 * BURST,
+            Urgency::Last | Urgency::Offline => return true,
+        };
+        spare_level >= MIN_SPARE_LEVEL || self.paid_at <= now + burst.div_f32(RESERVED_SHARE)
     }
 
     /// Accounts for a batch that began with `spare_level`, and has just ended.
@@ -146,7 +152,7 @@ mod tests {
         let start = Instant::now();
         let (mut budget, mut now, mut work) = (ViewBudget::new(start), start, Duration::ZERO);
         while now < start + Duration::from_secs(1000) {
-            if budget.allows(now, spare_level) {
+            if budget.allows(now, spare_level, Urgency::Low) {
                 now += batch;
                 work += batch;
                 budget.spend(now, spare_level, batch);
@@ -155,6 +161,17 @@ mod tests {
             }
         }
         work.div_duration_f32(now - start)
+    }
+
+    #[test]
+    fn a_first_answer_may_run_once_search_has_used_up_the_share() {
+        let (batch, mut now) = (Duration::from_millis(700), Instant::now());
+        let mut budget = ViewBudget::new(now);
+        while budget.allows(now, 0.0, Urgency::Low) {
+            now += batch;
+            budget.spend(now, 0.0, batch);
+        }
+        assert!(budget.allows(now, 0.0, Urgency::Unanswered));
     }
 
     #[test]

@@ -88,3 +88,14 @@ fn a_model_that_shed_every_view_so_far_gets_another() {
     helmet.answer();
     assert_eq!(answered(&mut views, 50), ["helmet", "vest"]);
 }
+
+#[test]
+fn a_view_is_urgent_only_for_the_model_whose_answer_is_missing() {
+    let (mut views, [helmet, vest]) = with_first_view();
+    helmet.shed();
+    assert_eq!(vest.answer(), Urgency::Unanswered);
+    assert_eq!(answered(&mut views, 10), ["vest"]);
+    give_view(&mut views, 15);
+    assert_eq!(helmet.answer(), Urgency::Unanswered);
+    assert_eq!(vest.answer(), Urgency::Low);
+}

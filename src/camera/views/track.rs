@@ -234,11 +234,7 @@ impl TrackViews {
             self.choice.take_due(time, demand)
         };
         if let Some(candidate) = candidate {
-            let own = match demand {
-                Demand::Answer => Urgency::Unanswered,
-                Demand::Votes | Demand::BestView => Urgency::Low,
-            };
-            let urgency = self.end_urgency.unwrap_or(own).max(own).max(urgency);
+            let urgency = self.end_urgency.unwrap_or(urgency).max(urgency);
             self.start_run(time, candidate, users, urgency);
         }
     }
@@ -260,7 +256,7 @@ impl TrackViews {
             if outputs.iter().all(|(running, _)| running != model) {
                 let output = model.run(ViewRequest {
                     view: view.clone(),
-                    urgency,
+                    urgency: urgency.max(self.urgency_for(model, users)),
                     priority: users.priority,
                     thumbnail_side: (search == Some(model)).then_some(THUMBNAIL_SIDE),
                 });
@@ -278,6 +274,15 @@ impl TrackViews {
             outputs,
             was_seen: false,
         }));
+    }
+
+    fn urgency_for(&self, model: &ViewModel, users: &ViewUsers) -> Urgency {
+        let mut classifiers = users.classifiers_of(&self.track.label);
+        if classifiers.any(|one| one.model() == model && !self.has_answer_of(one)) {
+            Urgency::Unanswered
+        } else {
+            Urgency::Low
+        }
     }
 
     /// `run` stays pending until each of its models has replied or shed the view.
