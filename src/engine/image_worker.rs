@@ -117,9 +117,10 @@ impl<B: Backend> ImageWorker<B> {
         if !lock(&self.services.budget).allows(now, level, urgency) {
             return false;
         }
-        let jobs = self.waiting.take(self.model.max_batch()).into_iter();
-        let (requests, replies): (Vec<_>, Vec<_>) =
-            jobs.filter(|(_, reply)| !reply.is_closed()).unzip();
+        let mut jobs = self.waiting.take(self.model.max_batch());
+        let abandoned = jobs.extract_if(.., |(_, reply)| reply.is_closed()).count();
+        metrics.shed(ShedReason::Stale, abandoned);
+        let (requests, replies): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
         if !requests.is_empty() {
             let work = self.serve(requests, replies);
             lock(&self.services.budget).spend(Instant::now(), level, work);

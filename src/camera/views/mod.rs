@@ -30,6 +30,9 @@ pub use users::{ViewModels, ViewUsers};
 
 /// The longest video time for which the end of a track waits for its last view's answers.
 const END_WAIT: Duration = Duration::from_secs(3);
+/// The same while a classifier has seen no view of the track, since the events that rules hold would
+/// be lost. By then the engine has run or shed the view.
+const FIRST_VOTE_WAIT: Duration = Duration::from_secs(12);
 
 pub struct Views {
     users: ViewUsers,
@@ -37,7 +40,7 @@ pub struct Views {
     urgency: Urgency,
     /// By the tracker's id.
     tracks: BTreeMap<u64, TrackViews>,
-    /// The tracks whose ends wait, each with the video time until which it may.
+    /// The tracks whose ends wait, each with the video time of its end.
     ending: Vec<(EndedTrack, Duration)>,
     /// A track of a motion detector is due for a cut, for which the next frame must be kept.
     wants_motion_frame: bool,
@@ -154,30 +157,26 @@ impl Views {
     /// The next [`Self::advance`] gives the models the last view of this track. [`Self::take_ended`]
     /// returns the track once its classifiers have answered.
     pub fn end(&mut self, time: Duration, ended: EndedTrack) {
-        let mut until = Duration::ZERO;
         if let Some(views) = self.tracks.get_mut(&ended.track.id) {
             views.update(&ended.track, &self.users);
             views.end(match ended.reason {
                 EndReason::Stopped => Urgency::Last,
                 _ => Urgency::Low,
             });
-            if self
-                .users
-                .classifiers_of(&ended.track.label)
-                .next()
-                .is_some()
-            {
-                until = time + END_WAIT;
-            }
         }
-        self.ending.push((ended, until));
+        self.ending.push((ended, time));
     }
 
     /// The ended tracks that wait no longer at video time `time`, in the order of their ends.
     pub fn take_ended(&mut self, time: Duration) -> Vec<EndedTrack> {
-        let is_over = |(ended, until): &mut (EndedTrack, Duration)| {
-            let views = self.tracks.get(&ended.track.id);
-            time >= *until || !views.is_some_and(TrackViews::is_pending)
+        let is_over = |(ended, end): &mut (EndedTrack, Duration)| {
+            let mut classifiers = self.users.classifiers_of(&ended.track.label);
+            let wait = match self.tracks.get(&ended.track.id) {
+                Some(views) if views.awaits_first_vote(&self.users) => FIRST_VOTE_WAIT,
+                Some(views) if views.is_pending() && classifiers.next().is_some() => END_WAIT,
+                _ => Duration::ZERO,
+            };
+            time.saturating_sub(*end) >= wait
         };
         let over = self.ending.extract_if(.., is_over);
         let over: Vec<_> = over.map(|(ended, _)| ended).collect();

@@ -99,3 +99,28 @@ fn a_view_is_urgent_only_for_the_model_whose_answer_is_missing() {
     assert_eq!(helmet.answer(), Urgency::Unanswered);
     assert_eq!(vest.answer(), Urgency::Low);
 }
+
+fn end(views: &mut Views) {
+    let ended = EndedTrack {
+        track: person(),
+        reason: EndReason::Left,
+        exit: None,
+    };
+    views.end(Duration::ZERO, ended);
+}
+
+#[test]
+fn the_end_of_a_track_waits_for_its_first_votes_unless_its_camera_stops() {
+    let (mut views, [helmet, vest]) = with_first_view();
+    end(&mut views);
+    vest.answer();
+    assert_eq!(answered(&mut views, 1), ["vest"]);
+    assert!(views.take_ended(Duration::from_secs(8)).is_empty());
+    helmet.answer();
+    assert_eq!(answered(&mut views, 9), ["helmet", "vest"]);
+    assert_eq!(views.take_ended(Duration::from_secs(9)).len(), 1);
+
+    let (mut views, _workers) = with_first_view();
+    end(&mut views);
+    assert_eq!(views.take_ended(Duration::MAX).len(), 1);
+}

@@ -151,6 +151,10 @@ impl TrackViews {
         self.pending.is_some()
     }
 
+    pub fn awaits_first_vote(&self, users: &ViewUsers) -> bool {
+        self.is_pending() && self.lacks_vote(users)
+    }
+
     pub fn is_cutting(&self) -> bool {
         matches!(self.pending, Some(Pending::Cut(..)))
     }
