@@ -361,7 +361,11 @@ impl CameraProcessor {
     }
 
     pub fn activity(&self) -> Activity {
-        self.activity.activity()
+        match self.activity.activity() {
+            // An idle camera would decode its next keyframe up to 30 s later.
+            Activity::Empty | Activity::Still if self.views.needs_frames() => Activity::Settling,
+            activity => activity,
+        }
     }
 
     /// The number of the latest frame, from zero.

@@ -147,6 +147,12 @@ impl Views {
         }
     }
 
+    /// Whether an answer or the end of a track waits for a later frame.
+    pub fn needs_frames(&self) -> bool {
+        let awaits_vote = |views: &TrackViews| views.awaits_first_vote(&self.users);
+        !self.ending.is_empty() || self.tracks.values().any(awaits_vote)
+    }
+
     /// Waits until the engine has answered all that it was asked.
     pub async fn wait(&mut self) {
         for views in self.tracks.values_mut() {

@@ -124,3 +124,17 @@ fn the_end_of_a_track_waits_for_its_first_votes_unless_its_camera_stops() {
     end(&mut views);
     assert_eq!(views.take_ended(Duration::MAX).len(), 1);
 }
+
+#[test]
+fn a_camera_needs_frames_until_its_answers_and_ends_are_reported() {
+    let (mut views, [helmet, vest]) = with_first_view();
+    assert!(views.needs_frames());
+    helmet.answer();
+    vest.answer();
+    assert_eq!(answered(&mut views, 1), ["helmet", "vest"]);
+    assert!(!views.needs_frames());
+    end(&mut views);
+    assert!(views.needs_frames());
+    assert_eq!(views.take_ended(Duration::ZERO).len(), 1);
+    assert!(!views.needs_frames());
+}

@@ -54,7 +54,7 @@ pub enum Activity {
     Empty,
     /// Nothing moves, but a stationary object or a health condition is being timed.
     Still,
-    /// A track moved a few seconds ago, and is not yet parked or lost.
+    /// A track moved a few seconds ago, and is not yet parked or lost; or it waits for a classifier.
     Settling,
     Moving,
 }
