@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::attributes::Match;
+use crate::attributes::{Attributes, Match};
 use crate::message::{Body, Message, Object};
 use crate::metrics::{AlertMetrics, Metrics};
 use crate::store::{Cooldown, EventStore};
@@ -77,12 +77,17 @@ impl Alerts {
         }
     }
 
-    /// The name and the least stay of each alert that selects `event`.
-    fn selecting(&self, event: &Message) -> Vec<(Arc<str>, f64)> {
+    /// The name and the least stay of each alert that selects `event`. An update is no news to an alert
+    /// whose attributes its track had `before`.
+    fn selecting(&self, event: &Message, before: Option<&Attributes>) -> Vec<(Arc<str>, f64)> {
+        let matched_before = |settings: &AlertSettings| {
+            let filter = &settings.attributes;
+            before.is_some_and(|before| !filter.is_empty() && filter.test(before) == Match::Yes)
+        };
         let state = lock(&self.state);
         let alerts = state.configured.iter();
         alerts
-            .filter(|(_, (settings, _))| settings.selects(event))
+            .filter(|(_, (settings, _))| settings.selects(event) && !matched_before(settings))
             .map(|(name, (settings, _))| (name.clone(), settings.min_stay.as_secs_f64()))
             .collect()
     }

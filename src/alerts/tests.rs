@@ -231,4 +231,8 @@ fn an_alert_on_updates_is_raised_once_by_the_update_that_completes_its_attribute
     assert!(rig.alerts(100, update(&[("vest", "none")])).is_empty());
     let both = [("helmet", "bare"), ("vest", "none")];
     assert_eq!(rig.alerts(101, update(&both)).len(), 1);
+    let in_vest = [("helmet", "bare"), ("vest", "worn")];
+    assert!(rig.alerts(200, update(&in_vest)).is_empty());
+    assert!(rig.alerts(300, update(&[("helmet", "worn")])).is_empty());
+    assert_eq!(rig.alerts(400, update(&both)).len(), 1);
 }

@@ -1,17 +1,21 @@
 //! Raises the alerts of one camera, and follows the events that wait for a longer stay or for
 //! a classifier.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{Alerts, Cause, Outcome};
+use crate::attributes::Attributes;
 use crate::message::{Body, Frame, Kind, Message};
 
 pub struct AlertTrigger {
     alerts: Alerts,
     waiting: Vec<Waiting>,
     unanswered: Vec<Unanswered>,
+    /// Those of each track's latest `track_updated`.
+    attributes: HashMap<u64, Attributes>,
 }
 
 /// An event whose alert is due once its object has stayed for `min_stay` seconds.
@@ -37,6 +41,7 @@ impl AlertTrigger {
             alerts,
             waiting: Vec::new(),
             unanswered: Vec::new(),
+            attributes: HashMap::new(),
         }
     }
 
@@ -88,7 +93,8 @@ impl AlertTrigger {
                 }
             }
         }
-        for (alert, min_stay) in self.alerts.selecting(event) {
+        let before = self.note_attributes(event);
+        for (alert, min_stay) in self.alerts.selecting(event, before.as_ref()) {
             if stayed >= min_stay {
                 raised.extend(self.raise(&alert, Cause::of(event), now));
             } else if !is_end {
@@ -104,6 +110,20 @@ impl AlertTrigger {
             self.give_up(|unanswered| track_of(&unanswered.event) == track_of(event));
         }
         raised
+    }
+
+    /// For a `track_updated`, returns the attributes of its track's previous one.
+    fn note_attributes(&mut self, event: &Message) -> Option<Attributes> {
+        let object = event.object()?;
+        let track = object.subject.track;
+        match event.body {
+            Body::TrackUpdated(_) => self.attributes.insert(track, object.attributes.clone()),
+            Body::TrackEnded(_) => {
+                self.attributes.remove(&track);
+                None
+            }
+            _ => None,
+        }
     }
 
     /// The alert's message. If that depends on an answer that has not come, the event waits for it.
