@@ -62,6 +62,7 @@ pub(super) struct ViewPool<B: Backend> {
     /// Of all buffers, free or not.
     bytes: usize,
     max_bytes: usize,
+    idle_timeout: Duration,
 }
 
 impl<B: Backend> ViewPool<B> {
@@ -70,6 +71,7 @@ impl<B: Backend> ViewPool<B> {
             free: Default::default(),
             bytes: 0,
             max_bytes: MAX_BYTES,
+            idle_timeout: IDLE_TIMEOUT,
         }
     }
 
@@ -97,6 +99,10 @@ impl<B: Backend> ViewPool<B> {
     fn allocate(&mut self, queue: &mut B, area: usize) -> Result<Buffer<B, Pixel>> {
         let bytes = area * size_of::<Pixel>();
         if self.bytes + bytes > self.max_bytes {
+            // Buffers of the other sizes may be unused.
+            self.trim();
+        }
+        if self.bytes + bytes > self.max_bytes {
             return Err(Error::OutOfMemory { bytes });
         }
         let buffer = queue.zeroed(area)?;
@@ -106,10 +112,7 @@ impl<B: Backend> ViewPool<B> {
 
     /// Frees the buffers that have not been used lately.
     pub fn trim(&mut self) {
-        self.free_unused_for(IDLE_TIMEOUT);
-    }
-
-    fn free_unused_for(&mut self, timeout: Duration) {
+        let timeout = self.idle_timeout;
         for (free, area) in self.free.iter().zip(AREAS) {
             let mut free = lock(free);
             let count = free.partition_point(|(last_used, _)| last_used.elapsed() >= timeout);
@@ -151,6 +154,7 @@ mod tests {
     fn memory_is_bounded_reused_and_freed() {
         let mut pool = ViewPool {
             max_bytes: 2 * AREAS[0] * 3,
+            idle_timeout: Duration::ZERO,
             ..ViewPool::new()
         };
         let mut queue = Cpu::default();
@@ -159,7 +163,8 @@ mod tests {
         assert!(matches!(take(&mut pool), Err(Error::OutOfMemory { .. })));
         drop(first);
         drop((take(&mut pool).unwrap(), second));
-        pool.free_unused_for(Duration::ZERO);
+        assert!(pool.take(&mut queue, Size::new(100, 200)).is_ok());
+        pool.trim();
         assert_eq!(pool.bytes, 0);
     }
 }

@@ -17,7 +17,8 @@ use crate::ops::view::{Detail, Job};
 use crate::ops::{Backend, Buffer, Crop, DeviceFrame, Error, Result};
 
 const MAX_BATCH: usize = 256;
-/// How often a worker without jobs looks for memory to free.
+/// How often a worker without jobs looks for memory to free. A busy one keeps it, since freeing each
+/// buffer waits for the whole device.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The views that are wanted of one frame. The reply of one that is shed is dropped.
@@ -70,10 +71,12 @@ impl<B: Backend> ViewWorker<B> {
                     gather_until = Instant::now() + gather_timeout;
                     self.serve(batch);
                 }
-                Err(RecvTimeoutError::Timeout) => self.queue.trim(),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.queue.trim();
+                    self.pool.trim();
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            self.pool.trim();
         }
     }
 
