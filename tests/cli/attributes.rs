@@ -148,7 +148,7 @@ fn check_lists_the_classifiers_and_names_each_mistake() {
     let faults = fails(&mut command(&folder, "check", &config));
     for (table, problem) in [
         ("classifiers.detector", "not an image classifier"),
-        ("classifiers.short", "`classes`"),
+        ("classifiers.short", "`classes` names 2; list one name"),
         ("classifiers.blind", "did you mean `motion`?"),
         ("classifiers.wordy", "the prompt for \"b\""),
         ("streams.gate", "unknown class `rde`; did you mean `red`?"),

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::folder::{CONFIG_FILES, config_folder, read_json};
 use super::image_graph::ImageGraph;
 use super::image_processor::{DEFAULT_SIZE, ImageProcessor, TimmConfig};
-use super::labels::Labels;
+use super::labels::{FROM_CONFIG, Labels};
 use super::onnx::{Graph, GraphInfo};
 use super::options::ModelOptions;
 use super::pixels;
@@ -69,7 +69,7 @@ impl Classifier {
         };
         let own = describe(&file, &info, options)?;
         let (labels, origin) = match (Labels::beside(&file)?, own.labels) {
-            _ if !names.is_empty() => (Labels::new(names.iter().map(String::as_str)), "`classes`"),
+            _ if !names.is_empty() => (Labels::new(names.iter().map(String::as_str)), FROM_CONFIG),
             (Some(listed), _) => (listed, "the label file beside it"),
             (None, Some(labels)) => (labels, own.origin),
             (None, None) => bail!(

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::object::Label;
 
+/// The origin of names that the config gives. They go before any label file.
+pub(super) const FROM_CONFIG: &str = "`classes`";
 const MAX_CLASSES: u32 = 1 << 16;
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -125,7 +127,11 @@ impl Labels {
         ensure!(
             named == classes,
             "it has {classes} classes, but {origin} names {named}; {}",
-            Self::how_to_name(model)
+            if origin == FROM_CONFIG {
+                "list one name for each output, in order".to_owned()
+            } else {
+                Self::how_to_name(model)
+            }
         );
         Ok(())
     }
