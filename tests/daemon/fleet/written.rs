@@ -146,7 +146,7 @@ fn a_model_that_only_a_record_names_does_not_stop_a_nodes_start() {
         .env("NO_PROXY", "127.0.0.1")
         .env_remove("HF_HUB_OFFLINE");
     let a = workspace.start_with(&fleet.config("a", SECRET_FILE), &mut command);
-    wait_for_split([&a], [2]);
-    a.wait_for_log(&["cannot use the model", "will retry"]);
+    wait_for_split([&a], [1]);
+    a.wait_for_log(&["gate", "down", "cannot use the model", "will retry"]);
     delete(&a, GATE).expect(204);
 }
