@@ -94,8 +94,7 @@ impl Classifier {
     /// Its answer from the weight and the probabilities of each view, or `None` if it is unsure.
     pub fn vote(&self, views: &[(f32, Vec<f32>)]) -> Option<Label> {
         let views = views.iter().map(|(weight, view)| (*weight, &view[..]));
-        let winner = vote(views, self.0.settings.threshold);
-        let class = winner.and_then(|winner| self.0.classes.get(winner.class));
+        let class = vote(views, &self.0.classes, self.0.settings.threshold);
         match class {
             Some(_) => self.0.metrics.sure.inc(),
             None => self.0.metrics.unsure.inc(),

@@ -1,51 +1,56 @@
 //! One answer from the class probabilities of several views of an object.
 
+use std::collections::BTreeMap;
+
+use crate::model::network::Labels;
+use crate::object::Label;
+
 /// The least probability of an answer that is reported. docs/benchmarks.md gives how often such an
 /// answer is right.
 pub const DEFAULT_MIN_PROBABILITY: f32 = 0.7;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Vote {
-    pub class: u32,
-    /// The weighted mean over the views.
-    pub probability: f32,
-}
-
-/// The class with the highest mean probability, or `None` if that is under `threshold`. Each view
-/// comes with its weight.
+/// The name with the highest mean probability, or `None` if that is under `threshold`. Each view
+/// comes with its weight. Classes that share a name count together.
 ///
 /// Views of one object are far from independent, so the product of their probabilities would be
 /// overconfident.
-pub fn vote<'a>(views: impl IntoIterator<Item = (f32, &'a [f32])>, threshold: f32) -> Option<Vote> {
-    let views: Vec<_> = views.into_iter().collect();
-    let classes = views.iter().map(|(_, view)| view.len()).min()?;
-    let total_weight: f32 = views.iter().map(|(weight, _)| weight).sum();
-    let mean = |class: usize| {
-        let shares = views.iter().map(|(weight, view)| weight * view[class]);
-        Vote {
-            class: class as u32,
-            probability: shares.sum::<f32>() / total_weight,
+pub fn vote<'a, 'b>(
+    views: impl IntoIterator<Item = (f32, &'a [f32])>,
+    classes: &'b Labels,
+    threshold: f32,
+) -> Option<&'b Label> {
+    let (mut sums, mut total_weight) = (BTreeMap::new(), 0.0);
+    for (weight, probabilities) in views {
+        total_weight += weight;
+        for (class, probability) in (0..).zip(probabilities) {
+            *sums.entry(classes.get(class)).or_insert(0.0) += weight * probability;
         }
-    };
-    (0..classes)
-        .map(mean)
-        .max_by(|a, b| a.probability.total_cmp(&b.probability))
-        .filter(|best| best.probability >= threshold)
+    }
+    let (name, sum): (_, f32) = sums.into_iter().max_by(|a, b| f32::total_cmp(&a.1, &b.1))?;
+    name.filter(|_| sum / total_weight >= threshold)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn answer(views: &[(f32, &[f32])], names: &[&str]) -> Option<String> {
+        let classes = Labels::new(names.iter().copied());
+        vote(views.iter().copied(), &classes, 0.7).map(ToString::to_string)
+    }
+
     #[test]
     fn views_that_disagree_give_no_answer_unless_one_outweighs_the_other() {
-        let (yes, no) = (&[0.0, 1.0][..], &[1.0, 0.0][..]);
-        let expected = Vote {
-            class: 1,
-            probability: 0.75,
-        };
-        assert_eq!(vote([(3.0, yes), (1.0, no)], 0.7), Some(expected));
-        assert_eq!(vote([(1.0, yes), (1.0, no), (1.0, yes)], 0.7), None);
-        assert_eq!(vote([], 0.0), None);
+        let (yes, no, names) = (&[0.0, 1.0][..], &[1.0, 0.0][..], ["no", "yes"]);
+        assert_eq!(answer(&[(3.0, yes), (1.0, no)], &names).unwrap(), "yes");
+        assert_eq!(answer(&[(1.0, yes), (1.0, no), (1.0, yes)], &names), None);
+        assert_eq!(answer(&[], &names), None);
+    }
+
+    #[test]
+    fn classes_that_share_a_name_count_together() {
+        let view = [(1.0, &[0.4, 0.2, 0.4][..])];
+        assert_eq!(answer(&view, &["lorry", "car", "lorry"]).unwrap(), "lorry");
+        assert_eq!(answer(&view, &["lorry", "car", "bus"]), None);
     }
 }

@@ -113,7 +113,7 @@ impl Args {
         classes.truncate(self.top);
         Answer {
             subject,
-            label: vote([(1.0, probabilities)], self.threshold).and_then(|vote| label(vote.class)),
+            label: vote([(1.0, probabilities)], labels, self.threshold).map(|label| &**label),
             classes,
         }
     }
