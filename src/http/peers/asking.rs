@@ -138,12 +138,17 @@ async fn find<T, F: Future<Output = Outcome<T>>>(
     local: Result<T, ApiError>,
     remote: impl Fn(String) -> F,
 ) -> Result<(Option<String>, T), ApiError> {
-    let not_found = match local {
-        Err(error) if error.0 == StatusCode::NOT_FOUND => error,
-        found => return found.map(|found| (api.peers.node.clone(), found)),
+    let (mut pending, mut missing) = (FuturesUnordered::new(), Vec::new());
+    let own = api.peers.node.as_ref().filter(|_| scope == Scope::Fleet);
+    let not_found = match (local, own) {
+        (Err(error), _) if error.0 == StatusCode::NOT_FOUND => error,
+        (Err(error), Some(own)) if error.0.is_server_error() => {
+            missing.push(Missing::new(own, &Failure::Failed(error.1.clone())));
+            error
+        }
+        (found, _) => return found.map(|found| (api.peers.node.clone(), found)),
     };
     let Roster { trouble, nodes } = roster(api, scope, api.peers.since_or_retention(created));
-    let (mut pending, mut missing) = (FuturesUnordered::new(), Vec::new());
     for (node, failure) in nodes {
         match failure {
             Some(failure) => missing.push(Missing::new(&node, &failure)),

@@ -95,3 +95,18 @@ fn without_a_secret_texts_cross_the_fleet_and_pictures_and_their_embeddings_do_n
     );
     assert_eq!(missing(&api(&a, &like)), ["b:secret"]);
 }
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn a_node_whose_own_store_has_failed_gives_the_others_thumbnails() {
+    let nats = Broker::nats(false);
+    let (site, [search, _]) = site(&nats);
+    let unusable = Workspace::new("cpu");
+    unusable.write("state/search", "a file in the folder's place");
+    let a = unusable.start(&site.fleet.config("a", &search));
+    let b = Workspace::new("cpu").start(&site.fleet.config("b", &search));
+    wait_for_split([&a, &b], [1; 2]);
+    a.wait_for_log(&["cannot use the search store"]);
+    let far = result_of(&b, "b");
+    decode(&a.bytes(far["thumbnail"].as_str().unwrap()));
+}
