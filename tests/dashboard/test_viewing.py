@@ -79,6 +79,10 @@ class Viewing(BrowserTest):
             expect(outage).to_contain_text(words)
         self.assertNotRegex(self.page.locator("main").inner_text(), "resource|hidden-path")
         expect(self.page.locator(".facts div", has_text="Objects in view")).to_contain_text("Unknown")
+        outage.get_by_text("Technical details").click()
+        for _ in range(2):
+            self.page.wait_for_event("requestfinished", lambda request: "/api/v1/streams?" in request.url)
+        self.assertTrue(outage.locator("pre").is_visible(), "a refresh closed the details")
         self.screenshot("camera")
         self.page.go_back()
         expect(self.page.locator(".tile h2")).to_have_text(["gone"])

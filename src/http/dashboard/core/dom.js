@@ -45,10 +45,12 @@ export function suggestionsFor(input) {
   return list;
 }
 
-/** Replaces children only if they differ, so that a selection or a focus outlives a refresh. */
+/** Replaces children only if they differ, so that a selection, a focus or an open `details` outlives a refresh. */
 export function fill(parent, ...children) {
   const wanted = children.filter(Boolean);
   const present = [...parent.childNodes];
+  const isOpen = present.some((child) => child.open);
+  for (const child of wanted) if (child instanceof HTMLDetailsElement) child.open = isOpen;
   if (wanted.length !== present.length) return parent.replaceChildren(...wanted);
   wanted.forEach((child, at) => child.isEqualNode(present[at]) || present[at].replaceWith(child));
 }
