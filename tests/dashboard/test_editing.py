@@ -274,6 +274,32 @@ class Editing(BrowserTest):
         self.assertEqual(sorted(lines), ["door", "mine", "theirs"])
         self.assertEqual([lines["door"]["points"], lines["door"]["snapshot"]], [theirs, True])
 
+    def test_edits_made_during_a_conflict_or_around_a_slow_save_are_kept(self):
+        self.start()
+        self.open("camera/settings?name=gate")
+        more, priority = self.page.get_by_text("Clips, health and load"), self.field("Priority under overload")
+        more.click()
+        priority.fill("2")
+        self.daemon.edit("streams/gate", lambda keys: keys.update(priority=3))
+        self.press("Save")
+        self.sees("Theirs: 3")
+        priority.fill("4")
+        self.press("Keep mine")
+        expect(priority).to_have_value("4")
+
+        held = []
+        self.page.route("**/api/v1/streams/gate", lambda route: held.append(route), times=1)
+        self.press("Save")
+        self.until("the save", lambda: held)
+        self.follow("Live")
+        self.follow("Settings")
+        self.sees("Loading…")
+        held[0].continue_()
+        more.click()
+        priority.fill("5")
+        self.save()
+        self.assertEqual(self.keys()["priority"], 5)
+
     def test_an_alert_is_set_up_raised_changed_and_deleted(self):
         self.start(FILE_CAMERA + '[sinks.log]\nkind = "jsonl"\npath = "log.jsonl"\n[alerts.fixed]\ntypes = ["stream_down"]')
         self.open("alerts")

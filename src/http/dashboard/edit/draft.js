@@ -41,6 +41,8 @@ export class Draft {
   href;
   onChange = () => {};
   #etag = null;
+  /** The latest save, which goes on when its page is left. */
+  #saving = null;
 
   /** `section` is "streams" or "alerts". Without a `name`, the draft is of a new one. */
   static of(section, name) {
@@ -99,8 +101,9 @@ export class Draft {
     this.#reset(keys);
   }
 
-  /** Fetches the present keys, unless there are edits to keep. */
+  /** Fetches the present keys, unless there are edits to keep. It waits for a save, whose answer would replace new edits. */
   async load(signal) {
+    await Promise.allSettled([this.#saving]);
     if (this.name && !this.isChanged) await this.#take(await request(this.#path(), { signal }));
   }
 
@@ -113,7 +116,12 @@ export class Draft {
   }
 
   /** Returns the name under which it was saved, or null after a `conflict`. */
-  async save() {
+  save() {
+    this.#saving = this.#put();
+    return this.#saving;
+  }
+
+  async #put() {
     const name = this.name ?? this.value.name;
     const headers = this.name ? { "If-Match": this.#etag } : { "If-None-Match": "*" };
     try {

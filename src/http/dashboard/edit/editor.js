@@ -28,12 +28,15 @@ function conflictNotice(draft, rebuild) {
   const { changed, clashes } = draft.conflict;
   const clash = (path) => {
     const [mine, theirs] = [draft.get(path), valueAt(draft.base, path)];
-    const settle = (value) => () => {
-      draft.set(path, structuredClone(value));
+    const settle = () => {
       clashes.splice(clashes.indexOf(path), 1);
       rebuild();
     };
-    const choices = tools(button("Keep mine", settle(mine)), button("Take theirs", settle(theirs)));
+    const takeTheirs = () => {
+      draft.set(path, structuredClone(theirs));
+      settle();
+    };
+    const choices = tools(button("Keep mine", settle), button("Take theirs", takeTheirs));
     return make("div.clash", {}, text("strong", pathWords(path)), text("p", `Yours: ${valueWords(mine)}`), text("p", `Theirs: ${valueWords(theirs)}`), choices);
   };
   const notice = callout(
@@ -82,14 +85,16 @@ export function editor(signal, draft, view) {
     discard.disabled = !draft.isChanged;
     view.changed?.();
   }
-  /** The control in the same position gets the focus, since the old one is gone. */
+  /** The control in the same position gets the focus, and the same sections are open, since the old ones are gone. */
   function rebuild() {
     const focused = [...form.elements].indexOf(document.activeElement);
+    const opened = [...form.querySelectorAll("details[open] > summary")].map(({ textContent }) => textContent);
     const problem = draft.info.problem && callout("bad", text("strong", "What was saved here has an error."), text("p", capitalise(draft.info.problem)));
     notices.replaceChildren(...[draft.conflict && conflictNotice(draft, rebuild), problem, !may("write") && howToWrite()].filter(Boolean));
     content.replaceChildren(view.build());
     bar.hidden = !may("write") || Boolean(view.isReadOnly?.());
     changed();
+    for (const summary of form.querySelectorAll("summary")) summary.parentElement.open ||= opened.includes(summary.textContent);
     form.elements[focused]?.focus({ preventScroll: true });
   }
   async function load() {
@@ -116,14 +121,17 @@ export function editor(signal, draft, view) {
     place?.querySelector("[aria-invalid]")?.focus({ preventScroll: true });
   }
 
-  /** Edits are held off while `work` runs, since its answer replaces the draft. */
+  /** Edits are held off until the status shows the result of `work`, since its answer replaces the draft. */
   async function exclusively(words, work) {
     const focused = document.activeElement;
     say(words);
     const slow = setTimeout(() => say(`${words} A model that is new here is downloaded first, which can take minutes.`), SLOW_SAVE_MS);
     content.inert = save.disabled = discard.disabled = true;
     try {
-      return await work();
+      const result = await work();
+      clearTimeout(slow);
+      await refreshStatus();
+      return result;
     } finally {
       clearTimeout(slow);
       content.inert = save.disabled = false;
@@ -136,7 +144,6 @@ export function editor(signal, draft, view) {
     if (draft.conflict?.clashes.length > 0) return notices.firstChild.focus();
     if (draft.name && !draft.isChanged) return say("There is nothing to save.");
     const name = await exclusively("Saving…", () => draft.save());
-    if (name) await refreshStatus();
     if (signal.aborted) return;
     rebuild();
     if (!name) {
@@ -152,7 +159,6 @@ export function editor(signal, draft, view) {
     if (!(await confirmAction(question, consequence, action))) return;
     try {
       await exclusively("Working…", () => draft.remove());
-      await refreshStatus();
       if (!signal.aborted) then();
     } catch (error) {
       if (error.status !== 412) return showRefusal(error, "Not done");
