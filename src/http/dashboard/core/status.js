@@ -1,7 +1,6 @@
 // What every page knows about the daemon, kept up to date by polling.
 
 import { EVERYWHERE, getJson, repeat, sinceLastAnswer } from "./api.js";
-import { storedToken } from "./login.js";
 
 const REFRESH_MS = 1000;
 /** What rarely changes is fetched this many times less often than the streams. */
@@ -46,15 +45,25 @@ function setFailure(poll, reason) {
 
 const reasonOf = (error) => (error.status ? error.message : "no connection");
 
+let requests = 0;
+/** For each route, the answer to the latest of its requests that have been answered. */
+const answers = new Map();
+
+/** A slow poll from before a change or a sign-in must not replace the answer from after it. */
+async function getNewest(route, query) {
+  const number = (requests += 1);
+  const answer = await getJson(`/api/v1/${route}`, query);
+  if (number > (answers.get(route)?.number ?? 0)) answers.set(route, { number, answer });
+  return answers.get(route).answer;
+}
+
 async function refreshSession() {
   const asked = performance.now();
   // This request may only be waiting for the user, or for a free connection.
   const isSilent = () => Math.min(performance.now() - asked, sinceLastAnswer()) > SILENCE_MS && !document.querySelector("dialog.login");
   const silence = setInterval(() => !failures.session && isSilent() && setFailure("session", "timeout"), SILENCE_MS / 10);
-  const token = storedToken();
-  const failure = await getJson("/api/v1/session").then((session) => {
-    // An answer for the token before a sign-in must not replace that for the new one.
-    if (token === storedToken() || !status.session) status.session = session;
+  const failure = await getNewest("session").then((session) => {
+    status.session = session;
     return null;
   }, reasonOf);
   clearInterval(silence);
@@ -73,7 +82,7 @@ function listStreams() {
 
 async function refreshStreams() {
   try {
-    ({ streams: running, missing: status.missing } = await getJson("/api/v1/streams", EVERYWHERE));
+    ({ streams: running, missing: status.missing } = await getNewest("streams", EVERYWHERE));
   } catch (error) {
     return setFailure("streams", reasonOf(error));
   }
@@ -85,7 +94,7 @@ async function refreshRest() {
   const routes = { fleet: "fleet", reload: "reload", ...(may("pictures") && { config: "config", search: "search/status", choices: "choices" }) };
   for (const [key, route] of Object.entries(routes)) {
     // The other polls report a daemon that does not answer.
-    status[key] = await getJson(`/api/v1/${route}`).catch(() => status[key]);
+    status[key] = await getNewest(route).catch(() => status[key]);
   }
   listStreams();
   changed();
