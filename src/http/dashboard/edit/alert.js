@@ -76,7 +76,7 @@ export function alertPage(signal, { name }) {
       "fieldset.stack",
       { disabled: !may("write") || isReadOnly() },
       isReadOnly() && fileNotice(draft.info),
-      !name && make("section.panel", {}, fields.input(["name"], "Name", { required: true, maxLength: 128, placeholder: "intruder", hint: "Letters, digits, - and _." })),
+      !name && make("section.panel", {}, fields.name("intruder")),
       which(fields),
       panel("When", schedule(draft, fields, form.rebuild)),
       delivery(draft, fields),

@@ -75,6 +75,12 @@ export class Fields {
     return this.#field(path, label, input, hint);
   }
 
+  /** The name of a new camera or alert. One of only spaces and dots would not reach sightd, since it is part of a URL. */
+  name(placeholder) {
+    const hint = "Letters, digits, - and _. It cannot be changed later.";
+    return this.input(["name"], "Name", { required: true, maxLength: 128, pattern: ".*[^\\s.].*", title: hint, placeholder, hint });
+  }
+
   number(path, label, properties) {
     return this.input(path, label, { type: "number", step: "any", ...properties });
   }

@@ -24,7 +24,7 @@ function connection(draft, fields, test) {
   const isFixed = draft.isFixed(["url"]);
   return panel(
     "Connection",
-    !name && fields.input(["name"], "Name", { required: true, maxLength: 128, placeholder: "gate", hint: "Letters, digits, - and _. It cannot be changed later." }),
+    !name && fields.name("gate"),
     fields.input(["url"], "Address", { required: true, inputMode: "url", placeholder: (isFixed && streamNamed(name)?.source) || "rtsp://192.168.1.20/stream2", hint: addressHint }),
     !isFixed && row(fields.input(["username"], "Username"), fields.input(["password"], "Password", password)),
     !isFixed &&
