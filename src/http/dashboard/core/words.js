@@ -47,7 +47,7 @@ const who = (event) => `${capitalise(event.label)} #${event.track}`;
 const lasted = (event) => `${Math.round(event.seconds)} s`;
 
 /** The reasons for which a track or a stay ends while the object may still be there. */
-const CUT_SHORT_BY = { outage: "an outage", reconfigured: "a change of settings", handed_over: "a handover", stopped: "a stop", crashed: "a crash" };
+const CUT_SHORT_BY = { outage: "an outage", reconfigured: "a change of settings", rebalanced: "a move to another GPU", handed_over: "a handover", stopped: "a stop", crashed: "a crash" };
 
 /** `state` is what the object was doing if the event was cut short, and `outcome` what it did otherwise. */
 function ended(event, state, outcome) {
