@@ -56,10 +56,10 @@ export function searchPage(signal) {
 
   async function search(until) {
     const { text: description, like, stream, label } = query;
-    const [limit, { since, until: end }] = [Number(query.limit) || PAGE_SIZE, timeRange(query)];
+    const limit = Number(query.limit) || PAGE_SIZE;
     fill(remark, text("p.quiet", "Searching…"));
     try {
-      const parameters = { text: description, like, stream, label, since, until: end, limit, ...EVERYWHERE };
+      const parameters = { text: description, like, stream, label, limit, ...timeRange(query), ...EVERYWHERE };
       const { results, missing } = await (await request("/api/v1/search", { query: parameters, signal: until, timeoutMs: TIMEOUT_MS })).json();
       const watch = whileVisible(until);
       list.replaceChildren(...results.map((result) => card(result, watch)));
