@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from browser import COUNT_COLOUR, MARKUP, PHONE, BrowserTest
 from playwright.sync_api import expect
-from servers import TOKENS, Daemon, refusing_address
+from servers import TIMEOUT_SECONDS, TOKENS, Daemon, refusing_address
 
 CONFIG = """
 [streams.gone]
@@ -34,6 +34,8 @@ cooldown_seconds = 3600
 COLOURED = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data
     .reduce((count, level, at, all) => count + (at % 4 < 2 && Math.abs(level - all[at + 1]) > 40), 0)"""
 LINE_COLOUR = [255, 201, 77]
+RECORD_LAST_ANSWER = """const realFetch = fetch;
+    window.fetch = (...all) => realFetch(...all).then((response) => ((window.lastAnswer = performance.now()), response));"""
 
 
 class Viewing(BrowserTest):
@@ -150,6 +152,7 @@ class Viewing(BrowserTest):
         self.screenshot("list")
         self.field("Time").select_option("Yesterday")
         self.field("Rule").fill("nothing")
+        expect(self.page).to_have_url(re.compile("rule=nothing"))
         self.sees("No events")
         self.page.go_back()
         self.page.go_back()
@@ -313,17 +316,20 @@ class Viewing(BrowserTest):
 
     def test_a_frozen_daemon_is_not_live(self):
         self.page.clock.install()
+        self.page.add_init_script(RECORD_LAST_ANSWER)
         self.open("camera?name=süd")
         state = self.page.locator(".head .badge")
-        expect(state).to_have_text("Live")
-        self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + 2)
+
+        def becomes(words):
+            """The page's own clock decides, so that a busy machine cannot fail the test."""
+            self.until(words, lambda: state.text_content() == words or self.page.clock.run_for(250))
+
+        self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + TIMEOUT_SECONDS)
+        becomes("Live")
         self.daemon.process.send_signal(signal.SIGSTOP)
         try:
-            # The page's own clock decides, so that a busy machine cannot fail the test.
-            for _ in range(10):
-                self.page.wait_for_timeout(100)
-                self.page.clock.run_for(500)
-            self.assertEqual(state.text_content(), "Unknown")
+            becomes("Unknown")
+            self.assertLessEqual(self.page.evaluate("performance.now() - lastAnswer"), 5000)
             self.assertIn("does not answer", self.page.locator("#banners").text_content())
             self.screenshot("frozen")
         finally:
