@@ -35,7 +35,9 @@ export function textFilter(key, label, placeholder, suggest = () => []) {
     return known.includes(typed) ? typed : (known.find((name) => name.toLowerCase() === typed.toLowerCase()) ?? typed);
   }
   function commit() {
+    if (!typing) return;
     clearTimeout(typing);
+    typing = null;
     if (!input.isConnected || entered() === shown) return;
     shown = entered();
     change({ [key]: shown }, { group: key });
