@@ -74,6 +74,8 @@ class Editing(BrowserTest):
         self.sees("refused the connection")
         self.screenshot("refused")
         self.field("Address").fill(url)
+        self.press("Test connection")
+        expect(self.page.locator(".callout.bad code")).to_have_text(["username", "password"])
         self.field("Username").fill("guard")
         self.field("Password").fill(PASSWORD)
         self.press("Test connection")

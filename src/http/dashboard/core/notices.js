@@ -13,7 +13,7 @@ export function missingNodes(missing, what) {
   return callout(missing.every(({ reason }) => reason === "stopped") ? "idle" : "warn", ...lines);
 }
 
-export const failure = (title, error) => notice(title, text("p.error", capitalise(error.message)));
+export const failure = (title, error) => notice(title, prose(capitalise(error.message), "p.error"));
 
 export const signInButton = (words = "Sign in") => button(words, () => signIn({ isOptional: true }).then(refreshStatus));
 

@@ -1,7 +1,7 @@
 // Tries a camera's address and login before they are saved, and shows its picture.
 
 import { request } from "../core/api.js";
-import { blobAddress, button, callout, latestOnly, make, text } from "../core/dom.js";
+import { blobAddress, button, callout, latestOnly, make, prose, text } from "../core/dom.js";
 import { capitalise } from "../core/words.js";
 import { isSame } from "./merge.js";
 
@@ -19,8 +19,8 @@ function success({ codec, width, height, fps, picture, no_picture: withheld }, s
 function refusal({ problem, advice, source, detail, tls_fingerprint: fingerprint }, trust) {
   return callout(
     "bad",
-    text("strong", problem),
-    text("p", advice),
+    prose(problem, "strong"),
+    prose(advice),
     text("p.quiet", source),
     fingerprint && make("p", {}, "The certificate's SHA-256 is ", text("code", fingerprint)),
     fingerprint && button("Trust this certificate", () => trust(fingerprint)),

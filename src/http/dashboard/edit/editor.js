@@ -1,6 +1,6 @@
 // The form around a draft: it loads, saves and discards it, and shows errors and conflicts.
 
-import { button, callout, confirmAction, fill, make, text, tools } from "../core/dom.js";
+import { button, callout, confirmAction, fill, make, prose, text, tools } from "../core/dom.js";
 import { failure, howToWrite } from "../core/notices.js";
 import { loadChoices, may, refreshStatus } from "../core/status.js";
 import { capitalise } from "../core/words.js";
@@ -89,7 +89,7 @@ export function editor(signal, draft, view) {
   function rebuild() {
     const focused = [...form.elements].indexOf(document.activeElement);
     const opened = [...form.querySelectorAll("details[open] > summary")].map(({ textContent }) => textContent);
-    const problem = draft.info.problem && callout("bad", text("strong", "What was saved here has an error."), text("p", capitalise(draft.info.problem)));
+    const problem = draft.info.problem && callout("bad", text("strong", "What was saved here has an error."), prose(capitalise(draft.info.problem)));
     notices.replaceChildren(...[draft.conflict && conflictNotice(draft, rebuild), problem, !may("write") && howToWrite()].filter(Boolean));
     content.replaceChildren(view.build());
     bar.hidden = !may("write") || Boolean(view.isReadOnly?.());

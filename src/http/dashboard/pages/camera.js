@@ -1,6 +1,6 @@
 // One camera, live, with today's counts and its latest events.
 
-import { button, callout, fact, fill, link, make, notice, panel, text, tools } from "../core/dom.js";
+import { button, callout, fact, fill, link, make, notice, panel, prose, text, tools } from "../core/dom.js";
 import { missingNodes } from "../core/notices.js";
 import { address, changeQuery } from "../core/router.js";
 import { may, status, streamNamed } from "../core/status.js";
@@ -35,8 +35,8 @@ function outage(connection, title) {
   const problem = state !== "up" && problemOf(connection);
   if (!problem) return [];
   return [
-    text("strong", `${title}${problem}`),
-    advice && text("p", advice),
+    prose(`${title}${problem}`, "strong"),
+    advice && prose(advice),
     source && text("p.quiet", [source, nextAttempt(connection)].filter(Boolean).join(" · ")),
     detail && make("details", {}, text("summary", "Technical details"), text("pre", detail)),
     name && may("write") && ["down", "disabled"].includes(state) && link("Open its settings", address("/camera/settings", { name }), "a.more"),

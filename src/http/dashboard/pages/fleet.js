@@ -71,7 +71,7 @@ export function fleetPage() {
     }
     arrange(grid, shown.map(({ name }) => cards.get(name)));
     fill(summary, ...totals(fleet));
-    fill(notes, ...notices(fleet).map((words) => callout("warn", text("p", words))));
+    fill(notes, ...notices(fleet).map((words) => callout("warn", prose(words))));
     fill(unowned, byNode.has(null) && panel("Without an owner", names(byNode.get(null))));
   }
 

@@ -16,8 +16,8 @@ function reloadState(reload) {
 }
 
 function problems({ streams, alerts, warnings }) {
-  const of = (entries, path) => entries.filter(({ problem }) => problem).map(({ name, problem }) => callout("warn", link(name, address(path, { name }), "a.more"), text("p", capitalise(problem))));
-  return [...warnings.map((warning) => callout("warn", text("p", capitalise(warning)))), ...of(streams, "/camera/settings"), ...of(alerts, "/alert")];
+  const of = (entries, path) => entries.filter(({ problem }) => problem).map(({ name, problem }) => callout("warn", link(name, address(path, { name }), "a.more"), prose(capitalise(problem))));
+  return [...warnings.map((warning) => callout("warn", prose(capitalise(warning)))), ...of(streams, "/camera/settings"), ...of(alerts, "/alert")];
 }
 
 function exportPanel(signal) {
