@@ -196,6 +196,8 @@ class Viewing(BrowserTest):
         expect(fresh).to_be_visible()
         self.assertEqual((top.locator(".open").get_attribute("href"), top.bounding_box()), before)
         self.screenshot("held")
+        fresh.hover()
+        expect(fresh).not_to_have_text(fresh.text_content())
         fresh.click()
         expect(top.locator(".open")).not_to_have_attribute("href", before[0])
 

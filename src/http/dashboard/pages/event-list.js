@@ -30,11 +30,16 @@ function rowContent(event, watch) {
 /** `query()` gives the API's parameters. `onPage` is told the cursor of the next page, if there is one. */
 export function eventList(signal, query, onPage = () => {}) {
   const [list, remark, watch] = [make("ol.events"), make("div"), whileVisible(signal)];
-  const more = button("", () => showLatest(), "button.primary.fresh");
+  const more = button("", () => {
+    showLatest();
+    if (isScrolled()) list.scrollIntoView();
+  }, "button.primary.fresh");
   more.hidden = true;
+  const element = make("div.event-list", {}, remark, make("div.floating", {}, more), list);
   let [rows, latest] = [new Map(), null];
 
-  const isInUse = () => list.matches(":hover, :focus-within") || list.getBoundingClientRect().top < 0 || document.querySelector("dialog[open]");
+  const isScrolled = () => list.getBoundingClientRect().top < 0;
+  const isInUse = () => element.matches(":hover, :focus-within") || isScrolled() || document.querySelector("dialog[open]");
 
   /** Evidence is saved, and an incident grows, after its event. */
   function updateRow(event) {
@@ -76,5 +81,5 @@ export function eventList(signal, query, onPage = () => {}) {
   }
 
   repeat(signal, refresh, () => REFRESH_MS);
-  return make("div.event-list", {}, remark, make("div.floating", {}, more), list);
+  return element;
 }
