@@ -307,6 +307,7 @@ class Editing(BrowserTest):
         self.open("alerts")
         self.follow("fixed")
         self.sees("the file wins")
+        expect(self.field("Camera down")).to_be_visible()
         expect(self.button("Save")).to_be_hidden()
         self.page.go_back()
         self.follow("Add alert")

@@ -153,7 +153,7 @@ class Viewing(BrowserTest):
         self.field("Time").select_option("Yesterday")
         self.field("Rule").fill("nothing")
         expect(self.page).to_have_url(re.compile("rule=nothing"))
-        self.sees("No events")
+        self.sees("No stored event passes these filters.")
         self.page.go_back()
         self.page.go_back()
         expect(self.field("Time")).to_have_value("10m")

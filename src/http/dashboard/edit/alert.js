@@ -15,8 +15,9 @@ const TIME_OF_DAY = { pattern: "\\d\\d:\\d\\d", title: "Such as 22:00" };
 
 const namesOf = (kind) => distinct((status.streams ?? []).flatMap((stream) => stream[kind].map(({ name }) => name)));
 
-function which(fields) {
+function which(draft, fields) {
   const types = Object.entries(EVENTS).filter(([type]) => type !== "alert").map(([type, [words]]) => [type, words]);
+  const typeBoxes = fields.checks(["types"], "Types of event", types, { hint: "With none, crossings of the lines and entries into the zones raise it." });
   return panel(
     "Which events",
     fields.names(["streams"], "Cameras", cameraNames(), { placeholder: "All", hint: "In a name, * stands for any text." }),
@@ -24,7 +25,7 @@ function which(fields) {
     fields.names(["labels"], "Labels", labelNames(), { placeholder: "All", quick: [] }),
     fields.attributes(["attributes"], status.choices?.classifiers ?? []),
     row(fields.select(["direction"], "Direction of a crossing", [[undefined, "Both"], ["in", "In"], ["out", "Out"]]), fields.number(["min_stay_seconds"], "Least stay, in seconds", { min: 0, placeholder: "0" })),
-    more("Types of event", fields.checks(["types"], "Types", types, { hint: "With none, crossings of the lines and entries into the zones raise it." })),
+    Object.assign(more("Other events, such as a camera going down", typeBoxes), { open: Boolean(draft.get(["types"])) }),
   );
 }
 
@@ -77,7 +78,7 @@ export function alertPage(signal, { name }) {
       { disabled: !may("write") || isReadOnly() },
       isReadOnly() && fileNotice(draft.info),
       !name && make("section.panel", {}, fields.name("intruder")),
-      which(fields),
+      which(draft, fields),
       panel("When", schedule(draft, fields, form.rebuild)),
       delivery(draft, fields),
       name && may("write") && !isReadOnly() && tools(button("Delete alert", remove, "button.danger")),

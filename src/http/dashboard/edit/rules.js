@@ -18,8 +18,9 @@ import { Surface } from "./surface.js";
 const NO_STREAM = { state: "connecting", health: [] };
 const HINTS = {
   none: "Choose what to draw, or select a shape to change it.",
-  editing: "Drag a point or the whole shape, or + for another point. Keyboard: Tab to a point, arrow keys move it, Delete removes it.",
-  keys: "Keyboard: arrow keys move the cross (further with Shift), Space places a point, Enter finishes.",
+  editing: "Drag a point or the whole shape, or + for another point.",
+  editingKeys: "Keyboard: Tab to a point, arrow keys move it, Delete removes it.",
+  drawingKeys: "Keyboard: arrow keys move the cross (further with Shift), Space places a point, Enter finishes.",
 };
 
 /** As in the address's `shape`, and in the API's errors. */
@@ -28,6 +29,12 @@ const idOf = (shape) => pathOf(shape).join(".");
 function drawingHint({ kind }) {
   const { complete, noun } = KINDS[kind];
   return complete ? `Place ${complete} points in the picture.` : `Place the corners of the ${noun}, then press the first again.`;
+}
+
+function hintFor(shape, isDrawing) {
+  if (!shape || shape.isLocked) return [text("span", HINTS.none)];
+  const [words, keys] = isDrawing ? [drawingHint(shape), HINTS.drawingKeys] : [HINTS.editing, HINTS.editingKeys];
+  return [text("span", words), text("span.keys", ` ${keys}`)];
 }
 
 export function rulesPage(signal, { name = "" }) {
@@ -131,8 +138,7 @@ export function rulesPage(signal, { name = "" }) {
       before.replaceWith(fields.element);
     }
     if (shape) fields.update?.();
-    const words = isDrawing && shape ? `${drawingHint(shape)} ${HINTS.keys}` : HINTS[shape && !shape.isLocked ? "editing" : "none"];
-    if (hint.textContent !== words) hint.textContent = words;
+    fill(hint, ...hintFor(shape, isDrawing));
     drawingTools.hidden = !isDrawing;
     for (const [kind, starter] of starters) starter.ariaPressed = isDrawing && kind === shape?.kind;
     viewer.shapes = scene.shapes();

@@ -95,6 +95,6 @@ export function settingsPage(signal, { name }) {
     saved: (savedAs) => name || go(address("/camera", { name: savedAs }), { replace: true }),
   });
   const heading = name ? cameraHead(name) : { element: make("div.head", {}, link("Cameras", "#/", "a.back"), text("h1", "Add a camera")) };
-  const element = make("div", {}, heading.element, make("div.narrow", {}, form.element));
+  const element = make(name ? "div" : "div.narrow", {}, heading.element, make("div.narrow", {}, form.element));
   return { title: name ? `Settings of ${name}` : "Add a camera", element, update: heading.update };
 }

@@ -56,7 +56,8 @@ function ruleFields(draft, shape) {
     shape.kind === "zones" &&
       more(
         "Stays, speed and direction",
-        row(fields.number(at("dwell_seconds"), "Report a stay of, in s", { min: 0, placeholder: "10" }), fields.number(at("stopped_seconds"), "Report a stop of, in s", { min: 0 })),
+        fields.number(at("dwell_seconds"), "Report a stay after, in seconds", { min: 0, placeholder: "10" }),
+        fields.number(at("stopped_seconds"), "Report standing still after, in seconds", { min: 0, placeholder: "Never" }),
         fields.number(at("speed_limit_kmh"), "Speed limit, in km/h", { min: 0, hint: "It needs ground points." }),
         wrongWay(draft, shape),
       ),

@@ -5,7 +5,7 @@ import { valueAt } from "./merge.js";
 
 /** Drawing ends by itself at `complete` points. */
 export const KINDS = {
-  lines: { noun: "line", stem: "line", least: 2, complete: 2, about: "It counts what crosses it. The arrow points in." },
+  lines: { noun: "line", stem: "line", least: 2, complete: 2, about: "It counts what crosses it. A crossing in the arrow's direction is “in”." },
   zones: { noun: "zone", stem: "zone", least: 3, about: "It reports what enters, stays and leaves." },
   ignore: { noun: "ignored region", stem: "ignored", least: 3, about: "Objects in it are not tracked, but can still be seen." },
   masks: { noun: "privacy mask", stem: "mask", least: 3, about: "Once it is saved, the area is black in every new picture and clip." },

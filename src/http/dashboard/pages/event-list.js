@@ -28,7 +28,8 @@ function rowContent(event, watch) {
 }
 
 /** `query()` gives the API's parameters. `onPage` is told the cursor of the next page, if there is one. */
-export function eventList(signal, query, onPage = () => {}) {
+export function eventList(signal, query, { onPage = () => {}, isFiltered = false } = {}) {
+  const whyEmpty = isFiltered ? "No stored event passes these filters." : "Lines, zones and changes in a camera's state make events.";
   const [list, remark, watch] = [make("ol.events"), make("div"), whileVisible(signal)];
   const more = button("", () => {
     showLatest();
@@ -77,7 +78,7 @@ export function eventList(signal, query, onPage = () => {}) {
     } else {
       showLatest();
     }
-    fill(remark, missingNodes(latest.missing, "events"), rows.size === 0 && notice("No events", text("p", "Lines, zones and changes in a camera's state make events.")));
+    fill(remark, missingNodes(latest.missing, "events"), rows.size === 0 && notice("No events", text("p", whyEmpty)));
   }
 
   repeat(signal, refresh, () => REFRESH_MS);

@@ -50,7 +50,7 @@ export function eventsPage(signal) {
       next = cursor;
       older.disabled = !cursor;
     };
-    results.replaceChildren(eventList(nextSignal(), () => parameters(latest), onPage));
+    results.replaceChildren(eventList(nextSignal(), () => parameters(latest), { onPage, isFiltered: Object.keys(latest).length > 0 }));
   }
 
   function update() {

@@ -18,7 +18,7 @@ function totals({ nodes, listed, unowned }) {
     total("Nodes up", `${up.length} of ${nodes.length}`, up.length < nodes.length ? "warn" : "plain"),
     total("With an owner", `${(listed - unowned).toLocaleString()} of ${listed.toLocaleString()}`, unowned > 0 ? "warn" : "plain"),
     total("Capacity", Number.isFinite(capacity) ? capacity.toLocaleString() : "No limit"),
-    total("Frames a second", up.reduce((sum, { fps }) => sum + fps, 0).toLocaleString()),
+    total("Frames per second", up.reduce((sum, { fps }) => sum + fps, 0).toLocaleString()),
   ];
 }
 
@@ -43,7 +43,7 @@ function card(node, cameras, isHere, most) {
   return [
     make("div.heading", {}, title, text("span.quiet", isHere ? `this node · ${node.version}` : node.version), badge(STATES[node.state])),
     make("progress", { max: Math.max(node.capacity ?? most, 1), value: node.cameras, ariaLabel: `Cameras of ${node.name}` }),
-    make("p.quiet", {}, figures.join(" · "), node.dropped_fps > 0 && text("span.error", ` · ${node.dropped_fps} dropped a second`)),
+    make("p.quiet", {}, figures.join(" · "), node.dropped_fps > 0 && text("span.error", ` · ${node.dropped_fps} dropped per second`)),
     names(cameras),
   ];
 }

@@ -30,7 +30,7 @@ function figures(stream, today, isList) {
   return [
     state === "up" && text("span", idle ? "Keyframes only" : `${fps.toFixed(1)} fps`),
     state === "up" && text("span", objects === null ? "Objects unknown" : pluralise(objects, "object")),
-    state !== "up" && text("span", (isList && problemOf(stream)) || "No frames"),
+    state !== "up" && text("span", (isList && problemOf(stream)) || (state === "unknown" ? "State unknown" : "No frames")),
     counted && text(`span.${counted}`, `Today ${tally(today, counted)}`),
   ];
 }
@@ -84,7 +84,7 @@ function totals(streams, today) {
     total("Cameras up", `${enabled.filter(({ state }) => state === "up").length.toLocaleString()} of ${enabled.length.toLocaleString()}`),
     total("Need attention", troubled.toLocaleString(), troubled > 0 ? "warn" : "plain"),
     total("Objects in view", counting.length > 0 ? sum(counting, "objects").toLocaleString() : "Unknown"),
-    today && hasLines ? total("Crossings today", tally([...today.values()].flat(), "line")) : total("Frames a second", Math.round(sum(enabled, "fps")).toLocaleString()),
+    today && hasLines ? total("Crossings today", tally([...today.values()].flat(), "line")) : total("Frames per second", Math.round(sum(enabled, "fps")).toLocaleString()),
   ];
 }
 
@@ -128,6 +128,7 @@ export function wallPage(signal) {
     grid.className = isList ? "wall list" : `wall ${isFew ? "few" : "many"}`;
     arrange(grid, shown.map(({ name }) => tiles.get(name).element));
     fill(summary, ...totals(status.streams, today));
+    summary.hidden = filters.element.hidden = status.streams.length === 0;
     // A node that left in order has handed its cameras over, but not its part of today's counts.
     const silent = status.missing.filter(({ reason }) => reason !== "stopped");
     const others = uncounted.filter(({ node }) => !silent.some((each) => each.node === node));
