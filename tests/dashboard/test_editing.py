@@ -353,12 +353,16 @@ class Editing(BrowserTest):
         expect(self.error_at("Objects")).to_contain_text("unicorn")
         self.screenshot("error")
         self.press("Remove unicorn")
+        self.field("Threshold").fill("0.9")
         self.save()
         self.assertEqual([self.keys()[key] for key in ["detect", "model"]], [["person", "dog"], "detr"])
         for label in ["person", "dog"]:
             self.press(f"Remove {label}")
+        self.press("Add cat")
+        expect(self.field("Model")).to_have_value("")
+        self.press("Remove cat")
         self.save()
-        self.assertEqual([self.keys().get(key) for key in ["detect", "model"]], [None, None])
+        self.assertEqual([self.keys().get(key) for key in ["detect", "model", "threshold"]], [None] * 3)
 
     def test_without_writing_a_user_gets_toml_a_refused_reload_and_the_way_to_turn_writing_on(self):
         self.start(server="")

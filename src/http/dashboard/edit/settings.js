@@ -42,19 +42,28 @@ function connection(draft, fields, test) {
 function detection(draft, fields) {
   const { labels = [], models = [], detectors = [], classifiers = [] } = status.choices ?? {};
   const threshold = { min: 0, max: 1, placeholder: "The model's own", hint: "From 0 to 1. Raise it if there are false objects." };
-  const network = row(fields.select(["model"], "Model", [[undefined, "The default"], ...plain(models)]), fields.number(["threshold"], "Threshold", threshold));
-  network.hidden = !(draft.effective(["detect"])?.length > 0);
-  function onChange(names) {
-    network.hidden = names.length === 0;
-    if (names.length === 0) draft.set(["model"], undefined);
+  const hasModel = () => draft.effective(["detect"])?.length > 0;
+  const hasNetwork = () => hasModel() || Boolean(draft.effective(["detectors"])?.some((name) => name !== "motion"));
+  const network = row();
+  function showNetwork() {
+    const controls = [hasModel() && fields.select(["model"], "Model", [[undefined, "The default"], ...plain(models)]), hasNetwork() && fields.number(["threshold"], "Threshold", threshold)];
+    network.replaceChildren(...controls.filter(Boolean));
+    network.hidden = !hasNetwork();
   }
+  /** sightd refuses a key that applies to nothing, and its control is gone then. */
+  function onChange() {
+    if (!hasModel()) draft.set(["model"], undefined);
+    if (!hasNetwork()) for (const key of ["threshold", "thresholds"]) draft.set([key], undefined);
+    if (network.children.length !== hasModel() + hasNetwork()) showNetwork();
+  }
+  showNetwork();
   const hasOwnDetectors = detectors.some(({ name }) => name !== "motion");
   const hint = hasOwnDetectors ? "They are found by a built-in model, besides the detectors below." : "With none, anything that moves is tracked, as “motion”.";
   return panel(
     "What to detect",
     fields.names(["detect"], "Objects", labels, { quick: COMMON_LABELS.filter((label) => labels.includes(label)), placeholder: "Type a label", hint, onChange }),
     network,
-    hasOwnDetectors && fields.checks(["detectors"], "Detectors of the config", plain(detectors.map(({ name }) => name)), { hint: "With no objects and no detector, anything that moves is tracked." }),
+    hasOwnDetectors && fields.checks(["detectors"], "Detectors of the config", plain(detectors.map(({ name }) => name)), { hint: "With no objects and no detector, anything that moves is tracked.", onChange }),
     classifiers.length > 0 && fields.checks(["classifiers"], "Attributes to find", plain(classifiers.map(({ name }) => name))),
   );
 }
