@@ -333,6 +333,12 @@ class Editing(BrowserTest):
         self.page.locator("tr", has_text="visitor").get_by_text("Raised alerts").click()
         expect(self.page.locator(".events li").first).to_contain_text("Alert visitor: Motion")
 
+        self.go("camera/rules?name=gate&shape=lines.door")
+        self.press("Delete line")
+        self.press("Save")
+        self.sees("the alert visitor would break")
+        self.press("Discard")
+
         self.go("alert?name=visitor")
         expect(self.field("log")).to_be_checked()
         self.field("Cooldown, in seconds").fill("5")

@@ -24,6 +24,13 @@ function fieldOf({ field, message }) {
   return [field, key].filter(Boolean).join(".") || (/\bname\b/.test(message) ? "name" : "");
 }
 
+/** An error that no control shows. One that is not the draft's own is of something that depends on it. */
+function errorWords({ section, name, field, message }, isOwn) {
+  const noun = { streams: "camera", alerts: "alert" }[section];
+  if (!isOwn && noun && name) return `the ${noun} ${name} would break, so change it first (${message})`;
+  return `${[section, name, field].filter(Boolean).join(".")}: ${message}`;
+}
+
 function conflictNotice(draft, rebuild) {
   const { changed, clashes } = draft.conflict;
   const clash = (path) => {
@@ -78,10 +85,10 @@ export function editor(signal, draft, view) {
   const form = make("form.editor", {}, notices, content, bar);
 
   function say(words, tone = "quiet") {
-    Object.assign(state, { textContent: words, className: tone });
+    fill(state, prose(words, `span.${tone}`));
   }
   function changed() {
-    say(draft.isChanged ? "Unsaved changes" : "");
+    say(draft.isChanged ? "Unsaved changes" : "No changes");
     discard.disabled = !draft.isChanged;
     view.changed?.();
   }
@@ -113,7 +120,7 @@ export function editor(signal, draft, view) {
     const first = errors.find(isOwn);
     if (first) view.reveal?.(fieldOf(first));
     const places = errors.map((error) => isOwn(error) && showError(content, fieldOf(error), error.message));
-    const unplaced = errors.filter((_, at) => !places[at]).map((error) => `${[error.section, error.name, error.field].filter(Boolean).join(".")}: ${error.message}`);
+    const unplaced = errors.filter((_, at) => !places[at]).map((error) => errorWords(error, isOwn(error)));
     const reason = errors.length === 0 ? message : unplaced.join("; ") || "see the marked field";
     say(status ? `${lead}: ${reason}` : "sightd did not answer, so it may not have the change. Your edits are still here.", "error");
     const place = places.find(Boolean);
