@@ -56,6 +56,8 @@ export function connectionTest(signal, draft, { onRefusal, onTrust }) {
       const response = await request("/api/v1/connection-test", { method: "POST", query: { stream: draft.name }, json: tested, signal: until, timeoutMs: TIMEOUT_MS });
       const answer = await response.json();
       result.replaceChildren(answer.ok ? success(answer, until) : refusal(answer, trust));
+      await Promise.allSettled([result.querySelector("img")?.decode()]);
+      result.scrollIntoView({ block: "nearest" });
     } catch (error) {
       if (until.aborted) return;
       const hasFields = error.errors?.length > 0;
