@@ -5,9 +5,7 @@ use std::convert::Infallible;
 use embedded_graphics::mono_font::{MonoTextStyleBuilder, iso_8859_1};
 use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::*;
-use embedded_graphics::primitives::{
-    Polyline, PrimitiveStyle, PrimitiveStyleBuilder, Rectangle, StrokeAlignment,
-};
+use embedded_graphics::primitives::{Polyline, PrimitiveStyleBuilder, Rectangle, StrokeAlignment};
 use embedded_graphics::text::{Baseline, Text};
 use image::{Rgb, RgbImage, imageops};
 
@@ -68,10 +66,15 @@ impl Canvas<'_> {
         (self.0.height() / 270).max(2)
     }
 
+    /// Fills a square at each pixel of a thin line. The thick lines of embedded-graphics overflow an
+    /// `i32` where two sides of about 215 pixels meet.
     fn draw_rule(&mut self, outline: &[Vec2]) -> Result<(), Infallible> {
         let points: Vec<_> = outline.iter().map(|&at| self.point(at)).collect();
-        let style = PrimitiveStyle::with_stroke(RULE_COLOUR, self.stroke_width());
-        Polyline::new(&points).into_styled(style).draw(self)
+        let size = Size::new_equal(self.stroke_width());
+        for point in Polyline::new(&points).points() {
+            self.fill_solid(&Rectangle::with_center(point, size), RULE_COLOUR)?;
+        }
+        Ok(())
     }
 
     /// The frame and the caption lie outside the box, so that they hide none of a small object.
@@ -125,5 +128,25 @@ impl DrawTarget for Canvas<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zone_that_fills_most_of_a_4k_picture_is_outlined() {
+        let corners = [(0.1, 0.1), (0.9, 0.1), (0.9, 0.9), (0.1, 0.9), (0.1, 0.1)];
+        let mark = Mark {
+            object: None,
+            rule: corners.map(|(x, y)| Vec2::new(x, y)).to_vec(),
+        };
+        let mut image = RgbImage::new(3840, 2160);
+        draw(&mut image, &[&mark]);
+        for side in [(1920, 216), (3456, 1080), (1920, 1944), (384, 1080)] {
+            assert_eq!(image[side], Rgb([255, 220, 0]), "{side:?}");
+        }
+        assert_eq!(image[(1920, 1080)], Rgb([0, 0, 0]));
     }
 }
