@@ -236,6 +236,8 @@ class Viewing(BrowserTest):
         self.press("Close")
         expect(self.page).to_have_url(f"{self.daemon.address}/#/events")
         expect(self.page.get_by_role("dialog")).to_have_count(0)
+        self.page.goto(address[:-3])
+        self.sees("its link may be incomplete")
 
     def test_an_alert_is_listed_with_its_pictures_and_leads_to_its_track(self):
         self.open("events?types=alert")

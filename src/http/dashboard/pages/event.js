@@ -89,8 +89,9 @@ function open(id, leave) {
       offered = offer;
     } catch (error) {
       if (offered !== null) return;
-      title.textContent = error.status === 404 ? "No such event" : "The event could not be loaded";
-      showError(error.status === 404 ? new Error("It may have expired.") : error);
+      const isUnknown = [400, 404].includes(error.status);
+      title.textContent = isUnknown ? "No such event" : "The event could not be loaded";
+      showError(isUnknown ? new Error("It may have expired, or its link may be incomplete.") : error);
     }
   }
   repeat(signal, refresh, () => REFRESH_MS);
