@@ -64,9 +64,12 @@ export function drawShapes(pen, shapes) {
     const [corners, colour] = [inPixels(pen, points), SHAPE_COLOURS[kind]];
     if (corners.length === 0) continue;
     pen.context.lineWidth = isSelected ? lineWidth * 1.6 : lineWidth;
+    // The shadow keeps the light colours visible on a light picture.
+    Object.assign(pen.context, { shadowColor: INK, shadowOffsetX: devicePixelRatio, shadowOffsetY: devicePixelRatio });
     trace(pen, corners, colour, kind !== "lines");
     if (kind === "lines" && corners.length > 1) inwardArrow(pen, corners, colour);
     if (direction) arrow(pen, ...inPixels(pen, direction), colour, 20);
+    pen.context.shadowColor = "transparent";
     // A selected shape has a handle on its first point.
     const gap = isSelected ? 9 : 0;
     tag(pen, name, [corners[0][0] + gap, corners[0][1] - gap], colour);
