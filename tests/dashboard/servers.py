@@ -41,6 +41,11 @@ def make_video(path, graph=BALL):
     subprocess.run(["ffmpeg", "-v", "error", "-filter_complex", graph, *encode], check=True)
 
 
+def fetch_model(name):
+    """Downloads a built-in model ahead of a test, so that no timeout depends on the network."""
+    subprocess.run([SIGHTD, "models", "fetch", name], stdout=subprocess.DEVNULL, check=True)
+
+
 class Daemon:
     """Its folder has `ball.mkv`, and a file for each of TOKENS."""
 

@@ -6,7 +6,7 @@ import tomllib
 
 from browser import COUNT_COLOUR, MARKUP, PHONE, BrowserTest
 from playwright.sync_api import expect
-from servers import TOKEN_FILES, Daemon, camera, refusing_address
+from servers import TOKEN_FILES, Daemon, camera, fetch_model, refusing_address
 
 PASSWORD = "p@ss:w/rd #1"
 FILE_CAMERA = """
@@ -349,6 +349,7 @@ class Editing(BrowserTest):
         expect(self.page.locator("tbody th")).to_have_text(["fixed"])
 
     def test_choosing_what_to_detect(self):
+        fetch_model("detr")
         self.start()
         self.open("camera/settings?name=gate")
         self.press("Add person")

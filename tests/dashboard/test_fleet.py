@@ -81,8 +81,12 @@ class Fleet(BrowserTest):
         expect(handover.locator(".thumbnail")).to_have_class("thumbnail idle")
         self.screenshot("handover")
         self.go("camera?name=dock")
-        expect(self.page.locator(".today dd")).to_contain_text(" in")
-        self.assertRegex(self.page.locator(".today dd").text_content(), r"^([2-9]|\d\d+) in")
+
+        def shows_both_nodes_counts():
+            stored = sum(row["in"] for node in [self.far, self.daemon] for row in node.api("counts?stream=dock")["counts"])
+            return self.page.locator(".today dd").text_content().startswith(f"{stored} in")
+
+        self.until("the counts of both nodes", shows_both_nodes_counts)
 
         self.use(PHONE)
         self.open("fleet")

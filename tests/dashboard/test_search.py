@@ -4,7 +4,7 @@ import re
 
 from browser import COUNT_COLOUR, PHONE, BrowserTest
 from playwright.sync_api import expect
-from servers import Daemon, make_video
+from servers import Daemon, fetch_model, make_video
 
 CONFIG = """
 [search]
@@ -26,6 +26,7 @@ LEVELS = {"red": [255, 0, 0], "blue": [0, 0, 255]}
 class Search(BrowserTest):
     @classmethod
     def setUpClass(cls):
+        fetch_model("siglip2-base")
         daemon = Daemon(CONFIG + "".join(f'[streams.{name}]\nurl = "{colour}.mkv"\n' for name, colour in CAMERAS.items()))
         for colour in LEVELS:
             make_video(daemon.folder / f"{colour}.mkv", SQUARE.format(colour))
@@ -33,6 +34,8 @@ class Search(BrowserTest):
 
     def test_tracks_are_found_by_text_and_by_example_and_lead_to_their_events(self):
         self.until("a track of each camera", lambda: all(self.daemon.events(f"stream={name}&attributes=colour:{colour}") for name, colour in CAMERAS.items()))
+        self.until("the index", lambda: self.daemon.api("search/status")["ready"])
+        self.until("their embeddings", lambda: {each["stream"] for each in self.daemon.api("search?text=square&limit=200")["results"]} == set(CAMERAS))
         self.open("search")
         self.screenshot("start")
         best = self.page.locator(".result").first
@@ -54,7 +57,7 @@ class Search(BrowserTest):
         self.assert_fits_the_screen()
         self.screenshot("phone")
         self.page.locator(".picture-link").first.tap()
-        self.page.locator(".events li", has_text="crossed door").first.tap()
+        self.page.locator(".events li", has_text="appeared").first.tap()
         expect(self.page.get_by_role("dialog")).to_contain_text("colour: red")
         self.page.get_by_role("dialog").get_by_role("link", name="More like this").tap()
         expect(self.page.locator(".result").first).to_contain_text(re.compile("north|west"))

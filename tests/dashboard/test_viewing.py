@@ -328,6 +328,7 @@ class Viewing(BrowserTest):
             """The page's own clock decides, so that a busy machine cannot fail the test."""
             self.until(words, lambda: state.text_content() == words or self.page.clock.run_for(250))
 
+        expect(state).to_have_text("Live")
         self.page.clock.pause_at(self.page.evaluate("Date.now()") / 1000 + TIMEOUT_SECONDS)
         becomes("Live")
         self.daemon.process.send_signal(signal.SIGSTOP)
