@@ -1,10 +1,11 @@
 """Search and attributes, with the built-in model, which is downloaded."""
 
 import re
+from functools import partial
 
 from browser import COUNT_COLOUR, PHONE, BrowserTest
 from playwright.sync_api import expect
-from servers import Daemon, fetch_model, make_video
+from servers import Daemon, fetch_model, make_video, wait_for
 
 CONFIG = """
 [search]
@@ -19,7 +20,8 @@ classifiers = ["colour"]
 lines.door = { points = [[0.5, 0], [0.5, 1]], snapshot = true }
 """
 CAMERAS = {"north": "red", "south": "blue", "west": "red"}
-SQUARE = "color=0xb0b0b0:320x240:5[a];color={}:72x72:5[b];[a][b]overlay=124+100*sin(t):84+50*cos(t)"
+# Views are shed while frames are late, so the frames are small and few.
+SQUARE = "color=0xb0b0b0:192x144:2[a];color={}:48x48:2[b];[a][b]overlay=72+56*sin(t/2):48+32*cos(t/2)"
 LEVELS = {"red": [255, 0, 0], "blue": [0, 0, 255]}
 
 
@@ -31,9 +33,10 @@ class Search(BrowserTest):
         for colour in LEVELS:
             make_video(daemon.folder / f"{colour}.mkv", SQUARE.format(colour))
         cls.daemon = cls.enterClassContext(daemon)
+        for name, colour in CAMERAS.items():
+            wait_for(f"the colour on {name}", partial(daemon.events, f"stream={name}&attributes=colour:{colour}"))
 
     def test_tracks_are_found_by_text_and_by_example_and_lead_to_their_events(self):
-        self.until("a track of each camera", lambda: all(self.daemon.events(f"stream={name}&attributes=colour:{colour}") for name, colour in CAMERAS.items()))
         self.until("the index", lambda: self.daemon.api("search/status")["ready"])
         self.until("their embeddings", lambda: {each["stream"] for each in self.daemon.api("search?text=square&limit=200")["results"]} == set(CAMERAS))
         self.open("search")
