@@ -198,6 +198,7 @@ class Viewing(BrowserTest):
         self.screenshot("held")
         fresh.hover()
         expect(fresh).not_to_have_text(fresh.text_content())
+        self.assertEqual(top.locator(".open").get_attribute("href"), before[0])
         fresh.click()
         expect(top.locator(".open")).not_to_have_attribute("href", before[0])
 
