@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use embedded_graphics::mono_font::{MonoTextStyleBuilder, iso_8859_1};
 use embedded_graphics::pixelcolor::raw::RawU24;
 use embedded_graphics::prelude::*;
-use embedded_graphics::primitives::{Polyline, PrimitiveStyle, Rectangle};
+use embedded_graphics::primitives::{PrimitiveStyle, Rectangle};
 use embedded_graphics::text::{Baseline, Text};
 use gstreamer as gst;
 use gstreamer_video::{
@@ -14,6 +14,7 @@ use gstreamer_video::{
     VideoInfo, VideoTransferFunction,
 };
 
+use super::draw_polyline;
 use crate::frame::{Depth, Format, Frame, Location, Matrix, Range};
 use crate::geometry::{self, Rect, Vec2};
 
@@ -140,7 +141,7 @@ impl Canvas {
         let colour = colour_of(annotation.id);
         let stroke = PrimitiveStyle::with_stroke(colour, (height / 360).max(2));
         let trail: Vec<Point> = annotation.trail.iter().copied().map(point).collect();
-        Polyline::new(&trail).into_styled(stroke).draw(self)?;
+        draw_polyline(self, &trail, stroke.stroke_width, colour)?;
         let corner = point(Vec2::new(annotation.rect.x, annotation.rect.y));
         let opposite = point(Vec2::new(annotation.rect.right(), annotation.rect.bottom()));
         Rectangle::with_corners(corner, opposite)

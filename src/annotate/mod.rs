@@ -2,6 +2,7 @@
 //! `sightd analyze --annotate`, and with none for a clip that has privacy masks.
 
 mod canvas;
+mod polyline;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result};
 
 pub use self::canvas::Annotation;
 use self::canvas::Canvas;
+pub(crate) use self::polyline::draw_polyline;
 use crate::backend::cpu::HostWarper;
 use crate::files;
 use crate::frame::{Frame, PictureSettings};

@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use embedded_graphics::mono_font::{MonoTextStyleBuilder, iso_8859_1};
 use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::*;
-use embedded_graphics::primitives::{Polyline, PrimitiveStyleBuilder, Rectangle, StrokeAlignment};
+use embedded_graphics::primitives::{PrimitiveStyleBuilder, Rectangle, StrokeAlignment};
 use embedded_graphics::text::{Baseline, Text};
 use image::{Rgb, RgbImage, imageops};
 
+use crate::annotate::draw_polyline;
 use crate::geometry::{Rect, Vec2};
 
 const OBJECT_COLOUR: Rgb888 = Rgb888::new(255, 32, 32);
@@ -66,15 +67,10 @@ impl Canvas<'_> {
         (self.0.height() / 270).max(2)
     }
 
-    /// Fills a square at each pixel of a thin line. The thick lines of embedded-graphics overflow an
-    /// `i32` where two sides of about 215 pixels meet.
     fn draw_rule(&mut self, outline: &[Vec2]) -> Result<(), Infallible> {
         let points: Vec<_> = outline.iter().map(|&at| self.point(at)).collect();
-        let size = Size::new_equal(self.stroke_width());
-        for point in Polyline::new(&points).points() {
-            self.fill_solid(&Rectangle::with_center(point, size), RULE_COLOUR)?;
-        }
-        Ok(())
+        let width = self.stroke_width();
+        draw_polyline(self, &points, width, RULE_COLOUR)
     }
 
     /// The frame and the caption lie outside the box, so that they hide none of a small object.
