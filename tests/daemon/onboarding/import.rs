@@ -152,7 +152,8 @@ fn cameras_go_through_the_api_once_and_are_replaced_only_on_request() {
 
     let changed = longer.replace(",2\n", ",3\n");
     assert!(fails(&mut import(&daemon.workspace, &changed, "")).contains("differs in `priority`"));
-    succeeds(&mut import(&daemon.workspace, &changed, "--replace"));
+    let printed = succeeds(&mut import(&daemon.workspace, &changed, "--replace"));
+    assert!(printed.contains("0 cameras and replaced 1"), "{printed}");
     let moved = format!("name,url\ngate,{}2\n", port.url());
     let error = fails(&mut import(&daemon.workspace, moved, "--replace"));
     assert!(error.starts_with("row 2: password: "), "{error}");

@@ -58,7 +58,7 @@ pub async fn save(
         (None, None) => {
             let path = create_numbered(Path::new("."), toml, None)?;
             return Ok(format!(
-                "They are only in {}, since no config was found and --config names none. {next_step}",
+                "They are only in {}, since no config was found; to use one, pass --config FILE. {next_step}",
                 path.display()
             ));
         }

@@ -248,13 +248,12 @@ impl Plan {
         } else {
             format!("{verb} {new}")
         };
-        for (count, what) in [
-            (self.replaced, "replaced"),
-            (self.unchanged, "already there"),
-        ] {
-            if count > 0 {
-                text += &format!(", with {count} more {what}");
-            }
+        if self.replaced > 0 {
+            let verb = if is_dry_run { "replace" } else { "replaced" };
+            text += &format!(" and {verb} {}", self.replaced);
+        }
+        if self.unchanged > 0 {
+            text += &format!(", with {} more already there", self.unchanged);
         }
         text + "."
     }
