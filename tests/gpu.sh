@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
 #
-#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, search, idle, peers
-#                                       or soak; all but the last by default
+#   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, search, idle, peers,
+#                                       shares or soak; all but the last two by default
 #
 # The GPU host needs no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
 #   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/benchmarks.md
 #   active.mp4, quiet.mp4, small.mp4       more of its clips
+#   cbr/active.mp4, cbr/quiet.mp4          the first two of those at a constant bit rate, for `shares`
 #   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
 #   pets/vtest.avi                         from the data set
 # The Hub's cache must hold siglip2-base, or the host must reach the Hub.
@@ -52,13 +53,19 @@ streams() {
   step "${bench[@]}" "$folder/small.mp4" --streams 600 --fps 2 --max-latency 2500 --no-baseline
 }
 
-# It needs siglip2-base in the Hub's cache, or access to the Hub.
 search() {
   step "${bench[@]}" "$folder/h264.mp4" --streams 178 --max-latency 100 --no-baseline --search
 }
 
 idle() {
   step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
+}
+
+# These search for the most cameras that are sustained.
+shares() {
+  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 25 --from 500
+  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 50 --from 300
+  step "${bench[@]}" "$folder/cbr/active.mp4" --quiet "$folder/cbr/quiet.mp4" --active 10 --from 500
 }
 
 peers() {
@@ -81,6 +88,7 @@ for part in "$@"; do
   search) search ;;
   idle) idle ;;
   peers) peers ;;
+  shares) shares ;;
   soak) soak ;;
   *) failed+=("there is no part named $part") ;;
   esac
