@@ -108,5 +108,8 @@ fn a_node_whose_own_store_has_failed_gives_the_others_thumbnails() {
     wait_for_split([&a, &b], [1; 2]);
     a.wait_for_log(&["cannot use the search store"]);
     let far = result_of(&b, "b");
-    decode(&a.bytes(far["thumbnail"].as_str().unwrap()));
+    decode(&a.bytes(&format!(
+        "{}?scope=fleet",
+        far["thumbnail"].as_str().unwrap()
+    )));
 }
