@@ -95,6 +95,10 @@ pid=$(unit MainPID)
 stream_config yard /srv/clip.mp4 >"$root/etc/sightd/conf.d/yard.toml"
 inside systemctl reload sightd
 wait_until "the new stream" is_up yard
+echo '[streams' >"$root/etc/sightd/conf.d/broken.toml"
+! inside systemctl reload sightd 2>/dev/null || fail "a refused reload was reported as a success"
+rm "$root/etc/sightd/conf.d/broken.toml"
+inside sightd reload
 
 step "Watchdog"
 # Longer than WatchdogSec.
