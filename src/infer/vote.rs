@@ -45,6 +45,9 @@ mod tests {
         assert_eq!(answer(&[(3.0, yes), (1.0, no)], &names).unwrap(), "yes");
         assert_eq!(answer(&[(1.0, yes), (1.0, no), (1.0, yes)], &names), None);
         assert_eq!(answer(&[], &names), None);
+        let classes = Labels::new(names);
+        let passes = |threshold| vote([(3.0, yes), (1.0, no)], &classes, threshold).is_some();
+        assert!(passes(0.75) && !passes(0.7501));
     }
 
     #[test]

@@ -209,8 +209,6 @@ fn faulty_cameras_cost_healthy_ones_nothing() {
     let (closed, mute) = (ClosedPort::new(), MutePort::new());
     let flapping = Relay::to(free_running.port());
     let config = [
-        // The short form holds the frames back for as long as a busy machine needs.
-        short_or_long("[defaults]\npacket_timeout_seconds = 60\n", "").to_owned(),
         format!("{COMMON}{}", streams("healthy", 4, &camera.url())),
         stream("faulty-closed", &closed.url()),
         stream("faulty-mute", &mute.url()) + "packet_timeout_seconds = 2\n",
