@@ -77,8 +77,8 @@ impl Alerts {
         }
     }
 
-    /// The name and the least stay of each alert that selects `event`. An update is no news to an alert
-    /// whose attributes its track had `before`.
+    /// The name and the least stay of each alert that selects `event`. An alert does not select a
+    /// `track_updated` if the attributes that the track had `before` matched its filter already.
     fn selecting(&self, event: &Message, before: Option<&Attributes>) -> Vec<(Arc<str>, f64)> {
         let matched_before = |settings: &AlertSettings| {
             let filter = &settings.attributes;

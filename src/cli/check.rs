@@ -300,7 +300,7 @@ async fn check_engine(config: &Config, report: &mut Report) {
         report.failed(error);
     }
     for warning in detectors.search_warnings(config) {
-        report.note(format_args!("{warning}"));
+        report.note(warning);
     }
     for name in config.unused_classifiers() {
         report.note(format_args!("classifier: no stream lists {name}"));

@@ -3,7 +3,6 @@
 //! A reload has two steps. [`Daemon::prepare`] does all that can fail and changes nothing.
 //! [`Daemon::apply`] cannot fail: `diff` says what each stream needs, and `reconciler` does it.
 
-mod alert_labels;
 mod choices;
 mod classifiers;
 pub mod control;
@@ -11,6 +10,7 @@ mod detectors;
 mod diff;
 mod downloads;
 mod heap;
+mod label_checks;
 mod membership;
 mod process;
 mod reconciler;

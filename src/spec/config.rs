@@ -102,12 +102,9 @@ impl Config {
     /// The streams that may have masks which their settings lack: a stream with an error has no
     /// settings, and a fleet's records may be unreadable.
     pub fn streams_with_unknown_masks(&self) -> BTreeSet<String> {
-        let records = self.records.iter(super::Section::Streams);
-        let masked = records.filter(|(_, _, record)| record.masked.is_some());
-        let masked: BTreeSet<_> = masked.map(|(name, _, _)| name.to_owned()).collect();
         let misconfigured = self.streams.iter().filter(|(name, stream)| {
             stream.source.config_error.is_some()
-                && (masked.contains(*name) || self.files().may_mask(name))
+                && (self.records.masked_stream(name).is_some() || self.files().may_mask(name))
         });
         let unreadable = self.records.unreadable.iter().flat_map(|one| &one.masked);
         let names = misconfigured.map(|(name, _)| name).chain(unreadable);

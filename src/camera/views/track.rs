@@ -47,6 +47,7 @@ struct Run {
     time: Timestamp,
     /// Of the models whose replies have not been taken in.
     outputs: Vec<(ViewModel, Reply<ViewOutput>)>,
+    /// At least one model has run the view, and not shed it.
     was_seen: bool,
 }
 

@@ -25,9 +25,14 @@ const NOT_JOINED: &str = "it is starting or stopping";
 /// What a node has answered, which may be a refusal; or why it has not answered.
 type Outcome<T> = Result<Result<T, ApiError>, Failure>;
 
+/// This node's name, if it is in a fleet and `scope` asks for that.
+fn own_node(api: &Api, scope: Scope) -> Option<&String> {
+    api.peers.node.as_ref().filter(|_| scope == Scope::Fleet)
+}
+
 /// The other nodes that run, or ran after `since`. There are none without a fleet.
 pub fn roster(api: &Api, scope: Scope, since: Timestamp) -> Roster {
-    let is_wanted = scope == Scope::Fleet && api.peers.node.is_some();
+    let is_wanted = own_node(api, scope).is_some();
     match &api.view.borrow().fleet {
         Some(fleet) if is_wanted => fleet.roster(since),
         _ => Roster {
@@ -45,7 +50,7 @@ pub async fn ask_all<Q: Question>(
     since: Timestamp,
     question: Q,
 ) -> Result<Answers<Q::Answer>, ApiError> {
-    let Some(own) = api.peers.node.as_ref().filter(|_| scope == Scope::Fleet) else {
+    let Some(own) = own_node(api, scope) else {
         let answer = question.answer(api.clone()).await?;
         return Ok(Answers {
             answers: vec![(api.peers.node.clone(), answer)],
@@ -139,8 +144,7 @@ async fn find<T, F: Future<Output = Outcome<T>>>(
     remote: impl Fn(String) -> F,
 ) -> Result<(Option<String>, T), ApiError> {
     let (mut pending, mut missing) = (FuturesUnordered::new(), Vec::new());
-    let own = api.peers.node.as_ref().filter(|_| scope == Scope::Fleet);
-    let not_found = match (local, own) {
+    let not_found = match (local, own_node(api, scope)) {
         (Err(error), _) if error.0 == StatusCode::NOT_FOUND => error,
         (Err(error), Some(own)) if error.0.is_server_error() => {
             missing.push(Missing::new(own, &Failure::Failed(error.1.clone())));

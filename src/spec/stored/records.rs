@@ -166,7 +166,7 @@ impl Records {
     }
 
     /// The keys of a stream that has masks, and the picture on which they were drawn.
-    pub(super) fn masked_stream(&self, name: &str) -> Option<(&Keys, &MaskedPicture)> {
+    pub(in crate::spec) fn masked_stream(&self, name: &str) -> Option<(&Keys, &MaskedPicture)> {
         let record = self.streams.get(name)?;
         record.keys.as_ref().zip(record.masked.as_ref())
     }

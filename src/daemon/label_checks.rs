@@ -1,4 +1,5 @@
-//! Checks the labels and attributes of alerts and classifiers, which are known only once the models are loaded.
+//! Checks the labels and attributes of alerts, classifiers and search, which are known only once the
+//! models are loaded.
 
 use std::collections::BTreeSet;
 
@@ -37,8 +38,10 @@ impl DetectorSet {
     /// A warning for each label of `[search]` that no stream reports. It is no error, since a camera
     /// that is added later may.
     pub fn search_warnings(&self, config: &Config) -> Vec<String> {
-        let reported = self.labels_of(config.streams.values());
-        let Some(reported) = reported.filter(|_| config.search.model.is_some()) else {
+        if config.search.model.is_none() {
+            return Vec::new();
+        }
+        let Some(reported) = self.labels_of(config.streams.values()) else {
             return Vec::new();
         };
         let labels = config.search.labels.iter();
