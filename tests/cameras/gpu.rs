@@ -1,100 +1,22 @@
-//! Frames in pinned memory and in CUDA memory.
-//!
-//! Where the driver has no NVDEC, as in a simulator, an element of the same name stands in for it.
+//! Decoding with NVDEC into CUDA memory.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-
-use gstreamer::{self as gst, glib, prelude::*, subclass::prelude::*};
+use gstreamer::{self as gst, prelude::*};
 use sightd::internals::backend::cuda::Device;
 use sightd::internals::frame::PictureSettings;
-use sightd::internals::frame::{Frame, GpuTarget, Location};
+use sightd::internals::frame::{Frame, Location};
 use sightd::internals::geometry::Size;
 use sightd::internals::ingest::{
-    Activity, Connection, Decode, Decoder, DecoderLimits, Decoders, DisconnectReason, Feedback,
-    GopRing, Idle, ReadMode, Role, SourceSettings,
+    Activity, Connection, Decode, Decoder, DecoderLimits, Decoders, Feedback, GopRing, Idle,
+    ReadMode, Role, SourceSettings,
 };
 
 use crate::clips::Clip;
-use crate::decoders::{single_session, wrap};
-use crate::pinned::{self, open_pinned};
+use crate::decoders::single_session;
+use crate::nvdec_stand_in::{device, device_with_decoder};
 use crate::reading::{
     end_of, file_settings, frames, in_own_process, open, plane, plane_in, rerun_in_own_process,
     settings,
 };
-
-/// A target, and the number of blocks that it has allocated.
-fn counting_target() -> (GpuTarget, Arc<AtomicUsize>) {
-    let blocks = Arc::new(AtomicUsize::new(0));
-    let counter = blocks.clone();
-    let target = pinned::target(move || {
-        counter.fetch_add(1, Ordering::Relaxed);
-        Ok(())
-    });
-    (target, blocks)
-}
-
-/// How many blocks it takes to read 100 frames, each of which is checked.
-fn pinned_blocks(codec: &str) -> usize {
-    let clip = Clip::encode(
-        "a.avi",
-        &format!("-f lavfi -i testsrc2=size=160x120:duration=4 -c:v {codec}"),
-    );
-    let (target, blocks) = counting_target();
-    let connection = open_pinned(file_settings(&clip), target, ReadMode::Offline);
-    for expected in frames(&open(&file_settings(&clip)), 100) {
-        let frame = connection.next_blocking().unwrap().frame;
-        assert!(matches!(frame.location(), Location::Pinned(_)));
-        assert!((0..3).all(|at| plane(&frame, at) == plane(&expected.frame, at)));
-    }
-    blocks.load(Ordering::Relaxed)
-}
-
-#[test]
-fn software_decoding_reuses_a_few_pinned_blocks() {
-    for codec in ["mjpeg", "rawvideo"] {
-        assert!(pinned_blocks(codec) <= 8, "{codec}");
-    }
-}
-
-#[test]
-fn h264_is_decoded_straight_into_pinned_memory() {
-    // Only then are the decoder's reference frames among the blocks.
-    let blocks = pinned_blocks("libx264 -bf 0 -refs 12");
-    assert!((12..60).contains(&blocks), "{blocks}");
-}
-
-#[test]
-fn a_looping_file_pins_no_more_on_later_passes() {
-    let clip = Clip::encode(
-        "a.mp4",
-        "-f lavfi -i testsrc2=size=160x120:rate=50 -frames:v 2",
-    );
-    let (target, blocks) = counting_target();
-    let connection = open_pinned(file_settings(&clip), target, ReadMode::Live);
-    for _ in 0..40 {
-        connection.next_blocking().unwrap();
-    }
-    assert!(blocks.load(Ordering::Relaxed) <= 10);
-}
-
-#[test]
-fn running_out_of_pinned_memory_ends_the_connection_and_says_so() {
-    let clip = Clip::plain();
-    let end = open_pinned(
-        file_settings(&clip),
-        pinned::target(|| anyhow::bail!("out of memory")),
-        ReadMode::Offline,
-    )
-    .next_blocking()
-    .err();
-    assert_eq!(
-        end,
-        Some(DisconnectReason::Host(
-            "no pinned memory for a frame: out of memory".into()
-        ))
-    );
-}
 
 #[test]
 fn insisting_on_nvdec_without_a_gpu_is_an_error() {
@@ -107,80 +29,6 @@ fn insisting_on_nvdec_without_a_gpu_is_an_error() {
         end.to_string(),
         "decode is \"nvdec\", but the back end is not CUDA"
     );
-}
-
-glib::wrapper! {
-    pub struct FakeDecoder(ObjectSubclass<FakeDecoderBin>) @extends gst::Bin, gst::Element, gst::Object;
-}
-
-#[derive(Default)]
-pub struct FakeDecoderBin;
-
-#[glib::object_subclass]
-impl ObjectSubclass for FakeDecoderBin {
-    const NAME: &'static str = "NvdecStandIn";
-    type Type = FakeDecoder;
-    type ParentType = gst::Bin;
-}
-
-/// The one GPU that has a decoder.
-static DECODING_GPU: OnceLock<u32> = OnceLock::new();
-
-impl ObjectImpl for FakeDecoderBin {
-    fn properties() -> &'static [glib::ParamSpec] {
-        static ALL: OnceLock<[glib::ParamSpec; 1]> = OnceLock::new();
-        ALL.get_or_init(|| {
-            [glib::ParamSpecUInt::builder("cuda-device-id")
-                .read_only()
-                .build()]
-        })
-    }
-
-    fn property(&self, _id: usize, _spec: &glib::ParamSpec) -> glib::Value {
-        DECODING_GPU.wait().to_value()
-    }
-
-    fn constructed(&self) {
-        self.parent_constructed();
-        let parts =
-            "avdec_h264 ! videoconvert ! video/x-raw,format=NV12,width=[48,4096] ! cudaupload";
-        wrap(self.obj().upcast_ref(), parts);
-    }
-}
-
-impl GstObjectImpl for FakeDecoderBin {}
-
-impl ElementImpl for FakeDecoderBin {
-    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-        static METADATA: std::sync::LazyLock<gst::subclass::ElementMetadata> =
-            std::sync::LazyLock::new(|| {
-                gst::subclass::ElementMetadata::new("Stand-in", "Hardware", "Uploads", "sightd")
-            });
-        Some(&METADATA)
-    }
-}
-
-impl BinImpl for FakeDecoderBin {}
-
-fn device() -> Device {
-    device_with_decoder(0)
-}
-
-fn device_with_decoder(ordinal: u32) -> Device {
-    let device = Device::open(ordinal, None).unwrap();
-    DECODING_GPU.get_or_init(|| {
-        if sightd::internals::ingest::check_nvdec().is_err() {
-            gst::Element::register(
-                None,
-                "nvh264dec",
-                gst::Rank::NONE,
-                FakeDecoder::static_type(),
-            )
-            .unwrap();
-        }
-        ordinal
-    });
-    device
 }
 
 /// Encoded by GStreamer, since a GPU host may have no FFmpeg. Colour bars with moving noise.
