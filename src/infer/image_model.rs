@@ -131,8 +131,8 @@ impl<B: Backend> ImageModel<B> {
         cache: Option<&Path>,
         purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        let factory = SessionFactory::new(queue, network.graph.clone(), provider, cache)?;
-        let batch_sizes = BatchSizes::new(&factory, purpose);
+        let mut factory = SessionFactory::new(queue, network.graph.clone(), provider, cache)?;
+        let batch_sizes = BatchSizes::new(&mut factory, purpose, network.input_size);
         let _loading = lock_loading();
         let trial = factory.trial(queue, network.input_size)?;
         let sample = &trial.values[0];

@@ -28,8 +28,12 @@ pub(super) struct BatchSizes {
 }
 
 impl BatchSizes {
-    pub fn new(factory: &SessionFactory, purpose: Purpose) -> Self {
+    /// Where batches pay, it first has `factory` allow them.
+    pub fn new(factory: &mut SessionFactory, purpose: Purpose, input_size: Size) -> Self {
         let is_batched = matches!(purpose, Purpose::Streams) && factory.provider() != Provider::Cpu;
+        if is_batched {
+            factory.allow_batches(input_size);
+        }
         let sizes = match factory.fixed_batch() {
             Some(batch) => vec![batch],
             None if is_batched => GPU_BATCH_SIZES.into(),

@@ -4,19 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sightd::internals::backend::cpu::Cpu;
-use sightd::internals::backend::onnx::Provider;
+use sightd::internals::backend::onnx::{Provider, SessionFactory};
 use sightd::internals::frame::Frame;
 use sightd::internals::geometry::{Rect, Size, Vec2};
 use sightd::internals::infer::{
     Detect, Filter, Input, ModelFiles, ModelId, NetworkSettings, Purpose, Request, Response,
     run_requests,
 };
-use sightd::internals::model::network::ModelSource;
+use sightd::internals::model::network::{ModelSource, Network};
 use sightd::internals::object::Detection;
 use sightd::internals::ops::{self, Backend, DeviceFrame};
 
 use crate::harness::{cuda, draw};
-use crate::onnx::{Family, Model, SIDE};
+use crate::onnx::{Family, Model, PROBE, SIDE};
 
 fn settings(file: PathBuf, provider: Option<Provider>) -> NetworkSettings {
     NetworkSettings {
@@ -129,7 +129,12 @@ fn every_family<B: Backend>(
 ) -> Vec<Detection> {
     let mut all = Vec::new();
     for family in Family::ALL {
-        for (batch, half) in [(None, false), (None, true), (Some(2), false)] {
+        for (batch, half) in [
+            (None, false),
+            (None, true),
+            (Some(1), false),
+            (Some(2), false),
+        ] {
             let mut detector = load(
                 queue,
                 family,
@@ -311,6 +316,43 @@ fn an_image_that_fails_a_fixed_batch_fails_no_other_run() {
     let responses = respond(queue, model, &requests);
     assert!(responses.iter().map(Result::is_ok).eq([true, false]));
     assert!(respond(queue, model, &requests[..1])[0].is_ok());
+}
+
+/// Whether a file that was exported for one image would run in batches on a GPU.
+fn gets_batches(file: PathBuf) -> bool {
+    let network = Network::open(&ModelSource::Path(file), Default::default()).unwrap();
+    let input_size = network.input_size(Size::new(1, 1));
+    let mut factory = SessionFactory::new(&Cpu::default(), network.graph, None, None).unwrap();
+    assert_eq!(factory.fixed_batch(), Some(1));
+    factory.allow_batches(input_size);
+    factory.fixed_batch().is_none()
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn an_export_for_one_image_gets_batches_unless_they_change_its_results() {
+    let gets_batches = |model: Model, family| {
+        let folder = tempfile::tempdir().unwrap();
+        gets_batches(model.save(family, folder.path()))
+    };
+    for family in [Family::Yolox, Family::Yolo8, Family::RtDetr] {
+        for half in [false, true] {
+            let model = Model::detector(family, Some(1), half);
+            assert!(gets_batches(model, family), "{family:?}");
+        }
+    }
+    assert!(!gets_batches(Model::mixing_its_batch(), Family::Yolo8));
+    let has_one_result = Model::fixed(&[vec![vec![PROBE; 6]; 8]]);
+    assert!(!gets_batches(has_one_result, Family::Yolox));
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime and SIGHTD_TEST_DATA"]
+fn the_published_yolox_gets_batches() {
+    let data = std::env::var_os("SIGHTD_TEST_DATA").expect("SIGHTD_TEST_DATA is set");
+    assert!(gets_batches(
+        PathBuf::from(data).join("models/yolox_nano.onnx")
+    ));
 }
 
 const CHANGING_BATCHES: [usize; 9] = [1, 16, 3, 2, 7, 1, 12, 4, 16];

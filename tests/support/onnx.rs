@@ -192,7 +192,9 @@ impl Model {
     /// The mean of each plane in each cell: batch by cells by 3.
     fn cell_colours(&mut self) -> String {
         let images = self.node("Cast", &["images"], &[int("to", FLOAT)]);
-        let flat = self.constant(INT64, &[3], bytemuck::cast_slice(&[0i64, 3, -1]));
+        // As in a real export, a fixed batch size is a constant. A 0 copies the input's length.
+        let flat = [self.batch.max(0), 3, -1];
+        let flat = self.constant(INT64, &[3], bytemuck::cast_slice(&flat));
         let levels = STRIDES.map(|stride| {
             let window = ["kernel_shape", "strides"].map(|name| ints(name, &[stride as i64; 2]));
             let means = self.node("AveragePool", &[&images], &window);
@@ -262,6 +264,15 @@ impl Model {
         let only_zero = model.constant(FLOAT, &[1], &[0; 4]);
         let zero = model.node("Gather", &[&only_zero, &index], &[]);
         let colours = model.node("Add", &[&colours, &zero], &[]);
+        Self::with_head(model, Family::Yolo8, colours)
+    }
+
+    /// A detector of [`Family::Yolo8`] for one image, which multiplies by the mean of its whole input.
+    pub fn mixing_its_batch() -> Self {
+        let mut model = Self::new(Some(1), false);
+        let colours = model.cell_colours();
+        let mean = model.node("ReduceMean", &[&colours], &[]);
+        let colours = model.node("Mul", &[&colours, &mean], &[]);
         Self::with_head(model, Family::Yolo8, colours)
     }
 

@@ -41,10 +41,10 @@ impl OutputSpec {
         })
     }
 
-    /// The first image's part of `value`, which this spec was made from.
-    pub fn first_item(&self, value: &DynValue) -> Result<TrialOutput> {
+    /// Image `item`'s part of `value`, which this spec was made from.
+    pub fn item(&self, value: &DynValue, item: usize) -> Result<TrialOutput> {
         let tensor = value.view().downcast::<DynTensorValueType>()?;
-        let len = self.shape.iter().product();
+        let len: usize = self.shape.iter().product();
         ensure!(
             len > 0,
             "its output {:?} is empty; export it without NMS",
@@ -54,14 +54,15 @@ impl OutputSpec {
             tensor.memory_info().is_cpu_accessible(),
             "its output is not in host memory"
         );
-        // SAFETY: the tensor is in host memory, and holds at least one item of this shape and type.
+        let total = tensor.shape().num_elements();
+        // SAFETY: the tensor is in host memory, and holds this many values of this type.
         let bytes = unsafe {
-            std::slice::from_raw_parts(tensor.data_ptr().cast(), len * self.scalar.bytes())
+            std::slice::from_raw_parts(tensor.data_ptr().cast(), total * self.scalar.bytes())
         };
         Ok(TrialOutput {
             shape: self.shape.clone(),
             values: (0..len)
-                .map(|index| self.scalar.load(bytes, index))
+                .map(|index| self.scalar.load(bytes, item * len + index))
                 .collect(),
         })
     }

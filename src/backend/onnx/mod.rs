@@ -5,6 +5,7 @@
 //! another shape would reuse.
 #![allow(unsafe_code)]
 
+mod batch_check;
 mod binding;
 mod graph;
 mod library;
@@ -104,11 +105,33 @@ impl SessionFactory {
         self.network.fixed_batch()
     }
 
+    /// Makes the batch size of a network that was exported for one image dynamic, if that does not
+    /// change its results. A GPU runs a small network several times faster in batches.
+    pub fn allow_batches(&mut self, input_size: Size) {
+        let Some(dynamic) = self.network.with_dynamic_batch() else {
+            return;
+        };
+        let [fixed, candidate] = [&self.network, &dynamic].map(|one| one.clone().unconverted());
+        match batch_check::check(&fixed, &candidate, input_size) {
+            Ok(()) => self.network = dynamic,
+            Err(error) => {
+                tracing::debug!("the batch size cannot be made dynamic: {error:#}");
+                tracing::warn!(
+                    file = %self.network.file().display(),
+                    "the network takes one image at a time, which is slow on a GPU; export it with \
+                     a dynamic batch size"
+                );
+            }
+        }
+    }
+
     /// Runs the network once on a test pattern, and refuses it if a GPU provider leaves real work
     /// to the CPU.
     pub fn trial<Q: TensorInterop>(&self, queue: &Q, input_size: Size) -> Result<TrialRun> {
         let batch = self.network.fixed_batch().unwrap_or(1);
-        let inputs = self.network.inputs(batch, input_size)?;
+        let mut inputs = self.network.inputs(batch, input_size)?;
+        // A network that divides by the image's own deviation would give NaN for a blank one.
+        inputs[0].fill_pattern = vec![0.25, 0.5, 0.75, 0.5, 0.375];
         self.compile(queue, &inputs, |engines| {
             let mut builder = self.builder(queue, &inputs, engines, Layout::ChannelsFirst)?;
             let folder = (self.provider != Provider::Cpu)
@@ -120,7 +143,7 @@ impl SessionFactory {
                     .map_err(ort::Error::<()>::from)?;
             }
             let mut session = self.commit(builder)?;
-            let (outputs, values) = self.run_test_pattern(&mut session, &inputs)?;
+            let (outputs, mut items) = run_once(&self.network, &mut session, &inputs)?;
             let (mut can_capture_graph, mut fastest_layout) = (false, Layout::ChannelsFirst);
             if folder.is_some() {
                 let placement = NodePlacement::parse(&std::fs::read(session.end_profiling()?)?)?;
@@ -135,7 +158,7 @@ impl SessionFactory {
             Ok(TrialRun {
                 input_size,
                 outputs,
-                values,
+                values: items.swap_remove(0),
                 capture_attempts: if can_capture_graph {
                     CAPTURE_ATTEMPTS
                 } else {
@@ -145,32 +168,6 @@ impl SessionFactory {
                 session: Some((batch, session)),
             })
         })
-    }
-
-    fn run_test_pattern(
-        &self,
-        session: &mut Session,
-        inputs: &[InputSpec],
-    ) -> Result<(Vec<OutputSpec>, Vec<TrialOutput>)> {
-        // A network that divides by the image's own deviation would give NaN for a blank one.
-        let inputs = &mut inputs.to_vec();
-        inputs[0].fill_pattern = vec![0.25, 0.5, 0.75, 0.5, 0.375];
-        let mut host = Cpu::default();
-        let mut tensors = Tensors::new(&mut host, inputs, &[])?;
-        // SAFETY: the binding is dropped first, and the tensors are not touched meanwhile.
-        let mut binding = unsafe { tensors.bind(&host, session, inputs, &[]) }?;
-        for name in self.network.outputs() {
-            binding.bind_output_to_device(name, &Default::default())?;
-        }
-        let values = session.run_binding(&binding).context("it fails to run")?;
-        let (mut specs, mut outputs) = (Vec::new(), Vec::new());
-        for name in self.network.outputs() {
-            let value = &values[name.as_str()];
-            let spec = OutputSpec::of(name, value, inputs[0].shape[0], self.network.kind())?;
-            outputs.push(spec.first_item(value)?);
-            specs.push(spec);
-        }
-        Ok((specs, outputs))
     }
 
     /// A runner for batches of `batch`, warmed up.
@@ -307,6 +304,33 @@ impl SessionFactory {
     fn commit(&self, builder: SessionBuilder) -> Result<Session> {
         provider::commit(builder, self.network.session_source()?)
     }
+}
+
+/// Runs `session` on `inputs` in host memory. Returns its outputs' specs, and each image's outputs.
+fn run_once(
+    network: &ImageGraph,
+    session: &mut Session,
+    inputs: &[InputSpec],
+) -> Result<(Vec<OutputSpec>, Vec<Vec<TrialOutput>>)> {
+    let mut host = Cpu::default();
+    let mut tensors = Tensors::new(&mut host, inputs, &[])?;
+    // SAFETY: the binding is dropped first, and the tensors are not touched meanwhile.
+    let mut binding = unsafe { tensors.bind(&host, session, inputs, &[]) }?;
+    for name in network.outputs() {
+        binding.bind_output_to_device(name, &Default::default())?;
+    }
+    let values = session.run_binding(&binding).context("it fails to run")?;
+    let batch = inputs[0].shape[0];
+    let (mut specs, mut items) = (Vec::new(), Vec::from_iter((0..batch).map(|_| Vec::new())));
+    for name in network.outputs() {
+        let value = &values[name.as_str()];
+        let spec = OutputSpec::of(name, value, batch, network.kind())?;
+        for (index, item) in items.iter_mut().enumerate() {
+            item.push(spec.item(value, index)?);
+        }
+        specs.push(spec);
+    }
+    Ok((specs, items))
 }
 
 impl<Q: TensorInterop + StageTimer> Runner<Q> {

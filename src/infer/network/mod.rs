@@ -53,13 +53,13 @@ impl<B: Backend> NetworkModel<B> {
         cache: Option<&Path>,
         purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        let factory = SessionFactory::new(queue, network.graph.clone(), provider, cache)?;
+        let mut factory = SessionFactory::new(queue, network.graph.clone(), provider, cache)?;
         let image_size = match purpose {
             Purpose::Streams => DEFAULT_FRAME_SIZE,
             Purpose::SingleImage(size) => size,
         };
-        let batch_sizes = BatchSizes::new(&factory, purpose);
         let input_size = network.input_size(image_size);
+        let batch_sizes = BatchSizes::new(&mut factory, purpose, input_size);
         let pipeline = Pipeline::new(queue, &network, &factory, input_size, &batch_sizes)?;
         let layout = pipeline.head.layout();
         let transposed = Size::new(image_size.height, image_size.width);

@@ -49,6 +49,23 @@ impl ImageGraph {
         self
     }
 
+    /// The network with a dynamic batch size, if it was exported for one image. It may fail to run,
+    /// or mix the images of a batch.
+    pub fn with_dynamic_batch(&self) -> Option<Self> {
+        (self.inputs.fixed_batch() == Some(1) && !self.has_own_nms).then(|| {
+            let mut network = self.clone();
+            network.graph.converts_batch = true;
+            network.inputs = network.inputs.with_dynamic_batch();
+            network
+        })
+    }
+
+    /// The network in its file's precision.
+    pub fn unconverted(mut self) -> Self {
+        self.graph.converts_to_fp16 = false;
+        self
+    }
+
     pub fn kind(&self) -> &'static str {
         self.kind
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::onnx::{Dimension, TensorInfo};
+use super::onnx::{BATCH_AXIS, Dimension, TensorInfo};
 use crate::geometry::Size;
 use crate::ops::tensor::Scalar;
 
@@ -68,6 +68,18 @@ impl Inputs {
 
     pub fn fixed_batch(&self) -> Option<usize> {
         self.0[0].shape[0].fixed()
+    }
+
+    /// The inputs after the graph's batch size of 1 has been made dynamic.
+    pub fn with_dynamic_batch(mut self) -> Self {
+        let first_axes = self
+            .0
+            .iter_mut()
+            .filter_map(|input| input.shape.first_mut());
+        for axis in first_axes.filter(|axis| axis.fixed() == Some(1)) {
+            *axis = Dimension::Free(BATCH_AXIS.into());
+        }
+        self
     }
 
     /// The size of the input for an image of this size.

@@ -1,5 +1,6 @@
 //! ONNX graphs: reading their outline, and preparing them for ONNX Runtime.
 
+mod dynamic_batch;
 mod fp16;
 mod info;
 mod proto;
@@ -12,6 +13,7 @@ use flate2::read::GzDecoder;
 use prost::Message;
 use prost::bytes::Bytes;
 
+pub use self::dynamic_batch::AXIS_NAME as BATCH_AXIS;
 pub use self::info::{Dimension, GraphInfo, TensorInfo};
 use self::proto::{GraphProto, ModelProto, TensorProto};
 
@@ -28,6 +30,8 @@ pub struct Graph {
     pub embedded: Option<&'static [u8]>,
     /// Whether to convert it to mixed precision when it is loaded.
     pub converts_to_fp16: bool,
+    /// Whether to make its batch size of 1 dynamic when it is loaded.
+    pub converts_batch: bool,
 }
 
 /// What ONNX Runtime makes a session from.
@@ -46,6 +50,7 @@ impl Graph {
             file,
             embedded,
             converts_to_fp16: false,
+            converts_batch: false,
         }
     }
 
@@ -55,12 +60,15 @@ impl Graph {
     }
 
     pub fn session_source(&self) -> Result<SessionSource<'_>> {
-        if self.embedded.is_none() && !self.converts_to_fp16 {
+        if self.embedded.is_none() && !self.converts_to_fp16 && !self.converts_batch {
             return Ok(SessionSource::File(&self.file));
         }
         let mut model = self.read()?;
         let graph = model.graph.as_mut().context(DAMAGED)?;
         let folder = resolve_external_data(graph, &self.file)?;
+        if self.converts_batch {
+            dynamic_batch::convert(graph).context(DAMAGED)?;
+        }
         if self.converts_to_fp16 {
             fp16::convert(graph).context(DAMAGED)?;
         }

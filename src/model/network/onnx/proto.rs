@@ -67,13 +67,15 @@ pub struct NodeProto {
     pub overload: String,
 }
 
-/// An attribute that holds one integer.
+/// An attribute that holds one integer or one tensor.
 #[derive(Message)]
 pub struct AttributeProto {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(int64, tag = "3")]
     i: i64,
+    #[prost(message, tag = "5")]
+    pub t: Option<TensorProto>,
     #[prost(int32, tag = "20")]
     r#type: i32,
 }
@@ -84,24 +86,38 @@ impl AttributeProto {
         Self {
             name: name.into(),
             i: value,
+            t: None,
             r#type: INT,
         }
     }
 }
 
-/// A tensor without its values, which is the whole of one that keeps them in another file.
+/// A tensor without its lists of floats, which is the whole of one that keeps them in another file.
 #[derive(Message)]
 pub struct TensorProto {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub data_type: i32,
+    #[prost(int64, repeated, tag = "7")]
+    pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
+    #[prost(bytes = "bytes", tag = "9")]
+    pub raw_data: Bytes,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<StringStringEntryProto>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+}
+
+impl TensorProto {
+    /// `None` unless it holds 64-bit integers.
+    pub fn integers(&self) -> Option<Vec<i64>> {
+        let raw = self.raw_data.as_chunks().0.iter().copied();
+        let listed = self.int64_data.iter().copied();
+        (self.data_type == INT64).then(|| listed.chain(raw.map(i64::from_le_bytes)).collect())
+    }
 }
 
 #[derive(Message)]
