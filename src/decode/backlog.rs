@@ -16,17 +16,30 @@ const LASTING_AFTER: Duration = Duration::from_secs(3);
 /// of a GOP.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Lateness {
-    since: Option<Instant>,
+    /// When the first of the late frames was decoded, and its lag.
+    first: Option<(Instant, Duration)>,
+    latest_lag: Duration,
 }
 
 impl Lateness {
     /// Call this for each frame.
     pub fn note(&mut self, lag: Duration, now: Instant) {
-        self.since = (lag > MIN_LASTING_LAG).then(|| self.since.unwrap_or(now));
+        self.first = (lag > MIN_LASTING_LAG).then(|| self.first.unwrap_or((now, lag)));
+        self.latest_lag = lag;
     }
 
     pub fn has_lasted(&self, now: Instant) -> bool {
-        self.since.is_some_and(|since| now - since > LASTING_AFTER)
+        self.first
+            .is_some_and(|(since, _)| now - since > LASTING_AFTER)
+    }
+
+    /// The share of the camera's frames that the decoder had no time for since they became late. A
+    /// lag that does not grow gives 0.
+    pub fn deficit(&self, now: Instant) -> f64 {
+        self.first.map_or(0.0, |(since, first_lag)| {
+            let growth = self.latest_lag.saturating_sub(first_lag);
+            growth.div_duration_f64((now - since).max(LASTING_AFTER))
+        })
     }
 }
 
@@ -85,6 +98,19 @@ mod tests {
             lasted.extend(lateness.has_lasted(now).then_some(second));
         }
         assert_eq!(lasted, [7]);
+    }
+
+    #[test]
+    fn only_a_lag_that_grows_is_a_deficit() {
+        let deficit = |lags: [u64; 2]| {
+            let (start, mut lateness) = (Instant::now(), Lateness::default());
+            let end = start + Duration::from_secs(4);
+            lateness.note(Duration::from_millis(lags[0]), start);
+            lateness.note(Duration::from_millis(lags[1]), end);
+            lateness.deficit(end)
+        };
+        let deficits = [[100, 1100], [900, 900], [900, 100]].map(deficit);
+        assert_eq!(deficits, [0.25, 0.0, 0.0]);
     }
 
     #[test]

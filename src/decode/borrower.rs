@@ -170,11 +170,28 @@ impl Borrower {
         }
         let is_late = lag > SPILL_LAG;
         match &self.plan {
-            _ if lease.decoder.kind() == Decoder::Nvdec => is_late && self.try_to_spill(),
+            _ if lease.decoder.kind() == Decoder::Nvdec => {
+                self.is_spilling || (is_late && self.try_to_spill())
+            }
             Some(Plan { home, .. }) if home.gpu().is_some() && !self.avoids_nvdec() => {
                 is_late || home.admits_guest(self.demand.load)
             }
             _ => false,
+        }
+    }
+
+    /// Whether the stream could move from `lease` to software.
+    pub fn can_spill(&self, lease: &Lease) -> bool {
+        lease.decoder.kind() == Decoder::Nvdec
+            && self.settings.decode == Decode::Auto
+            && self.decoders.software().has_room_for_guests()
+    }
+
+    /// Reports the share of the stream's frames that `lease` has had no time for. That may move the
+    /// stream to software at its next keyframe.
+    pub fn report_deficit(&mut self, lease: &Lease, share: f64) {
+        if self.can_spill(lease) && lease.pool().add_deficit(share) {
+            self.try_to_spill();
         }
     }
 

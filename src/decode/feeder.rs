@@ -24,6 +24,8 @@ const MIN_WAIT: Duration = Duration::from_millis(100);
 /// Past capacity, a camera with moving tracks or a catch-up gets this many times the share of one
 /// that is merely awake.
 const URGENT_WEIGHT: u32 = 4;
+/// So does one that is this late while software has room, since no camera need then go without.
+const URGENT_LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Feeder {
     settings: DecodeSettings,
@@ -163,8 +165,16 @@ impl Feeder {
         let from = reader.position();
         if reader.skip_to_newest_keyframe() {
             self.skip(SkipReason::Behind, reader.position() - from);
-            self.lateness = Lateness::default();
+            self.end_lateness();
             self.policy = Policy::from_next_keyframe();
+        }
+    }
+
+    /// The camera has skipped the frames that it was late with.
+    fn end_lateness(&mut self) {
+        let deficit = std::mem::take(&mut self.lateness).deficit(Instant::now());
+        if let Some(lease) = &self.lease {
+            self.borrower.report_deficit(lease, deficit);
         }
     }
 
@@ -249,7 +259,7 @@ impl Feeder {
             self.skip(reason, 1);
             if reason == SkipReason::Behind {
                 self.end_backlog();
-                self.lateness = Lateness::default();
+                self.end_lateness();
                 // A decoder that is still waiting for its first keyframe has only just been lent.
                 if !self.is_starting() {
                     self.drain()?;
@@ -371,7 +381,9 @@ impl Feeder {
         }
         self.delivery.note_input(frame);
         self.is_unseen = false;
-        let is_urgent = self.is_moving || lease.is_catching_up();
+        let is_urgent = self.is_moving
+            || lease.is_catching_up()
+            || (lag > URGENT_LAG && self.borrower.can_spill(lease));
         let work = (self.borrower.pixels(), self.weight(is_urgent));
         // A backlog also waits for the analysis, so its lag says nothing about the decoders.
         let is_late = lag > MAX_KEYFRAME_LAG && self.backlog.is_none();

@@ -41,6 +41,10 @@ const BLIND_STEP: f64 = 0.05;
 /// Busy decoders take a camera back from software after this many ticks without a backlog, since
 /// their utilisation cannot tell whether one more would fit.
 const PROMPT_TICKS: u32 = 20;
+/// Each time that a camera which came back does not fit, that wait doubles, up to this many times.
+const MAX_FAILED_RETURNS: u32 = 5;
+/// What is left of a deficit after a tick.
+const DEFICIT_DECAY: f64 = 0.95;
 /// While cameras idle, this share of the decoders is kept for their keyframes and their wakes.
 const RESERVE_SHARE: f64 = 0.15;
 
@@ -80,6 +84,11 @@ pub struct Governor {
     calm_ticks: u32,
     /// The ticks since frames were last late, or cameras last lacked decoders.
     prompt_ticks: u32,
+    /// By how many cameras the load exceeds the decoders, less those that were told to leave.
+    deficit: f64,
+    /// The wait for a return has ended since a camera was last told to leave.
+    has_offered_return: bool,
+    failed_returns: u32,
 }
 
 impl Governor {
@@ -98,8 +107,27 @@ impl Governor {
         if self.has_room() {
             2
         } else {
-            usize::from(self.prompt_ticks >= PROMPT_TICKS && self.prompt_ticks.is_multiple_of(2))
+            usize::from(self.is_prompt() && self.prompt_ticks.is_multiple_of(2))
         }
+    }
+
+    /// A camera reports the share of its frames that the decoders have no time for. Returns whether it
+    /// should move to software, so that about as many move as do not fit.
+    pub fn add_deficit(&mut self, share: f64) -> bool {
+        self.deficit += share;
+        let must_leave = self.deficit >= 0.5;
+        if must_leave {
+            self.deficit -= 1.0;
+            self.prompt_ticks = 0;
+            let has_failed = std::mem::take(&mut self.has_offered_return);
+            self.failed_returns =
+                MAX_FAILED_RETURNS.min(self.failed_returns + u32::from(has_failed));
+        }
+        must_leave
+    }
+
+    fn is_prompt(&self) -> bool {
+        self.prompt_ticks >= PROMPT_TICKS << self.failed_returns
     }
 
     fn has_room(&self) -> bool {
@@ -143,6 +171,11 @@ impl Governor {
             }
         }
         self.budget = is_short.then(|| loads[..kept].iter().sum());
+        self.deficit *= DEFICIT_DECAY;
+        self.has_offered_return |= self.is_prompt();
+        if self.has_room() {
+            (self.has_offered_return, self.failed_returns) = (false, 0);
+        }
 
         let mut may_idle = vec![is_short; cameras.len()];
         for &index in &quiet[..kept] {
@@ -289,6 +322,29 @@ mod tests {
             (0..PROMPT_TICKS).map(|_| tick()).sum::<usize>()
         };
         assert_eq!([returns(0.0), returns(0.5)], [1, 0]);
+    }
+
+    #[test]
+    fn as_many_cameras_leave_as_do_not_fit_however_the_lag_is_spread() {
+        let leavers = |cameras: usize, share: f64| {
+            let mut governor = Governor::default();
+            (0..cameras).filter(|_| governor.add_deficit(share)).count()
+        };
+        assert_eq!([leavers(180, 0.028), leavers(6, 0.8)], [5, 5]);
+        assert_eq!(leavers(180, 0.001), 0);
+    }
+
+    #[test]
+    fn a_return_that_does_not_fit_doubles_the_wait_for_the_next() {
+        let mut governor = Governor::default();
+        let waits = [(); 3].map(|()| {
+            assert!(governor.add_deficit(1.0));
+            (1..1000).find(|_| {
+                governor.step(at_utilisation(0.97), &[]);
+                governor.returns() > 0
+            })
+        });
+        assert_eq!(waits, [1, 2, 4].map(|times| Some(times * PROMPT_TICKS)));
     }
 
     #[test]

@@ -133,6 +133,18 @@ impl Pool {
         has_room
     }
 
+    pub fn has_room_for_guests(&self) -> bool {
+        lock(&self.control).guest_room > 0.0
+    }
+
+    /// See [`Governor::add_deficit`]. Creating decoders delays every camera, but only for a time, so
+    /// that does not count.
+    pub fn add_deficit(&self, share: f64) -> bool {
+        let usage = self.usage();
+        let is_growing = usage.waiting > 0 && usage.spare > 0;
+        !is_growing && lock(&self.control).governor.add_deficit(share)
+    }
+
     /// Whether a stream that has reached a keyframe should let a waiter have its decoder.
     pub fn wants_decoder_back(&self, priority: u32) -> bool {
         let should_yield = lock(&self.table).should_yield(priority, Instant::now());
