@@ -142,7 +142,10 @@ impl Args {
         // Reports an error in the config now, and not only after the first trial.
         self.config(&[])?;
         let (server, limit) = self.start_server()?;
-        let attempt = |streams, work| self.spawn_trial(&Trial::new(&server, streams, work), limit);
+        let attempt = |streams, work| {
+            let folder = tempfile::tempdir()?;
+            self.spawn_trial(&Trial::new(&server, folder.path(), streams, work), limit)
+        };
         let (baseline, analysing) = match self.streams {
             Some(streams) => {
                 let baseline = match self.quiet {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -41,6 +41,8 @@ pub struct Trial {
     server: SocketAddr,
     frames_per_second: f64,
     cycle: Option<Cycle>,
+    /// For the daemon's files. It outlives the trial's process, whose threads use them to the end.
+    folder: PathBuf,
     pub streams: usize,
     pub work: Work,
 }
@@ -72,11 +74,12 @@ fn memory_used(devices: &[Device]) -> Result<Option<usize>> {
 }
 
 impl Trial {
-    pub fn new(server: &ClipServer, streams: usize, work: Work) -> Self {
+    pub fn new(server: &ClipServer, folder: &Path, streams: usize, work: Work) -> Self {
         Self {
             server: server.address(),
             frames_per_second: server.frames_per_second(),
             cycle: server.cycle(),
+            folder: folder.into(),
             streams,
             work,
         }
@@ -112,9 +115,8 @@ impl Trial {
     }
 
     async fn analyse(&self, mut config: Config, timing: Timing) -> Result<Outcome> {
-        let folder = tempfile::tempdir()?;
-        config.server.state_dir = Some(folder.path().join("state"));
-        let destination = Destination::JsonLines(folder.path().join("messages.jsonl").into());
+        config.server.state_dir = Some(self.folder.join("state"));
+        let destination = Destination::JsonLines(self.folder.join("messages.jsonl").into());
         config.sinks.insert(
             "log".into(),
             SinkSettings {
