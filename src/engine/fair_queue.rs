@@ -13,6 +13,8 @@ struct Waiting<T> {
     /// The start tag, in virtual time: a clock that counts service.
     start: u64,
     slots: usize,
+    /// It has been left out of a batch, or its stream was in one of the latest.
+    is_backlogged: bool,
     item: T,
 }
 
@@ -24,6 +26,8 @@ pub(super) struct FairQueue<T> {
     /// The finish tag of each stream's latest item.
     ends: HashMap<StreamId, u64>,
     clock: u64,
+    /// The streams of the two latest batches, which can both be in flight.
+    served: [Vec<StreamId>; 2],
 }
 
 impl<T> Default for FairQueue<T> {
@@ -32,6 +36,7 @@ impl<T> Default for FairQueue<T> {
             waiting: Vec::new(),
             ends: HashMap::new(),
             clock: 0,
+            served: Default::default(),
         }
     }
 }
@@ -60,6 +65,7 @@ impl<T> FairQueue<T> {
             stream,
             start,
             slots,
+            is_backlogged: self.served.iter().any(|batch| batch.contains(&stream)),
             item,
         };
         self.waiting.insert(index, waiting);
@@ -68,13 +74,16 @@ impl<T> FairQueue<T> {
     /// Takes the first item, whatever its size, and those after it that fit in `max_slots`.
     ///
     /// It takes one item of a stream at most, so that how a stream's own items are batched does not
-    /// depend on timing. A stream that is more than one item ahead of the clock is left waiting even
-    /// if there is room, or a large batch would serve all priorities alike.
+    /// depend on timing. A stream that is more than one item ahead of a backlogged one is left waiting
+    /// even if there is room, or a large batch would serve all priorities alike.
     pub fn take(&mut self, max_slots: usize) -> Vec<T> {
-        let Some(first) = self.waiting.first() else {
+        // A stream that gets all it asks for must not hold the clock back, or it would limit every
+        // other stream to its own rate.
+        let backlogged = self.waiting.iter().find(|waiting| waiting.is_backlogged);
+        let Some(pacer) = backlogged.or(self.waiting.last()) else {
             return Vec::new();
         };
-        self.clock = self.clock.max(first.start);
+        self.clock = self.clock.max(pacer.start);
         let clock = self.clock;
         self.ends.retain(|_, end| *end > clock);
         let mut served = Vec::new();
@@ -83,16 +92,17 @@ impl<T> FairQueue<T> {
             let fits = served.is_empty() || used + waiting.slots <= max_slots;
             let is_due = waiting.start <= clock + SLOT_COST * waiting.slots as u64;
             if !fits || !is_due || served.contains(&waiting.stream) {
+                waiting.is_backlogged = true;
                 return false;
             }
             served.push(waiting.stream);
             used += waiting.slots;
             true
         };
-        self.waiting
-            .extract_if(.., choose)
-            .map(|waiting| waiting.item)
-            .collect()
+        let batch = self.waiting.extract_if(.., choose);
+        let batch = batch.map(|waiting| waiting.item).collect();
+        self.served = [served, std::mem::take(&mut self.served[0])];
+        batch
     }
 }
 
@@ -130,6 +140,26 @@ mod tests {
     #[test]
     fn equals_share_every_batch() {
         assert_eq!(turns(&[(1, 1); 4], 32), [600; 4]);
+    }
+
+    #[test]
+    fn streams_that_keep_up_do_not_slow_a_faster_one() {
+        const FAST: StreamId = 80;
+        let mut queue = FairQueue::default();
+        for batch in 0..100 {
+            // Each of 80 streams has an item for every eighth batch.
+            for stream in (batch % 8..FAST).step_by(8).chain([FAST]) {
+                queue.push(stream, 1, 1, stream);
+            }
+            assert_eq!(queue.take(32).len(), 11, "batch {batch}");
+        }
+    }
+
+    #[test]
+    fn priority_decides_among_more_streams_than_a_batch_holds() {
+        let streams = [[(1, 1); 40], [(3, 1); 40]].concat();
+        let turns = turns(&streams, 16);
+        assert!(turns[79].abs_diff(3 * turns[0]) <= 9, "{turns:?}");
     }
 
     #[test]

@@ -95,8 +95,8 @@ pub struct Args {
     /// How long each trial is measured for
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
-    /// How long each trial runs before that, once its streams are up [default: 4, and 1 for each 15
-    /// streams, at most 24]
+    /// How long each trial runs before that, once its streams are up [default: 4, and 1 for each 10
+    /// streams, at most 34]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(..=3600))]
     settle: Option<u64>,
     /// The most that 99% of the frames may take, from their arrival to their messages
@@ -230,10 +230,10 @@ impl Args {
                 stream.idle = Idle::Never;
             }
         }
-        // A GPU creates about 15 decoders a second, and has at most about 300.
+        // A busy GPU creates about 10 decoders a second, and has at most about 300.
         let settle = self
             .settle
-            .unwrap_or(4 + trial.streams.min(300) as u64 / 15);
+            .unwrap_or(4 + trial.streams.min(300) as u64 / 10);
         let timing = Timing {
             settle: Duration::from_secs(settle),
             length: Duration::from_secs(self.seconds),
