@@ -107,7 +107,8 @@ impl Governor {
         if self.has_room() {
             2
         } else {
-            usize::from(self.is_prompt() && self.prompt_ticks.is_multiple_of(2))
+            // A camera asks only at its keyframes, which can all fall in the same tick of every few.
+            usize::from(self.is_prompt())
         }
     }
 
@@ -319,9 +320,9 @@ mod tests {
                 governor.step(sample, &[]);
                 governor.returns()
             };
-            (0..PROMPT_TICKS).map(|_| tick()).sum::<usize>()
+            (0..PROMPT_TICKS + 3).map(|_| tick()).sum::<usize>()
         };
-        assert_eq!([returns(0.0), returns(0.5)], [1, 0]);
+        assert_eq!([returns(0.0), returns(0.5)], [4, 0]);
     }
 
     #[test]
