@@ -38,7 +38,7 @@ pub(super) struct Conditions {
 /// What one frame means for a detector.
 pub(super) struct Step {
     pub is_due: bool,
-    /// A run waited until the next one was due, and is not made.
+    /// A run cannot start before the next one is due, and is not made.
     pub has_missed_run: bool,
 }
 
@@ -88,10 +88,12 @@ impl Schedule {
     pub fn step(&mut self, time: Duration, elapsed: Duration, is_pending: bool) -> Step {
         let (has_waited, is_new) = (self.is_waiting, self.is_nearest_to_run(time, elapsed));
         let wants_run = has_waited || is_new;
-        self.is_waiting = wants_run && is_pending;
+        // An idle camera's next frame has a run of its own, and may come much later.
+        let can_wait = elapsed < self.period;
+        self.is_waiting = wants_run && is_pending && can_wait;
         Step {
             is_due: wants_run && !is_pending,
-            has_missed_run: has_waited && is_new,
+            has_missed_run: (has_waited && is_new) || (wants_run && is_pending && !can_wait),
         }
     }
 
@@ -191,6 +193,14 @@ mod tests {
         assert_eq!(made_and_missed(sometimes_late), (100, 0));
         // The last run that became due is still waiting.
         assert_eq!(made_and_missed(|_| 10), (60, 39));
+    }
+
+    #[test]
+    fn a_run_that_an_idle_camera_misses_is_counted_at_once() {
+        let (mut schedule, gop) = (Schedule::new(FIFTH, 0.0), Duration::from_secs(2));
+        let missed = [(0, false), (1, true), (16, false)]
+            .map(|(gops, is_pending)| schedule.step(gop * gops, gop, is_pending).has_missed_run);
+        assert_eq!(missed, [false, true, false]);
     }
 
     #[test]
