@@ -169,7 +169,9 @@ impl LiveCamera {
 
     /// The GOP ring for a new connection, from which clips are then cut.
     pub fn new_ring(&self) -> GopRing {
-        self.evidence_trigger.recorder.new_ring()
+        let ring = self.evidence_trigger.recorder.new_ring();
+        ring.count_frames_in(self.status.lock().stats.decoding.received.clone());
+        ring
     }
 
     pub fn set_gpu(&self, gpu: Option<u32>) {

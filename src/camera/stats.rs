@@ -23,7 +23,6 @@ pub fn count_losses(stats: &mut CameraStats, losses: Losses) {
 pub fn count_decoding(stats: &mut CameraStats, report: DecodeReport) {
     stats.decoding.is_idle = report.is_idle && stats.is_up();
     let decoding = &mut stats.decoding;
-    decoding.received += report.received;
     decoding.decoded += report.decoded;
     decoding.idle += report.idle;
     for (cause, count) in report.wakes {

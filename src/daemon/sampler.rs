@@ -73,7 +73,7 @@ fn advance(
     let latest = Progress {
         time: now,
         frames: stats.frames,
-        received: stats.decoding.received,
+        received: stats.decoding.received(),
     };
     let has_progressed = |last: &Progress| {
         last.frames != latest.frames || (stats.decoding.is_idle && last.received != latest.received)

@@ -254,10 +254,6 @@ impl DecoderChannel {
         wishes
     }
 
-    pub(super) fn count_received(&self, count: u64) {
-        lock(&self.report).received += count;
-    }
-
     pub(super) fn count_decoded(&self) {
         lock(&self.report).decoded += 1;
     }

@@ -141,10 +141,7 @@ impl DecodeStage {
     fn handle(&mut self, frame: &EncodedFrame) -> Result<(), DisconnectReason> {
         let position = self.reader.position();
         let is_new = position > self.unread;
-        if is_new {
-            let count = position - std::mem::replace(&mut self.unread, position);
-            self.channel.count_received(count);
-        }
+        self.unread = self.unread.max(position);
         if self.is_stopped {
             return Ok(());
         }

@@ -77,7 +77,6 @@ pub struct DecodeReport {
     pub is_idle: bool,
     /// Frames have arrived and were held back on purpose, so their absence is no stall.
     pub has_withheld: bool,
-    pub received: u64,
     /// A frame counts each time that it is decoded.
     pub decoded: u64,
     /// Frames that will never be decoded, because the stream was idle.

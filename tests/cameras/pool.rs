@@ -1,5 +1,7 @@
 //! Cameras that borrow their decoders from a small pool, and cameras that are idle.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use sightd::internals::ingest::{
@@ -129,12 +131,11 @@ fn a_camera_without_a_decoder_stays_connected_past_the_picture_timeout() {
     let server = Clip::plain().serve();
     let mut settings = settings(&server.url(0));
     settings.timeouts.picture = Duration::from_millis(200);
-    let connection = Connection::open_undecoded(&settings, GopRing::default());
-    let mut received = 0;
+    let (ring, received) = (GopRing::default(), Arc::<AtomicU64>::default());
+    ring.count_frames_in(received.clone());
+    let connection = Connection::open_undecoded(&settings, ring);
     wait_until("frames to arrive", || {
-        let report = connection.poll();
-        assert_eq!(report.decoded, 0);
-        received += report.received;
-        received > 50
+        assert_eq!(connection.poll().decoded, 0);
+        received.load(Ordering::Relaxed) > 50
     });
 }

@@ -113,7 +113,7 @@ pub const FAMILIES: &[Family] = &[
         help: "Encoded frames that arrived.",
         kind: COUNTER,
         labels: &[],
-        read: |stats, add| add(&[], stats.decoding.received as f64),
+        read: |stats, add| add(&[], stats.decoding.received() as f64),
     },
     Family {
         name: "sightd_frames_decoded_total",

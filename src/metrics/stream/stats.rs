@@ -1,6 +1,8 @@
 //! A camera's statistics as plain values. Its task writes them; the API and the metrics read them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -79,14 +81,20 @@ fn sync_keys<C: Default, R>(counts: &mut BTreeMap<String, C>, rules: &BTreeMap<S
 #[derive(Clone, Debug, Default)]
 pub struct DecodingStats {
     pub is_idle: bool,
-    /// Encoded frames.
-    pub received: u64,
+    /// Encoded frames. The source's thread counts them.
+    pub received: Arc<AtomicU64>,
     /// A frame counts each time that it is decoded.
     pub decoded: u64,
     /// Frames that were never decoded, because the camera was idle.
     pub idle: u64,
     /// By cause.
     pub wakes: BTreeMap<&'static str, u64>,
+}
+
+impl DecodingStats {
+    pub fn received(&self) -> u64 {
+        self.received.load(Ordering::Relaxed)
+    }
 }
 
 /// Frames that were not analysed, by reason.

@@ -4,6 +4,7 @@
 //! before an event. Frames have consecutive sequence numbers, and each reader has a cursor.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,7 @@ struct State {
     is_ended: bool,
     /// The next lazy read, or the present one, is to return at once.
     is_interrupted: bool,
+    frame_counter: Arc<AtomicU64>,
 }
 
 impl State {
@@ -135,6 +137,11 @@ impl GopRing {
         self.state().history = history;
     }
 
+    /// Adds each further frame to `counter` as it arrives. An idle camera's reader sees it seconds later.
+    pub fn count_frames_in(&self, counter: Arc<AtomicU64>) {
+        self.state().frame_counter = counter;
+    }
+
     /// How much video the slowest reader has yet to read, or holds.
     pub(crate) fn backlog(&self) -> Duration {
         let state = self.state();
@@ -167,6 +174,7 @@ impl GopRing {
         if state.is_ended {
             return false;
         }
+        state.frame_counter.fetch_add(1, Ordering::Relaxed);
         let (sequence, arrived) = (state.end(), frame.info.arrived);
         if frame.info.starts_gop() {
             state.gop_starts.push_back(sequence);
