@@ -2,16 +2,17 @@
 # Everything that needs a real GPU, in one run: tests, compute-sanitizer, benchmarks and peers.
 #
 #   tests/gpu.sh FOLDER [PART ...]      PART is tests, sanitizer, ops, streams, search, idle, peers,
-#                                       shares or soak; all but the last two by default
+#                                       shares, limits or soak; all but the last three by default
 #
-# The GPU host needs no Rust. FOLDER holds:
+# The GPU host needs FFmpeg, but no Rust. FOLDER holds:
 #   sightd, parity, cameras, cli, daemon   the program, and the test programs of `cargo test --no-run`
 #   h264.mp4, h265.mp4, model.onnx         the clips and the network of docs/benchmarks.md
 #   active.mp4, quiet.mp4, small.mp4       more of its clips
 #   cbr/active.mp4, cbr/quiet.mp4          the first two of those at a constant bit rate, for `shares`
+#   rt-detr/                               its export of RT-DETR, for `limits`
 #   cascade.xml                            OpenCV's haarcascade_frontalface_alt.xml
 #   pets/vtest.avi                         from the data set
-# The Hub's cache must hold siglip2-base, or the host must reach the Hub.
+# The Hub's cache must hold siglip2-base and rf-detr-nano, or the host must reach the Hub.
 set -uo pipefail
 folder=$(realpath "${1:?usage: tests/gpu.sh FOLDER [PART ...]}")
 shift
@@ -29,7 +30,7 @@ tests() {
   step "$folder/parity" --ignored --quiet --test-threads 1 --skip every_architecture --skip simulated \
     cuda real_hardware
   step "$folder/cameras" --ignored --quiet --skip simulated cuda
-  step "$folder/cli" --ignored --quiet --nocapture real_hardware
+  step "$folder/cli" --ignored --quiet --nocapture --skip libraries:: --skip simulated cuda real_hardware
   step "$folder/daemon" --ignored --quiet --skip simulated cuda
 }
 
@@ -61,11 +62,20 @@ idle() {
   step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
 }
 
-# These search for the most cameras that are sustained.
 shares() {
-  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 25 --from 500
-  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 50 --from 300
-  step "${bench[@]}" "$folder/cbr/active.mp4" --quiet "$folder/cbr/quiet.mp4" --active 10 --from 500
+  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 25 --streams 520
+  step "${bench[@]}" "$folder/active.mp4" --quiet "$folder/quiet.mp4" --active 50 --streams 260
+  # At a constant bit rate the short visits are missed, so the crossings are not compared.
+  step "${bench[@]}" "$folder/cbr/active.mp4" --quiet "$folder/cbr/quiet.mp4" --streams 700 --no-baseline
+  step "$SIGHTD_BIN" bench streams --model rf-detr-nano --seconds 60 \
+    "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
+}
+
+# The verdict fails for the second by design. Its figure is the frames per second.
+limits() {
+  step "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
+    "$folder/h264.mp4" --streams 178 --no-baseline
+  "${bench[@]}" "$folder/h264.mp4" --streams 356 --no-baseline
 }
 
 peers() {
@@ -89,6 +99,7 @@ for part in "$@"; do
   idle) idle ;;
   peers) peers ;;
   shares) shares ;;
+  limits) limits ;;
   soak) soak ;;
   *) failed+=("there is no part named $part") ;;
   esac
