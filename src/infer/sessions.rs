@@ -28,7 +28,8 @@ pub(super) struct BatchSizes {
 }
 
 impl BatchSizes {
-    /// Where batches pay, it first has `factory` allow them.
+    /// For streams on a GPU, this first makes the batch size of `factory`'s network dynamic if it can,
+    /// which takes a few runs on the CPU.
     pub fn new(factory: &mut SessionFactory, purpose: Purpose, input_size: Size) -> Self {
         let is_batched = matches!(purpose, Purpose::Streams) && factory.provider() != Provider::Cpu;
         if is_batched {

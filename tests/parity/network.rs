@@ -342,6 +342,7 @@ fn an_export_for_one_image_gets_batches_unless_they_change_its_results() {
         }
     }
     assert!(!gets_batches(Model::mixing_its_batch(), Family::Yolo8));
+    assert!(!gets_batches(Model::squeezing_its_batch(), Family::Yolo8));
     let has_one_result = Model::fixed(&[vec![vec![PROBE; 6]; 8]]);
     assert!(!gets_batches(has_one_result, Family::Yolox));
 }

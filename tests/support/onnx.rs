@@ -276,6 +276,16 @@ impl Model {
         Self::with_head(model, Family::Yolo8, colours)
     }
 
+    /// A detector of [`Family::Yolo8`] for one image, which removes the batch's axis and adds it again.
+    pub fn squeezing_its_batch() -> Self {
+        let mut model = Self::new(Some(1), false);
+        let colours = model.cell_colours();
+        let squeezed = model.node("Squeeze", &[&colours], &[]);
+        let shape = model.constant(INT64, &[3], bytemuck::cast_slice(&[1i64, -1, 3]));
+        let colours = model.node("Reshape", &[&squeezed, &shape], &[]);
+        Self::with_head(model, Family::Yolo8, colours)
+    }
+
     /// A detector of [`Family::Yolo8`] whose output is NaN if a cell is pure green.
     pub fn nan_on_green() -> Self {
         let mut model = Self::new(None, false);

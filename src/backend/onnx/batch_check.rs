@@ -9,12 +9,12 @@ use super::{provider, run_once};
 use crate::geometry::Size;
 use crate::model::network::{ImageGraph, InputSpec};
 
-/// The test images are noise up to these values. Unlike images show best whether a batch mixes them.
+/// The test images are noise up to these values. Dissimilar images show best whether a batch mixes them.
 const AMPLITUDES: [f32; 2] = [1.0, 8.0];
 const RELATIVE_TOLERANCE: f32 = 1e-3;
 const ABSOLUTE_TOLERANCE: f32 = 1e-5;
 
-/// Fails unless `dynamic` gives a batch of two images what `fixed` gives each of them.
+/// Fails unless `dynamic` gives two images what `fixed` does, both in one batch and alone.
 pub fn check(fixed: &ImageGraph, dynamic: &ImageGraph, input_size: Size) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(1);
     let images = AMPLITUDES.map(|amplitude| {
@@ -27,9 +27,13 @@ pub fn check(fixed: &ImageGraph, dynamic: &ImageGraph, input_size: Size) -> Resu
         !agree(&alone[0], &alone[1]),
         "the test images give equal results"
     );
+    // A Squeeze that names no axis also removes a batch of one.
+    let singly = results(dynamic, dynamic.inputs(1, input_size)?, &images)?;
     ensure!(
-        agree(&together.concat(), &alone.concat()),
-        "a batch changes its results"
+        [together, singly]
+            .iter()
+            .all(|results| agree(&results.concat(), &alone.concat())),
+        "a dynamic batch size changes its results"
     );
     Ok(())
 }
