@@ -57,8 +57,8 @@ impl<T> FairQueue<T> {
 
     /// Adds an item that needs `slots` slots of a batch.
     pub fn push(&mut self, stream: StreamId, priority: u32, slots: usize, item: T) {
-        let end = self.ends.entry(stream).or_default();
-        let start = self.clock.max(*end);
+        let end = self.ends.entry(stream).or_insert(self.clock);
+        let start = *end;
         *end = start + SLOT_COST * slots as u64 / u64::from(priority.max(1));
         let index = self.waiting.partition_point(|other| other.start <= start);
         let waiting = Waiting {
@@ -74,23 +74,29 @@ impl<T> FairQueue<T> {
     /// Takes the first item, whatever its size, and those after it that fit in `max_slots`.
     ///
     /// It takes one item of a stream at most, so that how a stream's own items are batched does not
-    /// depend on timing. A stream that is more than one item ahead of a backlogged one is left waiting
-    /// even if there is room, or a large batch would serve all priorities alike.
+    /// depend on timing. If all items fit, one that is more than an item ahead of a backlogged stream is
+    /// left waiting, or a large batch would serve all priorities alike.
     pub fn take(&mut self, max_slots: usize) -> Vec<T> {
-        // A stream that gets all it asks for must not hold the clock back, or it would limit every
-        // other stream to its own rate.
-        let backlogged = self.waiting.iter().find(|waiting| waiting.is_backlogged);
+        // While there is room, a stream that gets all it asks for must not hold the clock back, or it
+        // would limit every other stream to its own rate.
+        let is_full = self.slots() > max_slots;
+        let backlogged = self
+            .waiting
+            .iter()
+            .find(|waiting| is_full || waiting.is_backlogged);
         let Some(pacer) = backlogged.or(self.waiting.last()) else {
             return Vec::new();
         };
         self.clock = self.clock.max(pacer.start);
         let clock = self.clock;
-        self.ends.retain(|_, end| *end > clock);
+        // A stream is not in the queue while it waits for its result. It keeps a tag that is up to a slot
+        // behind the clock, or one of high priority would lose its lead each time.
+        self.ends.retain(|_, end| *end + SLOT_COST > clock);
         let mut served = Vec::new();
         let mut used = 0;
         let choose = |waiting: &mut Waiting<T>| {
             let fits = served.is_empty() || used + waiting.slots <= max_slots;
-            let is_due = waiting.start <= clock + SLOT_COST * waiting.slots as u64;
+            let is_due = is_full || waiting.start <= clock + SLOT_COST * waiting.slots as u64;
             if !fits || !is_due || served.contains(&waiting.stream) {
                 waiting.is_backlogged = true;
                 return false;
@@ -108,6 +114,8 @@ impl<T> FairQueue<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use super::*;
 
     /// How often each of some backlogged streams is served. Each has a priority and an item size.
@@ -160,6 +168,25 @@ mod tests {
         let streams = [[(1, 1); 40], [(3, 1); 40]].concat();
         let turns = turns(&streams, 16);
         assert!(turns[79].abs_diff(3 * turns[0]) <= 9, "{turns:?}");
+    }
+
+    #[test]
+    fn priority_decides_in_full_batches_when_streams_are_slow_to_ask_again() {
+        let priority = |stream: usize| if stream < 20 { 4 } else { 1 };
+        let (mut queue, mut turns) = (FairQueue::default(), [0_u32; 220]);
+        let mut returning = VecDeque::from([Vec::from_iter(0..220), vec![], vec![], vec![]]);
+        for _ in 0..2000 {
+            for stream in returning.pop_front().unwrap() {
+                queue.push(stream as StreamId, priority(stream), 1, stream);
+            }
+            let batch = queue.take(16);
+            assert_eq!(batch.len(), 16);
+            for &stream in &batch {
+                turns[stream] += 1;
+            }
+            returning.push_back(batch);
+        }
+        assert!(turns[0] > 3 * turns[219], "{turns:?}");
     }
 
     #[test]
