@@ -16,28 +16,34 @@ const LASTING_AFTER: Duration = Duration::from_secs(3);
 /// of a GOP.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Lateness {
-    /// When the first of the late frames was decoded, and its lag.
-    first: Option<(Instant, Duration)>,
+    since: Option<Instant>,
+    /// The time and the lag from which the lag's growth is measured.
+    baseline: Option<(Instant, Duration)>,
     latest_lag: Duration,
 }
 
 impl Lateness {
     /// Call this for each frame.
     pub fn note(&mut self, lag: Duration, now: Instant) {
-        self.first = (lag > MIN_LASTING_LAG).then(|| self.first.unwrap_or((now, lag)));
+        self.since = (lag > MIN_LASTING_LAG).then(|| self.since.unwrap_or(now));
+        self.baseline = self.since.map(|_| self.baseline.unwrap_or((now, lag)));
         self.latest_lag = lag;
     }
 
     pub fn has_lasted(&self, now: Instant) -> bool {
-        self.first
-            .is_some_and(|(since, _)| now - since > LASTING_AFTER)
+        self.since.is_some_and(|since| now - since > LASTING_AFTER)
+    }
+
+    /// The lag so far was not caused by the present decoder.
+    pub fn forget_growth(&mut self) {
+        self.baseline = None;
     }
 
     /// The share of the camera's frames that the decoder had no time for since they became late. A
     /// lag that does not grow gives 0.
     pub fn deficit(&self, now: Instant) -> f64 {
-        self.first.map_or(0.0, |(since, first_lag)| {
-            let growth = self.latest_lag.saturating_sub(first_lag);
+        self.baseline.map_or(0.0, |(since, lag)| {
+            let growth = self.latest_lag.saturating_sub(lag);
             growth.div_duration_f64((now - since).max(LASTING_AFTER))
         })
     }

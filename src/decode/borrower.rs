@@ -171,7 +171,11 @@ impl Borrower {
         let is_late = lag > SPILL_LAG;
         match &self.plan {
             _ if lease.decoder.kind() == Decoder::Nvdec => {
-                self.is_spilling || (is_late && self.try_to_spill())
+                let leaves = self.is_spilling || (is_late && self.try_to_spill());
+                if leaves {
+                    lease.pool().note_departure();
+                }
+                leaves
             }
             Some(Plan { home, .. }) if home.gpu().is_some() && !self.avoids_nvdec() => {
                 is_late || home.admits_guest(self.demand.load)

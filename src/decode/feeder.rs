@@ -24,7 +24,7 @@ const MIN_WAIT: Duration = Duration::from_millis(100);
 /// Past capacity, a camera with moving tracks or a catch-up gets this many times the share of one
 /// that is merely awake.
 const URGENT_WEIGHT: u32 = 4;
-/// So does one that is this late while software has room, since no camera need then go without.
+/// So does one that is this late while software has room, since those that it delays can move there.
 const URGENT_LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Feeder {
@@ -323,6 +323,7 @@ impl Feeder {
         let Some(backlog) = &mut self.backlog else {
             return lag;
         };
+        self.lateness.forget_growth();
         backlog.excess(lag, now).unwrap_or_else(|| {
             self.end_backlog();
             lag
@@ -349,6 +350,7 @@ impl Feeder {
         } else if has_woken || (now - began > MIN_WAIT && self.settings.can_fall_behind()) {
             self.backlog = Some(Backlog::after_wait(self.backlog, lag, now));
         }
+        self.lateness.forget_growth();
         let is_nvdec = |lease: &Lease| lease.decoder.kind() == Decoder::Nvdec;
         self.is_nvdec_untried = lease.as_ref().is_some_and(is_nvdec);
         Ok(lease)

@@ -43,6 +43,10 @@ const BLIND_STEP: f64 = 0.05;
 const PROMPT_TICKS: u32 = 20;
 /// Each time that a camera which came back does not fit, that wait doubles, up to this many times.
 const MAX_FAILED_RETURNS: u32 = 5;
+/// A camera that came back fits if none has had to leave for this many ticks.
+const FITTING_TICKS: u32 = 120;
+/// Short decoders take no other camera back for this many ticks, which a misfit needs to show.
+const TICKS_PER_RETURN: u32 = 10;
 /// What is left of a deficit after a tick.
 const DEFICIT_DECAY: f64 = 0.95;
 /// While cameras idle, this share of the decoders is kept for their keyframes and their wakes.
@@ -86,8 +90,8 @@ pub struct Governor {
     prompt_ticks: u32,
     /// By how many cameras the load exceeds the decoders, less those that were told to leave.
     deficit: f64,
-    /// The wait for a return has ended since a camera was last told to leave.
-    has_offered_return: bool,
+    /// The ticks since a camera came back from software, until it is known whether it fits.
+    trial_ticks: Option<u32>,
     failed_returns: u32,
 }
 
@@ -107,8 +111,26 @@ impl Governor {
         if self.has_room() {
             2
         } else {
-            // A camera asks only at its keyframes, which can all fall in the same tick of every few.
-            usize::from(self.is_prompt())
+            let is_full = self.utilisation.is_none_or(|u| u > HIGH_UTILISATION);
+            let is_trying = self
+                .trial_ticks
+                .is_some_and(|ticks| ticks < TICKS_PER_RETURN);
+            // A camera asks only at its keyframes, so the offer stands in every tick.
+            let is_prompt = self.prompt_ticks >= PROMPT_TICKS << self.failed_returns;
+            usize::from(is_prompt && !(is_full && is_trying))
+        }
+    }
+
+    /// A camera has come back from software.
+    pub fn note_return(&mut self) {
+        self.trial_ticks = Some(0);
+    }
+
+    /// A camera has left for software, because its frames were late.
+    pub fn note_departure(&mut self) {
+        self.prompt_ticks = 0;
+        if self.trial_ticks.take().is_some() {
+            self.failed_returns = MAX_FAILED_RETURNS.min(self.failed_returns + 1);
         }
     }
 
@@ -117,18 +139,8 @@ impl Governor {
     pub fn add_deficit(&mut self, share: f64) -> bool {
         self.deficit += share;
         let must_leave = self.deficit >= 0.5;
-        if must_leave {
-            self.deficit -= 1.0;
-            self.prompt_ticks = 0;
-            let has_failed = std::mem::take(&mut self.has_offered_return);
-            self.failed_returns =
-                MAX_FAILED_RETURNS.min(self.failed_returns + u32::from(has_failed));
-        }
+        self.deficit -= f64::from(must_leave);
         must_leave
-    }
-
-    fn is_prompt(&self) -> bool {
-        self.prompt_ticks >= PROMPT_TICKS << self.failed_returns
     }
 
     fn has_room(&self) -> bool {
@@ -173,9 +185,9 @@ impl Governor {
         }
         self.budget = is_short.then(|| loads[..kept].iter().sum());
         self.deficit *= DEFICIT_DECAY;
-        self.has_offered_return |= self.is_prompt();
-        if self.has_room() {
-            (self.has_offered_return, self.failed_returns) = (false, 0);
+        self.trial_ticks = self.trial_ticks.map(|ticks| ticks + 1);
+        if self.trial_ticks == Some(FITTING_TICKS) {
+            (self.trial_ticks, self.failed_returns) = (None, 0);
         }
 
         let mut may_idle = vec![is_short; cameras.len()];
@@ -335,17 +347,38 @@ mod tests {
         assert_eq!(leavers(180, 0.001), 0);
     }
 
+    fn ticks_until_a_return(governor: &mut Governor, utilisation: f64) -> u32 {
+        let is_offered = |_: &u32| {
+            governor.step(at_utilisation(utilisation), &[]);
+            governor.returns() > 0
+        };
+        (1..1000).find(is_offered).unwrap()
+    }
+
     #[test]
-    fn a_return_that_does_not_fit_doubles_the_wait_for_the_next() {
+    fn a_return_that_does_not_fit_doubles_the_wait_and_one_that_does_resets_it() {
         let mut governor = Governor::default();
-        let waits = [(); 3].map(|()| {
-            assert!(governor.add_deficit(1.0));
-            (1..1000).find(|_| {
+        let waits = [3, 3, FITTING_TICKS, 3].map(|stay| {
+            governor.note_departure();
+            let wait = ticks_until_a_return(&mut governor, 0.97);
+            governor.note_return();
+            for _ in 0..stay {
                 governor.step(at_utilisation(0.97), &[]);
-                governor.returns() > 0
-            })
+            }
+            wait
         });
-        assert_eq!(waits, [1, 2, 4].map(|times| Some(times * PROMPT_TICKS)));
+        assert_eq!(waits, [1, 2, 4, 1].map(|times| times * PROMPT_TICKS));
+    }
+
+    #[test]
+    fn only_short_decoders_pause_between_returns() {
+        let pauses = [0.8, 0.97].map(|utilisation| {
+            let mut governor = Governor::default();
+            ticks_until_a_return(&mut governor, utilisation);
+            governor.note_return();
+            ticks_until_a_return(&mut governor, utilisation)
+        });
+        assert_eq!(pauses, [1, TICKS_PER_RETURN]);
     }
 
     #[test]

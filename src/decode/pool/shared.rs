@@ -125,10 +125,13 @@ impl Pool {
 
     /// Whether the pool takes a camera of this many pixels per second from the other kind.
     pub fn admits_guest(&self, load: f64) -> bool {
-        let room = &mut lock(&self.control).guest_room;
-        let has_room = *room > 0.0;
-        if has_room {
-            *room -= if self.gpu.is_some() { 1.0 } else { load };
+        let mut control = lock(&self.control);
+        let has_room = control.guest_room > 0.0;
+        if has_room && self.gpu.is_some() {
+            control.guest_room -= 1.0;
+            control.governor.note_return();
+        } else if has_room {
+            control.guest_room -= load;
         }
         has_room
     }
@@ -137,12 +140,22 @@ impl Pool {
         lock(&self.control).guest_room > 0.0
     }
 
-    /// See [`Governor::add_deficit`]. Creating decoders delays every camera, but only for a time, so
-    /// that does not count.
+    /// See [`Governor::add_deficit`].
     pub fn add_deficit(&self, share: f64) -> bool {
+        !self.is_growing() && lock(&self.control).governor.add_deficit(share)
+    }
+
+    /// See [`Governor::note_departure`].
+    pub fn note_departure(&self) {
+        if !self.is_growing() {
+            lock(&self.control).governor.note_departure();
+        }
+    }
+
+    /// Creating decoders delays every camera, but says nothing about their capacity.
+    fn is_growing(&self) -> bool {
         let usage = self.usage();
-        let is_growing = usage.waiting > 0 && usage.spare > 0;
-        !is_growing && lock(&self.control).governor.add_deficit(share)
+        usage.waiting > 0 && usage.spare > 0
     }
 
     /// Whether a stream that has reached a keyframe should let a waiter have its decoder.
