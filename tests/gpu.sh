@@ -71,9 +71,9 @@ shares() {
     "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
 }
 
-# The verdict fails for the second by design. Its figure is the frames per second.
+# These overload the GPU, so their figures are the rates, and their verdicts are ignored.
 limits() {
-  step "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
+  "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
     "$folder/h264.mp4" --streams 178 --no-baseline
   "${bench[@]}" "$folder/h264.mp4" --streams 356 --no-baseline
 }
