@@ -24,7 +24,8 @@ const MIN_WAIT: Duration = Duration::from_millis(100);
 /// Past capacity, a camera with moving tracks or a catch-up gets this many times the share of one
 /// that is merely awake.
 const URGENT_WEIGHT: u32 = 4;
-/// So does one that is this late while software has room, since those that it delays can move there.
+/// A camera that is this late gets that weight too while software has room, since the cameras that it
+/// delays can move to software.
 const URGENT_LAG: Duration = Duration::from_millis(250);
 
 pub(super) struct Feeder {

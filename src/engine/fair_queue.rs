@@ -13,7 +13,7 @@ struct Waiting<T> {
     /// The start tag, in virtual time: a clock that counts service.
     start: u64,
     slots: usize,
-    /// It has been left out of a batch, or its stream was in one of the latest.
+    /// The item has been left out of a batch, or its stream was in one of the two latest batches.
     is_backlogged: bool,
     item: T,
 }
@@ -84,10 +84,10 @@ impl<T> FairQueue<T> {
             .waiting
             .iter()
             .find(|waiting| is_full || waiting.is_backlogged);
-        let Some(pacer) = backlogged.or(self.waiting.last()) else {
+        let Some(next_in_line) = backlogged.or(self.waiting.last()) else {
             return Vec::new();
         };
-        self.clock = self.clock.max(pacer.start);
+        self.clock = self.clock.max(next_in_line.start);
         let clock = self.clock;
         // A stream is not in the queue while it waits for its result. It keeps a tag that is up to a slot
         // behind the clock, or one of high priority would lose its lead each time.

@@ -90,10 +90,11 @@ impl Schedule {
         let wants_run = has_waited || is_new;
         // An idle camera's next frame has a run of its own, and may come much later.
         let can_wait = elapsed < self.period;
-        self.is_waiting = wants_run && is_pending && can_wait;
+        let is_blocked = wants_run && is_pending;
+        self.is_waiting = is_blocked && can_wait;
         Step {
             is_due: wants_run && !is_pending,
-            has_missed_run: (has_waited && is_new) || (wants_run && is_pending && !can_wait),
+            has_missed_run: (has_waited && is_new) || (is_blocked && !can_wait),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Checks each operator's CPU reference against its definition, and CUDA against that reference.
 
+#[path = "../support/data.rs"]
+mod data;
 mod harness;
 #[path = "../support/image_models.rs"]
 #[allow(dead_code)]

@@ -15,6 +15,7 @@ use sightd::internals::model::network::{ModelSource, Network};
 use sightd::internals::object::Detection;
 use sightd::internals::ops::{self, Backend, DeviceFrame};
 
+use crate::data::test_data;
 use crate::harness::{cuda, draw};
 use crate::onnx::{Family, Model, PROBE, SIDE};
 
@@ -350,10 +351,7 @@ fn an_export_for_one_image_gets_batches_unless_they_change_its_results() {
 #[test]
 #[ignore = "needs ONNX Runtime and SIGHTD_TEST_DATA"]
 fn the_published_yolox_gets_batches() {
-    let data = std::env::var_os("SIGHTD_TEST_DATA").expect("SIGHTD_TEST_DATA is set");
-    assert!(gets_batches(
-        PathBuf::from(data).join("models/yolox_nano.onnx")
-    ));
+    assert!(gets_batches(test_data("models/yolox_nano.onnx")));
 }
 
 const CHANGING_BATCHES: [usize; 9] = [1, 16, 3, 2, 7, 1, 12, 4, 16];

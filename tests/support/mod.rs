@@ -6,6 +6,7 @@
 pub mod camera;
 pub mod cascade;
 pub mod clip;
+mod data;
 pub mod image_models;
 pub mod messages;
 pub mod onnx;
@@ -18,6 +19,9 @@ use std::io::BufRead;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
+
+#[allow(unused_imports)]
+pub use data::test_data;
 
 /// How long a test waits for something that should happen soon, even on a loaded machine.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
@@ -94,12 +98,6 @@ fn run(command: &mut Command) -> (Output, String) {
 pub fn read_head(input: impl BufRead) -> Vec<String> {
     let lines = input.lines().map_while(Result::ok);
     lines.take_while(|line| !line.is_empty()).collect()
-}
-
-/// A file of the data set, for tests marked `#[ignore = "needs SIGHTD_TEST_DATA"]`.
-pub fn test_data(path: &str) -> PathBuf {
-    let root = std::env::var_os("SIGHTD_TEST_DATA").expect("SIGHTD_TEST_DATA is set");
-    PathBuf::from(root).join(path)
 }
 
 /// Polls `probe` until it returns a value, and panics after [`TIMEOUT`].

@@ -21,18 +21,18 @@ pub fn check(fixed: &ImageGraph, dynamic: &ImageGraph, input_size: Size) -> Resu
         let noise = std::iter::repeat_with(|| amplitude * random.f32());
         Vec::from_iter(noise.take(3 * input_size.area()))
     });
-    let together = results(dynamic, dynamic.inputs(2, input_size)?, &[images.concat()])?;
-    let alone = results(fixed, fixed.inputs(1, input_size)?, &images)?;
+    let batched = results(dynamic, dynamic.inputs(2, input_size)?, &[images.concat()])?;
+    let expected = results(fixed, fixed.inputs(1, input_size)?, &images)?;
     ensure!(
-        !agree(&alone[0], &alone[1]),
+        !agree(&expected[0], &expected[1]),
         "the test images give equal results"
     );
     // A Squeeze that names no axis also removes a batch of one.
-    let singly = results(dynamic, dynamic.inputs(1, input_size)?, &images)?;
+    let unbatched = results(dynamic, dynamic.inputs(1, input_size)?, &images)?;
     ensure!(
-        [together, singly]
+        [batched, unbatched]
             .iter()
-            .all(|results| agree(&results.concat(), &alone.concat())),
+            .all(|results| agree(&results.concat(), &expected.concat())),
         "a dynamic batch size changes its results"
     );
     Ok(())
@@ -44,7 +44,9 @@ fn results(
     mut inputs: Vec<InputSpec>,
     batches: &[Vec<f32>],
 ) -> Result<Vec<Vec<f32>>> {
-    // A failure here is an answer, and no error of the user's.
+    // Rounding to FP16 would exceed the tolerance.
+    let network = &network.clone().in_original_precision();
+    // A rewritten graph may well fail, which ONNX Runtime would log as an error.
     let builder = provider::on_cpu(provider::builder(&inputs)?)?.with_log_level(LogLevel::Fatal);
     let builder = builder.map_err(ort::Error::<()>::from)?;
     let mut session = provider::commit(builder, network.session_source()?)?;

@@ -111,8 +111,7 @@ impl SessionFactory {
         let Some(dynamic) = self.network.with_dynamic_batch() else {
             return;
         };
-        let [fixed, candidate] = [&self.network, &dynamic].map(|one| one.clone().unconverted());
-        match batch_check::check(&fixed, &candidate, input_size) {
+        match batch_check::check(&self.network, &dynamic, input_size) {
             Ok(()) => self.network = dynamic,
             Err(error) => {
                 tracing::debug!("the batch size cannot be made dynamic: {error:#}");

@@ -45,7 +45,7 @@ const PROMPT_TICKS: u32 = 20;
 const MAX_FAILED_RETURNS: u32 = 5;
 /// A camera that came back fits if none has had to leave for this many ticks.
 const FITTING_TICKS: u32 = 120;
-/// Short decoders take no other camera back for this many ticks, which a misfit needs to show.
+/// Saturated decoders take one camera back in this many ticks, the time that an overload needs to show.
 const TICKS_PER_RETURN: u32 = 10;
 /// What is left of a deficit after a tick.
 const DEFICIT_DECAY: f64 = 0.95;
@@ -91,7 +91,7 @@ pub struct Governor {
     /// By how many cameras the load exceeds the decoders, less those that were told to leave.
     deficit: f64,
     /// The ticks since a camera came back from software, until it is known whether it fits.
-    trial_ticks: Option<u32>,
+    ticks_since_return: Option<u32>,
     failed_returns: u32,
 }
 
@@ -111,25 +111,25 @@ impl Governor {
         if self.has_room() {
             2
         } else {
-            let is_full = self.utilisation.is_none_or(|u| u > HIGH_UTILISATION);
-            let is_trying = self
-                .trial_ticks
+            let is_saturated = self.utilisation.is_none_or(|u| u > HIGH_UTILISATION);
+            let has_recent_return = self
+                .ticks_since_return
                 .is_some_and(|ticks| ticks < TICKS_PER_RETURN);
             // A camera asks only at its keyframes, so the offer stands in every tick.
             let is_prompt = self.prompt_ticks >= PROMPT_TICKS << self.failed_returns;
-            usize::from(is_prompt && !(is_full && is_trying))
+            usize::from(is_prompt && !(is_saturated && has_recent_return))
         }
     }
 
     /// A camera has come back from software.
     pub fn note_return(&mut self) {
-        self.trial_ticks = Some(0);
+        self.ticks_since_return = Some(0);
     }
 
     /// A camera has left for software, because its frames were late.
     pub fn note_departure(&mut self) {
         self.prompt_ticks = 0;
-        if self.trial_ticks.take().is_some() {
+        if self.ticks_since_return.take().is_some() {
             self.failed_returns = MAX_FAILED_RETURNS.min(self.failed_returns + 1);
         }
     }
@@ -185,9 +185,9 @@ impl Governor {
         }
         self.budget = is_short.then(|| loads[..kept].iter().sum());
         self.deficit *= DEFICIT_DECAY;
-        self.trial_ticks = self.trial_ticks.map(|ticks| ticks + 1);
-        if self.trial_ticks == Some(FITTING_TICKS) {
-            (self.trial_ticks, self.failed_returns) = (None, 0);
+        self.ticks_since_return = self.ticks_since_return.map(|ticks| ticks + 1);
+        if self.ticks_since_return == Some(FITTING_TICKS) {
+            (self.ticks_since_return, self.failed_returns) = (None, 0);
         }
 
         let mut may_idle = vec![is_short; cameras.len()];
@@ -212,7 +212,7 @@ impl Governor {
         let is_busy = sample
             .utilisation
             .is_some_and(|u| u > MAX_GROWING_UTILISATION);
-        self.is_busy_growing = waiting > 0 && spare > 0 && (is_busy || self.is_busy_growing);
+        self.is_busy_growing = sample.usage.is_growing() && (is_busy || self.is_busy_growing);
         let is_exhausted = sample.was_exhausted || (waiting > 0 && spare == 0);
         self.prompt_ticks = if is_exhausted || waiting > 0 || self.late_ticks > 0 {
             0
@@ -371,7 +371,7 @@ mod tests {
     }
 
     #[test]
-    fn only_short_decoders_pause_between_returns() {
+    fn only_saturated_decoders_pause_between_returns() {
         let pauses = [0.8, 0.97].map(|utilisation| {
             let mut governor = Governor::default();
             ticks_until_a_return(&mut governor, utilisation);

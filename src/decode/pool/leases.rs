@@ -64,6 +64,13 @@ pub struct Usage {
     pub spare: usize,
 }
 
+impl Usage {
+    /// Whether cameras wait for decoders that can still be created.
+    pub fn is_growing(self) -> bool {
+        self.waiting > 0 && self.spare > 0
+    }
+}
+
 struct Waiter<W> {
     id: u64,
     request: Request,

@@ -140,22 +140,17 @@ impl Pool {
         lock(&self.control).guest_room > 0.0
     }
 
-    /// See [`Governor::add_deficit`].
+    /// See [`Governor::add_deficit`]. Creating decoders delays every camera, but says nothing about
+    /// their capacity, so a growing pool ignores this.
     pub fn add_deficit(&self, share: f64) -> bool {
-        !self.is_growing() && lock(&self.control).governor.add_deficit(share)
+        !self.usage().is_growing() && lock(&self.control).governor.add_deficit(share)
     }
 
-    /// See [`Governor::note_departure`].
+    /// See [`Governor::note_departure`]. A growing pool ignores this too.
     pub fn note_departure(&self) {
-        if !self.is_growing() {
+        if !self.usage().is_growing() {
             lock(&self.control).governor.note_departure();
         }
-    }
-
-    /// Creating decoders delays every camera, but says nothing about their capacity.
-    fn is_growing(&self) -> bool {
-        let usage = self.usage();
-        usage.waiting > 0 && usage.spare > 0
     }
 
     /// Whether a stream that has reached a keyframe should let a waiter have its decoder.

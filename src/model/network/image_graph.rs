@@ -60,8 +60,7 @@ impl ImageGraph {
         })
     }
 
-    /// The network in its file's precision.
-    pub fn unconverted(mut self) -> Self {
+    pub fn in_original_precision(mut self) -> Self {
         self.graph.converts_to_fp16 = false;
         self
     }

@@ -13,7 +13,8 @@ use super::proto::{
     AttributeProto, DimensionProto, GraphProto, INT64, NodeProto, TensorProto, ValueInfoProto,
 };
 
-pub const AXIS_NAME: &str = "sightd::batch";
+/// The name of the dynamic axis.
+pub const BATCH_AXIS: &str = "sightd::batch";
 
 pub fn convert(graph: &mut GraphProto) -> Result<(), DecodeError> {
     let constants = constants(graph)?;
@@ -65,7 +66,7 @@ fn make_first_axis_dynamic(bytes: &mut Bytes) -> Result<(), DecodeError> {
     if let Some(axis) = first_axis.filter(|axis| axis.dim_value == 1) {
         *axis = DimensionProto {
             dim_value: 0,
-            dim_param: AXIS_NAME.into(),
+            dim_param: BATCH_AXIS.into(),
         };
         *bytes = value.encode_to_vec().into();
     }

@@ -13,7 +13,7 @@ use flate2::read::GzDecoder;
 use prost::Message;
 use prost::bytes::Bytes;
 
-pub use self::dynamic_batch::AXIS_NAME as BATCH_AXIS;
+pub use self::dynamic_batch::BATCH_AXIS;
 pub use self::info::{Dimension, GraphInfo, TensorInfo};
 use self::proto::{GraphProto, ModelProto, TensorProto};
 
