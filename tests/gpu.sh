@@ -71,11 +71,19 @@ shares() {
     "$folder/active.mp4" --quiet "$folder/quiet.mp4" --streams 1000
 }
 
-# These overload the GPU, so their figures are the rates, and their verdicts are ignored.
 limits() {
-  "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
+  step "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
     "$folder/h264.mp4" --streams 178 --no-baseline
-  "${bench[@]}" "$folder/h264.mp4" --streams 356 --no-baseline
+  step twice_the_load
+}
+
+# The command's own verdict must fail here. The target is 90% of the 5,340 frames per second of 178 cameras.
+twice_the_load() {
+  { "${bench[@]}" "$folder/h264.mp4" --streams 356 --no-baseline --json || true; } | python3 -c '
+import json, sys
+rate = json.load(sys.stdin)["analysing"]["frames_processed_per_second"]
+print(f"{rate:.0f} frames per second")
+sys.exit(rate < 0.9 * 5340)'
 }
 
 peers() {
