@@ -3,6 +3,8 @@
 The provider fuses little, so its time goes into passes over memory, and each rewrite saves some of those.
 """
 
+from dataclasses import dataclass, replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -32,6 +34,71 @@ def merge_pooling(layer: nn.Sequential) -> nn.Module:
     shortcut.convolution = nn.Conv2d(old.in_channels, old.out_channels, kernel_size=2, stride=2, bias=False)
     shortcut.convolution.weight.data = old.weight.data.repeat(1, 1, 2, 2) / 4
     return shortcut
+
+
+class BlockConvolution(nn.Module):
+    """A 3x3 convolution with stride 2 that takes each block of 16 pixels in a row as one pixel with more channels.
+
+    With only an image's three channels, both cuDNN's kernel and the transposition to NHWC before it are slow.
+    """
+
+    BLOCK = 16
+
+    def __init__(self, convolution: nn.Conv2d, norm: nn.Module) -> None:
+        super().__init__()
+        outputs, inputs = convolution.weight.shape[:2]
+        scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
+        taps = (convolution.weight * scale[:, None, None, None]).detach()
+        # The axes are: output pixel and channel, input channel, row, and the pixels of three blocks in a row.
+        weight = torch.zeros(self.BLOCK // 2, outputs, inputs, 3, 3 * self.BLOCK)
+        for pixel in range(self.BLOCK // 2):
+            weight[pixel, ..., self.BLOCK + 2 * pixel - 1 : self.BLOCK + 2 * pixel + 2] = taps
+        weight = weight.reshape(-1, inputs, 3, 3, self.BLOCK).permute(0, 1, 4, 2, 3)
+        self.weight = weight.reshape(-1, inputs * self.BLOCK, 3, 3)
+        self.bias = (norm.bias - norm.running_mean * scale).detach().repeat(self.BLOCK // 2)
+
+    def forward(self, image: Tensor) -> Tensor:
+        channels, height, width = (int(side) for side in image.shape[1:])
+        blocks = image.reshape(-1, channels, height * width // self.BLOCK, self.BLOCK).transpose(1, 2)
+        # The provider's own transpositions to NHWC and back cancel each `permute` here.
+        blocks = blocks.reshape(-1, height, width // self.BLOCK, channels * self.BLOCK).permute(0, 3, 1, 2)
+        result = nn.functional.conv2d(blocks, self.weight, self.bias, stride=(2, 1), padding=1)
+        outputs = len(self.bias) // (self.BLOCK // 2)
+        return result.permute(0, 2, 3, 1).reshape(-1, height // 2, width // 2, outputs).permute(0, 3, 1, 2)
+
+
+def rewrite_stem(stem: nn.Module) -> None:
+    first, *_, last = stem.embedder
+    first.convolution, first.normalization = BlockConvolution(first.convolution, first.normalization), nn.Identity()
+    if isinstance(last.activation, nn.ReLU):
+        # ReLU and a maximum commute, and pooling leaves a quarter of the values.
+        stem.pooler, last.activation = nn.Sequential(stem.pooler, last.activation), nn.Identity()
+
+
+@dataclass
+class LazyBoxes:
+    """Stands in for `head(tokens) + anchors`, of which the model only gathers the best few hundred rows."""
+
+    head: nn.Module
+    tokens: Tensor
+    anchors: Tensor
+    shape = (4,)  # The model reads only the last side.
+
+    def __add__(self, anchors: Tensor) -> "LazyBoxes":
+        return replace(self, anchors=self.anchors + anchors)
+
+    def gather(self, dim: int, index: Tensor) -> Tensor:
+        tokens = self.tokens.gather(dim, index[..., :1].repeat(1, 1, int(self.tokens.shape[-1])))
+        return self.head(tokens) + nn.functional.embedding(index[..., 0], self.anchors[0])
+
+
+class LazyBoxHead(nn.Module):
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, tokens: Tensor) -> LazyBoxes:
+        return LazyBoxes(self.head, tokens, anchors=torch.zeros(1))
 
 
 class GatherAttention(nn.Module):
@@ -78,8 +145,11 @@ class GatherAttention(nn.Module):
         rows = offset_x + (offset_y.reshape(-1, heads, levels * points, 2, 1) + first_rows)
         rows = rows.reshape(batch, -1) + (torch.arange(batch) * (pixels * heads)).int()[:, None]
 
-        samples = nn.functional.embedding(rows.reshape(-1, corners), value.reshape(-1, depth))
-        mixed = (weights @ samples).reshape(-1, heads, depth)
+        rows = rows.reshape(-1, heads, corners).transpose(1, 2)
+        samples = nn.functional.embedding(rows, value.reshape(-1, depth)).reshape(-1, corners, heads * depth)
+        # cuBLAS is slow with one row per matrix. So each head's weights meet every head's samples, and the
+        # diagonal is kept.
+        mixed = (weights.reshape(-1, heads, corners) @ samples).reshape(-1, heads * heads, depth)[:, :: heads + 1]
         totals = (weights.reshape(-1, corners) @ torch.ones(corners, 1)).reshape(-1, heads, 1)
         return (mixed + totals * self.bias.reshape(heads, depth)).reshape(-1, queries, heads * depth)
 
@@ -93,6 +163,10 @@ def rewrite(module: nn.Module) -> None:
         elif kind == "MultiScaleDeformableAttention":
             setattr(module, name, GatherAttention(module.value_proj.bias))
             module.value_proj.bias = None
+        elif kind == "RTDetrResNetEmbeddings":
+            rewrite_stem(child)
+        elif name == "enc_bbox_head" and type(module).__name__ in ("RTDetrModel", "RTDetrV2Model", "DFineModel"):
+            setattr(module, name, LazyBoxHead(child))
         elif is_pooled_shortcut(child):
             setattr(module, name, merge_pooling(child))
         else:

@@ -28,6 +28,7 @@ EXPORT = Path(__file__).parents[2] / "deploy/export-detector.py"
 SIDE = 256
 BEST = 20
 LEAST_AGREEMENT = 0.85
+SMALL_RESNET = transformers.RTDetrResNetConfig(depths=[1, 1, 1, 1], out_indices=[2, 3, 4])
 
 
 def enliven(model, pictures):
@@ -64,7 +65,7 @@ def reference(name):
     return detect
 
 
-def random_hugging_face(model_type, **changes):
+def random_hugging_face(model_type, *options, **changes):
     def make(folder, pictures):
         small = {"num_labels": 5, "num_queries": 40, "decoder_layers": 2, "freeze_backbone_batch_norms": False}
         config = transformers.AutoConfig.for_model(model_type, **small, **changes)
@@ -72,7 +73,7 @@ def random_hugging_face(model_type, **changes):
         enliven(model, pictures)
         model.save_pretrained(folder / "weights")
         transformers.RTDetrImageProcessor(size={"width": SIDE, "height": SIDE}).save_pretrained(folder / "weights")
-        return hugging_face(folder / "weights", folder)
+        return hugging_face(folder / "weights", folder, *options)
 
     return make
 
@@ -141,9 +142,8 @@ FAMILIES = {
     "yolo26": ultralytics("yolo26n.yaml"),
     "yolo26-96": ultralytics("yolo26n.yaml", side=96),
     "ultralytics-rt-detr": ultralytics("rtdetr-l.yaml"),
-    "rt-detr": random_hugging_face(
-        "rt_detr", backbone_config=transformers.RTDetrResNetConfig(depths=[1, 1, 1, 1], out_indices=[2, 3, 4])
-    ),
+    "rt-detr": random_hugging_face("rt_detr", backbone_config=SMALL_RESNET),
+    "rt-detr-fp16": random_hugging_face("rt_detr", "--fp16", backbone_config=SMALL_RESNET),
     "d-fine": random_hugging_face("d_fine"),
     "rf-detr": rf_detr(as_on_the_hub=False),
     "rf-detr-hub": rf_detr(as_on_the_hub=True),
