@@ -31,10 +31,13 @@ use crate::sync::lock;
 /// How many frames a GPU decodes at once. This keeps seven NVDEC engines busy, and more would only
 /// contend for the driver's locks.
 const NVDEC_TURNS: usize = 14;
+/// The driver allows 288 decoders on an H100 or H200, less 4 for each further CUDA context. If sightd
+/// took them all, no other program could start on that GPU.
+const DEFAULT_MAX_NVDEC_DECODERS: usize = 280;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DecoderLimits {
-    /// For each pool. The default is as many as the driver allows.
+    /// For each pool. By default only those of NVDEC have a limit.
     pub max_decoders: Option<usize>,
     /// How many frames are decoded in software at once.
     pub software_threads: Option<usize>,
@@ -45,7 +48,7 @@ pub struct DecoderLimits {
 pub struct Decoders(Arc<Pools>);
 
 struct Pools {
-    max_decoders: usize,
+    max_nvdec_decoders: usize,
     software: Arc<Pool>,
     /// By the GPU's ordinal.
     nvdec: Mutex<BTreeMap<u32, Arc<Pool>>>,
@@ -58,7 +61,7 @@ impl Decoders {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if has_gpu { cores.div_ceil(4) } else { cores };
         let decoders = Self::new(
-            limits.max_decoders.unwrap_or(usize::MAX),
+            limits.max_decoders,
             limits.software_threads.unwrap_or(threads),
         );
         let pools = Arc::downgrade(&decoders.0);
@@ -70,13 +73,13 @@ impl Decoders {
 
     /// For one connection. It has no governor, so `auto` never idles.
     pub(super) fn private() -> Self {
-        Self::new(1, 1)
+        Self::new(Some(1), 1)
     }
 
-    fn new(max_decoders: usize, software_threads: usize) -> Self {
+    fn new(max_decoders: Option<usize>, software_threads: usize) -> Self {
         Self(Arc::new(Pools {
-            max_decoders,
-            software: Pool::new(None, max_decoders, software_threads),
+            max_nvdec_decoders: max_decoders.unwrap_or(DEFAULT_MAX_NVDEC_DECODERS),
+            software: Pool::new(None, max_decoders.unwrap_or(usize::MAX), software_threads),
             nvdec: Mutex::default(),
             is_abandoned: AtomicBool::new(false),
         }))
@@ -87,7 +90,7 @@ impl Decoders {
     }
 
     pub(super) fn nvdec(&self, gpu: &GpuTarget) -> Arc<Pool> {
-        let new = || Pool::new(Some(gpu.ordinal), self.0.max_decoders, NVDEC_TURNS);
+        let new = || Pool::new(Some(gpu.ordinal), self.0.max_nvdec_decoders, NVDEC_TURNS);
         let mut pools = lock(&self.0.nvdec);
         pools.entry(gpu.ordinal).or_insert_with(new).clone()
     }
