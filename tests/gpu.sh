@@ -73,7 +73,7 @@ shares() {
 
 limits() {
   step "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
-    "$folder/h264.mp4" --streams 178 --no-baseline
+    "$folder/h264.mp4" --streams 180 --no-baseline
   step twice_the_load
 }
 
