@@ -9,8 +9,8 @@ use wildmatch::WildMatch;
 
 use super::Window;
 use crate::attributes::AttributeFilter;
-
 use crate::message::{Body, Direction, EndReason, Kind, Message, Outage};
+use crate::rules::RuleSettings;
 
 /// An empty list matches everything. A list says nothing about an event without that field.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,6 +46,15 @@ impl AlertSettings {
 
     pub fn covers_stream(&self, stream: &str) -> bool {
         self.streams.is_empty() || self.streams.iter().any(|pattern| pattern.matches(stream))
+    }
+
+    /// Whether a stream with these rules has the lines or the zones for any of the alert's types.
+    pub fn has_events_with(&self, rules: &RuleSettings) -> bool {
+        self.types.iter().any(|kind| match kind {
+            Kind::LineCrossed => !rules.lines.is_empty(),
+            kind if kind.is_of_zone() => !rules.zones.is_empty(),
+            _ => true,
+        })
     }
 
     pub(super) fn selects(&self, event: &Message) -> bool {

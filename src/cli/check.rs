@@ -308,8 +308,8 @@ async fn check_engine(config: &Config, report: &mut Report) {
     for error in detectors.alert_errors(config) {
         report.failed(error);
     }
-    for name in config.unused_alerts() {
-        report.note(format_args!("alert: {name} matches no stream"));
+    for (name, cause) in config.unused_alerts() {
+        report.note(format_args!("alert: {name} {cause}"));
     }
     for name in config.unused_detectors() {
         report.note(format_args!("detector: no stream lists {name}"));

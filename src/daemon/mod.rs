@@ -312,8 +312,8 @@ impl Daemon {
             view.config = config.clone();
             view.choices = Arc::new(self.detectors.choices(config));
         });
-        for name in config.unused_alerts() {
-            warn!("the alert `{name}` matches no stream");
+        for (name, cause) in config.unused_alerts() {
+            warn!("the alert `{name}` {cause}");
         }
         for name in config.unused_classifiers() {
             warn!("no stream lists the classifier `{name}` in its `classifiers`");

@@ -124,6 +124,10 @@ impl Kind {
             Self::Alert => "alert",
         }
     }
+
+    pub fn is_of_zone(self) -> bool {
+        self.name().starts_with("zone_")
+    }
 }
 
 impl From<Body> for Message {

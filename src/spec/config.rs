@@ -146,11 +146,19 @@ impl Config {
         streams.filter(|(name, _)| alert.covers_stream(name))
     }
 
-    /// The alerts whose patterns match no stream.
-    pub fn unused_alerts(&self) -> impl Iterator<Item = &String> {
-        let alerts = self.alerts.iter();
-        let unused = alerts.filter(|(_, alert)| self.streams_of(alert).next().is_none());
-        unused.map(|(name, _)| name)
+    /// The alerts that cannot be raised, and why. That is no error, since cameras and rules may be
+    /// added later.
+    pub fn unused_alerts(&self) -> impl Iterator<Item = (&String, &'static str)> {
+        self.alerts.iter().filter_map(|(name, alert)| {
+            let mut streams = self.streams_of(alert).peekable();
+            if streams.peek().is_none() {
+                Some((name, "matches no stream"))
+            } else if !streams.any(|(_, stream)| alert.has_events_with(&stream.rules)) {
+                Some((name, "needs a line or a zone that none of its streams has"))
+            } else {
+                None
+            }
+        })
     }
 
     /// Fails if the alert `name` names a label that is not among those `given`.

@@ -233,7 +233,13 @@ fn a_failed_download_names_its_cause_and_the_other_built_in_models() {
     let home = Home::new();
     let refusing = Server::start(|_| response("403 Forbidden", "", ""));
     let tampering = Server::start(|_| file());
-    for (hub, cause) in [(&refusing, "403 Forbidden"), (&tampering, "SHA-256")] {
+    let endless =
+        Server::start(|_| "HTTP/1.1 200 OK\r\ncontent-length: 1000000000000\r\n\r\nstart".into());
+    for (hub, cause) in [
+        (&refusing, "403 Forbidden"),
+        (&tampering, "SHA-256"),
+        (&endless, "larger than"),
+    ] {
         let log = fails(
             home.with_hub(sightd(), hub)
                 .args(["op", "detect", "picture.png"]),

@@ -115,7 +115,7 @@ fn check_types(resolver: &mut Resolver, settings: &AlertSettings) {
     if settings.direction.is_some() && !has_crossings {
         resolver.report("direction", "`types` does not have `line_crossed`");
     }
-    if !settings.zones.is_empty() && !types.iter().any(|kind| kind.name().starts_with("zone_")) {
+    if !settings.zones.is_empty() && !types.iter().any(|kind| kind.is_of_zone()) {
         resolver.report("zones", "`types` has no event of a zone");
     }
     let lacks_stay = |kind: &&Kind| !AlertSettings::TYPES_WITH_STAY.contains(kind);

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use super::PinnedFile;
 use super::cache::is_hex;
 use super::service::ServiceCache;
 use super::settings::{HubSettings, Timeout};
@@ -37,6 +38,8 @@ pub struct RemoteFile {
     url: Url,
     /// Known for a file in large-file storage.
     sha256: Option<String>,
+    /// Known for a pinned file.
+    bytes: Option<u64>,
     pub blob_name: String,
 }
 
@@ -115,31 +118,42 @@ impl Client {
             name: file.to_owned(),
             url,
             sha256: linked.filter(|hash| hash.len() == SHA256_DIGITS),
+            bytes: None,
             blob_name: blob_name.unwrap_or_else(|| hex(&Sha256::digest([commit, file].join("/")))),
         })
     }
 
-    /// A file in large-file storage whose hash is known, which takes no request.
-    pub fn pinned(&self, commit: &str, file: &str, sha256: &str) -> Result<RemoteFile> {
+    /// Takes no request.
+    pub fn pinned(&self, file: &PinnedFile) -> Result<RemoteFile> {
         Ok(RemoteFile {
-            name: file.to_owned(),
-            url: self.file_url(commit, file)?,
-            sha256: Some(sha256.to_owned()),
-            blob_name: sha256.to_owned(),
+            name: file.name.to_owned(),
+            url: self.file_url(file.commit, file.name)?,
+            sha256: Some(file.sha256.to_owned()),
+            bytes: Some(file.bytes),
+            blob_name: file.sha256.to_owned(),
         })
     }
 
     pub async fn download(&self, file: &RemoteFile, target: &mut impl Write) -> Result<()> {
         let timeout = self.settings.download_timeout;
         let mut response = self.send(Method::GET, file.url.clone(), timeout).await?;
-        let progress = progress_bar(&file.name, response.content_length())?;
+        let announced = response.content_length();
+        let progress = progress_bar(&file.name, announced)?;
         let mut digest = Sha256::new();
+        let mut received = 0;
         while let Some(chunk) = timeout.limit(response.chunk()).await? {
+            received += chunk.len() as u64;
+            if let Some(expected) = file.bytes {
+                ensure!(
+                    announced.unwrap_or(received) <= expected,
+                    "it is larger than the expected {expected} bytes"
+                );
+            }
             target.write_all(&chunk)?;
             if file.sha256.is_some() {
                 digest.update(&chunk);
             }
-            progress.inc(chunk.len() as u64);
+            progress.set_position(received);
         }
         if let Some(expected) = &file.sha256 {
             ensure!(

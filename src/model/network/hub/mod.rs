@@ -47,7 +47,7 @@ impl PinnedFile {
         ensure!(!settings.is_offline, OFFLINE);
         let cache = RepoCache::new(&settings.cache, self.repo);
         let client = Client::new(settings, self.repo)?;
-        let remote = client.pinned(self.commit, self.name, self.sha256)?;
+        let remote = client.pinned(self)?;
         let megabytes = self.bytes / 1_000_000;
         tracing::info!(
             model = self.repo,

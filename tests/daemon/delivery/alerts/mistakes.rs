@@ -1,7 +1,7 @@
 //! `sightd check` on alerts and templates that are wrong.
 
 use crate::evidence::marks::{gate, workspace};
-use crate::support::fails;
+use crate::support::{fails, succeeds};
 
 #[test]
 fn each_mistake_is_refused_with_its_line() {
@@ -88,6 +88,28 @@ fn each_mistake_is_refused_with_its_line() {
         };
         assert!(report.lines().any(is_it), "{line}: {report}");
     }
+}
+
+#[test]
+fn an_alert_that_cannot_be_raised_is_named_with_the_cause() {
+    let workspace = workspace();
+    workspace.configure(&format!(
+        "{}[streams.bare]\nurl = 'rtsp://127.0.0.1:1/'\nenabled = false\n\
+         [alerts.crossings]\n\
+         [alerts.outages]\nstreams = ['bare']\ntypes = ['zone_left', 'stream_down']\n\
+         [alerts.no-rules]\nstreams = ['bare']\n\
+         [alerts.no-streams]\nstreams = ['yard-*']\n",
+        gate("")
+    ));
+    let report = succeeds(&mut workspace.command("check"));
+    let notes = report.lines().filter_map(|line| line.split_once("alert: "));
+    assert_eq!(
+        Vec::from_iter(notes.map(|(_, note)| note)),
+        [
+            "no-rules needs a line or a zone that none of its streams has",
+            "no-streams matches no stream"
+        ]
+    );
 }
 
 #[test]
