@@ -82,7 +82,7 @@ class LazyBoxes:
     head: nn.Module
     tokens: Tensor
     anchors: Tensor
-    shape = (4,)  # The model reads only the last side.
+    shape = (4,)  # The model reads only `shape[-1]`.
 
     def __add__(self, anchors: Tensor) -> "LazyBoxes":
         return replace(self, anchors=self.anchors + anchors)
@@ -147,8 +147,8 @@ class GatherAttention(nn.Module):
 
         rows = rows.reshape(-1, heads, corners).transpose(1, 2)
         samples = nn.functional.embedding(rows, value.reshape(-1, depth)).reshape(-1, corners, heads * depth)
-        # cuBLAS is slow with one row per matrix. So each head's weights meet every head's samples, and the
-        # diagonal is kept.
+        # cuBLAS is slow with one row per matrix. So multiply each head's weights by all heads' samples, and
+        # keep the diagonal blocks.
         mixed = (weights.reshape(-1, heads, corners) @ samples).reshape(-1, heads * heads, depth)[:, :: heads + 1]
         totals = (weights.reshape(-1, corners) @ torch.ones(corners, 1)).reshape(-1, heads, 1)
         return (mixed + totals * self.bias.reshape(heads, depth)).reshape(-1, queries, heads * depth)

@@ -50,7 +50,6 @@ bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 60)
 
 streams() {
   step "${bench[@]}" "$folder/h264.mp4" --streams 178 --max-latency 100
-  step "${bench[@]}" "$folder/h265.mp4" --streams 250
   step "${bench[@]}" "$folder/small.mp4" --streams 600 --fps 2 --max-latency 2500 --no-baseline
 }
 
@@ -74,16 +73,17 @@ shares() {
 limits() {
   step "$SIGHTD_BIN" bench streams --model "$folder/rt-detr" --regions off --seconds 60 \
     "$folder/h264.mp4" --streams 180 --no-baseline
-  step twice_the_load
+  step overloaded "$folder/h264.mp4" 356 178
+  step overloaded "$folder/h265.mp4" 280 280
 }
 
-# The command's own verdict must fail here. The target is 90% of the 5,340 frames per second of 178 cameras.
-twice_the_load() {
-  { "${bench[@]}" "$folder/h264.mp4" --streams 356 --no-baseline --json || true; } | python3 -c '
+# overloaded CLIP CAMERAS FULL: the command's own verdict may fail, but sightd must analyse 90% of the frames of FULL cameras.
+overloaded() {
+  { "${bench[@]}" "$1" --streams "$2" --no-baseline --json || true; } | python3 -c '
 import json, sys
 rate = json.load(sys.stdin)["analysing"]["frames_processed_per_second"]
 print(f"{rate:.0f} frames per second")
-sys.exit(rate < 0.9 * 5340)'
+sys.exit(rate < 0.9 * 30 * int(sys.argv[1]))' "$3"
 }
 
 peers() {

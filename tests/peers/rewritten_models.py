@@ -24,12 +24,26 @@ def resnet(layer_type, widths):
     return {"backbone_config": backbone, "encoder_in_channels": widths[1:]}
 
 
-# For each model: its settings, and the layers that it must have afterwards.
+# For each model: its settings, and the rewrites that must apply to it.
+RESNET_REWRITES = {"branches", "pooling", "first convolution", "stem's ReLU", "box head"}
 MODELS = [
-    ("rt_detr", resnet("bottleneck", [256, 512, 1024, 2048]), {"BlockConvolution", "LazyBoxHead", "GatherAttention"}),
-    ("rt_detr_v2", resnet("basic", [64, 128, 256, 512]), {"BlockConvolution", "LazyBoxHead"}),
-    ("d_fine", {}, {"LazyBoxHead"}),
+    ("rt_detr", resnet("bottleneck", [256, 512, 1024, 2048]), RESNET_REWRITES | {"attention"}),
+    ("rt_detr_v2", resnet("basic", [64, 128, 256, 512]), RESNET_REWRITES - {"branches"}),
+    ("d_fine", {}, {"box head"}),
 ]
+
+
+def applied_rewrites(model):
+    kinds = {name: type(layer).__name__ for name, layer in model.named_modules()}
+    signs = {
+        "branches": not any(".bottlenecks." in name and name.endswith(".conv2") for name in kinds),
+        "pooling": "AvgPool2d" not in kinds.values(),
+        "first convolution": "BlockConvolution" in kinds.values(),
+        "stem's ReLU": any(name.endswith(".pooler.1") for name in kinds),
+        "box head": "LazyBoxHead" in kinds.values(),
+        "attention": "GatherAttention" in kinds.values(),
+    }
+    return {name for name, is_applied in signs.items() if is_applied}
 
 
 def random_model(model_type, settings):
@@ -56,14 +70,14 @@ def outputs(model, images):
 def main():
     torch.set_grad_enabled(False)
     passed = True
-    for model_type, settings, layers in MODELS:
+    for model_type, settings, rewrites in MODELS:
         torch.manual_seed(0)
         model, images = random_model(model_type, settings), 4 * torch.randn(2, 3, HEIGHT, WIDTH)
-        expected = outputs(model, images)
+        expected, applied_before = outputs(model, images), applied_rewrites(model)
         cuda_rewrites.rewrite(model)
         found = outputs(model, images)
         error, control = ((each - expected).abs().max() for each in (found, found.flip(0)))
-        missing = layers - {type(layer).__name__ for layer in model.modules()}
+        missing = rewrites - (applied_rewrites(model) - applied_before)
         print(f"{model_type}: largest difference {error:.1e}, control {control:.1e}, not rewritten: {missing or 'none'}")
         passed &= bool(error < TOLERANCE and control > 100 * TOLERANCE and not missing)
     sys.exit(0 if passed else 1)

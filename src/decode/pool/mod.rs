@@ -37,7 +37,7 @@ const DEFAULT_MAX_NVDEC_DECODERS: usize = 280;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DecoderLimits {
-    /// For each pool. By default only those of NVDEC have a limit.
+    /// For each pool. By default, only NVDEC pools have a limit.
     pub max_decoders: Option<usize>,
     /// How many frames are decoded in software at once.
     pub software_threads: Option<usize>,

@@ -123,7 +123,7 @@ impl Client {
         })
     }
 
-    /// Takes no request.
+    /// Describes a pinned file without a request to the Hub.
     pub fn pinned(&self, file: &PinnedFile) -> Result<RemoteFile> {
         Ok(RemoteFile {
             name: file.name.to_owned(),
