@@ -50,6 +50,7 @@ bench=("$SIGHTD_BIN" bench streams --model "$folder/model.onnx" --seconds 60)
 
 streams() {
   step "${bench[@]}" "$folder/h264.mp4" --streams 178 --max-latency 100
+  step "${bench[@]}" "$folder/h265.mp4" --streams 250
   step "${bench[@]}" "$folder/small.mp4" --streams 600 --fps 2 --max-latency 2500 --no-baseline
 }
 
