@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_conv_bn_weights
 
 
 def merge_branches(block: nn.Module) -> nn.Module:
@@ -47,15 +47,16 @@ class BlockConvolution(nn.Module):
     def __init__(self, convolution: nn.Conv2d, norm: nn.Module) -> None:
         super().__init__()
         outputs, inputs = convolution.weight.shape[:2]
-        scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
-        taps = (convolution.weight * scale[:, None, None, None]).detach()
+        # A frozen batch norm has no `eps` attribute, which `fuse_conv_bn_eval` would read.
+        statistics = norm.running_mean, norm.running_var, 1e-5
+        taps, bias = fuse_conv_bn_weights(convolution.weight, None, *statistics, norm.weight, norm.bias)
         # The axes are: output pixel and channel, input channel, row, and the pixels of three blocks in a row.
         weight = torch.zeros(self.BLOCK // 2, outputs, inputs, 3, 3 * self.BLOCK)
         for pixel in range(self.BLOCK // 2):
-            weight[pixel, ..., self.BLOCK + 2 * pixel - 1 : self.BLOCK + 2 * pixel + 2] = taps
+            weight[pixel, ..., self.BLOCK + 2 * pixel - 1 : self.BLOCK + 2 * pixel + 2] = taps.data
         weight = weight.reshape(-1, inputs, 3, 3, self.BLOCK).permute(0, 1, 4, 2, 3)
         self.weight = weight.reshape(-1, inputs * self.BLOCK, 3, 3)
-        self.bias = (norm.bias - norm.running_mean * scale).detach().repeat(self.BLOCK // 2)
+        self.bias = bias.data.repeat(self.BLOCK // 2)
 
     def forward(self, image: Tensor) -> Tensor:
         channels, height, width = (int(side) for side in image.shape[1:])

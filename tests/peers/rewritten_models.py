@@ -24,8 +24,8 @@ def resnet(layer_type, widths):
     return {"backbone_config": backbone, "encoder_in_channels": widths[1:]}
 
 
-# For each model: its settings, and the rewrites that must apply to it.
 RESNET_REWRITES = {"branches", "pooling", "first convolution", "stem's ReLU", "box head"}
+# For each model: its settings, and the rewrites that must apply to it.
 MODELS = [
     ("rt_detr", resnet("bottleneck", [256, 512, 1024, 2048]), RESNET_REWRITES | {"attention"}),
     ("rt_detr_v2", resnet("basic", [64, 128, 256, 512]), RESNET_REWRITES - {"branches"}),
